@@ -1,0 +1,692 @@
+/**
+ * @file libckpt.h
+ * @brief The whole public API of libckpt: safetensors files, and the folder they pile up in.
+ *
+ * Conventions that hold for every declaration:
+ *
+ * - **Errors.** A call that can fail returns a ::ckpt_status and takes a ::ckpt_error last, which
+ *   may be NULL. On failure, a handle that the call would have returned is NULL.
+ * - **Handles** are opaque. Each has a free function that accepts NULL.
+ * - **Structs** start with `size`, which the caller sets to the `sizeof` of the struct, and grow
+ *   only at the end. A zero field means the default, and a NULL struct means all defaults. A
+ *   nonzero field or flag that this version does not know fails with ::CKPT_TOO_NEW.
+ * - **Pointers** passed in are read during the call and not kept, unless the comment says so. A
+ *   returned `const` pointer belongs to the handle that it came from.
+ * - **Text** is UTF-8. Names and metadata may hold U+0000, which this API spells as the two bytes
+ *   `C0 80`, so that every string is a C string.
+ * - **Threads.** Any number of threads may use a handle through `const` pointers, and a run through
+ *   any pointer. A call that changes a dict, state or staging needs it to itself.
+ *
+ * The library never prints, exits or installs signal handlers.
+ */
+#ifndef LIBCKPT_H
+#define LIBCKPT_H
+
+#include <stdint.h>
+
+/** @cond */
+#if defined(__GNUC__)
+#define CKPT_API __attribute__((visibility("default")))
+#define CKPT_CHECKED __attribute__((visibility("default"), warn_unused_result))
+#else
+#define CKPT_API
+#define CKPT_CHECKED
+#endif
+/** @endcond */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** @defgroup basics Versions, errors and options
+ *  @{ */
+
+#define CKPT_VERSION_MAJOR 0 /**< Major version of this header. */
+#define CKPT_VERSION_MINOR 1 /**< Minor version of this header. */
+#define CKPT_VERSION_PATCH 0 /**< Patch version of this header. */
+
+/** The version of the library in use, as "major.minor.patch". */
+CKPT_API const char *ckpt_version(void);
+
+/** What computes checksums in this build: "isa-l" or "zlib". The results are the same. */
+CKPT_API const char *ckpt_crc32_provider(void);
+
+/** The result of a call: one of ::ckpt_status_code. Later versions may add codes. */
+typedef int32_t ckpt_status;
+
+/** The values of ::ckpt_status. */
+enum ckpt_status_code {
+    CKPT_OK = 0,           /**< Done. */
+    CKPT_INVALID = 1,      /**< An argument, option or policy makes no sense. */
+    CKPT_NOT_FOUND = 2,    /**< No such file, tensor, item or checkpoint. */
+    CKPT_EXISTS = 3,       /**< The name, step or destination is taken. */
+    CKPT_DAMAGED = 4,      /**< Stored bytes are wrong or missing. */
+    CKPT_TOO_NEW = 5,      /**< A file or a struct needs a later libckpt. */
+    CKPT_MISMATCH = 6,     /**< What is stored does not fit what was asked for. */
+    CKPT_LIMIT = 7,        /**< Over a documented limit. */
+    CKPT_NO_SPACE = 8,     /**< The disk or the quota is full. */
+    CKPT_NO_MEMORY = 9,    /**< An allocation failed. */
+    CKPT_IO = 10,          /**< Any other failure of the system: see ckpt_error::os_error. */
+    CKPT_CANCELLED = 11,   /**< The progress callback asked to stop. */
+    CKPT_NOT_DURABLE = 12, /**< Published and visible, but not known to survive a power cut. */
+    CKPT_WRONG_FORMAT = 13 /**< Another kind of file, such as a pickle or a Git LFS pointer. */
+};
+
+/** A short constant name for @p status, such as "not_found"; "unknown" for any other number. */
+CKPT_API const char *ckpt_status_name(ckpt_status status);
+
+/** Why a call failed. The caller owns it; a call that succeeds may leave anything in it. */
+typedef struct ckpt_error {
+    uint32_t size;      /**< `sizeof(ckpt_error)`. */
+    ckpt_status status; /**< What the call returned. */
+    int32_t os_error;   /**< The `errno` behind the failure, or 0. */
+    char message[1012]; /**< What failed, where, and what to do about it. */
+} ckpt_error;
+
+/** How much a log line matters. */
+enum ckpt_log_level {
+    CKPT_LOG_INFO = 1,   /**< What the library did: resumed, saved, deleted. */
+    CKPT_LOG_WARNING = 2 /**< Something that a person should look at. */
+};
+
+/** Receives a log line with its ::ckpt_log_level, on the thread that made the call. */
+typedef void (*ckpt_log_fn)(void *context, int32_t level, const char *message);
+
+/**
+ * Hears how many of a call's @p total bytes are @p done, on the thread that made the call.
+ * Returning nonzero stops the call with ::CKPT_CANCELLED; a cancelled save leaves nothing behind.
+ */
+typedef int32_t (*ckpt_progress_fn)(void *context, uint64_t done, uint64_t total);
+
+/** How bytes travel to and from the disk. */
+enum ckpt_io_mode {
+    CKPT_IO_DEFAULT = 0, /**< As the variable `CKPT_IO` says (`auto`, `direct`, `buffered`). */
+    CKPT_IO_AUTO = 1,    /**< Direct, except for small files and reads of cached ones. */
+    CKPT_IO_DIRECT = 2,  /**< Past the page cache, wherever the filesystem allows it. */
+    CKPT_IO_BUFFERED = 3 /**< Through the page cache. */
+};
+
+/** The bits of ckpt_options::flags. */
+enum ckpt_option_flag {
+    CKPT_NO_SYNC = 1,     /**< Save atomically, but do not wait for the disk. A run that saves this
+                               way prunes nothing. */
+    CKPT_NO_CHECKSUM = 2, /**< Write no checksums. Runs refuse this. */
+    CKPT_NO_VERIFY = 4,   /**< Load without checking the checksums of tensors. */
+    CKPT_DEDUPE = 8       /**< Write tensors that are the same memory once, with aliases. */
+};
+
+/** How to read and write. A handle opened with options keeps a copy of them. */
+typedef struct ckpt_options {
+    uint32_t size;             /**< `sizeof(ckpt_options)`. */
+    uint32_t flags;            /**< Any of ::ckpt_option_flag. */
+    uint32_t threads;          /**< 0: `CKPT_THREADS`, else by the CPUs the process may use. */
+    int32_t io_mode;           /**< One of ::ckpt_io_mode. */
+    uint64_t max_shard_size;   /**< Split a dict into shards of this many bytes. 0: one file. */
+    ckpt_log_fn log;           /**< Optional. */
+    ckpt_progress_fn progress; /**< Optional. */
+    void *context;             /**< Passed to ckpt_options::log and ckpt_options::progress. */
+} ckpt_options;
+
+/** Reads a size such as "4096", "500MB", "1.5GB" (powers of 1000) or "2GiB" into @p bytes. */
+CKPT_CHECKED ckpt_status ckpt_size_parse(const char *text, uint64_t *bytes, ckpt_error *err);
+
+/** @} */
+/** @defgroup dicts Tensors and dicts
+ *  @{ */
+
+/** The type of a tensor's elements: one of ::ckpt_dtype_code. */
+typedef int32_t ckpt_dtype;
+
+/** The dtypes of the safetensors format. Elements are little-endian. */
+enum ckpt_dtype_code {
+    CKPT_BOOL = 1,         /**< One byte. */
+    CKPT_F4 = 2,           /**< 4-bit float, two to a byte. A shape counts elements. */
+    CKPT_F6_E2M3 = 3,      /**< 6-bit float, four to three bytes. */
+    CKPT_F6_E3M2 = 4,      /**< 6-bit float, four to three bytes. */
+    CKPT_U8 = 5,           /**< `uint8_t`. */
+    CKPT_I8 = 6,           /**< `int8_t`. */
+    CKPT_F8_E5M2 = 7,      /**< 8-bit float. */
+    CKPT_F8_E4M3 = 8,      /**< 8-bit float without infinities (torch's `float8_e4m3fn`). */
+    CKPT_F8_E8M0 = 9,      /**< 8-bit power of two. */
+    CKPT_F8_E4M3FNUZ = 10, /**< 8-bit float without infinities or negative zero. */
+    CKPT_F8_E5M2FNUZ = 11, /**< 8-bit float without infinities or negative zero. */
+    CKPT_I16 = 12,         /**< `int16_t`. */
+    CKPT_U16 = 13,         /**< `uint16_t`. */
+    CKPT_F16 = 14,         /**< IEEE half precision. */
+    CKPT_BF16 = 15,        /**< bfloat16. */
+    CKPT_I32 = 16,         /**< `int32_t`. */
+    CKPT_U32 = 17,         /**< `uint32_t`. */
+    CKPT_F32 = 18,         /**< `float`. */
+    CKPT_C64 = 19,         /**< A pair of `float`. */
+    CKPT_F64 = 20,         /**< `double`. */
+    CKPT_I64 = 21,         /**< `int64_t`. */
+    CKPT_U64 = 22          /**< `uint64_t`. */
+};
+
+/** The name that files use for @p dtype, such as "BF16"; NULL if it is not a dtype. */
+CKPT_API const char *ckpt_dtype_name(ckpt_dtype dtype);
+
+/** The bits in one element of @p dtype; 0 if it is not a dtype. */
+CKPT_API uint32_t ckpt_dtype_bits(ckpt_dtype dtype);
+
+/** Reads a dtype as a person types it, in any case: "BF16", "bfloat16", "fp32". */
+CKPT_CHECKED ckpt_status ckpt_dtype_parse(const char *text, ckpt_dtype *dtype, ckpt_error *err);
+
+/**
+ * Moves part of a tensor that is not in host memory: the @p length bytes at @p offset of its
+ * row-major form, always whole elements and at most 4 MiB. A source fills @p buffer; a sink reads
+ * it. It runs on the thread that made the call, at rising offsets, unless the tensor has
+ * ::CKPT_TENSOR_CONCURRENT. Any status but ::CKPT_OK fails the call, with the message left in
+ * @p err if there is one.
+ */
+typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *buffer,
+                                        uint64_t length, ckpt_error *err);
+
+/** The bits of ckpt_tensor::flags. */
+enum ckpt_tensor_flag {
+    CKPT_TENSOR_OWNED = 1,     /**< The dict holds the bytes: a copy of `data`, or zeros if NULL. */
+    CKPT_TENSOR_CONCURRENT = 2 /**< The callbacks may run on many threads, in any order. */
+};
+
+/** A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`. */
+typedef struct ckpt_tensor {
+    uint32_t size;           /**< `sizeof(ckpt_tensor)`. */
+    uint32_t flags;          /**< Any of ::ckpt_tensor_flag. */
+    const char *name;        /**< Any text but "__metadata__". */
+    ckpt_dtype dtype;        /**< The type of the elements. */
+    uint32_t rank;           /**< The number of dimensions; 0 for a scalar. */
+    const uint64_t *shape;   /**< `rank` dimensions. */
+    const int64_t *strides;  /**< `rank` steps in bytes, of any sign; NULL for row-major. */
+    void *data;              /**< The first element. A save only reads it. */
+    ckpt_transfer_fn source; /**< Gives the bytes to a save, when `data` is NULL. */
+    ckpt_transfer_fn sink;   /**< Takes the bytes from a load, when `data` is NULL. */
+    void *context;           /**< Passed to `source` and `sink`. */
+    uint64_t bytes;          /**< The row-major size. The library sets it and ignores yours. */
+} ckpt_tensor;
+
+/** Tensors by name, in the order they were added, plus string metadata. */
+typedef struct ckpt_dict ckpt_dict;
+
+/** An empty dict, or NULL without memory. A call that is given that NULL fails cleanly. */
+CKPT_API ckpt_dict *ckpt_dict_new(void);
+
+/** Gives up the caller's hold on @p dict. A state that it was added to keeps its own. */
+CKPT_API void ckpt_dict_free(ckpt_dict *dict);
+
+/**
+ * Adds a row-major tensor that borrows @p data: each save reads what is there at the time, and each
+ * load fills it. @p name and @p shape are copied. A name that is taken gives ::CKPT_EXISTS.
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_add(ckpt_dict *dict, const char *name, ckpt_dtype dtype,
+                                       uint32_t rank, const uint64_t *shape, void *data,
+                                       ckpt_error *err);
+
+/** Like ckpt_dict_add(), for a tensor that is strided, owned by the dict or behind callbacks. */
+CKPT_CHECKED ckpt_status ckpt_dict_add_tensor(ckpt_dict *dict, const ckpt_tensor *tensor,
+                                              ckpt_error *err);
+
+/** The number of tensors in @p dict. */
+CKPT_API uint64_t ckpt_dict_count(const ckpt_dict *dict);
+
+/** The tensor at @p index, or NULL past the end. The pointer is valid until the dict changes. */
+CKPT_API const ckpt_tensor *ckpt_dict_at(const ckpt_dict *dict, uint64_t index);
+
+/** The tensor called @p name, or NULL. The pointer is valid until the dict changes. */
+CKPT_API const ckpt_tensor *ckpt_dict_find(const ckpt_dict *dict, const char *name);
+
+/**
+ * Sets one metadata string, or removes it if @p value is NULL. Keys under "ckpt." are the
+ * library's: those that it writes itself are ignored here, and the others are refused.
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_set_metadata(ckpt_dict *dict, const char *key, const char *value,
+                                                ckpt_error *err);
+
+/** The metadata value for @p key, or NULL. */
+CKPT_API const char *ckpt_dict_metadata(const ckpt_dict *dict, const char *key);
+
+/** The metadata key at @p index, or NULL past the end. */
+CKPT_API const char *ckpt_dict_metadata_key(const ckpt_dict *dict, uint64_t index);
+
+/** @} */
+/** @defgroup files Files
+ *  @{ */
+
+/**
+ * Writes @p dict to @p path as a safetensors file: atomically, durably and with checksums. The same
+ * tensors and metadata always give the same bytes.
+ *
+ * Past ckpt_options::max_shard_size, `model.safetensors` becomes `model-00001-of-0000N.safetensors`
+ * and an index. Whichever form @p path had before is removed. A @p path that is an existing folder
+ * stands for `model.safetensors` inside it.
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_save(const ckpt_dict *dict, const char *path,
+                                        const ckpt_options *options, ckpt_error *err);
+
+/**
+ * Writes the bytes that ckpt_dict_save() would into @p buffer, and their number into @p length. A
+ * NULL @p buffer only measures; a @p capacity that is too small gives ::CKPT_LIMIT.
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_serialize(const ckpt_dict *dict, const ckpt_options *options,
+                                             void *buffer, uint64_t capacity, uint64_t *length,
+                                             ckpt_error *err);
+
+/** An open file, sharded model or checkpoint item. Only its headers have been read. */
+typedef struct ckpt_reader ckpt_reader;
+
+/**
+ * Opens a safetensors file, a shard index or a model folder. The name that a sharded model was
+ * saved under opens it too. The reader goes on seeing these bytes if the files are replaced.
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options,
+                                          ckpt_reader **reader, ckpt_error *err);
+
+/** Opens a file's bytes in memory. They are borrowed until the reader is freed. */
+CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length,
+                                                 const ckpt_options *options, ckpt_reader **reader,
+                                                 ckpt_error *err);
+
+/** Closes @p reader. Dicts that were loaded or mapped from it live on. */
+CKPT_API void ckpt_reader_free(ckpt_reader *reader);
+
+/** What @p reader holds, in stored order with aliases last: metadata, and tensors without data. */
+CKPT_API const ckpt_dict *ckpt_reader_contents(const ckpt_reader *reader);
+
+/** 1 if every tensor has a checksum; 0 if loads from @p reader are unverified. */
+CKPT_API int32_t ckpt_reader_has_checksums(const ckpt_reader *reader);
+
+/** Loads everything into a new @p dict that owns its bytes, each tensor aligned to 64. */
+CKPT_CHECKED ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict **dict,
+                                          ckpt_error *err);
+
+/**
+ * Fills the tensors of @p targets, which may be any subset of what is stored. Names, dtypes and
+ * shapes are checked before any target is touched, and checksums while loading: after
+ * ::CKPT_DAMAGED, ::CKPT_IO or ::CKPT_CANCELLED the targets hold a mixture. Targets that are the
+ * same memory must have equal stored values.
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_read(const ckpt_reader *reader, const ckpt_dict *targets,
+                                          ckpt_error *err);
+
+/**
+ * Fills @p target with a part of the stored tensor of its name, rank and dtype. In each dimension
+ * the part has the target's size, begins at @p start and advances by @p step (NULL: by 1).
+ *
+ * A checksum covers a whole tensor, so the first slice of each reads all of it, in bounded memory.
+ * ::CKPT_NO_VERIFY reads the slice alone.
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader,
+                                                const ckpt_tensor *target, const uint64_t *start,
+                                                const uint64_t *step, ckpt_error *err);
+
+/**
+ * Like ckpt_reader_load(), but @p dict points into a private map of the files: nothing is copied
+ * but misaligned tensors, and writes to it never reach the disk. Checksums are checked first. As
+ * with any map, truncating the file in place afterwards raises `SIGBUS`; libckpt never does that.
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_map(const ckpt_reader *reader, ckpt_dict **dict,
+                                         ckpt_error *err);
+
+/** What ckpt_verify() found out about one file, model or checkpoint. */
+typedef struct ckpt_finding {
+    uint32_t size;       /**< `sizeof(ckpt_finding)`. */
+    ckpt_status status;  /**< ::CKPT_OK if nothing is wrong with it. */
+    const char *path;    /**< What was checked. */
+    const char *message; /**< What is wrong, or NULL. */
+    uint64_t bytes;      /**< Its size. */
+    int64_t checksummed; /**< 0 if it has no checksums: then it is unverified rather than good. */
+} ckpt_finding;
+
+/** Receives a finding, which is valid during the call. */
+typedef void (*ckpt_finding_fn)(void *context, const ckpt_finding *finding);
+
+/**
+ * Reads and checks all of a file, model folder, checkpoint or run. It goes on past a bad
+ * checkpoint, tells @p each (optional) about every one, and returns the first failure.
+ */
+CKPT_CHECKED ckpt_status ckpt_verify(const char *path, const ckpt_options *options,
+                                     ckpt_finding_fn each, void *context, ckpt_error *err);
+
+/** @} */
+/** @defgroup states States
+ *  @{ */
+
+/** What one checkpoint holds: named dicts (items), attached files and metrics. */
+typedef struct ckpt_state ckpt_state;
+
+/**
+ * The role of an item or file, and how an item is resumed. Without a role, an item whose name
+ * starts with "model" is weights and any other is training state; a file is weights.
+ */
+enum ckpt_item_flag {
+    CKPT_ITEM_WEIGHTS = 1,  /**< Needed to use the model. */
+    CKPT_ITEM_TRAINING = 2, /**< Needed only to go on training: may be stripped. */
+    CKPT_ITEM_OPTIONAL = 4, /**< A resume leaves it alone if the checkpoint lacks it. */
+    CKPT_ITEM_ALLOCATE = 8  /**< A resume replaces the dict's contents instead of filling them. */
+};
+
+/** An empty state, or NULL without memory. A call that is given that NULL fails cleanly. */
+CKPT_API ckpt_state *ckpt_state_new(void);
+
+/** Frees @p state and gives up its hold on its dicts. */
+CKPT_API void ckpt_state_free(ckpt_state *state);
+
+/**
+ * Adds the item @p name, stored as `name.safetensors`, with any of ::ckpt_item_flag. The state
+ * shares @p dict with the caller, and sees tensors that are added to it later.
+ */
+CKPT_CHECKED ckpt_status ckpt_state_add(ckpt_state *state, const char *name, ckpt_dict *dict,
+                                        uint32_t flags, ckpt_error *err);
+
+/**
+ * Has each save copy the file or folder at @p path into the checkpoint, as the relative path
+ * @p name (NULL: the last component of @p path). A NULL @p path only gives the role in @p flags to
+ * something that the caller writes into a ::ckpt_staging. Attaching a name again replaces it.
+ */
+CKPT_CHECKED ckpt_status ckpt_state_attach(ckpt_state *state, const char *name, const char *path,
+                                           uint32_t flags, ckpt_error *err);
+
+/** Like ckpt_state_attach(), for a file that holds a copy of these @p bytes. */
+CKPT_CHECKED ckpt_status ckpt_state_attach_bytes(ckpt_state *state, const char *name,
+                                                 const void *bytes, uint64_t length, uint32_t flags,
+                                                 ckpt_error *err);
+
+/** Sets a metric for the next save only, so that a stale score never ranks a later checkpoint. */
+CKPT_CHECKED ckpt_status ckpt_state_set_metric(ckpt_state *state, const char *name, double value,
+                                               ckpt_error *err);
+
+/** @} */
+/** @defgroup policies Retention
+ *  @{ */
+
+/** Which end of a metric is good. It is never guessed. */
+enum ckpt_mode {
+    CKPT_MIN = 1, /**< Lower is better. */
+    CKPT_MAX = 2  /**< Higher is better. */
+};
+
+/** What a "best" rule does with checkpoints that lack its metric. */
+enum ckpt_unscored {
+    CKPT_UNSCORED_WAIT = 1, /**< Hold those newer than the newest scored one. The default. */
+    CKPT_UNSCORED_KEEP = 2, /**< Keep them all. */
+    CKPT_UNSCORED_DROP = 3  /**< Keep none, unless another rule does. */
+};
+
+/** A special value for the rules of a ::ckpt_policy. */
+enum ckpt_rule_value {
+    CKPT_RULE_OFF = -1 /**< In overrides, where 0 leaves a rule as it is: go without this rule. */
+};
+
+/** One more metric to keep the best checkpoints of. */
+typedef struct ckpt_ranking {
+    uint32_t size;                   /**< `sizeof(ckpt_ranking)`. */
+    int32_t mode;                    /**< One of ::ckpt_mode. */
+    const char *metric;              /**< The metric's name. */
+    int64_t keep_best;               /**< How many to keep. */
+    const struct ckpt_ranking *next; /**< A further ranking, or NULL. */
+} ckpt_ranking;
+
+/**
+ * Which checkpoints a run keeps: the union of these rules, the pinned, the newest, and the newest
+ * that holds training state. Without any `keep_` rule it keeps all. NaN never ranks, and a tie goes
+ * to the earlier step.
+ */
+typedef struct ckpt_policy {
+    uint32_t size;            /**< `sizeof(ckpt_policy)`. */
+    int32_t mode;             /**< One of ::ckpt_mode; required with `metric`. */
+    const char *metric;       /**< The metric that "best" means. */
+    int64_t keep_best;        /**< Keep this many of the best by `metric`. */
+    int64_t keep_last;        /**< Keep this many of the newest. */
+    int64_t keep_every;       /**< Keep the steps that are multiples of this. */
+    double keep_hours;        /**< Keep one checkpoint per this many hours. */
+    int64_t keep_training;    /**< Strip training state from all but this many of the newest, and
+                                   the pinned. */
+    int64_t unscored;         /**< One of ::ckpt_unscored. */
+    const ckpt_ranking *also; /**< Further metrics, or NULL. */
+} ckpt_policy;
+
+/** Reads a @p policy from the JSON file at @p path. Free it with ckpt_policy_free(). */
+CKPT_CHECKED ckpt_status ckpt_policy_load(const char *path, ckpt_policy **policy, ckpt_error *err);
+
+/** Frees a policy that the library made. */
+CKPT_API void ckpt_policy_free(ckpt_policy *policy);
+
+/** @} */
+/** @defgroup checkpoints Checkpoints
+ *  @{ */
+
+/** One checkpoint as it was when the handle was made. The handle outlives its run. */
+typedef struct ckpt_checkpoint ckpt_checkpoint;
+
+/** What a checkpoint's manifest says. */
+typedef struct ckpt_checkpoint_info {
+    uint32_t size;                   /**< `sizeof(ckpt_checkpoint_info)`. */
+    ckpt_status condition;           /**< ::CKPT_OK unless it is plainly unusable. */
+    const char *problem;             /**< Why it is unusable, or NULL. */
+    const char *path;                /**< Its folder. */
+    const char *id;                  /**< Differs between two saves of a step; "" if unknown. */
+    int64_t step;                    /**< Its step. */
+    double time;                     /**< When it was saved, in seconds since 1970; 0 if unknown. */
+    uint64_t bytes;                  /**< The size of its files. */
+    uint32_t pinned;                 /**< 1 if retention never deletes it. */
+    uint32_t metric_count;           /**< The number of metrics. */
+    const char *const *metric_names; /**< Their names. */
+    const double *metric_values;     /**< Their values. */
+    uint32_t item_count;             /**< The number of items. */
+    uint32_t file_count;             /**< The number of attached files. */
+    const char *const *item_names;   /**< The items. */
+    const uint32_t *item_roles;      /**< ::CKPT_ITEM_WEIGHTS or ::CKPT_ITEM_TRAINING for each. */
+    const char *const *file_names;   /**< The attached files, relative to `path`. */
+    const uint32_t *file_roles;      /**< ::CKPT_ITEM_WEIGHTS or ::CKPT_ITEM_TRAINING for each. */
+} ckpt_checkpoint_info;
+
+/** Opens the checkpoint folder @p path; ::CKPT_NOT_FOUND if it is no such thing. */
+CKPT_CHECKED ckpt_status ckpt_checkpoint_open(const char *path, const ckpt_options *options,
+                                              ckpt_checkpoint **checkpoint, ckpt_error *err);
+
+/** Frees the handle. The checkpoint stays on disk. */
+CKPT_API void ckpt_checkpoint_free(ckpt_checkpoint *checkpoint);
+
+/** The facts about @p checkpoint. */
+CKPT_API const ckpt_checkpoint_info *ckpt_checkpoint_describe(const ckpt_checkpoint *checkpoint);
+
+/** Opens a @p reader on one @p item, after checking its files against the manifest. */
+CKPT_CHECKED ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint,
+                                                   const char *item, ckpt_reader **reader,
+                                                   ckpt_error *err);
+
+/** Checks the attached file @p name against its checksum, before the caller reads it. */
+CKPT_CHECKED ckpt_status ckpt_checkpoint_verify_file(const ckpt_checkpoint *checkpoint,
+                                                     const char *name, ckpt_error *err);
+
+/**
+ * Records a late score, which the next prune takes into account. It fails with ::CKPT_MISMATCH if
+ * the step has been saved anew since the handle was made.
+ */
+CKPT_CHECKED ckpt_status ckpt_checkpoint_score(const ckpt_checkpoint *checkpoint,
+                                               const char *metric, double value, ckpt_error *err);
+
+/** Pins @p checkpoint, or unpins it if @p pinned is 0. It fails as ckpt_checkpoint_score() does. */
+CKPT_CHECKED ckpt_status ckpt_checkpoint_pin(const ckpt_checkpoint *checkpoint, int32_t pinned,
+                                             ckpt_error *err);
+
+/** What to export, and how. */
+typedef struct ckpt_export_options {
+    uint32_t size;           /**< `sizeof(ckpt_export_options)`. */
+    ckpt_dtype dtype;        /**< Cast F64, F32, F16 and BF16 tensors to this one. 0: no cast. */
+    const char *item;        /**< NULL: "model", or else the only item that is weights. */
+    uint64_t max_shard_size; /**< 0: one file. */
+} ckpt_export_options;
+
+/**
+ * Makes @p destination a model folder: one item as `model.safetensors`, and the attached files that
+ * are weights, all verified on the way. An earlier export is replaced atomically; a folder that
+ * holds anything else gives ::CKPT_EXISTS.
+ */
+CKPT_CHECKED ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint,
+                                                const char *destination,
+                                                const ckpt_export_options *options,
+                                                ckpt_error *err);
+
+/** @} */
+/** @defgroup runs Runs
+ *  @{ */
+
+/** A folder of checkpoints. */
+typedef struct ckpt_run ckpt_run;
+
+/** Stand-ins for a step, which is otherwise 0 or more. */
+enum ckpt_step_choice {
+    CKPT_LATEST = -1, /**< The highest step that is not plainly damaged. */
+    CKPT_BEST = -2    /**< The best by the policy's metric. */
+};
+
+/** How a run saves, and what it keeps. */
+typedef struct ckpt_run_options {
+    uint32_t size;             /**< `sizeof(ckpt_run_options)`. */
+    uint32_t flags;            /**< None is defined: 0. */
+    const ckpt_policy *policy; /**< Saves store its rules and prune by them. Without rules, saves
+                                    delete nothing and the stored policy ranks. */
+    const ckpt_options *io;    /**< For every call on the run and on its checkpoints. */
+    int64_t save_every_steps;  /**< For ckpt_run_should_save(). */
+    double save_every_seconds; /**< For ckpt_run_should_save(). */
+} ckpt_run_options;
+
+/** Opens the run at @p path. Nothing is written: the first save makes the folder. */
+CKPT_CHECKED ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options,
+                                       ckpt_run **run, ckpt_error *err);
+
+/** Frees the handle. The checkpoints stay on disk. */
+CKPT_API void ckpt_run_free(ckpt_run *run);
+
+/**
+ * Loads a checkpoint into the items of @p state, whose names, dtypes and shapes must be exactly
+ * those stored. @p found (optional) gets its handle, to be freed by the caller.
+ *
+ * ::CKPT_LATEST falls back past damaged checkpoints, with a warning, and fails if all are damaged.
+ * On a run without any checkpoint it succeeds, touches nothing and sets @p found to NULL. Any other
+ * @p step loads that checkpoint or fails.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state,
+                                         ckpt_checkpoint **found, ckpt_error *err);
+
+/**
+ * 1 if a save is due: @p step is a multiple of ckpt_run_options::save_every_steps, enough seconds
+ * have passed since the last save (or the opening), or one was requested. It is never due at the
+ * step that this handle last saved or resumed. It does no I/O.
+ */
+CKPT_API int32_t ckpt_run_should_save(ckpt_run *run, int64_t step);
+
+/** Makes a save due until one succeeds. Safe to call from a signal handler. */
+CKPT_API void ckpt_run_request_save(ckpt_run *run);
+
+/** What a save does about the checkpoints that are already there. */
+enum ckpt_save_flag {
+    CKPT_SAVE_SKIP = 1,      /**< If the step exists, succeed and write nothing. */
+    CKPT_SAVE_OVERWRITE = 2, /**< If the step exists, replace it. */
+    CKPT_SAVE_REWIND = 4     /**< If later steps exist, move them aside under `.ckpt/`. */
+};
+
+/**
+ * Commits @p state as checkpoint @p step, whole or not at all, and then prunes. @p flags are any of
+ * ::ckpt_save_flag; without them, a step at or below the newest gives ::CKPT_EXISTS. A prune that
+ * fails is only a warning.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_save(ckpt_run *run, int64_t step, ckpt_state *state,
+                                       uint32_t flags, ckpt_error *err);
+
+/** A save in progress, for callers who write some of the files themselves. */
+typedef struct ckpt_staging ckpt_staging;
+
+/** Starts a save as ckpt_run_save() would. Free @p staging before @p run. */
+CKPT_CHECKED ckpt_status ckpt_run_begin(ckpt_run *run, int64_t step, uint32_t flags,
+                                        ckpt_staging **staging, ckpt_error *err);
+
+/** The folder to write into. */
+CKPT_API const char *ckpt_staging_path(const ckpt_staging *staging);
+
+/**
+ * Writes @p state (optional) beside the caller's files, and commits them all. Of the caller's
+ * files, each `NAME.safetensors` becomes an item and the others become attached files.
+ */
+CKPT_CHECKED ckpt_status ckpt_staging_commit(ckpt_staging *staging, ckpt_state *state,
+                                             ckpt_error *err);
+
+/** Frees @p staging, and removes its folder unless it was committed. */
+CKPT_API void ckpt_staging_free(ckpt_staging *staging);
+
+/**
+ * Finds the checkpoint at @p step, ::CKPT_LATEST or ::CKPT_BEST. It gives ::CKPT_NOT_FOUND if there
+ * is none, and ::CKPT_INVALID for the best of a run that has no metric to rank by.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_find(ckpt_run *run, int64_t step, ckpt_checkpoint **checkpoint,
+                                       ckpt_error *err);
+
+/** ckpt_run_find() and ckpt_checkpoint_export() in one call. */
+CKPT_CHECKED ckpt_status ckpt_run_export(ckpt_run *run, int64_t step, const char *destination,
+                                         const ckpt_export_options *options, ckpt_error *err);
+
+/** Receives one score, with its time in seconds since 1970. */
+typedef void (*ckpt_score_fn)(void *context, int64_t step, const char *metric, double value,
+                              double time);
+
+/** Tells @p each of every score in the order recorded, those of deleted checkpoints too. */
+CKPT_CHECKED ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context,
+                                          ckpt_error *err);
+
+/** The checkpoints of a run, oldest first, with the policy's verdict on each. */
+typedef struct ckpt_plan ckpt_plan;
+
+/** What retention does with a checkpoint. */
+enum ckpt_action {
+    CKPT_KEEP = 1,  /**< Leave it as it is. */
+    CKPT_STRIP = 2, /**< Delete its training state and keep its weights. */
+    CKPT_DROP = 3   /**< Delete it. */
+};
+
+/** One line of a plan. */
+typedef struct ckpt_verdict {
+    uint32_t size;                     /**< `sizeof(ckpt_verdict)`. */
+    int32_t action;                    /**< One of ::ckpt_action. */
+    const ckpt_checkpoint *checkpoint; /**< The checkpoint, which belongs to the plan. */
+    const char *reason;                /**< Why, in words: "newest, best 2 of 3 by val_loss". */
+    uint64_t bytes_freed;              /**< What the action frees. */
+} ckpt_verdict;
+
+/** Lists a run. If its stored policy cannot be read, that is a warning and all are kept. */
+CKPT_CHECKED ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err);
+
+/** How to prune. */
+enum ckpt_prune_flag {
+    CKPT_DRY_RUN = 1 /**< Make the same plan, and write nothing. */
+};
+
+/**
+ * Verifies the newest checkpoint, and then deletes what the policy does not keep. The policy is the
+ * run's, or else the stored one; each nonzero field of @p overrides (optional) replaces its own
+ * rule for this call. @p flags are any of ::ckpt_prune_flag, and @p plan is optional.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t flags,
+                                        ckpt_plan **plan, ckpt_error *err);
+
+/** Frees @p plan and its checkpoint handles. */
+CKPT_API void ckpt_plan_free(ckpt_plan *plan);
+
+/** The number of checkpoints in @p plan. */
+CKPT_API uint64_t ckpt_plan_count(const ckpt_plan *plan);
+
+/** The verdict at @p index, or NULL past the end. */
+CKPT_API const ckpt_verdict *ckpt_plan_at(const ckpt_plan *plan, uint64_t index);
+
+/** The policy that @p plan follows. All its fields are zero if there is none. */
+CKPT_API const ckpt_policy *ckpt_plan_policy(const ckpt_plan *plan);
+
+/** The verdict on the best checkpoint by that policy's metric, or NULL. */
+CKPT_API const ckpt_verdict *ckpt_plan_best(const ckpt_plan *plan);
+
+/** @} */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,35 @@
+/* The settings, log and progress of one call. It belongs to the thread that made the call. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+struct io {
+    ckpt_options options; /* resolved: `threads` and `io_mode` are never 0 */
+    uint64_t done;
+    uint64_t total;
+    double reported_at;
+};
+
+/* Checks a caller's options, and fills in the defaults from CKPT_THREADS and CKPT_IO. */
+MUST_CHECK ckpt_status io_resolve(ckpt_options *resolved, const ckpt_options *given,
+                                  ckpt_error *err);
+
+static inline struct io io_start(const ckpt_options *resolved)
+{
+    return (struct io){.options = *resolved};
+}
+
+static inline bool io_is_durable(const struct io *io)
+{
+    return !(io->options.flags & CKPT_NO_SYNC);
+}
+
+PRINTF_LIKE(3, 4) void io_log(const struct io *io, int32_t level, const char *format, ...);
+
+/* Whoever knows the whole job announces its bytes. The total never shows as less than `done`. */
+void io_expect(struct io *io, uint64_t bytes);
+
+/* Counts bytes as done, and now and then tells the callback, which may cancel. */
+MUST_CHECK ckpt_status io_advance(struct io *io, uint64_t bytes, ckpt_error *err);

@@ -1,0 +1,43 @@
+/* The library's own access to readers. Each call works under the `io` of the job that it is in. */
+#pragma once
+
+#include "file/io.h"
+#include "format/record.h"
+
+/*
+ * Opens the tensor files among `files`, in `folder`, as one reader. A file that is missing, or is
+ * not the one recorded, is CKPT_DAMAGED.
+ */
+MUST_CHECK ckpt_status reader_open_recorded(const char *folder, const struct file_records *files,
+                                            const ckpt_options *resolved, ckpt_reader **reader,
+                                            ckpt_error *err);
+
+/* What messages call it: the file, or the folder of several. */
+const char *reader_path(const ckpt_reader *reader);
+
+/* The bytes of its stored tensors: what loading or verifying all of it adds to an `io`. */
+uint64_t reader_bytes(const ckpt_reader *reader);
+
+/* Adds a record of each tensor file, by its name without the folder. */
+MUST_CHECK ckpt_status reader_records(const ckpt_reader *reader, struct file_records *records,
+                                      ckpt_error *err);
+
+/* What ckpt_reader_read checks before it touches a target. With `exact`, a stored tensor that has
+ * no target is CKPT_MISMATCH too. */
+MUST_CHECK ckpt_status reader_check(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
+                                    ckpt_error *err);
+
+MUST_CHECK ckpt_status reader_read(const ckpt_reader *reader, const ckpt_dict *targets,
+                                   struct io *io, ckpt_error *err);
+MUST_CHECK ckpt_status reader_load(const ckpt_reader *reader, ckpt_dict **dict, struct io *io,
+                                   ckpt_error *err);
+
+/* Reads every stored byte and checks what checksums there are, whatever CKPT_NO_VERIFY says. */
+MUST_CHECK ckpt_status reader_verify(const ckpt_reader *reader, struct io *io, ckpt_error *err);
+
+/*
+ * Makes a dict of all that `reader` holds, aliases expanded, for the writer to stream in bounded
+ * memory. Its sources are concurrent and verify: read each byte once, and the call that completes a
+ * bad tensor gives CKPT_DAMAGED. Free it before the reader.
+ */
+MUST_CHECK ckpt_status reader_stream(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err);

@@ -1,0 +1,55 @@
+/* ckpt.json, a checkpoint's manifest, to and from bytes. */
+#pragma once
+
+#include <jansson.h>
+
+#include "format/record.h"
+
+#define MANIFEST_NAME "ckpt.json"
+
+/* An item, with its tensor files and any index; or an attached file, with its one record. */
+struct manifest_entry {
+    char *name;
+    uint32_t role; /* CKPT_ITEM_WEIGHTS or CKPT_ITEM_TRAINING */
+    bool is_item;
+    struct file_records files;
+};
+
+/* Start from {0}. Every file name in a parsed manifest stays inside the checkpoint's folder. */
+struct manifest {
+    char id[33];
+    int64_t step;
+    double time;
+    bool pinned;
+    char **metric_names;
+    double *metric_values;
+    size_t metric_count;
+    struct manifest_entry *entries;
+    size_t entry_count;
+    size_t entry_capacity;
+    json_t *original; /* what was parsed, so that a rewrite keeps unknown keys at every level */
+};
+
+/* Gives CKPT_DAMAGED or CKPT_TOO_NEW for what cannot be trusted, and leaves `manifest` clear. */
+MUST_CHECK ckpt_status manifest_parse(const char *bytes, size_t length, const char *path,
+                                      struct manifest *manifest, ckpt_error *err);
+
+/* Free `text` with mem_free. */
+MUST_CHECK ckpt_status manifest_to_text(const struct manifest *manifest, char **text,
+                                        ckpt_error *err);
+void manifest_clear(struct manifest *manifest);
+
+/* Refuses a name that is empty or not UTF-8. */
+MUST_CHECK ckpt_status manifest_set_metric(struct manifest *manifest, const char *name,
+                                           double value, ckpt_error *err);
+
+/* Adds an entry without files. The pointer is valid until the entries change. */
+MUST_CHECK ckpt_status manifest_add_entry(struct manifest *manifest, const char *name,
+                                          uint32_t role, bool is_item,
+                                          struct manifest_entry **entry, ckpt_error *err);
+void manifest_remove_entry(struct manifest *manifest, size_t index);
+const struct manifest_entry *manifest_find(const struct manifest *manifest, const char *name,
+                                           bool is_item);
+
+/* The size of the files whose role is among `roles`. */
+uint64_t manifest_bytes(const struct manifest *manifest, uint32_t roles);

@@ -1,0 +1,26 @@
+/* What is written down about a file, so that it can be recognised later. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+struct file_record {
+    char *name; /* relative to the folder that the record is about */
+    uint64_t size;
+    uint32_t crc;
+    bool tensors; /* a tensor file: `crc` is its header's, which covers every tensor's checksum */
+};
+
+/* A list that owns its names; start from {0}. */
+struct file_records {
+    struct file_record *at;
+    size_t count;
+    size_t capacity;
+};
+
+/* Adds a copy of `record`. */
+MUST_CHECK ckpt_status file_records_add(struct file_records *list, const struct file_record *record,
+                                        ckpt_error *err);
+void file_records_clear(struct file_records *list);

@@ -1,0 +1,27 @@
+/* What the process has around it: threads, CPUs, clocks, randomness and variables. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* Starts a thread with every signal blocked. False if it cannot: then do the work without it. */
+bool os_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+void os_thread_join(pthread_t thread);
+
+/* The CPUs that the process may use, by its affinity and its cgroup's quota. At least 1. */
+unsigned os_cpu_count(void);
+
+double os_time(void);           /* seconds since 1970 */
+double os_monotonic_time(void); /* seconds */
+
+/* 32 random hexadecimal digits. */
+struct os_id {
+    char text[33];
+};
+
+MUST_CHECK ckpt_status os_random_id(struct os_id *id, ckpt_error *err);
+
+/* The value of an environment variable; NULL if it is unset or empty. */
+const char *os_variable(const char *name);

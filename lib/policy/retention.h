@@ -1,0 +1,48 @@
+/* The pure heart of retention: candidates and rules in, verdicts with reasons out. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/text.h"
+
+#define RETENTION_NONE SIZE_MAX
+
+/* A checkpoint as the rules see it. Arrays of them go by rising step. */
+struct candidate {
+    int64_t step;
+    double time;
+    bool pinned;
+    bool has_weights;
+    bool has_training;      /* any item or file that stripping would remove */
+    bool has_training_item; /* what resuming needs */
+    const char *unusable;   /* NULL, or a word such as "damaged": it is kept, and fills no slot */
+    size_t metric_count;
+    const char *const *metric_names;
+    const double *metric_values;
+};
+
+struct decision {
+    int32_t action; /* a ckpt_action */
+    char *reason;
+};
+
+struct decisions {
+    struct decision *at; /* one for each candidate */
+    size_t count;
+    struct strings warnings;
+};
+
+/* `policy` comes from policy/rules.h, and `run` is how warnings name the run. */
+MUST_CHECK ckpt_status retention_decide(const ckpt_policy *policy,
+                                        const struct candidate *candidates, size_t count,
+                                        const char *run, struct decisions *decisions,
+                                        ckpt_error *err);
+void decisions_clear(struct decisions *decisions);
+
+/* The position of the best usable candidate, or RETENTION_NONE. */
+size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,
+                      int32_t mode);
+
+/* Adds the metrics that the candidates have: "val_loss, accuracy", or "none". */
+void retention_name_metrics(const struct candidate *candidates, size_t count, struct text *text);

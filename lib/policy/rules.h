@@ -1,0 +1,27 @@
+/*
+ * Retention rules as values: checked, combined, and to and from JSON. A policy made here is never
+ * NULL, owns its strings, has no CKPT_RULE_OFF, and is freed with ckpt_policy_free.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+/*
+ * Makes `base` with each nonzero field of `overrides` in place of its own rule. Both may be NULL,
+ * or a caller's structs. The result is checked: a metric without a direction is CKPT_INVALID.
+ */
+MUST_CHECK ckpt_status rules_merge(const ckpt_policy *base, const ckpt_policy *overrides,
+                                   ckpt_policy **merged, ckpt_error *err);
+
+/* Whether it has any keep_ rule, and so could delete something. */
+bool rules_can_delete(const ckpt_policy *policy);
+
+/* An unknown rule fails, since what it would keep is unknown. Messages start with `path`. */
+MUST_CHECK ckpt_status rules_parse(const char *bytes, size_t length, const char *path,
+                                   ckpt_policy **policy, ckpt_error *err);
+
+/* Equal policies give equal text. Free it with mem_free. */
+MUST_CHECK ckpt_status rules_to_text(const ckpt_policy *policy, char **text, ckpt_error *err);

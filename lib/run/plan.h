@@ -1,0 +1,29 @@
+/* A scan with the verdicts of a policy, and the policy that is in force for a run. */
+#pragma once
+
+#include "policy/retention.h"
+#include "run/run.h"
+
+struct ckpt_plan {
+    struct scan scan;
+    ckpt_policy *policy;
+    struct decisions decisions;
+    ckpt_verdict *verdicts; /* one for each checkpoint of `scan` */
+    size_t best;            /* or RETENTION_NONE */
+};
+
+/* Scans the run and applies `policy`, which is copied. The policy's warnings are logged. */
+MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
+                                 ckpt_plan **plan, ckpt_error *err);
+
+/* The run's own rules if it has any, or else the stored ones, with `overrides` (optional). */
+MUST_CHECK ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides,
+                                   ckpt_policy **policy, ckpt_error *err);
+
+/*
+ * Stores the policy that the run was opened with, if that changes anything; the caller holds the
+ * run's lock. A metric alone never displaces stored rules. A stored policy that cannot be read is
+ * left as it is, and the failure that this returns forbids deletion.
+ */
+MUST_CHECK ckpt_status plan_store_policy(ckpt_run *run, const char *scratch, const struct io *io,
+                                         ckpt_error *err);

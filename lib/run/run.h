@@ -1,0 +1,43 @@
+/* A run handle, and the scan of its folder that every operation starts from. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/text.h"
+#include "run/checkpoint.h"
+
+/* The folder, inside a run, of all that is not a checkpoint. */
+#define RUN_PRIVATE ".ckpt"
+
+struct ckpt_run {
+    char *path;           /* absolute */
+    ckpt_options options; /* resolved */
+    ckpt_policy *policy;  /* as opened; may have no rules */
+    int64_t save_every_steps;
+    double save_every_seconds;
+    _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
+
+    pthread_mutex_t mutex; /* guards what follows, and is never held during I/O */
+    uint32_t requests_met;
+    int64_t last_step; /* saved or resumed; -1 at first */
+    double last_save_time;
+    struct strings damaged_ids; /* found by reading, where a scan sees nothing wrong */
+};
+
+/* Resets the cadence. `requests` is what run->requests was when the save began. */
+void run_note_save(ckpt_run *run, int64_t step, uint32_t requests);
+
+/* From now on, scans through this handle show `checkpoint` as damaged. */
+MUST_CHECK ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint,
+                                       ckpt_error *err);
+
+/* The checkpoint folders of a run, usable or not, by rising step. Symlinks are not among them. */
+struct scan {
+    ckpt_checkpoint **at;
+    size_t count;
+    size_t capacity;
+};
+
+/* Takes no lock and writes nothing. A run whose folder does not exist yet is empty. */
+MUST_CHECK ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err);
+void scan_clear(struct scan *scan);

@@ -1,0 +1,43 @@
+/* What a ckpt_state holds. Names have been checked, and roles settled, when they were added. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+#define ROLE_MASK ((uint32_t)(CKPT_ITEM_WEIGHTS | CKPT_ITEM_TRAINING))
+
+struct state_item {
+    char *name;
+    ckpt_dict *dict;
+    uint32_t flags; /* with exactly one role */
+};
+
+/* With neither `path` nor `bytes`, it gives a role to what the caller stages under `name`. */
+struct state_file {
+    char *name;
+    char *path;
+    void *bytes;
+    size_t length;
+    uint32_t role;
+};
+
+struct state_metric {
+    char *name;
+    double value;
+};
+
+struct ckpt_state {
+    struct state_item *items;
+    size_t item_count, item_capacity;
+    struct state_file *files;
+    size_t file_count, file_capacity;
+    struct state_metric *metrics;
+    size_t metric_count, metric_capacity;
+};
+
+/* The role of an item that was given none. */
+uint32_t state_default_role(const char *item);
+
+void state_forget_metrics(ckpt_state *state);

@@ -1,0 +1,23 @@
+/* Casts among F64, F32, F16 and BF16: to nearest even, with the same bits as torch gives. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+bool cast_supports(ckpt_dtype dtype);
+
+/* Converts `count` elements, of any alignment. Returns how many finite ones became infinite. */
+uint64_t cast_elements(void *to, ckpt_dtype to_dtype, const void *from, ckpt_dtype from_dtype,
+                       size_t count);
+
+/* A tensor seen as another dtype, converted as its bytes pass in either direction. */
+struct cast_view {
+    ckpt_tensor inner;
+    ckpt_dtype dtype;
+    _Atomic uint64_t overflows; /* finite values that became infinite */
+};
+
+/* Gives a tensor of `dtype` that reads and writes `inner`. It is valid while `view` stays put. */
+ckpt_tensor cast_view_init(struct cast_view *view, const ckpt_tensor *inner, ckpt_dtype dtype);

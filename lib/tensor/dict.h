@@ -1,0 +1,51 @@
+/*
+ * The library's own access to dicts. A tensor in a dict has `bytes` set, and has `strides` only if
+ * it really is not row-major. Lookups by name take constant time.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+#define DICT_ABSENT SIZE_MAX
+
+/* Takes one more hold on `dict`, to be given up with ckpt_dict_free. */
+ckpt_dict *dict_retain(const ckpt_dict *dict);
+
+/* Makes room for `count` tensors in all. */
+MUST_CHECK ckpt_status dict_reserve(ckpt_dict *dict, size_t count, ckpt_error *err);
+
+/* Checks a caller's tensor, and gives it in the form that a dict holds, without copying arrays. */
+MUST_CHECK ckpt_status tensor_import(ckpt_tensor *ours, const ckpt_tensor *theirs, ckpt_error *err);
+
+/* Adds a tensor that is known to be sound, with `bytes` set. It may have no data and no callback.
+ * Its name, shape and strides are copied. A name that is taken gives CKPT_EXISTS. */
+MUST_CHECK ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *err);
+
+/* The position of the tensor called `name`, or DICT_ABSENT. */
+size_t dict_index(const ckpt_dict *dict, const char *name);
+
+/* The tensors as one array, of ckpt_dict_count elements. Leave their names alone. */
+ckpt_tensor *dict_tensors(ckpt_dict *dict);
+
+/* Has `dict` call release(resource, size) when it goes. On failure, that call is made at once. */
+MUST_CHECK ckpt_status dict_own(ckpt_dict *dict, void (*release)(void *, size_t), void *resource,
+                                size_t size, ckpt_error *err);
+
+/* Swaps all that two dicts contain and own. Their holders stay. */
+void dict_swap(ckpt_dict *a, ckpt_dict *b);
+
+/* The JSON text that gives a nested state its shape (stored as "ckpt.tree"), or NULL. */
+const char *dict_tree(const ckpt_dict *dict);
+MUST_CHECK ckpt_status dict_set_tree(ckpt_dict *dict, const char *tree, ckpt_error *err);
+
+/* Copies the metadata and the tree of `from` over those of `to`. */
+MUST_CHECK ckpt_status dict_copy_metadata(ckpt_dict *to, const ckpt_dict *from, ckpt_error *err);
+
+/*
+ * Finds tied tensors: the same memory with the same dtype, shape and strides, and not empty.
+ * twin[i] becomes the position of the one whose name sorts first among them, or i itself.
+ */
+MUST_CHECK ckpt_status dict_find_twins(const ckpt_dict *dict, size_t *twin, ckpt_error *err);

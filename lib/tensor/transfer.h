@@ -1,0 +1,35 @@
+/*
+ * Moving a range of a tensor's row-major bytes, wherever they are: in plain memory, strided, or
+ * behind a callback. Offsets and lengths are multiples of dtype_unit. A failure names the tensor.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+/* The most that one call of a ckpt_transfer_fn is given. */
+#define TRANSFER_MAX (4u << 20)
+
+MUST_CHECK ckpt_status tensor_get(const ckpt_tensor *tensor, uint64_t offset, void *buffer,
+                                  size_t length, ckpt_error *err);
+MUST_CHECK ckpt_status tensor_put(const ckpt_tensor *tensor, uint64_t offset, const void *buffer,
+                                  size_t length, ckpt_error *err);
+
+/* Refuse, before any work starts, a tensor that cannot be saved from, or loaded into: one with no
+ * callback for that direction, or a target whose elements overlap (a zero stride). */
+MUST_CHECK ckpt_status tensor_check_source(const ckpt_tensor *tensor, ckpt_error *err);
+MUST_CHECK ckpt_status tensor_check_target(const ckpt_tensor *tensor, ckpt_error *err);
+
+/* Whether its bytes lie at `data` in row-major order. */
+static inline bool tensor_is_plain(const ckpt_tensor *tensor)
+{
+    return tensor->data && !tensor->strides;
+}
+
+/* Whether only the calling thread may move its bytes, and only at rising offsets. */
+static inline bool tensor_is_serial(const ckpt_tensor *tensor)
+{
+    return !tensor->data && tensor->bytes && !(tensor->flags & CKPT_TENSOR_CONCURRENT);
+}

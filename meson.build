@@ -1,0 +1,34 @@
+project(
+  'libckpt',
+  'c',
+  version: '0.1.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=c11', 'warning_level=3', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-D_FILE_OFFSET_BITS=64',
+  cc.get_supported_arguments(
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wmissing-prototypes',
+    '-Wformat=2',
+    '-Wvla',
+    '-Wundef',
+  ),
+  language: 'c',
+)
+
+public_include = include_directories('include')
+jansson = dependency('jansson', version: '>= 2.13')
+
+subdir('lib')
+if not get_option('cli').disabled()
+  subdir('bindings/cli')
+endif
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('tests')
+endif

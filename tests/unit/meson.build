@@ -1,0 +1,15 @@
+support = static_library('support', 'support.c', dependencies: [internal_dep, cmocka])
+
+# Each test_NAME.c is one program.
+unit_tests = [
+]
+
+foreach name : unit_tests
+  program = executable(
+    'test_' + name,
+    'test_' + name + '.c',
+    link_with: support,
+    dependencies: [internal_dep, cmocka],
+  )
+  test(name, program, suite: 'unit', protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'], timeout: 300)
+endforeach
