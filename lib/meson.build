@@ -32,4 +32,43 @@ internal_dep = declare_dependency(
   include_directories: lib_include,
   dependencies: lib_dependencies,
 )
-libckpt_dep = internal_dep
+
+version_script = meson.current_source_dir() / 'libckpt.map'
+libckpt_shared = shared_library(
+  'ckpt',
+  link_whole: internal,
+  dependencies: lib_dependencies,
+  link_args: ['-Wl,--version-script=' + version_script],
+  link_depends: version_script,
+  version: '1.0.0',
+  install: true,
+)
+
+# Visibility means nothing in an archive. Linking its objects into one, whose hidden symbols are
+# then made local, keeps internal names from colliding with a user's.
+prelinked = custom_target(
+  input: internal,
+  output: 'prelinked.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--whole-archive', '@INPUT@', '-o', '@OUTPUT@'],
+)
+localized = custom_target(
+  input: prelinked,
+  output: 'libckpt.o',
+  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'],
+)
+libckpt_static = static_library('ckpt', localized, install: true)
+
+# The public API alone. It is static, so that what links it runs from any prefix.
+libckpt_dep = declare_dependency(
+  link_with: libckpt_static,
+  include_directories: public_include,
+  dependencies: lib_dependencies,
+)
+meson.override_dependency('libckpt', libckpt_dep)
+
+install_headers('../include/libckpt.h')
+import('pkgconfig').generate(
+  libckpt_shared,
+  name: 'libckpt',
+  description: 'Training checkpoints: safetensors files, and the folder they pile up in',
+)
