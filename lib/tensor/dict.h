@@ -11,6 +11,14 @@
 
 #define DICT_ABSENT SIZE_MAX
 
+/* The one name that a tensor cannot have, and the keys that libckpt writes under it. */
+#define METADATA_NAME "__metadata__"
+#define KEY_PREFIX "ckpt."
+#define KEY_ADDED KEY_PREFIX "added"
+#define KEY_ALIASES KEY_PREFIX "aliases"
+#define KEY_CHECKSUMS KEY_PREFIX "checksums"
+#define KEY_TREE KEY_PREFIX "tree"
+
 /* Takes one more hold on `dict`, to be given up with ckpt_dict_free. */
 ckpt_dict *dict_retain(const ckpt_dict *dict);
 

@@ -33,3 +33,9 @@ static inline bool tensor_is_serial(const ckpt_tensor *tensor)
 {
     return !tensor->data && tensor->bytes && !(tensor->flags & CKPT_TENSOR_CONCURRENT);
 }
+
+/* How far a stride steps, in either direction. */
+static inline uint64_t stride_length(int64_t stride)
+{
+    return stride < 0 ? 0 - (uint64_t)stride : (uint64_t)stride;
+}

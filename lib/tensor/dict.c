@@ -1,0 +1,314 @@
+/* Dicts: tensors by name, string metadata, and the memory that they own. */
+#include "tensor/dict.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "tensor/arena.h"
+#include "tensor/names.h"
+#include "tensor/transfer.h"
+
+#define OWNED_ALIGNMENT 64
+
+_Static_assert(DICT_ABSENT == NAME_ABSENT, "dict_index passes on what names_find gives");
+
+struct pair {
+    const char *key;
+    char *value;
+};
+
+struct resource {
+    void (*release)(void *, size_t);
+    void *pointer;
+    size_t size;
+};
+
+struct contents {
+    struct arena arena; /* names, shapes, strides and metadata keys */
+    ckpt_tensor *tensors;
+    size_t count, capacity;
+    struct names names;
+    struct pair *pairs;
+    size_t pair_count, pair_capacity;
+    struct names keys;
+    struct resource *resources;
+    size_t resource_count, resource_capacity;
+    char *tree;
+};
+
+struct ckpt_dict {
+    atomic_size_t holders;
+    struct contents has;
+};
+
+ckpt_dict *ckpt_dict_new(void)
+{
+    ckpt_dict *dict = mem_zeroed(1, sizeof *dict);
+    if (dict)
+        atomic_init(&dict->holders, 1);
+    return dict;
+}
+
+ckpt_dict *dict_retain(const ckpt_dict *dict)
+{
+    ckpt_dict *held = (ckpt_dict *)dict;
+    if (held)
+        atomic_fetch_add(&held->holders, 1);
+    return held;
+}
+
+void ckpt_dict_free(ckpt_dict *dict)
+{
+    if (!dict || atomic_fetch_sub(&dict->holders, 1) > 1)
+        return;
+    struct contents *has = &dict->has;
+    for (size_t i = 0; i < has->resource_count; i++)
+        has->resources[i].release(has->resources[i].pointer, has->resources[i].size);
+    for (size_t i = 0; i < has->pair_count; i++)
+        mem_free(has->pairs[i].value);
+    arena_clear(&has->arena);
+    names_clear(&has->names);
+    names_clear(&has->keys);
+    mem_free(has->tensors);
+    mem_free(has->pairs);
+    mem_free(has->resources);
+    mem_free(has->tree);
+    mem_free(dict);
+}
+
+void dict_swap(ckpt_dict *a, ckpt_dict *b)
+{
+    struct contents was_a = a->has;
+    a->has = b->has;
+    b->has = was_a;
+}
+
+ckpt_status dict_own(ckpt_dict *dict, void (*release)(void *, size_t), void *resource, size_t size,
+                     ckpt_error *err)
+{
+    struct contents *has = &dict->has;
+    ckpt_status status =
+        MEM_RESERVE(has->resources, has->resource_capacity, has->resource_count + 1, err);
+    if (status == CKPT_OK)
+        has->resources[has->resource_count++] = (struct resource){release, resource, size};
+    else
+        release(resource, size);
+    return status;
+}
+
+ckpt_status dict_reserve(ckpt_dict *dict, size_t count, ckpt_error *err)
+{
+    TRY(MEM_RESERVE(dict->has.tensors, dict->has.capacity, count, err));
+    return names_reserve(&dict->has.names, count, err);
+}
+
+static ckpt_status check_name_is_free(const ckpt_dict *dict, const char *name, ckpt_error *err)
+{
+    if (dict_index(dict, name) != DICT_ABSENT)
+        return error_set(err, CKPT_EXISTS, "there is already a tensor called \"%s\"", name);
+    return CKPT_OK;
+}
+
+ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *err)
+{
+    struct contents *has = &dict->has;
+    TRY(check_name_is_free(dict, tensor->name, err));
+    ckpt_tensor copy = *tensor;
+    copy.size = sizeof copy;
+    copy.name = arena_string(&has->arena, tensor->name);
+    copy.shape = arena_copy(&has->arena, tensor->shape, copy.rank * sizeof *copy.shape);
+    if (tensor->strides)
+        copy.strides = arena_copy(&has->arena, tensor->strides, copy.rank * sizeof *copy.strides);
+    if (!copy.name || !copy.shape || (tensor->strides && !copy.strides))
+        return error_no_memory(err);
+    TRY(dict_reserve(dict, has->count + 1, err));
+    names_set(&has->names, copy.name, has->count);
+    has->tensors[has->count++] = copy;
+    return CKPT_OK;
+}
+
+static void release_bytes(void *bytes, size_t size)
+{
+    (void)size;
+    mem_free(bytes);
+}
+
+/* Points `tensor` at a row-major copy of its data, or at zeros, that `dict` holds. */
+static ckpt_status take_copy(ckpt_dict *dict, ckpt_tensor *tensor, ckpt_error *err)
+{
+    size_t size = (size_t)tensor->bytes;
+    void *bytes = size == tensor->bytes ? mem_aligned(OWNED_ALIGNMENT, size) : NULL;
+    if (!bytes)
+        return error_no_memory(err);
+    TRY(dict_own(dict, release_bytes, bytes, size, err));
+    if (tensor->data)
+        TRY(tensor_get(tensor, 0, bytes, size, err));
+    else
+        memset(bytes, 0, size);
+    tensor->data = bytes;
+    tensor->strides = NULL;
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_dict_add_tensor(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *err)
+{
+    REQUIRE(dict);
+    REQUIRE(tensor);
+    ckpt_tensor ours;
+    TRY(tensor_import(&ours, tensor, err));
+    if (ours.flags & CKPT_TENSOR_OWNED) {
+        TRY(check_name_is_free(dict, ours.name, err));
+        TRY(take_copy(dict, &ours, err));
+    }
+    return dict_append(dict, &ours, err);
+}
+
+ckpt_status ckpt_dict_add(ckpt_dict *dict, const char *name, ckpt_dtype dtype, uint32_t rank,
+                          const uint64_t *shape, void *data, ckpt_error *err)
+{
+    REQUIRE(dict);
+    ckpt_tensor tensor = {.size = sizeof tensor,
+                          .name = name,
+                          .dtype = dtype,
+                          .rank = rank,
+                          .shape = shape,
+                          .data = data};
+    return ckpt_dict_add_tensor(dict, &tensor, err);
+}
+
+uint64_t ckpt_dict_count(const ckpt_dict *dict)
+{
+    return dict ? dict->has.count : 0;
+}
+
+const ckpt_tensor *ckpt_dict_at(const ckpt_dict *dict, uint64_t index)
+{
+    return dict && index < dict->has.count ? &dict->has.tensors[index] : NULL;
+}
+
+size_t dict_index(const ckpt_dict *dict, const char *name)
+{
+    return dict && name ? names_find(&dict->has.names, name) : DICT_ABSENT;
+}
+
+const ckpt_tensor *ckpt_dict_find(const ckpt_dict *dict, const char *name)
+{
+    return ckpt_dict_at(dict, dict_index(dict, name));
+}
+
+ckpt_tensor *dict_tensors(ckpt_dict *dict)
+{
+    return dict->has.tensors;
+}
+
+/* Appends `key`, so far without a value. */
+static ckpt_status add_key(struct contents *has, const char *key, ckpt_error *err)
+{
+    TRY(MEM_RESERVE(has->pairs, has->pair_capacity, has->pair_count + 1, err));
+    TRY(names_reserve(&has->keys, has->keys.count + 1, err));
+    const char *copy = arena_string(&has->arena, key);
+    if (!copy)
+        return error_no_memory(err);
+    names_set(&has->keys, copy, has->pair_count);
+    has->pairs[has->pair_count++] = (struct pair){.key = copy};
+    return CKPT_OK;
+}
+
+static ckpt_status set_pair(struct contents *has, const char *key, const char *value,
+                            ckpt_error *err)
+{
+    char *copy = mem_string(value);
+    if (!copy)
+        return error_no_memory(err);
+    size_t at = names_find(&has->keys, key);
+    if (at == NAME_ABSENT) {
+        at = has->pair_count;
+        ckpt_status status = add_key(has, key, err);
+        if (status != CKPT_OK) {
+            mem_free(copy);
+            return status;
+        }
+    }
+    mem_free(has->pairs[at].value);
+    has->pairs[at].value = copy;
+    return CKPT_OK;
+}
+
+/* The last pair fills the gap, so that removing takes constant time. */
+static void remove_pair(struct contents *has, const char *key)
+{
+    size_t at = names_find(&has->keys, key);
+    if (at == NAME_ABSENT)
+        return;
+    struct pair gone = has->pairs[at];
+    has->pairs[at] = has->pairs[--has->pair_count];
+    names_set(&has->keys, has->pairs[at].key, at);
+    names_set(&has->keys, gone.key, NAME_ABSENT);
+    mem_free(gone.value);
+}
+
+/* Metadata that another reader gave out holds these, and must be fit to save again. */
+static bool is_our_key(const char *key)
+{
+    return strcmp(key, KEY_ADDED) == 0 || strcmp(key, KEY_ALIASES) == 0 ||
+           strcmp(key, KEY_CHECKSUMS) == 0 || strcmp(key, KEY_TREE) == 0;
+}
+
+ckpt_status ckpt_dict_set_metadata(ckpt_dict *dict, const char *key, const char *value,
+                                   ckpt_error *err)
+{
+    REQUIRE(dict);
+    REQUIRE(key);
+    if (!text_is_valid(key))
+        return error_set(err, CKPT_INVALID, "a metadata key is not UTF-8");
+    if (is_our_key(key))
+        return CKPT_OK;
+    if (text_starts_with(key, KEY_PREFIX))
+        return error_set(
+            err, CKPT_INVALID,
+            "metadata key \"%s\": keys under \"" KEY_PREFIX "\" are reserved; choose another", key);
+    if (!value) {
+        remove_pair(&dict->has, key);
+        return CKPT_OK;
+    }
+    if (!text_is_valid(value))
+        return error_set(err, CKPT_INVALID, "the value of metadata key \"%s\" is not UTF-8", key);
+    return set_pair(&dict->has, key, value, err);
+}
+
+const char *ckpt_dict_metadata(const ckpt_dict *dict, const char *key)
+{
+    size_t at = dict && key ? names_find(&dict->has.keys, key) : NAME_ABSENT;
+    return at == NAME_ABSENT ? NULL : dict->has.pairs[at].value;
+}
+
+const char *ckpt_dict_metadata_key(const ckpt_dict *dict, uint64_t index)
+{
+    return dict && index < dict->has.pair_count ? dict->has.pairs[index].key : NULL;
+}
+
+const char *dict_tree(const ckpt_dict *dict)
+{
+    return dict ? dict->has.tree : NULL;
+}
+
+ckpt_status dict_set_tree(ckpt_dict *dict, const char *tree, ckpt_error *err)
+{
+    if (tree && !text_is_valid(tree))
+        return error_set(err, CKPT_INVALID, "the tree of a nested state is not UTF-8");
+    char *copy = tree ? mem_string(tree) : NULL;
+    if (tree && !copy)
+        return error_no_memory(err);
+    mem_free(dict->has.tree);
+    dict->has.tree = copy;
+    return CKPT_OK;
+}
+
+ckpt_status dict_copy_metadata(ckpt_dict *to, const ckpt_dict *from, ckpt_error *err)
+{
+    for (size_t i = 0; i < from->has.pair_count; i++)
+        TRY(set_pair(&to->has, from->has.pairs[i].key, from->has.pairs[i].value, err));
+    return from->has.tree ? dict_set_tree(to, from->has.tree, err) : CKPT_OK;
+}

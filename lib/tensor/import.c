@@ -1,0 +1,94 @@
+/* Checking a caller's tensor, and bringing it into the form that a dict holds. */
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/sized.h"
+#include "base/text.h"
+#include "tensor/dict.h"
+#include "tensor/dtype.h"
+#include "tensor/transfer.h"
+
+static ckpt_status check_name(const char *name, ckpt_error *err)
+{
+    if (!name)
+        return error_set(err, CKPT_INVALID, "a tensor's name is NULL");
+    if (!text_is_valid(name))
+        return error_set(err, CKPT_INVALID, "a tensor's name is not UTF-8");
+    if (strcmp(name, METADATA_NAME) == 0)
+        return error_set(err, CKPT_INVALID,
+                         "a tensor cannot be called \"%s\": files keep their metadata there", name);
+    return CKPT_OK;
+}
+
+static ckpt_status measure(ckpt_tensor *tensor, ckpt_error *err)
+{
+    if (!ckpt_dtype_name(tensor->dtype))
+        return error_set(err, CKPT_INVALID, "%d is not a dtype", tensor->dtype);
+    if (tensor->rank > TENSOR_MAX_RANK)
+        return error_set(err, CKPT_LIMIT, "rank %u is over the limit of %d", tensor->rank,
+                         TENSOR_MAX_RANK);
+    if (tensor->rank && !tensor->shape)
+        return error_set(err, CKPT_INVALID, "its shape is NULL");
+    const char *problem = shape_bytes(tensor->dtype, tensor->rank, tensor->shape, &tensor->bytes);
+    if (problem)
+        return error_set(err, CKPT_INVALID, "as %s %s, %s", ckpt_dtype_name(tensor->dtype),
+                         shape_text(tensor).text, problem);
+    return CKPT_OK;
+}
+
+/* The innermost step of a sub-byte dtype counts as one group of whole bytes. */
+static bool is_row_major(const ckpt_tensor *tensor)
+{
+    uint64_t elements = 1;
+    for (uint32_t i = tensor->rank; i-- > 0; elements *= tensor->shape[i]) {
+        uint64_t bits = elements == 1 ? 8ULL * dtype_unit(tensor->dtype)
+                                      : elements * ckpt_dtype_bits(tensor->dtype);
+        if (tensor->shape[i] > 1 && (bits % 8 != 0 || (uint64_t)tensor->strides[i] != bits / 8))
+            return false;
+    }
+    return true;
+}
+
+static bool fits_in_memory(const ckpt_tensor *tensor)
+{
+    uint64_t span = dtype_unit(tensor->dtype);
+    for (uint32_t i = 0; i < tensor->rank; i++) {
+        uint64_t reach = 0;
+        if (!checked_multiply(stride_length(tensor->strides[i]), tensor->shape[i] - 1, &reach) ||
+            !checked_add(span, reach, &span))
+            return false;
+    }
+    return span <= PTRDIFF_MAX;
+}
+
+static ckpt_status locate(ckpt_tensor *tensor, ckpt_error *err)
+{
+    if (tensor->data || tensor->flags & CKPT_TENSOR_OWNED)
+        tensor->source = tensor->sink = NULL;
+    else if (tensor->bytes && !tensor->source && !tensor->sink)
+        return error_set(err, CKPT_INVALID,
+                         "its data is NULL; give it data, a callback or CKPT_TENSOR_OWNED");
+    if (!tensor->strides || !tensor->data || !tensor->bytes || is_row_major(tensor)) {
+        tensor->strides = NULL;
+        return CKPT_OK;
+    }
+    if (ckpt_dtype_bits(tensor->dtype) < 8)
+        return error_set(err, CKPT_INVALID, "%s elements share bytes, so they must be row-major",
+                         ckpt_dtype_name(tensor->dtype));
+    if (!fits_in_memory(tensor))
+        return error_set(err, CKPT_INVALID, "its strides reach past the end of memory");
+    return CKPT_OK;
+}
+
+ckpt_status tensor_import(ckpt_tensor *ours, const ckpt_tensor *theirs, ckpt_error *err)
+{
+    TRY(SIZED_READ(ckpt_tensor, ours, theirs, err));
+    ours->size = sizeof *ours;
+    TRY(sized_check_flags(ours->flags, CKPT_TENSOR_OWNED | CKPT_TENSOR_CONCURRENT, "ckpt_tensor",
+                          err));
+    TRY(check_name(ours->name, err));
+    ckpt_status status = measure(ours, err);
+    if (status == CKPT_OK)
+        status = locate(ours, err);
+    return status == CKPT_OK ? status : error_prepend(err, status, "tensor \"%s\": ", ours->name);
+}

@@ -1,0 +1,51 @@
+/* Finding tied tensors: those that are the same view of the same memory. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "tensor/dict.h"
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+static int compare_views(const ckpt_tensor *a, const ckpt_tensor *b)
+{
+    int order = ORDER((uintptr_t)a->data, (uintptr_t)b->data);
+    order = order ? order : ORDER(a->dtype, b->dtype);
+    order = order ? order : ORDER(a->rank, b->rank);
+    order = order ? order : ORDER(a->strides != NULL, b->strides != NULL);
+    for (uint32_t i = 0; !order && i < a->rank; i++) {
+        order = ORDER(a->shape[i], b->shape[i]);
+        /* A dimension of one is never stepped along. */
+        if (!order && a->strides && b->strides && a->shape[i] > 1)
+            order = ORDER(a->strides[i], b->strides[i]);
+    }
+    return order;
+}
+
+static int by_view_then_name(const void *left, const void *right)
+{
+    const ckpt_tensor *a = *(const ckpt_tensor *const *)left;
+    const ckpt_tensor *b = *(const ckpt_tensor *const *)right;
+    int order = compare_views(a, b);
+    return order ? order : strcmp(a->name, b->name);
+}
+
+ckpt_status dict_find_twins(const ckpt_dict *dict, size_t *twin, ckpt_error *err)
+{
+    const ckpt_tensor *all = ckpt_dict_at(dict, 0);
+    const ckpt_tensor **sorted = mem_zeroed(ckpt_dict_count(dict), sizeof(const ckpt_tensor *));
+    if (!sorted)
+        return error_no_memory(err);
+    size_t count = 0;
+    for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
+        twin[i] = i;
+        if (all[i].data && all[i].bytes)
+            sorted[count++] = &all[i];
+    }
+    qsort(sorted, count, sizeof(const ckpt_tensor *), by_view_then_name);
+    for (size_t i = 1; i < count; i++)
+        if (compare_views(sorted[i - 1], sorted[i]) == 0)
+            twin[sorted[i] - all] = twin[sorted[i - 1] - all];
+    mem_free(sorted);
+    return CKPT_OK;
+}
