@@ -10,6 +10,8 @@ struct io {
     uint64_t done;
     uint64_t total;
     double reported_at;
+    bool keeps_mode; /* new files get `mode`, whatever the umask says */
+    unsigned mode;
 };
 
 /* Checks a caller's options, and fills in the defaults from CKPT_THREADS and CKPT_IO. */
@@ -28,7 +30,8 @@ static inline bool io_is_durable(const struct io *io)
 
 PRINTF_LIKE(3, 4) void io_log(const struct io *io, int32_t level, const char *format, ...);
 
-/* Whoever knows the whole job announces its bytes. The total never shows as less than `done`. */
+/* Whoever knows the whole job adds its bytes to the total, which never shows as less than `done`.
+ */
 void io_expect(struct io *io, uint64_t bytes);
 
 /* Counts bytes as done, and now and then tells the callback, which may cancel. */

@@ -1,2 +1,7 @@
 lib_sources += files(
+  'io.c',
+  'output.c',
+  'pipeline.c',
+  'plain.c',
+  'size.c',
 )

@@ -33,6 +33,16 @@ struct pipeline {
     bool cpu_bound;
 };
 
-/* Stops at the first failure. Buffers take at most 48 MB together, whatever the thread count. */
+/* The number of chunks that cover `bytes`. */
+static inline size_t pipeline_chunks(uint64_t bytes)
+{
+    return bytes / PIPELINE_CHUNK + (bytes % PIPELINE_CHUNK != 0);
+}
+
+/*
+ * A failure drops the later chunks and lets the earlier ones finish, so the one reported is the
+ * same at any thread count. Buffers take at most 48 MB together. `bytes` and `serial` run on any
+ * thread.
+ */
 MUST_CHECK ckpt_status pipeline_run(const struct pipeline *pipeline, struct io *io,
                                     ckpt_error *err);

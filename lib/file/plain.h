@@ -4,7 +4,8 @@
 #include "file/io.h"
 #include "format/record.h"
 
-/* Makes the new file `path` and syncs it, but not its folder. `record` is optional. */
+/* Makes the new file `path` and syncs it, but not its folder. `record` is optional. A failure
+ * leaves no file. */
 MUST_CHECK ckpt_status plain_write(const char *path, const void *bytes, size_t length,
                                    const struct io *io, struct file_record *record,
                                    ckpt_error *err);
@@ -23,7 +24,8 @@ MUST_CHECK ckpt_status plain_verify(const char *path, const struct file_record *
 
 /*
  * Replaces or makes `path` atomically, keeping its mode, and syncs its folder. The bytes are first
- * written under a random name in `scratch`, a folder on the same filesystem.
+ * written under a random name in `scratch`, a folder on the same filesystem. If only the last sync
+ * fails, that is CKPT_NOT_DURABLE.
  */
 MUST_CHECK ckpt_status plain_replace(const char *path, const char *scratch, const void *bytes,
                                      size_t length, const struct io *io, ckpt_error *err);
