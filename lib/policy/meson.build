@@ -1,2 +1,5 @@
 lib_sources += files(
+  'retention.c',
+  'rules.c',
+  'rules_json.c',
 )

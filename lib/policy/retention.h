@@ -13,7 +13,7 @@ struct candidate {
     int64_t step;
     double time;
     bool pinned;
-    bool has_weights;
+    bool has_weights;       /* something usable would be left after stripping */
     bool has_training;      /* any item or file that stripping would remove */
     bool has_training_item; /* what resuming needs */
     const char *unusable;   /* NULL, or a word such as "damaged": it is kept, and fills no slot */
@@ -44,5 +44,6 @@ void decisions_clear(struct decisions *decisions);
 size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,
                       int32_t mode);
 
-/* Adds the metrics that the candidates have: "val_loss, accuracy", or "none". */
-void retention_name_metrics(const struct candidate *candidates, size_t count, struct text *text);
+/* Adds to `text` why `metric` has no best in `run`, with the metrics that there are instead. */
+void retention_explain_no_best(const struct candidate *candidates, size_t count, const char *metric,
+                               const char *run, struct text *text);

@@ -9,6 +9,9 @@
 
 #include "base/error.h"
 
+/* How many metrics one policy can rank by. */
+#define RULES_MAX_RANKINGS 32
+
 /*
  * Makes `base` with each nonzero field of `overrides` in place of its own rule. Both may be NULL,
  * or a caller's structs. The result is checked: a metric without a direction is CKPT_INVALID.
@@ -16,10 +19,20 @@
 MUST_CHECK ckpt_status rules_merge(const ckpt_policy *base, const ckpt_policy *overrides,
                                    ckpt_policy **merged, ckpt_error *err);
 
+/* Makes `base` with another meaning of "best", and yet keeping exactly what `base` keeps. */
+MUST_CHECK ckpt_status rules_rank_by(const ckpt_policy *base, const char *metric, int32_t mode,
+                                     ckpt_policy **ranked, ckpt_error *err);
+
+/* The policy's own metric, which may be NULL, as the head of the list of all its rankings. */
+ckpt_ranking rules_rankings(const ckpt_policy *policy);
+
 /* Whether it has any keep_ rule, and so could delete something. */
 bool rules_can_delete(const ckpt_policy *policy);
 
-/* An unknown rule fails, since what it would keep is unknown. Messages start with `path`. */
+/*
+ * An unknown rule fails, since what it would keep is unknown. Rules that differ from their
+ * checksum, if they have one, are CKPT_DAMAGED. Messages start with `path`.
+ */
 MUST_CHECK ckpt_status rules_parse(const char *bytes, size_t length, const char *path,
                                    ckpt_policy **policy, ckpt_error *err);
 

@@ -1,0 +1,315 @@
+/* Applies retention rules. Each rule adds its reason to those it keeps; the rest are dropped. */
+#include "policy/retention.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "policy/rules.h"
+
+/* How many metrics a message lists. */
+#define NAMED_METRICS 16
+
+/* A candidate in some order: by `key`, and then by step. */
+struct place {
+    double key;
+    size_t index;
+};
+
+struct hearing {
+    const ckpt_policy *policy;
+    const struct candidate *candidates;
+    size_t count;
+    const char *run;
+    struct text *reasons; /* one for each candidate: empty while nothing keeps it */
+    struct place *places; /* room to sort the candidates in */
+    bool metric_missing;  /* perhaps misspelt, so nothing at all is deleted */
+    struct decisions *decisions;
+};
+
+/* Where to write one more reason for keeping a candidate. */
+static struct text *keep(struct hearing *hearing, size_t index)
+{
+    struct text *reason = &hearing->reasons[index];
+    if (reason->length)
+        text_add(reason, ", ");
+    return reason;
+}
+
+static int compare_places(const void *left, const void *right)
+{
+    const struct place *a = left, *b = right;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
+}
+
+/* NULL if the candidate is unscored, or unusable. */
+static const double *score_of(const struct candidate *candidate, const char *metric)
+{
+    for (size_t i = 0; !candidate->unusable && i < candidate->metric_count; i++)
+        if (strcmp(candidate->metric_names[i], metric) == 0)
+            return &candidate->metric_values[i];
+    return NULL;
+}
+
+/* Lower is better. NaN for a candidate that does not rank. */
+static double rank_key(const struct candidate *candidate, const char *metric, int32_t mode)
+{
+    const double *score = score_of(candidate, metric);
+    if (!score)
+        return NAN;
+    return mode == CKPT_MAX ? -*score : *score;
+}
+
+static size_t newest_scored(const struct candidate *candidates, size_t count, const char *metric)
+{
+    for (size_t i = count; i-- > 0;)
+        if (score_of(&candidates[i], metric))
+            return i;
+    return RETENTION_NONE;
+}
+
+size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,
+                      int32_t mode)
+{
+    struct place best = {.index = RETENTION_NONE};
+    for (size_t i = 0; i < count; i++) {
+        double key = rank_key(&candidates[i], metric, mode);
+        if (!isnan(key) && (best.index == RETENTION_NONE || key < best.key))
+            best = (struct place){key, i};
+    }
+    return best.index;
+}
+
+/* The first few different metrics of the usable candidates, and one more if there are more. */
+struct metric_names {
+    const char *at[NAMED_METRICS + 1];
+    size_t count;
+};
+
+static void note_metric(struct metric_names *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->at[i], name) == 0)
+            return;
+    if (names->count <= NAMED_METRICS)
+        names->at[names->count++] = name;
+}
+
+static struct metric_names metrics_of(const struct candidate *candidates, size_t count)
+{
+    struct metric_names names = {0};
+    for (size_t i = 0; i < count; i++)
+        for (size_t m = 0; !candidates[i].unusable && m < candidates[i].metric_count; m++)
+            note_metric(&names, candidates[i].metric_names[m]);
+    return names;
+}
+
+void retention_explain_no_best(const struct candidate *candidates, size_t count, const char *metric,
+                               const char *run, struct text *text)
+{
+    if (newest_scored(candidates, count, metric) != RETENTION_NONE) {
+        text_format(text, "every score for \"%s\" in %s is NaN", metric, run);
+        return;
+    }
+    struct metric_names names = metrics_of(candidates, count);
+    text_format(text, "no checkpoint in %s has the metric \"%s\" (found: ", run, metric);
+    for (size_t i = 0; i < names.count; i++)
+        text_format(text, "%s%s", i ? ", " : "", i < NAMED_METRICS ? names.at[i] : "...");
+    text_add(text, names.count ? ")" : "none)");
+}
+
+static ckpt_status warn_of_missing_metric(struct hearing *hearing, const char *metric,
+                                          ckpt_error *err)
+{
+    /* Before the first score of any kind, there is no sign of a mistake. */
+    if (!metrics_of(hearing->candidates, hearing->count).count)
+        return CKPT_OK;
+    struct text text = {0};
+    char *warning;
+    retention_explain_no_best(hearing->candidates, hearing->count, metric, hearing->run, &text);
+    text_add(&text, "; nothing was deleted");
+    TRY(text_finish(&text, &warning, err));
+    ckpt_status status = strings_add(&hearing->decisions->warnings, warning, err);
+    mem_free(warning);
+    return status;
+}
+
+static void keep_newest(struct hearing *hearing)
+{
+    int64_t last = hearing->policy->keep_last, newer = 0;
+    bool training_seen = false, item_seen = false;
+    for (size_t i = hearing->count; i-- > 0;) {
+        const struct candidate *candidate = &hearing->candidates[i];
+        if (candidate->unusable)
+            continue;
+        if (!newer)
+            text_add(keep(hearing, i), "newest");
+        else if (newer < last)
+            text_format(keep(hearing, i), "last %" PRId64, last);
+        else if ((candidate->has_training && !training_seen) ||
+                 (candidate->has_training_item && !item_seen))
+            text_add(keep(hearing, i), "newest with training state");
+        newer++;
+        training_seen |= candidate->has_training;
+        item_seen |= candidate->has_training_item;
+    }
+}
+
+static void keep_best(struct hearing *hearing, const ckpt_ranking *ranking)
+{
+    size_t ranked = 0;
+    for (size_t i = 0; i < hearing->count; i++) {
+        double key = rank_key(&hearing->candidates[i], ranking->metric, ranking->mode);
+        if (!isnan(key))
+            hearing->places[ranked++] = (struct place){key, i};
+    }
+    qsort(hearing->places, ranked, sizeof(struct place), compare_places);
+    for (size_t i = 0; i < ranked && i < (uint64_t)ranking->keep_best; i++)
+        text_format(keep(hearing, hearing->places[i].index), "best %zu of %" PRId64 " by %s", i + 1,
+                    ranking->keep_best, ranking->metric);
+}
+
+static ckpt_status keep_unscored(struct hearing *hearing, const char *metric, ckpt_error *err)
+{
+    int64_t treatment = hearing->policy->unscored;
+    size_t scored = newest_scored(hearing->candidates, hearing->count, metric);
+    for (size_t i = 0; i < hearing->count; i++) {
+        if (hearing->candidates[i].unusable || score_of(&hearing->candidates[i], metric))
+            continue;
+        if (scored == RETENTION_NONE || (i > scored && treatment != CKPT_UNSCORED_DROP))
+            text_format(keep(hearing, i), "waiting for %s", metric);
+        else if (treatment == CKPT_UNSCORED_KEEP)
+            text_format(keep(hearing, i), "has no %s", metric);
+    }
+    if (scored != RETENTION_NONE)
+        return CKPT_OK;
+    hearing->metric_missing = true;
+    return warn_of_missing_metric(hearing, metric, err);
+}
+
+/*
+ * Keeps the lowest step in each period of the clock. The periods are counted from 1970, not from
+ * another checkpoint, so no deletion, later save or jump of the clock changes an earlier choice.
+ */
+static void keep_periodic(struct hearing *hearing)
+{
+    double hours = hearing->policy->keep_hours, period = fmax(hours * 3600, 1e-6);
+    size_t timed = 0;
+    for (size_t i = 0; i < hearing->count; i++) {
+        const struct candidate *candidate = &hearing->candidates[i];
+        if (candidate->unusable)
+            continue;
+        if (candidate->time > 0)
+            hearing->places[timed++] = (struct place){floor(candidate->time / period), i};
+        else
+            text_add(keep(hearing, i), "time unknown");
+    }
+    qsort(hearing->places, timed, sizeof(struct place), compare_places);
+    for (size_t i = 0; i < timed; i++)
+        if (!i || hearing->places[i].key != hearing->places[i - 1].key)
+            text_format(keep(hearing, hearing->places[i].index), "one per %g h", hours);
+}
+
+/* The reasons that depend on no other candidate. */
+static void keep_singly(struct hearing *hearing)
+{
+    const ckpt_policy *policy = hearing->policy;
+    ckpt_policy selective = *policy;
+    selective.keep_training = 0;
+    for (size_t i = 0; i < hearing->count; i++) {
+        const struct candidate *candidate = &hearing->candidates[i];
+        if (candidate->unusable)
+            text_add(keep(hearing, i), candidate->unusable);
+        else if (policy->keep_every && candidate->step % policy->keep_every == 0)
+            text_format(keep(hearing, i), "every %" PRId64 " steps", policy->keep_every);
+        if (candidate->pinned)
+            text_add(keep(hearing, i), "pinned");
+        if (!hearing->reasons[i].length && !rules_can_delete(&selective))
+            text_add(keep(hearing, i), "all are kept");
+    }
+}
+
+/* Only survivors fill the slots, so that the run is left with that many to resume from. */
+static void strip_older(struct hearing *hearing)
+{
+    int64_t slots = hearing->policy->keep_training, with_training = 0, with_item = 0;
+    for (size_t i = hearing->count; i-- > 0;) {
+        const struct candidate *candidate = &hearing->candidates[i];
+        struct decision *decision = &hearing->decisions->at[i];
+        if (candidate->unusable || !candidate->has_training || decision->action == CKPT_DROP)
+            continue;
+        bool recent = with_training < slots || (candidate->has_training_item && with_item < slots);
+        with_training++;
+        with_item += candidate->has_training_item;
+        if (!recent && !candidate->pinned && candidate->has_weights) {
+            decision->action = CKPT_STRIP;
+            text_add(keep(hearing, i), "weights only");
+        }
+    }
+}
+
+static ckpt_status decide(struct hearing *hearing, ckpt_error *err)
+{
+    const ckpt_policy *policy = hearing->policy;
+    struct decision *decisions = hearing->decisions->at;
+
+    keep_newest(hearing);
+    ckpt_ranking first = rules_rankings(policy);
+    for (const ckpt_ranking *ranking = &first; ranking; ranking = ranking->next) {
+        if (!ranking->keep_best)
+            continue;
+        keep_best(hearing, ranking);
+        TRY(keep_unscored(hearing, ranking->metric, err));
+    }
+    if (policy->keep_hours > 0)
+        keep_periodic(hearing);
+    keep_singly(hearing);
+
+    /* A reason that was lost for lack of memory fails text_finish, so it cannot become a drop. */
+    for (size_t i = 0; i < hearing->count; i++)
+        decisions[i].action = hearing->reasons[i].length ? CKPT_KEEP : CKPT_DROP;
+    if (policy->keep_training && !hearing->metric_missing)
+        strip_older(hearing);
+    for (size_t i = 0; i < hearing->count; i++) {
+        if (decisions[i].action == CKPT_DROP)
+            text_add(&hearing->reasons[i], "no rule keeps it");
+        TRY(text_finish(&hearing->reasons[i], &decisions[i].reason, err));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status retention_decide(const ckpt_policy *policy, const struct candidate *candidates,
+                             size_t count, const char *run, struct decisions *decisions,
+                             ckpt_error *err)
+{
+    *decisions = (struct decisions){mem_zeroed(count, sizeof(struct decision)), count, {0}};
+    struct hearing hearing = {.policy = policy,
+                              .candidates = candidates,
+                              .count = count,
+                              .run = run,
+                              .reasons = mem_zeroed(count, sizeof(struct text)),
+                              .places = mem_zeroed(count, sizeof(struct place)),
+                              .decisions = decisions};
+    ckpt_status status = decisions->at && hearing.reasons && hearing.places ? decide(&hearing, err)
+                                                                            : error_no_memory(err);
+    for (size_t i = 0; hearing.reasons && i < count; i++)
+        text_clear(&hearing.reasons[i]);
+    mem_free(hearing.reasons);
+    mem_free(hearing.places);
+    if (status != CKPT_OK)
+        decisions_clear(decisions);
+    return status;
+}
+
+void decisions_clear(struct decisions *decisions)
+{
+    for (size_t i = 0; decisions->at && i < decisions->count; i++)
+        mem_free(decisions->at[i].reason);
+    mem_free(decisions->at);
+    strings_clear(&decisions->warnings);
+    *decisions = (struct decisions){0};
+}
