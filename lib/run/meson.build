@@ -1,2 +1,5 @@
 lib_sources += files(
+  'find.c',
+  'plan.c',
+  'stored_policy.c',
 )

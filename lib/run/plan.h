@@ -12,11 +12,17 @@ struct ckpt_plan {
     size_t best;            /* or RETENTION_NONE */
 };
 
+/* The checkpoints as the rules see them, borrowing from `scan`. NULL without memory. */
+struct candidate *plan_candidates(const struct scan *scan);
+
 /* Scans the run and applies `policy`, which is copied. The policy's warnings are logged. */
 MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
                                  ckpt_plan **plan, ckpt_error *err);
 
-/* The run's own rules if it has any, or else the stored ones, with `overrides` (optional). */
+/*
+ * The run's own rules if it has any, or else the stored ones, with `overrides` (optional). A stored
+ * policy that cannot be read fails this in either case, which forbids deletion.
+ */
 MUST_CHECK ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides,
                                    ckpt_policy **policy, ckpt_error *err);
 

@@ -1,0 +1,163 @@
+/* Plans: a run's checkpoints, put before a policy. */
+#include "run/plan.h"
+
+#include "base/alloc.h"
+#include "policy/rules.h"
+
+static const char *why_unusable(const ckpt_checkpoint *checkpoint)
+{
+    switch (checkpoint->info.condition) {
+    case CKPT_OK:
+        return checkpoint->recognised ? NULL : "not recognised";
+    case CKPT_DAMAGED:
+        return "damaged";
+    case CKPT_TOO_NEW:
+        return "too new";
+    default:
+        return "unreadable";
+    }
+}
+
+static bool has_role(const uint32_t *roles, uint32_t count, uint32_t role)
+{
+    for (uint32_t i = 0; i < count; i++)
+        if (roles[i] == role)
+            return true;
+    return false;
+}
+
+static struct candidate candidate_of(const ckpt_checkpoint *checkpoint)
+{
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    bool training_item = has_role(info->item_roles, info->item_count, CKPT_ITEM_TRAINING);
+    return (struct candidate){
+        .step = info->step,
+        .time = info->time,
+        .pinned = info->pinned,
+        /* Where there are items, a config that outlived them all would be of no use. */
+        .has_weights = info->item_count
+                           ? has_role(info->item_roles, info->item_count, CKPT_ITEM_WEIGHTS)
+                           : has_role(info->file_roles, info->file_count, CKPT_ITEM_WEIGHTS),
+        .has_training =
+            training_item || has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING),
+        .has_training_item = training_item,
+        .unusable = why_unusable(checkpoint),
+        .metric_count = info->metric_count,
+        .metric_names = info->metric_names,
+        .metric_values = info->metric_values,
+    };
+}
+
+struct candidate *plan_candidates(const struct scan *scan)
+{
+    struct candidate *candidates = mem_zeroed(scan->count, sizeof *candidates);
+    for (size_t i = 0; candidates && i < scan->count; i++)
+        candidates[i] = candidate_of(scan->at[i]);
+    return candidates;
+}
+
+static ckpt_verdict verdict_on(const ckpt_checkpoint *checkpoint, const struct decision *decision)
+{
+    ckpt_verdict verdict = {sizeof verdict, decision->action, checkpoint, decision->reason, 0};
+    if (decision->action == CKPT_DROP)
+        verdict.bytes_freed = checkpoint->info.bytes;
+    else if (decision->action == CKPT_STRIP)
+        verdict.bytes_freed = manifest_bytes(&checkpoint->manifest, CKPT_ITEM_TRAINING);
+    return verdict;
+}
+
+static ckpt_status judge(ckpt_plan *plan, const struct candidate *candidates, const char *run,
+                         ckpt_error *err)
+{
+    const ckpt_policy *policy = plan->policy;
+    size_t count = plan->scan.count;
+    plan->verdicts = mem_zeroed(count, sizeof *plan->verdicts);
+    if (!candidates || !plan->verdicts)
+        return error_no_memory(err);
+    TRY(retention_decide(policy, candidates, count, run, &plan->decisions, err));
+    for (size_t i = 0; i < count; i++)
+        plan->verdicts[i] = verdict_on(plan->scan.at[i], &plan->decisions.at[i]);
+    plan->best = policy->metric ? retention_best(candidates, count, policy->metric, policy->mode)
+                                : RETENTION_NONE;
+    return CKPT_OK;
+}
+
+static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy, ckpt_error *err)
+{
+    TRY(rules_merge(policy, NULL, &plan->policy, err));
+    TRY(run_scan(run, &plan->scan, err));
+    struct candidate *candidates = plan_candidates(&plan->scan);
+    ckpt_status status = judge(plan, candidates, run->path, err);
+    mem_free(candidates);
+    return status;
+}
+
+ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
+                      ckpt_plan **plan, ckpt_error *err)
+{
+    *plan = mem_zeroed(1, sizeof **plan);
+    if (!*plan)
+        return error_no_memory(err);
+    ckpt_status status = fill(*plan, run, policy, err);
+    if (status != CKPT_OK) {
+        ckpt_plan_free(*plan);
+        *plan = NULL;
+        return status;
+    }
+    const struct strings *warnings = &(*plan)->decisions.warnings;
+    for (size_t i = 0; i < warnings->count; i++)
+        io_log(io, CKPT_LOG_WARNING, "%s", warnings->at[i]);
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
+{
+    REQUIRE(plan);
+    *plan = NULL;
+    REQUIRE(run);
+    struct io io = io_start(&run->options);
+    ckpt_error problem = ERROR_INIT;
+    ckpt_policy *policy;
+    ckpt_status status = plan_policy(run, NULL, &policy, &problem);
+    if (status == CKPT_NO_MEMORY)
+        return error_copy(err, &problem);
+    if (status != CKPT_OK)
+        io_log(&io, CKPT_LOG_WARNING, "%s; every checkpoint is kept", problem.message);
+
+    ckpt_policy keep_all = {
+        .size = sizeof keep_all, .mode = run->policy->mode, .metric = run->policy->metric};
+    status = plan_make(run, policy ? policy : &keep_all, &io, plan, err);
+    ckpt_policy_free(policy);
+    return status;
+}
+
+void ckpt_plan_free(ckpt_plan *plan)
+{
+    if (!plan)
+        return;
+    mem_free(plan->verdicts);
+    decisions_clear(&plan->decisions);
+    ckpt_policy_free(plan->policy);
+    scan_clear(&plan->scan);
+    mem_free(plan);
+}
+
+uint64_t ckpt_plan_count(const ckpt_plan *plan)
+{
+    return plan ? plan->scan.count : 0;
+}
+
+const ckpt_verdict *ckpt_plan_at(const ckpt_plan *plan, uint64_t index)
+{
+    return plan && index < plan->scan.count ? &plan->verdicts[index] : NULL;
+}
+
+const ckpt_policy *ckpt_plan_policy(const ckpt_plan *plan)
+{
+    return plan ? plan->policy : NULL;
+}
+
+const ckpt_verdict *ckpt_plan_best(const ckpt_plan *plan)
+{
+    return plan ? ckpt_plan_at(plan, plan->best) : NULL;
+}
