@@ -1,2 +1,9 @@
 lib_sources += files(
+  'alloc.c',
+  'crc32.c',
+  'error.c',
+  'path.c',
+  'sized.c',
+  'text.c',
+  'version.c',
 )

@@ -23,3 +23,7 @@ MUST_CHECK ckpt_status json_to_text(const json_t *value, size_t flags, char **te
 /* A score as JSON: a number, or one of the strings "NaN", "Infinity" and "-Infinity". */
 json_t *json_from_score(double score);
 bool json_to_score(const json_t *value, double *score);
+
+/* A checksum as JSON: a string of eight hexadecimal digits. */
+json_t *json_from_crc(uint32_t crc);
+bool json_to_crc(const json_t *value, uint32_t *crc);

@@ -1,2 +1,5 @@
 lib_sources += files(
+  'index.c',
+  'json.c',
+  'record.c',
 )

@@ -1,2 +1,8 @@
 lib_sources += files(
+  'calls.c',
+  'file.c',
+  'folder.c',
+  'lock.c',
+  'map.c',
+  'process.c',
 )

@@ -1,0 +1,116 @@
+/* jansson, made safe to embed. */
+#include "format/json.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+/*
+ * jansson converts numbers by the locale, and aborts where the decimal point has several bytes.
+ * These two switch the calling thread alone to the C locale, and back.
+ */
+static locale_t enter_c_locale(void)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    return plain ? uselocale(plain) : (locale_t)0;
+}
+
+static void leave_c_locale(locale_t previous)
+{
+    freelocale(uselocale(previous));
+}
+
+ckpt_status json_parse_object(const char *bytes, size_t length, const char *path,
+                              ckpt_status failure, json_t **object, ckpt_error *err)
+{
+    *object = NULL;
+    if (length >= 2 && (memcmp(bytes, "\xFF\xFE", 2) == 0 || memcmp(bytes, "\xFE\xFF", 2) == 0))
+        return error_set(err, failure, "%s: is UTF-16 text; save it as UTF-8", path);
+    size_t mark = length >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    if (length == mark)
+        return error_set(err, failure, "%s: is empty", path);
+    locale_t previous = enter_c_locale();
+    if (!previous)
+        return error_no_memory(err);
+    json_error_t problem;
+    errno = 0;
+    json_t *value =
+        json_loadb(bytes + mark, length - mark, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem);
+    /* jansson reports some failed allocations as bad syntax, which must not pass for damage. */
+    bool starved = !value && (errno == ENOMEM || !problem.text[0]);
+    leave_c_locale(previous);
+    if (starved)
+        return error_no_memory(err);
+    if (!value)
+        return error_set(err, failure, "%s: line %d, column %d: bad JSON: %s", path, problem.line,
+                         problem.column, problem.text);
+    if (!json_is_object(value)) {
+        json_decref(value);
+        return error_set(err, failure, "%s: is not a JSON object", path);
+    }
+    *object = value;
+    return CKPT_OK;
+}
+
+static int collect(const char *bytes, size_t length, void *text)
+{
+    text_add_bytes(text, bytes, length);
+    return 0;
+}
+
+ckpt_status json_to_text(const json_t *value, size_t flags, char **text, ckpt_error *err)
+{
+    *text = NULL;
+    locale_t previous = enter_c_locale();
+    if (!previous)
+        return error_no_memory(err);
+    struct text dump = {0};
+    if (json_dump_callback(value, collect, &dump, flags) != 0)
+        dump.failed = true;
+    leave_c_locale(previous);
+    text_add(&dump, "\n");
+    return text_finish(&dump, text, err);
+}
+
+json_t *json_from_score(double score)
+{
+    if (isfinite(score))
+        return json_real(score);
+    if (isnan(score))
+        return json_string("NaN");
+    return json_string(score > 0 ? "Infinity" : "-Infinity");
+}
+
+bool json_to_score(const json_t *value, double *score)
+{
+    const char *word = json_is_string(value) ? json_string_value(value) : "";
+    if (json_is_number(value))
+        *score = json_number_value(value);
+    else if (strcmp(word, "NaN") == 0)
+        *score = NAN;
+    else if (strcmp(word, "Infinity") == 0)
+        *score = INFINITY;
+    else if (strcmp(word, "-Infinity") == 0)
+        *score = -INFINITY;
+    else
+        return false;
+    return true;
+}
+
+json_t *json_from_crc(uint32_t crc)
+{
+    return json_sprintf("%08" PRIx32, crc);
+}
+
+bool json_to_crc(const json_t *value, uint32_t *crc)
+{
+    const char *digits = json_string_value(value);
+    if (!digits || strspn(digits, "0123456789abcdef") != 8 || digits[8])
+        return false;
+    *crc = (uint32_t)strtoul(digits, NULL, 16);
+    return true;
+}

@@ -1,0 +1,248 @@
+/* Opening, reading, writing and syncing files. */
+#include "os/file.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "os/calls.h"
+#include "os/retry.h"
+
+static ckpt_status check_regular(struct os_file *file, ckpt_error *err)
+{
+    struct stat info;
+    if (RETRY(os_calls.fstat(file->fd, &info)) != 0)
+        return error_from_os(err, errno, "%s: cannot look at it", file->path);
+    if (S_ISDIR(info.st_mode)) {
+        error_fill(err, CKPT_WRONG_FORMAT, EISDIR, "%s: is a folder, not a file", file->path);
+        return CKPT_WRONG_FORMAT;
+    }
+    if (!S_ISREG(info.st_mode))
+        return error_set(err, CKPT_WRONG_FORMAT, "%s: is a pipe or a device, not a regular file",
+                         file->path);
+    file->size = (uint64_t)info.st_size;
+    return CKPT_OK;
+}
+
+static ckpt_status open_with(struct os_file *file, const char *path, int flags, ckpt_error *err)
+{
+    *file = (struct os_file){.direct_fd = -1};
+    /* O_NONBLOCK keeps a FIFO from hanging the open, and means nothing to a regular file. */
+    file->fd = RETRY(os_calls.open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666));
+    if (file->fd < 0)
+        return error_from_os(err, errno, "%s: cannot %s it", path,
+                             flags & O_CREAT ? "create" : "open");
+    file->path = mem_string(path);
+    if (!file->path) {
+        os_calls.close(file->fd);
+        if (flags & O_EXCL)
+            os_calls.unlink(path);
+        return error_no_memory(err);
+    }
+    ckpt_status status = flags & O_EXCL ? CKPT_OK : check_regular(file, err);
+    if (status != CKPT_OK)
+        os_close(file);
+    return status;
+}
+
+ckpt_status os_open(struct os_file *file, const char *path, ckpt_error *err)
+{
+    return open_with(file, path, O_RDONLY, err);
+}
+
+ckpt_status os_create(struct os_file *file, const char *path, ckpt_error *err)
+{
+    return open_with(file, path, O_RDWR | O_CREAT | O_EXCL, err);
+}
+
+ckpt_status os_open_or_create(struct os_file *file, const char *path, ckpt_error *err)
+{
+    return open_with(file, path, O_RDWR | O_CREAT | O_NOFOLLOW, err);
+}
+
+bool os_enable_direct(struct os_file *file, bool writing)
+{
+    int flags = (writing ? O_WRONLY : O_RDONLY) | O_DIRECT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+    int fd = RETRY(os_calls.open(file->path, flags, 0));
+    if (fd < 0)
+        return false;
+    /* The name may have been given to another file since the first open. */
+    struct stat first;
+    struct stat second;
+    if (os_calls.fstat(file->fd, &first) != 0 || os_calls.fstat(fd, &second) != 0 ||
+        first.st_dev != second.st_dev || first.st_ino != second.st_ino) {
+        os_calls.close(fd);
+        return false;
+    }
+    file->direct_fd = fd;
+    return true;
+}
+
+/* Returns an errno. An interrupted close has still released its descriptor. */
+static int close_descriptor(int fd)
+{
+    return fd >= 0 && os_calls.close(fd) != 0 && errno != EINTR ? errno : 0;
+}
+
+ckpt_status os_close_written(struct os_file *file, ckpt_error *err)
+{
+    if (!file->path)
+        return CKPT_OK;
+    int direct_failure = close_descriptor(file->direct_fd);
+    int failure = close_descriptor(file->fd);
+    ckpt_status status = CKPT_OK;
+    if (failure || direct_failure)
+        status = error_from_os(err, failure ? failure : direct_failure,
+                               "%s: cannot finish writing it", file->path);
+    mem_free(file->path);
+    file->path = NULL;
+    return status;
+}
+
+void os_close(struct os_file *file)
+{
+    ckpt_status ignored = os_close_written(file, NULL);
+    (void)ignored;
+}
+
+ckpt_status os_read(const struct os_file *file, void *buffer, size_t length, uint64_t offset,
+                    ckpt_error *err)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t got = RETRY(
+            os_calls.pread(file->fd, (char *)buffer + done, length - done, (off_t)(offset + done)));
+        if (got < 0)
+            return error_from_os(err, errno, "%s: cannot read it", file->path);
+        if (got == 0)
+            return error_set(err, CKPT_DAMAGED, "%s: is cut short: byte %" PRIu64 " is missing",
+                             file->path, offset + done);
+        done += (size_t)got;
+    }
+    return CKPT_OK;
+}
+
+ckpt_status os_write(const struct os_file *file, const void *buffer, size_t length, uint64_t offset,
+                     ckpt_error *err)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t put = RETRY(os_calls.pwrite(file->fd, (const char *)buffer + done, length - done,
+                                            (off_t)(offset + done)));
+        if (put <= 0)
+            return error_from_os(err, put < 0 ? errno : EIO, "%s: cannot write it", file->path);
+        done += (size_t)put;
+    }
+    return CKPT_OK;
+}
+
+static bool is_direct(const struct os_file *file)
+{
+    return file->direct_fd >= 0 && !file->direct_refused;
+}
+
+/* Some filesystems accept O_DIRECT at the open and refuse it at the first transfer. */
+static bool was_refused(struct os_file *file)
+{
+    bool refused = is_unsupported(errno) || errno == EAGAIN;
+    if (refused)
+        file->direct_refused = true;
+    return refused;
+}
+
+ckpt_status os_read_direct(struct os_file *file, void *buffer, size_t length, uint64_t offset,
+                           ckpt_error *err)
+{
+    size_t done = 0;
+    if (is_direct(file)) {
+        ssize_t got = RETRY(
+            os_calls.pread(file->direct_fd, buffer, round_up(length, OS_BLOCK), (off_t)offset));
+        if (got < 0 && !was_refused(file))
+            return error_from_os(err, errno, "%s: cannot read it", file->path);
+        done = got < 0 ? 0 : min_u64((uint64_t)got, length);
+    }
+    return os_read(file, (char *)buffer + done, length - done, offset + done, err);
+}
+
+ckpt_status os_write_direct(struct os_file *file, const void *buffer, size_t length,
+                            uint64_t offset, ckpt_error *err)
+{
+    size_t done = 0;
+    if (is_direct(file) && length >= OS_BLOCK) {
+        ssize_t put = RETRY(
+            os_calls.pwrite(file->direct_fd, buffer, length - length % OS_BLOCK, (off_t)offset));
+        if (put < 0 && !was_refused(file))
+            return error_from_os(err, errno, "%s: cannot write it", file->path);
+        done = put < 0 ? 0 : (size_t)put;
+    }
+    return os_write(file, (const char *)buffer + done, length - done, offset + done, err);
+}
+
+ckpt_status os_reserve(const struct os_file *file, uint64_t size, ckpt_error *err)
+{
+    if (size && RETRY(os_calls.fallocate(file->fd, (off_t)size)) != 0 && !is_unsupported(errno))
+        return error_from_os(err, errno, "%s: cannot reserve %" PRIu64 " bytes", file->path, size);
+    return CKPT_OK;
+}
+
+ckpt_status os_truncate(const struct os_file *file, uint64_t size, ckpt_error *err)
+{
+    if (RETRY(os_calls.ftruncate(file->fd, (off_t)size)) != 0)
+        return error_from_os(err, errno, "%s: cannot set its length", file->path);
+    return CKPT_OK;
+}
+
+ckpt_status os_set_mode(const struct os_file *file, unsigned mode, ckpt_error *err)
+{
+    /* A filesystem without modes refuses with EPERM, even to the owner. */
+    if (RETRY(os_calls.fchmod(file->fd, mode)) != 0 && errno != EPERM && !is_unsupported(errno))
+        return error_from_os(err, errno, "%s: cannot set its mode", file->path);
+    return CKPT_OK;
+}
+
+ckpt_status os_sync(const struct os_file *file, ckpt_error *err)
+{
+    if (RETRY(os_calls.fsync(file->fd)) != 0)
+        return error_from_os(err, errno, "%s: cannot sync it", file->path);
+    return CKPT_OK;
+}
+
+void os_start_writeback(const struct os_file *file, uint64_t offset, uint64_t length)
+{
+    os_calls.start_writeback(file->fd, (off_t)offset, (off_t)length);
+}
+
+bool os_reflink(const struct os_file *to, const struct os_file *from)
+{
+    return RETRY(os_calls.reflink(to->fd, from->fd)) == 0;
+}
+
+static ckpt_status read_contents(const struct os_file *file, size_t limit, char **bytes,
+                                 ckpt_error *err)
+{
+    if (file->size > limit)
+        return error_set(err, CKPT_LIMIT, "%s: has %" PRIu64 " bytes, over the limit of %zu",
+                         file->path, file->size, limit);
+    *bytes = mem_alloc(file->size + 1);
+    if (!*bytes)
+        return error_no_memory(err);
+    (*bytes)[file->size] = '\0';
+    return os_read(file, *bytes, file->size, 0, err);
+}
+
+ckpt_status os_read_whole(const char *path, size_t limit, char **bytes, size_t *length,
+                          ckpt_error *err)
+{
+    struct os_file file;
+    *bytes = NULL;
+    *length = 0;
+    TRY(os_open(&file, path, err));
+    ckpt_status status = read_contents(&file, limit, bytes, err);
+    os_close(&file);
+    if (status != CKPT_OK) {
+        mem_free(*bytes);
+        *bytes = NULL;
+        return status;
+    }
+    *length = file.size;
+    return CKPT_OK;
+}

@@ -1,0 +1,153 @@
+/*
+ * File locks by flock, which belong to an open file rather than to a process. That keeps threads
+ * apart, but a forked child would share the lock and could hold it after its parent died. So every
+ * lock's descriptor is listed, and a child closes them all.
+ */
+#include "os/lock.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "os/calls.h"
+#include "os/folder.h"
+#include "os/retry.h"
+
+struct os_lock {
+    int fd; /* -1 in a forked child */
+    struct os_lock *next;
+};
+
+static pthread_once_t fork_handlers = PTHREAD_ONCE_INIT;
+static pthread_mutex_t list_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct os_lock *open_locks;
+
+static void enter_list(void)
+{
+    pthread_mutex_lock(&list_mutex);
+}
+
+static void leave_list(void)
+{
+    pthread_mutex_unlock(&list_mutex);
+}
+
+static void close_all_in_child(void)
+{
+    for (struct os_lock *lock = open_locks; lock; lock = lock->next) {
+        close(lock->fd);
+        lock->fd = -1;
+    }
+    open_locks = NULL;
+    leave_list();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(enter_list, leave_list, close_all_in_child);
+}
+
+static int open_lock_file(const char *path)
+{
+    const int flags = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    int fd = RETRY(os_calls.open(path, O_RDWR | O_CREAT | flags, 0666));
+    if (fd >= 0 || errno != EACCES)
+        return fd;
+    /* Another user's lock file, in a shared folder. */
+    fd = RETRY(os_calls.open(path, O_RDONLY | flags, 0));
+    errno = EACCES;
+    return fd;
+}
+
+static ckpt_status open_listed(const char *path, struct os_lock **opened, ckpt_error *err)
+{
+    struct os_lock *lock = mem_alloc(sizeof *lock);
+    if (!lock)
+        return error_no_memory(err);
+    pthread_once(&fork_handlers, watch_forks);
+    enter_list();
+    *lock = (struct os_lock){.fd = open_lock_file(path), .next = open_locks};
+    int failure = errno;
+    if (lock->fd >= 0)
+        open_locks = lock;
+    leave_list();
+    if (lock->fd < 0) {
+        mem_free(lock);
+        return error_from_os(err, failure, "%s: cannot open the lock", path);
+    }
+    *opened = lock;
+    return CKPT_OK;
+}
+
+void os_unlock(struct os_lock *lock)
+{
+    if (!lock)
+        return;
+    enter_list();
+    if (lock->fd >= 0) {
+        struct os_lock **link = &open_locks;
+        while (*link != lock)
+            link = &(*link)->next;
+        *link = lock->next;
+        /* Closing alone would leave it held by a child that is on its way to exec. */
+        os_calls.flock(lock->fd, LOCK_UN);
+        os_calls.close(lock->fd);
+    }
+    leave_list();
+    mem_free(lock);
+}
+
+/* `stale` says that the file was removed by its last holder, so its lock guards nothing. */
+static ckpt_status take(const struct os_lock *lock, const char *path, int operation,
+                        enum os_lock_result *result, bool *stale, ckpt_error *err)
+{
+    if (RETRY(os_calls.flock(lock->fd, operation)) != 0) {
+        *result = errno == EWOULDBLOCK ? OS_LOCK_BUSY : OS_LOCK_UNSUPPORTED;
+        if (errno == EWOULDBLOCK || errno == ENOLCK || is_unsupported(errno))
+            return CKPT_OK;
+        return error_from_os(err, errno, "%s: cannot lock it", path);
+    }
+    struct stat held;
+    struct os_info named;
+    if (RETRY(os_calls.fstat(lock->fd, &held)) != 0) {
+        *stale = errno == ESTALE;
+        return *stale ? CKPT_OK : error_from_os(err, errno, "%s: cannot look at it", path);
+    }
+    TRY(os_lstat(path, &named, err));
+    *stale = named.kind == OS_ABSENT || named.inode != held.st_ino;
+    *result = OS_LOCK_HELD;
+    return CKPT_OK;
+}
+
+static ckpt_status acquire(const char *path, int operation, struct os_lock **held,
+                           enum os_lock_result *result, ckpt_error *err)
+{
+    *held = NULL;
+    *result = OS_LOCK_BUSY;
+    for (;;) {
+        struct os_lock *lock = NULL;
+        bool stale = false;
+        TRY(open_listed(path, &lock, err));
+        ckpt_status status = take(lock, path, operation, result, &stale, err);
+        if (status == CKPT_OK && !stale && *result == OS_LOCK_HELD) {
+            *held = lock;
+            return CKPT_OK;
+        }
+        os_unlock(lock);
+        if (!stale)
+            return status;
+    }
+}
+
+ckpt_status os_lock_wait(const char *path, struct os_lock **lock, enum os_lock_result *result,
+                         ckpt_error *err)
+{
+    return acquire(path, LOCK_EX, lock, result, err);
+}
+
+ckpt_status os_lock_try(const char *path, struct os_lock **lock, enum os_lock_result *result,
+                        ckpt_error *err)
+{
+    return acquire(path, LOCK_EX | LOCK_NB, lock, result, err);
+}
