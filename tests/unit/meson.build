@@ -2,6 +2,8 @@ support = static_library('support', 'support.c', dependencies: [internal_dep, cm
 
 # Each test_NAME.c is one program.
 unit_tests = [
+  'base',
+  'os',
 ]
 
 foreach name : unit_tests
