@@ -25,9 +25,10 @@ public_include = include_directories('include')
 jansson = dependency('jansson', version: '>= 2.13')
 
 subdir('lib')
-if not get_option('cli').disabled()
+if get_option('cli').allowed()
   subdir('bindings/cli')
 endif
+subdir('doc')
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests')

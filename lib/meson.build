@@ -70,5 +70,6 @@ install_headers('../include/libckpt.h')
 import('pkgconfig').generate(
   libckpt_shared,
   name: 'libckpt',
+  libraries_private: lib_dependencies,
   description: 'Training checkpoints: safetensors files, and the folder they pile up in',
 )

@@ -1,1 +1,10 @@
+# The suites that need no Python packages. ./dev test runs the others too.
 subdir('unit')
+subdir('bench')
+if get_option('examples').allowed()
+  subdir('examples')
+endif
+# A sanitized library is not one to install: programs need the sanitizer's flags to link it.
+if get_option('b_sanitize') == 'none'
+  subdir('abi')
+endif

@@ -1,0 +1,97 @@
+#!/usr/bin/env bash
+# Installs a build into a temporary prefix and checks it as a user would meet it. It prints TAP.
+# Usage: test_install.sh MESON BUILD VERSION PREFIX CKPT (the last only if the command is built)
+set -uo pipefail
+meson=$1 build=$2 version=$3 configured_prefix=$4
+here=$(dirname "$(realpath "$0")")
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch" || exit
+
+"$meson" install -C "$build" --no-rebuild --quiet --destdir "$scratch/root" >&2 || exit
+prefix=$scratch/root$configured_prefix
+pc=$(find root -name libckpt.pc)
+sed -i "s|^prefix=.*|prefix=$prefix|" "$pc"
+export PKG_CONFIG_PATH=$scratch/${pc%/*}${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+libdir=$(pkg-config --variable=libdir libckpt)
+header=$(pkg-config --variable=includedir libckpt)/libckpt.h
+read -ra c <<<"${CC:-cc} -x c -std=c99"
+read -ra cxx <<<"${CXX:-c++} -x c++ -std=c++11"
+
+# Fails unless the names on standard input are exactly the header's functions.
+are_the_declared_functions() {
+    diff <("${c[@]}" -E -P "$header" | grep -oE '\bckpt_\w+\(' | tr -d '(' | sort) - <<<"$(sort)"
+}
+
+version_script_lists_the_declared_functions() {
+    grep -oE '\bckpt_\w+' "$here/../../lib/libckpt.map" | are_the_declared_functions
+}
+
+shared_library_exports_the_declared_functions_with_versions() {
+    nm -D --defined-only "$libdir/libckpt.so" | awk '$2 != "A" { print $3 }' >exported
+    sed 's/@@CKPT_.*//' exported | are_the_declared_functions
+    [[ $(grep -c @@CKPT_ exported) == $(wc -l <exported) ]]
+}
+
+static_library_defines_only_the_declared_functions() {
+    nm -g --defined-only "$libdir/libckpt.a" | awk 'NF == 3 { print $3 }' |
+        are_the_declared_functions
+}
+
+soname_is_libckpt_so_1() {
+    readelf -d "$libdir/libckpt.so" | grep -F 'soname: [libckpt.so.1]'
+}
+
+structs_have_no_implicit_padding() {
+    # Clang lays out only the structs that are used.
+    sed -nE 's/^typedef struct (\w+) \{/\1 one_\1;/p' "$header" >structs.c
+    [[ -s structs.c ]]
+    "${c[@]}" -Wpadded -Werror -include "$header" -c structs.c
+}
+
+# consumer_works LINKAGE COMPILER...: builds and runs consumer.c, which also reports its versions.
+consumer_works() {
+    local flags
+    if [[ $1 == static ]]; then
+        flags=$(pkg-config --cflags --libs --static libckpt)
+        flags=${flags/-lckpt/-l:libckpt.a}
+    else
+        flags="$(pkg-config --cflags --libs libckpt) -Wl,-rpath,$libdir"
+    fi
+    read -ra flags <<<"$flags"
+    "${@:2}" -Wall -Wextra -Wpedantic -Werror "$here/consumer.c" "${flags[@]}" -o consumer
+    [[ $(./consumer) == "header $version, library $version, value 42" ]]
+}
+
+command_runs_without_a_library_path() {
+    env -u LD_LIBRARY_PATH "$(find root -name ckpt -type f)" --version | grep -F "$version"
+}
+
+every_feature_can_be_switched_off() {
+    "$meson" setup bare "$here/../.." -Dauto_features=disabled
+    "$meson" introspect --targets bare >targets.json
+    [[ $(grep -c '"executable"' targets.json) == 0 ]]
+}
+
+count=0
+
+# Runs one test, which fails at its first failing command.
+check() {
+    local verdict=ok
+    (set -e && "$@") >log 2>&1 &
+    wait $! || { verdict='not ok' && sed 's/^/# /' log; }
+    echo "$verdict $((++count)) - $*"
+}
+
+check version_script_lists_the_declared_functions
+check shared_library_exports_the_declared_functions_with_versions
+check static_library_defines_only_the_declared_functions
+check soname_is_libckpt_so_1
+check structs_have_no_implicit_padding
+for linkage in shared static; do
+    check consumer_works $linkage "${c[@]}"
+    check consumer_works $linkage "${cxx[@]}"
+done
+[[ -z ${5:-} ]] || check command_runs_without_a_library_path
+check every_feature_can_be_switched_off
+echo "1..$count"

@@ -1,0 +1,1 @@
+executable('native', 'native.c', dependencies: libckpt_dep)

@@ -1,0 +1,11 @@
+test('loop_resumes_and_exports', find_program('test_loop.sh'), args: loop_example, suite: 'examples')
+
+if is_variable('ckpt_program')
+  test(
+    'killed_training_ends_on_the_same_bits',
+    demo_script,
+    args: [train_example, ckpt_program, meson.current_build_dir() / 'out'],
+    suite: 'examples',
+    timeout: 300,
+  )
+endif
