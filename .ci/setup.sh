@@ -1,0 +1,93 @@
+# shellcheck shell=bash
+# What the commands of ./dev are made of: system packages, venvs, build folders and steps.
+
+say() {
+    echo "dev: $*"
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || { echo "$output" >&2 && return 1; }
+}
+
+# Whether what a Debian package provides is here, however it was installed.
+present() {
+    case $1 in
+    ninja-build) command -v ninja ;;
+    python3-venv) python3 -c 'import ensurepip' ;;
+    libcmocka-dev) pkg-config --exists cmocka ;;
+    libisal-dev) pkg-config --exists libisal ;;
+    libjansson-dev) pkg-config --exists jansson ;;
+    zlib1g-dev) pkg-config --exists zlib ;;
+    *) command -v "$1" ;;
+    esac >/dev/null 2>&1
+}
+
+# need PACKAGE...: installs those that are missing.
+need() {
+    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    for package; do
+        present "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ! command -v apt-get >/dev/null; then
+        say "install your system's equivalents of these Debian packages: ${missing[*]}" >&2
+        return 1
+    fi
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    say "installing with apt-get: ${missing[*]}"
+    "${apt[@]}" update || say "some package lists could not be updated; trying those at hand"
+    quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+}
+
+# use_venv NAME: puts the packages of .ci/requirements/NAME.txt first on PATH.
+use_venv() {
+    local venv=$PWD/build/venv-$1 requirements=.ci/requirements/$1.txt
+    if ! cmp -s "$requirements" "$venv/requirements.txt"; then
+        say "installing $requirements into build/venv-$1"
+        python3 -m venv --clear "$venv"
+        quietly "$venv/bin/pip" install -r "$requirements"
+        cp "$requirements" "$venv/requirements.txt"
+    fi
+    PATH=$venv/bin:$PATH
+}
+
+# configure NAME OPTION...: sets up build/NAME with these meson options.
+configure() {
+    local again=()
+    [[ ! -f build/$1/build.ninja ]] || again=(--reconfigure)
+    quietly meson setup "${again[@]}" "build/$1" "${@:2}"
+}
+
+# build NAME OPTION...: sets up build/NAME, and compiles it.
+build() {
+    say "building in build/$1"
+    configure "$@"
+    quietly ninja -C "build/$1"
+}
+
+# on_files PATTERN... -- COMMAND...: has xargs run the command on the tracked files that match.
+on_files() {
+    local patterns=()
+    while [[ $1 != -- ]]; do
+        patterns+=("$1")
+        shift
+    done
+    git ls-files -z -- "${patterns[@]}" | xargs -0 -r "${@:2}"
+}
+
+failed_steps=()
+
+# step COMMAND...: runs a check whose failure does not stop the next ones.
+step() {
+    say "$*"
+    "$@" || failed_steps+=("$*")
+}
+
+# Names the steps that failed, and fails if there are any.
+report_steps() {
+    ((${#failed_steps[@]})) || return 0
+    printf 'dev: FAILED: %s\n' "${failed_steps[@]}" >&2
+    return 1
+}
