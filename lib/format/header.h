@@ -59,7 +59,7 @@ struct header_draft {
     char *bytes;
     uint64_t data_start; /* the number of bytes: a multiple of HEADER_ALIGNMENT */
     uint64_t file_size;
-    size_t checksums_at; /* where header_seal writes; 0 without checksums */
+    bool checksummed;
     size_t count;
 };
 

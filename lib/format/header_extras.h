@@ -1,0 +1,20 @@
+/* Reading a header's metadata: the user's strings, and libckpt's extras under "ckpt.". */
+#pragma once
+
+#include "format/header.h"
+
+/* The extras' values, each borrowed or NULL; start from {0}. */
+struct extras {
+    const char *added;
+    const char *aliases;
+    const char *checksums;
+    const char *tree;
+};
+
+/* Files one metadata string under `extras` or in `dict`. */
+MUST_CHECK ckpt_status extras_take(struct extras *extras, ckpt_dict *dict, const char *key,
+                                   const char *value, ckpt_error *err);
+
+/* Completes a `header` that has its stored tensors and exactly their extents. */
+MUST_CHECK ckpt_status extras_apply(const struct extras *extras, struct header *header,
+                                    ckpt_error *err);
