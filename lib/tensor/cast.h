@@ -12,6 +12,10 @@ bool cast_supports(ckpt_dtype dtype);
 uint64_t cast_elements(void *to, ckpt_dtype to_dtype, const void *from, ckpt_dtype from_dtype,
                        size_t count);
 
+/* The same without the processor's vector conversions, which must give the same bits. */
+uint64_t cast_elements_portable(void *to, ckpt_dtype to_dtype, const void *from,
+                                ckpt_dtype from_dtype, size_t count);
+
 /* A tensor seen as another dtype, converted as its bytes pass in either direction. */
 struct cast_view {
     ckpt_tensor inner;

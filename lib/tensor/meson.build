@@ -1,5 +1,7 @@
 lib_sources += files(
   'arena.c',
+  'cast.c',
+  'cast_vector.c',
   'dict.c',
   'dtype.c',
   'import.c',

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/text.h"
 #include "tensor/dtype.h"
 
 /* Dimensions of one are dropped, and 64 larger ones would overflow a tensor's size. */
@@ -144,6 +145,18 @@ static void move_strided(const ckpt_tensor *tensor, uint64_t offset, char *buffe
                            direction);
 }
 
+static ckpt_status report(const ckpt_tensor *tensor, ckpt_status status, ckpt_error *said,
+                          ckpt_error *err)
+{
+    said->message[sizeof said->message - 1] = '\0';
+    error_fill(err, status, said->os_error, "%s",
+               said->message[0] ? said->message : "its callback failed");
+    /* A view passes on the failure of the tensor behind it, which has the name already. */
+    if (text_starts_with(said->message, "tensor \""))
+        return status;
+    return error_prepend(err, status, "tensor \"%s\": ", tensor->name);
+}
+
 static ckpt_status move_by_callback(const ckpt_tensor *tensor, uint64_t offset, char *buffer,
                                     size_t length, enum direction direction, ckpt_error *err)
 {
@@ -154,12 +167,8 @@ static ckpt_status move_by_callback(const ckpt_tensor *tensor, uint64_t offset, 
         ckpt_error said = ERROR_INIT;
         ckpt_status status = callback(tensor->context, offset + done, buffer + done,
                                       min_u64(most, length - done), &said);
-        if (status == CKPT_OK)
-            continue;
-        said.message[sizeof said.message - 1] = '\0';
-        error_fill(err, status, said.os_error, "tensor \"%s\": %s", tensor->name,
-                   said.message[0] ? said.message : "its callback failed");
-        return status;
+        if (status != CKPT_OK)
+            return report(tensor, status, &said, err);
     }
     return CKPT_OK;
 }
