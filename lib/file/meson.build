@@ -3,5 +3,8 @@ lib_sources += files(
   'output.c',
   'pipeline.c',
   'plain.c',
+  'replace.c',
   'size.c',
+  'tree.c',
+  'workdir.c',
 )

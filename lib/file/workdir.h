@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/path.h"
+#include "base/text.h"
 #include "file/io.h"
 #include "os/lock.h"
 

@@ -1,0 +1,26 @@
+/* Everything below a folder, as lists of relative names. */
+#pragma once
+
+#include "os/folder.h"
+
+#define TREE_MAX_DEPTH 32
+
+/* Start from {0}, and set either option. */
+struct tree {
+    bool follow_symlinks;
+    const struct os_info *except; /* a folder to leave out */
+
+    struct strings files;
+    struct strings folders;
+    struct strings others; /* symlinks, FIFOs, devices */
+    uint64_t bytes;        /* of `files` */
+};
+
+/* The caller clears `tree`, also on failure. */
+MUST_CHECK ckpt_status tree_list(struct tree *tree, const char *root, ckpt_error *err);
+void tree_clear(struct tree *tree);
+
+/* Makes durable the files, and the folders, that were listed below `root`. */
+MUST_CHECK ckpt_status tree_sync_files(const struct tree *tree, const char *root, ckpt_error *err);
+MUST_CHECK ckpt_status tree_sync_folders(const struct tree *tree, const char *root,
+                                         ckpt_error *err);

@@ -1,0 +1,132 @@
+/* Folders of work in progress: each has an owner's lock, and is reaped only when that is gone. */
+#include "file/workdir.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "os/folder.h"
+#include "os/process.h"
+
+/* The lock lies beside its folder, so that it is held before the folder exists, and never moves. */
+#define WORK "work-"
+#define LOCK_SUFFIX ".lock"
+
+ckpt_status workplace_path(struct path *path, const struct workplace *place, const char *kind,
+                           const char *name, ckpt_error *err)
+{
+    return path_format(path, err, "%s/%s%s%s", place->folder, place->prefix, kind, name);
+}
+
+ckpt_status workplace_list(const struct workplace *place, const char *kind, struct strings *names,
+                           ckpt_error *err)
+{
+    struct path start, folder;
+    TRY(workplace_path(&start, place, kind, "", err));
+    TRY(path_parent(&folder, start.text, err));
+    const char *prefix = path_name(start.text);
+
+    struct strings all = {0};
+    ckpt_status status = os_list(folder.text, &all, err);
+    for (size_t i = 0; status == CKPT_OK && i < all.count; i++)
+        if (text_starts_with(all.at[i], prefix))
+            status = strings_add(names, all.at[i] + strlen(prefix), err);
+    strings_clear(&all);
+    return status == CKPT_NOT_FOUND ? CKPT_OK : status;
+}
+
+static ckpt_status lock_path(struct path *lock, const char *folder, ckpt_error *err)
+{
+    return path_format(lock, err, "%s" LOCK_SUFFIX, folder);
+}
+
+static ckpt_status new_path(struct path *path, const struct workplace *place, ckpt_error *err)
+{
+    struct os_id id;
+    TRY(os_random_id(&id, err));
+    return workplace_path(path, place, WORK, id.text, err);
+}
+
+ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ckpt_error *err)
+{
+    struct path folder, lock;
+    TRY(new_path(&folder, place, err));
+    TRY(lock_path(&lock, folder.text, err));
+    *work = (struct workdir){.path = mem_string(folder.text)};
+    if (!work->path)
+        return error_no_memory(err);
+
+    enum os_lock_result result;
+    ckpt_status status = os_lock_wait(lock.text, &work->owner, &result, err);
+    if (status == CKPT_OK)
+        status = os_make_dir(folder.text, err);
+    if (status != CKPT_OK)
+        workdir_close(work);
+    return status;
+}
+
+void workdir_close(struct workdir *work)
+{
+    if (!work->path)
+        return;
+    if (!work->spared)
+        os_remove_tree(work->path, NULL);
+    struct path lock;
+    if (lock_path(&lock, work->path, NULL) == CKPT_OK)
+        os_remove_file(lock.text, NULL);
+    os_unlock(work->owner);
+    mem_free(work->path);
+    *work = (struct workdir){0};
+}
+
+ckpt_status workdir_discard(const struct workplace *place, const char *path, ckpt_error *err)
+{
+    struct path trash;
+    TRY(new_path(&trash, place, err));
+    return os_rename(path, trash.text, err);
+}
+
+static ckpt_status delete_orphan(const struct workplace *place, const char *folder, ckpt_error *err)
+{
+    struct os_info info;
+    TRY(os_lstat(folder, &info, err));
+    if (info.kind == OS_ABSENT)
+        return CKPT_OK;
+    /* It may have been published once. A power cut must not bring it back half deleted. */
+    TRY(os_sync_dir(place->folder, err));
+    return os_remove_tree(folder, err);
+}
+
+/* `name` is that of a work folder or of its lock: a crash can leave either alone. */
+static ckpt_status reap(const struct workplace *place, const char *name, ckpt_error *err)
+{
+    struct os_id id = {0};
+    size_t digits = strspn(name, "0123456789abcdef");
+    if (digits != sizeof id.text - 1 || (name[digits] && strcmp(name + digits, LOCK_SUFFIX) != 0))
+        return CKPT_OK;
+    memcpy(id.text, name, digits);
+
+    struct path folder, lock;
+    struct os_lock *owner;
+    enum os_lock_result result;
+    TRY(workplace_path(&folder, place, WORK, id.text, err));
+    TRY(lock_path(&lock, folder.text, err));
+    TRY(os_lock_try(lock.text, &owner, &result, err));
+    if (result != OS_LOCK_HELD)
+        return CKPT_OK;
+    ckpt_status status = delete_orphan(place, folder.text, err);
+    os_remove_file(lock.text, NULL);
+    os_unlock(owner);
+    return status;
+}
+
+void workdir_reap(const struct workplace *place, const struct io *io)
+{
+    ckpt_error failure = ERROR_INIT;
+    struct strings names = {0};
+    bool failed = workplace_list(place, WORK, &names, &failure) != CKPT_OK;
+    for (size_t i = 0; i < names.count; i++)
+        failed |= reap(place, names.at[i], failed ? NULL : &failure) != CKPT_OK;
+    strings_clear(&names);
+    if (failed)
+        io_log(io, CKPT_LOG_WARNING, "%s; discarded files still take up space", failure.message);
+}

@@ -1,0 +1,189 @@
+/* Changing a committed checkpoint by rewriting its manifest: scores, pins and stripping. */
+#include "run/amend.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "file/plain.h"
+#include "file/tree.h"
+#include "run/history.h"
+
+/* The manifest's key for the files that have left its entries but maybe not yet the disk. */
+#define STRIPPING "stripping"
+
+static ckpt_status rewrite(struct run_lock *lock, const char *folder,
+                           const struct manifest *manifest, const struct io *io, ckpt_error *err)
+{
+    struct path path;
+    char *text;
+    TRY(path_join(&path, folder, MANIFEST_NAME, err));
+    TRY(run_lock_scratch(lock, err));
+    TRY(manifest_to_text(manifest, &text, err));
+    ckpt_status status = plain_replace(path.text, lock->scratch.path, text, strlen(text), io, err);
+    mem_free(text);
+    return status;
+}
+
+bool amend_is_stripping(const struct manifest *manifest, const char *file)
+{
+    const json_t *names = json_object_get(manifest->original, STRIPPING);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (name && strcmp(name, file) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Turns the entries of training state into names under STRIPPING. */
+static ckpt_status unlist_training(struct manifest *manifest, ckpt_error *err)
+{
+    if (!json_is_array(json_object_get(manifest->original, STRIPPING)) &&
+        json_object_set_new(manifest->original, STRIPPING, json_array()) != 0)
+        return error_no_memory(err);
+    json_t *names = json_object_get(manifest->original, STRIPPING);
+    for (size_t i = manifest->entry_count; i-- > 0;) {
+        const struct manifest_entry *entry = &manifest->entries[i];
+        if (entry->role != CKPT_ITEM_TRAINING)
+            continue;
+        for (size_t j = 0; j < entry->files.count; j++)
+            if (json_array_append_new(names, json_string(entry->files.at[j].name)) != 0)
+                return error_no_memory(err);
+        manifest_remove_entry(manifest, i);
+    }
+    return CKPT_OK;
+}
+
+/* It goes by what a walk finds, so no stored name can lead out of the folder or through a link. */
+static ckpt_status delete_unlisted(const char *folder, const struct manifest *manifest,
+                                   struct tree *tree, ckpt_error *err)
+{
+    TRY(tree_list(tree, folder, err));
+    for (size_t i = 0; i < tree->files.count; i++) {
+        if (!amend_is_stripping(manifest, tree->files.at[i]))
+            continue;
+        struct path path;
+        TRY(path_join(&path, folder, tree->files.at[i], err));
+        TRY(os_remove_file(path.text, err));
+    }
+    TRY(tree_sync_folders(tree, folder, err));
+    return os_sync_dir(folder, err);
+}
+
+static ckpt_status strip(struct run_lock *lock, const char *folder, bool starting,
+                         const struct io *io, ckpt_error *err)
+{
+    struct manifest manifest = {0};
+    struct tree tree = {0};
+    ckpt_status status = checkpoint_read_manifest(folder, &manifest, err);
+    if (status == CKPT_OK && starting)
+        status = unlist_training(&manifest, err);
+    /* The manifest that disowns the files must be durable first, whoever wrote it. */
+    if (status == CKPT_OK)
+        status = starting ? rewrite(lock, folder, &manifest, io, err) : os_sync_dir(folder, err);
+    if (status == CKPT_OK)
+        status = delete_unlisted(folder, &manifest, &tree, err);
+    if (status == CKPT_OK) {
+        json_object_del(manifest.original, STRIPPING);
+        status = rewrite(lock, folder, &manifest, io, err);
+    }
+    tree_clear(&tree);
+    manifest_clear(&manifest);
+    return status;
+}
+
+ckpt_status amend_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                        const struct io *io, ckpt_error *err)
+{
+    return strip(lock, checkpoint->info.path, true, io, err);
+}
+
+ckpt_status amend_finish_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                               const struct io *io, ckpt_error *err)
+{
+    if (!lock->held || !json_object_get(checkpoint->manifest.original, STRIPPING))
+        return CKPT_OK;
+    return strip(lock, checkpoint->info.path, false, io, err);
+}
+
+/* A score, or without a metric a pin. */
+struct amendment {
+    const char *metric;
+    double value;
+    bool pinned;
+};
+
+/* Reads the manifest as it is now, if the folder still holds the save that the handle is of. */
+static ckpt_status reread(const ckpt_checkpoint *checkpoint, struct path *folder,
+                          struct manifest *manifest, ckpt_error *err)
+{
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    struct os_info found;
+    TRY(path_set(folder, info->path, err));
+    TRY(os_stat(folder->text, &found, err));
+    if (found.kind == OS_ABSENT) { /* it may have been pending when the handle was made */
+        TRY(path_format(folder, err, "%s/" CHECKPOINT_PREFIX "%" PRId64, checkpoint->root,
+                        info->step));
+        TRY(os_lstat(folder->text, &found, err));
+    }
+    if (found.kind != OS_FOLDER)
+        return error_set(err, CKPT_NOT_FOUND, "%s has been deleted or moved", info->path);
+    TRY(checkpoint_read_manifest(folder->text, manifest, err));
+    if (strcmp(manifest->id, info->id) != 0)
+        return error_set(err, CKPT_MISMATCH,
+                         "%s has been saved anew since it was opened, so nothing was recorded",
+                         folder->text);
+    return CKPT_OK;
+}
+
+static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                         const struct amendment *change, struct manifest *manifest,
+                         const struct io *io, ckpt_error *err)
+{
+    struct path folder;
+    TRY(reread(checkpoint, &folder, manifest, err));
+    if (change->metric)
+        TRY(manifest_set_metric(manifest, change->metric, change->value, err));
+    else
+        manifest->pinned = change->pinned;
+    TRY(rewrite(lock, folder.text, manifest, io, err));
+    if (change->metric)
+        history_note(lock, manifest, io);
+    return CKPT_OK;
+}
+
+static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendment *change,
+                         ckpt_error *err)
+{
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    if (!checkpoint->recognised)
+        return error_set(err, info->condition != CKPT_OK ? info->condition : CKPT_WRONG_FORMAT,
+                         "%s has no sound " MANIFEST_NAME " to record a score or a pin in",
+                         info->path);
+    TRY(run_require(checkpoint->root, err));
+
+    struct io io = io_start(&checkpoint->options);
+    struct run_lock lock;
+    struct manifest manifest = {0};
+    ckpt_status status = run_lock(&lock, checkpoint->root, &io, err);
+    if (status == CKPT_OK)
+        status = apply(&lock, checkpoint, change, &manifest, &io, err);
+    run_unlock(&lock);
+    manifest_clear(&manifest);
+    return status;
+}
+
+ckpt_status ckpt_checkpoint_score(const ckpt_checkpoint *checkpoint, const char *metric,
+                                  double value, ckpt_error *err)
+{
+    REQUIRE(checkpoint);
+    REQUIRE(metric);
+    return amend(checkpoint, &(struct amendment){.metric = metric, .value = value}, err);
+}
+
+ckpt_status ckpt_checkpoint_pin(const ckpt_checkpoint *checkpoint, int32_t pinned, ckpt_error *err)
+{
+    REQUIRE(checkpoint);
+    return amend(checkpoint, &(struct amendment){.pinned = pinned != 0}, err);
+}

@@ -1,0 +1,15 @@
+/* Changing a committed checkpoint by rewriting its manifest: scores, pins and stripping. */
+#pragma once
+
+#include "run/lock.h"
+
+/* Deletes the training state of a checkpoint that was scanned under `lock`. */
+MUST_CHECK ckpt_status amend_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                                   const struct io *io, ckpt_error *err);
+
+/* Deletes what an interrupted strip left behind, if there was one. */
+MUST_CHECK ckpt_status amend_finish_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                                          const struct io *io, ckpt_error *err);
+
+/* Whether `file` is such a leftover. */
+bool amend_is_stripping(const struct manifest *manifest, const char *file);

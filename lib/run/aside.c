@@ -1,0 +1,103 @@
+/* Moving what must not be deleted out of the way, into a folder of its own under .ckpt/. */
+#include "run/aside.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "file/tree.h"
+#include "os/process.h"
+#include "run/amend.h"
+
+static ckpt_status move(const char *name, const char *from_root, const char *to_root,
+                        ckpt_error *err)
+{
+    struct path from, to, parent;
+    TRY(path_join(&from, from_root, name, err));
+    TRY(path_join(&to, to_root, name, err));
+    TRY(path_parent(&parent, to.text, err));
+    TRY(os_make_dirs(parent.text, true, err));
+    TRY(os_rename_new(from.text, to.text, err));
+    TRY(os_sync_dir(parent.text, err));
+    TRY(path_parent(&parent, from.text, err));
+    return os_sync_dir(parent.text, err);
+}
+
+ckpt_status aside_move(struct aside *aside, const struct run_lock *lock, const char *kind,
+                       ckpt_error *err)
+{
+    if (aside->names.count == 0)
+        return CKPT_OK;
+    struct os_id id;
+    TRY(os_random_id(&id, err));
+    aside->path = mem_format("%s/" RUN_PRIVATE "/%s-%s", lock->place.folder, kind, id.text);
+    if (!aside->path)
+        return error_no_memory(err);
+
+    ckpt_status status = CKPT_OK;
+    for (size_t i = 0; status == CKPT_OK && i < aside->names.count; i++)
+        status = move(aside->names.at[i], lock->place.folder, aside->path, err);
+    if (status != CKPT_OK)
+        aside_undo(aside, lock);
+    return status;
+}
+
+void aside_undo(const struct aside *aside, const struct run_lock *lock)
+{
+    if (!aside->path)
+        return;
+    for (size_t i = aside->names.count; i-- > 0;)
+        move(aside->names.at[i], aside->path, lock->place.folder, NULL);
+    os_remove_empty_dir(aside->path, NULL);
+}
+
+void aside_clear(struct aside *aside)
+{
+    strings_clear(&aside->names);
+    mem_free(aside->path);
+    aside->path = NULL;
+}
+
+static bool is_ours(const struct manifest *manifest, const char *name)
+{
+    for (size_t i = 0; i < manifest->entry_count; i++) {
+        const struct file_records *files = &manifest->entries[i].files;
+        for (size_t j = 0; j < files->count; j++)
+            if (strcmp(files->at[j].name, name) == 0)
+                return true;
+    }
+    return strcmp(name, MANIFEST_NAME) == 0 || amend_is_stripping(manifest, name);
+}
+
+static ckpt_status add_extras(struct aside *aside, const ckpt_checkpoint *checkpoint,
+                              const struct strings *found, ckpt_error *err)
+{
+    for (size_t i = 0; i < found->count; i++) {
+        if (is_ours(&checkpoint->manifest, found->at[i]))
+            continue;
+        struct path name;
+        TRY(path_join(&name, path_name(checkpoint->info.path), found->at[i], err));
+        TRY(strings_add(&aside->names, name.text, err));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                         const struct io *io, ckpt_error *err)
+{
+    struct tree tree = {0};
+    struct aside extras = {0};
+    ckpt_status status = tree_list(&tree, checkpoint->info.path, err);
+    if (status == CKPT_OK)
+        status = add_extras(&extras, checkpoint, &tree.files, err);
+    if (status == CKPT_OK)
+        status = add_extras(&extras, checkpoint, &tree.others, err);
+    if (status == CKPT_OK)
+        status = aside_move(&extras, lock, "extra", err);
+    if (status == CKPT_OK && extras.path)
+        io_log(io, CKPT_LOG_WARNING,
+               "%s held files that were not saved with it; they are now in %s",
+               checkpoint->info.path, extras.path);
+    aside_clear(&extras);
+    tree_clear(&tree);
+    return status;
+}

@@ -1,0 +1,22 @@
+/* Moving what must not be deleted out of the way, into a folder of its own under .ckpt/. */
+#pragma once
+
+#include "run/lock.h"
+
+/* Start from {0}, and add the names. */
+struct aside {
+    struct strings names; /* relative to the run, in the order to move them */
+    char *path;           /* where they went; NULL if there were none */
+};
+
+/* Durably moves the names into a new folder .ckpt/KIND-RANDOM. A failure is undone. */
+MUST_CHECK ckpt_status aside_move(struct aside *aside, const struct run_lock *lock,
+                                  const char *kind, ckpt_error *err);
+
+/* Puts back as much as it can. */
+void aside_undo(const struct aside *aside, const struct run_lock *lock);
+void aside_clear(struct aside *aside);
+
+/* Moves aside the files in a checkpoint that its manifest does not list, before it is deleted. */
+MUST_CHECK ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                                    const struct io *io, ckpt_error *err);

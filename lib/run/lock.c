@@ -1,0 +1,50 @@
+/* A run's private folder, and the lock that is held for each operation that changes the run. */
+#include "run/lock.h"
+
+#include "os/folder.h"
+
+ckpt_status run_require(const char *root, ckpt_error *err)
+{
+    struct os_info info;
+    TRY(os_stat(root, &info, err));
+    if (info.kind != OS_FOLDER)
+        return error_set(err, CKPT_NOT_FOUND, "%s: there is no such run folder", root);
+    return CKPT_OK;
+}
+
+ckpt_status run_prepare(const char *root, const struct io *io, ckpt_error *err)
+{
+    struct path path;
+    struct os_info info;
+    TRY(path_join(&path, root, RUN_PRIVATE, err));
+    TRY(os_lstat(path.text, &info, err));
+    if (info.kind == OS_ABSENT)
+        return os_make_dirs(path.text, io_is_durable(io), err);
+    if (info.kind != OS_FOLDER)
+        return error_set(err, CKPT_EXISTS, "%s must be a folder, not a symlink or a file; move it",
+                         path.text);
+    return CKPT_OK;
+}
+
+ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *io, ckpt_error *err)
+{
+    *lock = (struct run_lock){.place = {.folder = root, .prefix = RUN_PRIVATE "/"}};
+    struct path path;
+    enum os_lock_result result;
+    TRY(run_prepare(root, io, err));
+    TRY(workplace_path(&path, &lock->place, "lock", "", err));
+    TRY(os_lock_wait(path.text, &lock->held, &result, err));
+    return replace_finish(&lock->place, err);
+}
+
+void run_unlock(struct run_lock *lock)
+{
+    workdir_close(&lock->scratch);
+    os_unlock(lock->held);
+    lock->held = NULL;
+}
+
+ckpt_status run_lock_scratch(struct run_lock *lock, ckpt_error *err)
+{
+    return lock->scratch.path ? CKPT_OK : workdir_open(&lock->scratch, &lock->place, err);
+}

@@ -1,0 +1,196 @@
+/* Carrying out a plan: deleting and stripping checkpoints. */
+#include "run/prune.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/sized.h"
+#include "file/tree.h"
+#include "os/process.h"
+#include "policy/rules.h"
+#include "run/amend.h"
+#include "run/aside.h"
+#include "run/history.h"
+#include "run/plan.h"
+
+static ckpt_status drop(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                        const struct io *io, ckpt_error *err)
+{
+    TRY(history_secure(lock, &checkpoint->manifest, err));
+    TRY(aside_extras(lock, checkpoint, io, err));
+    return workdir_discard(&lock->place, checkpoint->info.path, err);
+}
+
+static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
+                             const struct io *io, ckpt_error *err)
+{
+    const ckpt_checkpoint *checkpoint = verdict->checkpoint;
+    if (!checkpoint->recognised || checkpoint->info.condition != CKPT_OK)
+        return CKPT_OK;
+    if (verdict->action == CKPT_KEEP)
+        return amend_finish_strip(lock, checkpoint, io, err);
+    if (!lock->held)
+        return error_set(err, CKPT_IO,
+                         "%s is on a filesystem without locks, where deleting could race with "
+                         "another process; nothing was deleted",
+                         lock->place.folder);
+
+    bool whole = verdict->action == CKPT_DROP;
+    TRY(whole ? drop(lock, checkpoint, io, err) : amend_strip(lock, checkpoint, io, err));
+    io_log(io, CKPT_LOG_INFO, "deleted %s%s (%s)", whole ? "" : "the training state of ",
+           checkpoint->info.path, verdict->reason);
+    return CKPT_OK;
+}
+
+/* It goes on past a failure, so that one stuck checkpoint cannot fill the disk with the rest. */
+static ckpt_status carry_out_all(struct run_lock *lock, const ckpt_plan *plan, const struct io *io,
+                                 ckpt_error *err)
+{
+    ckpt_status first = CKPT_OK;
+    for (size_t i = 0; i < plan->scan.count; i++) {
+        ckpt_status status = carry_out(lock, &plan->verdicts[i], io, first == CKPT_OK ? err : NULL);
+        if (first == CKPT_OK)
+            first = status;
+    }
+    return first;
+}
+
+static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock, const struct io *io,
+                                    ckpt_error *err)
+{
+    TRY(run_lock_scratch(lock, err));
+    TRY(plan_store_policy(run, lock->scratch.path, io, err));
+    if (!rules_can_delete(run->policy) || !io_is_durable(io))
+        return CKPT_OK;
+    ckpt_plan *plan;
+    TRY(plan_make(run, run->policy, io, &plan, err));
+    ckpt_status status = carry_out_all(lock, plan, io, err);
+    ckpt_plan_free(plan);
+    return status;
+}
+
+void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct io *io)
+{
+    ckpt_error failure = ERROR_INIT;
+    if (apply_own_policy(run, lock, io, &failure) != CKPT_OK)
+        io_log(io, CKPT_LOG_WARNING, "the checkpoint is saved, but pruning failed: %s",
+               failure.message);
+}
+
+static const ckpt_checkpoint *newest_usable(const struct scan *scan)
+{
+    for (size_t i = scan->count; i-- > 0;)
+        if (scan->at[i]->info.condition == CKPT_OK)
+            return scan->at[i];
+    return NULL;
+}
+
+/* `sound` is the id of the last checkpoint that passed, which is not read again. */
+static ckpt_status verify_newest(ckpt_run *run, struct os_id *sound, struct io *io, ckpt_error *err)
+{
+    struct scan scan = {0};
+    ckpt_status status = run_scan(run, &scan, err);
+    for (size_t i = scan.count; status == CKPT_OK && i-- > 0;) {
+        const ckpt_checkpoint *checkpoint = scan.at[i];
+        if (checkpoint->info.condition != CKPT_OK)
+            continue;
+        if (strcmp(checkpoint->info.id, sound->text) == 0)
+            break;
+        ckpt_error failure = ERROR_INIT;
+        io_expect(io, checkpoint->info.bytes);
+        status = checkpoint_verify(checkpoint, io, &failure);
+        if (status == CKPT_OK) {
+            snprintf(sound->text, sizeof sound->text, "%s", checkpoint->info.id);
+            break;
+        }
+        if (status == CKPT_DAMAGED) {
+            io_log(io, CKPT_LOG_WARNING, "%s; it is kept, and fills no slot", failure.message);
+            status = run_note_damage(run, checkpoint, err);
+        } else {
+            status = status == CKPT_NOT_FOUND ? CKPT_OK : error_copy(err, &failure);
+        }
+    }
+    scan_clear(&scan);
+    return status;
+}
+
+static bool deletes_anything(const ckpt_plan *plan)
+{
+    for (size_t i = 0; i < plan->scan.count; i++)
+        if (plan->verdicts[i].action != CKPT_KEEP)
+            return true;
+    return false;
+}
+
+/* It may have been saved without syncing, copied in, or published just before a crash. */
+static ckpt_status make_durable(const ckpt_checkpoint *checkpoint, ckpt_error *err)
+{
+    const char *folder = checkpoint->info.path;
+    struct tree tree = {0};
+    ckpt_status status = tree_list(&tree, folder, err);
+    if (status == CKPT_OK)
+        status = tree_sync_files(&tree, folder, err);
+    if (status == CKPT_OK)
+        status = tree_sync_folders(&tree, folder, err);
+    tree_clear(&tree);
+    if (status == CKPT_OK)
+        status = os_sync_dir(folder, err);
+    return status == CKPT_OK ? os_sync_dir(checkpoint->root, err) : status;
+}
+
+static ckpt_status make_plan(ckpt_run *run, const ckpt_policy *overrides, struct os_id *sound,
+                             struct io *io, ckpt_plan **plan, ckpt_error *err)
+{
+    ckpt_policy *policy;
+    TRY(plan_policy(run, overrides, &policy, err));
+    ckpt_status status = verify_newest(run, sound, io, err);
+    if (status == CKPT_OK && plan)
+        status = plan_make(run, policy, io, plan, err);
+    ckpt_policy_free(policy);
+    return status;
+}
+
+static ckpt_status prune(ckpt_run *run, const ckpt_policy *overrides, struct io *io,
+                         ckpt_plan **plan, ckpt_error *err)
+{
+    /* A rehearsal does the long read before the lock, so that a trainer need not wait for it. */
+    struct os_id sound = {0};
+    TRY(make_plan(run, overrides, &sound, io, NULL, err));
+
+    struct run_lock lock;
+    ckpt_status status = run_lock(&lock, run->path, io, err);
+    bool locked = status == CKPT_OK;
+    if (status == CKPT_OK)
+        status = make_plan(run, overrides, &sound, io, plan, err);
+    const ckpt_checkpoint *newest = status == CKPT_OK ? newest_usable(&(*plan)->scan) : NULL;
+    if (newest && deletes_anything(*plan))
+        status = make_durable(newest, err);
+    if (status == CKPT_OK)
+        status = carry_out_all(&lock, *plan, io, err);
+    run_unlock(&lock);
+    if (locked)
+        workdir_reap(&lock.place, io);
+    return status;
+}
+
+ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t flags,
+                           ckpt_plan **plan, ckpt_error *err)
+{
+    if (plan)
+        *plan = NULL;
+    REQUIRE(run);
+    TRY(sized_check_flags(flags, CKPT_DRY_RUN, "ckpt_run_prune", err));
+    TRY(run_require(run->path, err));
+
+    struct io io = io_start(&run->options);
+    io.options.flags &= ~(uint32_t)CKPT_NO_SYNC; /* deleting is never safe without syncs */
+    ckpt_plan *made = NULL;
+    ckpt_status status = flags & CKPT_DRY_RUN
+                             ? make_plan(run, overrides, &(struct os_id){0}, &io, &made, err)
+                             : prune(run, overrides, &io, &made, err);
+    if (status == CKPT_OK && plan)
+        *plan = made;
+    else
+        ckpt_plan_free(made);
+    return status;
+}

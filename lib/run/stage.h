@@ -1,0 +1,33 @@
+/* Filling a staging folder, and its manifest, without the run's lock. */
+#pragma once
+
+#include "file/workdir.h"
+#include "format/manifest.h"
+
+struct stage {
+    struct workplace place; /* the run */
+    struct workdir work;
+    struct manifest manifest;
+};
+
+/* Checks that `state` can be saved, and gives the bytes that stage_write adds to `io`. */
+MUST_CHECK ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state,
+                                     const struct io *io, uint64_t *bytes, ckpt_error *err);
+
+/* Writes the items and files of `state`, and takes its metrics. */
+MUST_CHECK ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
+                                   ckpt_error *err);
+
+/* Syncs the subfolders. Then only the manifest and the folder itself are not yet durable. */
+MUST_CHECK ckpt_status stage_sync(const struct stage *stage, const struct io *io, ckpt_error *err);
+
+/* Gives the manifest its id and time, and writes it. */
+MUST_CHECK ckpt_status stage_seal(struct stage *stage, const struct io *io, ckpt_error *err);
+
+/* Adds the entry of an attached file. `record` needs no name. */
+MUST_CHECK ckpt_status stage_add_file(struct stage *stage, const char *name, uint32_t role,
+                                      struct file_record record, ckpt_error *err);
+
+/* Adds the entry of an item, without its files. */
+MUST_CHECK ckpt_status stage_add_item(struct stage *stage, const char *name, uint32_t role,
+                                      struct manifest_entry **entry, ckpt_error *err);
