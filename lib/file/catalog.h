@@ -1,0 +1,63 @@
+/* What is inside a reader: its files, where each tensor lies in them, and what has been verified.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "file/reader.h"
+#include "file/stored.h"
+
+/* Where the bytes of one tensor are. */
+struct place {
+    const ckpt_tensor *tensor; /* in the reader's contents */
+    struct stored_file *file;
+    uint64_t offset;
+    struct place *stored; /* itself, unless the tensor is an alias */
+    uint32_t crc;
+    atomic_bool verified; /* all of it has been seen to match `crc` */
+};
+
+struct ckpt_reader {
+    ckpt_options options;
+    char *path;
+    struct stored_file *files;
+    size_t file_count;
+    ckpt_dict *contents;
+    struct place *places; /* for each tensor of `contents`: by file and offset, then the aliases */
+    size_t stored;        /* how many are not aliases */
+};
+
+/* Lists the tensors of the reader's open files as one. A name in two files is CKPT_DAMAGED. */
+MUST_CHECK ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err);
+
+/* The place of the tensor called `name`, or NULL. */
+struct place *catalog_find(const ckpt_reader *reader, const char *name);
+
+/* Refuses a target of another dtype than the tensor at `place`. */
+MUST_CHECK ckpt_status catalog_check_dtype(const struct place *place, const ckpt_tensor *target,
+                                           ckpt_error *err);
+
+/* A new dict of the reader's metadata and tensors, for the caller to say where their bytes are. */
+MUST_CHECK ckpt_status catalog_copy(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err);
+
+/* Has `dict` free `block` when it goes. A NULL block is an allocation that failed. */
+MUST_CHECK ckpt_status catalog_give_block(ckpt_dict *dict, void *block, ckpt_error *err);
+
+/* Passes on the `status` of making `dict`, which is freed and set to NULL after a failure. */
+MUST_CHECK ckpt_status catalog_hand_over(ckpt_status status, ckpt_dict **dict);
+
+/* Whether an ordinary load checks the checksums that there are. */
+static inline bool catalog_verifies(const ckpt_options *options)
+{
+    return !(options->flags & CKPT_NO_VERIFY);
+}
+
+/* The checksum of a tensor so far, as threads bring its pieces in any order. Start from {0}. */
+struct tally {
+    _Atomic uint32_t crc;
+    _Atomic uint64_t bytes;
+};
+
+/* Adds a piece with checksum `crc`. The last one gives the verdict, and empties the tally. */
+MUST_CHECK ckpt_status tally_add(struct tally *tally, struct place *place, uint64_t offset,
+                                 uint64_t length, uint32_t crc, ckpt_error *err);

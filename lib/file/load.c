@@ -1,0 +1,147 @@
+/* Taking in all that a reader holds: into new memory, as a map, or only to verify it. */
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "file/gather.h"
+#include "tensor/dict.h"
+
+#define TENSOR_ALIGNMENT 64
+
+/* From this size an arena is mapped, to get huge pages. */
+#define LARGE_ARENA (2u << 20)
+
+static ckpt_status make_arena(ckpt_dict *owner, size_t size, void **arena, ckpt_error *err)
+{
+    if (size >= LARGE_ARENA) {
+        TRY(os_map_memory(size, arena, err));
+        return dict_own(owner, os_unmap, *arena, size, err);
+    }
+    *arena = mem_aligned(TENSOR_ALIGNMENT, size);
+    return catalog_give_block(owner, *arena, err);
+}
+
+/* Gives memory to each stored tensor of `dict` that has none, and makes it its want's target. */
+static ckpt_status allocate_targets(const ckpt_reader *reader, ckpt_dict *dict, struct want *wants,
+                                    ckpt_error *err)
+{
+    ckpt_tensor *tensors = dict_tensors(dict);
+    uint64_t size = 0;
+    for (size_t i = 0; i < reader->stored; i++)
+        if (!tensors[i].data)
+            size += round_up(tensors[i].bytes, TENSOR_ALIGNMENT);
+    if (size != (size_t)size)
+        return error_no_memory(err);
+
+    void *arena = NULL;
+    TRY(make_arena(dict, size, &arena, err));
+    char *next = arena;
+    for (size_t i = 0; i < reader->stored; i++) {
+        if (tensors[i].data)
+            continue;
+        tensors[i].data = next;
+        next += round_up(tensors[i].bytes, TENSOR_ALIGNMENT);
+        wants[i].target = &tensors[i];
+    }
+    for (size_t i = reader->stored; i < ckpt_dict_count(dict); i++)
+        tensors[i].data = tensors[reader->places[i].stored - reader->places].data;
+    return CKPT_OK;
+}
+
+/* A want without a target for every stored tensor; NULL without memory. */
+static struct want *want_everything(const ckpt_reader *reader)
+{
+    struct want *wants = mem_zeroed(reader->stored, sizeof *wants);
+    for (size_t i = 0; wants && i < reader->stored; i++)
+        wants[i].place = &reader->places[i];
+    return wants;
+}
+
+/* Drops the wants that have nothing to fill and nothing to check, and gives how many are left. */
+static size_t drop_idle(struct want *wants, size_t count, bool verify)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (wants[i].target || (verify && wants[i].place->file->header.checksummed))
+            wants[kept++] = wants[i];
+    return kept;
+}
+
+/* Loads the tensors of `dict` that have no data yet, and verifies the others too. */
+static ckpt_status load_rest(const ckpt_reader *reader, ckpt_dict *dict, bool whole_job,
+                             struct io *io, ckpt_error *err)
+{
+    bool verify = catalog_verifies(&io->options);
+    struct want *wants = want_everything(reader);
+    ckpt_status status = wants ? allocate_targets(reader, dict, wants, err) : error_no_memory(err);
+    if (status == CKPT_OK) {
+        size_t count = drop_idle(wants, reader->stored, verify);
+        if (whole_job)
+            io_expect(io, gather_sort(wants, count));
+        status = gather(wants, count, verify, io, err);
+    }
+    mem_free(wants);
+    return status;
+}
+
+ckpt_status reader_load(const ckpt_reader *reader, ckpt_dict **dict, struct io *io, ckpt_error *err)
+{
+    TRY(catalog_copy(reader, dict, err));
+    return catalog_hand_over(load_rest(reader, *dict, false, io, err), dict);
+}
+
+ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err)
+{
+    REQUIRE(dict);
+    *dict = NULL;
+    REQUIRE(reader);
+    struct io io = io_start(&reader->options);
+    io_expect(&io, reader_bytes(reader));
+    return reader_load(reader, dict, &io, err);
+}
+
+/* Points each aligned tensor into a map of its file. Borrowed memory may not outlive the reader,
+ * so what lies there is left to be copied. */
+static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_error *err)
+{
+    ckpt_tensor *tensors = dict_tensors(dict);
+    const struct stored_file *mapped = NULL;
+    void *address = NULL;
+    for (size_t i = 0; i < reader->stored; i++) {
+        const struct place *place = &reader->places[i];
+        uint64_t alignment = max_u64(ckpt_dtype_bits(tensors[i].dtype) / 8, 1);
+        if (place->file->memory || place->offset % alignment)
+            continue;
+        if (mapped != place->file) {
+            mapped = place->file;
+            TRY(os_map(&mapped->disk, &address, err));
+            TRY(dict_own(dict, os_unmap, address, mapped->size, err));
+        }
+        tensors[i].data = (char *)address + place->offset;
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_reader_map(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err)
+{
+    REQUIRE(dict);
+    *dict = NULL;
+    REQUIRE(reader);
+    /* Verifying by reads turns a bad disk into an error where the map would raise a signal, and
+     * buffered ones leave in the cache what the map is about to need. */
+    struct io io = io_start(&reader->options);
+    io.options.io_mode = CKPT_IO_BUFFERED;
+    TRY(catalog_copy(reader, dict, err));
+    ckpt_status status = map_aligned(reader, *dict, err);
+    if (status == CKPT_OK)
+        status = load_rest(reader, *dict, true, &io, err);
+    return catalog_hand_over(status, dict);
+}
+
+ckpt_status reader_verify(const ckpt_reader *reader, struct io *io, ckpt_error *err)
+{
+    struct want *wants = want_everything(reader);
+    if (!wants)
+        return error_no_memory(err);
+    ckpt_status status = gather(wants, reader->stored, true, io, err);
+    mem_free(wants);
+    return status;
+}

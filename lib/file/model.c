@@ -1,0 +1,134 @@
+/* Finding the file that a path to a model stands for, and saying why a folder has none. */
+#include "file/model.h"
+
+#include <string.h>
+
+#include "base/checked.h"
+#include "file/writer.h"
+#include "format/index.h"
+#include "os/folder.h"
+
+#define USUAL_MODEL "model" TENSOR_SUFFIX
+
+/* Looks for the file `name`, which wins, or its index. Without either, `found` is `name`. */
+static ckpt_status find_either_form(const char *name, struct path *found, bool *present,
+                                    ckpt_error *err)
+{
+    /* The file comes twice: between the first two looks, a save may put it in the index's place. */
+    static const char *const suffixes[] = {"", INDEX_SUFFIX, ""};
+    *present = false;
+    for (size_t i = 0; i < COUNT_OF(suffixes) && !*present; i++) {
+        struct os_info info;
+        TRY(path_format(found, err, "%s%s", name, suffixes[i]));
+        TRY(os_lstat(found->text, &info, err));
+        *present = info.kind != OS_ABSENT;
+    }
+    return CKPT_OK;
+}
+
+/* Whether `name` is a shard's, whatever its stem. */
+static bool is_shard(const char *name)
+{
+    for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
+        if (index_is_shard_name(dash, ""))
+            return true;
+    return false;
+}
+
+/* Whether the name at `position` of a sorted listing is a whole model that nothing overrides. */
+static bool is_model(const struct strings *names, size_t position)
+{
+    const char *name = names->at[position];
+    if (name[0] == '.')
+        return false;
+    if (!text_ends_with(name, TENSOR_SUFFIX INDEX_SUFFIX))
+        return text_ends_with(name, TENSOR_SUFFIX) && !is_shard(name);
+    size_t length = strlen(name) - strlen(INDEX_SUFFIX);
+    for (size_t i = position; i-- > 0 && strncmp(names->at[i], name, length) == 0;)
+        if (names->at[i][length] == '\0')
+            return false;
+    return true;
+}
+
+static ckpt_status explain_no_model(const char *folder, const struct strings *names,
+                                    ckpt_error *err)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->at[i];
+        if (is_shard(name))
+            return error_set(err, CKPT_DAMAGED, "%s: holds the shard %s, but not its index", folder,
+                             name);
+    }
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->at[i];
+        if (text_starts_with(name, "pytorch_model") && text_ends_with(name, ".bin"))
+            return error_set(err, CKPT_WRONG_FORMAT,
+                             "%s: holds only %s, a torch pickle; convert it to safetensors", folder,
+                             name);
+        if (text_starts_with(name, "checkpoint-"))
+            return error_set(err, CKPT_NOT_FOUND,
+                             "%s: looks like a run of checkpoints, not a model; open one of them, "
+                             "such as %s",
+                             folder, name);
+    }
+    return error_set(err, CKPT_NOT_FOUND, "%s: holds no " TENSOR_SUFFIX " file", folder);
+}
+
+static ckpt_status explain_several_models(const char *folder, const struct strings *names,
+                                          ckpt_error *err)
+{
+    error_fill(err, CKPT_INVALID, 0, "%s: holds several models; name one of them", folder);
+    const char *separator = ":";
+    for (size_t i = 0; i < names->count; i++) {
+        if (is_model(names, i)) {
+            error_add(err, false, "%s %s", separator, names->at[i]);
+            separator = ",";
+        }
+    }
+    return CKPT_INVALID;
+}
+
+static ckpt_status pick_only_model(const char *folder, const struct strings *names,
+                                   struct path *found, ckpt_error *err)
+{
+    const char *only = NULL;
+    for (size_t i = 0; i < names->count; i++) {
+        if (!is_model(names, i))
+            continue;
+        if (only)
+            return explain_several_models(folder, names, err);
+        only = names->at[i];
+    }
+    return only ? path_join(found, folder, only, err) : explain_no_model(folder, names, err);
+}
+
+static ckpt_status search_folder(const char *folder, struct path *found, ckpt_error *err)
+{
+    struct path usual;
+    bool present = false;
+    TRY(path_join(&usual, folder, USUAL_MODEL, err));
+    TRY(find_either_form(usual.text, found, &present, err));
+    if (present)
+        return CKPT_OK;
+
+    struct strings names = {0};
+    ckpt_status status = os_list(folder, &names, err);
+    if (status == CKPT_OK)
+        status = pick_only_model(folder, &names, found, err);
+    strings_clear(&names);
+    return status;
+}
+
+ckpt_status model_locate(const char *path, struct path *found, ckpt_error *err)
+{
+    struct path given;
+    struct os_info info;
+    bool present = false;
+    TRY(path_set(&given, path, err));
+    TRY(os_stat(given.text, &info, err));
+    if (info.kind == OS_FOLDER)
+        return search_folder(given.text, found, err);
+    if (info.kind == OS_ABSENT)
+        return find_either_form(given.text, found, &present, err);
+    return path_set(found, given.text, err);
+}

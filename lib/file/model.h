@@ -1,0 +1,7 @@
+/* Finding the file that a path to a model stands for. */
+#pragma once
+
+#include "base/path.h"
+
+/* Gives the tensor file or the index that `path` means. It may be a dangling symlink. */
+MUST_CHECK ckpt_status model_locate(const char *path, struct path *found, ckpt_error *err);

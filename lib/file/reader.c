@@ -1,0 +1,273 @@
+/* Opening and closing readers: on one file, on an index's shards, or on recorded files. */
+#include "file/reader.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "file/catalog.h"
+#include "file/model.h"
+#include "format/index.h"
+#include "format/json.h"
+#include "os/folder.h"
+
+/* With more files than this, descriptors are too scarce to take a second one for direct reads. */
+#define MOST_DIRECT_FILES 256
+
+/* How often to start again when saves keep replacing the model that is being opened. */
+#define OPEN_ATTEMPTS 8
+
+void ckpt_reader_free(ckpt_reader *reader)
+{
+    if (!reader)
+        return;
+    for (size_t i = 0; i < reader->file_count; i++)
+        stored_close(&reader->files[i]);
+    ckpt_dict_free(reader->contents);
+    mem_free(reader->places);
+    mem_free(reader->files);
+    mem_free(reader->path);
+    mem_free(reader);
+}
+
+/* Makes a reader with room for `files`, none of them open yet. Follow it with hand_over. */
+static ckpt_status start(const char *path, size_t files, const ckpt_options *resolved,
+                         ckpt_reader **made, ckpt_error *err)
+{
+    ckpt_reader *reader = *made = mem_zeroed(1, sizeof *reader);
+    if (!reader)
+        return error_no_memory(err);
+    reader->options = *resolved;
+    reader->path = mem_string(path);
+    reader->files = mem_zeroed(files, sizeof *reader->files);
+    if (!reader->path || !reader->files)
+        return error_no_memory(err);
+    reader->file_count = files;
+    return CKPT_OK;
+}
+
+static ckpt_status hand_over(ckpt_status status, ckpt_reader **reader)
+{
+    if (status != CKPT_OK) {
+        ckpt_reader_free(*reader);
+        *reader = NULL;
+    }
+    return status;
+}
+
+/* Opens the reader's file at `position`, which is called `name` in `folder`. */
+static ckpt_status open_member(ckpt_reader *reader, size_t position, const char *folder,
+                               const char *name, ckpt_error *err)
+{
+    struct path path;
+    TRY(path_join(&path, folder, name, err));
+    int32_t io_mode =
+        reader->file_count > MOST_DIRECT_FILES ? CKPT_IO_BUFFERED : reader->options.io_mode;
+    return stored_open(&reader->files[position], path.text, io_mode, err);
+}
+
+static ckpt_status open_recorded_file(ckpt_reader *reader, size_t position, const char *folder,
+                                      const struct file_record *record, ckpt_error *err)
+{
+    ckpt_status status = open_member(reader, position, folder, record->name, err);
+    const struct stored_file *file = &reader->files[position];
+    /* It was a sound tensor file when it was recorded, whatever it looks like now. */
+    if (status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT ||
+        (status == CKPT_LIMIT && file->path))
+        return error_reclassify(err, CKPT_DAMAGED);
+    TRY(status);
+    if (file->size != record->size || file->header.crc != record->crc)
+        return error_set(err, CKPT_DAMAGED, "%s: is not the file that was saved: its %s differs",
+                         file->path, file->size != record->size ? "size" : "header");
+    return CKPT_OK;
+}
+
+static ckpt_status open_recorded(const char *folder, const struct file_records *files,
+                                 const ckpt_options *resolved, ckpt_reader **reader,
+                                 ckpt_error *err)
+{
+    struct path path;
+    size_t count = 0;
+    for (size_t i = 0; i < files->count; i++)
+        if (files->at[i].tensors && count++ == 0)
+            TRY(path_join(&path, folder, files->at[i].name, err));
+    if (count == 0)
+        return error_set(err, CKPT_DAMAGED, "%s: no tensor file is recorded", folder);
+    TRY(start(count == 1 ? path.text : folder, count, resolved, reader, err));
+    for (size_t i = 0, position = 0; i < files->count; i++)
+        if (files->at[i].tensors)
+            TRY(open_recorded_file(*reader, position++, folder, &files->at[i], err));
+    return catalog_build(*reader, err);
+}
+
+ckpt_status reader_open_recorded(const char *folder, const struct file_records *files,
+                                 const ckpt_options *resolved, ckpt_reader **reader,
+                                 ckpt_error *err)
+{
+    *reader = NULL;
+    return hand_over(open_recorded(folder, files, resolved, reader, err), reader);
+}
+
+static ckpt_status open_shard(ckpt_reader *reader, size_t position, const struct file_record *shard,
+                              const char *index_path, ckpt_error *err)
+{
+    ckpt_status status = open_member(reader, position, reader->path, shard->name, err);
+    if (status == CKPT_NOT_FOUND)
+        return error_prepend(err, CKPT_DAMAGED, "%s: a shard is missing: ", index_path);
+    TRY(status);
+    /* A shard without checksums has been rewritten by another tool, and is merely unverified. */
+    const struct stored_file *file = &reader->files[position];
+    if (shard->tensors && file->header.checksummed && file->header.crc != shard->crc)
+        return error_set(err, CKPT_DAMAGED, "%s: is from another save than its index %s",
+                         file->path, index_path);
+    return CKPT_OK;
+}
+
+static ckpt_status open_shards(const struct index *index, const char *path,
+                               const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
+{
+    struct path folder;
+    if (index->shards.count == 0)
+        return error_set(err, CKPT_DAMAGED, "%s: names no shard", path);
+    TRY(path_parent(&folder, path, err));
+    TRY(start(folder.text, index->shards.count, resolved, reader, err));
+    for (size_t i = 0; i < index->shards.count; i++)
+        TRY(open_shard(*reader, i, &index->shards.at[i], path, err));
+    TRY(catalog_build(*reader, err));
+    for (size_t i = 0; i < index->entry_count; i++) {
+        const struct index_entry *entry = &index->entries[i];
+        if (!catalog_find(*reader, entry->tensor))
+            return error_set(err, CKPT_DAMAGED,
+                             "%s: lists tensor \"%s\" in %s, but no shard has it", path,
+                             entry->tensor, index->shards.at[entry->shard].name);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status open_index(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
+                              ckpt_error *err)
+{
+    char *text = NULL;
+    size_t length = 0;
+    TRY(stored_explain_absence(path, os_read_whole(path, JSON_MAX_BYTES, &text, &length, err),
+                               err));
+    struct index index = {0};
+    ckpt_status status = index_parse(text, length, path, &index, err);
+    mem_free(text);
+    if (status == CKPT_OK)
+        status = open_shards(&index, path, resolved, reader, err);
+    index_clear(&index);
+    return status;
+}
+
+static ckpt_status open_file(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
+                             ckpt_error *err)
+{
+    TRY(start(path, 1, resolved, reader, err));
+    TRY(stored_open((*reader)->files, path, resolved->io_mode, err));
+    return catalog_build(*reader, err);
+}
+
+/* Whether `path` has come to mean something else than the file `found` as it was `then`. */
+static bool was_replaced(const char *path, const char *found, const struct os_info *then)
+{
+    struct path current;
+    struct os_info now;
+    if (model_locate(path, &current, NULL) != CKPT_OK || os_stat(found, &now, NULL) != CKPT_OK)
+        return false;
+    return strcmp(current.text, found) != 0 || now.kind != then->kind || now.inode != then->inode ||
+           now.modified_ns != then->modified_ns;
+}
+
+static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
+                            bool *again, ckpt_error *err)
+{
+    struct path found;
+    struct os_info info;
+    *again = false;
+    TRY(model_locate(path, &found, err));
+    TRY(os_stat(found.text, &info, err));
+    bool sharded = text_ends_with(found.text, ".json");
+    ckpt_status status = sharded ? open_index(found.text, resolved, reader, err)
+                                 : open_file(found.text, resolved, reader, err);
+    /* Shards that opened may still be of two saves, unless checksums have ruled that out. */
+    bool doubtful = status == CKPT_OK ? sharded && !ckpt_reader_has_checksums(*reader)
+                                      : status == CKPT_NOT_FOUND || status == CKPT_DAMAGED;
+    *again = doubtful && was_replaced(path, found.text, &info);
+    if (*again)
+        status =
+            error_set(err, CKPT_IO, "%s: keeps being replaced while it is opened; try again", path);
+    return hand_over(status, reader);
+}
+
+ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt_reader **reader,
+                             ckpt_error *err)
+{
+    REQUIRE(reader);
+    *reader = NULL;
+    REQUIRE(path);
+    ckpt_options resolved;
+    TRY(io_resolve(&resolved, options, err));
+    ckpt_status status = CKPT_OK;
+    bool again = true;
+    for (int attempt = 0; again && attempt < OPEN_ATTEMPTS; attempt++)
+        status = try_open(path, &resolved, reader, &again, err);
+    return status;
+}
+
+static ckpt_status open_memory(const void *bytes, uint64_t length, const ckpt_options *resolved,
+                               ckpt_reader **reader, ckpt_error *err)
+{
+    TRY(start(STORED_MEMORY_NAME, 1, resolved, reader, err));
+    TRY(stored_open_memory((*reader)->files, bytes, length, err));
+    return catalog_build(*reader, err);
+}
+
+ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length, const ckpt_options *options,
+                                    ckpt_reader **reader, ckpt_error *err)
+{
+    REQUIRE(reader);
+    *reader = NULL;
+    REQUIRE(bytes);
+    ckpt_options resolved;
+    TRY(io_resolve(&resolved, options, err));
+    return hand_over(open_memory(bytes, length, &resolved, reader, err), reader);
+}
+
+const ckpt_dict *ckpt_reader_contents(const ckpt_reader *reader)
+{
+    return reader ? reader->contents : NULL;
+}
+
+int32_t ckpt_reader_has_checksums(const ckpt_reader *reader)
+{
+    for (size_t i = 0; reader && i < reader->file_count; i++)
+        if (!reader->files[i].header.checksummed)
+            return 0;
+    return reader != NULL;
+}
+
+const char *reader_path(const ckpt_reader *reader)
+{
+    return reader->path;
+}
+
+uint64_t reader_bytes(const ckpt_reader *reader)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < reader->file_count; i++)
+        bytes += reader->files[i].size - reader->files[i].header.data_start;
+    return bytes;
+}
+
+ckpt_status reader_records(const ckpt_reader *reader, struct file_records *records, ckpt_error *err)
+{
+    for (size_t i = 0; i < reader->file_count; i++) {
+        const struct stored_file *file = &reader->files[i];
+        struct file_record record = {.name = (char *)path_name(file->path),
+                                     .size = file->size,
+                                     .crc = file->header.crc,
+                                     .tensors = true};
+        TRY(file_records_add(records, &record, err));
+    }
+    return CKPT_OK;
+}

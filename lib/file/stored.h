@@ -1,0 +1,36 @@
+/* One tensor file that is being read, from the disk or from memory. */
+#pragma once
+
+#include "format/header.h"
+#include "os/file.h"
+
+/* What messages call a file that is in memory. */
+#define STORED_MEMORY_NAME "<memory>"
+
+/* Start from {0}. Threads may share one once it is open. */
+struct stored_file {
+    const char *path;
+    uint64_t size;
+    const unsigned char *memory; /* NULL for a file on disk */
+    struct os_file disk;
+    bool direct; /* it can be read past the page cache */
+    struct header header;
+};
+
+/* These two read the header. Close the file whether or not they succeed. */
+MUST_CHECK ckpt_status stored_open(struct stored_file *file, const char *path, int32_t io_mode,
+                                   ckpt_error *err);
+MUST_CHECK ckpt_status stored_open_memory(struct stored_file *file, const void *bytes,
+                                          uint64_t length, ckpt_error *err);
+void stored_close(struct stored_file *file);
+
+/* Passes on the `status` of opening `path`, with a better message for a dangling symlink. */
+ckpt_status stored_explain_absence(const char *path, ckpt_status status, ckpt_error *err);
+
+/* The one way to a file's bytes. With `direct`, the rules of os_read_direct apply. */
+MUST_CHECK ckpt_status stored_fetch(struct stored_file *file, void *buffer, size_t length,
+                                    uint64_t offset, bool direct, ckpt_error *err);
+
+/* Fetches through the page cache and, if `crc` is given, checksums the bytes as they arrive. */
+MUST_CHECK ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t length,
+                                           uint64_t offset, uint32_t *crc, ckpt_error *err);
