@@ -162,10 +162,10 @@ static void report_progress(struct flow *flow, struct io *io)
 }
 
 /* The calling thread's part: progress first, then serial steps, then whatever else is ready. */
-static void lead(struct flow *flow, struct io *io)
+static void lead(struct flow *flow, bool has_helpers, struct io *io)
 {
     /* Were it to wait for the disk between serial steps, the helpers would run out of work. */
-    bool avoid_serial = flow->helpers > 0 && !flow->pipeline->cpu_bound;
+    bool avoid_serial = has_helpers && !flow->pipeline->cpu_bound;
     pthread_mutex_lock(&flow->mutex);
     for (;;) {
         while (flow->unreported > 0 && flow->status == CKPT_OK)
@@ -193,10 +193,11 @@ static ckpt_status run_with(const struct pipeline *pipeline, size_t threads, cha
     restock(&flow);
 
     pthread_t helpers[MAX_SLOTS];
-    while (flow.helpers + 1 < threads && os_thread_start(&helpers[flow.helpers], help, &flow))
-        flow.helpers++;
-    lead(&flow, io);
-    for (size_t i = 0; i < flow.helpers; i++)
+    size_t started = 0;
+    while (started + 1 < threads && os_thread_start(&helpers[started], help, &flow))
+        started++;
+    lead(&flow, started > 0, io);
+    for (size_t i = 0; i < started; i++)
         os_thread_join(helpers[i]);
 
     pthread_cond_destroy(&flow.changed);

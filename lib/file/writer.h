@@ -17,3 +17,11 @@ MUST_CHECK ckpt_status writer_measure(const ckpt_dict *dict, const struct io *io
  */
 MUST_CHECK ckpt_status writer_write(const ckpt_dict *dict, const char *folder, const char *stem,
                                     struct io *io, struct file_records *written, ckpt_error *err);
+
+/*
+ * Makes the new file `path` an index of the `shards` that writer_write added for this dict and
+ * these options, as if they had been named for `stem`. `record` is optional.
+ */
+MUST_CHECK ckpt_status writer_write_index(const ckpt_dict *dict, const struct file_record *shards,
+                                          const char *stem, const char *path, const struct io *io,
+                                          struct file_record *record, ckpt_error *err);

@@ -1,0 +1,22 @@
+/* Which of a dict's tensors are stored, which are aliases, and which shard each goes to. */
+#pragma once
+
+#include "format/header.h"
+
+struct layout {
+    const ckpt_dict *dict;
+    size_t count;
+    size_t *stored_as;  /* the position of the tensor that has the bytes: its own unless an alias */
+    size_t *shard;      /* of each stored tensor */
+    size_t shard_count; /* at least 1 */
+    uint64_t bytes;     /* of the stored tensors */
+    struct header_request request;
+};
+
+/* Also checks that every tensor can be saved. On failure `layout` is left clear. */
+MUST_CHECK ckpt_status layout_init(struct layout *layout, const ckpt_dict *dict,
+                                   const ckpt_options *options, ckpt_error *err);
+void layout_clear(struct layout *layout);
+
+/* What one shard holds. It is valid until the next call. */
+const struct header_request *layout_request(struct layout *layout, size_t shard);
