@@ -3,7 +3,14 @@ support = static_library('support', 'support.c', dependencies: [internal_dep, cm
 # Each test_NAME.c is one program.
 unit_tests = [
   'base',
+  'encode',
+  'model',
   'os',
+  'pipeline',
+  'reader',
+  'save',
+  'shards',
+  'slice',
 ]
 
 foreach name : unit_tests
