@@ -34,10 +34,13 @@ struct manifest {
 MUST_CHECK ckpt_status manifest_parse(const char *bytes, size_t length, const char *path,
                                       struct manifest *manifest, ckpt_error *err);
 
-/* Free `text` with mem_free. */
+/* Refuses a manifest that would not parse again. Free `text` with mem_free. */
 MUST_CHECK ckpt_status manifest_to_text(const struct manifest *manifest, char **text,
                                         ckpt_error *err);
 void manifest_clear(struct manifest *manifest);
+
+/* Refuses what cannot be a key in a manifest: a name that is empty, not UTF-8, or holds U+0000. */
+MUST_CHECK ckpt_status manifest_check_name(const char *name, const char *what, ckpt_error *err);
 
 /* Refuses a name that is empty or not UTF-8. */
 MUST_CHECK ckpt_status manifest_set_metric(struct manifest *manifest, const char *name,
@@ -50,6 +53,9 @@ MUST_CHECK ckpt_status manifest_add_entry(struct manifest *manifest, const char 
 void manifest_remove_entry(struct manifest *manifest, size_t index);
 const struct manifest_entry *manifest_find(const struct manifest *manifest, const char *name,
                                            bool is_item);
+
+/* Whether an earlier version of a parsed manifest had this item. Rewrites keep track of that. */
+bool manifest_was_stripped(const struct manifest *manifest, const char *item);
 
 /* The size of the files whose role is among `roles`. */
 uint64_t manifest_bytes(const struct manifest *manifest, uint32_t roles);
