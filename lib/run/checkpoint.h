@@ -13,7 +13,11 @@ struct ckpt_checkpoint {
     struct manifest manifest; /* clear unless `recognised` */
     bool recognised;          /* it has a sound manifest of ours: only then may it be deleted */
     ckpt_options options;     /* resolved */
+    uint64_t inode;           /* of the folder */
 };
+
+/* The step that a folder's name gives; -1 unless it is exactly what a save would call it. */
+int64_t checkpoint_step_of(const char *name);
 
 /*
  * Reads the manifest in the folder `path`, and compares the sizes of its files. What is wrong with
@@ -26,6 +30,17 @@ MUST_CHECK ckpt_status checkpoint_read(const char *root, const char *path, int64
 
 ckpt_checkpoint *checkpoint_retain(const ckpt_checkpoint *checkpoint);
 
+/* Makes `problem` the condition of a handle that is sound so far, and is not shared yet. */
+MUST_CHECK ckpt_status checkpoint_condemn(ckpt_checkpoint *checkpoint, const ckpt_error *problem,
+                                          ckpt_error *err);
+
+/* Gives info.condition, with info.problem as the message. */
+MUST_CHECK ckpt_status checkpoint_condition(const ckpt_checkpoint *checkpoint, ckpt_error *err);
+
+/* Finds an item. CKPT_NOT_FOUND says whether it was stripped, or else which items there are. */
+MUST_CHECK ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, const char *item,
+                                            const struct manifest_entry **entry, ckpt_error *err);
+
 /* Reads a folder's manifest as it is now. */
 MUST_CHECK ckpt_status checkpoint_read_manifest(const char *path, struct manifest *manifest,
                                                 ckpt_error *err);
@@ -37,6 +52,11 @@ MUST_CHECK ckpt_status checkpoint_read_manifest(const char *path, struct manifes
 ckpt_status checkpoint_explain(const ckpt_checkpoint *checkpoint, ckpt_status status,
                                ckpt_error *err);
 
-/* Reads and checks every file. */
+/* Reads and checks those files of `entry` that hold no tensors. */
+MUST_CHECK ckpt_status checkpoint_verify_plain(const ckpt_checkpoint *checkpoint,
+                                               const struct manifest_entry *entry, struct io *io,
+                                               ckpt_error *err);
+
+/* Reads and checks every file, which adds info.bytes to `io`. Races are told from damage. */
 MUST_CHECK ckpt_status checkpoint_verify(const ckpt_checkpoint *checkpoint, struct io *io,
                                          ckpt_error *err);

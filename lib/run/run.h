@@ -1,8 +1,6 @@
 /* A run handle, and the scan of its folder that every operation starts from. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/text.h"
 #include "run/checkpoint.h"
 
@@ -15,14 +13,26 @@ struct ckpt_run {
     ckpt_policy *policy;  /* as opened; may have no rules */
     int64_t save_every_steps;
     double save_every_seconds;
-    _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
 
-    pthread_mutex_t mutex; /* guards what follows, and is never held during I/O */
-    uint32_t requests_met;
-    int64_t last_step; /* saved or resumed; -1 at first */
-    double last_save_time;
-    struct strings damaged_ids; /* found by reading, where a scan sees nothing wrong */
+    /* What changes is atomic. A mutex could be held at a fork, and then hang the child. */
+    _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
+    _Atomic uint32_t requests_met;
+    _Atomic int64_t last_step; /* saved or resumed; -1 at first */
+    _Atomic double last_save_time;
+    struct damage_note *_Atomic damage; /* found by reading, where a scan sees nothing wrong */
 };
+
+enum place {
+    PLACE_ABSENT,
+    PLACE_FILE,
+    PLACE_CHECKPOINT, /* a folder with a manifest */
+    PLACE_RUN,        /* a folder with checkpoints, or with RUN_PRIVATE */
+    PLACE_MODEL,      /* any other folder with a model in it */
+    PLACE_FOLDER
+};
+
+/* Tells what is at `path`, by names alone. */
+MUST_CHECK ckpt_status run_identify(const char *path, enum place *place, ckpt_error *err);
 
 /* Resets the cadence. `requests` is what run->requests was when the save began. */
 void run_note_save(ckpt_run *run, int64_t step, uint32_t requests);
@@ -30,6 +40,8 @@ void run_note_save(ckpt_run *run, int64_t step, uint32_t requests);
 /* From now on, scans through this handle show `checkpoint` as damaged. */
 MUST_CHECK ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint,
                                        ckpt_error *err);
+
+bool run_knows_damage(const ckpt_run *run, const ckpt_checkpoint *checkpoint);
 
 /* The checkpoint folders of a run, usable or not, by rising step. Symlinks are not among them. */
 struct scan {

@@ -1,0 +1,175 @@
+/* A run handle: opening it, the cadence of its saves, and the damage that it has seen. */
+#include "run/run.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/sized.h"
+#include "file/writer.h"
+#include "os/folder.h"
+#include "os/process.h"
+#include "policy/rules.h"
+
+_Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a signal handler must be able to request a save");
+
+/* One link of a list that only grows, at its head. */
+struct damage_note {
+    struct damage_note *next;
+    struct os_id id;
+};
+
+static enum place identify_folder(const struct strings *names)
+{
+    if (strings_contain(names, MANIFEST_NAME))
+        return PLACE_CHECKPOINT;
+    for (size_t i = 0; i < names->count; i++) {
+        if (strcmp(names->at[i], RUN_PRIVATE) == 0 || checkpoint_step_of(names->at[i]) >= 0)
+            return PLACE_RUN;
+    }
+    if (strings_contain(names, "model" TENSOR_SUFFIX) ||
+        strings_contain(names, "model" TENSOR_SUFFIX ".index.json"))
+        return PLACE_MODEL;
+    return PLACE_FOLDER;
+}
+
+ckpt_status run_identify(const char *path, enum place *place, ckpt_error *err)
+{
+    struct os_info info;
+    TRY(os_stat(path, &info, err));
+    if (info.kind != OS_FOLDER) {
+        *place = info.kind == OS_ABSENT ? PLACE_ABSENT : PLACE_FILE;
+        return CKPT_OK;
+    }
+    struct strings names = {0};
+    ckpt_status status = os_list(path, &names, err);
+    *place = identify_folder(&names);
+    strings_clear(&names);
+    return status;
+}
+
+/* Each of these would look like an empty run, and training would quietly start afresh. */
+static ckpt_status check_place(const char *path, ckpt_error *err)
+{
+    enum place place = PLACE_ABSENT;
+    TRY(run_identify(path, &place, err));
+    if (place == PLACE_FILE)
+        return error_set(err, CKPT_INVALID, "%s is a file; a run is a folder of checkpoints", path);
+    if (place == PLACE_CHECKPOINT)
+        return error_set(err, CKPT_INVALID,
+                         "%s is one checkpoint, not a run; give the folder that holds it", path);
+    if (place == PLACE_MODEL)
+        return error_set(err, CKPT_INVALID,
+                         "%s is a model folder, not a run; give the run a folder of its own", path);
+    return CKPT_OK;
+}
+
+static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, ckpt_error *err)
+{
+    ckpt_run_options options;
+    TRY(SIZED_READ(ckpt_run_options, &options, given, err));
+    TRY(sized_check_flags(options.flags, 0, "ckpt_run_options.flags", err));
+    if (options.save_every_steps < 0 || options.save_every_seconds < 0 ||
+        isnan(options.save_every_seconds))
+        return error_set(err, CKPT_INVALID,
+                         "save_every_steps and save_every_seconds must be 0 or more");
+    run->save_every_steps = options.save_every_steps;
+    run->save_every_seconds = options.save_every_seconds;
+    TRY(io_resolve(&run->options, options.io, err));
+    if (run->options.flags & CKPT_NO_CHECKSUM)
+        return error_set(err, CKPT_INVALID,
+                         "a run needs checksums to tell damage; leave out CKPT_NO_CHECKSUM");
+    return rules_merge(options.policy, NULL, &run->policy, err);
+}
+
+static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
+{
+    struct path given;
+    struct path absolute;
+    TRY(path_set(&given, path, err));
+    TRY(os_absolute(&absolute, given.text, err));
+    TRY(check_place(absolute.text, err));
+    run->path = mem_string(absolute.text);
+    return run->path ? CKPT_OK : error_no_memory(err);
+}
+
+ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckpt_run **run,
+                          ckpt_error *err)
+{
+    REQUIRE(run);
+    *run = NULL;
+    REQUIRE(path);
+    ckpt_run *made = mem_zeroed(1, sizeof(*made));
+    if (!made)
+        return error_no_memory(err);
+    run_note_save(made, -1, 0);
+    ckpt_status status = configure(made, options, err);
+    if (status == CKPT_OK)
+        status = locate(made, path, err);
+    if (status == CKPT_OK)
+        *run = made;
+    else
+        ckpt_run_free(made);
+    return status;
+}
+
+void ckpt_run_free(ckpt_run *run)
+{
+    if (!run)
+        return;
+    for (struct damage_note *note = run->damage, *next = NULL; note; note = next) {
+        next = note->next;
+        mem_free(note);
+    }
+    ckpt_policy_free(run->policy);
+    mem_free(run->path);
+    mem_free(run);
+}
+
+int32_t ckpt_run_should_save(ckpt_run *run, int64_t step)
+{
+    if (!run || step < 0 || step == run->last_step)
+        return 0;
+    return run->requests != run->requests_met ||
+           (run->save_every_steps && step % run->save_every_steps == 0) ||
+           (run->save_every_seconds > 0 &&
+            os_monotonic_time() - run->last_save_time >= run->save_every_seconds);
+}
+
+void ckpt_run_request_save(ckpt_run *run)
+{
+    if (run)
+        atomic_fetch_add(&run->requests, 1);
+}
+
+void run_note_save(ckpt_run *run, int64_t step, uint32_t requests)
+{
+    run->last_step = step;
+    run->last_save_time = os_monotonic_time();
+    run->requests_met = requests;
+}
+
+bool run_knows_damage(const ckpt_run *run, const ckpt_checkpoint *checkpoint)
+{
+    for (const struct damage_note *note = run->damage; note; note = note->next) {
+        if (strcmp(note->id.text, checkpoint->info.id) == 0)
+            return true;
+    }
+    return false;
+}
+
+ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint, ckpt_error *err)
+{
+    /* What a scan can see, it sees again for as long as it is so. */
+    if (checkpoint->info.condition != CKPT_OK || run_knows_damage(run, checkpoint))
+        return CKPT_OK;
+    struct damage_note *note = mem_alloc(sizeof(*note));
+    if (!note)
+        return error_no_memory(err);
+    memcpy(note->id.text, checkpoint->manifest.id, sizeof(note->id.text));
+    note->next = run->damage;
+    while (!atomic_compare_exchange_weak(&run->damage, &note->next, note))
+        continue;
+    return CKPT_OK;
+}

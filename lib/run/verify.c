@@ -1,0 +1,139 @@
+/* ckpt_verify: reading all of a file, model folder, checkpoint or run. */
+#include "file/reader.h"
+#include "run/run.h"
+
+struct verification {
+    struct io io;
+    ckpt_finding_fn each;
+    void *context;
+    ckpt_error first_failure;
+};
+
+/* Tells of one finding. Fails only if `problem` ends the job, rather than being about the path. */
+static ckpt_status report(struct verification *job, ckpt_finding finding, const ckpt_error *problem,
+                          ckpt_error *err)
+{
+    if (finding.status == CKPT_CANCELLED || finding.status == CKPT_NO_MEMORY ||
+        finding.status == CKPT_NOT_FOUND)
+        return error_copy(err, problem);
+    finding.size = sizeof(finding);
+    if (finding.status != CKPT_OK) {
+        finding.message = problem->message;
+        if (job->first_failure.status == CKPT_OK)
+            job->first_failure = *problem;
+    }
+    if (job->each)
+        job->each(job->context, &finding);
+    return CKPT_OK;
+}
+
+static ckpt_status check_reader(struct verification *job, const ckpt_reader *reader,
+                                ckpt_finding *finding, ckpt_error *err)
+{
+    struct file_records files = {0};
+    ckpt_status status = reader_records(reader, &files, err);
+    for (size_t i = 0; i < files.count; i++)
+        finding->bytes += files.at[i].size;
+    file_records_clear(&files);
+    finding->checksummed = ckpt_reader_has_checksums(reader);
+    io_expect(&job->io, reader_bytes(reader));
+    return status == CKPT_OK ? reader_verify(reader, &job->io, err) : status;
+}
+
+static ckpt_status verify_model(struct verification *job, const char *path, ckpt_error *err)
+{
+    ckpt_error problem = ERROR_INIT;
+    ckpt_finding finding = {.path = path};
+    ckpt_reader *reader = NULL;
+    finding.status = ckpt_reader_open(path, &job->io.options, &reader, &problem);
+    if (finding.status == CKPT_OK)
+        finding.status = check_reader(job, reader, &finding, &problem);
+    ckpt_reader_free(reader);
+    return report(job, finding, &problem, err);
+}
+
+static ckpt_status check_checkpoint(struct verification *job, const ckpt_checkpoint *checkpoint,
+                                    ckpt_error *err)
+{
+    ckpt_error problem = ERROR_INIT;
+    ckpt_finding finding = {.status = checkpoint_verify(checkpoint, &job->io, &problem),
+                            .path = checkpoint->info.path,
+                            .bytes = checkpoint->info.bytes,
+                            .checksummed = checkpoint->recognised};
+    return report(job, finding, &problem, err);
+}
+
+/* Checks what is there now: a writer may have stripped or replaced it since it was found. */
+static ckpt_status verify_folder(struct verification *job, const char *path, ckpt_error *err)
+{
+    ckpt_checkpoint *checkpoint = NULL;
+    struct path root;
+    TRY(path_parent(&root, path, err));
+    TRY(checkpoint_read(root.text, path, checkpoint_step_of(path_name(path)), &job->io.options,
+                        &checkpoint, err));
+    io_expect(&job->io, checkpoint->info.bytes);
+    /* Of another tool's checkpoint, the weights can be checked. */
+    ckpt_status status = checkpoint->info.condition == CKPT_WRONG_FORMAT
+                             ? verify_model(job, path, err)
+                             : check_checkpoint(job, checkpoint, err);
+    ckpt_checkpoint_free(checkpoint);
+    return status;
+}
+
+static ckpt_status verify_scan(struct verification *job, const char *path, const struct scan *scan,
+                               ckpt_error *err)
+{
+    if (!scan->count)
+        return error_set(err, CKPT_NOT_FOUND, "%s has no checkpoints", path);
+    for (size_t i = 0; i < scan->count; i++)
+        io_expect(&job->io, scan->at[i]->info.bytes);
+    for (size_t i = 0; i < scan->count; i++) {
+        ckpt_status status = check_checkpoint(job, scan->at[i], err);
+        if (status == CKPT_NOT_FOUND)
+            status = verify_folder(job, scan->at[i]->info.path, err);
+        if (status != CKPT_NOT_FOUND) /* nothing is wrong with having been pruned */
+            TRY(status);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status verify_run(struct verification *job, const char *path, ckpt_error *err)
+{
+    ckpt_run_options options = {.size = sizeof(options), .io = &job->io.options};
+    ckpt_run *run = NULL;
+    struct scan scan = {0};
+    TRY(ckpt_run_open(path, &options, &run, err));
+    ckpt_status status = run_scan(run, &scan, err);
+    if (status == CKPT_OK)
+        status = verify_scan(job, path, &scan, err);
+    scan_clear(&scan);
+    ckpt_run_free(run);
+    return status;
+}
+
+static ckpt_status verify_path(struct verification *job, const char *path, ckpt_error *err)
+{
+    enum place place = PLACE_ABSENT;
+    TRY(run_identify(path, &place, err));
+    if (place == PLACE_RUN)
+        return verify_run(job, path, err);
+    /* A checkpoint that has lost its manifest must not pass for a sound model folder. */
+    bool named_as_one = checkpoint_step_of(path_name(path)) >= 0;
+    if (place == PLACE_CHECKPOINT || (named_as_one && place != PLACE_ABSENT && place != PLACE_FILE))
+        return verify_folder(job, path, err);
+    return verify_model(job, path, err);
+}
+
+ckpt_status ckpt_verify(const char *path, const ckpt_options *options, ckpt_finding_fn each,
+                        void *context, ckpt_error *err)
+{
+    REQUIRE(path);
+    ckpt_options resolved;
+    struct path trimmed;
+    TRY(io_resolve(&resolved, options, err));
+    TRY(path_set(&trimmed, path, err));
+    resolved.flags &= ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY);
+    struct verification job = {io_start(&resolved), each, context, ERROR_INIT};
+    TRY(verify_path(&job, trimmed.text, err));
+    return job.first_failure.status == CKPT_OK ? CKPT_OK : error_copy(err, &job.first_failure);
+}
