@@ -1,4 +1,4 @@
-support = static_library('support', 'support.c', dependencies: [internal_dep, cmocka])
+support = static_library('support', 'run_support.c', 'support.c', dependencies: [internal_dep, cmocka])
 
 # Each test_NAME.c is one program.
 unit_tests = [
