@@ -3,14 +3,18 @@ support = static_library('support', 'run_support.c', 'support.c', dependencies: 
 # Each test_NAME.c is one program.
 unit_tests = [
   'base',
+  'cadence',
   'encode',
+  'manifest',
   'model',
   'os',
   'pipeline',
   'reader',
+  'resume',
   'save',
   'shards',
   'slice',
+  'verify',
 ]
 
 foreach name : unit_tests
