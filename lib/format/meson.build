@@ -7,6 +7,7 @@ lib_sources += files(
   'header_write.c',
   'index.c',
   'json.c',
+  'manifest.c',
   'record.c',
   'scanner.c',
 )

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "file/workdir.h"
 #include "run/checkpoint.h"
 
 /* The folder, inside a run, of all that is not a checkpoint. */
@@ -21,6 +22,11 @@ struct ckpt_run {
     _Atomic double last_save_time;
     struct damage_note *_Atomic damage; /* found by reading, where a scan sees nothing wrong */
 };
+
+static inline struct workplace run_workplace(const ckpt_run *run)
+{
+    return (struct workplace){.folder = run->path, .prefix = RUN_PRIVATE "/"};
+}
 
 enum place {
     PLACE_ABSENT,

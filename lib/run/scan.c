@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "file/replace.h"
 #include "os/folder.h"
-#include "run/lock.h"
 #include "run/run.h"
 
 /* To spoil one round, a writer must finish a save or a prune within it. */
@@ -38,7 +37,7 @@ static ckpt_status apply_known_damage(const ckpt_run *run, ckpt_checkpoint *chec
 static ckpt_status add_folder(const ckpt_run *run, const char *name, int64_t step,
                               struct scan *scan, ckpt_error *err)
 {
-    struct workplace place = run_workplace(run->path);
+    struct workplace place = run_workplace(run);
     struct path path;
     struct os_info info;
     TRY(replace_locate(&place, name, &path, err));
@@ -54,7 +53,7 @@ static ckpt_status add_folder(const ckpt_run *run, const char *name, int64_t ste
 static ckpt_status scan_round(const ckpt_run *run, struct scan *scan, bool *vanished,
                               ckpt_error *err)
 {
-    struct workplace place = run_workplace(run->path);
+    struct workplace place = run_workplace(run);
     struct strings names = {0};
     size_t known = scan->count;
     ckpt_status status = replace_list(&place, &names, err);
