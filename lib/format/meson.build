@@ -8,6 +8,8 @@ lib_sources += files(
   'index.c',
   'json.c',
   'manifest.c',
+  'marker.c',
+  'model_config.c',
   'record.c',
   'scanner.c',
 )

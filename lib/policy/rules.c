@@ -7,7 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "base/text.h"
+#include "format/manifest.h"
 
 /* A policy being put together, with borrowed strings. Its rankings are all in `rankings`. */
 struct draft {
@@ -154,8 +154,7 @@ static ckpt_status check_ranking(const ckpt_ranking *ranking, ckpt_error *err)
                          ranking->keep_best ? "keep_best" : "mode");
     if (!metric)
         return CKPT_OK;
-    if (!*metric || !text_is_valid(metric) || strstr(metric, "\xC0\x80"))
-        return error_set(err, CKPT_INVALID, "a metric's name must be UTF-8 text, and not empty");
+    TRY(manifest_check_name(metric, "a metric", err));
     if (ranking->mode != CKPT_MIN && ranking->mode != CKPT_MAX)
         return error_set(err, CKPT_INVALID,
                          "the metric \"%s\" needs a direction: set mode to min if lower is better, "

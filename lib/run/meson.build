@@ -4,6 +4,8 @@ lib_sources += files(
   'aside.c',
   'checkpoint.c',
   'commit.c',
+  'destination.c',
+  'export.c',
   'find.c',
   'history.c',
   'lock.c',

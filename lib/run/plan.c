@@ -8,11 +8,13 @@ static const char *why_unusable(const ckpt_checkpoint *checkpoint)
 {
     switch (checkpoint->info.condition) {
     case CKPT_OK:
-        return checkpoint->recognised ? NULL : "not recognised";
+        return NULL;
     case CKPT_DAMAGED:
         return "damaged";
     case CKPT_TOO_NEW:
         return "too new";
+    case CKPT_WRONG_FORMAT:
+        return "from another tool";
     default:
         return "unreadable";
     }

@@ -1,0 +1,66 @@
+/* The marker of an export, to and from bytes. */
+#include "format/marker.h"
+
+#include "format/json.h"
+
+#define MARKER_VERSION 1
+
+/* These two return false when memory is short. */
+static bool add_metrics(json_t *metrics, const struct manifest *source)
+{
+    for (size_t i = 0; i < source->metric_count; i++)
+        if (json_object_set_new(metrics, source->metric_names[i],
+                                json_from_score(source->metric_values[i])))
+            return false;
+    return true;
+}
+
+static bool add_files(json_t *names, const struct file_records *files)
+{
+    for (size_t i = 0; i < files->count; i++)
+        if (json_array_append_new(names, json_string(files->at[i].name)))
+            return false;
+    return true;
+}
+
+ckpt_status marker_to_text(const struct manifest *source, const char *item, ckpt_dtype dtype,
+                           const struct file_records *files, char **text, ckpt_error *err)
+{
+    json_t *marker = json_pack("{s:i, s:I, s:s, s:s, s:s*, s:{}, s:[]}", "version", MARKER_VERSION,
+                               "step", (json_int_t)source->step, "id", source->id, "item", item,
+                               "dtype", ckpt_dtype_name(dtype), "metrics", "files");
+    bool built = marker && add_metrics(json_object_get(marker, "metrics"), source) &&
+                 add_files(json_object_get(marker, "files"), files);
+    ckpt_status status =
+        built ? json_to_text(marker, JSON_INDENT(2), text, err) : error_no_memory(err);
+    json_decref(marker);
+    return status;
+}
+
+static ckpt_status read_files(const json_t *marker, const char *path, struct strings *names,
+                              ckpt_error *err)
+{
+    json_int_t version = json_integer_value(json_object_get(marker, "version"));
+    const json_t *files = json_object_get(marker, "files");
+    if (version > MARKER_VERSION)
+        return error_set(err, CKPT_TOO_NEW, "%s: was written by a later libckpt", path);
+    if (version < 1 || !json_is_array(files))
+        return error_set(err, CKPT_DAMAGED, "%s: lacks its version or its list of files", path);
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *name = json_string_value(json_array_get(files, i));
+        if (!name)
+            return error_set(err, CKPT_DAMAGED, "%s: lists a file that is not a name", path);
+        TRY(strings_add(names, name, err));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status marker_parse_files(const char *bytes, size_t length, const char *path,
+                               struct strings *names, ckpt_error *err)
+{
+    json_t *marker;
+    TRY(json_parse_object(bytes, length, path, CKPT_DAMAGED, &marker, err));
+    ckpt_status status = read_files(marker, path, names, err);
+    json_decref(marker);
+    return status;
+}

@@ -1,0 +1,215 @@
+/* Finding, guarding and replacing the folder that an export goes to. */
+#include "run/destination.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "file/replace.h"
+#include "file/tree.h"
+#include "format/json.h"
+#include "format/marker.h"
+#include "os/file.h"
+#include "os/folder.h"
+#include "run/run.h"
+
+#define ADVICE "; move it away, or export to another folder"
+
+/* Takes one step down from `path`, which has no symlink in it and need not exist. */
+static ckpt_status descend(struct path *path, const char *name, ckpt_error *err)
+{
+    if (strcmp(name, ".") == 0)
+        return CKPT_OK;
+    struct path from = *path;
+    if (strcmp(name, "..") == 0)
+        return path_parent(path, from.text, err);
+
+    struct os_info info;
+    TRY(path_format(path, err, "%s/%s", from.text[1] ? from.text : "", name));
+    TRY(os_lstat(path->text, &info, err));
+    if (info.kind == OS_ABSENT || info.kind == OS_FOLDER)
+        return CKPT_OK;
+    TRY(os_stat(path->text, &info, err));
+    if (info.kind != OS_FOLDER)
+        return error_set(err, CKPT_EXISTS, "%s exists and is not a folder" ADVICE, path->text);
+    return os_resolve(path, path->text, err);
+}
+
+/* A symlink stays, and the folder that it names is what gets replaced. */
+static ckpt_status locate(struct path *path, const char *given, ckpt_error *err)
+{
+    struct path absolute;
+    char *rest = NULL;
+    TRY(os_absolute(&absolute, given, err));
+    TRY(path_set(path, "/", err));
+    for (char *name = strtok_r(absolute.text, "/", &rest); name; name = strtok_r(NULL, "/", &rest))
+        TRY(descend(path, name, err));
+    return CKPT_OK;
+}
+
+/* Whether `folder` is a checkpoint, would be taken for one, or is a run's private folder. */
+static ckpt_status is_reserved(const char *folder, const char *parent, bool *reserved,
+                               ckpt_error *err)
+{
+    struct path hidden;
+    struct os_info info = {.kind = OS_ABSENT};
+    TRY(path_join(&hidden, parent, RUN_PRIVATE, err));
+    if (checkpoint_step_of(path_name(folder)) >= 0)
+        TRY(os_stat(hidden.text, &info, err));
+
+    struct manifest manifest = {0};
+    ckpt_status status = checkpoint_read_manifest(folder, &manifest, err);
+    manifest_clear(&manifest);
+    *reserved =
+        status == CKPT_OK || info.kind == OS_FOLDER || strcmp(path_name(folder), RUN_PRIVATE) == 0;
+    return status == CKPT_NO_MEMORY ? status : CKPT_OK;
+}
+
+static ckpt_status check_ancestry(const struct path *path, ckpt_error *err)
+{
+    struct path parent;
+    for (struct path folder = *path; folder.text[1]; folder = parent) {
+        bool reserved;
+        TRY(path_parent(&parent, folder.text, err));
+        TRY(is_reserved(folder.text, parent.text, &reserved, err));
+        if (reserved)
+            return error_set(err, CKPT_INVALID,
+                             "cannot export into %s, which is part of a run; choose another folder",
+                             folder.text);
+    }
+    return CKPT_OK;
+}
+
+/* Lists what an earlier export wrote into `folder`: nothing, if there is no marker. */
+static ckpt_status read_marker(const char *folder, struct strings *listed, ckpt_error *err)
+{
+    struct path path;
+    struct os_info info;
+    TRY(path_join(&path, folder, MARKER_NAME, err));
+    TRY(os_lstat(path.text, &info, err));
+    if (info.kind != OS_FILE)
+        return CKPT_OK;
+    char *bytes;
+    size_t length;
+    TRY(os_read_whole(path.text, JSON_MAX_BYTES, &bytes, &length, err));
+    ckpt_status status = marker_parse_files(bytes, length, path.text, listed, err);
+    mem_free(bytes);
+    if (status == CKPT_DAMAGED)
+        return error_append(err, CKPT_EXISTS, "; its folder cannot be replaced safely" ADVICE);
+    TRY(status);
+    return strings_add(listed, MARKER_NAME, err);
+}
+
+/* `end` is what follows each name in `listed`: a slash for folders, and a NUL for files. */
+static const char *first_unlisted(const struct strings *names, const struct strings *listed,
+                                  char end)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        size_t length = strlen(names->at[i]);
+        bool found = false;
+        for (size_t l = 0; !found && l < listed->count; l++)
+            found =
+                strncmp(listed->at[l], names->at[i], length) == 0 && listed->at[l][length] == end;
+        if (!found)
+            return names->at[i];
+    }
+    return NULL;
+}
+
+static ckpt_status check_listed(const char *folder, const struct tree *tree,
+                                const struct strings *listed, ckpt_error *err)
+{
+    const char *stranger = first_unlisted(&tree->files, listed, '\0');
+    if (!stranger)
+        stranger = first_unlisted(&tree->folders, listed, '/');
+    if (!stranger && tree->others.count)
+        stranger = tree->others.at[0];
+    if (stranger)
+        return error_set(err, CKPT_EXISTS, "%s/%s is not from an earlier export" ADVICE, folder,
+                         stranger);
+    return CKPT_OK;
+}
+
+static ckpt_status check_contents(const char *folder, ckpt_error *err)
+{
+    struct strings listed = {0};
+    struct tree tree = {0};
+    ckpt_status status = read_marker(folder, &listed, err);
+    /* Without a marker any name settles it, and the tree below could be a whole home folder. */
+    if (status == CKPT_OK)
+        status = listed.count ? tree_list(&tree, folder, err) : os_list(folder, &tree.others, err);
+    if (status == CKPT_OK)
+        status = check_listed(folder, &tree, &listed, err);
+    tree_clear(&tree);
+    strings_clear(&listed);
+    return status;
+}
+
+/* A mount point cannot be renamed, and whoever is in the current folder would be left in none. */
+static ckpt_status check_movable(const struct destination *destination, const struct os_info *info,
+                                 ckpt_error *err)
+{
+    struct os_info parent, current;
+    TRY(os_stat(destination->parent.text, &parent, err));
+    bool is_current = os_stat(".", &current, NULL) == CKPT_OK && current.device == info->device &&
+                      current.inode == info->inode;
+    if (is_current || parent.device != info->device)
+        return error_set(err, CKPT_INVALID,
+                         "an export replaces its whole folder, and %s is %s; export to a folder "
+                         "inside it",
+                         destination->path.text, is_current ? "the current one" : "a mount point");
+    return CKPT_OK;
+}
+
+static ckpt_status check_and_publish(struct destination *destination, const struct io *io,
+                                     ckpt_error *err)
+{
+    struct os_info info;
+    TRY(replace_finish(&destination->place, err));
+    TRY(os_lstat(destination->path.text, &info, err));
+    if (info.kind == OS_FOLDER) {
+        TRY(check_contents(destination->path.text, err));
+        TRY(check_movable(destination, &info, err));
+    }
+    if (!destination->work.path)
+        return CKPT_OK;
+    return replace_publish(&destination->place, &destination->work,
+                           path_name(destination->path.text), info.kind == OS_FOLDER, io, err);
+}
+
+/* Before there is a folder to publish, this only checks. */
+ckpt_status destination_publish(struct destination *destination, const struct io *io,
+                                ckpt_error *err)
+{
+    struct path lock_path;
+    struct os_lock *lock;
+    enum os_lock_result result;
+    TRY(workplace_path(&lock_path, &destination->place, "lock", "", err));
+    TRY(os_lock_wait(lock_path.text, &lock, &result, err));
+    ckpt_status status = check_and_publish(destination, io, err);
+    (void)os_remove_file(lock_path.text, NULL);
+    os_unlock(lock);
+    return status;
+}
+
+ckpt_status destination_open(struct destination *destination, const char *path, const struct io *io,
+                             ckpt_error *err)
+{
+    TRY(locate(&destination->path, path, err));
+    if (!destination->path.text[1])
+        return error_set(err, CKPT_INVALID, "cannot export to /; choose another folder");
+    TRY(check_ancestry(&destination->path, err));
+    TRY(path_parent(&destination->parent, destination->path.text, err));
+    TRY(path_format(&destination->prefix, err, ".%s.ckpt-", path_name(destination->path.text)));
+    destination->place = (struct workplace){destination->parent.text, destination->prefix.text};
+
+    TRY(os_make_dirs(destination->parent.text, io_is_durable(io), err));
+    TRY(destination_publish(destination, io, err));
+    /* First, since what a killed export left may be the very space that this one needs. */
+    workdir_reap(&destination->place, io);
+    return workdir_open(&destination->work, &destination->place, err);
+}
+
+void destination_close(struct destination *destination)
+{
+    workdir_close(&destination->work);
+}

@@ -1,0 +1,25 @@
+/* The folder that an export replaces: where it really is, and whether it may be replaced. */
+#pragma once
+
+#include "base/text.h"
+#include "file/workdir.h"
+
+/* Start from {0}. It must stay put while it is open. */
+struct destination {
+    struct path path; /* absolute, with no symlink in it */
+    struct path parent;
+    struct path prefix; /* of the hidden names beside it */
+    struct workplace place;
+    struct workdir work; /* the folder to fill */
+};
+
+/* Refuses what destination_publish would, makes the parents, and opens the folder to fill. */
+MUST_CHECK ckpt_status destination_open(struct destination *destination, const char *path,
+                                        const struct io *io, ckpt_error *err);
+
+/* Puts the filled folder in place, unless that would delete anything but an earlier export. */
+MUST_CHECK ckpt_status destination_publish(struct destination *destination, const struct io *io,
+                                           ckpt_error *err);
+
+/* Removes what was replaced, or what was never published. */
+void destination_close(struct destination *destination);
