@@ -53,12 +53,12 @@ structs_have_no_implicit_padding() {
 consumer_works() {
     local flags
     if [[ $1 == static ]]; then
-        flags=$(pkg-config --cflags --libs --static libckpt)
-        flags=${flags/-lckpt/-l:libckpt.a}
+        read -ra flags < <(pkg-config --cflags --libs --static libckpt)
+        flags=("${flags[@]/#-lckpt/-l:libckpt.a}")
     else
-        flags="$(pkg-config --cflags --libs libckpt) -Wl,-rpath,$libdir"
+        read -ra flags < <(pkg-config --cflags --libs libckpt)
+        export LD_LIBRARY_PATH=$libdir${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     fi
-    read -ra flags <<<"$flags"
     "${@:2}" -Wall -Wextra -Wpedantic -Werror "$here/consumer.c" "${flags[@]}" -o consumer
     [[ $(./consumer) == "header $version, library $version, value 42" ]]
 }
