@@ -4,8 +4,11 @@ support = static_library('support', 'run_support.c', 'support.c', dependencies: 
 unit_tests = [
   'base',
   'cadence',
+  'cast',
+  'dict',
   'encode',
   'export',
+  'header',
   'manifest',
   'model',
   'os',
@@ -20,6 +23,7 @@ unit_tests = [
   'shards',
   'slice',
   'state',
+  'transfer',
   'verify',
 ]
 
