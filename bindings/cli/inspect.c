@@ -1,0 +1,250 @@
+/* ckpt inspect: what a file, model or checkpoint holds, from its headers alone. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "figures.h"
+#include "outline.h"
+#include "report.h"
+#include "runs.h"
+#include "table.h"
+#include "text.h"
+
+enum { MAX_VALUE_SHOWN = 120, MAX_DIMENSION_TEXT = sizeof ", 18446744073709551615" };
+
+static void report_totals(struct json *json, const struct totals *totals)
+{
+    json_put_count(json, "tensor_count", totals->tensors);
+    json_put_count(json, "parameters", totals->parameters);
+    json_put_count(json, "bytes", totals->bytes);
+}
+
+static void report_tensor(struct json *json, const ckpt_tensor *tensor)
+{
+    json_open_object(json, NULL);
+    json_put_text(json, "name", tensor->name);
+    json_put_text(json, "dtype", ckpt_dtype_name(tensor->dtype));
+    json_open_array(json, "shape");
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        json_put_count(json, NULL, tensor->shape[i]);
+    json_close(json);
+    json_put_count(json, "parameters", parameter_count(tensor));
+    json_put_count(json, "bytes", tensor->bytes);
+    json_close(json);
+}
+
+static void report_model(struct json *json, const ckpt_reader *reader,
+                         const struct outline *outline)
+{
+    report_totals(json, &outline->totals);
+    json_put_bool(json, "checksummed", ckpt_reader_has_checksums(reader));
+
+    const ckpt_dict *contents = ckpt_reader_contents(reader);
+    const char *key = NULL;
+    json_open_object(json, "metadata");
+    for (uint64_t i = 0; (key = ckpt_dict_metadata_key(contents, i)); i++)
+        json_put_text(json, key, ckpt_dict_metadata(contents, key));
+    json_close(json);
+
+    json_open_array(json, "tensors");
+    for (size_t i = 0; i < outline->totals.tensors; i++)
+        report_tensor(json, outline->tensors[i]);
+    json_close(json);
+
+    json_open_array(json, "prefixes");
+    for (size_t i = 0; i < outline->prefix_count; i++) {
+        json_open_object(json, NULL);
+        json_put_text(json, "name", outline->prefixes[i].name);
+        report_totals(json, &outline->prefixes[i].totals);
+        json_close(json);
+    }
+    json_close(json);
+}
+
+static void add_shape(struct table *table, const ckpt_tensor *tensor)
+{
+    char *dimensions = or_exit(calloc((size_t)tensor->rank + 1, MAX_DIMENSION_TEXT));
+    char *end = dimensions;
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        end += snprintf(end, MAX_DIMENSION_TEXT, "%s%" PRIu64, i ? ", " : "", tensor->shape[i]);
+    table_add(table, "[%s]", dimensions);
+    free(dimensions);
+}
+
+static void print_tensors(const struct outline *outline)
+{
+    struct table table = {.layout = "<<<>", .headings = {"TENSOR", "DTYPE", "SHAPE", "SIZE"}};
+    for (size_t i = 0; i < outline->totals.tensors; i++) {
+        const ckpt_tensor *tensor = outline->tensors[i];
+        table_add(&table, "%s", *tensor->name ? tensor->name : "\"\"");
+        table_add(&table, "%s", ckpt_dtype_name(tensor->dtype));
+        add_shape(&table, tensor);
+        table_add(&table, "%s", figure_bytes(tensor->bytes).text);
+    }
+    table_finish(&table);
+}
+
+static void print_prefixes(const struct outline *outline)
+{
+    struct table table = {.layout = "<>>>",
+                          .headings = {"PREFIX", "TENSORS", "PARAMETERS", "SHARE"}};
+    double all = outline->totals.parameters ? (double)outline->totals.parameters : 1;
+    for (size_t i = 0; i < outline->prefix_count; i++) {
+        const struct prefix *prefix = &outline->prefixes[i];
+        table_add(&table, "%*s%s", 2 * prefix->depth, "", prefix->name);
+        table_add(&table, "%s", figure_count(prefix->totals.tensors).text);
+        table_add(&table, "%s", figure_count(prefix->totals.parameters).text);
+        table_add(&table, "%.1f%%", 100 * (double)prefix->totals.parameters / all);
+    }
+    table_finish(&table);
+}
+
+static void print_metadata(const ckpt_dict *contents)
+{
+    struct table table = {.layout = "<<", .headings = {"METADATA", "VALUE"}};
+    const char *key = NULL;
+    for (uint64_t i = 0; (key = ckpt_dict_metadata_key(contents, i)); i++) {
+        const char *value = ckpt_dict_metadata(contents, key);
+        const char *end = value;
+        for (int shown = 0; *end && shown < MAX_VALUE_SHOWN; shown++)
+            text_take(&end);
+        table_add(&table, "%s", key);
+        if (*end)
+            table_add(&table, "%.*s... (%s in all; see --json)", (int)(end - value), value,
+                      figure_bytes(strlen(value)).text);
+        else
+            table_add(&table, "%s", value);
+    }
+    table_finish(&table);
+}
+
+/* The totals come last, where they stay on the screen after a long list. */
+static void print_model(const ckpt_reader *reader, const struct outline *outline)
+{
+    print_tensors(outline);
+    print_prefixes(outline);
+    print_metadata(ckpt_reader_contents(reader));
+    say("%s, %s, %s, %s", figure_count_of(outline->totals.tensors, "tensor").text,
+        figure_count_of(outline->totals.parameters, "parameter").text,
+        figure_bytes(outline->totals.bytes).text,
+        ckpt_reader_has_checksums(reader) ? "with checksums" : "no checksums");
+}
+
+/* Frees `reader`. */
+static ckpt_status show_model(struct json *json, ckpt_reader *reader, ckpt_error *err)
+{
+    struct outline outline;
+    ckpt_status status = outline_make(ckpt_reader_contents(reader), &outline, err);
+    if (status == CKPT_OK && json)
+        report_model(json, reader, &outline);
+    else if (status == CKPT_OK)
+        print_model(reader, &outline);
+    outline_clear(&outline);
+    ckpt_reader_free(reader);
+    return status;
+}
+
+static void print_checkpoint(const ckpt_checkpoint_info *info)
+{
+    say("Path     %s", info->path);
+    if (info->step >= 0)
+        say("Step     %" PRId64 "%s", info->step, info->pinned ? " (pinned)" : "");
+    if (info->time > 0)
+        say("Saved    %s (%s ago)", figure_date(info->time).text, figure_age(info->time).text);
+    say("Size     %s", figure_bytes(info->bytes).text);
+    print_metrics("Metrics  ", info);
+    for (uint32_t i = 0; i < info->file_count; i++)
+        say("%-8s %s (%s)", i ? "" : "Files", info->file_names[i], role_name(info->file_roles[i]));
+}
+
+static ckpt_status show_item(struct json *json, const ckpt_checkpoint *checkpoint, uint32_t index,
+                             ckpt_error *err)
+{
+    const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(checkpoint);
+    const char *name = info->item_names[index];
+    const char *role = role_name(info->item_roles[index]);
+    ckpt_reader *reader = NULL;
+    TRY(ckpt_checkpoint_open_item(checkpoint, name, &reader, err));
+    if (!json) {
+        putchar('\n');
+        say("== %s (%s) ==", name, role);
+        return show_model(NULL, reader, err);
+    }
+    json_open_object(json, NULL);
+    json_put_text(json, "name", name);
+    json_put_text(json, "role", role);
+    TRY(show_model(json, reader, err));
+    json_close(json);
+    return CKPT_OK;
+}
+
+static ckpt_status show_checkpoint(struct json *json, const ckpt_checkpoint *checkpoint,
+                                   ckpt_error *err)
+{
+    const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(checkpoint);
+    if (json) {
+        json_put_text(json, "kind", "checkpoint");
+        report_checkpoint(json, info);
+        json_open_array(json, "items");
+    } else {
+        print_checkpoint(info);
+    }
+    if (info->condition != CKPT_OK)
+        return fail(err, info->condition, "%s", info->problem);
+    for (uint32_t i = 0; i < info->item_count; i++)
+        TRY(show_item(json, checkpoint, i, err));
+    return CKPT_OK;
+}
+
+/* Gives a better reason than `status` if `path` is a run. */
+static ckpt_status point_to_ls(const char *path, ckpt_status status, ckpt_error *err)
+{
+    ckpt_plan *plan = peek_at_run(path);
+    uint64_t count = plan ? ckpt_plan_count(plan) : 0;
+    ckpt_plan_free(plan);
+    if (!count)
+        return status;
+    return fail(err, CKPT_WRONG_FORMAT,
+                "%s is a run of %s; list them with `ckpt ls %s`, or inspect one of them", path,
+                figure_count_of(count, "checkpoint").text, path);
+}
+
+static ckpt_status inspect_model(struct call *call, ckpt_error *err)
+{
+    const char *path = call->operands[0];
+    ckpt_reader *reader = NULL;
+    ckpt_status status = ckpt_reader_open(path, &call->settings.io, &reader, err);
+    if (status != CKPT_OK)
+        return status == CKPT_NOT_FOUND ? point_to_ls(path, status, err) : status;
+    if (call->json) {
+        json_put_text(call->json, "kind", "model");
+        json_put_text(call->json, "path", path);
+    }
+    return show_model(call->json, reader, err);
+}
+
+static ckpt_status inspect(struct call *call, ckpt_error *err)
+{
+    ckpt_checkpoint *checkpoint = NULL;
+    ckpt_status status =
+        ckpt_checkpoint_open(call->operands[0], &call->settings.io, &checkpoint, err);
+    if (status == CKPT_NOT_FOUND)
+        return inspect_model(call, err);
+    if (status == CKPT_OK)
+        status = show_checkpoint(call->json, checkpoint, err);
+    ckpt_checkpoint_free(checkpoint);
+    return status;
+}
+
+const struct command inspect_command = {
+    .name = "inspect",
+    .operands = {"PATH"},
+    .summary = "show the tensors of a file, model or checkpoint",
+    .description =
+        "Shows the tensors, the parameter counts by prefix and the metadata of a\n"
+        "safetensors file, a shard index, a model folder or a checkpoint. It reads only\n"
+        "headers: `ckpt verify` checks the data.\n",
+    .examples = "  ckpt inspect model.safetensors\n"
+                "  ckpt inspect out/checkpoint-1200 --json\n",
+    .run = inspect,
+};

@@ -1,0 +1,151 @@
+/* ckpt ls: a run's checkpoints, their scores, and what its policy makes of them. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "figures.h"
+#include "plot.h"
+#include "report.h"
+#include "runs.h"
+#include "table.h"
+#include "text.h"
+
+enum { MAX_METRICS = 4 };
+
+/* The metrics that get a column. */
+struct metrics {
+    const char *names[MAX_METRICS];
+    size_t count;
+    bool more;
+};
+
+static const ckpt_checkpoint_info *info_at(const ckpt_plan *plan, uint64_t index)
+{
+    return ckpt_checkpoint_describe(ckpt_plan_at(plan, index)->checkpoint);
+}
+
+static void add_metric(struct metrics *metrics, const char *name)
+{
+    for (size_t i = 0; i < metrics->count; i++)
+        if (strcmp(metrics->names[i], name) == 0)
+            return;
+    if (metrics->count < MAX_METRICS)
+        metrics->names[metrics->count++] = name;
+    else
+        metrics->more = true;
+}
+
+/* Those that rank come first, and then those of the newest checkpoints. */
+static struct metrics choose_metrics(const ckpt_plan *plan)
+{
+    struct metrics metrics = {0};
+    const ckpt_policy *policy = ckpt_plan_policy(plan);
+    if (policy->metric)
+        add_metric(&metrics, policy->metric);
+    for (const ckpt_ranking *ranking = policy->also; ranking; ranking = ranking->next)
+        add_metric(&metrics, ranking->metric);
+    for (uint64_t i = ckpt_plan_count(plan); i-- > 0;) {
+        const ckpt_checkpoint_info *info = info_at(plan, i);
+        for (uint32_t m = 0; m < info->metric_count; m++)
+            add_metric(&metrics, info->metric_names[m]);
+    }
+    return metrics;
+}
+
+static struct figure score_of(const ckpt_checkpoint_info *info, const char *metric)
+{
+    for (uint32_t i = 0; i < info->metric_count; i++)
+        if (strcmp(info->metric_names[i], metric) == 0)
+            return figure_score(info->metric_values[i]);
+    return (struct figure){"-"};
+}
+
+static void add_row(struct table *table, const ckpt_verdict *verdict, bool best,
+                    const struct metrics *metrics)
+{
+    static const char *const outlooks[] = {
+        [CKPT_KEEP] = "", [CKPT_STRIP] = "would strip: ", [CKPT_DROP] = "would go: "};
+    const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(verdict->checkpoint);
+    table_add(table, "%s%" PRId64, best ? "* " : "", info->step);
+    table_add(table, "%s", figure_age(info->time).text);
+    table_add(table, "%s", figure_bytes(info->bytes).text);
+    for (size_t i = 0; i < metrics->count; i++)
+        table_add(table, "%s", score_of(info, metrics->names[i]).text);
+    table_add(table, "%s%s", outlooks[verdict->action], verdict->reason);
+}
+
+static void print_checkpoints(const ckpt_plan *plan, const struct metrics *metrics)
+{
+    struct table table = {.layout = ">>>", .headings = {"STEP", "AGE", "SIZE"}};
+    for (size_t i = 0; i < metrics->count; i++)
+        table_add_column(&table, metrics->names[i], '>');
+    table_add_column(&table, "WHY KEPT", '<');
+    for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
+        const ckpt_verdict *verdict = ckpt_plan_at(plan, i);
+        add_row(&table, verdict, verdict == ckpt_plan_best(plan), metrics);
+    }
+    table_finish(&table);
+}
+
+static void print_summary(const ckpt_plan *plan)
+{
+    uint64_t bytes = 0, freed = 0;
+    for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
+        bytes += info_at(plan, i)->bytes;
+        freed += ckpt_plan_at(plan, i)->bytes_freed;
+    }
+    const ckpt_policy *policy = ckpt_plan_policy(plan);
+    printf("%s, %s", figure_count_of(ckpt_plan_count(plan), "checkpoint").text,
+           figure_bytes(bytes).text);
+    if (freed)
+        printf("; a prune would free %s", figure_bytes(freed).text);
+    putchar('\n');
+    print_policy(policy);
+    if (ckpt_plan_best(plan))
+        say("* is the best by %s (%s)", policy->metric, mode_name(policy->mode));
+}
+
+static void print_run(ckpt_run *run, const ckpt_plan *plan)
+{
+    struct metrics metrics = choose_metrics(plan);
+    print_checkpoints(plan, &metrics);
+    /* The listing stands without the plot. */
+    ckpt_error problem = {.size = sizeof problem};
+    if (metrics.count && plot_history(run, metrics.names[0], &problem) != CKPT_OK)
+        complain("warning: %s", problem.message);
+    print_summary(plan);
+    if (metrics.more)
+        say("There are more metrics: see --json.");
+}
+
+static ckpt_status ls(struct call *call, ckpt_error *err)
+{
+    ckpt_run *run = NULL;
+    ckpt_plan *plan = NULL;
+    TRY(open_ranked_run(call, &run, err));
+    ckpt_status status = ckpt_run_list(run, &plan, err);
+    if (status == CKPT_OK && call->json)
+        report_plan(call->json, plan);
+    else if (status == CKPT_OK && ckpt_plan_count(plan) == 0)
+        say("No checkpoints in %s", call->operands[0]);
+    else if (status == CKPT_OK)
+        print_run(run, plan);
+    if (status == CKPT_OK)
+        warn_of_problems(plan);
+    ckpt_plan_free(plan);
+    ckpt_run_free(run);
+    return status;
+}
+
+const struct command ls_command = {
+    .name = "ls",
+    .operands = {"RUN"},
+    .summary = "list a run's checkpoints, their scores and why each is kept",
+    .description =
+        "Lists the checkpoints of a run, oldest first, with their scores and the reason\n"
+        "that the policy keeps each one, or would let it go. A * marks the best. The plot\n"
+        "includes the scores of deleted checkpoints.\n",
+    .examples = "  ckpt ls out\n"
+                "  ckpt ls out --metric accuracy --mode max\n",
+    .options = {OPTION_METRIC, OPTION_MODE},
+    .run = ls,
+};

@@ -1,0 +1,49 @@
+/* Every flag of every command, and the settings that they fill. */
+#include "options.h"
+
+#define SWITCH(member) .field = offsetof(struct settings, member)
+#define VALUE(label, reader, member) SWITCH(member), .value = (label), .read = (reader)
+
+const struct option options[OPTION_COUNT] = {
+    [OPTION_DRY_RUN] = {"--dry-run", "show what would go, and delete nothing", SWITCH(dry_run)},
+    [OPTION_DTYPE] = {"--dtype", "cast floats to f64, f32, f16 or bf16",
+                      VALUE("T", read_dtype, export.dtype)},
+    [OPTION_HELP] = {"--help", "show this help", SWITCH(help), .alias = "-h"},
+    [OPTION_IO] = {"--io", "auto, direct or buffered (default: $CKPT_IO or auto)",
+                   VALUE("MODE", read_io_mode, io.io_mode)},
+    [OPTION_ITEM] = {"--item", "the item to export (default: model)",
+                     VALUE("NAME", read_text, export.item)},
+    [OPTION_JSON] = {"--json", "print one JSON object, also on failure", SWITCH(json)},
+    [OPTION_KEEP_BEST] = {"--keep-best", "keep the K best by the metric",
+                          VALUE("K", read_rule, policy.keep_best)},
+    [OPTION_KEEP_EVERY] = {"--keep-every", "keep the steps that are multiples of S",
+                           VALUE("S", read_rule, policy.keep_every)},
+    [OPTION_KEEP_HOURS] = {"--keep-hours", "keep one checkpoint per H hours",
+                           VALUE("H", read_hours, policy.keep_hours)},
+    [OPTION_KEEP_LAST] = {"--keep-last", "keep the N newest",
+                          VALUE("N", read_rule, policy.keep_last)},
+    [OPTION_KEEP_TRAINING] = {"--keep-training", "strip training state from all but the N newest",
+                              VALUE("N", read_rule, policy.keep_training)},
+    [OPTION_MAX_SHARD_SIZE] = {"--max-shard-size", "split into shards of this size, such as 5GB",
+                               VALUE("S", read_size, export.max_shard_size)},
+    [OPTION_METRIC] = {"--metric", "rank by this metric (default: the stored policy's)",
+                       VALUE("NAME", read_text, policy.metric)},
+    [OPTION_MODE] = {"--mode", "which end of the metric is best",
+                     VALUE("min|max", read_mode, policy.mode)},
+    [OPTION_POLICY] = {"--policy", "use this JSON policy in place of the stored one",
+                       VALUE("FILE", read_text, policy_file)},
+    [OPTION_STEP] = {"--step", "the checkpoint to use (default: best)",
+                     VALUE("N|best|latest", read_step, step)},
+    [OPTION_THREADS] = {"--threads", "I/O threads (default: $CKPT_THREADS or by the CPUs)",
+                        VALUE("N", read_threads, io.threads)},
+    [OPTION_UNSCORED] = {"--unscored", "wait, keep or drop those that lack the metric",
+                         VALUE("WHAT", read_unscored, policy.unscored)},
+    [OPTION_VERSION] = {"--version", "show the version and the CRC-32 provider", SWITCH(version)},
+};
+
+const struct settings default_settings = {
+    .step = CKPT_BEST,
+    .policy.size = sizeof(ckpt_policy),
+    .export.size = sizeof(ckpt_export_options),
+    .io.size = sizeof(ckpt_options),
+};

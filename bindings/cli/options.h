@@ -1,0 +1,55 @@
+/* Every flag of every command, and the settings that they fill. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "values.h"
+
+struct settings {
+    bool json;
+    bool help;
+    bool version;
+    bool dry_run;
+    int64_t step;
+    const char *policy_file;
+    ckpt_policy policy;
+    ckpt_export_options export;
+    ckpt_options io;
+};
+
+enum option_id {
+    OPTION_NONE, /* ends a command's list */
+    OPTION_DRY_RUN,
+    OPTION_DTYPE,
+    OPTION_HELP,
+    OPTION_IO,
+    OPTION_ITEM,
+    OPTION_JSON,
+    OPTION_KEEP_BEST,
+    OPTION_KEEP_EVERY,
+    OPTION_KEEP_HOURS,
+    OPTION_KEEP_LAST,
+    OPTION_KEEP_TRAINING,
+    OPTION_MAX_SHARD_SIZE,
+    OPTION_METRIC,
+    OPTION_MODE,
+    OPTION_POLICY,
+    OPTION_STEP,
+    OPTION_THREADS,
+    OPTION_UNSCORED,
+    OPTION_VERSION,
+    OPTION_COUNT
+};
+
+struct option {
+    const char *name;
+    const char *help;
+    size_t field;       /* an offset into struct settings */
+    const char *value;  /* what the help calls it */
+    value_reader *read; /* NULL for a switch, whose field is a bool */
+    const char *alias;
+};
+
+extern const struct option options[OPTION_COUNT];
+extern const struct settings default_settings;

@@ -1,0 +1,132 @@
+/* ckpt prune: deletes what a policy does not keep, and shows what and why. */
+#include <inttypes.h>
+
+#include "figures.h"
+#include "progress.h"
+#include "report.h"
+#include "runs.h"
+#include "table.h"
+#include "text.h"
+
+struct outcome {
+    uint64_t counts[CKPT_DROP + 1]; /* by action */
+    uint64_t bytes_freed;
+};
+
+static struct outcome outcome_of(const ckpt_plan *plan)
+{
+    struct outcome outcome = {0};
+    for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
+        const ckpt_verdict *verdict = ckpt_plan_at(plan, i);
+        outcome.counts[verdict->action]++;
+        outcome.bytes_freed += verdict->bytes_freed;
+    }
+    return outcome;
+}
+
+static void print_verdicts(const ckpt_plan *plan)
+{
+    struct table table = {.layout = "><><", .headings = {"STEP", "ACTION", "FREES", "WHY"}};
+    for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
+        const ckpt_verdict *verdict = ckpt_plan_at(plan, i);
+        table_add(&table, "%" PRId64, ckpt_checkpoint_describe(verdict->checkpoint)->step);
+        table_add(&table, "%s", action_name(verdict->action));
+        table_add(&table, "%s",
+                  verdict->bytes_freed ? figure_bytes(verdict->bytes_freed).text : "");
+        table_add(&table, "%s", verdict->reason);
+    }
+    table_finish(&table);
+}
+
+static void print_outcome(const struct outcome *outcome, bool dry_run)
+{
+    uint64_t dropped = outcome->counts[CKPT_DROP], stripped = outcome->counts[CKPT_STRIP];
+    if (!dropped && !stripped) {
+        say("Nothing to delete.");
+        return;
+    }
+    fputs(dry_run ? "Dry run: would delete " : "Deleted ", stdout);
+    if (dropped)
+        printf("%s%s", figure_count_of(dropped, "checkpoint").text, stripped ? " and " : "");
+    if (stripped)
+        printf("the training state of %s", figure_count_of(stripped, "checkpoint").text);
+    printf(", freeing %s.\n", figure_bytes(outcome->bytes_freed).text);
+}
+
+/* Someone who types --keep-last 0 may well expect it to keep none. */
+static void explain_keeping_all(const ckpt_policy *flags, const ckpt_policy *policy)
+{
+    if (policy_selects(policy))
+        return;
+    if (flags->keep_last < 0 || flags->keep_best < 0 || flags->keep_every < 0 ||
+        flags->keep_hours < 0)
+        complain("0 turns a rule off, and with no rule left every checkpoint is kept; "
+                 "--keep-last 1 keeps the fewest");
+    else if (!policy->keep_training)
+        complain("there are no rules, so nothing is deleted; give some, such as --keep-last 3, "
+                 "--keep-best 2 --metric NAME --mode min, or --policy FILE");
+}
+
+static void show_plan(const struct call *call, const ckpt_plan *plan)
+{
+    struct outcome outcome = outcome_of(plan);
+    if (call->json) {
+        report_plan(call->json, plan);
+        json_put_bool(call->json, "dry_run", call->settings.dry_run);
+        json_put_count(call->json, "bytes_freed", outcome.bytes_freed);
+    } else {
+        print_verdicts(plan);
+        print_policy(ckpt_plan_policy(plan));
+        print_outcome(&outcome, call->settings.dry_run);
+    }
+    explain_keeping_all(&call->settings.policy, ckpt_plan_policy(plan));
+}
+
+static ckpt_status open_with_policy_file(const struct call *call, ckpt_run **run, ckpt_error *err)
+{
+    const char *file = call->settings.policy_file;
+    ckpt_policy *policy = NULL;
+    if (file)
+        TRY(ckpt_policy_load(file, &policy, err));
+    ckpt_status status = CKPT_OK;
+    /* The library would fall back on the stored rules, and delete what the file seems to keep. */
+    if (policy && !policy_selects(policy) && !policy->keep_training)
+        status = fail(err, CKPT_INVALID, "%s has no keep_ rule; nothing was deleted", file);
+    else
+        status = open_run(call, policy, run, err);
+    ckpt_policy_free(policy);
+    return status;
+}
+
+static ckpt_status prune(struct call *call, ckpt_error *err)
+{
+    ckpt_run *run = NULL;
+    ckpt_plan *plan = NULL;
+    TRY(open_with_policy_file(call, &run, err));
+    uint32_t flags = call->settings.dry_run ? CKPT_DRY_RUN : 0;
+    ckpt_status status = ckpt_run_prune(run, &call->settings.policy, flags, &plan, err);
+    progress_erase();
+    if (status == CKPT_OK)
+        show_plan(call, plan);
+    ckpt_plan_free(plan);
+    ckpt_run_free(run);
+    return status;
+}
+
+const struct command prune_command = {
+    .name = "prune",
+    .operands = {"RUN"},
+    .summary = "delete the checkpoints that no rule keeps",
+    .description =
+        "Verifies the newest checkpoint, and then deletes those that no rule keeps. The\n"
+        "newest and the pinned always stay. The rules are the run's stored policy; each\n"
+        "flag replaces only its own rule, for this call, and 0 turns that rule off.\n"
+        "With no rule at all, every checkpoint is kept.\n",
+    .examples = "  ckpt prune out --keep-last 2 --dry-run\n"
+                "  ckpt prune out --keep-best 3 --metric val_loss --mode min\n",
+    .options = {OPTION_KEEP_LAST, OPTION_KEEP_BEST, OPTION_KEEP_EVERY, OPTION_KEEP_HOURS,
+                OPTION_KEEP_TRAINING, OPTION_METRIC, OPTION_MODE, OPTION_UNSCORED, OPTION_POLICY,
+                OPTION_DRY_RUN, OPTION_THREADS, OPTION_IO},
+    .activity = "verifying",
+    .run = prune,
+};

@@ -1,0 +1,29 @@
+/* Checkpoints, plans and policies, as every command reports them. */
+#pragma once
+
+#include "json.h"
+#include "libckpt.h"
+
+const char *action_name(int32_t action);
+const char *role_name(uint32_t role);
+
+/* These add fields to the open object. "step", "path" and "metrics": */
+void report_identity(struct json *json, const ckpt_checkpoint_info *info);
+
+/* Those and the rest of a checkpoint, up to "items", which the caller adds: */
+void report_checkpoint(struct json *json, const ckpt_checkpoint_info *info);
+
+/* "policy" and "checkpoints": */
+void report_plan(struct json *json, const ckpt_plan *plan);
+
+/* Says on stderr what is wrong with each checkpoint that is unusable. */
+void warn_of_problems(const ckpt_plan *plan);
+
+/* Whether `policy` keeps only some checkpoints, as opposed to all. */
+bool policy_selects(const ckpt_policy *policy);
+
+/* Prints the rules of `policy` on one line. */
+void print_policy(const ckpt_policy *policy);
+
+/* Prints the metrics of a checkpoint after `label`, if it has any. */
+void print_metrics(const char *label, const ckpt_checkpoint_info *info);

@@ -1,0 +1,18 @@
+/* From the RUN and STEP that a person typed to the library's handles. */
+#pragma once
+
+#include "command.h"
+
+/* Opens the first operand, which must exist, with `policy` (optional). */
+ckpt_status open_run(const struct call *call, const ckpt_policy *policy, ckpt_run **run,
+                     ckpt_error *err);
+
+/* Opens it to rank by --metric and --mode. What they leave out comes from the stored policy. */
+ckpt_status open_ranked_run(const struct call *call, ckpt_run **run, ckpt_error *err);
+
+/* `step_flag` is what the command needs before a step, for advice: "--step " or "". */
+ckpt_status find_checkpoint(const struct call *call, int64_t step, const char *step_flag,
+                            ckpt_checkpoint **checkpoint, ckpt_error *err);
+
+/* Lists the run at `path` without a warning; NULL if that fails. */
+ckpt_plan *peek_at_run(const char *path);

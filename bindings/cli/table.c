@@ -1,0 +1,72 @@
+/* Text in aligned columns. */
+#include "table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "text.h"
+
+/* A wider cell pushes the rest of its own row aside, instead of widening every row. */
+enum { MAX_WIDTH = 72, GAP = 2 };
+
+void table_add_column(struct table *table, const char *heading, char alignment)
+{
+    size_t column = strlen(table->layout);
+    table->layout[column] = alignment;
+    table->headings[column] = heading;
+}
+
+void table_add(struct table *table, const char *format, ...)
+{
+    if (table->count == table->capacity) {
+        table->capacity = 2 * table->capacity + TABLE_MAX_COLUMNS;
+        table->cells = or_exit(realloc(table->cells, table->capacity * sizeof(char *)));
+    }
+    va_list arguments;
+    va_start(arguments, format);
+    table->cells[table->count++] = text_format(format, arguments);
+    va_end(arguments);
+}
+
+static void print_row(const char *layout, const size_t *widths, const char *const *cells)
+{
+    /* Spaces are owed until something follows them, so that no line ends in any. */
+    size_t owed = 0;
+    for (size_t i = 0; layout[i]; i++) {
+        size_t width = text_write(NULL, cells[i]);
+        size_t padding = width < widths[i] ? widths[i] - width : 0;
+        size_t before = layout[i] == '>' ? padding : 0;
+        owed += before;
+        if (*cells[i]) {
+            printf("%*s", (int)owed, "");
+            text_write(stdout, cells[i]);
+            owed = 0;
+        }
+        owed += padding - before + GAP;
+    }
+    putchar('\n');
+}
+
+void table_finish(struct table *table)
+{
+    if (!table->count)
+        return;
+    size_t columns = strlen(table->layout);
+    size_t widths[TABLE_MAX_COLUMNS] = {0};
+    for (size_t i = 0; i < columns; i++)
+        widths[i] = text_write(NULL, table->headings[i]);
+    for (size_t i = 0; i < table->count; i++) {
+        size_t width = text_write(NULL, table->cells[i]);
+        if (width > widths[i % columns] && width <= MAX_WIDTH)
+            widths[i % columns] = width;
+    }
+
+    print_row(table->layout, widths, table->headings);
+    for (size_t i = 0; i + columns <= table->count; i += columns)
+        print_row(table->layout, widths, (const char *const *)table->cells + i);
+    putchar('\n');
+
+    for (size_t i = 0; i < table->count; i++)
+        free(table->cells[i]);
+    free(table->cells);
+}

@@ -1,0 +1,26 @@
+/* Text in aligned columns. */
+#pragma once
+
+#include <stddef.h>
+
+#include "failure.h"
+
+enum { TABLE_MAX_COLUMNS = 12 };
+
+/* Set `layout` and `headings`, and leave the rest zero. */
+struct table {
+    char layout[TABLE_MAX_COLUMNS + 1]; /* for each column, '<' aligns left and '>' right */
+    const char *headings[TABLE_MAX_COLUMNS];
+    char **cells;
+    size_t count;
+    size_t capacity;
+};
+
+/* For a table whose columns vary, before its first cell. */
+void table_add_column(struct table *table, const char *heading, char alignment);
+
+/* Adds the next cell, row by row. */
+PRINTF_LIKE(2, 3) void table_add(struct table *table, const char *format, ...);
+
+/* Prints the table with escapes and a blank line after it, unless it has no rows, and frees it. */
+void table_finish(struct table *table);

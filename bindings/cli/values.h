@@ -1,0 +1,22 @@
+/* Strict readers of what a person types. Each fills `field`, whose type its comment names. */
+#pragma once
+
+#include "libckpt.h"
+
+typedef ckpt_status value_reader(const char *text, void *field, ckpt_error *err);
+
+value_reader read_text;     /* const char *: not empty */
+value_reader read_threads;  /* uint32_t */
+value_reader read_rule;     /* int64_t: a count, with 0 as CKPT_RULE_OFF */
+value_reader read_hours;    /* double: likewise */
+value_reader read_step;     /* int64_t: a step, CKPT_BEST or CKPT_LATEST */
+value_reader read_score;    /* double: NaN and the infinities too */
+value_reader read_size;     /* uint64_t: not 0 */
+value_reader read_dtype;    /* ckpt_dtype */
+value_reader read_mode;     /* int32_t: a ckpt_mode */
+value_reader read_io_mode;  /* int32_t: a ckpt_io_mode */
+value_reader read_unscored; /* int64_t: a ckpt_unscored */
+
+/* The words that read_mode and read_unscored take. */
+const char *mode_name(int32_t mode);
+const char *unscored_name(int64_t unscored);

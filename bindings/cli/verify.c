@@ -1,0 +1,114 @@
+/* ckpt verify: reads everything, and says for each part whether its checksums hold. */
+#include "command.h"
+#include "figures.h"
+#include "progress.h"
+#include "text.h"
+
+/* From best to worst. */
+enum result { RESULT_OK, RESULT_UNVERIFIED, RESULT_UNREADABLE, RESULT_DAMAGED, RESULT_COUNT };
+
+static const char *const result_names[RESULT_COUNT] = {"ok", "unverified", "unreadable", "damaged"};
+
+struct tally {
+    struct json *json;
+    uint64_t counts[RESULT_COUNT];
+    uint64_t total;
+    enum result worst;
+};
+
+static enum result result_of(const ckpt_finding *finding)
+{
+    if (finding->status == CKPT_OK)
+        return finding->checksummed ? RESULT_OK : RESULT_UNVERIFIED;
+    return finding->status == CKPT_DAMAGED ? RESULT_DAMAGED : RESULT_UNREADABLE;
+}
+
+static void report_finding(struct json *json, const ckpt_finding *finding, enum result result)
+{
+    json_open_object(json, NULL);
+    json_put_text(json, "path", finding->path);
+    json_put_text(json, "result", result_names[result]);
+    json_put_count(json, "bytes", finding->bytes);
+    json_put_problem(json, "problem", finding->status, finding->message);
+    json_close(json);
+}
+
+static void print_finding(const ckpt_finding *finding, enum result result)
+{
+    if (finding->status != CKPT_OK) {
+        say("%-10s  %s", result_names[result], finding->path);
+        complain("%s", finding->message);
+        return;
+    }
+    say("%-10s  %s (%s%s)", result_names[result], finding->path, figure_bytes(finding->bytes).text,
+        result == RESULT_UNVERIFIED ? ", well formed, but without checksums for its data" : "");
+}
+
+static void hear_finding(void *context, const ckpt_finding *finding)
+{
+    struct tally *tally = context;
+    if (finding->status == CKPT_CANCELLED)
+        return;
+    enum result result = result_of(finding);
+    tally->counts[result]++;
+    tally->total++;
+    if (result > tally->worst)
+        tally->worst = result;
+
+    progress_erase();
+    if (tally->json)
+        report_finding(tally->json, finding, result);
+    else
+        print_finding(finding, result);
+}
+
+static void print_tally(const struct tally *tally)
+{
+    const char *separator = "\n";
+    for (enum result result = RESULT_OK; result < RESULT_COUNT; result++) {
+        if (tally->counts[result]) {
+            printf("%s%s %s", separator, figure_count(tally->counts[result]).text,
+                   result_names[result]);
+            separator = ", ";
+        }
+    }
+    putchar('\n');
+}
+
+static ckpt_status verify(struct call *call, ckpt_error *err)
+{
+    struct tally tally = {.json = call->json};
+    if (call->json)
+        json_open_array(call->json, "findings");
+    ckpt_status status =
+        ckpt_verify(call->operands[0], &call->settings.io, hear_finding, &tally, err);
+    progress_erase();
+
+    bool found_fault = tally.worst > RESULT_UNVERIFIED;
+    if (call->json) {
+        json_close(call->json);
+        bool judged = found_fault || (status == CKPT_OK && tally.total > 0);
+        json_put_text(call->json, "result", judged ? result_names[tally.worst] : NULL);
+    } else if (status != CKPT_CANCELLED) {
+        call->explained = found_fault;
+        if (tally.total > 1)
+            print_tally(&tally);
+    }
+    return status;
+}
+
+const struct command verify_command = {
+    .name = "verify",
+    .operands = {"PATH"},
+    .summary = "check every byte of a file, model, checkpoint or run",
+    .description = "Reads all of a file, a model folder, a checkpoint or a run, and says of each:\n"
+                   "  ok          every checksum holds\n"
+                   "  unverified  well formed, but it has no checksums (exit status 0)\n"
+                   "  damaged     bytes are wrong or missing (exit status 1)\n"
+                   "  unreadable  it could not be checked (exit status 1)\n",
+    .examples = "  ckpt verify out\n"
+                "  ckpt verify model.safetensors --io direct\n",
+    .options = {OPTION_THREADS, OPTION_IO},
+    .activity = "verifying",
+    .run = verify,
+};
