@@ -31,7 +31,7 @@ static bool get_hex(const char *in, uint32_t *number)
 {
     *number = 0;
     for (int i = 0; i < DIGITS; i++) {
-        const char *digit = memchr(hex_digits, in[i], 16);
+        const char *digit = in[i] ? strchr(hex_digits, in[i]) : NULL;
         if (!digit)
             return false;
         *number = *number << 4 | (uint32_t)(digit - hex_digits);
