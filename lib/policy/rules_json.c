@@ -211,8 +211,13 @@ ckpt_status rules_parse(const char *bytes, size_t length, const char *path, ckpt
 {
     json_t *object;
     *policy = NULL;
-    TRY(json_parse_object(bytes, length, path, CKPT_INVALID, &object, err));
-    ckpt_status status = read_policy(object, policy, err);
+    ckpt_status status = json_parse_object(bytes, length, path, CKPT_INVALID, &object, err);
+    if (status == CKPT_INVALID)
+        return error_append(
+            err, status,
+            "; a policy looks like {\"keep_last\": 2}, with no comments or trailing commas");
+    TRY(status);
+    status = read_policy(object, policy, err);
     if (status == CKPT_OK)
         status = check_checksum(object, *policy, err);
     json_decref(object);

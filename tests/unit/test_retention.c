@@ -268,7 +268,7 @@ static void random_run(uint64_t *seed)
         run[i] = (struct candidate){.step = step, .metric_names = metrics};
         run[i].metric_values = scores[i];
         run[i].metric_count = (size_t)below(seed, 3);
-        run[i].time = (double)(1 + step * HOUR / 4 + below(seed, 3 * HOUR));
+        run[i].time = (double)(1 + step * 900 + below(seed, 3 * HOUR));
         run[i].pinned = !below(seed, 10);
         run[i].has_weights = below(seed, 10);
         run[i].has_training = training > 0;

@@ -221,7 +221,7 @@ static void each_refusal_of_json_names_its_cause(void **state)
         {"{\"keep_last\": 1e300}", "whole number"},
         {"{\"keep_last\": -1}", "cannot be negative"},
         {"{\"keep_last\": 1, \"keep_last\": 2}", "duplicate"},
-        {"{\"keep_last\": 1,}", "line 1"},
+        {"{\"keep_last\": 1,}", "no comments or trailing commas"},
         {"{\"metric\": 1}", "metric must be text"},
         {"{\"metric\": \"loss\", \"mode\": \"auto\"}", "mode cannot be \"auto\"; use min or max"},
         {"{\"unscored\": 1}", "use wait, keep or drop"},
