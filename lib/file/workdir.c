@@ -51,14 +51,16 @@ ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ck
     struct path folder, lock;
     TRY(new_path(&folder, place, err));
     TRY(lock_path(&lock, folder.text, err));
-    *work = (struct workdir){.path = mem_string(folder.text)};
-    if (!work->path)
-        return error_no_memory(err);
-
     enum os_lock_result result;
+    *work = (struct workdir){0};
     ckpt_status status = os_lock_wait(lock.text, &work->owner, &result, err);
-    if (status == CKPT_OK)
-        status = os_make_dir(folder.text, err);
+    if (status == CKPT_OK) {
+        /* Another machine may have locks: under the usual name it would take this for abandoned. */
+        work->path = mem_format("%s%s", folder.text, work->owner ? "" : "-unlocked");
+        status = work->path ? os_make_dir(work->path, err) : error_no_memory(err);
+    }
+    if (!work->owner || !work->path)
+        os_remove_file(lock.text, NULL);
     if (status != CKPT_OK)
         workdir_close(work);
     return status;
@@ -66,12 +68,10 @@ ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ck
 
 void workdir_close(struct workdir *work)
 {
-    if (!work->path)
-        return;
-    if (!work->spared)
+    if (work->path && !work->spared)
         os_remove_tree(work->path, NULL);
     struct path lock;
-    if (lock_path(&lock, work->path, NULL) == CKPT_OK)
+    if (work->path && work->owner && lock_path(&lock, work->path, NULL) == CKPT_OK)
         os_remove_file(lock.text, NULL);
     os_unlock(work->owner);
     mem_free(work->path);

@@ -1,20 +1,24 @@
-support = static_library('support', 'run_support.c', 'support.c', dependencies: [internal_dep, cmocka])
+support = static_library('support', 'fault_support.c', 'run_support.c', 'support.c', dependencies: [internal_dep, cmocka])
 
 # Each test_NAME.c is one program.
 unit_tests = [
   'base',
   'cadence',
   'cast',
+  'commit',
   'dict',
   'encode',
   'export',
   'header',
+  'history',
   'manifest',
   'model',
   'os',
   'pipeline',
   'plan',
+  'prune',
   'reader',
+  'replace',
   'resume',
   'retention',
   'rules',
