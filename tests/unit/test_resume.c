@@ -271,6 +271,24 @@ static void an_io_error_does_not_fall_back(void **state)
     assert_true(trainer_is_at(&trainer, -1));
 }
 
+static int open_only_to_read(const char *path, int flags, mode_t mode)
+{
+    assert_int_equal(flags & (O_ACCMODE | O_CREAT), O_RDONLY);
+    return open(path, flags, mode);
+}
+
+static void opening_and_falling_back_write_nothing(void **state)
+{
+    (void)state;
+    assert_ok(os_remove_tree("run/.ckpt", &err));
+    flip_bit("run/checkpoint-2/model.safetensors", -1);
+    os_calls.open = open_only_to_read;
+    ckpt_run *reader = open_run("run", POLICY(.keep_last = 1));
+    assert_int_equal(resume_step(reader, CKPT_LATEST), 1);
+    ckpt_run_free(reader);
+    assert_string_equal(listing("run"), "checkpoint-1 checkpoint-2");
+}
+
 static void a_newer_format_does_not_fall_back(void **state)
 {
     (void)state;
@@ -385,6 +403,7 @@ int main(void)
         RUN_TEST(an_optional_item_never_comes_from_a_damaged_checkpoint),
         RUN_TEST(an_allocated_item_is_swapped_in_only_when_all_has_loaded),
         RUN_TEST(an_io_error_does_not_fall_back),
+        RUN_TEST(opening_and_falling_back_write_nothing),
         RUN_TEST(a_newer_format_does_not_fall_back),
         RUN_TEST(another_tools_checkpoint_is_not_passed_over),
         RUN_TEST(a_prune_during_the_scan_is_not_a_fresh_start),
