@@ -30,6 +30,8 @@ static ckpt_status load_stored(const ckpt_run *run, ckpt_policy **stored, ckpt_e
     struct path path;
     TRY(path_join(&path, run->path, STORED_POLICY, err));
     ckpt_status status = ckpt_policy_load(path.text, stored, err);
+    if (status == CKPT_INVALID) /* the fault is in the run, not in what the caller asked */
+        return error_reclassify(err, CKPT_DAMAGED);
     return status == CKPT_NOT_FOUND ? rules_merge(NULL, NULL, stored, err) : status;
 }
 

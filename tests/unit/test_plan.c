@@ -167,7 +167,7 @@ static void check_forbids_deletion(const char *text, ckpt_status status, const c
 static void an_unknown_stored_rule_forbids_deletion(void **state)
 {
     (void)state;
-    check_forbids_deletion("{\"keep_weekly\": 1}", CKPT_INVALID, "keep_weekly");
+    check_forbids_deletion("{\"keep_weekly\": 1}", CKPT_DAMAGED, "keep_weekly");
 }
 
 static void a_later_stored_policy_forbids_deletion(void **state)
