@@ -102,6 +102,8 @@ static void print_summary(const ckpt_plan *plan)
     print_policy(policy);
     if (ckpt_plan_best(plan))
         say("* is the best by %s (%s)", policy->metric, mode_name(policy->mode));
+    else if (policy->metric)
+        say("None is the best: no checkpoint has a usable score for %s.", policy->metric);
 }
 
 static void print_run(ckpt_run *run, const ckpt_plan *plan)

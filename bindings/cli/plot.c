@@ -60,8 +60,9 @@ static int compare_points(const void *left, const void *right)
 static void settle(struct series *series)
 {
     struct point *points = series->points;
-    if (points)
-        qsort(points, series->count, sizeof *points, compare_points);
+    if (!points)
+        return;
+    qsort(points, series->count, sizeof *points, compare_points);
     size_t kept = 0;
     for (size_t i = 0; i < series->count; i++) {
         bool replaced = i + 1 < series->count && points[i + 1].step == points[i].step;

@@ -7,7 +7,7 @@
 #include "text.h"
 
 /* A wider cell pushes the rest of its own row aside, instead of widening every row. */
-enum { MAX_WIDTH = 72, GAP = 2 };
+enum { MAX_WIDTH = 100, GAP = 2 };
 
 void table_add_column(struct table *table, const char *heading, char alignment)
 {
@@ -47,6 +47,17 @@ static void print_row(const char *layout, const size_t *widths, const char *cons
     putchar('\n');
 }
 
+static size_t column_width(const struct table *table, size_t column, size_t columns)
+{
+    size_t widest = text_write(NULL, table->headings[column]);
+    for (size_t i = column; i < table->count; i += columns) {
+        size_t width = text_write(NULL, table->cells[i]);
+        if (width > widest && width <= MAX_WIDTH)
+            widest = width;
+    }
+    return widest;
+}
+
 void table_finish(struct table *table)
 {
     if (!table->count)
@@ -54,12 +65,7 @@ void table_finish(struct table *table)
     size_t columns = strlen(table->layout);
     size_t widths[TABLE_MAX_COLUMNS] = {0};
     for (size_t i = 0; i < columns; i++)
-        widths[i] = text_write(NULL, table->headings[i]);
-    for (size_t i = 0; i < table->count; i++) {
-        size_t width = text_write(NULL, table->cells[i]);
-        if (width > widths[i % columns] && width <= MAX_WIDTH)
-            widths[i % columns] = width;
-    }
+        widths[i] = column_width(table, i, columns);
 
     print_row(table->layout, widths, table->headings);
     for (size_t i = 0; i + columns <= table->count; i += columns)

@@ -1,0 +1,83 @@
+"""Running the ckpt program, and making the runs that it is tried on."""
+
+import json
+import os
+import subprocess
+
+import numpy as np
+from library import MIN, Tensor, save_checkpoint
+
+PROGRAM = os.path.abspath(os.environ["CKPT"])
+COMMANDS = ["inspect", "verify", "ls", "prune", "export", "pin", "unpin", "score"]
+LOSSES = {100: 0.9, 200: 0.3, 300: 0.5, 400: 0.4, 500: 0.6}
+BY_LOSS = {"metric": b"loss", "mode": MIN}
+
+
+def ckpt(*arguments, status=0, locale="C.UTF-8", **options):
+    """Runs the program and checks its exit status. Its output must be UTF-8."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    result = subprocess.run(
+        [PROGRAM, *map(str, arguments)],
+        env=os.environ | {"LC_ALL": locale},
+        encoding="utf-8",
+        timeout=60,
+        **options,
+    )
+    # A sanitizer exits with 1, as an expected failure does.
+    assert "Sanitizer" not in (result.stderr or "")
+    assert "runtime error" not in (result.stderr or "")
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def parse(text):
+    def refuse(constant):
+        raise ValueError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def report(*arguments, status=0):
+    parsed = parse(ckpt("--json", *arguments, status=status).stdout)
+    assert ("error" in parsed) == (status != 0)
+    return parsed
+
+
+def floats(value, *shape):
+    return Tensor("F32", list(shape), np.full(shape, value, "<f4").tobytes())
+
+
+def weights(step):
+    return {"h.0.weight": floats(step, 16, 16), "h.1.weight": floats(-step, 16, 16)}
+
+
+def make_run(path, losses=LOSSES, **policy):
+    """Saves a checkpoint for each step. A loss of None leaves it unscored."""
+    for step, loss in losses.items():
+        items = {"model": weights(step), "optimizer": {"moment": floats(0.5, 64)}}
+        metrics = {} if loss is None else {"loss": loss}
+        save_checkpoint(path, step, items, metrics, {"config.json": b"{}"}, **policy)
+    return path
+
+
+def steps(run):
+    return sorted(int(folder.name.split("-")[1]) for folder in run.glob("checkpoint-*"))
+
+
+def listing(run):
+    return {entry["step"]: entry for entry in report("ls", run)["checkpoints"]}
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def flip_last_bit(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+def row(text, first):
+    """The words of the one line that starts with the word `first`."""
+    (words,) = [line.split() for line in text.splitlines() if line.split()[:1] == [first]]
+    return words

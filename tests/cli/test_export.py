@@ -1,0 +1,72 @@
+"""ckpt export."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+from library import load_file
+from safetensors import deserialize
+from support import ckpt, flip_last_bit, report, snapshot, weights
+
+
+@pytest.fixture
+def release(tmp_path):
+    return tmp_path / "release"
+
+
+def test_default_is_the_best_with_its_files_and_without_training_state(run, release):
+    assert "step 200" in ckpt("export", run, release).stdout
+    assert load_file(release)[0] == weights(200)
+    visible = sorted(path.name for path in release.glob("[!.]*"))
+    assert visible == ["config.json", "model.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "step"),
+    [("--step latest", 500), ("--step 300", 300), ("--metric loss --mode max", 100)],
+)
+def test_flags_choose_the_checkpoint(flags, step, bare_run, release):
+    done = report("export", bare_run, release, *flags.split())
+    assert (done["step"], done["destination"]) == (step, str(release))
+    assert load_file(release)[0] == weights(step)
+
+
+def test_best_is_not_guessed_without_a_metric(bare_run, release):
+    message = ckpt("export", bare_run, release, status=2).stderr
+    assert all(flag in message for flag in ("--step latest", "--metric", "--mode"))
+    assert not release.exists()
+
+
+def test_item_is_chosen_by_name(run, release):
+    assert report("export", run, release, "--item=ema", status=1)["error"]["status"] == "not_found"
+    ckpt("export", run, release, "--item", "optimizer")
+    assert list(load_file(release)[0]) == ["moment"]
+
+
+def test_dtype_casts_as_ml_dtypes_does(run, release):
+    ckpt("export", run, release, "--step", 300, "--dtype", "bf16")
+    tensor = dict(deserialize((release / "model.safetensors").read_bytes()))["h.1.weight"]
+    assert tensor["dtype"] == "BF16"
+    assert tensor["data"] == np.full(256, -300, ml_dtypes.bfloat16).tobytes()
+
+
+def test_sharded_export_replaces_an_earlier_single_one(run, release):
+    ckpt("export", run, release)
+    ckpt("export", run, release, "--step", "latest", "--max-shard-size", "1KiB")
+    index = json.loads((release / "model.safetensors.index.json").read_text())
+    assert len(set(index["weight_map"].values())) == 2
+    assert load_file(release)[0] == weights(500)
+
+
+def test_folder_that_holds_something_else_is_refused(run, release):
+    release.mkdir()
+    (release / "notes.txt").write_text("mine")
+    assert report("export", run, release, status=1)["error"]["status"] == "exists"
+    assert snapshot(release) == {release / "notes.txt": b"mine"}
+
+
+def test_damaged_weights_are_not_exported(run, release):
+    flip_last_bit(run / "checkpoint-200/model.safetensors")
+    assert report("export", run, release, status=1)["error"]["status"] == "damaged"
+    assert not release.exists()
