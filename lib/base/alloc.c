@@ -54,16 +54,6 @@ char *mem_string(const char *text)
     return mem_copy(text, strlen(text) + 1);
 }
 
-char *mem_substring(const char *text, size_t length)
-{
-    char *copy = mem_alloc(length + 1);
-    if (copy) {
-        memcpy(copy, text, length);
-        copy[length] = '\0';
-    }
-    return copy;
-}
-
 char *mem_format(const char *format, ...)
 {
     char *string;

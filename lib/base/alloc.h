@@ -16,7 +16,6 @@ void *mem_aligned(size_t alignment, size_t size);
 void *mem_resize(void *block, size_t size);
 void *mem_copy(const void *bytes, size_t size);
 char *mem_string(const char *text);
-char *mem_substring(const char *text, size_t length);
 PRINTF_LIKE(1, 2) char *mem_format(const char *format, ...);
 void mem_free(void *block);
 

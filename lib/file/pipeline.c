@@ -24,7 +24,6 @@ struct slot {
 struct flow {
     const struct pipeline *pipeline;
     size_t slot_count;
-    size_t helpers;        /* known to the calling thread only */
     pthread_mutex_t mutex; /* guards all that follows */
     pthread_cond_t changed;
     struct slot slots[MAX_SLOTS];

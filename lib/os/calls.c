@@ -63,7 +63,6 @@ struct os_calls os_calls = {
     .pwrite = pwrite,
     .fsync = fsync,
     .fallocate = real_fallocate,
-    .ftruncate = ftruncate,
     .start_writeback = real_start_writeback,
     .reflink = real_reflink,
     .fchmod = fchmod,

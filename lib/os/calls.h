@@ -17,7 +17,6 @@ struct os_calls {
     ssize_t (*pwrite)(int fd, const void *buffer, size_t length, off_t offset);
     int (*fsync)(int fd);
     int (*fallocate)(int fd, off_t length);
-    int (*ftruncate)(int fd, off_t length);
     int (*start_writeback)(int fd, off_t offset, off_t length);
     int (*reflink)(int to_fd, int from_fd);
     int (*fchmod)(int fd, mode_t mode);

@@ -184,13 +184,6 @@ ckpt_status os_reserve(const struct os_file *file, uint64_t size, ckpt_error *er
     return CKPT_OK;
 }
 
-ckpt_status os_truncate(const struct os_file *file, uint64_t size, ckpt_error *err)
-{
-    if (RETRY(os_calls.ftruncate(file->fd, (off_t)size)) != 0)
-        return error_from_os(err, errno, "%s: cannot set its length", file->path);
-    return CKPT_OK;
-}
-
 ckpt_status os_set_mode(const struct os_file *file, unsigned mode, ckpt_error *err)
 {
     /* A filesystem without modes refuses with EPERM, even to the owner. */

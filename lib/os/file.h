@@ -53,7 +53,6 @@ MUST_CHECK ckpt_status os_write_direct(struct os_file *file, const void *buffer,
 
 /* Reserves `size` bytes where the filesystem can, so that a full disk shows before any write. */
 MUST_CHECK ckpt_status os_reserve(const struct os_file *file, uint64_t size, ckpt_error *err);
-MUST_CHECK ckpt_status os_truncate(const struct os_file *file, uint64_t size, ckpt_error *err);
 MUST_CHECK ckpt_status os_set_mode(const struct os_file *file, unsigned mode, ckpt_error *err);
 MUST_CHECK ckpt_status os_sync(const struct os_file *file, ckpt_error *err);
 
