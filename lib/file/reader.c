@@ -186,7 +186,7 @@ static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt
     *again = false;
     TRY(model_locate(path, &found, err));
     TRY(os_stat(found.text, &info, err));
-    bool sharded = text_ends_with(found.text, ".json");
+    bool sharded = index_is_name(found.text);
     ckpt_status status = sharded ? open_index(found.text, resolved, reader, err)
                                  : open_file(found.text, resolved, reader, err);
     /* Shards that opened may still be of two saves, unless checksums have ruled that out. */

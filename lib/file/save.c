@@ -57,6 +57,11 @@ static ckpt_status find_path(struct save *save, const char *given, ckpt_error *e
 static ckpt_status name_destination(struct save *save, ckpt_error *err)
 {
     const char *name = path_name(save->path.text);
+    if (index_is_name(name))
+        return error_set(err, CKPT_INVALID,
+                         "cannot save %s: that name would be read as a shard index; save to its "
+                         "folder, or to a name that ends in " TENSOR_SUFFIX,
+                         save->path.text);
     size_t length = strlen(name);
     snprintf(save->tag, sizeof save->tag, "ckpt-%08" PRIx32, crc32_update(0, name, length));
     save->to = (struct destination){.folder = save->folder.text, .name = name, .tag = save->tag};

@@ -11,6 +11,11 @@
 /* In the index's metadata: each shard's name, with its header checksum. */
 #define CHECKSUMS_KEY "ckpt.header_crc32"
 
+bool index_is_name(const char *name)
+{
+    return text_ends_with(name, ".json");
+}
+
 ckpt_status index_shard_name(struct path *name, const char *stem, size_t number, size_t count,
                              ckpt_error *err)
 {

@@ -16,6 +16,9 @@ MUST_CHECK ckpt_status index_shard_name(struct path *name, const char *stem, siz
 /* Whether `name` is any shard's name for `stem`. */
 bool index_is_shard_name(const char *name, const char *stem);
 
+/* Whether a file called `name` is read as an index. */
+bool index_is_name(const char *name);
+
 struct index_entry {
     const char *tensor;
     size_t shard; /* a position in `shards` */
