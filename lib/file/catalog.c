@@ -38,8 +38,13 @@ static ckpt_status add_tensors(ckpt_reader *reader, struct stored_file *file, bo
     const struct header *header = &file->header;
     size_t end = aliases ? ckpt_dict_count(header->dict) : header->stored;
     for (size_t i = aliases ? header->stored : 0; i < end; i++) {
-        if (reader->contents != header->dict)
-            TRY(add_name(reader, file, ckpt_dict_at(header->dict, i), err));
+        const ckpt_tensor *tensor = ckpt_dict_at(header->dict, i);
+        if (reader->contents != header->dict) {
+            /* A tool that copied the alias along may have stored its name in another shard. */
+            if (aliases && !header->checksummed && catalog_find(reader, tensor->name))
+                continue;
+            TRY(add_name(reader, file, tensor, err));
+        }
         const struct extent *extent = &header->extents[i];
         struct place *place = &reader->places[(*next)++];
         place->file = file;
@@ -83,7 +88,7 @@ ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err)
     reader->stored = next;
     for (size_t i = 0; i < reader->file_count; i++)
         TRY(add_tensors(reader, &reader->files[i], true, &next, err));
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < next; i++)
         reader->places[i].tensor = ckpt_dict_at(reader->contents, i);
     return CKPT_OK;
 }
@@ -103,17 +108,6 @@ ckpt_status catalog_copy(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error
     if (!*dict)
         return error_no_memory(err);
     return catalog_hand_over(copy_contents(*dict, reader->contents, err), dict);
-}
-
-static void free_block(void *block, size_t unused)
-{
-    (void)unused;
-    mem_free(block);
-}
-
-ckpt_status catalog_give_block(ckpt_dict *dict, void *block, ckpt_error *err)
-{
-    return block ? dict_own(dict, free_block, block, 0, err) : error_no_memory(err);
 }
 
 ckpt_status catalog_hand_over(ckpt_status status, ckpt_dict **dict)

@@ -40,9 +40,6 @@ MUST_CHECK ckpt_status catalog_check_dtype(const struct place *place, const ckpt
 /* A new dict of the reader's metadata and tensors, for the caller to say where their bytes are. */
 MUST_CHECK ckpt_status catalog_copy(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err);
 
-/* Has `dict` free `block` when it goes. A NULL block is an allocation that failed. */
-MUST_CHECK ckpt_status catalog_give_block(ckpt_dict *dict, void *block, ckpt_error *err);
-
 /* Passes on the `status` of making `dict`, which is freed and set to NULL after a failure. */
 MUST_CHECK ckpt_status catalog_hand_over(ckpt_status status, ckpt_dict **dict);
 

@@ -16,7 +16,7 @@ static ckpt_status make_arena(ckpt_dict *owner, size_t size, void **arena, ckpt_
         return dict_own(owner, os_unmap, *arena, size, err);
     }
     *arena = mem_aligned(TENSOR_ALIGNMENT, size);
-    return catalog_give_block(owner, *arena, err);
+    return dict_own_block(owner, *arena, err);
 }
 
 /* Gives memory to each stored tensor of `dict` that has none, and makes it its want's target. */

@@ -24,7 +24,7 @@ static ckpt_status attach_streams(const ckpt_reader *reader, ckpt_dict *dict, ck
 {
     size_t count = ckpt_dict_count(dict);
     struct stream *streams = mem_zeroed(count, sizeof *streams);
-    TRY(catalog_give_block(dict, streams, err));
+    TRY(dict_own_block(dict, streams, err));
     ckpt_tensor *tensors = dict_tensors(dict);
     for (size_t i = 0; i < count; i++) {
         streams[i].place = reader->places[i].stored;

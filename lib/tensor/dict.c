@@ -98,6 +98,17 @@ ckpt_status dict_own(ckpt_dict *dict, void (*release)(void *, size_t), void *res
     return status;
 }
 
+static void free_block(void *block, size_t size)
+{
+    (void)size;
+    mem_free(block);
+}
+
+ckpt_status dict_own_block(ckpt_dict *dict, void *block, ckpt_error *err)
+{
+    return block ? dict_own(dict, free_block, block, 0, err) : error_no_memory(err);
+}
+
 ckpt_status dict_reserve(ckpt_dict *dict, size_t count, ckpt_error *err)
 {
     TRY(MEM_RESERVE(dict->has.tensors, dict->has.capacity, count, err));
@@ -129,20 +140,12 @@ ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *
     return CKPT_OK;
 }
 
-static void release_bytes(void *bytes, size_t size)
-{
-    (void)size;
-    mem_free(bytes);
-}
-
 /* Points `tensor` at a row-major copy of its data, or at zeros, that `dict` holds. */
 static ckpt_status take_copy(ckpt_dict *dict, ckpt_tensor *tensor, ckpt_error *err)
 {
     size_t size = (size_t)tensor->bytes;
     void *bytes = size == tensor->bytes ? mem_aligned(OWNED_ALIGNMENT, size) : NULL;
-    if (!bytes)
-        return error_no_memory(err);
-    TRY(dict_own(dict, release_bytes, bytes, size, err));
+    TRY(dict_own_block(dict, bytes, err));
     if (tensor->data)
         TRY(tensor_get(tensor, 0, bytes, size, err));
     else

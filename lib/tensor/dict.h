@@ -42,6 +42,9 @@ ckpt_tensor *dict_tensors(ckpt_dict *dict);
 MUST_CHECK ckpt_status dict_own(ckpt_dict *dict, void (*release)(void *, size_t), void *resource,
                                 size_t size, ckpt_error *err);
 
+/* The same for a `block` to free with mem_free. NULL is an allocation that failed. */
+MUST_CHECK ckpt_status dict_own_block(ckpt_dict *dict, void *block, ckpt_error *err);
+
 /* Swaps all that two dicts contain and own. Their holders stay. */
 void dict_swap(ckpt_dict *a, ckpt_dict *b);
 

@@ -159,6 +159,35 @@ static void foreign_shards_merge_their_metadata(void **state)
     ckpt_reader_free(reader);
 }
 
+static void stale_alias_yields_to_the_tensor_in_another_shard(void **state)
+{
+    (void)state;
+    put_foreign(
+        "1",
+        "{\"__metadata__\":{\"ckpt.aliases\":\"{\\\"b\\\":\\\"a\\\",\\\"c\\\":\\\"a\\\"}\"},"
+        "\"a\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[0,1]}}",
+        "a", 1);
+    put_shard("2", "b");
+    put_text("model.safetensors.index.json", "{\"weight_map\":{\"a\":\"1\",\"b\":\"2\"}}");
+    ckpt_dict *expected = ckpt_dict_new();
+    *add_owned(expected, TENSOR("a", CKPT_U8, 1), 0) = 'a';
+    *add_owned(expected, TENSOR("b", CKPT_U8, 1), 0) = 'b';
+    *add_owned(expected, TENSOR("c", CKPT_U8, 1), 0) = 'a';
+    assert_holds(".", NULL, expected);
+    ckpt_dict_free(expected);
+}
+
+static void saving_over_an_index_is_refused(void **state)
+{
+    (void)state;
+    save_model(MODEL, 1, SHARDED);
+    ckpt_dict *dict = make_model(2);
+    assert_fails(ckpt_dict_save(dict, INDEX, SHARDED, &err), CKPT_INVALID, "shard index");
+    assert_fails(ckpt_dict_save(dict, INDEX, NULL, &err), CKPT_INVALID, "shard index");
+    assert_model("m", 1);
+    ckpt_dict_free(dict);
+}
+
 static void bad_index_is_damage(void **state)
 {
     (void)state;
@@ -234,6 +263,8 @@ int main(void)
         TEST(shard_that_is_missing_or_of_another_save_is_damage),
         TEST(shard_rewritten_by_another_tool_is_merely_unverified),
         TEST(foreign_shards_merge_their_metadata),
+        TEST(stale_alias_yields_to_the_tensor_in_another_shard),
+        TEST(saving_over_an_index_is_refused),
         TEST(bad_index_is_damage),
         TEST(save_during_an_open_gives_the_new_model),
         TEST(reader_keeps_the_shards_that_it_opened),
