@@ -180,12 +180,12 @@ ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context, c
     struct path path;
     TRY(history_path(&path, run->path, err));
 
-    /* The manifests add what the file has lost. Scanning first misses nothing pruned meanwhile. */
+    /* The manifests add what the file has lost. They are read last, so as never to be stale. */
     struct scan scan = {0};
     struct replay replay = {.each = each, .context = context};
-    ckpt_status status = run_scan(run, &scan, err);
+    ckpt_status status = replay_file(&replay, path.text, err);
     if (status == CKPT_OK)
-        status = replay_file(&replay, path.text, err);
+        status = run_scan(run, &scan, err);
     for (size_t i = 0; status == CKPT_OK && i < scan.count; i++)
         status = replay_manifest(&replay, &scan.at[i]->manifest, err);
     json_decref(replay.seen);
