@@ -39,11 +39,6 @@ static const char *role_name(uint32_t role)
     return role == CKPT_ITEM_WEIGHTS ? "weights" : "training";
 }
 
-static const char *crc_key(bool tensors)
-{
-    return tensors ? "header_crc32" : "crc32";
-}
-
 /* Editing */
 
 ckpt_status manifest_check_name(const char *name, const char *what, ckpt_error *err)
@@ -226,12 +221,8 @@ static ckpt_status parse_record(const char *name, const json_t *value, void *fil
 {
     if (!path_stays_inside(name) || strcmp(name, MANIFEST_NAME) == 0)
         return error_set(err, CKPT_DAMAGED, "\"%s\" cannot be a file of a checkpoint", name);
-    const json_t *size = json_object_get(value, "size");
-    struct file_record record = {.name = (char *)name,
-                                 .size = (uint64_t)json_integer_value(size),
-                                 .tensors = json_object_get(value, crc_key(true)) != NULL};
-    if (!is_count(size) ||
-        !json_to_crc(json_object_get(value, crc_key(record.tensors)), &record.crc))
+    struct file_record record = {.name = (char *)name};
+    if (!file_record_from_json(&record, value))
         return bad(name, err);
     return file_records_add(files, &record, err);
 }
@@ -312,13 +303,6 @@ static json_t *put_object(json_t *parent, const char *key, json_t *old)
     return object;
 }
 
-static bool put_record(json_t *object, const struct file_record *record)
-{
-    json_object_del(object, crc_key(!record->tensors));
-    return put(object, "size", json_integer((json_int_t)record->size)) &&
-           put(object, crc_key(record->tensors), json_from_crc(record->crc));
-}
-
 static bool put_entry(json_t *group, const json_t *old_group, const struct manifest_entry *entry)
 {
     json_t *old = json_object_get(old_group, entry->name);
@@ -326,14 +310,14 @@ static bool put_entry(json_t *group, const json_t *old_group, const struct manif
     if (!put(object, "role", json_string(role_name(entry->role))))
         return false;
     if (!entry->is_item)
-        return entry->files.count != 1 || put_record(object, &entry->files.at[0]);
+        return entry->files.count != 1 || file_record_to_json(&entry->files.at[0], object);
     const json_t *old_files = json_object_get(old, "files");
     json_t *files = put_object(object, "files", NULL);
     bool done = files != NULL;
     for (size_t i = 0; done && i < entry->files.count; i++) {
         const struct file_record *file = &entry->files.at[i];
-        done =
-            put_record(put_object(files, file->name, json_object_get(old_files, file->name)), file);
+        done = file_record_to_json(
+            file, put_object(files, file->name, json_object_get(old_files, file->name)));
     }
     return done;
 }

@@ -15,18 +15,21 @@ static bool add_metrics(json_t *metrics, const struct manifest *source)
     return true;
 }
 
-static bool add_files(json_t *names, const struct file_records *files)
+static bool add_files(json_t *records, const struct file_records *files)
 {
-    for (size_t i = 0; i < files->count; i++)
-        if (json_array_append_new(names, json_string(files->at[i].name)))
+    for (size_t i = 0; i < files->count; i++) {
+        const char *name = files->at[i].name;
+        if (json_object_set_new(records, name, json_object()) ||
+            !file_record_to_json(&files->at[i], json_object_get(records, name)))
             return false;
+    }
     return true;
 }
 
 ckpt_status marker_to_text(const struct manifest *source, const char *item, ckpt_dtype dtype,
                            const struct file_records *files, char **text, ckpt_error *err)
 {
-    json_t *marker = json_pack("{s:i, s:I, s:s, s:s, s:s*, s:{}, s:[]}", "version", MARKER_VERSION,
+    json_t *marker = json_pack("{s:i, s:I, s:s, s:s, s:s*, s:{}, s:{}}", "version", MARKER_VERSION,
                                "step", (json_int_t)source->step, "id", source->id, "item", item,
                                "dtype", ckpt_dtype_name(dtype), "metrics", "files");
     bool built = marker && add_metrics(json_object_get(marker, "metrics"), source) &&
@@ -37,30 +40,31 @@ ckpt_status marker_to_text(const struct manifest *source, const char *item, ckpt
     return status;
 }
 
-static ckpt_status read_files(const json_t *marker, const char *path, struct strings *names,
+static ckpt_status read_files(const json_t *marker, const char *path, struct file_records *records,
                               ckpt_error *err)
 {
     json_int_t version = json_integer_value(json_object_get(marker, "version"));
-    const json_t *files = json_object_get(marker, "files");
+    json_t *files = json_object_get(marker, "files");
     if (version > MARKER_VERSION)
         return error_set(err, CKPT_TOO_NEW, "%s: was written by a later libckpt", path);
-    if (version < 1 || !json_is_array(files))
+    if (version < 1 || !json_is_object(files))
         return error_set(err, CKPT_DAMAGED, "%s: lacks its version or its list of files", path);
-    for (size_t i = 0; i < json_array_size(files); i++) {
-        const char *name = json_string_value(json_array_get(files, i));
-        if (!name)
-            return error_set(err, CKPT_DAMAGED, "%s: lists a file that is not a name", path);
-        TRY(strings_add(names, name, err));
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
+        struct file_record record = {.name = (char *)json_object_iter_key(at)};
+        if (!file_record_from_json(&record, json_object_iter_value(at)))
+            return error_set(err, CKPT_DAMAGED, "%s: lacks the size or checksum of %s", path,
+                             record.name);
+        TRY(file_records_add(records, &record, err));
     }
     return CKPT_OK;
 }
 
 ckpt_status marker_parse_files(const char *bytes, size_t length, const char *path,
-                               struct strings *names, ckpt_error *err)
+                               struct file_records *records, ckpt_error *err)
 {
     json_t *marker;
     TRY(json_parse_object(bytes, length, path, CKPT_DAMAGED, &marker, err));
-    ckpt_status status = read_files(marker, path, names, err);
+    ckpt_status status = read_files(marker, path, records, err);
     json_decref(marker);
     return status;
 }

@@ -2,7 +2,6 @@
  */
 #pragma once
 
-#include "base/text.h"
 #include "format/manifest.h"
 
 #define MARKER_NAME ".ckpt-export.json"
@@ -13,8 +12,8 @@ MUST_CHECK ckpt_status marker_to_text(const struct manifest *source, const char 
                                       char **text, ckpt_error *err);
 
 /*
- * Adds the names of the files that a marker lists. One that cannot be trusted gives CKPT_DAMAGED or
- * CKPT_TOO_NEW. The caller clears `names`, also on failure.
+ * Adds the records of the files that a marker lists. One that cannot be trusted gives CKPT_DAMAGED
+ * or CKPT_TOO_NEW. The caller clears `records`, also on failure.
  */
 MUST_CHECK ckpt_status marker_parse_files(const char *bytes, size_t length, const char *path,
-                                          struct strings *names, ckpt_error *err);
+                                          struct file_records *records, ckpt_error *err);

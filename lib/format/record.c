@@ -1,7 +1,29 @@
-/* Lists of file records. */
+/* File records, as JSON and in lists. */
 #include "format/record.h"
 
 #include "base/alloc.h"
+#include "format/json.h"
+
+static const char *crc_key(bool tensors)
+{
+    return tensors ? "header_crc32" : "crc32";
+}
+
+bool file_record_from_json(struct file_record *record, const json_t *object)
+{
+    const json_t *size = json_object_get(object, "size");
+    record->size = (uint64_t)json_integer_value(size);
+    record->tensors = json_object_get(object, crc_key(true)) != NULL;
+    return json_is_integer(size) && json_integer_value(size) >= 0 &&
+           json_to_crc(json_object_get(object, crc_key(record->tensors)), &record->crc);
+}
+
+bool file_record_to_json(const struct file_record *record, json_t *object)
+{
+    json_object_del(object, crc_key(!record->tensors));
+    return json_object_set_new(object, "size", json_integer((json_int_t)record->size)) == 0 &&
+           json_object_set_new(object, crc_key(record->tensors), json_from_crc(record->crc)) == 0;
+}
 
 ckpt_status file_records_add(struct file_records *list, const struct file_record *record,
                              ckpt_error *err)

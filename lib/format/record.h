@@ -1,6 +1,7 @@
 /* What is written down about a file, so that it can be recognised later. */
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -12,6 +13,12 @@ struct file_record {
     uint32_t crc;
     bool tensors; /* a tensor file: `crc` is its header's, which covers every tensor's checksum */
 };
+
+/* Reads all but the name from a JSON object. False if that is no record. */
+bool file_record_from_json(struct file_record *record, const json_t *object);
+
+/* Writes all but the name into `object`, beside its other keys. False when memory is short. */
+bool file_record_to_json(const struct file_record *record, json_t *object);
 
 /* A list that owns its names; start from {0}. */
 struct file_records {

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "os/calls.h"
+#include "os/file.h"
 #include "os/retry.h"
 
 _Static_assert(sizeof(struct path) >= PATH_MAX, "realpath needs PATH_MAX bytes");
@@ -147,6 +148,16 @@ ckpt_status os_make_dirs(const char *path, bool durable, ckpt_error *err)
         *slash = '/';
     }
     return ensure_dir(walk.text, durable, err);
+}
+
+ckpt_status os_set_dir_mode(const char *path, unsigned mode, ckpt_error *err)
+{
+    int fd = RETRY(os_calls.open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC, 0));
+    if (fd < 0)
+        return error_from_os(err, errno, "%s: cannot open the folder to set its mode", path);
+    ckpt_status status = os_set_mode(&(struct os_file){.path = (char *)path, .fd = fd}, mode, err);
+    os_calls.close(fd);
+    return status;
 }
 
 ckpt_status os_sync_dir(const char *path, ckpt_error *err)

@@ -36,6 +36,9 @@ MUST_CHECK ckpt_status os_make_dir(const char *path, ckpt_error *err);
 /* Makes whichever of `path` and its parents are missing, and with `durable` syncs their names. */
 MUST_CHECK ckpt_status os_make_dirs(const char *path, bool durable, ckpt_error *err);
 
+/* Sets a folder's permission bits, where the filesystem has any. */
+MUST_CHECK ckpt_status os_set_dir_mode(const char *path, unsigned mode, ckpt_error *err);
+
 /* Makes a folder's names durable. A filesystem that has no such call counts as done. */
 MUST_CHECK ckpt_status os_sync_dir(const char *path, ckpt_error *err);
 

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "file/plain.h"
+#include "file/reader.h"
 #include "file/replace.h"
 #include "file/tree.h"
 #include "format/json.h"
@@ -80,7 +82,7 @@ static ckpt_status check_ancestry(const struct path *path, ckpt_error *err)
 }
 
 /* Lists what an earlier export wrote into `folder`: nothing, if there is no marker. */
-static ckpt_status read_marker(const char *folder, struct strings *listed, ckpt_error *err)
+static ckpt_status read_marker(const char *folder, struct file_records *listed, ckpt_error *err)
 {
     struct path path;
     struct os_info info;
@@ -96,19 +98,19 @@ static ckpt_status read_marker(const char *folder, struct strings *listed, ckpt_
     if (status == CKPT_DAMAGED)
         return error_append(err, CKPT_EXISTS, "; its folder cannot be replaced safely" ADVICE);
     TRY(status);
-    return strings_add(listed, MARKER_NAME, err);
+    return file_records_add(listed, &(struct file_record){.name = MARKER_NAME}, err);
 }
 
 /* `end` is what follows each name in `listed`: a slash for folders, and a NUL for files. */
-static const char *first_unlisted(const struct strings *names, const struct strings *listed,
+static const char *first_unlisted(const struct strings *names, const struct file_records *listed,
                                   char end)
 {
     for (size_t i = 0; i < names->count; i++) {
         size_t length = strlen(names->at[i]);
         bool found = false;
         for (size_t l = 0; !found && l < listed->count; l++)
-            found =
-                strncmp(listed->at[l], names->at[i], length) == 0 && listed->at[l][length] == end;
+            found = strncmp(listed->at[l].name, names->at[i], length) == 0 &&
+                    listed->at[l].name[length] == end;
         if (!found)
             return names->at[i];
     }
@@ -116,7 +118,7 @@ static const char *first_unlisted(const struct strings *names, const struct stri
 }
 
 static ckpt_status check_listed(const char *folder, const struct tree *tree,
-                                const struct strings *listed, ckpt_error *err)
+                                const struct file_records *listed, ckpt_error *err)
 {
     const char *stranger = first_unlisted(&tree->files, listed, '\0');
     if (!stranger)
@@ -129,9 +131,29 @@ static ckpt_status check_listed(const char *folder, const struct tree *tree,
     return CKPT_OK;
 }
 
-static ckpt_status check_contents(const char *folder, ckpt_error *err)
+/* Of a tensor file only the size and header are compared, which any new save of it changes. */
+static ckpt_status check_unchanged(const char *folder, struct file_record *file,
+                                   const struct io *io, ckpt_error *err)
 {
-    struct strings listed = {0};
+    struct path path;
+    TRY(path_join(&path, folder, file->name, err));
+    struct io quiet = io_start(&io->options);
+    quiet.options.progress = NULL;
+    struct file_records alone = {.at = file, .count = 1};
+    ckpt_reader *reader = NULL;
+    ckpt_status status = file->tensors
+                             ? reader_open_recorded(folder, &alone, &quiet.options, &reader, err)
+                             : plain_verify(path.text, file, &quiet, err);
+    ckpt_reader_free(reader);
+    if (status == CKPT_DAMAGED)
+        return error_set(err, CKPT_EXISTS, "%s has changed since it was exported" ADVICE,
+                         path.text);
+    return status;
+}
+
+static ckpt_status check_contents(const char *folder, const struct io *io, ckpt_error *err)
+{
+    struct file_records listed = {0};
     struct tree tree = {0};
     ckpt_status status = read_marker(folder, &listed, err);
     /* Without a marker any name settles it, and the tree below could be a whole home folder. */
@@ -139,8 +161,13 @@ static ckpt_status check_contents(const char *folder, ckpt_error *err)
         status = listed.count ? tree_list(&tree, folder, err) : os_list(folder, &tree.others, err);
     if (status == CKPT_OK)
         status = check_listed(folder, &tree, &listed, err);
+    for (size_t i = 0; status == CKPT_OK && i < listed.count; i++) {
+        const char *name = listed.at[i].name;
+        if (strcmp(name, MARKER_NAME) != 0 && strings_contain(&tree.files, name))
+            status = check_unchanged(folder, &listed.at[i], io, err);
+    }
     tree_clear(&tree);
-    strings_clear(&listed);
+    file_records_clear(&listed);
     return status;
 }
 
@@ -160,6 +187,16 @@ static ckpt_status check_movable(const struct destination *destination, const st
     return CKPT_OK;
 }
 
+/* Gives the new folder the mode of the one that it will replace, and the bits `also`. */
+static ckpt_status keep_mode(const struct destination *destination, unsigned also, ckpt_error *err)
+{
+    struct os_info old;
+    TRY(os_lstat(destination->path.text, &old, err));
+    if (old.kind != OS_FOLDER)
+        return CKPT_OK;
+    return os_set_dir_mode(destination->work.path, old.mode | also, err);
+}
+
 static ckpt_status check_and_publish(struct destination *destination, const struct io *io,
                                      ckpt_error *err)
 {
@@ -167,11 +204,12 @@ static ckpt_status check_and_publish(struct destination *destination, const stru
     TRY(replace_finish(&destination->place, err));
     TRY(os_lstat(destination->path.text, &info, err));
     if (info.kind == OS_FOLDER) {
-        TRY(check_contents(destination->path.text, err));
+        TRY(check_contents(destination->path.text, io, err));
         TRY(check_movable(destination, &info, err));
     }
     if (!destination->work.path)
         return CKPT_OK;
+    TRY(keep_mode(destination, 0, err));
     return replace_publish(&destination->place, &destination->work,
                            path_name(destination->path.text), info.kind == OS_FOLDER, io, err);
 }
@@ -206,7 +244,8 @@ ckpt_status destination_open(struct destination *destination, const char *path, 
     TRY(destination_publish(destination, io, err));
     /* First, since what a killed export left may be the very space that this one needs. */
     workdir_reap(&destination->place, io);
-    return workdir_open(&destination->work, &destination->place, err);
+    TRY(workdir_open(&destination->work, &destination->place, err));
+    return keep_mode(destination, 0700, err); /* as private as the old one, but writable */
 }
 
 void destination_close(struct destination *destination)

@@ -188,9 +188,10 @@ static ckpt_status make_subfolders(struct job *job, struct path *file, ckpt_erro
     return CKPT_OK;
 }
 
-/* Like plain_copy, with the new dtype in the copy. `seen` describes what was read. */
+/* Like plain_copy, with the new dtype in the copy. `seen` describes what was read, and `made` the
+ * copy. */
 static ckpt_status copy_config(struct job *job, const char *from, const char *to,
-                               struct file_record *seen, ckpt_error *err)
+                               struct file_record *seen, struct file_record *made, ckpt_error *err)
 {
     char *bytes, *edited;
     size_t length;
@@ -202,7 +203,7 @@ static ckpt_status copy_config(struct job *job, const char *from, const char *to
 
     length = text.length;
     TRY(text_finish(&text, &edited, err));
-    ckpt_status status = plain_write(to, edited, length, &job->io, NULL, err);
+    ckpt_status status = plain_write(to, edited, length, &job->io, made, err);
     mem_free(edited);
     TRY(status);
     return io_advance(&job->io, seen->size, err);
@@ -211,19 +212,19 @@ static ckpt_status copy_config(struct job *job, const char *from, const char *to
 static ckpt_status copy_file(struct job *job, const struct file_record *file, ckpt_error *err)
 {
     struct path from, to;
-    struct file_record seen = {0};
+    struct file_record seen = {0}, made = *file;
     TRY(path_join(&from, job->checkpoint->info.path, file->name, err));
     TRY(path_join(&to, job->destination.work.path, file->name, err));
     TRY(make_subfolders(job, &to, err));
     ckpt_status status = job->options.dtype && strcmp(file->name, MODEL_CONFIG_NAME) == 0
-                             ? copy_config(job, from.text, to.text, &seen, err)
+                             ? copy_config(job, from.text, to.text, &seen, &made, err)
                              : plain_copy(from.text, to.text, &job->io, &seen, err);
     if (status == CKPT_NOT_FOUND)
         return error_reclassify(err, CKPT_DAMAGED);
     TRY(status);
     if (seen.size != file->size || seen.crc != file->crc)
         return error_set(err, CKPT_DAMAGED, "%s fails its checksum", from.text);
-    return file_records_add(&job->written, file, err);
+    return file_records_add(&job->written, &made, err);
 }
 
 static ckpt_status copy_files(struct job *job, ckpt_error *err)

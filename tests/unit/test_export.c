@@ -1,5 +1,6 @@
 /* Exporting a checkpoint as a model folder. */
 #include <errno.h>
+#include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -286,6 +287,54 @@ static void only_an_earlier_export_is_replaced(void **state)
     assert_string_equal(listing("."), "out run");
 }
 
+static void an_edited_file_is_not_lost(void **state)
+{
+    (void)state;
+    assert_ok(ckpt_run_export(run, 1, "out", OPTIONS(.dtype = CKPT_BF16), &err));
+    flip_bit("out/config.json", 3);
+    assert_fails(export_to("out", 2), CKPT_EXISTS, "out/config.json has changed");
+    flip_bit("out/config.json", 3);
+    assert_ok(export_to("out", 1));
+
+    ckpt_dict *tuned = load("run/checkpoint-2/model.safetensors");
+    assert_ok(ckpt_dict_save(tuned, "out/model.safetensors", NULL, &err));
+    ckpt_dict_free(tuned);
+    assert_fails(export_to("out", 1), CKPT_EXISTS, "out/model.safetensors has changed");
+    assert_int_equal(step_in("out"), 2);
+    assert_int_equal(unlink("out/model.safetensors"), 0);
+    assert_ok(export_to("out", 1));
+}
+
+static unsigned mode_of(const char *path)
+{
+    struct stat info;
+    assert_int_equal(stat(path, &info), 0);
+    return info.st_mode & 0777;
+}
+
+static int32_t note_staged_mode(void *mode, uint64_t done, uint64_t total)
+{
+    (void)done;
+    (void)total;
+    glob_t found;
+    assert_int_equal(glob(".out.ckpt-work-*[!k]", 0, NULL, &found), 0);
+    *(unsigned *)mode |= mode_of(found.gl_pathv[0]);
+    globfree(&found);
+    return 0;
+}
+
+static void a_private_folder_stays_private_throughout(void **state)
+{
+    (void)state;
+    unsigned staged = 0;
+    assert_int_equal(mkdir("out", 0700), 0);
+    reopen(NULL, (ckpt_options){.progress = note_staged_mode, .context = &staged});
+    assert_ok(export_to("out", 1));
+    assert_ok(export_to("out", 2));
+    assert_int_equal(staged, 0700);
+    assert_int_equal(mode_of("out"), 0700);
+}
+
 static void what_belongs_to_a_run_is_no_destination(void **state)
 {
     (void)state;
@@ -452,6 +501,8 @@ int main(void)
         EXPORT_TEST(whole_weights_are_exported_beside_a_lost_optimizer),
         EXPORT_TEST(an_unchanged_file_is_reflinked_and_still_verified),
         EXPORT_TEST(only_an_earlier_export_is_replaced),
+        EXPORT_TEST(an_edited_file_is_not_lost),
+        EXPORT_TEST(a_private_folder_stays_private_throughout),
         EXPORT_TEST(what_belongs_to_a_run_is_no_destination),
         EXPORT_TEST(every_spelling_of_a_folder_means_that_folder),
         EXPORT_TEST(a_file_that_arrives_meanwhile_is_not_lost),
