@@ -52,7 +52,7 @@ ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ck
     TRY(new_path(&folder, place, err));
     TRY(lock_path(&lock, folder.text, err));
     enum os_lock_result result;
-    *work = (struct workdir){0};
+    *work = (struct workdir){.process = os_process_id()};
     ckpt_status status = os_lock_wait(lock.text, &work->owner, &result, err);
     if (status == CKPT_OK) {
         /* Another machine may have locks: under the usual name it would take this for abandoned. */
@@ -66,12 +66,18 @@ ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ck
     return status;
 }
 
+bool workdir_is_ours(const struct workdir *work)
+{
+    return work->path && work->process == os_process_id();
+}
+
 void workdir_close(struct workdir *work)
 {
-    if (work->path && !work->spared)
+    bool ours = workdir_is_ours(work);
+    if (ours && !work->spared)
         os_remove_tree(work->path, NULL);
     struct path lock;
-    if (work->path && work->owner && lock_path(&lock, work->path, NULL) == CKPT_OK)
+    if (ours && work->owner && lock_path(&lock, work->path, NULL) == CKPT_OK)
         os_remove_file(lock.text, NULL);
     os_unlock(work->owner);
     mem_free(work->path);

@@ -28,14 +28,18 @@ MUST_CHECK ckpt_status workplace_list(const struct workplace *place, const char 
 struct workdir {
     char *path; /* NULL when closed */
     struct os_lock *owner;
-    bool spared; /* a power cut could bring its contents back into use: leave them to the reaper */
+    long process; /* that opened it */
+    bool spared;  /* a power cut could bring its contents back into use: leave them to the reaper */
 };
 
 /* Makes an empty folder under a random name. On failure `work` is left closed. */
 MUST_CHECK ckpt_status workdir_open(struct workdir *work, const struct workplace *place,
                                     ckpt_error *err);
 
-/* Removes whatever is at its path, if it is open. What that misses is left to the reaper. */
+/* Whether it is open and this process opened it. A forked child has neither it nor its lock. */
+bool workdir_is_ours(const struct workdir *work);
+
+/* Removes whatever is at its path, if it is ours. What that misses is left to the reaper. */
 void workdir_close(struct workdir *work);
 
 /* Renames the folder `path` to a work folder that has no owner, for the reaper to delete. */

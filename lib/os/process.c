@@ -121,6 +121,11 @@ ckpt_status os_random_id(struct os_id *id, ckpt_error *err)
     return CKPT_OK;
 }
 
+long os_process_id(void)
+{
+    return getpid();
+}
+
 const char *os_variable(const char *name)
 {
     const char *value = getenv(name);

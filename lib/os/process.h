@@ -13,6 +13,8 @@ void os_thread_join(pthread_t thread);
 /* The CPUs that the process may use, by its affinity and its cgroup's quota. At least 1. */
 unsigned os_cpu_count(void);
 
+long os_process_id(void);
+
 double os_time(void);           /* seconds since 1970 */
 double os_monotonic_time(void); /* seconds */
 

@@ -150,6 +150,9 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
     struct stage *stage = &staging->stage;
     if (staging->concluded)
         return error_set(err, CKPT_INVALID, "a staging can be committed only once; begin another");
+    if (!workdir_is_ours(&stage->work)) /* without its lock, it could be reaped meanwhile */
+        return error_set(err, CKPT_INVALID, "%s must be committed by the process that began it",
+                         staging->path);
     bool skip = false;
     TRY(commit_check(staging->run, stage->manifest.step, staging->flags, &skip, err));
     if (skip)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/path.h"
@@ -487,6 +488,29 @@ static void a_staging_outlives_other_saves_and_is_checked_again(void **state)
     ckpt_run_free(run);
 }
 
+static void a_forked_child_leaves_an_inherited_staging_alone(void **state)
+{
+    (void)state;
+    ckpt_run *run = open_run("out", NULL);
+    ckpt_staging *staging;
+    assert_ok(ckpt_run_begin(run, 2, 0, &staging, &err));
+    put_text(inside(staging, "notes"), "mine");
+    pid_t child = fork();
+    if (!child) {
+        ckpt_status status = ckpt_staging_commit(staging, NULL, NULL);
+        ckpt_staging_free(staging);
+        _exit(status != CKPT_INVALID);
+    }
+    int result;
+    assert_int_equal(waitpid(child, &result, 0), child);
+    assert_int_equal(result, 0);
+    save_steps(run, 1, 1); /* which reaps what has no owner */
+    assert_ok(ckpt_staging_commit(staging, NULL, &err));
+    assert_true(exists("out/checkpoint-2/notes"));
+    ckpt_staging_free(staging);
+    ckpt_run_free(run);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -511,6 +535,7 @@ int main(void)
         TEST(staged_files_are_synced_and_take_their_declared_roles),
         TEST(a_staging_that_is_empty_linked_or_damaged_is_refused),
         TEST(a_staging_outlives_other_saves_and_is_checked_again),
+        TEST(a_forked_child_leaves_an_inherited_staging_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
