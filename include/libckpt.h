@@ -519,8 +519,14 @@ typedef struct ckpt_export_options {
 
 /**
  * Makes @p destination a model folder: one item as `model.safetensors`, and the attached files that
- * are weights, all verified on the way. An earlier export is replaced atomically; a folder that
- * holds anything else gives ::CKPT_EXISTS.
+ * are weights, all verified on the way. An earlier export is replaced atomically, and its folder's
+ * mode is kept. Besides the failures of the system, it gives:
+ * - ::CKPT_EXISTS if @p destination holds anything else, or an exported file that has changed;
+ * - ::CKPT_INVALID if it is part of a run's checkpoints, the current folder or a mount point;
+ * - ::CKPT_NOT_FOUND without the item, or if the checkpoint has been deleted or saved anew;
+ * - ::CKPT_DAMAGED if what it reads is, and ::CKPT_WRONG_FORMAT for another tool's checkpoint;
+ * - ::CKPT_TOO_NEW if a later libckpt wrote the checkpoint or the earlier export;
+ * - ::CKPT_NOT_DURABLE if the export is in place but could not be synced.
  */
 CKPT_CHECKED ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint,
                                                 const char *destination,
@@ -594,7 +600,10 @@ enum ckpt_save_flag {
 CKPT_CHECKED ckpt_status ckpt_run_save(ckpt_run *run, int64_t step, ckpt_state *state,
                                        uint32_t flags, ckpt_error *err);
 
-/** A save in progress, for callers who write some of the files themselves. */
+/**
+ * A save in progress, for callers who write some of the files themselves. A forked child may write
+ * into its folder, but cannot commit it, and freeing it there leaves the folder alone.
+ */
 typedef struct ckpt_staging ckpt_staging;
 
 /** Starts a save as ckpt_run_save() would. Free @p staging before @p run. */
@@ -617,6 +626,11 @@ CKPT_API void ckpt_staging_free(ckpt_staging *staging);
 /**
  * Finds the checkpoint at @p step, ::CKPT_LATEST or ::CKPT_BEST. It gives ::CKPT_NOT_FOUND if there
  * is none, and ::CKPT_INVALID for the best of a run that has no metric to rank by.
+ *
+ * A numbered step is found whatever its ckpt_checkpoint_info::condition. The latest and the best
+ * pass over damage, with a warning. They give ::CKPT_TOO_NEW, ::CKPT_WRONG_FORMAT or ::CKPT_IO if
+ * a checkpoint in that condition might be the one. ::CKPT_DAMAGED says that all are damaged, for
+ * the latest; for the best, it and ::CKPT_TOO_NEW may also be about the stored policy.
  */
 CKPT_CHECKED ckpt_status ckpt_run_find(ckpt_run *run, int64_t step, ckpt_checkpoint **checkpoint,
                                        ckpt_error *err);
