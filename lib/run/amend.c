@@ -164,6 +164,8 @@ static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendme
     TRY(run_require(checkpoint->root, err));
 
     struct io io = io_start(&checkpoint->options);
+    /* Unsynced, the new manifest could be empty after a power cut, and the checkpoint lost. */
+    io.options.flags &= ~(uint32_t)CKPT_NO_SYNC;
     struct run_lock lock;
     struct manifest manifest = {0};
     ckpt_status status = run_lock(&lock, checkpoint->root, &io, err);

@@ -156,6 +156,20 @@ static void scores_given_at_once_all_arrive(void **state)
     ckpt_run_free(run);
 }
 
+static void a_score_is_synced_even_by_a_run_that_saves_without_syncs(void **state)
+{
+    (void)state;
+    ckpt_run *run = open_run_with("out", NULL, (ckpt_options){.flags = CKPT_NO_SYNC});
+    ckpt_checkpoint *checkpoint;
+    save_steps(run, 1, 1);
+    assert_ok(ckpt_run_find(run, 1, &checkpoint, &err));
+    record_changes();
+    assert_ok(ckpt_checkpoint_score(checkpoint, "loss", 0.5, &err));
+    assert_true(happened_in_order("sync checkpoint-1"));
+    ckpt_checkpoint_free(checkpoint);
+    ckpt_run_free(run);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +180,7 @@ int main(void)
         TEST(a_full_disk_can_be_pruned_if_no_score_is_lost),
         TEST(a_score_keeps_the_keys_of_later_versions),
         TEST(scores_given_at_once_all_arrive),
+        TEST(a_score_is_synced_even_by_a_run_that_saves_without_syncs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
