@@ -141,6 +141,28 @@ static void every_kind_of_damage_falls_back(void **state)
     assert_contains(warnings, "checkpoint-9/model.safetensors");
 }
 
+/* The size stays, so that only reading the file can tell. */
+static void a_file_of_another_kind_is_damage(void **state)
+{
+    (void)state;
+    static const char *const kinds[] = {"<!DOCTYPE html>", "version https://git-lfs.github.com/",
+                                        "{\"error\": 404}", "GGUF"};
+    static const char *const files[] = {"run/checkpoint-2/model.safetensors",
+                                        "run/checkpoint-2/ckpt.json"};
+    for (size_t i = 0; i < 8; i++) {
+        const char *file = files[i / 4], *kind = kinds[i % 4];
+        size_t size = size_of(file);
+        char *bytes = test_malloc(size + 1);
+        snprintf(bytes, size + 1, "%-*s", (int)size, kind);
+        put_file(file, bytes, size);
+        test_free(bytes);
+        assert_int_equal(resume_step(run, CKPT_LATEST), 1);
+        assert_contains(take_warnings(), file);
+        save_steps(run, 2, 2);
+        take_warnings();
+    }
+}
+
 static void all_damaged_is_an_error_not_a_fresh_start(void **state)
 {
     (void)state;
@@ -394,6 +416,7 @@ int main(void)
         RUN_TEST(sharded_items_resume),
         RUN_TEST(damage_falls_back_with_a_warning_and_the_step_can_be_saved_again),
         RUN_TEST(every_kind_of_damage_falls_back),
+        RUN_TEST(a_file_of_another_kind_is_damage),
         RUN_TEST(all_damaged_is_an_error_not_a_fresh_start),
         RUN_TEST(a_chosen_step_does_not_fall_back),
         RUN_TEST(a_mismatch_in_any_item_touches_none),
