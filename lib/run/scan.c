@@ -50,7 +50,7 @@ static ckpt_status add_folder(const ckpt_run *run, const char *name, int64_t ste
 }
 
 /* Lists the run, and adds the steps that `scan` does not have yet. */
-static ckpt_status scan_round(const ckpt_run *run, struct scan *scan, bool *vanished,
+static ckpt_status scan_round(const ckpt_run *run, struct scan *scan, bool *changed,
                               ckpt_error *err)
 {
     struct workplace place = run_workplace(run);
@@ -65,10 +65,9 @@ static ckpt_status scan_round(const ckpt_run *run, struct scan *scan, bool *vani
                                           compare_step)))
             continue;
         status = add_folder(run, names.at[i], step, scan, err);
-        if (status == CKPT_NOT_FOUND) {
-            *vanished = true;
+        *changed |= status == CKPT_NOT_FOUND || scan->count > known;
+        if (status == CKPT_NOT_FOUND)
             status = CKPT_OK;
-        }
     }
     strings_clear(&names);
     if (scan->count > known)
@@ -80,11 +79,14 @@ ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err)
 {
     *scan = (struct scan){0};
     ckpt_status status = CKPT_OK;
-    /* A checkpoint that vanishes has given way to one that the listing may lack. */
-    bool vanished = true;
-    for (int round = 0; status == CKPT_OK && vanished && round < MAX_ROUNDS; round++) {
-        vanished = false;
-        status = scan_round(run, scan, &vanished, err);
+    /*
+     * A checkpoint that has vanished, or been stripped, has given way to one that the listing may
+     * lack. So the last listing must come after all the reading.
+     */
+    bool changed = true;
+    for (int round = 0; status == CKPT_OK && changed && round < MAX_ROUNDS; round++) {
+        changed = false;
+        status = scan_round(run, scan, &changed, err);
     }
     if (status != CKPT_OK)
         scan_clear(scan);

@@ -347,6 +347,27 @@ static void a_prune_during_the_scan_is_not_a_fresh_start(void **state)
     assert_string_equal(take_warnings(), "");
 }
 
+static int (*open_itself)(const char *, int, mode_t);
+
+static int strip_before_a_manifest(const char *path, int flags, mode_t mode)
+{
+    if (strstr(path, "ckpt.json")) {
+        os_calls.open = open_itself;
+        ckpt_run *other = open_run("run", POLICY(.keep_training = 1));
+        save_steps(other, 3, 3);
+        ckpt_run_free(other);
+    }
+    return open_itself(path, flags, mode);
+}
+
+static void a_strip_during_the_scan_leads_to_the_save_that_caused_it(void **state)
+{
+    (void)state;
+    open_itself = os_calls.open;
+    os_calls.open = strip_before_a_manifest;
+    assert_int_equal(resume_step(run, CKPT_LATEST), 3);
+}
+
 static void a_prune_during_the_load_is_not_damage(void **state)
 {
     (void)state;
@@ -430,6 +451,7 @@ int main(void)
         RUN_TEST(a_newer_format_does_not_fall_back),
         RUN_TEST(another_tools_checkpoint_is_not_passed_over),
         RUN_TEST(a_prune_during_the_scan_is_not_a_fresh_start),
+        RUN_TEST(a_strip_during_the_scan_leads_to_the_save_that_caused_it),
         RUN_TEST(a_prune_during_the_load_is_not_damage),
         RUN_TEST(an_overwrite_during_the_load_gives_no_mixture),
         RUN_TEST(a_run_deleted_during_the_load_is_not_a_fresh_start),
