@@ -77,14 +77,6 @@ void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct io *io)
                failure.message);
 }
 
-static const ckpt_checkpoint *newest_usable(const struct scan *scan)
-{
-    for (size_t i = scan->count; i-- > 0;)
-        if (scan->at[i]->info.condition == CKPT_OK)
-            return scan->at[i];
-    return NULL;
-}
-
 /* `sound` is the id of the last checkpoint that passed, which is not read again. */
 static ckpt_status verify_newest(ckpt_run *run, struct os_id *sound, struct io *io, ckpt_error *err)
 {
@@ -133,9 +125,16 @@ static ckpt_status make_durable(const ckpt_checkpoint *checkpoint, ckpt_error *e
     if (status == CKPT_OK)
         status = tree_sync_folders(&tree, folder, err);
     tree_clear(&tree);
-    if (status == CKPT_OK)
-        status = os_sync_dir(folder, err);
-    return status == CKPT_OK ? os_sync_dir(checkpoint->root, err) : status;
+    return status == CKPT_OK ? os_sync_dir(folder, err) : status;
+}
+
+/* Not only the newest: the best, too, may be what displaces another. */
+static ckpt_status sync_survivors(const ckpt_run *run, const ckpt_plan *plan, ckpt_error *err)
+{
+    for (size_t i = 0; i < plan->scan.count; i++)
+        if (plan->verdicts[i].action != CKPT_DROP && plan->scan.at[i]->info.condition == CKPT_OK)
+            TRY(make_durable(plan->scan.at[i], err));
+    return os_sync_dir(run->path, err);
 }
 
 static ckpt_status make_plan(ckpt_run *run, const ckpt_policy *overrides, struct os_id *sound,
@@ -162,9 +161,8 @@ static ckpt_status prune(ckpt_run *run, const ckpt_policy *overrides, struct io 
     bool locked = status == CKPT_OK;
     if (status == CKPT_OK)
         status = make_plan(run, overrides, &sound, io, plan, err);
-    const ckpt_checkpoint *newest = status == CKPT_OK ? newest_usable(&(*plan)->scan) : NULL;
-    if (newest && deletes_anything(*plan))
-        status = make_durable(newest, err);
+    if (status == CKPT_OK && deletes_anything(*plan))
+        status = sync_survivors(run, *plan, err);
     if (status == CKPT_OK)
         status = carry_out_all(&lock, *plan, io, err);
     run_unlock(&lock);

@@ -216,6 +216,21 @@ static void unsynced_saves_prune_nothing_until_a_prune_syncs_them(void **state)
     ckpt_run_free(run);
 }
 
+static void an_unsynced_best_is_synced_before_it_displaces_another(void **state)
+{
+    (void)state;
+    ckpt_run *run = open_run_with("out", POLICY(.keep_best = 1, .metric = "loss", .mode = CKPT_MIN),
+                                  (ckpt_options){.flags = CKPT_NO_SYNC});
+    save_step(run, 1, 0.2);
+    save_step(run, 2, 0.1);
+    save_step(run, 3, 0.3);
+    record_changes();
+    assert_ok(ckpt_run_prune(run, NULL, 0, NULL, &err));
+    assert_true(happened_in_order("sync model.safetensors,sync checkpoint-2,rename work-"));
+    assert_string_equal(steps_of(run), "2 3");
+    ckpt_run_free(run);
+}
+
 static void without_locks_saving_works_and_deleting_is_refused(void **state)
 {
     (void)state;
@@ -333,6 +348,7 @@ int main(void)
         TEST(a_damaged_newest_fills_no_slot_even_in_a_dry_run),
         TEST(a_missing_run_is_not_found_and_not_made),
         TEST(unsynced_saves_prune_nothing_until_a_prune_syncs_them),
+        TEST(an_unsynced_best_is_synced_before_it_displaces_another),
         TEST(without_locks_saving_works_and_deleting_is_refused),
         TEST(nothing_is_deleted_through_a_symlink),
         TEST(files_that_others_put_in_a_checkpoint_outlive_it),
