@@ -121,7 +121,8 @@ ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
     ckpt_error problem = ERROR_INIT;
     ckpt_policy *policy;
     ckpt_status status = plan_policy(run, NULL, &policy, &problem);
-    if (status == CKPT_NO_MEMORY)
+    /* Invalid: the stored policy is sound, and the caller's direction contradicts it. */
+    if (status == CKPT_NO_MEMORY || status == CKPT_INVALID)
         return error_copy(err, &problem);
     if (status != CKPT_OK)
         io_log(&io, CKPT_LOG_WARNING, "%s; every checkpoint is kept", problem.message);

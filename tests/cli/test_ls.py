@@ -73,6 +73,11 @@ def test_direction_is_never_borrowed_from_another_metric(run):
     assert "direction" in ckpt("ls", run, "--metric", "accuracy", status=2).stderr
 
 
+def test_direction_against_the_stored_rule_is_refused(tmp_path):
+    run = make_run(tmp_path / "ranked", **BY_LOSS, keep_best=5)
+    assert "opposite direction" in ckpt("ls", run, "--mode", "max", status=2).stderr
+
+
 def test_metric_that_no_checkpoint_has_is_pointed_out(run):
     assert "None is the best" in ckpt("ls", run, "--metric", "lsos", "--mode", "min").stdout
 
