@@ -570,7 +570,7 @@ CKPT_API void ckpt_run_free(ckpt_run *run);
  *
  * ::CKPT_LATEST falls back past damaged checkpoints, with a warning, and fails if all are damaged.
  * On a run without any checkpoint it succeeds, touches nothing and sets @p found to NULL. Any other
- * @p step loads that checkpoint or fails.
+ * @p step loads that checkpoint or fails. A required item that is not stored is ::CKPT_MISMATCH.
  */
 CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state,
                                          ckpt_checkpoint **found, ckpt_error *err);
@@ -588,7 +588,7 @@ CKPT_API void ckpt_run_request_save(ckpt_run *run);
 /** What a save does about the checkpoints that are already there. */
 enum ckpt_save_flag {
     CKPT_SAVE_SKIP = 1,      /**< If the step exists, succeed and write nothing. */
-    CKPT_SAVE_OVERWRITE = 2, /**< If the step exists, replace it. */
+    CKPT_SAVE_OVERWRITE = 2, /**< If the step exists, replace it. A pin stays. */
     CKPT_SAVE_REWIND = 4     /**< If later steps exist, move them aside under `.ckpt/`. */
 };
 
@@ -615,7 +615,8 @@ CKPT_API const char *ckpt_staging_path(const ckpt_staging *staging);
 
 /**
  * Writes @p state (optional) beside the caller's files, and commits them all. Of the caller's
- * files, each `NAME.safetensors` becomes an item and the others become attached files.
+ * files, each `NAME.safetensors` becomes an item and the others become attached files. A staging
+ * gets one attempt at this.
  */
 CKPT_CHECKED ckpt_status ckpt_staging_commit(ckpt_staging *staging, ckpt_state *state,
                                              ckpt_error *err);

@@ -185,7 +185,13 @@ static ckpt_status resume_latest(struct resume *resume, bool first_attempt, ckpt
     strings_clear(&resume->damage);
     TRY(run_scan(resume->run, &scan, err));
     ckpt_status status = CKPT_OK;
-    if (scan.count)
+    /* Passing over it would silently throw away the training that someone linked in. */
+    if (scan.linked_step > (scan.count ? scan.at[scan.count - 1]->info.step : -1))
+        status = error_set(err, CKPT_WRONG_FORMAT,
+                           "%s/" CHECKPOINT_PREFIX "%" PRId64 " is a symlink, which is never taken "
+                           "for a checkpoint; put a copy in its place, or remove it",
+                           resume->run->path, scan.linked_step);
+    else if (scan.count)
         status = resume_newest(resume, &scan, err);
     else if (!first_attempt)
         status = error_set(err, CKPT_NOT_FOUND,

@@ -54,6 +54,7 @@ struct scan {
     ckpt_checkpoint **at;
     size_t count;
     size_t capacity;
+    int64_t linked_step; /* the highest that a symlink is named for, or -1 */
 };
 
 /* Takes no lock and writes nothing. A run whose folder does not exist yet is empty. */

@@ -42,6 +42,8 @@ static ckpt_status add_folder(const ckpt_run *run, const char *name, int64_t ste
     struct os_info info;
     TRY(replace_locate(&place, name, &path, err));
     TRY(os_lstat(path.text, &info, err));
+    if (info.kind == OS_SYMLINK && step > scan->linked_step)
+        scan->linked_step = step;
     if (info.kind != OS_FOLDER)
         return info.kind == OS_ABSENT ? CKPT_NOT_FOUND : CKPT_OK;
     TRY(MEM_RESERVE(scan->at, scan->capacity, scan->count + 1, err));
@@ -77,7 +79,7 @@ static ckpt_status scan_round(const ckpt_run *run, struct scan *scan, bool *chan
 
 ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err)
 {
-    *scan = (struct scan){0};
+    *scan = (struct scan){.linked_step = -1};
     ckpt_status status = CKPT_OK;
     /*
      * A checkpoint that has vanished, or been stripped, has given way to one that the listing may
