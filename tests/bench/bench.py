@@ -145,8 +145,8 @@ def positive(text: str) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("native", type=Path, help="the program built from native.c")
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("native", type=Path, help=argparse.SUPPRESS)  # Given by ./dev.
     parser.add_argument("--folder", default="build", help="a folder on the disk to measure")
     parser.add_argument("--rounds", type=positive, default=6, help="rounds after the warm-up")
     parser.add_argument("--shrink", type=positive, default=1, help="divide the model's width")
