@@ -431,12 +431,10 @@ static void running_out_of_memory_is_never_damage(void **state)
 static void newer_symlink_is_not_passed_over_in_silence(void **state)
 {
     (void)state;
-    save_steps(run, 2, 2);
-    assert_int_equal(symlink("checkpoint-2", "run/checkpoint-1"), 0);
+    assert_int_equal(symlink("checkpoint-2", "run/checkpoint-0"), 0);
     assert_int_equal(resume_step(run, CKPT_LATEST), 2);
     assert_int_equal(symlink("checkpoint-2", "run/checkpoint-3"), 0);
-    assert_fails(ckpt_run_resume(run, CKPT_LATEST, trainer.state, NULL, &err), CKPT_WRONG_FORMAT,
-                 "checkpoint-3 is a symlink");
+    assert_fails(resume(CKPT_LATEST), CKPT_WRONG_FORMAT, "checkpoint-3 is a symlink");
 }
 
 int main(void)
