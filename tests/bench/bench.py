@@ -14,13 +14,16 @@ from contestants import Contestant, Cost, Native, Safetensors
 from workloads import gpt2_with_adam
 
 SAVE, COLD, WARM = "durable save", "cold load", "warm load"
-LIBCKPT, BARE, SAFETENSORS = "libckpt (C)", "bare direct I/O", "safetensors"
+LIBCKPT, SAFETENSORS = "libckpt (C)", "safetensors"
+BARE, LIMIT = "bare direct I/O", "the device's limit"
 
 # In this job, the first contestant is at least this many times as fast as the second.
 SPEED_TARGETS = [
     (SAVE, LIBCKPT, BARE, 0.9),
+    (SAVE, LIBCKPT, LIMIT, 0.9),
     (SAVE, LIBCKPT, SAFETENSORS, 2.0),
     (COLD, LIBCKPT, BARE, 0.9),
+    (COLD, LIBCKPT, LIMIT, 0.9),
     (COLD, LIBCKPT, SAFETENSORS, 1.6),
     (WARM, LIBCKPT, SAFETENSORS, 1.2),
 ]
@@ -121,10 +124,11 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
     contestants = {
         LIBCKPT: libckpt,
         BARE: Native(arguments.native, workload, prefix="bare-"),
+        LIMIT: Native(arguments.native, workload, prefix="limit-"),
         SAFETENSORS: Safetensors(tensors),
     }
     results = race(contestants, scratch, arguments.rounds)
-    del results[WARM][BARE]  # Direct I/O never uses the cache.
+    del results[WARM][BARE], results[WARM][LIMIT]  # Direct I/O never uses the cache.
     memory = {job: results[job][LIBCKPT] for job in results}
     memory["save into a run"] = [libckpt.run("commit", scratch / "run")]
     memory["export as BF16"] = [libckpt.run("export", scratch / "run")]

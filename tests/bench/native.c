@@ -11,10 +11,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, BARE_CHUNK = 4 << 20, BARE_THREADS = 8 };
+enum { PAGE = 4096, BARE_CHUNK = 4 << 20, BARE_THREADS = 4 };
 
 /* Tensors start this far into the memory: frameworks align theirs to 64 bytes, and not to pages. */
 enum { TENSOR_OFFSET = 64 };
@@ -110,11 +111,15 @@ static void export_latest(const struct workload *work, const char *path)
     ckpt_run_free(run);
 }
 
-/* Bare direct I/O: no format, no checksums and no copies, with several requests in flight. */
+/*
+ * Bare direct I/O: no format, no checksums and no copies, with several requests in flight. For the
+ * device's limit, each thread instead moves one buffer of huge pages over and over.
+ */
 struct bare_io {
     const struct workload *work;
     int fd;
     bool writing;
+    bool reusing;
     atomic_size_t next;
 };
 
@@ -122,13 +127,18 @@ static void *move_chunks(void *argument)
 {
     struct bare_io *io = argument;
     size_t at, end = io->work->length;
+    char *buffer = aligned_alloc(BARE_CHUNK, BARE_CHUNK);
+    check_system(buffer, "aligned_alloc");
+    madvise(buffer, BARE_CHUNK, MADV_HUGEPAGE);
+    memcpy(buffer, io->work->memory, end < BARE_CHUNK ? end : BARE_CHUNK);
     while ((at = atomic_fetch_add(&io->next, BARE_CHUNK)) < end) {
-        char *bytes = io->work->memory + at;
+        char *bytes = io->reusing ? buffer : io->work->memory + at;
         size_t length = end - at < BARE_CHUNK ? end - at : BARE_CHUNK;
         ssize_t moved = io->writing ? pwrite(io->fd, bytes, length, (off_t)at)
                                     : pread(io->fd, bytes, length, (off_t)at);
         check_system(moved == (ssize_t)length, "direct I/O");
     }
+    free(buffer);
     return NULL;
 }
 
@@ -141,20 +151,33 @@ static void move_all(struct bare_io *io)
         pthread_join(threads[i], NULL);
 }
 
+static void move_file(struct bare_io *io, const char *path)
+{
+    io->fd = open(path, O_DIRECT | (io->writing ? O_WRONLY | O_CREAT | O_EXCL : O_RDONLY), 0666);
+    check_system(io->fd >= 0, path);
+    check_system(!io->writing || fallocate(io->fd, 0, 0, (off_t)io->work->length) == 0, path);
+    move_all(io);
+    check_system((!io->writing || fsync(io->fd) == 0) && close(io->fd) == 0, path);
+}
+
 static void bare_save(const struct workload *work, const char *path)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_DIRECT, 0666);
-    check_system(fd >= 0 && fallocate(fd, 0, 0, (off_t)work->length) == 0, path);
-    move_all(&(struct bare_io){.work = work, .fd = fd, .writing = true});
-    check_system(fsync(fd) == 0 && close(fd) == 0, path);
+    move_file(&(struct bare_io){.work = work, .writing = true}, path);
 }
 
 static void bare_load(const struct workload *work, const char *path)
 {
-    int fd = open(path, O_RDONLY | O_DIRECT);
-    check_system(fd >= 0, path);
-    move_all(&(struct bare_io){.work = work, .fd = fd});
-    close(fd);
+    move_file(&(struct bare_io){.work = work}, path);
+}
+
+static void limit_save(const struct workload *work, const char *path)
+{
+    move_file(&(struct bare_io){.work = work, .writing = true, .reusing = true}, path);
+}
+
+static void limit_load(const struct workload *work, const char *path)
+{
+    move_file(&(struct bare_io){.work = work, .reusing = true}, path);
 }
 
 static double now(void)
@@ -184,9 +207,14 @@ static const struct job {
     const char *name;
     void (*run)(const struct workload *work, const char *path);
 } jobs[] = {
-    {"save", save},           {"load", load},
-    {"commit", commit},       {"export", export_latest},
-    {"bare-save", bare_save}, {"bare-load", bare_load},
+    {"save", save},
+    {"load", load},
+    {"commit", commit},
+    {"export", export_latest},
+    {"bare-save", bare_save},
+    {"bare-load", bare_load},
+    {"limit-save", limit_save},
+    {"limit-load", limit_load},
 };
 
 int main(int argc, char **argv)
