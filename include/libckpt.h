@@ -247,6 +247,124 @@ CKPT_API const char *ckpt_dict_metadata(const ckpt_dict *dict, const char *key);
 /** The metadata key at @p index, or NULL past the end. */
 CKPT_API const char *ckpt_dict_metadata_key(const ckpt_dict *dict, uint64_t index);
 
+/** Many tensors as parallel arrays, for callers to whom each call is costly. */
+typedef struct ckpt_columns {
+    uint32_t size;            /**< `sizeof(ckpt_columns)`. */
+    uint32_t flags;           /**< Any of ::ckpt_tensor_flag, for every tensor that is added. */
+    uint64_t count;           /**< The number of tensors. */
+    const char *names;        /**< Their names, back to back, each ended by a NUL. */
+    uint64_t names_length;    /**< The bytes of `names`, the last NUL included. */
+    const ckpt_dtype *dtypes; /**< `count` dtypes. */
+    const uint32_t *ranks;    /**< `count` ranks. */
+    const uint64_t *shapes;   /**< Their dimensions, back to back. */
+    uint64_t shapes_length;   /**< The number of dimensions in `shapes`: the sum of the ranks. */
+    void *const *data;        /**< `count` pointers to row-major bytes. */
+    const uint64_t *bytes;    /**< `count` sizes. The library sets them and ignores yours. */
+} ckpt_columns;
+
+/** Adds each tensor of @p columns as ckpt_dict_add() would. Those before a failure stay added. */
+CKPT_CHECKED ckpt_status ckpt_dict_add_columns(ckpt_dict *dict, const ckpt_columns *columns,
+                                               ckpt_error *err);
+
+/**
+ * Lists the tensors of @p dict, in its order, as new @p columns that copy all but the data. The
+ * data pointer is NULL for a tensor that is not row-major in memory.
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_columns(const ckpt_dict *dict, ckpt_columns **columns,
+                                           ckpt_error *err);
+
+/** Frees columns that the library made. */
+CKPT_API void ckpt_columns_free(ckpt_columns *columns);
+
+/** @} */
+/** @defgroup trees Nested state
+ *  @{ */
+
+/** The limits of nested state. */
+enum ckpt_tree_limit {
+    CKPT_ORIGIN_SIZE = 16, /**< The most bytes in an origin, with its NUL. */
+    CKPT_MAX_DEPTH = 100   /**< The most containers that a node can be inside. */
+};
+
+/** What a node is, and which fields of ::ckpt_node hold its value. */
+enum ckpt_node_kind {
+    CKPT_NODE_DICT = 1,    /**< `count` children follow, each with a key. */
+    CKPT_NODE_LIST = 2,    /**< `count` children follow. Or it is packed: `count` is 0, and its
+                                numbers are the elements of `tensor`, an I64 or F64 of rank 1. */
+    CKPT_NODE_TUPLE = 3,   /**< As a list. */
+    CKPT_NODE_NONE = 4,    /**< No value. */
+    CKPT_NODE_BOOL = 5,    /**< `truth`. */
+    CKPT_NODE_INTEGER = 6, /**< `text`, in decimal: any length, no "+" and no leading zero. */
+    CKPT_NODE_FLOAT = 7,   /**< `number`, bit for bit. */
+    CKPT_NODE_TEXT = 8,    /**< `text`. */
+    CKPT_NODE_BYTES = 9,   /**< `tensor`, a U8 of rank 1. */
+    CKPT_NODE_TENSOR = 10, /**< `tensor`, with its origin in `text` (optional). */
+    CKPT_NODE_SCALAR = 11  /**< A number that has a dtype, as NumPy's do: `tensor`, of rank 0. */
+};
+
+/** One value of a nested state. The fields that its kind does not use are zero. */
+typedef struct ckpt_node {
+    uint32_t size;             /**< `sizeof(ckpt_node)`. */
+    int32_t kind;              /**< One of ::ckpt_node_kind. */
+    const char *key;           /**< Its key if its parent is a dict, else NULL. */
+    int32_t key_kind;          /**< With a key: ::CKPT_NODE_TEXT or ::CKPT_NODE_INTEGER. */
+    int32_t truth;             /**< 0 or 1. */
+    uint64_t count;            /**< The number of children. */
+    double number;             /**< A float. */
+    const char *text;          /**< Text, digits or an origin. */
+    const ckpt_tensor *tensor; /**< As for ckpt_dict_add_tensor(), but your name is ignored. */
+} ckpt_node;
+
+/** A nested state, as its nodes in pre-order: each container, and then its children. */
+typedef struct ckpt_tree ckpt_tree;
+
+/** An empty tree, or NULL without memory. A call that is given that NULL fails cleanly. */
+CKPT_API ckpt_tree *ckpt_tree_new(void);
+
+/** Frees @p tree. Dicts that were made from it live on. */
+CKPT_API void ckpt_tree_free(ckpt_tree *tree);
+
+/**
+ * Appends a copy of @p node; the first is the root, of any kind. A tensor's data is borrowed unless
+ * it has ::CKPT_TENSOR_OWNED. A failure names the node's path, and adds nothing.
+ */
+CKPT_CHECKED ckpt_status ckpt_tree_add(ckpt_tree *tree, const ckpt_node *node, ckpt_error *err);
+
+/**
+ * The node at @p index, or NULL past the end. The pointer is valid until the tree changes. In a
+ * tree from ckpt_dict_unflatten(), each tensor has the name that it has in the dict.
+ */
+CKPT_API const ckpt_node *ckpt_tree_at(const ckpt_tree *tree, uint64_t index);
+
+/**
+ * Makes a new @p dict of the tensors of a complete @p tree, in the order of their nodes, which also
+ * holds the rest of the tree and saves it. A tensor's name is its keys and positions joined by ".",
+ * escaped only where two names would be the same.
+ */
+CKPT_CHECKED ckpt_status ckpt_tree_flatten(const ckpt_tree *tree, ckpt_dict **dict,
+                                           ckpt_error *err);
+
+/**
+ * Makes a new @p tree of what @p dict holds, whose tensors it borrows. A flat dict gives a dict
+ * node with a child for each tensor. If the stored tree does not account for exactly the tensors
+ * there are, as after another tool has rewritten a file, it gives ::CKPT_MISMATCH.
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_unflatten(const ckpt_dict *dict, ckpt_tree **tree,
+                                             ckpt_error *err);
+
+/**
+ * Records what kind of array all the tensors of a flat @p dict were, such as "torch", "numpy",
+ * "jax" or "paddle". It is a hint, of a-z, 0-9 and "_", for whoever loads them. NULL removes it.
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_set_origin(ckpt_dict *dict, const char *origin, ckpt_error *err);
+
+/**
+ * Sets @p nested to 1 if @p dict holds a tree, else to 0, and writes the origin of a flat dict, or
+ * "", into the ::CKPT_ORIGIN_SIZE bytes at @p origin (optional).
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_structure(const ckpt_dict *dict, int32_t *nested, char *origin,
+                                             ckpt_error *err);
+
 /** @} */
 /** @defgroup files Files
  *  @{ */
@@ -345,6 +463,49 @@ typedef void (*ckpt_finding_fn)(void *context, const ckpt_finding *finding);
  */
 CKPT_CHECKED ckpt_status ckpt_verify(const char *path, const ckpt_options *options,
                                      ckpt_finding_fn each, void *context, ckpt_error *err);
+
+/** @} */
+/** @defgroup restores Restores
+ *  @{ */
+
+/** The bits of ckpt_restore_rules::flags. */
+enum ckpt_restore_flag {
+    CKPT_RESTORE_PARTIAL = 1 /**< Not strict: missing and unexpected names are only reported. */
+};
+
+/** How a restore matches what is stored with its targets. */
+typedef struct ckpt_restore_rules {
+    uint32_t size;  /**< `sizeof(ckpt_restore_rules)`. */
+    uint32_t flags; /**< Any of ::ckpt_restore_flag. */
+} ckpt_restore_rules;
+
+/** What a restore makes of a name. */
+enum ckpt_outcome {
+    CKPT_LOADED = 1,    /**< A target that is stored, or is the same memory as one that is. */
+    CKPT_MISSING = 2,   /**< Any other target. It is left as it was. */
+    CKPT_UNEXPECTED = 3 /**< Stored, and without a target. */
+};
+
+/** The outcome for each name of a restore. It outlives the reader and the targets. */
+typedef struct ckpt_report ckpt_report;
+
+/**
+ * Fills @p targets as ckpt_reader_read() does, once every name is accounted for. Before any target
+ * is touched, it gives ::CKPT_MISMATCH for a missing or unexpected name (unless the @p rules allow
+ * those), for another dtype or shape, and if @p reader holds tensors of which none would be loaded.
+ *
+ * Unlike other handles, @p report (optional) is also set after ::CKPT_MISMATCH, when it tells what
+ * the names would have come to. Free it in either case.
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targets,
+                                             const ckpt_restore_rules *rules, ckpt_report **report,
+                                             ckpt_error *err);
+
+/** The tensors, without data, that had this ::ckpt_outcome; NULL if it is not one. */
+CKPT_API const ckpt_dict *ckpt_report_tensors(const ckpt_report *report, int32_t outcome);
+
+/** Frees @p report. */
+CKPT_API void ckpt_report_free(ckpt_report *report);
 
 /** @} */
 /** @defgroup states States
@@ -546,10 +707,21 @@ enum ckpt_step_choice {
     CKPT_BEST = -2    /**< The best by the policy's metric. */
 };
 
+/** The bits of ckpt_run_options::flags. */
+enum ckpt_run_flag {
+    /**
+     * `CKPT_DIR` stands in for a NULL path, and these variables override the options that they are
+     * named for: `CKPT_SAVE_EVERY_STEPS`, `CKPT_SAVE_EVERY_SECONDS`, `CKPT_KEEP_LAST`,
+     * `CKPT_KEEP_BEST`, `CKPT_KEEP_EVERY`, `CKPT_KEEP_HOURS`, `CKPT_KEEP_TRAINING`,
+     * `CKPT_UNSCORED`, `CKPT_METRIC` and `CKPT_MODE`.
+     */
+    CKPT_RUN_FROM_ENV = 1
+};
+
 /** How a run saves, and what it keeps. */
 typedef struct ckpt_run_options {
     uint32_t size;             /**< `sizeof(ckpt_run_options)`. */
-    uint32_t flags;            /**< None is defined: 0. */
+    uint32_t flags;            /**< Any of ::ckpt_run_flag. */
     const ckpt_policy *policy; /**< Saves store its rules and prune by them. Without rules, saves
                                     delete nothing and the stored policy ranks. */
     const ckpt_options *io;    /**< For every call on the run and on its checkpoints. */
@@ -563,6 +735,12 @@ CKPT_CHECKED ckpt_status ckpt_run_open(const char *path, const ckpt_run_options 
 
 /** Frees the handle. The checkpoints stay on disk. */
 CKPT_API void ckpt_run_free(ckpt_run *run);
+
+/** The absolute path of the run's folder. */
+CKPT_API const char *ckpt_run_path(const ckpt_run *run);
+
+/** The options in force, after the environment's. Their `policy` and `io` are never NULL. */
+CKPT_API const ckpt_run_options *ckpt_run_describe(const ckpt_run *run);
 
 /**
  * Loads a checkpoint into the items of @p state, whose names, dtypes and shapes must be exactly
