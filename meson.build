@@ -22,11 +22,19 @@ add_project_arguments(
 )
 
 public_include = include_directories('include')
-jansson = dependency('jansson', version: '>= 2.13')
+jansson = dependency(
+  'jansson',
+  version: '>= 2.13',
+  not_found_message: 'libckpt needs the headers of jansson 2.13 or later: install libjansson-dev ' +
+    'and pkg-config (Debian, Ubuntu), or jansson-devel (Fedora, RHEL)',
+)
 
 subdir('lib')
 if get_option('cli').allowed()
   subdir('bindings/cli')
+endif
+if get_option('python').enabled()
+  subdir('bindings/python')
 endif
 subdir('doc')
 cmocka = dependency('cmocka', required: get_option('tests'))

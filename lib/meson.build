@@ -8,9 +8,14 @@ subdir('file')
 subdir('run')
 
 isal = dependency('libisal', required: get_option('isal'))
+zlib = dependency(
+  'zlib',
+  not_found_message: 'libckpt needs the headers of zlib: install zlib1g-dev (Debian, Ubuntu), ' +
+    'or zlib-devel (Fedora, RHEL)',
+)
 lib_dependencies = [
   jansson,
-  dependency('zlib'),
+  zlib,
   dependency('threads'),
   cc.find_library('m', required: false),
   isal,
@@ -34,15 +39,13 @@ internal_dep = declare_dependency(
 )
 
 version_script = meson.current_source_dir() / 'libckpt.map'
-libckpt_shared = shared_library(
-  'ckpt',
-  link_whole: internal,
-  dependencies: lib_dependencies,
-  link_args: ['-Wl,--version-script=' + version_script],
-  link_depends: version_script,
-  version: '1.0.0',
-  install: true,
-)
+shared_linking = {
+  'link_whole': internal,
+  'dependencies': lib_dependencies,
+  'link_args': ['-Wl,--version-script=' + version_script],
+  'link_depends': version_script,
+}
+libckpt_shared = shared_library('ckpt', kwargs: shared_linking, version: '1.0.0', install: true)
 
 # Visibility means nothing in an archive. Linking its objects into one, whose hidden symbols are
 # then made local, keeps internal names from colliding with a user's.

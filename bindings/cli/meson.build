@@ -24,4 +24,5 @@ ckpt_program = executable(
   'verify.c',
   dependencies: libckpt_dep,
   install: true,
+  install_tag: 'bin',
 )
