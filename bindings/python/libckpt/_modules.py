@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._errors import MismatchError
+from ._errors import failure
 
 # Where each wrapper is defined, its class, and the child that it wraps.
 _WRAPPERS = (
@@ -83,9 +83,10 @@ class ModuleState:
             lenient = {"strict": False} if "strict" in inspect.signature(load).parameters else {}
             refused = getattr(load(state, **lenient), "unexpected_keys", [])
         if refused:
-            raise MismatchError(
+            raise failure(
+                "mismatch",
                 f'{type(self._module).__name__} has "{refused[0]}" in its state_dict() but does '
-                "not load it; check its shape, and that each saving hook has a loading one"
+                "not load it; check its shape, and that each saving hook has a loading one",
             )
 
 
