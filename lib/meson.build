@@ -5,6 +5,7 @@ subdir('tensor')
 subdir('format')
 subdir('policy')
 subdir('file')
+subdir('transform')
 subdir('run')
 
 isal = dependency('libisal', required: get_option('isal'))

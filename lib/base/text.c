@@ -47,6 +47,33 @@ void text_format(struct text *text, const char *format, ...)
     text->length += (size_t)length;
 }
 
+/* In valid text, C0 can only start the spelling of U+0000. */
+static bool needs_escape(unsigned char c)
+{
+    return c < ' ' || c == '"' || c == '\\' || c == 0xc0;
+}
+
+void text_add_quoted(struct text *text, const char *string)
+{
+    text_add(text, "\"");
+    for (;;) {
+        size_t plain = 0;
+        while (!needs_escape((unsigned char)string[plain]))
+            plain++;
+        text_add_bytes(text, string, plain);
+        string += plain;
+        unsigned char c = (unsigned char)*string;
+        if (c == '\0')
+            break;
+        if (c == '"' || c == '\\')
+            text_add(text, c == '"' ? "\\\"" : "\\\\");
+        else
+            text_format(text, "\\u%04x", c == 0xc0 ? 0U : c);
+        string += c == 0xc0 ? 2 : 1;
+    }
+    text_add(text, "\"");
+}
+
 ckpt_status text_finish(struct text *text, char **string, ckpt_error *err)
 {
     text_add(text, "");

@@ -18,6 +18,9 @@ void text_add(struct text *text, const char *string);
 void text_add_bytes(struct text *text, const void *bytes, size_t length);
 PRINTF_LIKE(2, 3) void text_format(struct text *text, const char *format, ...);
 
+/* Adds valid text as a JSON string. */
+void text_add_quoted(struct text *text, const char *string);
+
 /* Hands over the string, to be freed with mem_free, and empties `text`. */
 MUST_CHECK ckpt_status text_finish(struct text *text, char **string, ckpt_error *err);
 void text_clear(struct text *text);

@@ -31,39 +31,12 @@ static int by_key(const void *a, const void *b)
     return strcmp(((const struct pair *)a)->key, ((const struct pair *)b)->key);
 }
 
-/* In valid text, C0 can only start the spelling of U+0000. */
-static bool needs_escape(unsigned char c)
-{
-    return c < ' ' || c == '"' || c == '\\' || c == 0xc0;
-}
-
-static void add_string(struct text *out, const char *string)
-{
-    text_add(out, "\"");
-    for (;;) {
-        size_t plain = 0;
-        while (!needs_escape((unsigned char)string[plain]))
-            plain++;
-        text_add_bytes(out, string, plain);
-        string += plain;
-        unsigned char c = (unsigned char)*string;
-        if (c == '\0')
-            break;
-        if (c == '"' || c == '\\')
-            text_add(out, c == '"' ? "\\\"" : "\\\\");
-        else
-            text_format(out, "\\u%04x", c == 0xc0 ? 0U : c);
-        string += c == 0xc0 ? 2 : 1;
-    }
-    text_add(out, "\"");
-}
-
 static void add_pair(struct text *out, bool first, const char *key, const char *value)
 {
     text_add(out, first ? "" : ",");
-    add_string(out, key);
+    text_add_quoted(out, key);
     text_add(out, ":");
-    add_string(out, value);
+    text_add_quoted(out, value);
 }
 
 /* By hand, since printf would take most of the time of a large header. */
@@ -144,7 +117,7 @@ static ckpt_status add_metadata(struct text *out, const struct header_request *r
 static void add_entry(struct text *out, const ckpt_tensor *tensor, uint64_t offset)
 {
     text_add(out, ",");
-    add_string(out, tensor->name);
+    text_add_quoted(out, tensor->name);
     text_add(out, ":{\"dtype\":\"");
     text_add(out, ckpt_dtype_name(tensor->dtype));
     text_add(out, "\",\"shape\":[");

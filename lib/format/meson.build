@@ -10,6 +10,8 @@ lib_sources += files(
   'manifest.c',
   'marker.c',
   'model_config.c',
+  'nested_read.c',
+  'nested_write.c',
   'record.c',
   'scanner.c',
 )

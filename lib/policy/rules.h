@@ -12,6 +12,10 @@
 /* How many metrics one policy can rank by. */
 #define RULES_MAX_RANKINGS 32
 
+/* The words for each ckpt_mode and ckpt_unscored, from 1 up, and then NULL. */
+extern const char *const rules_modes[];
+extern const char *const rules_treatments[];
+
 /*
  * Makes `base` with each nonzero field of `overrides` in place of its own rule. Both may be NULL,
  * or a caller's structs. The result is checked: a metric without a direction is CKPT_INVALID.

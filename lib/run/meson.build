@@ -5,6 +5,7 @@ lib_sources += files(
   'checkpoint.c',
   'commit.c',
   'destination.c',
+  'environment.c',
   'export.c',
   'find.c',
   'history.c',

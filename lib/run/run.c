@@ -11,6 +11,7 @@
 #include "os/folder.h"
 #include "os/process.h"
 #include "policy/rules.h"
+#include "run/environment.h"
 
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a signal handler must be able to request a save");
 
@@ -67,24 +68,35 @@ static ckpt_status check_place(const char *path, ckpt_error *err)
 
 static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, ckpt_error *err)
 {
-    ckpt_run_options options;
-    TRY(SIZED_READ(ckpt_run_options, &options, given, err));
-    TRY(sized_check_flags(options.flags, 0, "ckpt_run_options.flags", err));
-    if (options.save_every_steps < 0 || options.save_every_seconds < 0 ||
-        isnan(options.save_every_seconds))
+    ckpt_run_options *settings = &run->settings;
+    ckpt_policy policy;
+    TRY(SIZED_READ(ckpt_run_options, settings, given, err));
+    TRY(sized_check_flags(settings->flags, CKPT_RUN_FROM_ENV, "ckpt_run_options.flags", err));
+    TRY(SIZED_READ(ckpt_policy, &policy, settings->policy, err));
+    policy.size = sizeof policy;
+    if (settings->flags & CKPT_RUN_FROM_ENV)
+        TRY(environment_override(settings, &policy, err));
+    if (settings->save_every_steps < 0 || settings->save_every_seconds < 0 ||
+        isnan(settings->save_every_seconds))
         return error_set(err, CKPT_INVALID,
                          "save_every_steps and save_every_seconds must be 0 or more");
-    run->save_every_steps = options.save_every_steps;
-    run->save_every_seconds = options.save_every_seconds;
-    TRY(io_resolve(&run->options, options.io, err));
+    TRY(io_resolve(&run->options, settings->io, err));
     if (run->options.flags & CKPT_NO_CHECKSUM)
         return error_set(err, CKPT_INVALID,
                          "a run needs checksums to tell damage; leave out CKPT_NO_CHECKSUM");
-    return rules_merge(options.policy, NULL, &run->policy, err);
+    TRY(rules_merge(&policy, NULL, &run->policy, err));
+    settings->size = sizeof *settings;
+    settings->policy = run->policy;
+    settings->io = &run->options;
+    return CKPT_OK;
 }
 
 static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
 {
+    if (!path && run->settings.flags & CKPT_RUN_FROM_ENV && !(path = os_variable("CKPT_DIR")))
+        return error_set(err, CKPT_INVALID, "CKPT_DIR is not set; set it to the run's folder");
+    if (!path)
+        return error_set(err, CKPT_INVALID, "ckpt_run_open: path is NULL");
     struct path given;
     struct path absolute;
     TRY(path_set(&given, path, err));
@@ -99,7 +111,6 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
 {
     REQUIRE(run);
     *run = NULL;
-    REQUIRE(path);
     ckpt_run *made = mem_zeroed(1, sizeof(*made));
     if (!made)
         return error_no_memory(err);
@@ -127,14 +138,24 @@ void ckpt_run_free(ckpt_run *run)
     mem_free(run);
 }
 
+const char *ckpt_run_path(const ckpt_run *run)
+{
+    return run ? run->path : NULL;
+}
+
+const ckpt_run_options *ckpt_run_describe(const ckpt_run *run)
+{
+    return run ? &run->settings : NULL;
+}
+
 int32_t ckpt_run_should_save(ckpt_run *run, int64_t step)
 {
     if (!run || step < 0 || step == run->last_step)
         return 0;
     return run->requests != run->requests_met ||
-           (run->save_every_steps && step % run->save_every_steps == 0) ||
-           (run->save_every_seconds > 0 &&
-            os_monotonic_time() - run->last_save_time >= run->save_every_seconds);
+           (run->settings.save_every_steps && step % run->settings.save_every_steps == 0) ||
+           (run->settings.save_every_seconds > 0 &&
+            os_monotonic_time() - run->last_save_time >= run->settings.save_every_seconds);
 }
 
 void ckpt_run_request_save(ckpt_run *run)

@@ -9,11 +9,10 @@
 #define RUN_PRIVATE ".ckpt"
 
 struct ckpt_run {
-    char *path;           /* absolute */
-    ckpt_options options; /* resolved */
-    ckpt_policy *policy;  /* as opened; may have no rules */
-    int64_t save_every_steps;
-    double save_every_seconds;
+    char *path;                /* absolute */
+    ckpt_options options;      /* resolved */
+    ckpt_policy *policy;       /* as opened; may have no rules */
+    ckpt_run_options settings; /* the cadence, and pointers to the two above */
 
     /* What changes is atomic. A mutex could be held at a fork, and then hang the child. */
     _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
