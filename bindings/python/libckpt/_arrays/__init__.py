@@ -1,0 +1,116 @@
+"""The arrays of each framework, to and from the dicts of C. No framework is imported unasked."""
+
+import functools
+import importlib
+import itertools
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+from .._errors import Error
+from .._native import Columns, Dict, Reader, View
+from .adapter import Adapter
+
+__all__ = ["Adapter", "adapter_named", "adapter_of", "add", "mark_filled", "read", "wrap"]
+
+# Each framework's module, which is also its adapter's name, and the class of its arrays.
+_ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "jax": "Array", "paddle": "Tensor"}
+
+
+@functools.cache
+def adapter_named(origin: str) -> Adapter:
+    """The adapter for "torch", "jax" or "paddle", which imports that framework; else NumPy's."""
+    name = origin if origin in _ARRAY_CLASSES else "numpy"
+    return cast(Adapter, importlib.import_module(f"{__name__}.{name}"))
+
+
+def adapter_of(value: object) -> Adapter | None:
+    """The adapter for `value`, or None if it is no array."""
+    for module, name in _ARRAY_CLASSES.items():
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            return adapter_named(module)
+    return None
+
+
+def subscript(where: str, key: object) -> str:
+    """A step further along a path in a state, as Python would write it."""
+    return f"{where}[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else key}]"
+
+
+def locate(error: Error, where: str) -> None:
+    """Puts the place in front of an adapter's reason."""
+    error.args = (f"{where}: {error}",)
+
+
+def add(
+    to: Dict,
+    adapter: Adapter,
+    names: Sequence[str],
+    arrays: Sequence[Any],
+    where: str,
+    target: bool,
+) -> None:
+    """Adds one framework's `arrays`, in order. Row-major ones cross into C together."""
+    views: list[View] = []
+    try:
+        views.extend(map(adapter.view, arrays, itertools.repeat(target)))
+    except Error as error:
+        locate(error, subscript(where, names[len(views)]))
+        raise
+    singles = [
+        index
+        for index, view in enumerate(views)
+        if view.strides is not None or not isinstance(view.data, int)
+    ]
+    for before, index in itertools.pairwise([-1, *singles, len(views)]):
+        if batch := views[before + 1 : index]:
+            dtypes, shapes, _, addresses, owners = ([view[i] for view in batch] for i in range(5))
+            to.add_columns(Columns(names[before + 1 : index], dtypes, shapes, addresses), owners)
+        if index < len(views):
+            to.add(names[index], views[index])
+
+
+def mark_filled(arrays: Iterable[Any]) -> None:
+    """Call this once a load has written to `arrays`, or may have."""
+    for _, alike in itertools.groupby(arrays, type):
+        group = list(alike)
+        if adapter := adapter_of(group[0]):
+            adapter.mark_filled(group)
+
+
+def _each(names: Sequence[str], results: Iterable[Any]) -> list[Any]:
+    """One result for each stored tensor. A failure names the tensor."""
+    done: list[Any] = []
+    try:
+        done.extend(results)
+    except Error as error:
+        locate(error, f'tensor "{names[len(done)]}"')
+        raise
+    return done
+
+
+def _finish(adapter: Adapter, listing: Columns, blanks: Iterable[Any], device: Any) -> list[Any]:
+    arrays = map(adapter.finish, blanks, listing.dtypes, itertools.repeat(device))
+    return _each(listing.names, arrays)
+
+
+def read(reader: Reader, listing: Columns, adapter: Adapter, device: Any = None) -> list[Any]:
+    """Fresh, independent, writable arrays for the stored tensors of `listing`."""
+    fresh = map(adapter.allocate, listing.dtypes, listing.shapes, itertools.repeat(device))
+    pairs = _each(listing.names, fresh)
+    blanks, addresses = [blank for blank, _ in pairs], [address for _, address in pairs]
+    with Dict() as targets:
+        if None in addresses:
+            add(targets, adapter, listing.names, blanks, "tensors", target=True)
+        else:
+            targets.add_columns(listing._replace(addresses=addresses), blanks)
+        reader.read(targets)
+    return _finish(adapter, listing, blanks, device)
+
+
+def wrap(held: Dict, listing: Columns, adapter: Adapter, device: Any = None) -> list[Any]:
+    """Arrays over the memory of a loaded or mapped dict, which they keep alive."""
+    memories = map(held.memory, listing.addresses, listing.sizes)
+    blanks = map(adapter.wrap, memories, listing.dtypes, listing.shapes)
+    return _finish(adapter, listing, blanks, device)

@@ -1,0 +1,50 @@
+"""Moves an array that C cannot address through a host buffer, a few slices at a time."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from .._native import Bytes
+
+Index = tuple[int | slice, ...]
+
+
+def _slices(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[Index, int]]:
+    """Covers the row-major elements from `start` to `stop` with indexes, each with its size."""
+    if not shape:
+        yield (), 1
+        return
+    row = math.prod(shape[1:])
+    while start < stop:
+        position, within = divmod(start, row)
+        rows = 0 if within else (stop - start) // row
+        count = rows * row or min(row - within, stop - start)
+        if rows:
+            yield (slice(position, position + rows),), count
+        else:
+            for index, size in _slices(shape[1:], within, within + count):
+                yield (position, *index), size
+        start += count
+
+
+@dataclass(eq=False)
+class Staged:
+    """A Transfer for any array that can be sliced. `get` fills a buffer, and `put` reads one."""
+
+    shape: Sequence[int]
+    itemsize: int
+    get: Callable[[Index, Bytes], None]
+    put: Callable[[Index, Bytes], None] | None = None  # None if it is never a target.
+
+    def source(self, offset: int, buffer: Bytes) -> None:
+        self._move(self.get, offset, buffer)
+
+    def sink(self, offset: int, buffer: Bytes) -> None:
+        assert self.put
+        self._move(self.put, offset, buffer)
+
+    def _move(self, move: Callable[[Index, Bytes], None], offset: int, buffer: Bytes) -> None:
+        start = offset // self.itemsize
+        for index, count in _slices(self.shape, start, start + len(buffer) // self.itemsize):
+            move(index, buffer[: count * self.itemsize])
+            buffer = buffer[count * self.itemsize :]

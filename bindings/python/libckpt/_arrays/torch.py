@@ -1,0 +1,135 @@
+"""The adapter for torch tensors."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._errors import invalid, unsupported
+from .._native import Bytes, View, dtype_name
+from .._native import constants as c
+from .numpy import NAMES
+from .staged import Index, Staged
+
+ORIGIN = "torch"
+
+_DTYPES: dict[int, torch.dtype] = {
+    code: getattr(torch, name)
+    for code, name in {**NAMES, c.F4: "float4_e2m1fn_x2"}.items()
+    if hasattr(torch, name)
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_CPU = torch.device("cpu")
+
+# Tied tensors share a transfer, which is how C knows that they are the same memory.
+_transfers: "weakref.WeakValueDictionary[object, Staged]" = weakref.WeakValueDictionary()
+
+
+def _check_dense(tensor: torch.Tensor) -> None:
+    if type(tensor) not in _PLAIN:
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            kind = type(tensor).__name__
+            raise unsupported(f"a {kind} only wraps its values; convert it to a plain tensor")
+        if torch.nn.parameter.is_lazy(tensor):
+            raise unsupported("a lazy parameter has no values yet; run a forward pass first")
+    if tensor.is_nested:
+        raise unsupported("a nested tensor cannot be stored; unbind() it")
+    if tensor.layout is not torch.strided:
+        raise unsupported(f"a {tensor.layout} tensor cannot be stored; use to_dense()")
+    if tensor.is_meta:
+        raise unsupported("a meta tensor has no values")
+
+
+def _address(tensor: torch.Tensor) -> int:
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError as error:
+        raise unsupported(f"the tensor has no storage ({error})") from None
+    if address == tensor.storage_offset() * tensor.itemsize and tensor.numel():
+        raise unsupported("the tensor has no storage")
+    return address
+
+
+def _staged(tensor: torch.Tensor) -> Staged:
+    tensor = tensor.detach()
+    if tensor.itemsize == 1 and tensor.is_floating_point():  # Not every device can copy these.
+        tensor = tensor.view(torch.uint8)
+
+    def host(index: Index, buffer: Bytes) -> torch.Tensor:
+        return torch.from_numpy(buffer).view(tensor.dtype).view(tensor[index].shape)
+
+    def get(index: Index, buffer: Bytes) -> None:
+        host(index, buffer).copy_(tensor[index])
+
+    def put(index: Index, buffer: Bytes) -> None:
+        with torch.inference_mode(tensor.is_inference()):
+            tensor[index].copy_(host(index, buffer))
+
+    return Staged(tensor.shape, tensor.itemsize, get, put)
+
+
+def _transfer(tensor: torch.Tensor, target: bool) -> Staged:
+    layout = tuple(zip(tensor.shape, tensor.stride(), strict=True))
+    if target and any(size > 1 and not stride for size, stride in layout):
+        raise invalid("an expanded tensor cannot be filled")
+    if tensor.device.type in ("lazy", "xla"):  # These have no addresses to compare.
+        return _staged(tensor)
+    key = tensor.device, _address(tensor), tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
+    return _transfers.setdefault(key, _staged(tensor))
+
+
+def view(tensor: torch.Tensor, target: bool) -> View:
+    _check_dense(tensor)
+    dtype = _CODES.get(tensor.dtype)
+    if dtype is None:
+        raise unsupported(f"safetensors cannot store the dtype {tensor.dtype}")
+    shape: Sequence[int] = tensor.shape
+    if dtype == c.F4:
+        if not shape:
+            raise unsupported(f"a {tensor.dtype} tensor needs at least one dimension")
+        shape = (*shape[:-1], 2 * shape[-1])
+    if tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg():
+        if tensor.is_contiguous():
+            return View(dtype, shape, None, _address(tensor), tensor)
+        if dtype != c.F4:
+            strides = [stride * tensor.itemsize for stride in tensor.stride()]
+            return View(dtype, shape, strides, _address(tensor), tensor)
+    return View(dtype, shape, None, _transfer(tensor, target), tensor)
+
+
+def mark_filled(arrays: Sequence[Any]) -> None:
+    """Has autograd refuse a backward pass that would use the old values."""
+    for tensor in arrays:
+        if not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)
+
+
+def _native(dtype: int, shape: Sequence[int]) -> tuple[torch.dtype, Sequence[int]]:
+    if dtype not in _DTYPES:
+        raise unsupported(f"torch {torch.__version__} has no dtype for {dtype_name(dtype)}")
+    if dtype == c.F4:
+        if shape[-1] % 2:
+            raise unsupported("torch holds F4 in pairs, so the last dimension must be even")
+        shape = (*shape[:-1], shape[-1] // 2)
+    return _DTYPES[dtype], shape
+
+
+def allocate(dtype: int, shape: Sequence[int], device: Any) -> tuple[Any, int | None]:
+    native, size = _native(dtype, shape)
+    tensor = torch.empty(size, dtype=native, device=_CPU if device is None else device)
+    if tensor.is_meta:  # finish() drops the values.
+        return allocate(dtype, shape, None)
+    return tensor, tensor.data_ptr() if tensor.is_cpu else None
+
+
+def wrap(memory: Bytes, dtype: int, shape: Sequence[int]) -> Any:
+    if not memory.size:
+        return allocate(dtype, shape, None)[0]
+    native, size = _native(dtype, shape)
+    return torch.frombuffer(memory, dtype=native).view(size).detach()
+
+
+def finish(blank: Any, dtype: int, device: Any) -> Any:
+    return blank if device in (None, "cpu") else blank.to(device)

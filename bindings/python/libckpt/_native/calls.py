@@ -1,0 +1,120 @@
+"""Calls into C and back: statuses become exceptions, and a callback's exception ends its call."""
+
+import ctypes
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import Error, failure
+from .._progress import Progress
+from . import constants, structs
+from .library import lib
+from .signals import Shield
+from .text import decode, encode
+
+logger = logging.getLogger("libckpt")
+
+_ERROR_SIZE = ctypes.sizeof(structs.Error)
+_this_thread = threading.local()
+
+
+def status_name(status: int) -> str:
+    return decode(lib.ckpt_status_name(status))
+
+
+def _exception(error: structs.Error) -> Error:
+    return failure(status_name(error.status), decode(error.message), os_error=error.os_error)
+
+
+def check(function: Any, *arguments: Any) -> None:
+    """Calls a function that can fail, and makes no callbacks."""
+    error = structs.Error(_ERROR_SIZE)
+    status = function(*arguments, error)
+    del arguments  # A traceback must not keep the handles open.
+    if status != constants.OK:
+        raise _exception(error)
+
+
+class _Call:
+    def __init__(self, label: str) -> None:
+        self.progress = Progress(label)
+        self.raised: list[BaseException] = []
+
+
+def call(label: str, function: Any, *arguments: Any) -> None:
+    """Like check(), for a function that may log, transfer, or show progress under `label`."""
+    this, outer = _Call(label), getattr(_this_thread, "call", None)
+    error = structs.Error(_ERROR_SIZE)
+    shield = Shield(this.raised.append)
+    try:
+        shield.install()
+        _this_thread.call = this
+        status = function(*arguments, error)
+    finally:
+        del arguments
+        _this_thread.call = outer
+        shield.active = False  # Not in remove(): a signal could prevent that from starting.
+        shield.remove()
+        this.progress.close()
+    if this.raised:
+        del this.raised[1:]
+        raise this.raised.pop()
+    if status != constants.OK:
+        raise _exception(error)
+
+
+def callback(prototype: Any) -> Callable[[Callable[..., None]], Any]:
+    """Makes a function a C callback, which cancels the call once anything in it has raised."""
+
+    def decorate(function: Callable[..., None]) -> Any:
+        def guarded(*arguments: Any) -> int:
+            raised = _this_thread.call.raised
+            try:
+                function(*arguments)
+            except BaseException as error:
+                raised.append(error)
+            return constants.CANCELLED if raised else constants.OK
+
+        thunk = prototype(guarded)
+        # Never freed: a daemon thread may call it while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(thunk))
+        return thunk
+
+    return decorate
+
+
+@callback(structs.LogFn)
+def _log(_context: None, level: int, message: bytes) -> None:
+    logger.log(logging.INFO if level == constants.LOG_INFO else logging.WARNING, decode(message))
+
+
+@callback(structs.ProgressFn)
+def _progress(_context: None, done: int, total: int) -> None:
+    _this_thread.call.progress.update(done, total)
+
+
+def parse_size(size: int | str | None) -> int:
+    """Bytes, from a number or a text such as "500MB". None is 0."""
+    if not isinstance(size, str):
+        return structs.integer(0 if size is None else size, "a size", ctypes.c_uint64)
+    parsed = ctypes.c_uint64()
+    check(lib.ckpt_size_parse, encode(size), parsed)
+    return parsed.value
+
+
+def options(
+    *,
+    durable: bool = True,
+    verify: bool = True,
+    dedupe: bool = False,
+    max_shard_size: int | str | None = None,
+) -> structs.Options:
+    """How to read and write, with logging, progress and Ctrl-C."""
+    flags = (
+        (0 if durable else constants.NO_SYNC)
+        | (0 if verify else constants.NO_VERIFY)
+        | (constants.DEDUPE if dedupe else 0)
+    )
+    size = parse_size(max_shard_size)
+    return structs.Options(flags=flags, max_shard_size=size, log=_log, progress=_progress)

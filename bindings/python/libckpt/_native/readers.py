@@ -1,0 +1,104 @@
+"""Readers, restores and verification."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import unsupported
+from . import constants, structs
+from .calls import call, callback, status_name
+from .dicts import Dict, DictPointer
+from .handles import Handle, Pointer, owning
+from .library import lib
+from .structs import Options
+from .tensors import View, dimensions, tensor_struct
+from .text import Path, decode, encode_path
+
+ReaderPointer = owning(lib.ckpt_reader_free)
+_ReportPointer = owning(lib.ckpt_report_free)
+
+
+class Report(Handle):
+    """What a restore made of each name. Reader.restore() fills it, also before a mismatch."""
+
+    def __init__(self) -> None:
+        super().__init__(_ReportPointer())
+
+    def tensors(self, outcome: int) -> Dict:
+        address = lib.ckpt_report_tensors(self.pointer, outcome) if self.pointer else None
+        return Dict(Pointer(address, self.pointer)) if address else Dict()
+
+
+class Reader(Handle):
+    @classmethod
+    def open(cls, path: Path, options: Options) -> "Reader":
+        pointer = ReaderPointer()
+        call("opening", lib.ckpt_reader_open, encode_path(path), options, pointer)
+        return cls(pointer)
+
+    @classmethod
+    def open_memory(cls, data: bytes | bytearray | memoryview, options: Options) -> "Reader":
+        try:
+            held = np.frombuffer(memoryview(data), np.uint8)  # A bytearray cannot resize now.
+        except (BufferError, TypeError, ValueError):
+            raise unsupported(f"expected contiguous bytes, not {type(data).__name__}") from None
+        pointer = ReaderPointer(None, held)
+        call("opening", lib.ckpt_reader_open_memory, held.ctypes.data, held.size, options, pointer)
+        return cls(pointer)
+
+    @property
+    def contents(self) -> Dict:
+        """The tensors without their data. The files stay open while the result is held."""
+        pointer = self.pointer
+        return Dict(Pointer(lib.ckpt_reader_contents(pointer), pointer))
+
+    @property
+    def has_checksums(self) -> bool:
+        return bool(lib.ckpt_reader_has_checksums(self.pointer))
+
+    def load(self) -> Dict:
+        loaded = DictPointer()
+        call("loading", lib.ckpt_reader_load, self.pointer, loaded)
+        return Dict(loaded)
+
+    def map(self) -> Dict:
+        mapped = DictPointer()
+        call("loading", lib.ckpt_reader_map, self.pointer, mapped)
+        return Dict(mapped)
+
+    def read(self, targets: Dict) -> None:
+        call("loading", lib.ckpt_reader_read, self.pointer, targets.pointer)
+
+    def read_slice(
+        self, name: str, target: View, start: Sequence[int], step: Sequence[int]
+    ) -> None:
+        tensor, corner = tensor_struct(name, target), dimensions(start)
+        call("loading", lib.ckpt_reader_read_slice, self.pointer, tensor, corner, dimensions(step))
+
+    def restore(self, targets: Dict, report: Report, *, strict: bool = True) -> None:
+        rules = structs.RestoreRules(flags=0 if strict else constants.RESTORE_PARTIAL)
+        function = lib.ckpt_reader_restore
+        call("restoring", function, self.pointer, targets.pointer, rules, report.pointer)
+
+
+class Finding(NamedTuple):
+    status: str
+    path: str
+    message: str | None
+    bytes: int
+    checksummed: bool
+
+
+@callback(structs.FindingFn)
+def _collect_finding(findings: list[Finding], pointer: Any) -> None:
+    found = pointer.contents
+    status, path = status_name(found.status), os.fsdecode(found.path)
+    message = decode(found.message) if found.message else None
+    findings.append(Finding(status, path, message, found.bytes, bool(found.checksummed)))
+
+
+def verify(path: Path, options: Options, findings: list[Finding]) -> None:
+    """Appends every finding to `findings`, and then raises the first failure."""
+    call("verifying", lib.ckpt_verify, encode_path(path), options, _collect_finding, findings)

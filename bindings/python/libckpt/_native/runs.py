@@ -1,0 +1,267 @@
+"""States, runs, stagings, checkpoints and plans."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._errors import failure, invalid
+from . import structs
+from .calls import call, callback, check, parse_size, status_name
+from .dicts import Dict
+from .handles import Handle, Pointer, owning
+from .library import lib
+from .readers import Reader, ReaderPointer
+from .structs import Options, integer
+from .text import Path, decode, encode, encode_optional, encode_path
+
+_StatePointer = owning(lib.ckpt_state_free)
+_CheckpointPointer = owning(lib.ckpt_checkpoint_free)
+_StagingPointer = owning(lib.ckpt_staging_free)
+_RunPointer = owning(lib.ckpt_run_free)
+_PlanPointer = owning(lib.ckpt_plan_free)
+_PolicyPointer = owning(lib.ckpt_policy_free)
+
+
+class State(Handle):
+    """What one checkpoint holds. It belongs to the one thread that builds it."""
+
+    def __init__(self) -> None:
+        super().__init__(_StatePointer(lib.ckpt_state_new()))
+        if not self.pointer:
+            raise failure("no_memory", "out of memory")
+
+    def add(self, name: str, item: Dict, flags: int = 0) -> None:
+        self.pointer.needs.append(item.pointer)
+        check(lib.ckpt_state_add, self.pointer, encode(name), item.pointer, flags)
+
+    def attach(self, name: Path | None, path: Path | None, flags: int = 0) -> None:
+        paths = [None if each is None else encode_path(each) for each in (name, path)]
+        check(lib.ckpt_state_attach, self.pointer, *paths, flags)
+
+    def attach_bytes(self, name: Path, data: bytes, flags: int = 0) -> None:
+        check(lib.ckpt_state_attach_bytes, self.pointer, encode_path(name), data, len(data), flags)
+
+    def set_metric(self, name: str, value: float) -> None:
+        check(lib.ckpt_state_set_metric, self.pointer, encode(name), value)
+
+
+def policy(
+    *, metric: str | None = None, also: Sequence[tuple[str, int, int]] = (), **rules: float
+) -> structs.Policy:
+    """A ckpt_policy from its fields. Each of `also` is a metric, its mode and its keep_best."""
+    chain = None
+    for name, mode, keep_best in reversed(also):
+        ranking = structs.Ranking(metric=encode(name), mode=mode, keep_best=keep_best, next=chain)
+        chain = ctypes.pointer(ranking)
+    return structs.Policy(metric=encode_optional(metric), also=chain, **rules)
+
+
+def load_policy(path: Path) -> structs.Policy:
+    pointer = _PolicyPointer()
+    check(lib.ckpt_policy_load, encode_path(path), pointer)
+    loaded = structs.Policy.from_address(pointer.value or 0)
+    loaded.owner = pointer
+    return loaded
+
+
+def export_options(
+    *, item: str | None = None, dtype: int = 0, max_shard_size: int | str | None = None
+) -> structs.ExportOptions:
+    size = parse_size(max_shard_size)
+    return structs.ExportOptions(item=encode_optional(item), dtype=dtype, max_shard_size=size)
+
+
+@dataclass(frozen=True)
+class CheckpointInfo:
+    condition: str  # The name of a status.
+    problem: str | None
+    path: str
+    id: str
+    step: int
+    time: float
+    bytes: int
+    pinned: bool
+    metrics: dict[str, float]
+    items: dict[str, int]  # The role of each.
+    files: dict[str, int]
+
+
+class Checkpoint(Handle):
+    @classmethod
+    def open(cls, path: Path, options: Options) -> "Checkpoint":
+        pointer = _CheckpointPointer()
+        call("opening", lib.ckpt_checkpoint_open, encode_path(path), options, pointer)
+        return cls(pointer)
+
+    def describe(self) -> CheckpointInfo:
+        pointer = self.pointer
+        info = lib.ckpt_checkpoint_describe(pointer).contents
+        metrics, items, files = map(range, (info.metric_count, info.item_count, info.file_count))
+        return CheckpointInfo(
+            condition=status_name(info.condition),
+            problem=decode(info.problem) if info.problem else None,
+            path=os.fsdecode(info.path),
+            id=decode(info.id),
+            step=info.step,
+            time=info.time,
+            bytes=info.bytes,
+            pinned=bool(info.pinned),
+            metrics={decode(info.metric_names[i]): info.metric_values[i] for i in metrics},
+            items={decode(info.item_names[i]): info.item_roles[i] for i in items},
+            files={os.fsdecode(info.file_names[i]): info.file_roles[i] for i in files},
+        )
+
+    def open_item(self, item: str) -> Reader:
+        reader = ReaderPointer()
+        call("opening", lib.ckpt_checkpoint_open_item, self.pointer, encode(item), reader)
+        return Reader(reader)
+
+    def verify_file(self, name: Path) -> None:
+        call("verifying", lib.ckpt_checkpoint_verify_file, self.pointer, encode_path(name))
+
+    def score(self, metric: str, value: float) -> None:
+        call("scoring", lib.ckpt_checkpoint_score, self.pointer, encode(metric), value)
+
+    def pin(self, pinned: bool) -> None:
+        call("pinning", lib.ckpt_checkpoint_pin, self.pointer, bool(pinned))
+
+    def export(self, destination: Path, options: structs.ExportOptions) -> None:
+        path = encode_path(destination)
+        call("exporting", lib.ckpt_checkpoint_export, self.pointer, path, options)
+
+
+class Staging(Handle):
+    """A save in progress. Closing it removes its folder, unless it was committed."""
+
+    def __init__(self, pointer: Pointer) -> None:
+        super().__init__(pointer)
+        self.path: str = os.fsdecode(lib.ckpt_staging_path(pointer))
+        self._attempt = threading.Lock()
+
+    def commit(self, state: State | None) -> None:
+        if not self._attempt.acquire(blocking=False):
+            raise invalid("a staging gets one attempt to commit")
+        call("saving", lib.ckpt_staging_commit, self.pointer, state and state.pointer)
+
+
+class Verdict(NamedTuple):
+    checkpoint: Checkpoint
+    action: int
+    reason: str
+    bytes_freed: int
+    best: bool
+
+
+def _verdicts(plan: Pointer) -> list[Verdict]:
+    best = lib.ckpt_plan_best(plan)
+    lines = (lib.ckpt_plan_at(plan, i).contents for i in range(lib.ckpt_plan_count(plan)))
+    return [
+        Verdict(
+            Checkpoint(Pointer(line.checkpoint, plan)),
+            line.action,
+            decode(line.reason),
+            line.bytes_freed,
+            best=bool(best) and best.contents.checkpoint == line.checkpoint,
+        )
+        for line in lines
+    ]
+
+
+class Score(NamedTuple):
+    step: int
+    metric: str
+    value: float
+    time: float
+
+
+@callback(structs.ScoreFn)
+def _collect_score(scores: list[Score], step: int, metric: bytes, *numbers: Any) -> None:
+    scores.append(Score(step, decode(metric), *numbers))
+
+
+class Run(Handle):
+    @classmethod
+    def open(
+        cls,
+        path: Path | None,
+        options: Options,
+        policy: structs.Policy | None = None,
+        *,
+        flags: int = 0,
+        save_every_steps: int = 0,
+        save_every_seconds: float = 0,
+    ) -> "Run":
+        settings = structs.RunOptions(
+            flags=flags,
+            policy=ctypes.pointer(policy) if policy else None,
+            io=ctypes.pointer(options),
+            save_every_steps=save_every_steps,
+            save_every_seconds=save_every_seconds,
+        )
+        pointer = _RunPointer()
+        folder = None if path is None else encode_path(path)
+        call("opening", lib.ckpt_run_open, folder, settings, pointer)
+        return cls(pointer)
+
+    @property
+    def path(self) -> str:
+        pointer = self.pointer  # Held until ctypes has copied the text.
+        return os.fsdecode(lib.ckpt_run_path(pointer))
+
+    def describe(self) -> dict[str, Any]:
+        """The cadence and the rules in force that are not zero, by the names of their fields."""
+        pointer = self.pointer
+        settings = lib.ckpt_run_describe(pointer).contents
+        rules = settings.policy.contents
+        fields = {name: getattr(rules, name) for name, _ in rules._fields_ if name != "also"}
+        fields["metric"] = rules.metric and decode(rules.metric)
+        fields["save_every_steps"] = settings.save_every_steps
+        fields["save_every_seconds"] = settings.save_every_seconds
+        return {name: value for name, value in fields.items() if value}
+
+    def resume(self, step: int, state: State) -> Checkpoint | None:
+        step, found = integer(step, "step"), _CheckpointPointer()
+        call("resuming", lib.ckpt_run_resume, self.pointer, step, state.pointer, found)
+        return Checkpoint(found) if found else None
+
+    def should_save(self, step: int) -> bool:
+        return bool(lib.ckpt_run_should_save(self.pointer, integer(step, "step")))
+
+    def request_save(self) -> None:
+        lib.ckpt_run_request_save(self.pointer)
+
+    def save(self, step: int, state: State, flags: int = 0) -> None:
+        call("saving", lib.ckpt_run_save, self.pointer, integer(step, "step"), state.pointer, flags)
+
+    def begin(self, step: int, flags: int = 0) -> Staging:
+        step = integer(step, "step")
+        with Handle(_StagingPointer(None, self.pointer)) as staging:
+            call("saving", lib.ckpt_run_begin, self.pointer, step, flags, staging.pointer)
+            return Staging(staging.pointer)
+
+    def find(self, step: int) -> Checkpoint:
+        found = _CheckpointPointer()
+        call("searching", lib.ckpt_run_find, self.pointer, integer(step, "step"), found)
+        return Checkpoint(found)
+
+    def export(self, step: int, destination: Path, options: structs.ExportOptions) -> None:
+        step, path = integer(step, "step"), encode_path(destination)
+        call("exporting", lib.ckpt_run_export, self.pointer, step, path, options)
+
+    def history(self) -> list[Score]:
+        scores: list[Score] = []
+        call("reading", lib.ckpt_run_history, self.pointer, _collect_score, scores)
+        return scores
+
+    def plan(self) -> list[Verdict]:
+        plan = _PlanPointer()
+        call("listing", lib.ckpt_run_list, self.pointer, plan)
+        return _verdicts(plan)
+
+    def prune(self, overrides: structs.Policy | None = None, flags: int = 0) -> list[Verdict]:
+        plan = _PlanPointer()
+        call("pruning", lib.ckpt_run_prune, self.pointer, overrides, flags, plan)
+        return _verdicts(plan)

@@ -1,0 +1,201 @@
+"""The structs and callback types of libckpt.h. `ckpt_run_options` is `RunOptions` here."""
+
+import ctypes
+import operator
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    c_char,
+    c_char_p,
+    c_double,
+    c_int32,
+    c_int64,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
+from typing import Any
+
+from .._errors import invalid, unsupported
+
+
+def integer(value: Any, what: str, ctype: Any = c_int64) -> int:
+    """`value` if it fits `ctype`. Left to itself, ctypes drops the bits that do not."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise unsupported(f"{what} must be an integer, not {type(value).__name__}") from None
+    if ctype(number).value != number:
+        raise invalid(f"{what} is out of range: {number}")
+    return number
+
+
+class Sized(ctypes.Structure):
+    """A struct that knows its size, and refuses numbers that its fields cannot hold."""
+
+    _fields_ = [("size", c_uint32)]
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(size=ctypes.sizeof(self), **fields)
+        for name, ctype, *_ in self._fields_:
+            if name in fields and ctype in (c_int32, c_uint32, c_int64, c_uint64):
+                integer(fields[name], name, ctype)
+
+
+class Error(ctypes.Structure):
+    # Every call makes one, so it does without the checks of Sized.
+    _fields_ = [
+        ("size", c_uint32),
+        ("status", c_int32),
+        ("os_error", c_int32),
+        ("message", c_char * 1012),
+    ]
+
+
+class Finding(Sized):
+    _fields_ = [
+        ("status", c_int32),
+        ("path", c_char_p),
+        ("message", c_char_p),
+        ("bytes", c_uint64),
+        ("checksummed", c_int64),
+    ]
+
+
+LogFn = CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
+ProgressFn = CFUNCTYPE(c_int32, c_void_p, c_uint64, c_uint64)
+TransferFn = CFUNCTYPE(c_int32, py_object, c_uint64, c_void_p, c_uint64, c_void_p)
+FindingFn = CFUNCTYPE(None, py_object, POINTER(Finding))
+ScoreFn = CFUNCTYPE(None, py_object, c_int64, c_char_p, c_double, c_double)
+
+
+class Options(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("threads", c_uint32),
+        ("io_mode", c_int32),
+        ("max_shard_size", c_uint64),
+        ("log", LogFn),
+        ("progress", ProgressFn),
+        ("context", c_void_p),
+    ]
+
+
+class Tensor(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("name", c_char_p),
+        ("dtype", c_int32),
+        ("rank", c_uint32),
+        ("shape", POINTER(c_uint64)),
+        ("strides", POINTER(c_int64)),
+        ("data", c_void_p),
+        ("source", TransferFn),
+        ("sink", TransferFn),
+        ("context", c_void_p),
+        ("bytes", c_uint64),
+    ]
+
+
+class Columns(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("count", c_uint64),
+        ("names", c_void_p),
+        ("names_length", c_uint64),
+        ("dtypes", c_void_p),
+        ("ranks", c_void_p),
+        ("shapes", c_void_p),
+        ("shapes_length", c_uint64),
+        ("data", c_void_p),
+        ("bytes", c_void_p),
+    ]
+
+
+class Node(Sized):
+    _fields_ = [
+        ("kind", c_int32),
+        ("key", c_char_p),
+        ("key_kind", c_int32),
+        ("truth", c_int32),
+        ("count", c_uint64),
+        ("number", c_double),
+        ("text", c_char_p),
+        ("tensor", POINTER(Tensor)),
+    ]
+
+
+class RestoreRules(Sized):
+    _fields_ = [("flags", c_uint32)]
+
+
+class Ranking(Sized):
+    pass
+
+
+Ranking._fields_ = [
+    ("mode", c_int32),
+    ("metric", c_char_p),
+    ("keep_best", c_int64),
+    ("next", POINTER(Ranking)),
+]
+
+
+class Policy(Sized):
+    _fields_ = [
+        ("mode", c_int32),
+        ("metric", c_char_p),
+        ("keep_best", c_int64),
+        ("keep_last", c_int64),
+        ("keep_every", c_int64),
+        ("keep_hours", c_double),
+        ("keep_training", c_int64),
+        ("unscored", c_int64),
+        ("also", POINTER(Ranking)),
+    ]
+
+
+class CheckpointInfo(Sized):
+    _fields_ = [
+        ("condition", c_int32),
+        ("problem", c_char_p),
+        ("path", c_char_p),
+        ("id", c_char_p),
+        ("step", c_int64),
+        ("time", c_double),
+        ("bytes", c_uint64),
+        ("pinned", c_uint32),
+        ("metric_count", c_uint32),
+        ("metric_names", POINTER(c_char_p)),
+        ("metric_values", POINTER(c_double)),
+        ("item_count", c_uint32),
+        ("file_count", c_uint32),
+        ("item_names", POINTER(c_char_p)),
+        ("item_roles", POINTER(c_uint32)),
+        ("file_names", POINTER(c_char_p)),
+        ("file_roles", POINTER(c_uint32)),
+    ]
+
+
+class ExportOptions(Sized):
+    _fields_ = [("dtype", c_int32), ("item", c_char_p), ("max_shard_size", c_uint64)]
+
+
+class RunOptions(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("policy", POINTER(Policy)),
+        ("io", POINTER(Options)),
+        ("save_every_steps", c_int64),
+        ("save_every_seconds", c_double),
+    ]
+
+
+class Verdict(Sized):
+    _fields_ = [
+        ("action", c_int32),
+        ("checkpoint", c_void_p),
+        ("reason", c_char_p),
+        ("bytes_freed", c_uint64),
+    ]
