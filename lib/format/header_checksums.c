@@ -31,10 +31,11 @@ static bool get_hex(const char *in, uint32_t *number)
 {
     *number = 0;
     for (int i = 0; i < DIGITS; i++) {
-        const char *digit = in[i] ? strchr(hex_digits, in[i]) : NULL;
-        if (!digit)
+        /* Without a branch on letter or digit, which no processor could predict. */
+        uint32_t digit = ((in[i] & 15) + 9 * (in[i] >> 6 & 1)) & 15;
+        if (in[i] != hex_digits[digit])
             return false;
-        *number = *number << 4 | (uint32_t)(digit - hex_digits);
+        *number = *number << 4 | digit;
     }
     return true;
 }

@@ -77,7 +77,7 @@ static ckpt_status read_field(struct scanner *in, const char *key, void *context
 {
     struct parser *parser = context;
     for (unsigned i = 0; i < COUNT_OF(fields); i++) {
-        if (strcmp(key, fields[i].key) != 0)
+        if (key[0] != fields[i].key[0] || strcmp(key, fields[i].key) != 0)
             continue;
         if (parser->fields & 1U << i)
             return error_set(in->err, CKPT_DAMAGED, "it has \"%s\" twice", key);

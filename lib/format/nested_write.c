@@ -62,11 +62,11 @@ static ckpt_status claim_name(struct flattening *job, size_t index, ckpt_error *
     if (!name)
         return error_no_memory(err);
     TRY(names_reserve(&job->owners, job->owners.count + 1, err));
-    size_t rival = names_find(&job->owners, name);
-    if (rival == NAME_ABSENT || is_top_level_text(job->tree, index))
-        names_set(&job->owners, name, index);
-    else if (!is_top_level_text(job->tree, rival))
-        names_set(&job->owners, name, CONTESTED);
+    size_t *owner = names_enter(&job->owners, name);
+    if (*owner == NAME_ABSENT || is_top_level_text(job->tree, index))
+        *owner = index;
+    else if (!is_top_level_text(job->tree, *owner))
+        *owner = CONTESTED;
     return CKPT_OK;
 }
 

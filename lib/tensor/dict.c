@@ -115,9 +115,9 @@ ckpt_status dict_reserve(ckpt_dict *dict, size_t count, ckpt_error *err)
     return names_reserve(&dict->has.names, count, err);
 }
 
-static ckpt_status check_name_is_free(const ckpt_dict *dict, const char *name, ckpt_error *err)
+static ckpt_status check_name_is_free(const char *name, size_t position, ckpt_error *err)
 {
-    if (dict_index(dict, name) != DICT_ABSENT)
+    if (position != DICT_ABSENT)
         return error_set(err, CKPT_EXISTS, "there is already a tensor called \"%s\"", name);
     return CKPT_OK;
 }
@@ -125,7 +125,6 @@ static ckpt_status check_name_is_free(const ckpt_dict *dict, const char *name, c
 ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *err)
 {
     struct contents *has = &dict->has;
-    TRY(check_name_is_free(dict, tensor->name, err));
     ckpt_tensor copy = *tensor;
     copy.size = sizeof copy;
     copy.name = arena_string(&has->arena, tensor->name);
@@ -135,7 +134,9 @@ ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *
     if (!copy.name || !copy.shape || (tensor->strides && !copy.strides))
         return error_no_memory(err);
     TRY(dict_reserve(dict, has->count + 1, err));
-    names_set(&has->names, copy.name, has->count);
+    size_t *position = names_enter(&has->names, copy.name);
+    TRY(check_name_is_free(copy.name, *position, err));
+    *position = has->count;
     has->tensors[has->count++] = copy;
     return CKPT_OK;
 }
@@ -162,7 +163,7 @@ ckpt_status ckpt_dict_add_tensor(ckpt_dict *dict, const ckpt_tensor *tensor, ckp
     ckpt_tensor ours;
     TRY(tensor_import(&ours, tensor, err));
     if (ours.flags & CKPT_TENSOR_OWNED) {
-        TRY(check_name_is_free(dict, ours.name, err));
+        TRY(check_name_is_free(ours.name, dict_index(dict, ours.name), err));
         TRY(take_copy(dict, &ours, err));
     }
     return dict_append(dict, &ours, err);

@@ -89,7 +89,8 @@ ckpt_dtype dtype_from_name(const char *name, size_t length)
 {
     /* From the end, where the common ones are. */
     for (ckpt_dtype dtype = COUNT_OF(dtypes) - 1; dtype > 0; dtype--)
-        if (strlen(dtypes[dtype].name) == length && memcmp(dtypes[dtype].name, name, length) == 0)
+        if (length && dtypes[dtype].name[0] == name[0] && strlen(dtypes[dtype].name) == length &&
+            memcmp(dtypes[dtype].name, name, length) == 0)
             return dtype;
     return 0;
 }

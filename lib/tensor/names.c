@@ -4,10 +4,16 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 
+/* Slots are visited at random, so they are small enough for a large table to stay in the cache. */
 struct name_slot {
-    const char *name; /* NULL in a free slot */
-    size_t hash;
+    uint32_t hash;
+    uint32_t entry; /* counts from 1; 0 in a free slot */
+};
+
+struct name_entry {
+    const char *name;
     size_t position;
 };
 
@@ -36,7 +42,7 @@ static inline void sip_absorb(uint64_t v[4], uint64_t word)
     v[0] ^= word;
 }
 
-static size_t hash_name(const uint64_t key[2], const char *name)
+static uint32_t hash_name(const uint64_t key[2], const char *name)
 {
     uint64_t v[4] = {key[0] ^ 0x736f6d6570736575, key[1] ^ 0x646f72616e646f6d,
                      key[0] ^ 0x6c7967656e657261, key[1] ^ 0x7465646279746573};
@@ -54,15 +60,16 @@ static size_t hash_name(const uint64_t key[2], const char *name)
     v[2] ^= 0xff;
     for (int i = 0; i < 3; i++)
         sip_round(v);
-    return (size_t)(v[0] ^ v[1] ^ v[2] ^ v[3]);
+    return (uint32_t)(v[0] ^ v[1] ^ v[2] ^ v[3]);
 }
 
 /* The slot that holds `name`, or else the free one where it belongs. */
-static struct name_slot *probe(const struct names *names, const char *name, size_t hash)
+static struct name_slot *probe(const struct names *names, const char *name, uint32_t hash)
 {
     for (size_t at = hash;; at++) {
         struct name_slot *slot = &names->slots[at & (names->capacity - 1)];
-        if (!slot->name || (slot->hash == hash && strcmp(slot->name, name) == 0))
+        if (!slot->entry ||
+            (slot->hash == hash && strcmp(names->entries[slot->entry - 1].name, name) == 0))
             return slot;
     }
 }
@@ -71,14 +78,21 @@ ckpt_status names_reserve(struct names *names, size_t count, ckpt_error *err)
 {
     if (count <= names->capacity / 2)
         return CKPT_OK;
+    if (count > min_u64(UINT32_MAX / 2, SIZE_MAX / 64))
+        return error_no_memory(err);
     struct names old = *names;
     size_t capacity = 16;
-    while (capacity / 2 < count && capacity <= SIZE_MAX / 2)
+    while (capacity / 2 < count)
         capacity *= 2;
-    struct name_slot *slots = mem_zeroed(capacity, sizeof *slots);
+    struct name_entry *entries = mem_resize(names->entries, capacity / 2 * sizeof *entries);
+    if (!entries)
+        return error_no_memory(err);
+    names->entries = entries;
+    struct name_slot *slots = mem_alloc(capacity * sizeof *slots);
     if (!slots)
         return error_no_memory(err);
-    names->slots = slots;
+    /* Not mem_zeroed: a fresh page that is read before it is written faults twice. */
+    names->slots = memset(slots, 0, capacity * sizeof *slots);
     names->capacity = capacity;
     if (!old.slots) {
         /* The author of a file cannot know where the heap, the stack and this code were placed,
@@ -88,8 +102,8 @@ ckpt_status names_reserve(struct names *names, size_t count, ckpt_error *err)
         return CKPT_OK;
     }
     for (size_t i = 0; i < old.capacity; i++)
-        if (old.slots[i].name)
-            *probe(names, old.slots[i].name, old.slots[i].hash) = old.slots[i];
+        if (old.slots[i].entry)
+            *probe(names, entries[old.slots[i].entry - 1].name, old.slots[i].hash) = old.slots[i];
     mem_free(old.slots);
     return CKPT_OK;
 }
@@ -99,23 +113,23 @@ size_t names_find(const struct names *names, const char *name)
     if (names->count == 0)
         return NAME_ABSENT;
     const struct name_slot *slot = probe(names, name, hash_name(names->key, name));
-    return slot->name ? slot->position : NAME_ABSENT;
+    return slot->entry ? names->entries[slot->entry - 1].position : NAME_ABSENT;
 }
 
-void names_set(struct names *names, const char *name, size_t position)
+size_t *names_enter(struct names *names, const char *name)
 {
-    size_t hash = hash_name(names->key, name);
+    uint32_t hash = hash_name(names->key, name);
     struct name_slot *slot = probe(names, name, hash);
-    if (!slot->name) {
-        slot->name = name;
-        slot->hash = hash;
-        names->count++;
+    if (!slot->entry) {
+        names->entries[names->count++] = (struct name_entry){name, NAME_ABSENT};
+        *slot = (struct name_slot){hash, (uint32_t)names->count};
     }
-    slot->position = position;
+    return &names->entries[slot->entry - 1].position;
 }
 
 void names_clear(struct names *names)
 {
     mem_free(names->slots);
+    mem_free(names->entries);
     *names = (struct names){0};
 }

@@ -10,7 +10,8 @@
 /* Start from {0}. */
 struct names {
     struct name_slot *slots;
-    size_t capacity; /* a power of two */
+    struct name_entry *entries;
+    size_t capacity; /* of the slots: a power of two */
     size_t count;
     uint64_t key[2];
 };
@@ -21,7 +22,13 @@ MUST_CHECK ckpt_status names_reserve(struct names *names, size_t count, ckpt_err
 /* The position that was last set for `name`, or NAME_ABSENT. */
 size_t names_find(const struct names *names, const char *name);
 
-/* A new `name` needs room, and is borrowed for as long as the table lives. */
-void names_set(struct names *names, const char *name, size_t position);
+/* Where the position of `name` is kept. A new one starts as NAME_ABSENT, needs room, and is
+ * borrowed for as long as the table lives. */
+size_t *names_enter(struct names *names, const char *name);
+
+static inline void names_set(struct names *names, const char *name, size_t position)
+{
+    *names_enter(names, name) = position;
+}
 
 void names_clear(struct names *names);
