@@ -44,7 +44,7 @@ static ckpt_status read_header(struct stored_file *file, ckpt_error *err)
     TRY(stored_fetch(file, probe, probed, 0, false, err));
     TRY(header_measure(probe, probed, file->size, file->path, &data_start, err));
 
-    void *bytes = mem_alloc(data_start);
+    char *bytes = mem_alloc(data_start + 1);
     if (!bytes)
         return error_no_memory(err);
     ckpt_status status = stored_fetch(file, bytes, data_start, 0, false, err);

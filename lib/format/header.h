@@ -33,8 +33,9 @@ struct header {
 MUST_CHECK ckpt_status header_measure(const void *start, size_t length, uint64_t file_size,
                                       const char *path, uint64_t *data_start, ckpt_error *err);
 
-/* Parses and checks the first `data_start` bytes of a file. On failure `header` is left clear. */
-MUST_CHECK ckpt_status header_parse(const void *bytes, uint64_t data_start, uint64_t file_size,
+/* Parses and checks the first `data_start` bytes of a file. It writes over them, and over one byte
+ * more. On failure `header` is left clear. */
+MUST_CHECK ckpt_status header_parse(char *bytes, uint64_t data_start, uint64_t file_size,
                                     const char *path, struct header *header, ckpt_error *err);
 void header_clear(struct header *header);
 

@@ -77,7 +77,7 @@ static ckpt_status read_field(struct scanner *in, const char *key, void *context
 {
     struct parser *parser = context;
     for (unsigned i = 0; i < COUNT_OF(fields); i++) {
-        if (key[0] != fields[i].key[0] || strcmp(key, fields[i].key) != 0)
+        if (strcmp(key, fields[i].key) != 0)
             continue;
         if (parser->fields & 1U << i)
             return error_set(in->err, CKPT_DAMAGED, "it has \"%s\" twice", key);
@@ -148,27 +148,24 @@ static ckpt_status read_header(struct scanner *in, struct parser *parser, uint64
     return extras_apply(&parser->extras, parser->header, in->err);
 }
 
-static ckpt_status parse(const char *bytes, uint64_t file_size, struct header *header,
-                         ckpt_error *err)
+static ckpt_status parse(char *bytes, uint64_t file_size, struct header *header, ckpt_error *err)
 {
     /* First, so that damage is reported as that, whatever it makes the JSON say. */
     TRY(checksums_check_header(bytes, header, err));
     header->dict = ckpt_dict_new();
     if (!header->dict)
         return error_no_memory(err);
-    struct scanner in;
-    TRY(scanner_init(&in, bytes + HEADER_PREFIX_BYTES, header->data_start - HEADER_PREFIX_BYTES,
-                     err));
+    struct scanner in = scanner_in_place(bytes + HEADER_PREFIX_BYTES,
+                                         header->data_start - HEADER_PREFIX_BYTES, err);
     struct parser parser = {.header = header};
     ckpt_status status = read_header(&in, &parser, file_size);
     arena_clear(&parser.shapes);
     mem_free(parser.entries);
-    scanner_clear(&in);
     return status;
 }
 
-ckpt_status header_parse(const void *bytes, uint64_t data_start, uint64_t file_size,
-                         const char *path, struct header *header, ckpt_error *err)
+ckpt_status header_parse(char *bytes, uint64_t data_start, uint64_t file_size, const char *path,
+                         struct header *header, ckpt_error *err)
 {
     *header = (struct header){.data_start = data_start};
     ckpt_status status = parse(bytes, file_size, header, err);

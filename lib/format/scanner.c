@@ -10,14 +10,18 @@
 
 #define MAX_DEPTH 127
 
+struct scanner scanner_in_place(char *text, size_t length, ckpt_error *err)
+{
+    text[length] = '\0';
+    return (struct scanner){.start = text, .at = text, .end = text + length, .err = err};
+}
+
 ckpt_status scanner_init(struct scanner *in, const void *text, size_t length, ckpt_error *err)
 {
     char *copy = mem_alloc(length + 1);
     if (!copy)
         return error_no_memory(err);
-    memcpy(copy, text, length);
-    copy[length] = '\0';
-    *in = (struct scanner){.start = copy, .at = copy, .end = copy + length, .err = err};
+    *in = scanner_in_place(memcpy(copy, text, length), length, err);
     return CKPT_OK;
 }
 

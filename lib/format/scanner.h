@@ -10,13 +10,17 @@
 #include "base/error.h"
 
 struct scanner {
-    char *start; /* a copy of the text with a NUL after it, in which strings are decoded */
+    char *start; /* the text with a NUL after it, in which strings are decoded */
     char *at;
     char *end;
     unsigned depth;
     ckpt_error *err;
 };
 
+/* Works on `text` itself, which has room for the NUL, and so needs no scanner_clear. */
+struct scanner scanner_in_place(char *text, size_t length, ckpt_error *err);
+
+/* Works on a copy. */
 MUST_CHECK ckpt_status scanner_init(struct scanner *in, const void *text, size_t length,
                                     ckpt_error *err);
 void scanner_clear(struct scanner *in);
@@ -27,7 +31,7 @@ bool scan_take(struct scanner *in, const char *token);
 MUST_CHECK ckpt_status scan_expect(struct scanner *in, const char *token);
 MUST_CHECK ckpt_status scan_end(struct scanner *in);
 
-/* The string has C0 80 for U+0000, and lasts until scanner_clear. */
+/* The string has C0 80 for U+0000, and lasts as long as the text. */
 MUST_CHECK ckpt_status scan_string(struct scanner *in, const char **string);
 MUST_CHECK ckpt_status scan_unsigned(struct scanner *in, uint64_t *number);
 

@@ -33,7 +33,11 @@ static ckpt_status read_bytes(const void *bytes, size_t length, uint64_t file_si
     header_clear(&header);
     TRY(header_measure(bytes, length, file_size, "f", &data_start, &err));
     assert_in_range(data_start, 8, length);
-    return header_parse(bytes, data_start, file_size, "f", &header, &err);
+    char *copy = test_malloc(data_start + 1);
+    ckpt_status status =
+        header_parse(memcpy(copy, bytes, data_start), data_start, file_size, "f", &header, &err);
+    test_free(copy);
+    return status;
 }
 
 static ckpt_status read_json(const char *json, uint64_t data_bytes)
