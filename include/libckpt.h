@@ -184,8 +184,9 @@ typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *bu
 
 /** The bits of ckpt_tensor::flags. */
 enum ckpt_tensor_flag {
-    CKPT_TENSOR_OWNED = 1,     /**< The dict holds the bytes: a copy of `data`, or zeros if NULL. */
-    CKPT_TENSOR_CONCURRENT = 2 /**< The callbacks may run on many threads, in any order. */
+    CKPT_TENSOR_OWNED = 1, /**< The dict holds the bytes: a copy of `data`, or zeros if NULL. */
+    CKPT_TENSOR_CONCURRENT = 2, /**< The callbacks may run on many threads, in any order. */
+    CKPT_TENSOR_TIED = 4 /**< Tensors with this flag and one `context` are the same memory. */
 };
 
 /** A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`. */
@@ -650,7 +651,10 @@ CKPT_API void ckpt_checkpoint_free(ckpt_checkpoint *checkpoint);
 /** The facts about @p checkpoint. */
 CKPT_API const ckpt_checkpoint_info *ckpt_checkpoint_describe(const ckpt_checkpoint *checkpoint);
 
-/** Opens a @p reader on one @p item, after checking its files against the manifest. */
+/**
+ * Opens a @p reader on one @p item, after checking its files against the manifest. A NULL @p item
+ * is "model", or else the only item that is weights.
+ */
 CKPT_CHECKED ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint,
                                                    const char *item, ckpt_reader **reader,
                                                    ckpt_error *err);

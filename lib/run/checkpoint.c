@@ -309,6 +309,23 @@ ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, const char *
     return error_append(err, CKPT_NOT_FOUND, "%s)", info->item_count ? "" : "none");
 }
 
+ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char *item,
+                                   const struct manifest_entry **entry, ckpt_error *err)
+{
+    if (item)
+        return checkpoint_find_item(checkpoint, item, entry, err);
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    const char *only = NULL;
+    size_t weights = 0;
+    for (uint32_t i = 0; i < info->item_count; i++)
+        if (info->item_roles[i] == CKPT_ITEM_WEIGHTS && weights++ == 0)
+            only = info->item_names[i];
+    bool has_model = manifest_find(&checkpoint->manifest, MODEL_STEM, true) != NULL;
+    const char *name = weights == 1 && !has_model ? only : MODEL_STEM;
+    ckpt_status status = checkpoint_find_item(checkpoint, name, entry, err);
+    return status == CKPT_OK ? status : error_append(err, status, "; name the item to use");
+}
+
 /* What is whole in a damaged checkpoint can still be read, if its manifest is. */
 static ckpt_status check_recognised(const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
@@ -321,10 +338,9 @@ ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const c
     REQUIRE(reader);
     *reader = NULL;
     REQUIRE(checkpoint);
-    REQUIRE(item);
     const struct manifest_entry *entry = NULL;
     TRY(check_recognised(checkpoint, err));
-    TRY(checkpoint_find_item(checkpoint, item, &entry, err));
+    TRY(checkpoint_choose_item(checkpoint, item, &entry, err));
     ckpt_status status = reader_open_recorded(checkpoint->info.path, &entry->files,
                                               &checkpoint->options, reader, err);
     return checkpoint_explain(checkpoint, status, err);

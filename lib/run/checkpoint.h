@@ -41,6 +41,12 @@ MUST_CHECK ckpt_status checkpoint_condition(const ckpt_checkpoint *checkpoint, c
 MUST_CHECK ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, const char *item,
                                             const struct manifest_entry **entry, ckpt_error *err);
 
+#define MODEL_STEM "model"
+
+/* The same, where a NULL item is MODEL_STEM, or else the only item that is weights. */
+MUST_CHECK ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char *item,
+                                              const struct manifest_entry **entry, ckpt_error *err);
+
 /* Reads a folder's manifest as it is now. */
 MUST_CHECK ckpt_status checkpoint_read_manifest(const char *path, struct manifest *manifest,
                                                 ckpt_error *err);

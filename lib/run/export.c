@@ -19,7 +19,6 @@
 #include "tensor/cast.h"
 #include "tensor/dict.h"
 
-#define MODEL_STEM "model"
 #define MODEL_FILE MODEL_STEM TENSOR_SUFFIX
 
 /* How often to choose again when a trainer keeps pruning the checkpoint that was chosen. */
@@ -37,24 +36,6 @@ struct job {
     struct file_records written;
     struct strings subfolders;
 };
-
-static ckpt_status choose_item(struct job *job, ckpt_error *err)
-{
-    const ckpt_checkpoint_info *info = &job->checkpoint->info;
-    const char *name = job->options.item, *only = NULL;
-    size_t weights = 0;
-    for (uint32_t i = 0; i < info->item_count; i++)
-        if (info->item_roles[i] == CKPT_ITEM_WEIGHTS && weights++ == 0)
-            only = info->item_names[i];
-    if (!name)
-        name = weights == 1 && !manifest_find(&job->checkpoint->manifest, MODEL_STEM, true)
-                   ? only
-                   : MODEL_STEM;
-    ckpt_status status = checkpoint_find_item(job->checkpoint, name, &job->item, err);
-    if (status != CKPT_OK && !job->options.item)
-        return error_append(err, status, "; name the item to export");
-    return status;
-}
 
 static bool is_exported_file(const struct manifest_entry *entry)
 {
@@ -256,7 +237,7 @@ static ckpt_status run_job(struct job *job, const char *destination, ckpt_error 
     /* Damage to other items, such as the optimizer, is no reason to withhold whole weights. */
     if (!checkpoint->recognised)
         return checkpoint_condition(checkpoint, err);
-    TRY(choose_item(job, err));
+    TRY(checkpoint_choose_item(job->checkpoint, job->options.item, &job->item, err));
     TRY(survey_files(job, err));
     TRY(reader_open_recorded(checkpoint->info.path, &job->item->files, &job->io.options,
                              &job->reader, err));

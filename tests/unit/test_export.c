@@ -143,6 +143,12 @@ static void the_only_weights_item_is_the_default(void **state)
     assert_ok(ckpt_run_save(run, 3, saved, 0, &err));
     assert_ok(export_to("out", 3));
     assert_int_equal(step_in("out"), 1);
+    ckpt_checkpoint *checkpoint = NULL;
+    ckpt_reader *reader = NULL;
+    assert_ok(ckpt_run_find(run, 3, &checkpoint, &err));
+    assert_ok(ckpt_checkpoint_open_item(checkpoint, NULL, &reader, &err));
+    ckpt_reader_free(reader);
+    ckpt_checkpoint_free(checkpoint);
     assert_ok(ckpt_state_add(saved, "ema", dict, CKPT_ITEM_WEIGHTS, &err));
     assert_ok(ckpt_run_save(run, 4, saved, 0, &err));
     assert_fails(export_to("out", 4), CKPT_NOT_FOUND, "name the item");

@@ -114,9 +114,9 @@ class Checkpoint(Handle):
             files={os.fsdecode(info.file_names[i]): info.file_roles[i] for i in files},
         )
 
-    def open_item(self, item: str) -> Reader:
+    def open_item(self, item: str | None) -> Reader:
         reader = ReaderPointer()
-        call("opening", lib.ckpt_checkpoint_open_item, self.pointer, encode(item), reader)
+        call("opening", lib.ckpt_checkpoint_open_item, self.pointer, encode_optional(item), reader)
         return Reader(reader)
 
     def verify_file(self, name: Path) -> None:
