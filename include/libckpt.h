@@ -523,7 +523,8 @@ enum ckpt_item_flag {
     CKPT_ITEM_WEIGHTS = 1,  /**< Needed to use the model. */
     CKPT_ITEM_TRAINING = 2, /**< Needed only to go on training: may be stripped. */
     CKPT_ITEM_OPTIONAL = 4, /**< A resume leaves it alone if the checkpoint lacks it. */
-    CKPT_ITEM_ALLOCATE = 8  /**< A resume replaces the dict's contents instead of filling them. */
+    CKPT_ITEM_ALLOCATE = 8, /**< A resume replaces the dict's contents instead of filling them. */
+    CKPT_ITEM_GROW = 16     /**< A resume fills the dict, and adds what else is stored. */
 };
 
 /** An empty state, or NULL without memory. A call that is given that NULL fails cleanly. */

@@ -25,6 +25,7 @@ struct source {
     const struct manifest_entry *entry; /* NULL for an optional item that is not stored */
     ckpt_reader *reader;
     ckpt_dict *allocated;
+    ckpt_dict *gains; /* the stored tensors that a growing item lacks */
 };
 
 struct load {
@@ -66,7 +67,24 @@ static ckpt_status open_source(struct load *load, struct source *source, ckpt_er
     io_expect(&load->io, reader_bytes(source->reader) * (needs_trial(load, source) ? 2 : 1));
     if (item->flags & CKPT_ITEM_ALLOCATE)
         return CKPT_OK;
-    return reader_check(source->reader, item->dict, true, err);
+    ckpt_status status =
+        reader_check(source->reader, item->dict, !(item->flags & CKPT_ITEM_GROW), err);
+    return status == CKPT_NOT_FOUND ? error_reclassify(err, CKPT_MISMATCH) : status;
+}
+
+static ckpt_status load_gains(struct load *load, struct source *source, ckpt_error *err)
+{
+    const ckpt_dict *stored = ckpt_reader_contents(source->reader);
+    source->gains = ckpt_dict_new();
+    if (!source->gains)
+        return error_no_memory(err);
+    for (uint64_t i = 0; i < ckpt_dict_count(stored); i++) {
+        ckpt_tensor tensor = *ckpt_dict_at(stored, i);
+        tensor.flags = CKPT_TENSOR_OWNED;
+        if (!ckpt_dict_find(source->item->dict, tensor.name))
+            TRY(ckpt_dict_add_tensor(source->gains, &tensor, err));
+    }
+    return reader_read(source->reader, source->gains, &load->io, err);
 }
 
 /* Finds what damage it can while every target is still untouched. */
@@ -75,6 +93,8 @@ static ckpt_status try_out(struct load *load, struct source *source, ckpt_error 
     TRY(checkpoint_verify_plain(load->checkpoint, source->entry, &load->io, err));
     if (source->item->flags & CKPT_ITEM_ALLOCATE)
         return reader_load(source->reader, &source->allocated, &load->io, err);
+    if (source->item->flags & CKPT_ITEM_GROW)
+        TRY(load_gains(load, source, err));
     return needs_trial(load, source) ? reader_verify(source->reader, &load->io, err) : CKPT_OK;
 }
 
@@ -92,6 +112,26 @@ static ckpt_status fill_optional(struct load *load, struct source *source, ckpt_
         return CKPT_OK;
     load->resume->bound = true;
     return reader_read(source->reader, source->item->dict, &load->io, err);
+}
+
+static void release_dict(void *dict, size_t size)
+{
+    (void)size;
+    ckpt_dict_free(dict);
+}
+
+/* This comes last, so that nothing is gained from a checkpoint that turns out to be damaged. */
+static ckpt_status grow(struct load *load, struct source *source, ckpt_error *err)
+{
+    (void)load;
+    if (!source->gains)
+        return CKPT_OK;
+    ckpt_dict *dict = source->item->dict;
+    TRY(dict_own(dict, release_dict, dict_retain(source->gains), 0, err));
+    for (uint64_t i = 0; i < ckpt_dict_count(source->gains); i++)
+        TRY(dict_append(dict, ckpt_dict_at(source->gains, i), err));
+    TRY(dict_set_tree(dict, NULL, err));
+    return dict_copy_metadata(dict, ckpt_reader_contents(source->reader), err);
 }
 
 static ckpt_status verify_attached(struct load *load, ckpt_error *err)
@@ -128,7 +168,8 @@ static ckpt_status load_sources(struct load *load, struct source *sources, ckpt_
     TRY(verify_attached(load, err));
     TRY(each_stored(load, sources, try_out, err));
     TRY(each_stored(load, sources, fill_required, err));
-    return each_stored(load, sources, fill_optional, err);
+    TRY(each_stored(load, sources, fill_optional, err));
+    return each_stored(load, sources, grow, err);
 }
 
 static ckpt_status load_state(struct resume *resume, const ckpt_checkpoint *checkpoint,
@@ -144,6 +185,7 @@ static ckpt_status load_state(struct resume *resume, const ckpt_checkpoint *chec
         if (status == CKPT_OK && sources[i].allocated)
             dict_swap(sources[i].item->dict, sources[i].allocated);
         ckpt_dict_free(sources[i].allocated);
+        ckpt_dict_free(sources[i].gains);
         ckpt_reader_free(sources[i].reader);
     }
     mem_free(sources);

@@ -13,7 +13,7 @@
 /* With any suffix of a shard or an index, it is still a file name of at most 255 bytes. */
 #define ITEM_NAME_MAX 200
 
-#define ITEM_FLAGS (ROLE_MASK | CKPT_ITEM_OPTIONAL | CKPT_ITEM_ALLOCATE)
+#define ITEM_FLAGS (ROLE_MASK | CKPT_ITEM_OPTIONAL | CKPT_ITEM_ALLOCATE | CKPT_ITEM_GROW)
 
 /* What follows `prefix` in `text`. NULL if `text` starts otherwise, or is NULL. */
 static const char *after(const char *text, const char *prefix)
@@ -108,6 +108,8 @@ static ckpt_status check_flags(uint32_t flags, const char *name, ckpt_error *err
     if ((flags & ROLE_MASK) == ROLE_MASK)
         return error_set(err, CKPT_INVALID, "\"%s\" cannot be both weights and training state",
                          name);
+    if ((flags & CKPT_ITEM_ALLOCATE) && (flags & CKPT_ITEM_GROW))
+        return error_set(err, CKPT_INVALID, "\"%s\" cannot both grow and be replaced", name);
     return CKPT_OK;
 }
 

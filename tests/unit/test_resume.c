@@ -259,6 +259,46 @@ static void an_allocated_item_is_swapped_in_only_when_all_has_loaded(void **stat
     assert_int_equal(old, 0);
 }
 
+/* A state whose "optimizer" has only the step, and lacks the moments. */
+static ckpt_state *growing_state(int64_t *step, ckpt_dict **dict)
+{
+    ckpt_state *state = ckpt_state_new();
+    *dict = ckpt_dict_new();
+    assert_ok(ckpt_dict_add(*dict, "step", CKPT_I64, 0, NULL, step, &err));
+    assert_ok(ckpt_state_add(state, "optimizer", *dict, CKPT_ITEM_GROW, &err));
+    ckpt_dict_free(*dict);
+    return state;
+}
+
+static void a_growing_item_is_filled_and_gains_from_one_checkpoint(void **state)
+{
+    (void)state;
+    int64_t step = -1;
+    ckpt_dict *dict;
+    ckpt_state *growing = growing_state(&step, &dict);
+    flip_bit("run/checkpoint-2/optimizer.safetensors", -1);
+    assert_ok(ckpt_run_resume(run, CKPT_LATEST, growing, NULL, &err));
+    assert_int_equal(step, 1);
+    trainer_set(&trainer, 1);
+    assert_memory_equal(ckpt_dict_find(dict, "m")->data, trainer.moments, sizeof trainer.moments);
+    ckpt_state_free(growing);
+}
+
+static void a_growing_item_must_fit_as_far_as_it_goes(void **state)
+{
+    (void)state;
+    int64_t step = -1, other = -1;
+    ckpt_dict *dict;
+    ckpt_state *growing = growing_state(&step, &dict);
+    assert_ok(ckpt_dict_add(dict, "other", CKPT_I64, 0, NULL, &other, &err));
+    assert_fails(ckpt_run_resume(run, CKPT_LATEST, growing, NULL, &err), CKPT_MISMATCH, "other");
+    assert_int_equal(step, -1);
+    assert_null(ckpt_dict_find(dict, "m"));
+    assert_fails(ckpt_state_add(growing, "x", dict, CKPT_ITEM_GROW | CKPT_ITEM_ALLOCATE, &err),
+                 CKPT_INVALID, "grow");
+    ckpt_state_free(growing);
+}
+
 static const char *trigger;
 static void (*meddle)(void);
 
@@ -428,6 +468,23 @@ static void running_out_of_memory_is_never_damage(void **state)
     }
 }
 
+static void growing_survives_running_out_of_memory(void **state)
+{
+    (void)state;
+    allocations_left = 0;
+    for (int n = 0; allocations_left <= 0; n++) {
+        int64_t step = -1;
+        ckpt_dict *dict;
+        ckpt_state *growing = growing_state(&step, &dict);
+        allocations_left = n;
+        mem_should_fail = nth_allocation_fails;
+        ckpt_status status = ckpt_run_resume(run, CKPT_LATEST, growing, NULL, &err);
+        mem_should_fail = NULL;
+        assert_true(status == CKPT_OK ? ckpt_dict_count(dict) == 2 : status == CKPT_NO_MEMORY);
+        ckpt_state_free(growing);
+    }
+}
+
 static void newer_symlink_is_not_passed_over_in_silence(void **state)
 {
     (void)state;
@@ -456,6 +513,8 @@ int main(void)
         RUN_TEST(a_stripped_step_says_so),
         RUN_TEST(an_optional_item_never_comes_from_a_damaged_checkpoint),
         RUN_TEST(an_allocated_item_is_swapped_in_only_when_all_has_loaded),
+        RUN_TEST(a_growing_item_is_filled_and_gains_from_one_checkpoint),
+        RUN_TEST(a_growing_item_must_fit_as_far_as_it_goes),
         RUN_TEST(an_io_error_does_not_fall_back),
         RUN_TEST(opening_and_falling_back_write_nothing),
         RUN_TEST(a_newer_format_does_not_fall_back),
@@ -466,6 +525,7 @@ int main(void)
         RUN_TEST(an_overwrite_during_the_load_gives_no_mixture),
         RUN_TEST(a_run_deleted_during_the_load_is_not_a_fresh_start),
         RUN_TEST(running_out_of_memory_is_never_damage),
+        RUN_TEST(growing_survives_running_out_of_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
