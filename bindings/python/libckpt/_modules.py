@@ -8,6 +8,8 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ._arrays import Adapter, adapter_named
+from ._duplicates import duplicates
 from ._errors import failure
 
 # Where each wrapper is defined, its class, and the child that it wraps.
@@ -49,9 +51,28 @@ class ModuleState:
         self.entries: dict[str, Any] = {name: state[key] for name, key in self._keys.items()}
 
     @property
+    def fixed(self) -> dict[str, Any]:
+        """The entries that are tensors whose shape is known before the file is."""
+        return {
+            name: value for name, value in self.entries.items() if _has_fixed_shape(name, value)
+        }
+
+    @property
     def fillable(self) -> bool:
-        """Whether every entry is a tensor whose shape is known before the file is."""
-        return all(_has_fixed_shape(name, value) for name, value in self.entries.items())
+        """Whether every entry is `fixed`."""
+        return len(self.fixed) == len(self.entries)
+
+    @property
+    def adapter(self) -> Adapter:
+        """What makes tensors of the module's framework."""
+        return adapter_named("paddle" if _is_paddle(self._module) else "torch")
+
+    def compare(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+        """The names that `load` would leave as they are, and those that it would ignore."""
+        tied = duplicates(self.entries, saved)
+        absent = [name for name in self.entries if name not in saved]
+        missing = [name for name in absent if tied.get(name, name) not in saved]
+        return missing, [name for name in saved if name not in self.entries]
 
     def commit(self, names: Iterable[str] | None = None) -> None:
         """Tells the module that `names` (by default all) of `entries` have been filled.

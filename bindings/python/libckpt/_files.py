@@ -1,0 +1,79 @@
+"""Saving, loading and verifying whole files, for any framework."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from . import _native, _nested
+from ._errors import invalid
+from ._native import Dict, Path, Reader
+from ._safe_open import adapter_for
+
+State = Mapping[Any, Any]
+Metadata = Mapping[str, str] | None
+Data = bytes | bytearray | memoryview
+
+
+def _flatten(tensors: State, metadata: Metadata) -> Dict:
+    if not isinstance(tensors, Mapping):
+        raise invalid(f"expected a dict of tensors, not {type(tensors).__name__}")
+    flat = _nested.flatten(tensors, "tensors", origin=False)
+    flat.set_metadata(metadata)
+    return flat
+
+
+def save(tensors: State, metadata: Metadata = None, *, dedupe: bool = False) -> bytes:
+    """The bytes that save_file() would write."""
+    with _flatten(tensors, metadata) as flat:
+        return flat.serialize(_native.options(dedupe=dedupe))
+
+
+def save_file(
+    tensors: State,
+    filename: Path,
+    metadata: Metadata = None,
+    *,
+    durable: bool = True,
+    dedupe: bool = False,
+    max_shard_size: int | str | None = None,
+) -> None:
+    """Writes a safetensors file atomically, with checksums.
+
+    The dict may be nested, and its arrays shared or strided. Unless `durable` is false, the call
+    waits for the disk. `dedupe` stores tied tensors once; other libraries then see only one of
+    their names. Past `max_shard_size`, in bytes or as in "5GB", it writes shards and an index.
+    """
+    options = _native.options(durable=durable, dedupe=dedupe, max_shard_size=max_shard_size)
+    with _flatten(tensors, metadata) as flat:
+        flat.save(filename, options)
+
+
+def load(data: Data, framework: str, device: Any, verify: bool) -> dict[Any, Any]:
+    adapter = adapter_for(framework, device, "pread")
+    with Reader.open_memory(data, _native.options(verify=verify)) as reader:
+        loaded: dict[Any, Any] = _nested.read(reader, adapter, device)
+    return loaded
+
+
+def load_file(
+    filename: Path, framework: str, device: Any, backend: str, verify: bool
+) -> dict[Any, Any]:
+    adapter = adapter_for(framework, device, backend)
+    loaded: dict[Any, Any]
+    with Reader.open(filename, _native.options(verify=verify)) as reader:
+        # As in the safetensors package, only torch's tensors stay backed by the file.
+        if backend == "mmap" and adapter.ORIGIN == "torch" and device in (None, "cpu"):
+            loaded = _nested.unflatten(reader.map(), adapter)
+        else:
+            loaded = _nested.read(reader, adapter, device)
+    return loaded
+
+
+def verify(path: Path) -> bool:
+    """Reads all of a file, model folder, checkpoint or run, and raises if any of it is damaged.
+
+    Returns True if checksums vouch for everything, and False if something has none, as with the
+    files of other libraries: then only its structure has been checked.
+    """
+    findings: list[_native.Finding] = []
+    _native.verify(path, _native.options(), findings)
+    return bool(findings) and all(finding.checksummed for finding in findings)
