@@ -7,9 +7,18 @@
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
+/* What identifies a tensor's memory, or 0. Unless told, callbacks may be streams that differ. */
+static uintptr_t memory_of(const ckpt_tensor *tensor)
+{
+    if (tensor->data)
+        return (uintptr_t)tensor->data;
+    return tensor->flags & CKPT_TENSOR_TIED ? (uintptr_t)tensor->context : 0;
+}
+
 static int compare_views(const ckpt_tensor *a, const ckpt_tensor *b)
 {
-    int order = ORDER((uintptr_t)a->data, (uintptr_t)b->data);
+    int order = ORDER(memory_of(a), memory_of(b));
+    order = order ? order : ORDER(a->data != NULL, b->data != NULL);
     order = order ? order : ORDER(a->dtype, b->dtype);
     order = order ? order : ORDER(a->rank, b->rank);
     order = order ? order : ORDER(a->strides != NULL, b->strides != NULL);
@@ -39,7 +48,7 @@ ckpt_status dict_find_twins(const ckpt_dict *dict, size_t *twin, ckpt_error *err
     size_t count = 0;
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
         twin[i] = i;
-        if (all[i].data && all[i].bytes)
+        if (memory_of(&all[i]) && all[i].bytes)
             sorted[count++] = &all[i];
     }
     qsort(sorted, count, sizeof(const ckpt_tensor *), by_view_then_name);

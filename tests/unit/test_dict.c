@@ -93,7 +93,7 @@ static void unsound_tensors_are_refused(void **state)
                  "strides");
     assert_fails(add_strided(dict, "a", CKPT_F4, SHAPE(2, 6), STRIDES(4, 1)), CKPT_INVALID,
                  "row-major");
-    assert_fails(ckpt_dict_add_tensor(dict, TENSOR(.flags = 4), &err), CKPT_TOO_NEW, "ckpt_tensor");
+    assert_fails(ckpt_dict_add_tensor(dict, TENSOR(.flags = 8), &err), CKPT_TOO_NEW, "ckpt_tensor");
     assert_int_equal(ckpt_dict_count(dict), 0);
     ckpt_dict_free(dict);
 }
@@ -215,6 +215,30 @@ static void twins_are_the_same_view_of_the_same_memory(void **state)
     ckpt_dict_free(dict);
 }
 
+static void one_context_makes_twins_only_when_marked_tied(void **state)
+{
+    (void)state;
+    ckpt_dict *dict = ckpt_dict_new();
+    char devices[2];
+    const ckpt_tensor tensors[] = {
+        {.name = "a", .flags = CKPT_TENSOR_TIED, .context = &devices[0]},
+        {.name = "b", .flags = CKPT_TENSOR_TIED, .context = &devices[0]},
+        {.name = "other", .flags = CKPT_TENSOR_TIED, .context = &devices[1]},
+        {.name = "unmarked", .context = &devices[0]},
+        {.name = "host", .data = &devices[0]},
+    };
+    for (size_t i = 0; i < 5; i++) {
+        ckpt_tensor tensor = tensors[i];
+        tensor.dtype = CKPT_U8;
+        tensor.bytes = 1;
+        assert_ok(dict_append(dict, &tensor, &err));
+    }
+    size_t twin[5];
+    assert_ok(dict_find_twins(dict, twin, &err));
+    assert_memory_equal(twin, ((size_t[]){0, 0, 2, 3, 4}), sizeof twin);
+    ckpt_dict_free(dict);
+}
+
 static int allocations_left;
 
 static bool fail_one_allocation(void)
@@ -254,6 +278,7 @@ int main(void)
         cmocka_unit_test(a_null_dict_is_empty_and_takes_nothing),
         cmocka_unit_test(resources_follow_a_swap_and_go_with_the_last_holder),
         cmocka_unit_test(twins_are_the_same_view_of_the_same_memory),
+        cmocka_unit_test(one_context_makes_twins_only_when_marked_tied),
         cmocka_unit_test(a_failed_allocation_adds_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
