@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 from .._errors import Error
-from .._native import Columns, Dict, Reader, View
+from .._native import Columns, Dict, Reader
 from .adapter import Adapter
 
 __all__ = ["Adapter", "adapter_named", "adapter_of", "add", "mark_filled", "read", "wrap"]
@@ -52,23 +52,32 @@ def add(
     target: bool,
 ) -> None:
     """Adds one framework's `arrays`, in order. Row-major ones cross into C together."""
-    views: list[View] = []
-    try:
-        views.extend(map(adapter.view, arrays, itertools.repeat(target)))
-    except Error as error:
-        locate(error, subscript(where, names[len(views)]))
-        raise
-    singles = [
-        index
-        for index, view in enumerate(views)
-        if view.strides is not None or not isinstance(view.data, int)
-    ]
-    for before, index in itertools.pairwise([-1, *singles, len(views)]):
-        if batch := views[before + 1 : index]:
-            dtypes, shapes, _, addresses, owners = ([view[i] for view in batch] for i in range(5))
-            to.add_columns(Columns(names[before + 1 : index], dtypes, shapes, addresses), owners)
-        if index < len(views):
-            to.add(names[index], views[index])
+    dtypes: list[int] = []
+    shapes: list[tuple[int, ...]] = []
+    addresses: list[int] = []
+    owners: list[object] = []
+
+    def flush(end: int) -> None:
+        if count := len(dtypes):
+            to.add_columns(Columns(names[end - count : end], dtypes, shapes, addresses), [*owners])
+            del dtypes[:], shapes[:], addresses[:], owners[:]
+
+    for index, array in enumerate(arrays):
+        try:
+            view = adapter.view(array, target)
+        except Error as error:
+            locate(error, subscript(where, names[index]))
+            raise
+        dtype, shape, strides, data, owner = view
+        if strides is None and isinstance(data, int):
+            dtypes.append(dtype)
+            shapes.append(tuple(shape))  # The cycle collector soon ignores a plain tuple.
+            addresses.append(data)
+            owners.append(owner)
+        else:
+            flush(index)
+            to.add(names[index], view)
+    flush(len(arrays))
 
 
 def mark_filled(arrays: Iterable[Any]) -> None:

@@ -26,7 +26,7 @@ def _staged(tensor: Any, dtype: int) -> Staged:
     tensor = tensor.detach()
 
     def get(index: Index, buffer: Bytes) -> None:
-        buffer[:] = tensor[index].numpy().reshape(-1).view(np.uint8)
+        buffer[:] = tensor[index].numpy().ravel().view(np.uint8)
 
     def put(index: Index, buffer: Bytes) -> None:
         values = finish(wrap(buffer, dtype, tensor[index].shape), dtype, tensor.place)

@@ -44,7 +44,7 @@ def _check_dense(tensor: torch.Tensor) -> None:
 
 def _address(tensor: torch.Tensor) -> int:
     try:
-        address = tensor.data_ptr()
+        address: int = tensor.data_ptr()
     except RuntimeError as error:
         raise unsupported(f"the tensor has no storage ({error})") from None
     if address == tensor.storage_offset() * tensor.itemsize and tensor.numel():
@@ -61,11 +61,11 @@ def _staged(tensor: torch.Tensor) -> Staged:
         return torch.from_numpy(buffer).view(tensor.dtype).view(tensor[index].shape)
 
     def get(index: Index, buffer: Bytes) -> None:
-        host(index, buffer).copy_(tensor[index])
+        host(index, buffer).copy_(tensor[index].cpu())
 
     def put(index: Index, buffer: Bytes) -> None:
         with torch.inference_mode(tensor.is_inference()):
-            tensor[index].copy_(host(index, buffer))
+            tensor[index].copy_(host(index, buffer).to(tensor.device))
 
     return Staged(tensor.shape, tensor.itemsize, get, put)
 

@@ -54,9 +54,11 @@ def call(label: str, function: Any, *arguments: Any) -> None:
     finally:
         del arguments
         _this_thread.call = outer
-        shield.active = False  # Not in remove(): a signal could prevent that from starting.
-        shield.remove()
-        this.progress.close()
+        try:
+            shield.remove()
+        finally:
+            shield.active = False
+            this.progress.close()
     if this.raised:
         del this.raised[1:]
         raise this.raised.pop()

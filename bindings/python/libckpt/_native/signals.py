@@ -7,6 +7,8 @@ pass for done. While C runs, every handler is therefore wrapped in one that cann
 
 import _signal  # type: ignore[import-not-found]  # `signal` turns each result into an enum, slowly
 import ctypes
+import itertools
+import os
 import signal
 import threading
 from collections.abc import Callable
@@ -39,33 +41,39 @@ class Shield:
         self._fail = fail
         self._handlers: dict[int, Any] = {}
         self._postponed: dict[int, Any] = {}
+        self._process = os.getpid()
         self.active = True
 
     def install(self) -> None:
-        if threading.current_thread() is not threading.main_thread():
-            return
-        for number, handler in zip(_NUMBERS, map(_signal.getsignal, _NUMBERS), strict=True):
-            if callable(handler) and handler is not self:
-                self._handlers[number] = handler
-                _swap_handler(number, self)
+        if threading.current_thread() is threading.main_thread():
+            handled = map(callable, map(_signal.getsignal, _NUMBERS))
+            for number in itertools.compress(_NUMBERS, handled):
+                self._cover(number)
+
+    def _cover(self, number: int) -> None:
+        self._handlers[number] = _signal.getsignal(number)
+        _swap_handler(number, self)
 
     def remove(self) -> None:
-        """Puts the handlers back and runs the postponed ones. Clear `active` first."""
+        """Puts the handlers back, and runs the postponed ones."""
         try:
-            for number, handler in self._handlers.items():
+            for number in self._handlers:
                 if _signal.getsignal(number) is self:
-                    _swap_handler(number, handler)
+                    _swap_handler(number, self._handlers[number])
         finally:
-            for number, handler in self._postponed.items():
+            for number, handler in list(self._postponed.items()):
                 self._run(handler, number, None)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         handler = self._handlers[number]
-        if not self.active:  # A signal cut `remove` short.
+        if not self.active or os.getpid() != self._process:  # Left behind by a signal or a fork.
             handler(number, frame)
         elif number in _URGENT:
+            before = _signal.getsignal(number)
             self._run(handler, number, frame)
-            self.install()  # The handler may have set another, for a second Ctrl-C.
+            after = _signal.getsignal(number)
+            if callable(after) and after not in (before, self):  # Set for a second Ctrl-C.
+                self._cover(number)
         else:
             self._postponed[number] = handler
 

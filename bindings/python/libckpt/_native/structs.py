@@ -15,7 +15,7 @@ from ctypes import (
     c_void_p,
     py_object,
 )
-from typing import Any
+from typing import Any, ClassVar
 
 from .._errors import invalid, unsupported
 
@@ -34,7 +34,7 @@ def integer(value: Any, what: str, ctype: Any = c_int64) -> int:
 class Sized(ctypes.Structure):
     """A struct that knows its size, and refuses numbers that its fields cannot hold."""
 
-    _fields_ = [("size", c_uint32)]
+    _fields_: ClassVar[Any] = [("size", c_uint32)]
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from . import structs
+from . import constants, structs
 from .calls import callback, check
 from .library import lib
 from .text import decode, encode
@@ -31,7 +31,10 @@ def parse_dtype(text: str) -> int:
 
 
 class Transfer(Protocol):
-    """Moves the row-major bytes at an offset of a tensor that C cannot address."""
+    """Moves the row-major bytes at an offset of a tensor that C cannot address.
+
+    Tensors with the same transfer are tied.
+    """
 
     def source(self, offset: int, buffer: Bytes) -> None: ...
 
@@ -87,6 +90,7 @@ def tensor_struct(name: str, view: View) -> structs.Tensor:
     if isinstance(view.data, int):
         tensor.data = view.data
     else:
+        tensor.flags = constants.TENSOR_TIED
         tensor.source, tensor.sink, tensor.context = _source, _sink, id(view.data)
     return tensor
 
