@@ -88,13 +88,13 @@ def mark_filled(arrays: Iterable[Any]) -> None:
             adapter.mark_filled(group)
 
 
-def _each(names: Sequence[str], results: Iterable[Any]) -> list[Any]:
-    """One result for each stored tensor. A failure names the tensor."""
+def _each(names: Sequence[str], results: Iterable[Any], per_tensor: int = 1) -> list[Any]:
+    """The results for the stored tensors. A failure names the tensor."""
     done: list[Any] = []
     try:
         done.extend(results)
     except Error as error:
-        locate(error, f'tensor "{names[len(done)]}"')
+        locate(error, f'tensor "{names[len(done) // per_tensor]}"')
         raise
     return done
 
@@ -107,8 +107,9 @@ def _finish(adapter: Adapter, listing: Columns, blanks: Iterable[Any], device: A
 def read(reader: Reader, listing: Columns, adapter: Adapter, device: Any = None) -> list[Any]:
     """Fresh, independent, writable arrays for the stored tensors of `listing`."""
     fresh = map(adapter.allocate, listing.dtypes, listing.shapes, itertools.repeat(device))
-    pairs = _each(listing.names, fresh)
-    blanks, addresses = [blank for blank, _ in pairs], [address for _, address in pairs]
+    # Unpaired at once: a list of so many pairs would keep the cycle collector busy.
+    results = _each(listing.names, itertools.chain.from_iterable(fresh), per_tensor=2)
+    blanks, addresses = results[::2], results[1::2]
     with Dict() as targets:
         if None in addresses:
             add(targets, adapter, listing.names, blanks, "tensors", target=True)

@@ -118,10 +118,10 @@ def _native(dtype: int, shape: Sequence[int]) -> tuple[torch.dtype, Sequence[int
 
 def allocate(dtype: int, shape: Sequence[int], device: Any) -> tuple[Any, int | None]:
     native, size = _native(dtype, shape)
-    tensor = torch.empty(size, dtype=native, device=_CPU if device is None else device)
-    if tensor.is_meta:  # finish() drops the values.
-        return allocate(dtype, shape, None)
-    return tensor, tensor.data_ptr() if tensor.is_cpu else None
+    if device in (None, "cpu") or torch.device(device).type == "meta":  # finish() makes it meta.
+        tensor = torch.empty(size=size, dtype=native, device=_CPU)
+        return tensor, tensor.data_ptr()
+    return torch.empty(size=size, dtype=native, device=device), None
 
 
 def wrap(memory: Bytes, dtype: int, shape: Sequence[int]) -> Any:
