@@ -157,6 +157,19 @@ def unflatten(held: Dict, adapter: Adapter | None = None, device: Any = None) ->
     return _rebuild(held, functools.partial(_arrays.wrap, held), adapter, device)
 
 
+def unflatten_grown(held: Dict, filled: Mapping[str, Any]) -> Any:
+    """Like unflatten(), for a dict that borrows the `filled` arrays and holds only the others."""
+
+    def fetch(listing: Columns, adapter: Adapter, device: Any) -> list[Any]:
+        arrays = dict(filled)
+        if rows := [row for row in zip(*listing, strict=True) if row[0] not in filled]:
+            gains = Columns(*zip(*rows, strict=True))
+            arrays.update(zip(gains.names, _arrays.wrap(held, gains, adapter), strict=True))
+        return [arrays[name] for name in listing.names]
+
+    return _rebuild(held, fetch, None, None)
+
+
 def _rebuild(flat: Dict, fetch: _Fetch, adapter: Adapter | None, device: Any) -> Any:
     nested, origin = flat.structure()
     if not nested:

@@ -1,0 +1,123 @@
+"""The kinds of item in a state: what is saved of each, and how a resume puts it back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any, Protocol
+
+from . import _nested
+from ._arrays import subscript
+from ._errors import failure, unsupported
+from ._merge import Merge
+from ._modules import ModuleState, is_module
+from ._native import Dict
+from ._native import constants as c
+from ._rng import GlobalGenerators, as_generator
+
+_EXAMPLE = '{"model": model, "optimizer": optimizer}'
+
+# The dict that C loads, the item's flags, and what completes the load.
+Target = tuple[Dict, int, Callable[[], None]]
+
+
+class Item(Protocol):
+    def value(self) -> Any:
+        """The tree to save."""
+
+    def target(self) -> contextlib.AbstractContextManager[Target]:
+        """What to load into, without touching anything yet."""
+
+
+def items_of(state: Any) -> dict[str, Item]:
+    """The items of `state`. Generators come last, since loading the others may draw from them."""
+    if not isinstance(state, Mapping):
+        raise unsupported(
+            f"a state is a dict of items such as {_EXAMPLE}, not a {type(state).__name__}"
+        )
+    ordered = sorted(state.items(), key=lambda pair: _is_generator(pair[1]))
+    return {name: _item(name, value) for name, value in ordered}
+
+
+def _is_generator(value: object) -> bool:
+    return isinstance(value, GlobalGenerators) or as_generator(value) is not None
+
+
+def _item(name: str, value: Any) -> Item:
+    if not isinstance(name, str):
+        raise unsupported(f"the name of an item must be a str, not {name!r}")
+    where = subscript("state", name)
+    if is_module(value):
+        return _Module(value, where)
+    if isinstance(value, Mapping) and not hasattr(type(value), "state_dict"):
+        return _Dict(value, where)
+    stateful = as_generator(value) or value
+    if callable(getattr(stateful, "state_dict", None)):
+        return _Object(stateful, where)
+    raise unsupported(
+        f"{where} is of type {type(value).__name__}, but an item is an object with state_dict(), a "
+        f"random generator or a dict, as in {_EXAMPLE}; put tensors and numbers inside a dict"
+    )
+
+
+class _Module:
+    def __init__(self, module: Any, where: str) -> None:
+        self._state, self._where = ModuleState(module), where
+
+    def value(self) -> Any:
+        return self._state.entries
+
+    @contextlib.contextmanager
+    def target(self) -> Iterator[Target]:
+        if self._state.fillable:
+            with _nested.targets(self._state.entries, self._where) as flat:
+                yield flat, 0, self._state.commit
+        else:
+            with Merge(self._state.fixed, self._where) as merge:
+                yield merge.flat, merge.flags, lambda: self._load(merge.saved())
+
+    def _load(self, saved: Any) -> None:
+        if strays := sorted(saved.keys() ^ self._state.entries.keys()):
+            side = "checkpoint" if strays[0] in saved else "module"
+            raise failure("mismatch", f'{self._where}: "{strays[0]}" is only in the {side}')
+        self._state.load(saved)
+
+
+class _Dict:
+    def __init__(self, live: Mapping[Any, Any], where: str) -> None:
+        self._live, self._where = live, where
+
+    def value(self) -> Any:
+        return self._live
+
+    @contextlib.contextmanager
+    def target(self) -> Iterator[Target]:
+        if not isinstance(self._live, MutableMapping):
+            raise unsupported(f"{self._where} cannot be updated in place; put it inside a dict")
+        with Merge(self._live, self._where) as merge:
+            yield merge.flat, merge.flags, merge.apply
+
+
+class _Object:
+    def __init__(self, stateful: Any, where: str) -> None:
+        self._stateful = stateful
+        loaders = (getattr(stateful, name, None) for name in ("load_state_dict", "set_state_dict"))
+        load = next(filter(callable, loaders), None)
+        if load is None:
+            raise unsupported(f"{where} could never be resumed; give it a load_state_dict()")
+        self._load = load
+
+    def value(self) -> Any:
+        return self._stateful.state_dict()
+
+    @contextlib.contextmanager
+    def target(self) -> Iterator[Target]:
+        with Dict() as flat:
+            yield flat, c.ITEM_ALLOCATE, lambda: self._finish(_nested.unflatten(flat))
+
+    def _finish(self, saved: Any) -> None:
+        try:
+            live = self.value()
+        except Exception:  # Some objects have no state to show until they are used.
+            live = None
+        self._load(_nested.conform(saved, live))

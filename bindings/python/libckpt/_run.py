@@ -1,0 +1,351 @@
+"""A folder of checkpoints: saving, resuming, ranking and pruning."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, SupportsFloat, SupportsIndex
+
+from . import _arguments, _native
+from ._arguments import StepChoice
+from ._checkpoint import Checkpoint, StrPath
+from ._errors import Error, invalid
+from ._items import items_of
+from ._native import Score
+from ._native import constants as c
+from ._saving import Contents
+
+_Action = Literal["keep", "strip", "drop"]
+_IfExists = Literal["error", "skip", "overwrite"]
+_Mode = Literal["min", "max"]
+_Off = Literal["off"]
+_Unscored = Literal["wait", "keep", "drop"]
+
+_ACTIONS: dict[int, _Action] = {c.KEEP: "keep", c.STRIP: "strip", c.DROP: "drop"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a prune does with one checkpoint, and why. To strip is to delete its training state."""
+
+    checkpoint: Checkpoint
+    action: _Action
+    reason: str
+    bytes_freed: int
+
+
+class Run:
+    """The checkpoints in the folder `path`. Nothing is written until the first save.
+
+    Each save keeps the union of these rules, the pinned and the newest; without rules, all.
+
+        keep_last: this many of the newest.
+        keep_best, metric, mode: this many of the best; `mode` says which end is good.
+        also: further rankings, each a dict of "metric", "mode" and "keep_best".
+        keep_every: the steps that are multiples of this.
+        keep_hours: one checkpoint per this many hours.
+        keep_training: older checkpoints than this many keep only their weights.
+        unscored: what keep_best does with checkpoints that lack the metric.
+
+    `weights` names the items that are not training state; by default those named "model*".
+    `save_every_steps` and `save_every_seconds` are for should_save(). Without `durable`, a save
+    neither waits for the disk nor prunes; without `verify`, a load ignores checksums. `dedupe`
+    writes tied tensors once, and `max_shard_size` splits larger items.
+    """
+
+    __module__ = "libckpt"
+    _open_flags = 0
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        keep_last: int | None = None,
+        keep_best: int | None = None,
+        metric: str | None = None,
+        mode: _Mode | None = None,
+        also: Iterable[Mapping[str, Any]] = (),
+        keep_every: int | None = None,
+        keep_hours: float | None = None,
+        keep_training: int | None = None,
+        unscored: _Unscored | None = None,
+        weights: Iterable[str] | None = None,
+        save_every_steps: int | None = None,
+        save_every_seconds: float | None = None,
+        durable: bool = True,
+        verify: bool = True,
+        dedupe: bool = False,
+        max_shard_size: int | str | None = None,
+    ) -> None:
+        self._also = list(also)
+        self._weights = None if weights is None else _arguments.names(weights)
+        policy = _arguments.policy(
+            keep_last=keep_last,
+            keep_best=keep_best,
+            metric=metric,
+            mode=mode,
+            also=self._also,
+            keep_every=keep_every,
+            keep_hours=keep_hours,
+            keep_training=keep_training,
+            unscored=unscored,
+        )
+        options = _native.options(
+            durable=durable, verify=verify, dedupe=dedupe, max_shard_size=max_shard_size
+        )
+        self._handle = _native.Run.open(
+            path,
+            options,
+            policy,
+            flags=self._open_flags,
+            save_every_steps=_arguments.amount("save_every_steps", save_every_steps),
+            save_every_seconds=_arguments.amount("save_every_seconds", save_every_seconds),
+        )
+        self._path, self._settings = Path(self._handle.path), self._handle.describe()
+
+    @classmethod
+    def from_env(cls, **defaults: Any) -> Run:
+        """Opens a run with the keywords of Run(), which the environment overrides.
+
+        CKPT_DIR is the `path`. The rules and the cadence are CKPT_KEEP_LAST, CKPT_METRIC,
+        CKPT_SAVE_EVERY_STEPS and so on.
+        """
+        if os.environ.get("CKPT_DIR") or "path" not in defaults:
+            defaults["path"] = None
+        run = cls.__new__(cls)
+        run._open_flags = c.RUN_FROM_ENV
+        cls.__init__(run, **defaults)
+        return run
+
+    @property
+    def path(self) -> Path:
+        """The run's folder, made absolute."""
+        return self._path
+
+    def resume(
+        self,
+        state: Mapping[str, Any],
+        step: StepChoice | None = None,
+        optional: Iterable[str] = (),
+    ) -> Checkpoint | None:
+        """Loads the newest checkpoint that is not damaged into `state`; None if the run has none.
+
+        A chosen `step` loads or fails. An item named in `optional` is left alone if the checkpoint
+        lacks it. Modules, and the arrays in dicts, are filled in place once all of them are known
+        to fit. Dicts gain keys, and other objects get their saved tree through load_state_dict().
+        """
+        choice = _arguments.step_choice("latest" if step is None else step)
+        items, optional = items_of(state), _arguments.names(optional)
+        if unknown := [name for name in optional if name not in items]:
+            raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
+        with contextlib.ExitStack() as stack, _native.State() as targets:
+            finishers = {}
+            for name, item in items.items():
+                flat, flags, finishers[name] = stack.enter_context(item.target())
+                targets.add(name, flat, flags | (c.ITEM_OPTIONAL if name in optional else 0))
+            handle = self._handle.resume(choice, targets)
+            if handle is None:
+                return None
+            found = Checkpoint._of(handle, resumed=True)
+            for name, finish in finishers.items():
+                if name in found.items:
+                    finish()
+            return found
+
+    def save(
+        self,
+        step: SupportsIndex,
+        state: Mapping[str, Any],
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+    ) -> Checkpoint | None:
+        """Commits `state` as checkpoint `step`, whole or not at all, and then prunes.
+
+        `state` maps names to objects with state_dict(), random generators and dicts. `files` lists
+        paths, objects with save_pretrained(), and dicts from names to those or to bytes. Saving
+        below the newest step needs `rewind`, which moves the later ones aside.
+
+        Returns the checkpoint, or None if another writer has removed it already.
+        """
+        step, flags = _arguments.step(step), _save_flags(if_exists, rewind)
+        with Contents(state, metrics, files, self._weights) as contents:
+            if contents.needs_folder:
+                with self._staged(step, contents, flags):
+                    pass
+            else:
+                self._handle.save(step, contents, flags)
+        return self._find(step)
+
+    @contextlib.contextmanager
+    def stage(
+        self,
+        step: SupportsIndex,
+        state: Mapping[str, Any] | None = None,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+    ) -> Iterator[Path]:
+        """Like save(), with a folder to write more into: `with run.stage(step) as folder`.
+
+        Leaving the block commits, unless by an exception. Each NAME.safetensors in the folder
+        becomes an item, and any other file an attached one. Do not change `state` in the block.
+        """
+        step, flags = _arguments.step(step), _save_flags(if_exists, rewind)
+        with (
+            Contents({} if state is None else state, metrics, files, self._weights) as contents,
+            self._staged(step, contents, flags) as folder,
+        ):
+            yield folder
+
+    def should_save(self, step: SupportsIndex) -> bool:
+        """Whether the cadence or a request makes a save due at `step`. It does no I/O."""
+        return self._handle.should_save(_arguments.step(step))
+
+    def request_save(self) -> None:
+        """Makes a save due until one succeeds. Safe in a signal handler, even after close()."""
+        with contextlib.suppress(Error):
+            self._handle.request_save()
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The usable checkpoints, oldest first. Each of the others is logged as a warning."""
+        usable = []
+        for line in self._handle.plan():
+            checkpoint = Checkpoint._of(line.checkpoint)
+            if problem := checkpoint._info.problem:
+                _native.logger.warning("%s; step %d is passed over", problem, checkpoint.step)
+            else:
+                usable.append(checkpoint)
+        return usable
+
+    def latest(self) -> Checkpoint | None:
+        """The newest checkpoint that is not plainly damaged; None if the run has none."""
+        return self._find(c.LATEST)
+
+    def best(self) -> Checkpoint | None:
+        """The best checkpoint by the run's metric, or else the stored one; None if none ranks."""
+        return self._find(c.BEST)
+
+    def history(self) -> list[Score]:
+        """Every score in the order recorded, those of deleted checkpoints too."""
+        return self._handle.history()
+
+    def prune(
+        self,
+        *,
+        dry_run: bool = False,
+        keep_last: int | _Off | None = None,
+        keep_best: int | _Off | None = None,
+        metric: str | None = None,
+        mode: _Mode | None = None,
+        also: Iterable[Mapping[str, Any]] = (),
+        keep_every: int | _Off | None = None,
+        keep_hours: float | _Off | None = None,
+        keep_training: int | _Off | None = None,
+        unscored: _Unscored | None = None,
+    ) -> list[Verdict]:
+        """Deletes what the run's rules, or else the stored ones, do not keep, and says why.
+
+        Each keyword overrides only its own rule, for this call; "off" goes without that rule.
+        """
+        overrides = _arguments.policy(
+            overriding=True,
+            keep_last=keep_last,
+            keep_best=keep_best,
+            metric=metric,
+            mode=mode,
+            also=also,
+            keep_every=keep_every,
+            keep_hours=keep_hours,
+            keep_training=keep_training,
+            unscored=unscored,
+        )
+        return [
+            Verdict(
+                Checkpoint._of(line.checkpoint),
+                _ACTIONS[line.action],
+                line.reason,
+                line.bytes_freed,
+            )
+            for line in self._handle.prune(overrides, c.DRY_RUN if dry_run else 0)
+        ]
+
+    def pin(self, step: StepChoice) -> None:
+        """Exempts a checkpoint from retention."""
+        self._chosen(step).pin()
+
+    def unpin(self, step: StepChoice) -> None:
+        """Leaves a checkpoint to the rules again."""
+        self._chosen(step).unpin()
+
+    def score(
+        self,
+        step: StepChoice,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        /,
+        **more: SupportsFloat,
+    ) -> None:
+        """Records late scores for a checkpoint, as Checkpoint.score() does."""
+        self._chosen(step).score(metrics, **more)
+
+    def export(
+        self,
+        dest: StrPath,
+        step: StepChoice = "best",
+        item: str | None = None,
+        dtype: Any = None,
+        max_shard_size: int | str | None = None,
+    ) -> Path:
+        """Makes `dest` a model folder of one item and the attached files, and returns it.
+
+        `item` is by default "model", or else the only one that is weights. `dtype`, a name or a
+        framework's dtype, casts the floats. `dest` must be new, empty or an earlier export.
+        """
+        options = _arguments.export_options(item, dtype, max_shard_size)
+        self._handle.export(_arguments.step_choice(step), dest, options)
+        return Path(dest)
+
+    def close(self) -> None:
+        """Lets go of the run. Its checkpoints stay on disk, and Checkpoint objects stay usable."""
+        self._handle.close()
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        settings = {name: _arguments.spelled(name, value) for name, value in self._settings.items()}
+        settings |= {"also": self._also, "weights": self._weights}
+        shown = "".join(f", {name}={value!r}" for name, value in sorted(settings.items()) if value)
+        return f"Run({str(self._path)!r}{shown})"
+
+    @contextlib.contextmanager
+    def _staged(self, step: int, contents: Contents, flags: int) -> Iterator[Path]:
+        with self._handle.begin(step, flags) as staging:
+            folder = Path(staging.path)
+            contents.write(folder)
+            yield folder
+            contents.complete(folder)
+            staging.commit(contents)
+
+    def _chosen(self, step: StepChoice) -> Checkpoint:
+        return Checkpoint._of(self._handle.find(_arguments.step_choice(step)))
+
+    def _find(self, choice: int) -> Checkpoint | None:
+        try:
+            return Checkpoint._of(self._handle.find(choice))
+        except FileNotFoundError:
+            return None
+
+
+def _save_flags(if_exists: str, rewind: bool) -> int:
+    return _arguments.word("if_exists", if_exists) | (c.SAVE_REWIND if rewind else 0)

@@ -1,0 +1,105 @@
+"""Everything that one save writes, checked and gathered into a C state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from . import _arguments, _native, _nested, _pretrained
+from ._arrays import subscript
+from ._errors import failure, unsupported
+from ._items import items_of
+from ._native import constants as c
+
+
+class Contents(_native.State):
+    """Building it writes nothing. If it `needs_folder`, call `write` and then `complete`."""
+
+    def __init__(
+        self,
+        state: Mapping[str, Any],
+        metrics: Mapping[str, Any] | None,
+        files: Any,
+        weights: Collection[str] | None,
+    ) -> None:
+        super().__init__()
+        self._attached: set[str] = set()
+        self._savers: list[tuple[str, Any]] = []  # Each with its folder in the checkpoint.
+        for name, value in _arguments.scores(metrics).items():
+            self.set_metric(name, value)
+        for name, item in items_of(state).items():
+            flat = _nested.flatten(item.value(), subscript("state", name))
+            self.add(name, flat, _role(name, weights))
+        for label, source in _attachments(files):
+            self._attach(label, source)
+        self._weights = weights
+        self._model = _pretrained.find_model(state[name] for name in _exported(state, weights))
+
+    @property
+    def needs_folder(self) -> bool:
+        return bool(self._savers) or self._model is not None
+
+    def write(self, folder: Path) -> None:
+        """Has the objects with save_pretrained() write into the staging folder."""
+        for name, saver in self._savers:
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            saver.save_pretrained(str(folder / name))
+
+    def complete(self, folder: Path) -> None:
+        """Adds the configs that nobody else gave, and the roles of the items that others wrote."""
+        if self._model is not None:
+            _pretrained.write_configs(self._model, folder, self._attached)
+        for file in folder.glob("*.safetensors*") if self._weights is not None else ():
+            self.attach(
+                file.name, None, _role(file.name.partition(".safetensors")[0], self._weights)
+            )
+
+    def _attach(self, name: str | None, source: Any) -> None:
+        if hasattr(source, "save_pretrained"):
+            if name is not None:
+                self.attach(name, None)  # C checks that the name stays inside the checkpoint.
+            self._savers.append((name or "", source))
+        elif isinstance(source, str | os.PathLike):
+            self.attach(name, source)
+            self._claim(name or Path(source).name)
+        elif name is not None and isinstance(source, bytes | bytearray | memoryview):
+            self.attach_bytes(name, bytes(source))
+            self._claim(name)
+        else:
+            raise unsupported(
+                f"files holds a value of type {type(source).__name__}; give paths, objects with "
+                "save_pretrained(), or a dict from names to those or to bytes"
+            )
+
+    def _claim(self, name: str) -> None:
+        """C would let the second replace the first, which suits only a state that is reused."""
+        if name in self._attached:
+            raise failure("exists", f'two files would be "{name}"; name them, as in {{name: path}}')
+        self._attached.add(name)
+
+
+def _role(name: str, weights: Collection[str] | None) -> int:
+    if weights is None:
+        return 0
+    return c.ITEM_WEIGHTS if name in weights else c.ITEM_TRAINING
+
+
+def _exported(state: Mapping[str, Any], weights: Collection[str] | None) -> list[str]:
+    """The items that an export is likely to take, and that a config must therefore describe."""
+    if "model" in state:
+        return ["model"]
+    if weights is None:
+        return [name for name in state if name.startswith("model")]
+    return [name for name in state if name in weights]
+
+
+def _attachments(files: Any) -> Iterator[tuple[str | None, Any]]:
+    """Each source in `files`, with its name if it was given one."""
+    single = isinstance(files, str | bytes | Mapping) or hasattr(files, "save_pretrained")
+    for entry in files if isinstance(files, Iterable) and not single else [files]:
+        if isinstance(entry, Mapping):
+            yield from entry.items()
+        elif entry is not None:
+            yield None, entry
