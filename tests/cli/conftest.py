@@ -1,8 +1,8 @@
-"""Fixtures for the tests of the ckpt program, which CKPT names; CKPT_LIBRARY names libckpt.so."""
+"""Fixtures for the tests of the ckpt program, which CKPT names."""
 
 import pytest
 
-pytest.register_assert_rewrite("library", "support")
+pytest.register_assert_rewrite("support")
 
 from support import BY_LOSS, make_run  # noqa: E402
 

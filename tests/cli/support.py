@@ -4,13 +4,13 @@ import json
 import os
 import subprocess
 
+import libckpt
 import numpy as np
-from library import MIN, Tensor, save_checkpoint
 
 PROGRAM = os.path.abspath(os.environ["CKPT"])
 COMMANDS = ["inspect", "verify", "ls", "prune", "export", "pin", "unpin", "score"]
 LOSSES = {100: 0.9, 200: 0.3, 300: 0.5, 400: 0.4, 500: 0.6}
-BY_LOSS = {"metric": b"loss", "mode": MIN}
+BY_LOSS = {"metric": "loss", "mode": "min"}
 
 
 def ckpt(*arguments, status=0, locale="C.UTF-8", **options):
@@ -44,7 +44,7 @@ def report(*arguments, status=0):
 
 
 def floats(value, *shape):
-    return Tensor("F32", list(shape), np.full(shape, value, "<f4").tobytes())
+    return np.full(shape, value, np.float32)
 
 
 def weights(step):
@@ -53,10 +53,11 @@ def weights(step):
 
 def make_run(path, losses=LOSSES, **policy):
     """Saves a checkpoint for each step. A loss of None leaves it unscored."""
-    for step, loss in losses.items():
-        items = {"model": weights(step), "optimizer": {"moment": floats(0.5, 64)}}
-        metrics = {} if loss is None else {"loss": loss}
-        save_checkpoint(path, step, items, metrics, {"config.json": b"{}"}, **policy)
+    with libckpt.Run(path, **policy) as run:
+        for step, loss in losses.items():
+            state = {"model": weights(step), "optimizer": {"moment": floats(0.5, 64)}}
+            metrics = {} if loss is None else {"loss": loss}
+            run.save(step, state, metrics=metrics, files={"config.json": b"{}"})
     return path
 
 

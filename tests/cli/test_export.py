@@ -5,7 +5,7 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from library import load_file
+from libckpt.numpy import load_file
 from safetensors import deserialize
 from support import ckpt, flip_last_bit, report, snapshot, weights
 
@@ -15,9 +15,16 @@ def release(tmp_path):
     return tmp_path / "release"
 
 
+def assert_holds_weights(folder, step):
+    found = load_file(folder)
+    assert found.keys() == weights(step).keys()
+    for name, expected in weights(step).items():
+        np.testing.assert_array_equal(found[name], expected, strict=True)
+
+
 def test_default_is_the_best_with_its_files_and_without_training_state(run, release):
     assert "step 200" in ckpt("export", run, release).stdout
-    assert load_file(release)[0] == weights(200)
+    assert_holds_weights(release, 200)
     visible = sorted(path.name for path in release.glob("[!.]*"))
     assert visible == ["config.json", "model.safetensors"]
 
@@ -29,7 +36,7 @@ def test_default_is_the_best_with_its_files_and_without_training_state(run, rele
 def test_flags_choose_the_checkpoint(flags, step, bare_run, release):
     done = report("export", bare_run, release, *flags.split())
     assert (done["step"], done["destination"]) == (step, str(release))
-    assert load_file(release)[0] == weights(step)
+    assert_holds_weights(release, step)
 
 
 def test_best_is_not_guessed_without_a_metric(bare_run, release):
@@ -41,7 +48,7 @@ def test_best_is_not_guessed_without_a_metric(bare_run, release):
 def test_item_is_chosen_by_name(run, release):
     assert report("export", run, release, "--item=ema", status=1)["error"]["status"] == "not_found"
     ckpt("export", run, release, "--item", "optimizer")
-    assert list(load_file(release)[0]) == ["moment"]
+    assert list(load_file(release)) == ["moment"]
 
 
 def test_dtype_casts_as_ml_dtypes_does(run, release):
@@ -56,7 +63,7 @@ def test_sharded_export_replaces_an_earlier_single_one(run, release):
     ckpt("export", run, release, "--step", "latest", "--max-shard-size", "1KiB")
     index = json.loads((release / "model.safetensors.index.json").read_text())
     assert len(set(index["weight_map"].values())) == 2
-    assert load_file(release)[0] == weights(500)
+    assert_holds_weights(release, 500)
 
 
 def test_folder_that_holds_something_else_is_refused(run, release):

@@ -1,6 +1,6 @@
 """ckpt inspect."""
 
-from library import save_file
+from libckpt.numpy import save_file
 from support import ckpt, floats, report, row, weights
 
 
@@ -9,7 +9,7 @@ def names(entries):
 
 
 def test_file_shows_tensors_totals_and_metadata(file):
-    save_file(file, {"wte.weight": floats(1, 100, 30), "seed": floats(1)}, {"by": "a test"})
+    save_file({"wte.weight": floats(1, 100, 30), "seed": floats(1)}, file, {"by": "a test"})
     text = ckpt("inspect", file).stdout
     assert row(text, "wte.weight") == ["wte.weight", "F32", "[100,", "30]", "12.0", "kB"]
     assert row(text, "by") == ["by", "a", "test"]
@@ -38,32 +38,32 @@ def test_file_shows_tensors_totals_and_metadata(file):
 
 def test_tensors_are_in_natural_order(file):
     ordered = ["h.2.a", "h.2.b", "h.02.a", "h.10.a", "h." + "9" * 30, "h.x"]
-    save_file(file, {name: floats(0, 1) for name in reversed(ordered)})
+    save_file({name: floats(0, 1) for name in reversed(ordered)}, file)
     assert names(report("inspect", file)["tensors"]) == ordered
 
 
 def test_parameters_are_counted_down_to_each_layer(file):
     sizes = {"m.h.0.mlp.w": 1, "m.h.0.mlp.b": 2, "m.h.1.mlp.w": 4, "m.head.out.w": 8, "top": 16}
-    save_file(file, {name: floats(0, size) for name, size in sizes.items()})
+    save_file({name: floats(0, size) for name, size in sizes.items()}, file)
     counts = [(p["name"], p["parameters"]) for p in report("inspect", file)["prefixes"]]
     assert counts == [("m", 15), ("m.h", 7), ("m.h.0", 3), ("m.h.1", 4), ("m.head.out", 8)]
 
 
 def test_long_metadata_is_cut_only_for_people(file):
-    save_file(file, {}, {"notes": "é" * 5000})
+    save_file({}, file, {"notes": "é" * 5000})
     assert len(ckpt("inspect", file).stdout) < 300
     assert report("inspect", file)["metadata"] == {"notes": "é" * 5000}
 
 
 def test_shards_open_by_folder_or_index(file):
-    save_file(file, weights(1), max_shard_size=1024)
+    save_file(weights(1), file, max_shard_size=1024)
     assert len(list(file.parent.glob("model-*.safetensors"))) == 2
     for path in (file.parent, file.parent / "model.safetensors.index.json"):
         assert names(report("inspect", path)["tensors"]) == list(weights(1))
 
 
 def test_folder_of_symlinks_opens_as_in_the_hub_cache(tmp_path):
-    save_file(tmp_path / "blob", weights(1))
+    save_file(weights(1), tmp_path / "blob")
     (tmp_path / "snapshot").mkdir()
     (tmp_path / "snapshot/model.safetensors").symlink_to("../blob")
     assert report("inspect", tmp_path / "snapshot")["parameters"] == 512

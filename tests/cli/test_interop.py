@@ -6,13 +6,17 @@ import pickle
 import random
 import struct
 import zipfile
+from collections import namedtuple
 
 import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from library import DTYPE_CODES, Tensor, load_file, save_file
-from support import ckpt, floats, report
+from libckpt import _native
+from support import ckpt, report
+
+# Tensors are raw bytes here, since NumPy lacks some dtypes and shapes that a file may hold.
+Tensor = namedtuple("Tensor", "dtype shape data")
 
 # The bits of each dtype, and what safetensors' Python writer calls it. It cannot write F6.
 DTYPES = {
@@ -44,6 +48,33 @@ ODD_TEXT = [
 METADATA = {text: text[::-1] for text in ODD_TEXT}
 
 
+def floats(value, *shape):
+    return Tensor("F32", list(shape), np.full(shape, value, "<f4").tobytes())
+
+
+def address(data):
+    return np.frombuffer(data, np.uint8).ctypes.data
+
+
+def save_file(path, tensors, metadata=None, **options):
+    with _native.Dict() as flat:
+        for name, (dtype, shape, data) in tensors.items():
+            flat.add(
+                name, _native.View(_native.parse_dtype(dtype), shape, None, address(data), data)
+            )
+        flat.set_metadata(metadata)
+        flat.save(path, _native.options(**options))
+    return path
+
+
+def load_file(path):
+    with _native.Reader.open(path, _native.options()) as reader, reader.load() as flat:
+        return {
+            name: Tensor(_native.dtype_name(dtype), list(shape), flat.memory(*place).tobytes())
+            for name, dtype, shape, *place in zip(*flat.columns(), strict=True)
+        }, flat.metadata()
+
+
 def sample(dtypes):
     rng = random.Random(7)
     tensors = {
@@ -59,7 +90,7 @@ def reference_write(tensors, metadata):
         specs[name] = safetensors.TensorSpec(
             dtype=DTYPES[dtype][1],
             shape=[*shape[:-1], shape[-1] // 2] if dtype == "F4" else shape,  # it counts pairs
-            data_ptr=np.frombuffer(data, np.uint8).ctypes.data,
+            data_ptr=address(data),
             data_len=len(data),
         )
     return safetensors.serialize(specs, metadata)
@@ -83,7 +114,7 @@ def entry(begin, end, shape=None, dtype="U8"):
 
 
 def test_safetensors_reads_what_libckpt_writes(file):
-    assert DTYPES.keys() == DTYPE_CODES.keys()
+    assert DTYPES.keys() == {_native.dtype_name(code) for code in range(1, 23)}
     tensors, metadata = reference_read(save_file(file, sample(DTYPES), METADATA))
     assert tensors == sample(DTYPES)
     assert metadata.items() >= (METADATA | {"format": "pt"}).items()

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from library import save_checkpoint, save_file
+from libckpt import Run
+from libckpt.numpy import save_file
 from support import PROGRAM, ckpt, floats, listing, make_run, parse, report, row, snapshot
 
 ODD = "a\x1b[2J\n\x7f\x9b\u202e"
@@ -23,7 +24,7 @@ def assert_harmless(result):
 
 
 def test_controls_in_names_and_metadata_are_escaped(file):
-    save_file(file, {f"{ODD}\0.w": floats(1, 2)}, {ODD + "\0": "\0" + ODD})
+    save_file({f"{ODD}\0.w": floats(1, 2)}, file, {ODD + "\0": "\0" + ODD})
     result = ckpt("inspect", file)
     assert_harmless(result)
     assert row(result.stdout, ODD_ESCAPED + r"\x00.w")[1] == "F32"
@@ -38,7 +39,7 @@ def test_controls_in_names_and_metadata_are_escaped(file):
 def test_controls_in_paths_metrics_and_messages_are_escaped(tmp_path):
     run = tmp_path / ODD
     for step in (1, 2):
-        save_checkpoint(run, step, {"model": {"w": floats(1, 2)}}, {"m\x9b": step}, {})
+        Run(run).save(step, {"model": {"w": floats(1, 2)}}, metrics={"m\x9b": step})
     for result in (
         ckpt("ls", run, "--metric", "m\x9b", "--mode", "min"),
         ckpt("prune", run, "--keep-best", 1, "--metric", "m\x9b", "--mode", "min"),
@@ -58,7 +59,7 @@ def test_path_that_is_not_utf8_breaks_neither_form(tmp_path):
 
 
 def test_wide_characters_keep_columns_aligned_or_are_escaped(file):
-    save_file(file, {"模型": floats(1, 2), "abcd": floats(1, 2)})
+    save_file({"模型": floats(1, 2), "abcd": floats(1, 2)}, file)
     narrow, wide = ckpt("inspect", file).stdout.splitlines()[1:3]
     assert wide.replace("模型", "abcd") == narrow
     assert r"\u6a21\u578b" in ckpt("inspect", file, locale="C").stdout
@@ -70,7 +71,7 @@ def test_json_floats_are_short_and_exact(run):
 
     numbers = np.frombuffer(np.random.default_rng(1).bytes(8 * 100), "<f8")
     metrics = {f"m{i}": float(number) for i, number in enumerate(numbers) if np.isfinite(number)}
-    save_checkpoint(run, 600, {"model": {"w": floats(1, 2)}}, metrics, {})
+    Run(run).save(600, {"model": {"w": floats(1, 2)}}, metrics=metrics)
     assert listing(run)[600]["metrics"] == metrics
 
 

@@ -4,8 +4,8 @@ import re
 import shlex
 
 import pytest
-from library import save_file
-from support import COMMANDS, ckpt, floats, make_run, parse, report, snapshot, steps
+from libckpt.numpy import save_file
+from support import BY_LOSS, COMMANDS, ckpt, floats, make_run, parse, report, snapshot, steps
 
 
 def test_version_names_the_checksum_provider():
@@ -27,8 +27,8 @@ def test_help_fits_a_terminal_and_its_examples_work(command, tmp_path):
     assert text == ckpt("help", command).stdout == report(command, "-h")["help"]
     assert max(map(len, text.splitlines())) <= 80
 
-    make_run(tmp_path / "out", {1200: 0.5}, metric=b"loss", mode=1)
-    save_file(tmp_path / "model.safetensors", {"w": floats(1, 2)})
+    make_run(tmp_path / "out", {1200: 0.5}, **BY_LOSS)
+    save_file({"w": floats(1, 2)}, tmp_path / "model.safetensors")
     examples = text.split("Examples:\n")[1].splitlines()
     assert examples
     for example in examples:

@@ -1,15 +1,14 @@
 """ckpt verify."""
 
 import pytest
-from library import save_file
+import safetensors.numpy
+from libckpt.numpy import save_file
 from support import ckpt, flip_last_bit, floats, report, snapshot
-
-NO_CHECKSUM = 2
 
 
 @pytest.mark.parametrize("io", ["auto", "direct", "buffered"])
 def test_one_flipped_bit_turns_ok_into_damaged(io, file):
-    save_file(file, {"first": floats(1, 9), "second": floats(2, 9)})
+    save_file({"first": floats(1, 9), "second": floats(2, 9)}, file)
     assert ckpt("verify", file, "--io", io, "--threads", 2).stdout.split()[0] == "ok"
     flip_last_bit(file)
     result = ckpt("verify", file, "--io", io, "--threads", 2, status=1)
@@ -19,7 +18,7 @@ def test_one_flipped_bit_turns_ok_into_damaged(io, file):
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_file_without_checksums_is_never_called_ok(flags, file):
-    save_file(file, {"w": floats(1, 9)}, flags=NO_CHECKSUM)
+    safetensors.numpy.save_file({"w": floats(1, 9)}, file)
     text = ckpt("verify", file.name, *flags, cwd=file.parent).stdout
     assert "unverified" in text
     assert "ok" not in text.lower()
