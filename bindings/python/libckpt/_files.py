@@ -1,5 +1,6 @@
 """Saving, loading and verifying whole files, for any framework."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,9 @@ from ._safe_open import adapter_for
 State = Mapping[Any, Any]
 Metadata = Mapping[str, str] | None
 Data = bytes | bytearray | memoryview
+
+# Below this mean size in bytes, copying a tensor is cheaper than wrapping its memory.
+_WORTH_MAPPING = 16384
 
 
 def _flatten(tensors: State, metadata: Metadata) -> Dict:
@@ -58,14 +62,24 @@ def load_file(
     filename: Path, framework: str, device: Any, backend: str, verify: bool
 ) -> dict[Any, Any]:
     adapter = adapter_for(framework, device, backend)
-    loaded: dict[Any, Any]
     with Reader.open(filename, _native.options(verify=verify)) as reader:
         # As in the safetensors package, only torch's tensors stay backed by the file.
-        if backend == "mmap" and adapter.ORIGIN == "torch" and device in (None, "cpu"):
-            loaded = _nested.unflatten(reader.map(), adapter)
+        may_map = backend == "mmap" and adapter.ORIGIN == "torch" and device in (None, "cpu")
+        if may_map and (mapped := _map_if_better(reader)):
+            loaded: dict[Any, Any] = _nested.unflatten(mapped, adapter)
         else:
             loaded = _nested.read(reader, adapter, device)
     return loaded
+
+
+def _map_if_better(reader: Reader) -> Dict | None:
+    """A map, unless copies are faster, or names that were deduplicated would share their memory."""
+    sizes = reader.contents.columns().sizes
+    if sum(sizes) <= _WORTH_MAPPING * len(sizes):
+        return None
+    mapped = reader.map()
+    starts = list(itertools.compress(mapped.columns().addresses, sizes))
+    return mapped if len(set(starts)) == len(starts) else None
 
 
 def verify(path: Path) -> bool:

@@ -55,7 +55,7 @@ def restore(
     if not is_module(target) and not isinstance(target, Mapping):
         raise unsupported(f"cannot restore into a {type(target).__name__}; give a module or a dict")
     with _open(source, item) as reader:
-        if isinstance(target, Mapping) and not is_module(target):
+        if not is_module(target):
             _require_arrays(target, "target")
             return _fill(target, reader, strict)
         state = ModuleState(target)
@@ -68,7 +68,7 @@ def restore(
 
 def _open(source: Path | Checkpoint, item: str | None) -> Reader:
     if isinstance(source, Checkpoint):
-        return source._open_item(item)
+        return source._handle.open_item(item)
     options = _native.options()
     try:
         checkpoint = _native.Checkpoint.open(source, options)

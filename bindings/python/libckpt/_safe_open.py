@@ -89,7 +89,8 @@ class safe_open:
 
     def get_tensor(self, name: str) -> Any:
         """Reads one tensor."""
-        listing = Columns(*zip(self._find(name), strict=True))
+        entry = self._find(name)
+        listing = Columns([name], [entry.dtype], [entry.shape], [0])
         return _arrays.read(self._reader, listing, self._adapter, self._device)[0]
 
     def get_tensors(self) -> dict[str, Any]:

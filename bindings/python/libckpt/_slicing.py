@@ -42,7 +42,7 @@ def _is_basic(part: Any) -> bool:
     if part is None or part is Ellipsis or isinstance(part, slice):
         return True
     is_truth = isinstance(part, bool) or "bool" in str(getattr(part, "dtype", ""))
-    if is_truth or getattr(part, "ndim", 0):
+    if is_truth or getattr(part, "ndim", None):
         return False
     try:
         operator.index(part)

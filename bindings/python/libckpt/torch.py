@@ -24,8 +24,8 @@ def load_file(
 ) -> dict[Any, Any]:
     """Reads a file, sharded model or model folder onto `device`, nested as it was saved.
 
-    With the "mmap" backend, CPU tensors are a private map of the file: writes to them stay in
-    memory, and they outlive a save to the same path. With "pread" they are copies.
+    With the "mmap" backend, CPU tensors may be a private map of the file: writes to them stay in
+    memory, and they outlive a save to the same path. With "pread" they are always copies.
     """
     return _files.load_file(filename, "torch", device, backend, verify)
 
