@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Protocol
 
@@ -16,6 +18,7 @@ from ._native import constants as c
 from ._rng import GlobalGenerators, as_generator
 
 _EXAMPLE = '{"model": model, "optimizer": optimizer}'
+_MASTER_WEIGHT = re.compile(r"(?P<parameter>.+)_fp32_master_\d+")
 
 # The dict that C loads, the item's flags, and what completes the load.
 Target = tuple[Dict, int, Callable[[], None]]
@@ -77,9 +80,9 @@ class _Module:
                 yield merge.flat, merge.flags, lambda: self._load(merge.saved())
 
     def _load(self, saved: Any) -> None:
-        if strays := sorted(saved.keys() ^ self._state.entries.keys()):
-            side = "checkpoint" if strays[0] in saved else "module"
-            raise failure("mismatch", f'{self._where}: "{strays[0]}" is only in the {side}')
+        for strays, side in zip(self._state.compare(saved), ("module", "checkpoint"), strict=True):
+            if strays:
+                raise failure("mismatch", f'{self._where}: "{strays[0]}" is only in the {side}')
         self._state.load(saved)
 
 
@@ -120,4 +123,15 @@ class _Object:
             live = self.value()
         except Exception:  # Some objects have no state to show until they are used.
             live = None
+        if isinstance(
+            self._stateful, getattr(sys.modules.get("paddle.optimizer"), "Optimizer", ())
+        ):
+            _name_master_weights(saved)
         self._load(_nested.conform(saved, live))
+
+
+def _name_master_weights(saved: Mapping[str, Any]) -> None:
+    """Paddle finds a master weight's moments by its tensor's name, with which their keys start."""
+    for key in saved:
+        if match := _MASTER_WEIGHT.match(key):
+            saved["master_weights"][match["parameter"]].name = match[0]

@@ -91,5 +91,6 @@ def _updated(live: Any, saved: Any) -> Any:
         if isinstance(live, list):
             live[:] = parts
             return live
-        saved = tuple(parts)
+        fits = len(parts) == len(live)
+        return getattr(live, "_make", tuple)(parts) if fits else tuple(parts)
     return _nested.conform(saved, live)

@@ -50,6 +50,26 @@ def test_a_layer_and_its_state_dict_are_filled_where_they_are(tmp_path):
         assert layer.weight.data_ptr() == address
 
 
+def test_master_weights_find_their_moments_again(tmp_path):
+    def start():
+        with paddle.utils.unique_name.guard():  # the names of a new process
+            layer = paddle.nn.Linear(2, 3).to(dtype="bfloat16")
+        return paddle.optimizer.AdamW(parameters=layer.parameters(), multi_precision=True)
+
+    def moments(optimizer):
+        # What step() begins with. Its bfloat16 kernel needs an accelerator.
+        with paddle.utils.unique_name.guard():
+            block = paddle.base.framework.Program().global_block()
+            optimizer._create_accumulators(block, optimizer._parameter_list)
+        return optimizer.state_dict()["linear_0.b_0_fp32_master_0_moment1_0"]
+
+    saved, fresh = start(), start()
+    moments(saved).fill_(5)
+    libckpt.Run(tmp_path).save(1, {"optimizer": saved})
+    libckpt.Run(tmp_path).resume({"optimizer": fresh})
+    assert moments(fresh).tolist() == [5] * 3
+
+
 @pytest.mark.filterwarnings("ignore:AmpScaler")
 def test_a_scaler_keeps_its_scale(tmp_path, monkeypatch):
     # Paddle turns a scaler off unless it finds itself on an accelerator.

@@ -121,6 +121,8 @@ def read(reader: Reader, listing: Columns, adapter: Adapter, device: Any = None)
 
 def wrap(held: Dict, listing: Columns, adapter: Adapter, device: Any = None) -> list[Any]:
     """Arrays over the memory of a loaded or mapped dict, which they keep alive."""
-    memories = map(held.memory, listing.addresses, listing.sizes)
+    shared = zip(map(held.memory, listing.addresses, listing.sizes), listing.shapes, strict=True)
+    # An optimizer's step counts stay on the host, and must not keep alive what went to a device.
+    memories = (memory if shape else memory.copy() for memory, shape in shared)
     blanks = map(adapter.wrap, memories, listing.dtypes, listing.shapes)
     return _finish(adapter, listing, blanks, device)
