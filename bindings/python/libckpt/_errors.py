@@ -62,7 +62,7 @@ def unsupported(message: str) -> Error:
     return failure("invalid", message, builtin=TypeError)
 
 
-def _instance(builtin: type[Exception], arguments: tuple[Any, ...]) -> Error:
+def _instance(builtin: type, arguments: tuple[Any, ...]) -> Error:
     return _class_of(builtin)(*arguments)
 
 
