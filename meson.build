@@ -33,6 +33,12 @@ subdir('lib')
 if get_option('cli').allowed()
   subdir('bindings/cli')
 endif
+if get_option('cpp').allowed()
+  subdir('bindings/cpp')
+endif
+if get_option('lua').enabled()
+  subdir('bindings/lua')
+endif
 if get_option('python').enabled()
   subdir('bindings/python')
 endif

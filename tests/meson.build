@@ -1,6 +1,9 @@
 # The suites that need no Python packages. ./dev test runs the others too.
 subdir('unit')
 subdir('bench')
+if get_option('cpp').allowed()
+  subdir('cpp')
+endif
 if get_option('examples').allowed()
   subdir('examples')
 endif
