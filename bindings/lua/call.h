@@ -1,0 +1,45 @@
+/*
+ * One call from Lua into the module. It runs protected, so a function may raise or fail at any
+ * depth, and what it held is let go however it ends:
+ *
+ *     ckpt_reader **reader = lk_scratch(L, release_reader);
+ *     lk_check(L, ckpt_reader_open(path, &options, reader, lk_error(L)));
+ */
+#pragma once
+
+#include "compat.h"
+
+/* Pushes `function` in the form that runs as a call. All else here needs a call in progress. */
+void lk_push_function(lua_State *L, lua_CFunction function);
+
+/* Sets each of `functions`, in that form, in the table on top of the stack. */
+void lk_set_functions(lua_State *L, const luaL_Reg *functions);
+
+/* The error to pass to libckpt. */
+ckpt_error *lk_error(lua_State *L);
+
+/* Unless `status` is CKPT_OK, ends the call: CKPT_INVALID raises, and any other makes it return
+ * `nil, message, code`. */
+void lk_check(lua_State *L, ckpt_status status);
+
+/* Ends the call in the same way, with a message as for lua_pushfstring. */
+_Noreturn void lk_fail(lua_State *L, ckpt_status status, const char *format, ...);
+
+/* Pushes `nil, message, code` and returns 3, for a function that has more to add. */
+int lk_push_failure(lua_State *L, ckpt_status status);
+
+/* Keeps the value at `index` alive until the call ends. */
+void lk_hold(lua_State *L, int index);
+
+/*
+ * Runs `function` from a callback of libckpt, with `data` as its one light userdata argument. If
+ * it raises, this returns false, later callbacks are skipped, and the call raises that error once
+ * it has ended.
+ */
+bool lk_protect(lua_CFunction function, void *data);
+
+/* Pops the function that hears the progress of this call. */
+void lk_set_progress(lua_State *L);
+
+/* Pushes that function, or nil. */
+void lk_push_progress(lua_State *L);

@@ -1,0 +1,38 @@
+/* Userdata that own C resources. One that a call is using is not released before that call ends. */
+#pragma once
+
+#include "call.h"
+
+struct lk_class {
+    const char *name;            /* such as "ckpt.Run" */
+    void (*release)(void *);     /* gets the pointer, unless that is NULL */
+    const luaL_Reg *methods;     /* optional; each class also has close(), __gc and __close */
+    const luaL_Reg *metamethods; /* optional; an __index here is asked for what is no method */
+};
+
+/* Pushes the metatable of `class`, which is made on first use. Without `release`, the class is
+ * not one of handles, and gets only the functions that it lists. */
+void lk_push_metatable(lua_State *L, const struct lk_class *class);
+
+/* Pushes a handle with an empty table as its user value. Returns the address of its pointer, which
+ * is NULL, for libckpt to fill. */
+void *lk_handle_new(lua_State *L, const struct lk_class *class);
+
+/* The pointer of the handle at `index`, valid until the call ends. Raises if it is closed. */
+void *lk_handle_check(lua_State *L, int index, const struct lk_class *class);
+
+/* Releases the handle at `index` as soon as no call is using it. */
+void lk_handle_close(lua_State *L, int index);
+
+/* The address of a NULL pointer that is released when the call ends, the last made first. */
+void *lk_scratch(lua_State *L, void (*release)(void *));
+
+/* Zeroed memory that lasts until the call ends. */
+void *lk_scratch_array(lua_State *L, size_t count, size_t size);
+
+/* For the end of a call, which gives up its use of each `handle` in turn. */
+struct lk_handle;
+void lk_handle_leave(struct lk_handle *handle);
+
+/* Holds the handle at `index`, and has the call leave it when it ends. */
+void lk_hold_handle(lua_State *L, int index);

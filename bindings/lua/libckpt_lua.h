@@ -1,0 +1,29 @@
+/**
+ * @file libckpt_lua.h
+ * @brief For a C host that embeds Lua 5.4 or LuaJIT and links the `ckpt` module in.
+ */
+#ifndef LIBCKPT_LUA_H
+#define LIBCKPT_LUA_H
+
+#include <libckpt.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include <lua.h>
+
+/** Pushes the module. Put it in `package.preload.ckpt`, and scripts can `require "ckpt"`. */
+CKPT_API int luaopen_ckpt(lua_State *L);
+
+/**
+ * Pushes a Lua tensor that borrows the host's memory at ckpt_tensor::data, which must outlive it.
+ * The name is ignored, and the shape and strides are copied. It raises a Lua error on failure.
+ */
+CKPT_API void ckpt_lua_push_tensor(lua_State *L, const ckpt_tensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
