@@ -7,14 +7,29 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import libckpt
 import safetensors.torch
-from contestants import Contestant, Cost, Native, Safetensors
-from workloads import gpt2_with_adam
+from contestants import (
+    MANY_LIST,
+    MANY_LOAD,
+    MANY_SAVE,
+    Contestant,
+    Cost,
+    DistributedCheckpoint,
+    DropIn,
+    Libckpt,
+    Native,
+    Safetensors,
+    TorchSave,
+)
+from workloads import gpt2_with_adam, many_small
 
 SAVE, COLD, WARM = "durable save", "cold load", "warm load"
-LIBCKPT, SAFETENSORS = "libckpt (C)", "safetensors"
+LIBCKPT, PYTHON, SAFETENSORS = "libckpt (C)", "libckpt (Python)", "safetensors"
 BARE, LIMIT = "bare direct I/O", "the device's limit"
 
 # In this job, the first contestant is at least this many times as fast as the second.
@@ -26,10 +41,17 @@ SPEED_TARGETS = [
     (COLD, LIBCKPT, LIMIT, 0.9),
     (COLD, LIBCKPT, SAFETENSORS, 1.6),
     (WARM, LIBCKPT, SAFETENSORS, 1.2),
+    (SAVE, PYTHON, SAFETENSORS, 2.0),
+    (COLD, PYTHON, SAFETENSORS, 1.6),
+    (WARM, PYTHON, SAFETENSORS, 1.2),
+    (MANY_LIST, PYTHON, SAFETENSORS, 3.0),
+    (MANY_SAVE, PYTHON, SAFETENSORS, 3.0),
+    (MANY_LOAD, PYTHON, SAFETENSORS, 2.0),
 ]
 MEMORY_TARGET_MB = 64
 
 Results = dict[str, dict[str, list[Cost]]]  # By job, and then by contestant.
+Turn = Callable[[Path], dict[str, Cost]]  # Does some jobs in an empty folder.
 
 
 def evict(folder: Path) -> None:
@@ -45,27 +67,27 @@ def cache(folder: Path) -> None:
                 pass
 
 
-def take_turn(contestant: Contestant, folder: Path) -> dict[str, Cost]:
-    folder.mkdir()
-    os.sync()  # No contestant pays for the writes and deletions of the one before.
+def save_and_load(contestant: Contestant, folder: Path) -> dict[str, Cost]:
     costs = {SAVE: contestant.save(folder)}
     evict(folder)
     costs[COLD] = contestant.load(folder)
     cache(folder)
     costs[WARM] = contestant.load(folder)
-    shutil.rmtree(folder)
     return costs
 
 
-def race(contestants: dict[str, Contestant], scratch: Path, rounds: int) -> Results:
+def race(turns: dict[str, Turn], folder: Path, rounds: int) -> Results:
     """Alternates the contestants, so that a slow spell of the machine falls on them all."""
     results: Results = defaultdict(lambda: defaultdict(list))
     for number in range(rounds + 1):
         print(f"round {number} of {rounds}" if number else "warm-up", file=sys.stderr)
-        for name, contestant in contestants.items():
-            for job, cost in take_turn(contestant, scratch / "turn").items():
+        for name, turn in turns.items():
+            folder.mkdir()
+            os.sync()  # No contestant pays for the writes and deletions of the one before.
+            for job, cost in turn(folder).items():
                 if number:
                     results[job][name].append(cost)
+            shutil.rmtree(folder)
     return results
 
 
@@ -88,13 +110,12 @@ def median(costs: list[Cost]) -> float:
     return statistics.median(cost.seconds for cost in costs)
 
 
-def print_times(results: Results, total_bytes: int) -> None:
+def print_times(results: Results) -> None:
     rows = []
     for job, by_contestant in results.items():
         for name, costs in by_contestant.items():
-            rate = total_bytes / best(costs) / 1e9
-            rows.append([job, name, f"{best(costs):.3f}", f"{median(costs):.3f}", f"{rate:.2f}"])
-    print_table(["Job", "Contestant", "Best (s)", "Median (s)", "Best (GB/s)"], rows)
+            rows.append([job, name, f"{best(costs):.3f}", f"{median(costs):.3f}"])
+    print_table(["Job", "Contestant", "Best (s)", "Median (s)"], rows)
 
 
 def print_ratios(results: Results) -> None:
@@ -120,24 +141,33 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
     workload = scratch / "workload.safetensors"
     safetensors.torch.save_file(tensors, workload)
 
-    libckpt = Native(arguments.native, workload)
+    native = Native(arguments.native, workload)
     contestants = {
-        LIBCKPT: libckpt,
+        LIBCKPT: native,
+        PYTHON: Libckpt(tensors),
         BARE: Native(arguments.native, workload, prefix="bare-"),
         LIMIT: Native(arguments.native, workload, prefix="limit-"),
         SAFETENSORS: Safetensors(tensors),
+        "torch.save": TorchSave(tensors),
+        "torch.distributed.checkpoint": DistributedCheckpoint(tensors),
     }
-    results = race(contestants, scratch, arguments.rounds)
+    turns = {name: partial(save_and_load, contestant) for name, contestant in contestants.items()}
+    results = race(turns, scratch / "turn", arguments.rounds)
     del results[WARM][BARE], results[WARM][LIMIT]  # Direct I/O never uses the cache.
     memory = {job: results[job][LIBCKPT] for job in results}
-    memory["save into a run"] = [libckpt.run("commit", scratch / "run")]
-    memory["export as BF16"] = [libckpt.run("export", scratch / "run")]
+    memory["save into a run"] = [native.run("commit", scratch / "run")]
+    memory["export as BF16"] = [native.run("export", scratch / "run")]
+
+    many = many_small(arguments.shrink)
+    packages = {PYTHON: libckpt, SAFETENSORS: safetensors}
+    turns = {name: DropIn(package, many).take_turn for name, package in packages.items()}
+    results |= race(turns, scratch / "turn", arguments.rounds)
 
     cpus = len(os.sched_getaffinity(0))
-    print(f"\n{len(tensors)} tensors, {total_bytes / 1e9:.2f} GB, {cpus} CPUs")
+    print(f"\n{len(tensors)} tensors, {total_bytes / 1e9:.2f} GB; many: {len(many)}; {cpus} CPUs")
     if arguments.shrink > 1:
         print("The targets are meant for the full size.")
-    print_times(results, total_bytes)
+    print_times(results)
     print_ratios(results)
     print_memory(memory)
 

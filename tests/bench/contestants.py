@@ -1,16 +1,26 @@
 """The ways to save and load a workload that the benchmark compares."""
 
+import gc
 import os
 import subprocess
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Protocol
 
+import libckpt.torch
 import safetensors.torch
+import torch
+import torch.distributed.checkpoint as dcp
 from workloads import Tensors
+
+MANY_SAVE, MANY_LIST, MANY_LOAD = "many: save", "many: open and list", "many: load"
+
+warnings.filterwarnings("ignore", "torch.distributed is disabled")
 
 
 @dataclass
@@ -65,6 +75,18 @@ class InProcess(ABC):
     def load(self, folder: Path) -> Cost:
         return _timed(self.read, folder)
 
+    def _copy(self, loaded: Tensors) -> None:
+        for name, tensor in loaded.items():
+            self.tensors[name].copy_(tensor)
+
+
+class Libckpt(InProcess):
+    def write(self, folder: Path) -> None:
+        libckpt.torch.save_file(self.tensors, folder / "model.safetensors")
+
+    def read(self, folder: Path) -> None:
+        libckpt.restore(self.tensors, folder / "model.safetensors")
+
 
 class Safetensors(InProcess):
     def write(self, folder: Path) -> None:
@@ -72,14 +94,53 @@ class Safetensors(InProcess):
         _sync(folder)
 
     def read(self, folder: Path) -> None:
-        for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items():
-            self.tensors[name].copy_(tensor)
+        self._copy(safetensors.torch.load_file(folder / "model.safetensors"))
 
 
-def _timed(job: Callable[[Path], None], folder: Path) -> Cost:
+class TorchSave(InProcess):
+    def write(self, folder: Path) -> None:
+        torch.save(self.tensors, folder / "model.pt")
+        _sync(folder)
+
+    def read(self, folder: Path) -> None:
+        self._copy(torch.load(folder / "model.pt", mmap=True))
+
+
+class DistributedCheckpoint(InProcess):
+    def write(self, folder: Path) -> None:
+        dcp.save(self.tensors, checkpoint_id=folder, no_dist=True)  # It syncs its files.
+
+    def read(self, folder: Path) -> None:
+        dcp.load(self.tensors, checkpoint_id=folder, no_dist=True)
+
+
+@dataclass
+class DropIn:
+    """The calls that libckpt and safetensors share, on a file of very many tensors."""
+
+    package: ModuleType
+    tensors: Tensors
+
+    def take_turn(self, folder: Path) -> dict[str, Cost]:
+        path = folder / "many.safetensors"
+        return {
+            MANY_SAVE: _timed(self.package.torch.save_file, self.tensors, path),
+            MANY_LIST: _timed(self._list, path),
+            MANY_LOAD: _timed(self.package.torch.load_file, path),
+        }
+
+    def _list(self, path: Path) -> list[str]:
+        with self.package.safe_open(path, framework="pt") as file:
+            return file.keys()
+
+
+def _timed(job: Callable[..., object], *arguments: object) -> Cost:
+    gc.collect()
     start = time.perf_counter()
-    job(folder)
-    return Cost(time.perf_counter() - start)
+    result = job(*arguments)
+    cost = Cost(time.perf_counter() - start)
+    del result  # Freeing it is not part of the job.
+    return cost
 
 
 def _sync(folder: Path) -> None:

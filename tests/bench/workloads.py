@@ -32,3 +32,11 @@ def gpt2_with_adam(shrink: int = 1) -> Tensors:
         for part in ("model", "exp_avg", "exp_avg_sq")
         for name, shape in _gpt2_shapes(max(1, 768 // shrink))
     }
+
+
+def many_small(shrink: int) -> Tensors:
+    """100,000 tensors of 256 bytes, named like those of a large mixture of experts."""
+    return {
+        f"model.layers.{i // 1000}.mlp.experts.{i % 1000}.weight": torch.randn(8, 8)
+        for i in range(100_000 // shrink)
+    }
