@@ -14,7 +14,7 @@
 #include "os/folder.h"
 #include "run/run.h"
 
-#define ADVICE "; move it away, or export to another folder"
+#define ADVICE "; export to a new or empty folder instead"
 
 /* Takes one step down from `path`, which has no symlink in it and need not exist. */
 static ckpt_status descend(struct path *path, const char *name, ckpt_error *err)
