@@ -67,19 +67,31 @@ static ckpt_status survey_files(struct job *job, ckpt_error *err)
     return CKPT_OK;
 }
 
+static ckpt_status cast_tensor(struct job *job, const char *name, ckpt_error *err)
+{
+    size_t index = dict_index(job->tensors, name), count = ckpt_dict_count(job->tensors);
+    ckpt_tensor *tensor = &dict_tensors(job->tensors)[index];
+    if (tensor->dtype == job->options.dtype || !cast_supports(tensor->dtype))
+        return CKPT_OK;
+    if (!job->casts && !(job->casts = mem_zeroed(count, sizeof *job->casts)))
+        return error_no_memory(err);
+    *tensor = cast_view_init(&job->casts[index], tensor, job->options.dtype);
+    return CKPT_OK;
+}
+
+/* A nested state also stores lists and scalars as tensors, and those must keep their dtype. */
 static ckpt_status apply_cast(struct job *job, ckpt_error *err)
 {
-    ckpt_dtype dtype = job->options.dtype;
-    ckpt_tensor *tensors = dict_tensors(job->tensors);
-    size_t count = ckpt_dict_count(job->tensors);
-    for (size_t i = 0; dtype && i < count; i++) {
-        if (tensors[i].dtype == dtype || !cast_supports(tensors[i].dtype))
-            continue;
-        if (!job->casts && !(job->casts = mem_zeroed(count, sizeof *job->casts)))
-            return error_no_memory(err);
-        tensors[i] = cast_view_init(&job->casts[i], &tensors[i], dtype);
-    }
-    return CKPT_OK;
+    if (!job->options.dtype)
+        return CKPT_OK;
+    ckpt_tree *tree;
+    const ckpt_node *node;
+    ckpt_status status = ckpt_dict_unflatten(ckpt_reader_contents(job->reader), &tree, err);
+    for (uint64_t i = 0; status == CKPT_OK && (node = ckpt_tree_at(tree, i)); i++)
+        if (node->kind == CKPT_NODE_TENSOR)
+            status = cast_tensor(job, node->tensor->name, err);
+    ckpt_tree_free(tree);
+    return status;
 }
 
 static void warn_of_overflows(const struct job *job)

@@ -319,3 +319,12 @@ def test_shards_and_dedupe_reach_the_files(tmp_path):
     saved = run.save(1, {"model": {"a": tied, "b": tied, "c": -tied}})
     assert len(list(saved.path.glob("model-*-of-00002.safetensors"))) == 2
     assert saved.load("model")["b"][999] == 999
+
+
+def test_a_cast_spares_the_lists_and_scalars_of_a_nested_state(tmp_path):
+    model = {"w": np.ones(2), "history": [0.1] * 100, "scale": np.float32(0.1)}
+    saved = Run(tmp_path / "run").save(1, {"model": model})
+    exported = load_file(saved.export(tmp_path / "out", dtype="float16"))
+    assert exported["w"].dtype == np.float16
+    assert exported["history"] == model["history"]
+    assert type(exported["scale"]) is np.float32
