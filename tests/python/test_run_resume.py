@@ -207,3 +207,13 @@ assert peak() - before < 128, peak() - before
 assert not {"torch", "paddle", "jax", "transformers"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+def test_a_list_in_two_places_stays_shared_only_if_it_was_saved_alike(tmp_path):
+    saved = {"train": [1, np.ones(2)], "alias": [1, np.ones(2)], "valid": [1, np.zeros(2)]}
+    Run(tmp_path).save(1, {"stats": saved})
+    shared = []
+    stats = dict.fromkeys(saved, shared)
+    Run(tmp_path).resume({"stats": stats})
+    np.testing.assert_equal(stats, saved)
+    assert stats["train"] is stats["alias"] is shared

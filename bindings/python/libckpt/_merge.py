@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from . import _nested
 from ._arrays import adapter_named, adapter_of, locate, subscript
 from ._errors import Error, failure, invalid
 from ._native import constants as c
+from ._native import options
 
 _CONTAINERS = (Mapping, list, tuple)
 
@@ -38,7 +40,7 @@ class Merge(contextlib.ExitStack):
         if not isinstance(saved, dict):
             message = f"{self._where} is a dict, but was saved as a {type(saved).__name__}"
             raise failure("mismatch", message)
-        _updated(self._live, saved)
+        _updated(self._live, saved, {})
 
     def _skeleton(self, value: Any, where: str, depth: int) -> Any:
         """`value` with None for all that holds no array, since that may have any size."""
@@ -77,20 +79,33 @@ def _filled(array: Any, target: Any) -> Any:
     return adapter_named("jax").finish(target, 0, array.sharding if array.committed else None)
 
 
-def _updated(live: Any, saved: Any) -> Any:
-    """`live` with the values of `saved`: the same object, where that can change."""
+def _updated(live: Any, saved: Any, visited: dict[int, Any]) -> Any:
+    """`live` with the values of `saved`: the same object, where that can change.
+
+    `visited` has what each container got, since one that is in two places can hold only one value.
+    """
+    if isinstance(live, MutableMapping | list):
+        first = visited.setdefault(id(live), (live, saved))[1]
+        if first is not saved:
+            return live if _encoded(first) == _encoded(saved) else _nested.conform(saved, live)
     if isinstance(live, Mapping) and isinstance(saved, dict):
-        values = {key: _updated(live.get(key), value) for key, value in saved.items()}
+        values = {key: _updated(live.get(key), value, visited) for key, value in saved.items()}
         if not isinstance(live, MutableMapping):
             return type(live)({**live, **values})  # type: ignore[call-arg]
         for key, value in values.items():  # A Counter's update() would add.
             live[key] = value
         return live
     if isinstance(saved, list | tuple) and isinstance(live, type(saved)):
-        parts = [*map(_updated, live, saved), *saved[len(live) :]]
+        parts = [*map(_updated, live, saved, itertools.repeat(visited)), *saved[len(live) :]]
         if isinstance(live, list):
             live[:] = parts
             return live
         fits = len(parts) == len(live)
         return getattr(live, "_make", tuple)(parts) if fits else tuple(parts)
     return _nested.conform(saved, live)
+
+
+def _encoded(value: Any) -> bytes:
+    """Equal for equal trees, whatever arrays and NaNs they hold."""
+    with _nested.flatten(value) as flat:
+        return flat.serialize(options())
