@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Protocol
 
@@ -12,7 +11,7 @@ from . import _nested
 from ._arrays import subscript
 from ._errors import failure, unsupported
 from ._merge import Merge
-from ._modules import ModuleState, is_module
+from ._modules import ModuleState, is_a, is_module
 from ._native import Dict
 from ._native import constants as c
 from ._rng import GlobalGenerators, as_generator
@@ -123,11 +122,25 @@ class _Object:
             live = self.value()
         except Exception:  # Some objects have no state to show until they are used.
             live = None
-        if isinstance(
-            self._stateful, getattr(sys.modules.get("paddle.optimizer"), "Optimizer", ())
-        ):
+        if is_a(self._stateful, "paddle.optimizer", "Optimizer"):
             _name_master_weights(saved)
         self._load(_nested.conform(saved, live))
+        if is_a(self._stateful, "torch.optim", "Optimizer"):
+            _undo_casts(self._stateful, saved)
+
+
+def _undo_casts(optimizer: Any, saved: Any) -> None:
+    """torch rounds loaded state to its parameter's dtype, such as F32 moments to BF16."""
+    if not isinstance(saved, dict) or saved.keys() != {"state", "param_groups"}:
+        return  # A subclass with a layout of its own.
+    for ours, theirs in zip(optimizer.param_groups, saved["param_groups"], strict=False):
+        for parameter, index in zip(ours["params"], theirs["params"], strict=False):
+            state = optimizer.state.get(parameter, {})
+            for key, exact in saved["state"].get(index, {}).items():
+                loaded = state.get(key)
+                tensors = all(is_a(each, "torch", "Tensor") for each in (loaded, exact))
+                if tensors and exact.dtype != loaded.dtype == parameter.dtype:
+                    state[key] = exact.to(loaded.device)
 
 
 def _name_master_weights(saved: Mapping[str, Any]) -> None:

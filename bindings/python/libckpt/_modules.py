@@ -25,7 +25,7 @@ _UNSPOKEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 def is_module(value: object) -> bool:
     """Whether `value` is a torch module or a Paddle layer."""
-    return _is_a(value, "torch.nn", "Module") or _is_paddle(value)
+    return is_a(value, "torch.nn", "Module") or _is_paddle(value)
 
 
 def unwrap(module: Any) -> Any:
@@ -111,18 +111,18 @@ class ModuleState:
             )
 
 
-def _is_a(value: object, package: str, name: str) -> bool:
+def is_a(value: object, package: str, name: str) -> bool:
     """isinstance() that imports nothing: a class that is not loaded has no instances."""
     return isinstance(value, getattr(sys.modules.get(package), name, ()))
 
 
 def _is_paddle(value: object) -> bool:
-    return _is_a(value, "paddle.nn", "Layer")
+    return is_a(value, "paddle.nn", "Layer")
 
 
 def _wrapped_child(module: object) -> str | None:
     for package, name, child in _WRAPPERS:
-        if _is_a(module, package, name):
+        if is_a(module, package, name):
             return child
     return None
 
@@ -147,7 +147,7 @@ def _plain_name(key: str, hidden: set[tuple[str, ...]]) -> str:
 
 
 def _has_fixed_shape(name: str, value: Any) -> bool:
-    if _is_a(value, "torch", "Tensor"):
-        lazy = _is_a(value, "torch.nn.parameter", "UninitializedTensorMixin")
+    if is_a(value, "torch", "Tensor"):
+        lazy = is_a(value, "torch.nn.parameter", "UninitializedTensorMixin")
         return not lazy and name.rpartition(".")[2] != "_extra_state"
-    return _is_a(value, "paddle", "Tensor")
+    return is_a(value, "paddle", "Tensor")

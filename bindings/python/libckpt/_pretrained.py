@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ._modules import unwrap
+from ._modules import is_a, unwrap
 
 
 def find_model(candidates: Iterable[object]) -> Any:
@@ -36,8 +36,8 @@ def write_configs(model: Any, folder: Path, attached: Iterable[str]) -> None:
 
 def _is_described_by_config(model: Any) -> bool:
     """Adapters rename the weights, and from_pretrained would quietly initialise them anew."""
-    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
-    return isinstance(model, base) and not getattr(model, "_hf_peft_config_loaded", False)
+    pretrained = is_a(model, "transformers.modeling_utils", "PreTrainedModel")
+    return pretrained and not getattr(model, "_hf_peft_config_loaded", False)
 
 
 def _completed_config(model: Any, folder: Path) -> Any:

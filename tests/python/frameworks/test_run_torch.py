@@ -162,3 +162,24 @@ def test_generators_of_absent_devices_are_a_warning(caplog):
     with caplog.at_level(logging.WARNING, "libckpt"):
         libckpt.rng.load_state_dict(state)
     assert "CUDA" in caplog.text
+
+
+@pytest.mark.parametrize("kind", [torch.optim.NAdam, torch.optim.ASGD])
+def test_an_optimizer_keeps_state_that_is_wider_than_its_parameters(tmp_path, kind):
+    model = torch.nn.Linear(3, 1, dtype=torch.bfloat16)
+    trained, fresh = kind(model.parameters()), kind(model.parameters())
+    model(torch.ones(3, dtype=torch.bfloat16)).backward()
+    trained.step()
+    Run(tmp_path).save(1, {"optimizer": trained})
+    Run(tmp_path).resume({"optimizer": fresh})
+    states = [each.state_dict()["state"] for each in (fresh, trained)]
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_parameters_that_move_during_a_staged_save_are_saved_as_they_were(tmp_path):
+    model = torch.nn.Linear(3000, 3000, bias=False)  # Large enough to be unmapped when freed.
+    torch.nn.init.ones_(model.weight)
+    run = Run(tmp_path, durable=False)
+    with run.stage(1, {"model": dict(model.named_parameters())}):
+        model.half()
+    assert run.latest().load("model")["weight"].eq(1).all()

@@ -85,6 +85,8 @@ def view(tensor: torch.Tensor, target: bool) -> View:
     dtype = _CODES.get(tensor.dtype)
     if dtype is None:
         raise unsupported(f"safetensors cannot store the dtype {tensor.dtype}")
+    if type(tensor) is torch.nn.Parameter:
+        tensor = tensor.detach()  # Keeps the memory, which module.to() takes from a parameter.
     shape: Sequence[int] = tensor.shape
     if dtype == c.F4:
         if not shape:
