@@ -10,6 +10,7 @@
 
 #include <libckpt.h>
 
+#include <array>
 #include <complex>
 #include <exception>
 #include <filesystem>
@@ -25,21 +26,18 @@
 #include <vector>
 
 /** The C++ API. */
-namespace ckpt
-{
+namespace ckpt {
 
 using Path = std::filesystem::path;  /**< A file or folder. */
 using Shape = std::vector<uint64_t>; /**< The dimensions of a tensor; none for a scalar. */
 
 /** What every failure of the library throws. */
-class Error : public std::runtime_error
-{
+class Error : public std::runtime_error {
 public:
     /** An error with these parts. */
     Error(ckpt_status status, const std::string &message, int os_error = 0)
         : std::runtime_error(message), status_(status), os_error_(os_error)
-    {
-    }
+    {}
     /** One of ::ckpt_status_code. */
     ckpt_status status() const noexcept { return status_; }
     /** The `errno` behind the failure, or 0. */
@@ -52,7 +50,7 @@ private:
 
 /** A struct of the C API, all defaults, with its `size` set. */
 template <class Struct> struct Sized : Struct {
-    Sized() : Struct{} { this->size = sizeof(Struct); }
+    Sized() : Struct() { this->size = sizeof(Struct); }
 };
 
 using Policy = Sized<ckpt_policy>;                /**< Which checkpoints a run keeps. */
@@ -98,8 +96,7 @@ inline constexpr ckpt_dtype dtype_of = [] {
 }();
 
 /** @cond */
-namespace detail
-{
+namespace detail {
 
 // Where callbacks leave an exception for the innermost call() on this thread.
 [[gnu::visibility("default")]] inline thread_local std::exception_ptr *thrown = nullptr;
@@ -117,32 +114,23 @@ template <class Callback> ckpt_status guard(Callback callback) noexcept
     }
 }
 
-} // namespace detail
-/** @endcond */
-
-/**
- * Calls a C @p function with these @p arguments and a ::ckpt_error. It throws the first exception
- * that a closure threw meanwhile, or else an Error if the function failed.
- */
-template <class Function, class... Arguments> void call(Function function, Arguments &&...arguments)
+template <class Function> void check(Function function)
 {
     struct Scope {
-        std::exception_ptr thrown;
-        std::exception_ptr *outer = std::exchange(detail::thrown, &thrown);
-        ~Scope() { detail::thrown = outer; }
+        std::exception_ptr first;
+        std::exception_ptr *outer = std::exchange(thrown, &first);
+        ~Scope() { thrown = outer; }
     } scope;
     Sized<ckpt_error> err;
-    ckpt_status status = function(std::forward<Arguments>(arguments)..., &err);
-    if (scope.thrown)
-        std::rethrow_exception(scope.thrown);
+    ckpt_status status = function(&err);
+    if (scope.first)
+        std::rethrow_exception(scope.first);
     if (status != CKPT_OK)
         throw Error(status, err.message, err.os_error);
 }
 
-/** @cond */
-namespace detail
-{
-
+using Bound = std::shared_ptr<const ckpt_options>;
+using Transfers = std::array<Transfer, 2>; // A source and a sink.
 template <class C> using Owned = std::unique_ptr<C, void (*)(C *)>;
 template <class Values> using Writable = std::enable_if_t<!std::is_const_v<Values>>;
 
@@ -151,7 +139,7 @@ template <class C, class Function, class... Arguments>
 Owned<C> make(void (*release)(C *), Function function, Arguments &&...arguments)
 {
     Owned<C> made(nullptr, release);
-    call([&](ckpt_error *err) {
+    check([&](ckpt_error *err) {
         C *raw = nullptr;
         ckpt_status status = function(arguments..., &raw, err);
         made.reset(raw);
@@ -170,19 +158,16 @@ inline std::string replace(std::string text, std::string_view from, std::string_
 // An argument in the C API's spelling, in which U+0000 does not end a string.
 struct Text {
     std::string spelled;
-    explicit Text(std::string_view text) : spelled(replace(std::string(text), {"", 1}, "\xC0\x80"))
-    {
-    }
+    explicit Text(std::string_view text)
+        : spelled(replace(std::string(text), {"\0", 1}, "\xC0\x80"))
+    {}
     operator const char *() const { return spelled.c_str(); }
 };
 
-inline std::string text(const char *spelled)
-{
-    return replace(spelled, "\xC0\x80", {"", 1});
-}
+inline std::string text(const char *spelled) { return replace(spelled, "\xC0\x80", {"\0", 1}); }
 
 // A copy of the options whose C callbacks lead to its closures.
-inline std::shared_ptr<const ckpt_options> bind(const Options &options)
+inline Bound bind(const Options &options)
 {
     auto bound = std::make_shared<Options>(options);
     ckpt_options &raw = *bound;
@@ -198,11 +183,10 @@ inline std::shared_ptr<const ckpt_options> bind(const Options &options)
     return bound;
 }
 
-template <Transfer std::pair<Transfer, Transfer>::*Direction>
-ckpt_status transfer(void *context, uint64_t offset, void *buffer, uint64_t length, ckpt_error *)
+template <size_t Direction>
+ckpt_status transfer(void *both, uint64_t offset, void *buffer, uint64_t length, ckpt_error *)
 {
-    auto &both = *static_cast<std::pair<Transfer, Transfer> *>(context);
-    return guard([&] { (both.*Direction)(offset, buffer, length); });
+    return guard([&] { static_cast<Transfers *>(both)->at(Direction)(offset, buffer, length); });
 }
 
 // The first element of a container, once it is known to fill the shape.
@@ -226,17 +210,28 @@ struct Owner {
 } // namespace detail
 /** @endcond */
 
-/** Owns a handle of the C API. It keeps alive what that needs, so handles may die in any order. */
-template <class C> class Handle
+/**
+ * Calls a C @p function with these @p arguments and a ::ckpt_error. It throws the first exception
+ * that a closure threw meanwhile, or else an Error if the function failed.
+ */
+template <class Function, class... Arguments> void call(Function function, Arguments &&...arguments)
 {
+    detail::check([&](ckpt_error *err) { return function(arguments..., err); });
+}
+
+/** Owns a handle of the C API. It keeps alive what that needs, so handles may die in any order. */
+template <class C> class Handle {
 public:
     /** @cond */
     template <class Made>
     explicit Handle(detail::Owned<Made> made, std::shared_ptr<const void> needed = nullptr)
         : raw_(made.get()), owner_(std::make_shared<detail::Owner>(
                                 detail::Owner{{std::move(needed)}, std::move(made)}))
-    {
-    }
+    {}
+    template <class Free, class Open>
+    Handle(Free release, Open open, const Path &path, const detail::Bound &io)
+        : Handle(detail::make(release, open, path.c_str(), io.get()), io)
+    {}
     Handle(C *part, std::shared_ptr<detail::Owner> whole) : raw_(part), owner_(std::move(whole)) {}
     Handle(Handle &&) noexcept = default;
     Handle &operator=(Handle &&) noexcept = default;
@@ -269,13 +264,11 @@ struct TensorInfo {
     explicit TensorInfo(const ckpt_tensor &t)
         : name(detail::text(t.name)), dtype(t.dtype), shape(t.shape, t.shape + t.rank),
           bytes(t.bytes)
-    {
-    }
+    {}
 };
 
 /** A ::ckpt_dict to which nothing can be added. */
-class DictView : public Handle<const ckpt_dict>
-{
+class DictView : public Handle<const ckpt_dict> {
 public:
     using Handle::Handle;
 
@@ -306,8 +299,7 @@ public:
 };
 
 /** Named tensors and metadata: a ::ckpt_dict. */
-class Dict : public DictView
-{
+class Dict : public DictView {
 public:
     /** An empty dict. */
     Dict() : Dict(ckpt_dict_new()) {}
@@ -343,17 +335,16 @@ public:
         tensor.strides = strides;
         insert(name, dtype, shape, tensor);
     }
-    /** Adds a tensor that saves take from @p source, and loads give to @p sink. One may be empty.
-     */
+    /** Adds a tensor that saves take from @p source and loads give to @p sink, if not empty. */
     void add(std::string_view name, ckpt_dtype dtype, const Shape &shape, Transfer source,
              Transfer sink)
     {
-        using Both = std::pair<Transfer, Transfer>;
-        auto both = std::make_shared<Both>(std::move(source), std::move(sink));
-        keep(both);
         Sized<ckpt_tensor> tensor;
-        tensor.source = both->first ? detail::transfer<&Both::first> : nullptr;
-        tensor.sink = both->second ? detail::transfer<&Both::second> : nullptr;
+        tensor.source = source ? detail::transfer<0> : nullptr;
+        tensor.sink = sink ? detail::transfer<1> : nullptr;
+        auto both = std::make_shared<detail::Transfers>(
+            detail::Transfers{std::move(source), std::move(sink)});
+        keep(both);
         tensor.context = both.get();
         insert(name, dtype, shape, tensor);
     }
@@ -415,15 +406,13 @@ struct Report {
 };
 
 /** An open file, sharded model or checkpoint item: a ::ckpt_reader. */
-class Reader : public Handle<ckpt_reader>
-{
+class Reader : public Handle<ckpt_reader> {
 public:
     using Handle::Handle;
     /** ckpt_reader_open(). */
     explicit Reader(const Path &path, const Options &options = {})
-        : Handle(open(path, detail::bind(options)))
-    {
-    }
+        : Handle(ckpt_reader_free, ckpt_reader_open, path, detail::bind(options))
+    {}
 
     /** ckpt_reader_contents(). */
     DictView contents() const { return {ckpt_reader_contents(get()), owner()}; }
@@ -431,11 +420,6 @@ public:
     Dict load() const
     {
         return Dict(detail::make(ckpt_dict_free, ckpt_reader_load, get()).release());
-    }
-    /** ckpt_reader_map(). */
-    Dict map() const
-    {
-        return Dict(detail::make(ckpt_dict_free, ckpt_reader_map, get()).release());
     }
     /** ckpt_reader_read(). */
     void read(const Dict &targets) const { call(ckpt_reader_read, get(), targets.get()); }
@@ -449,23 +433,10 @@ public:
         };
         return {list(CKPT_LOADED), list(CKPT_MISSING), list(CKPT_UNEXPECTED)};
     }
-
-private:
-    static Handle open(const Path &path, const std::shared_ptr<const ckpt_options> &io)
-    {
-        return Handle(detail::make(ckpt_reader_free, ckpt_reader_open, path.c_str(), io.get()), io);
-    }
 };
 
-/** ckpt_verify(). */
-inline void verify(const Path &path, const Options &options = {})
-{
-    call(ckpt_verify, path.c_str(), detail::bind(options).get(), nullptr, nullptr);
-}
-
 /** What one checkpoint holds: a ::ckpt_state. */
-class State : public Handle<ckpt_state>
-{
+class State : public Handle<ckpt_state> {
 public:
     /** An empty state. */
     State() : Handle(detail::Owned<ckpt_state>(ckpt_state_new(), ckpt_state_free)) {}
@@ -481,11 +452,6 @@ public:
     {
         call(ckpt_state_attach, get(), detail::Text(name), path.c_str(), flags);
     }
-    /** ckpt_state_attach_bytes(). */
-    void attach_bytes(std::string_view name, std::string_view bytes, uint32_t flags = 0)
-    {
-        call(ckpt_state_attach_bytes, get(), detail::Text(name), bytes.data(), bytes.size(), flags);
-    }
     /** ckpt_state_set_metric(). */
     void set_metric(std::string_view name, double value)
     {
@@ -494,15 +460,13 @@ public:
 };
 
 /** One checkpoint as it was when the handle was made: a ::ckpt_checkpoint. */
-class Checkpoint : public Handle<const ckpt_checkpoint>
-{
+class Checkpoint : public Handle<const ckpt_checkpoint> {
 public:
     using Handle::Handle;
     /** ckpt_checkpoint_open(). */
     explicit Checkpoint(const Path &path, const Options &options = {})
-        : Handle(open(path, detail::bind(options)))
-    {
-    }
+        : Handle(ckpt_checkpoint_free, ckpt_checkpoint_open, path, detail::bind(options))
+    {}
 
     /** ckpt_checkpoint_describe(). */
     const ckpt_checkpoint_info &info() const & { return *ckpt_checkpoint_describe(get()); }
@@ -532,25 +496,6 @@ public:
         call(ckpt_checkpoint_verify_file, get(), detail::Text(name));
         return path() / name;
     }
-    /** ckpt_checkpoint_score(). */
-    void score(std::string_view metric, double value) const
-    {
-        call(ckpt_checkpoint_score, get(), detail::Text(metric), value);
-    }
-    /** ckpt_checkpoint_pin(). */
-    void pin(bool pinned = true) const { call(ckpt_checkpoint_pin, get(), pinned); }
-    /** ckpt_checkpoint_export(). */
-    void export_to(const Path &destination, const ExportOptions &options = {}) const
-    {
-        call(ckpt_checkpoint_export, get(), destination.c_str(), &options);
-    }
-
-private:
-    static Handle open(const Path &path, const std::shared_ptr<const ckpt_options> &io)
-    {
-        return Handle(
-            detail::make(ckpt_checkpoint_free, ckpt_checkpoint_open, path.c_str(), io.get()), io);
-    }
 };
 
 /** One line of a plan: a ::ckpt_verdict. */
@@ -564,8 +509,7 @@ struct Verdict {
 using Plan = std::vector<Verdict>; /**< The checkpoints of a run, oldest first. */
 
 /** A save in progress, which is discarded unless it is committed: a ::ckpt_staging. */
-class Staging : public Handle<ckpt_staging>
-{
+class Staging : public Handle<ckpt_staging> {
 public:
     using Handle::Handle;
 
@@ -578,14 +522,11 @@ public:
 };
 
 /** A folder of checkpoints: a ::ckpt_run. */
-class Run : public Handle<ckpt_run>
-{
+class Run : public Handle<ckpt_run> {
 public:
     /** ckpt_run_open(). An empty @p path stands for NULL. */
     explicit Run(const Path &path, const RunOptions &options = {}) : Handle(open(path, options)) {}
 
-    /** ckpt_run_path(). */
-    Path path() const { return ckpt_run_path(get()); }
     /** ckpt_run_resume(). It gives nothing if the run has no checkpoint yet. */
     std::optional<Checkpoint> resume(State &state, int64_t step = CKPT_LATEST)
     {

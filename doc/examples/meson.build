@@ -1,3 +1,12 @@
 loop_example = executable('loop', 'loop.c', dependencies: libckpt_dep)
 train_example = executable('train', 'train.c', 'mlp.c', dependencies: libckpt_dep)
 demo_script = find_program('demo.sh')
+
+if get_option('cpp').allowed() and add_languages('cpp', required: get_option('cpp'), native: false)
+  cpp_loop_example = executable(
+    'loop-cpp',
+    'loop.cpp',
+    dependencies: libckpt_dep,
+    override_options: ['cpp_std=c++17'],
+  )
+endif

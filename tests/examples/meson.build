@@ -1,4 +1,7 @@
 test('loop_resumes_and_exports', find_program('test_loop.sh'), args: loop_example, suite: 'examples')
+if is_variable('cpp_loop_example')
+  test('cpp_loop_resumes_and_exports', find_program('test_loop.sh'), args: cpp_loop_example, suite: 'examples')
+endif
 
 if is_variable('ckpt_program')
   test(

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks that loop.c saves and exports, and that running it again resumes. Usage: test_loop.sh LOOP
+# Checks that a loop saves and exports, and that running it again resumes. Usage: test_loop.sh LOOP
 set -euxo pipefail
 loop=$(realpath "$1")
 scratch=$(mktemp -d)

@@ -1,0 +1,336 @@
+// The C++ layer: what it deduces, refuses, keeps alive and throws.
+#include <cerrno>
+#include <cstring>
+#include <libckpt.hpp>
+
+extern "C" {
+#include "../unit/support.h"
+}
+
+using namespace std::string_literals;
+using Floats = std::vector<float>;
+
+struct Half {
+    uint16_t bits;
+};
+template <> inline constexpr ckpt_dtype ckpt::dtype_of<Half> = CKPT_F16;
+
+static_assert(ckpt::dtype_of<bool> == CKPT_BOOL && ckpt::dtype_of<char> == CKPT_U8);
+static_assert(ckpt::dtype_of<int8_t> == CKPT_I8 && ckpt::dtype_of<uint8_t> == CKPT_U8);
+static_assert(ckpt::dtype_of<int16_t> == CKPT_I16 && ckpt::dtype_of<uint16_t> == CKPT_U16);
+static_assert(ckpt::dtype_of<int32_t> == CKPT_I32 && ckpt::dtype_of<uint32_t> == CKPT_U32);
+static_assert(ckpt::dtype_of<long long> == CKPT_I64 && ckpt::dtype_of<uint64_t> == CKPT_U64);
+static_assert(ckpt::dtype_of<float> == CKPT_F32 && ckpt::dtype_of<double> == CKPT_F64);
+static_assert(ckpt::dtype_of<std::complex<float>> == CKPT_C64);
+
+template <class... Handles>
+constexpr bool move_only = (... && (std::is_nothrow_move_constructible_v<Handles> &&
+                                    std::is_nothrow_move_assignable_v<Handles> &&
+                                    !std::is_copy_constructible_v<Handles>));
+static_assert(
+    move_only<ckpt::Dict, ckpt::Reader, ckpt::State, ckpt::Run, ckpt::Staging, ckpt::Checkpoint>);
+
+template <class T, class Use> constexpr bool refuses_temporaries(Use)
+{
+    return std::is_invocable_v<Use, T &> && !std::is_invocable_v<Use, T> &&
+           !std::is_invocable_v<Use, const T>;
+}
+#define USE(expression) [](auto &&x) -> decltype(void(expression)) {}
+#define IT std::forward<decltype(x)>(x)
+static_assert(refuses_temporaries<Floats>(USE(ckpt::Dict().add("x", IT))));
+static_assert(refuses_temporaries<Floats>(USE(ckpt::Dict().add("x", {1}, IT))));
+static_assert(refuses_temporaries<double>(USE(ckpt::Dict().add("x", IT))));
+static_assert(refuses_temporaries<ckpt::Dict>(USE(IT.template data<float>("x"))));
+static_assert(refuses_temporaries<ckpt::Dict>(USE(IT.get())));
+static_assert(refuses_temporaries<ckpt::Run>(USE(IT.get())));
+static_assert(refuses_temporaries<ckpt::Checkpoint>(USE(IT.info())));
+
+// Not a std::exception, so that nothing but rethrowing the original delivers it.
+struct Interrupt {
+    int code;
+};
+
+template <class Exception = ckpt::Error, class Action> static Exception thrown_by(Action action)
+{
+    try {
+        action();
+    } catch (const Exception &exception) {
+        return exception;
+    }
+    throw std::logic_error("nothing was thrown");
+}
+
+static ckpt::State state_of(Floats &weights)
+{
+    ckpt::Dict model;
+    model.add("weights", weights);
+    ckpt::State state;
+    state.add("model", model);
+    return state;
+}
+
+static void tensors_and_metadata_survive_a_file(void **)
+{
+    Floats matrix{1, 2, 3, 4, 5, 6};
+    int16_t array[] = {7, 8};
+    std::array<Half, 1> halves{{{0x3C00}}};
+    double scalar = 0.5;
+    int64_t transposed[] = {4, 12};
+    ckpt::Dict dict;
+    dict.add("matrix", {2, 3}, matrix);
+    dict.add("array", array);
+    dict.add("halves", halves);
+    dict.add("scalar", scalar);
+    dict.add("transposed", CKPT_F32, {3, 2}, matrix.data(), transposed);
+    dict.add_copy("copy", {2}, Floats{9, 10});
+    dict.set_metadata("format", "pt");
+    dict.save("a.safetensors");
+
+    ckpt::Dict loaded = ckpt::Reader("a.safetensors").load();
+    assert_int_equal(loaded.size(), 6);
+    assert_true(loaded.find("matrix").value().shape == (ckpt::Shape{2, 3}));
+    assert_true(loaded.find("scalar").value().shape.empty());
+    assert_false(loaded.find("absent").has_value());
+    assert_memory_equal(loaded.data<float>("matrix"), matrix.data(), 24);
+    assert_int_equal(loaded.data<const int16_t>("array")[1], 8);
+    assert_int_equal(loaded.data<Half>("halves")->bits, 0x3C00);
+    assert_true(*loaded.data<double>("scalar") == 0.5);
+    assert_true(loaded.data<float>("transposed")[1] == 4);
+    assert_true(loaded.data<float>("copy")[1] == 10);
+    assert_true(loaded.metadata().at("format") == "pt");
+}
+
+static void a_nul_does_not_cut_a_name_short(void **)
+{
+    ckpt::Dict dict;
+    dict.add_copy("a\0b"s, {1}, Floats{1});
+    dict.set_metadata("k\0"s, "\0\0v"s);
+    dict.save("a.safetensors");
+    ckpt::DictView contents = ckpt::Reader("a.safetensors").contents();
+    assert_true(contents.tensors().at(0).name == "a\0b"s);
+    assert_true(contents.metadata().at("k\0"s) == "\0\0v"s);
+}
+
+static void a_wrong_count_or_element_type_is_refused(void **)
+{
+    Floats values(5);
+    ckpt::Dict dict;
+    assert_int_equal(thrown_by([&] { dict.add("x", {2, 3}, values); }).status(), CKPT_INVALID);
+    assert_int_equal(thrown_by([&] { dict.add_copy("x", {}, values); }).status(), CKPT_INVALID);
+    assert_int_equal(thrown_by([&] { dict.data<float>("x"); }).status(), CKPT_NOT_FOUND);
+    dict.add("x", values);
+    assert_int_equal(thrown_by([&] { dict.data<int32_t>("x"); }).status(), CKPT_MISMATCH);
+}
+
+static void an_error_has_the_status_errno_and_message(void **)
+{
+    ckpt::Error error = thrown_by([] { ckpt::Dict().save("absent/a.safetensors"); });
+    assert_int_equal(error.status(), CKPT_NOT_FOUND);
+    assert_int_equal(error.os_error(), ENOENT);
+    assert_non_null(strstr(error.what(), "absent"));
+}
+
+static void moving_hands_over_the_c_handle(void **)
+{
+    ckpt::Dict first;
+    ckpt_dict *raw = first.get();
+    ckpt::Dict second = std::move(first);
+    assert_ptr_equal(second.get(), raw);
+    first = ckpt::Dict(nullptr);
+    assert_null(first.get());
+    thrown_by([&] { first.save("a.safetensors"); });
+}
+
+static void a_partial_restore_reports_each_name(void **)
+{
+    ckpt::Dict stored;
+    stored.add_copy("both", {1}, Floats{3});
+    stored.add_copy("stored", {1}, Floats{4});
+    stored.save("a.safetensors");
+    Floats both(1), wanted(1);
+    ckpt::Dict targets;
+    targets.add("both", both);
+    targets.add("wanted", wanted);
+
+    ckpt::Reader reader("a.safetensors");
+    assert_int_equal(thrown_by([&] { reader.restore(targets); }).status(), CKPT_MISMATCH);
+    ckpt::RestoreRules rules;
+    rules.flags = CKPT_RESTORE_PARTIAL;
+    ckpt::Report report = reader.restore(targets, rules);
+    assert_true(both[0] == 3);
+    assert_true(report.loaded.at(0).name == "both");
+    assert_true(report.missing.at(0).name == "wanted");
+    assert_true(report.unexpected.at(0).name == "stored");
+}
+
+static void transfers_live_as_long_as_the_state(void **)
+{
+    auto device = std::make_shared<std::string>("abcd");
+    ckpt::State state;
+    {
+        ckpt::Dict dict;
+        dict.add(
+            "x", CKPT_U8, {4},
+            [device](uint64_t at, void *to, uint64_t length) {
+                memcpy(to, &device->at(at), length);
+            },
+            [device](uint64_t at, void *from, uint64_t length) {
+                memcpy(&device->at(at), from, length);
+            });
+        state.add("model", dict);
+    }
+    ckpt::Run("out").save(1, state);
+    *device = "....";
+    ckpt::Run("out").resume(state);
+    assert_true(*device == "abcd");
+    state = {};
+    assert_int_equal(device.use_count(), 1);
+}
+
+static void a_transfer_that_throws_fails_the_call_with_its_exception(void **)
+{
+    ckpt::Dict dict;
+    auto interrupt = [](uint64_t, void *, uint64_t) {
+        // A call inside a callback has its own exceptions.
+        thrown_by([] { ckpt::Reader("absent").load(); });
+        throw Interrupt{7};
+    };
+    dict.add("x", CKPT_U8, {1}, interrupt, interrupt);
+    assert_int_equal(thrown_by<Interrupt>([&] { dict.save("a.safetensors"); }).code, 7);
+    assert_string_equal(listing("."), "");
+
+    // Without ckpt::call(), the failure is a status, and is not left over for a later call.
+    assert_int_equal(ckpt_dict_save(dict.get(), "a.safetensors", nullptr, &err), CKPT_CANCELLED);
+    ckpt::Dict plain;
+    plain.add_copy("x", {1}, "a"s);
+    plain.save("a.safetensors");
+    assert_int_equal(thrown_by<Interrupt>([&] { ckpt::Reader("a.safetensors").read(dict); }).code,
+                     7);
+}
+
+static void progress_that_throws_cancels_a_save(void **)
+{
+    Floats weights(4);
+    ckpt::State state = state_of(weights);
+    ckpt::RunOptions options;
+    options.io.progress = [](uint64_t, uint64_t) { throw Interrupt{8}; };
+    ckpt::Run run("out", options);
+    assert_int_equal(thrown_by<Interrupt>([&] { run.save(1, state); }).code, 8);
+    assert_true(run.list().empty());
+}
+
+static void a_log_that_throws_is_heard_after_the_work(void **)
+{
+    Floats weights{1};
+    ckpt::State state = state_of(weights);
+    ckpt::RunOptions options;
+    options.io.log = [](int32_t level, std::string_view) { throw Interrupt{level}; };
+    ckpt::Run run("out", options);
+    assert_int_equal(thrown_by<Interrupt>([&] { run.save(1, state); }).code, CKPT_LOG_INFO);
+    weights[0] = 0;
+    thrown_by<Interrupt>([&] { run.resume(state); });
+    assert_true(weights[0] == 1);
+}
+
+static void closures_outlive_their_options_and_their_run(void **)
+{
+    Floats weights(4);
+    ckpt::State state = state_of(weights);
+    ckpt::Run("out").save(1, state);
+    auto heard = std::make_shared<uint64_t>();
+    ckpt::Reader reader = [&] {
+        ckpt::RunOptions options;
+        options.io.progress = [heard](uint64_t done, uint64_t) { *heard = done; };
+        return ckpt::Run("out", options).list().at(0).checkpoint.item("model");
+    }();
+    reader.load();
+    assert_int_equal(*heard, 16);
+}
+
+static void a_fresh_run_has_nothing_to_find(void **)
+{
+    ckpt::State state;
+    ckpt::Run run("out");
+    assert_false(run.resume(state).has_value());
+    assert_false(run.find(CKPT_LATEST).has_value());
+    assert_int_equal(thrown_by([&] { run.resume(state, 5); }).status(), CKPT_NOT_FOUND);
+    assert_false(run.should_save(1));
+    run.request_save();
+    assert_true(run.should_save(1));
+}
+
+static void a_run_ranks_plans_and_exports(void **)
+{
+    Floats weights(1);
+    ckpt::State state = state_of(weights);
+    put_text("config", "{}");
+    state.attach("config.json", "config");
+    ckpt::RunOptions options;
+    options.policy.metric = "loss";
+    options.policy.mode = CKPT_MIN;
+    ckpt::Run run("out", options);
+    int64_t step = 0;
+    for (float loss : {3.F, 1.F, 2.F}) {
+        weights[0] = loss;
+        state.set_metric("loss", loss);
+        run.save(++step, state);
+    }
+    ckpt::Checkpoint best = run.find(CKPT_BEST).value();
+    assert_int_equal(best.step(), 2);
+    assert_true(ckpt::Checkpoint(best.path()).metrics().at("loss") == 1);
+    assert_true(best.file("config.json") == best.path() / "config.json");
+    flip_bit("out/checkpoint-1/config.json", 0);
+    assert_int_equal(thrown_by([&] { run.find(1).value().file("config.json"); }).status(),
+                     CKPT_DAMAGED);
+
+    ckpt::ExportOptions wide;
+    wide.dtype = CKPT_F64;
+    run.export_to("release", CKPT_BEST, wide);
+    ckpt::Dict exported = ckpt::Reader("release").load();
+    assert_true(*exported.data<double>("weights") == 1);
+
+    ckpt::call(ckpt_checkpoint_pin, best.get(), 1);
+    ckpt::Policy newest;
+    newest.keep_last = 1;
+    ckpt::Plan plan = run.prune(newest, CKPT_DRY_RUN);
+    assert_int_equal(plan.at(0).action, CKPT_DROP);
+    assert_int_equal(plan.at(1).action, CKPT_KEEP);
+    assert_int_equal(run.list().size(), 3);
+    run.prune(newest);
+    assert_int_equal(run.list().size(), 2);
+}
+
+static void a_staging_outlives_its_run_and_is_discarded_unless_committed(void **)
+{
+    ckpt::Path abandoned = ckpt::Run("out").stage(1).path();
+    assert_false(exists(abandoned.c_str()));
+
+    Floats weights(1);
+    ckpt::State state = state_of(weights);
+    ckpt::Staging staging = ckpt::Run("out").stage(1);
+    put_text((staging.path() / "notes.txt").c_str(), "mine");
+    staging.commit(state);
+    assert_true(exists("out/checkpoint-1/notes.txt"));
+    assert_true(exists("out/checkpoint-1/model.safetensors"));
+}
+
+int main()
+{
+    const CMUnitTest tests[] = {
+        TEST(tensors_and_metadata_survive_a_file),
+        TEST(a_nul_does_not_cut_a_name_short),
+        TEST(a_wrong_count_or_element_type_is_refused),
+        TEST(an_error_has_the_status_errno_and_message),
+        TEST(moving_hands_over_the_c_handle),
+        TEST(a_partial_restore_reports_each_name),
+        TEST(transfers_live_as_long_as_the_state),
+        TEST(a_transfer_that_throws_fails_the_call_with_its_exception),
+        TEST(progress_that_throws_cancels_a_save),
+        TEST(a_log_that_throws_is_heard_after_the_work),
+        TEST(closures_outlive_their_options_and_their_run),
+        TEST(a_fresh_run_has_nothing_to_find),
+        TEST(a_run_ranks_plans_and_exports),
+        TEST(a_staging_outlives_its_run_and_is_discarded_unless_committed),
+    };
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
+}
