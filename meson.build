@@ -30,7 +30,7 @@ jansson = dependency(
 )
 
 subdir('lib')
-if get_option('cli').allowed()
+if get_option('cli').disable_auto_if(meson.is_subproject()).allowed()
   subdir('bindings/cli')
 endif
 if get_option('cpp').allowed()
@@ -41,6 +41,12 @@ if get_option('lua').enabled()
 endif
 if get_option('python').enabled()
   subdir('bindings/python')
+endif
+meson.override_dependency('libckpt', libckpt_dep)
+
+# A parent project wants the library, and not our examples and tests.
+if meson.is_subproject()
+  subdir_done()
 endif
 subdir('doc')
 cmocka = dependency('cmocka', required: get_option('tests'))

@@ -46,7 +46,8 @@ shared_linking = {
   'link_args': ['-Wl,--version-script=' + version_script],
   'link_depends': version_script,
 }
-libckpt_shared = shared_library('ckpt', kwargs: shared_linking, version: '1.0.0', install: true)
+abi_version = '1.0.0'
+libckpt_shared = shared_library('ckpt', kwargs: shared_linking, version: abi_version, install: true)
 
 # Visibility means nothing in an archive. Linking its objects into one, whose hidden symbols are
 # then made local, keeps internal names from colliding with a user's.
@@ -68,7 +69,6 @@ libckpt_dep = declare_dependency(
   include_directories: public_include,
   dependencies: lib_dependencies,
 )
-meson.override_dependency('libckpt', libckpt_dep)
 
 install_headers('../include/libckpt.h')
 import('pkgconfig').generate(
@@ -77,3 +77,4 @@ import('pkgconfig').generate(
   libraries_private: lib_dependencies,
   description: 'Training checkpoints: safetensors files, and the folder they pile up in',
 )
+subdir('cmake')

@@ -49,7 +49,11 @@ structs_have_no_implicit_padding() {
     "${c[@]}" -Wpadded -Werror -include "$header" -c structs.c
 }
 
-# consumer_works LINKAGE COMPILER...: builds and runs consumer.c, which also reports its versions.
+reports_its_versions() {
+    [[ $("$1") == "header $version, library $version, value 42" ]]
+}
+
+# consumer_works LINKAGE COMPILER...: builds and runs consumer.c.
 consumer_works() {
     local flags
     if [[ $1 == static ]]; then
@@ -60,7 +64,35 @@ consumer_works() {
         export LD_LIBRARY_PATH=$libdir${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     fi
     "${@:2}" -Wall -Wextra -Wpedantic -Werror "$here/consumer.c" "${flags[@]}" -o consumer
-    [[ $(./consumer) == "header $version, library $version, value 42" ]]
+    reports_its_versions ./consumer
+}
+
+# The package is used where --destdir put it, which is not where it was configured to be.
+cmake_finds_the_moved_package() {
+    cmake -S "$here/cmake" -B cmake -G Ninja -DCMAKE_PREFIX_PATH="$prefix" -DVERSION="$version"
+    cmake --build cmake
+    reports_its_versions cmake/shared
+    reports_its_versions cmake/static
+    [[ $(readelf -d cmake/shared) == *libckpt.so.1* && $(readelf -d cmake/static) != *libckpt* ]]
+}
+
+works_as_a_meson_subproject() {
+    cp -r "$here/meson" parent
+    cp "$here/consumer.c" parent
+    mkdir parent/subprojects
+    ln -s "$(realpath "$here/../..")" parent/subprojects/libckpt
+    "$meson" setup parent/build parent --force-fallback-for=libckpt
+    "$meson" compile -C parent/build consumer
+    reports_its_versions parent/build/consumer
+    "$meson" introspect --targets parent/build >targets.json
+    [[ $(grep -o '"type": "executable"' targets.json | wc -l) == 1 ]]
+    [[ $("$meson" introspect --tests parent/build) == '[]' ]]
+
+    # The parent gets the public headers, and none of libckpt's flags.
+    local flags
+    flags=$(grep '"command".*consumer\.c' parent/build/compile_commands.json)
+    [[ $flags == *-std=c99* && $flags == *bindings/cpp* ]]
+    [[ ! $flags =~ _GNU_SOURCE|HAVE_ISAL|-O2|-Wshadow|libckpt/lib[\ /] ]]
 }
 
 command_runs_without_a_library_path() {
@@ -71,6 +103,11 @@ every_feature_can_be_switched_off() {
     "$meson" setup bare "$here/../.." -Dauto_features=disabled
     "$meson" introspect --targets bare >targets.json
     [[ $(grep -c '"executable"' targets.json) == 0 ]]
+}
+
+configures_without_a_cpp_compiler() {
+    CXX=false "$meson" setup c-only "$here/../.." -Ddocs=disabled
+    "$meson" introspect --installed c-only | grep -F libckpt.hpp
 }
 
 count=0
@@ -92,6 +129,9 @@ for linkage in shared static; do
     check consumer_works $linkage "${c[@]}"
     check consumer_works $linkage "${cxx[@]}"
 done
+check cmake_finds_the_moved_package
+check works_as_a_meson_subproject
 [[ -z ${5:-} ]] || check command_runs_without_a_library_path
 check every_feature_can_be_switched_off
+check configures_without_a_cpp_compiler
 echo "1..$count"
