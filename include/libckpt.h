@@ -173,6 +173,14 @@ CKPT_API uint32_t ckpt_dtype_bits(ckpt_dtype dtype);
 CKPT_CHECKED ckpt_status ckpt_dtype_parse(const char *text, ckpt_dtype *dtype, ckpt_error *err);
 
 /**
+ * Converts @p count elements among F64, F32, F16 and BF16, as an export does: to nearest even, by
+ * way of F32. The buffers must not overlap. If a finite value becomes infinite, all are still
+ * converted, and it gives ::CKPT_LIMIT.
+ */
+CKPT_CHECKED ckpt_status ckpt_dtype_cast(void *to, ckpt_dtype to_dtype, const void *from,
+                                         ckpt_dtype from_dtype, uint64_t count, ckpt_error *err);
+
+/**
  * Moves part of a tensor that is not in host memory: the @p length bytes at @p offset of its
  * row-major form, always whole elements and at most 4 MiB. A source fills @p buffer; a sink reads
  * it. It runs on the thread that made the call, at rising offsets, unless the tensor has

@@ -165,6 +165,18 @@ uint64_t cast_elements_portable(void *to, ckpt_dtype to_dtype, const void *from,
     return convert(to, to_dtype, from, from_dtype, count, false);
 }
 
+ckpt_status ckpt_dtype_cast(void *to, ckpt_dtype to_dtype, const void *from, ckpt_dtype from_dtype,
+                            uint64_t count, ckpt_error *err)
+{
+    REQUIRE(to);
+    REQUIRE(from);
+    if (!cast_supports(to_dtype) || !cast_supports(from_dtype))
+        return error_set(err, CKPT_INVALID, "only F64, F32, F16 and BF16 can be cast");
+    if (cast_elements(to, to_dtype, from, from_dtype, count))
+        return error_set(err, CKPT_LIMIT, "a value is too large for %s", ckpt_dtype_name(to_dtype));
+    return CKPT_OK;
+}
+
 static ckpt_status view_move(struct cast_view *view, uint64_t offset, char *buffer, uint64_t length,
                              bool reading, ckpt_error *err)
 {

@@ -147,6 +147,20 @@ static void a_view_of_a_serial_tensor_is_serial(void **state)
     assert_string_equal(err.message, "tensor \"t\": its callback failed");
 }
 
+static void the_public_cast_reports_overflow_and_other_dtypes(void **state)
+{
+    (void)state;
+    ckpt_error err = ERROR_INIT;
+    const double values[] = {1.5, 65520};
+    uint16_t halves[2] = {0};
+    assert_ok(ckpt_dtype_cast(halves, CKPT_F16, values, CKPT_F64, 1, &err));
+    assert_int_equal(halves[0], 0x3e00);
+    assert_int_equal(ckpt_dtype_cast(halves, CKPT_F16, values, CKPT_F64, 2, &err), CKPT_LIMIT);
+    assert_int_equal(halves[1], 0x7c00);
+    assert_int_equal(ckpt_dtype_cast(halves, CKPT_I16, values, CKPT_F64, 1, &err), CKPT_INVALID);
+    assert_int_equal(ckpt_dtype_cast(NULL, CKPT_F16, values, CKPT_F64, 1, &err), CKPT_INVALID);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -155,6 +169,7 @@ int main(void)
         cmocka_unit_test(vector_and_portable_loops_agree_at_any_alignment),
         cmocka_unit_test(a_view_reads_and_writes_a_strided_tensor),
         cmocka_unit_test(a_view_of_a_serial_tensor_is_serial),
+        cmocka_unit_test(the_public_cast_reports_overflow_and_other_dtypes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
