@@ -31,10 +31,24 @@ int lk_push_failure(lua_State *L, ckpt_status status);
 /* Keeps the value at `index` alive until the call ends. */
 void lk_hold(lua_State *L, int index);
 
+/* A userdata that owns something of C's. It is released once it is closed and has no users. */
+struct lk_resource {
+    void *pointer;
+    void (*release)(void *);
+    size_t users;
+    bool closed;
+};
+
+/* Holds the resource at `index`, and counts this call among its users. */
+void lk_use(lua_State *L, int index);
+
+/* Needs no call in progress, and never raises. */
+void lk_resource_close(struct lk_resource *resource);
+
 /*
  * Runs `function` from a callback of libckpt, with `data` as its one light userdata argument. If
- * it raises, this returns false, later callbacks are skipped, and the call raises that error once
- * it has ended.
+ * it raises, later callbacks are skipped, and the call raises that error once it has ended. Returns
+ * false if it raised or was skipped.
  */
 bool lk_protect(lua_CFunction function, void *data);
 

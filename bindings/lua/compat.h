@@ -24,6 +24,8 @@ static inline int lua_absindex(lua_State *L, int index)
 /* The user value must be a table. */
 #define lua_getuservalue lua_getfenv
 #define lua_setuservalue lua_setfenv
-#elif LUA_VERSION_NUM != 504
+#elif LUA_VERSION_NUM == 504
+#define lua_equal(L, a, b) lua_compare(L, a, b, LUA_OPEQ)
+#else
 #error "the module needs Lua 5.4 or LuaJIT"
 #endif

@@ -10,6 +10,9 @@ struct lk_class {
     const luaL_Reg *metamethods; /* optional; an __index here is asked for what is no method */
 };
 
+/* Pushes the registry's value at `key`, which `make` pushes the first time. */
+void lk_push_singleton(lua_State *L, const char *key, void (*make)(lua_State *));
+
 /* Pushes the metatable of `class`, which is made on first use. Without `release`, the class is
  * not one of handles, and gets only the functions that it lists. */
 void lk_push_metatable(lua_State *L, const struct lk_class *class);
@@ -29,10 +32,3 @@ void *lk_scratch(lua_State *L, void (*release)(void *));
 
 /* Zeroed memory that lasts until the call ends. */
 void *lk_scratch_array(lua_State *L, size_t count, size_t size);
-
-/* For the end of a call, which gives up its use of each `handle` in turn. */
-struct lk_handle;
-void lk_handle_leave(struct lk_handle *handle);
-
-/* Holds the handle at `index`, and has the call leave it when it ends. */
-void lk_hold_handle(lua_State *L, int index);

@@ -19,5 +19,8 @@ void lk_push_int64(lua_State *L, int64_t value);
 void lk_push_uint64(lua_State *L, uint64_t value);
 void lk_push_digits(lua_State *L, const char *digits);
 
+/* Pushes `value` as a string, and gives that. */
+const char *lk_push_decimal(lua_State *L, uint64_t value);
+
 /* ckpt.integer(digits) */
 int lk_integer(lua_State *L);

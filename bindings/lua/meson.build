@@ -1,0 +1,66 @@
+lua_sources = files(
+  'arguments.c',
+  'call.c',
+  'callbacks.c',
+  'checkpoint.c',
+  'element.c',
+  'fields.c',
+  'files.c',
+  'flatten.c',
+  'handle.c',
+  'integer.c',
+  'keys.c',
+  'memo.c',
+  'module.c',
+  'options.c',
+  'reader.c',
+  'restore.c',
+  'run.c',
+  'state.c',
+  'tensor.c',
+  'text.c',
+  'unflatten.c',
+  'update.c',
+  'wrap.c',
+)
+lua_include = include_directories('.')
+
+# By interpreter, '5.4' or 'jit': the module, and what a host needs to link it in.
+lua_modules = {}
+lua_host_deps = {}
+foreach flavor, interpreter : {
+  '5.4': dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>= 5.4', '< 5.5'], required: false),
+  'jit': dependency('luajit', version: '>= 2.1', required: false),
+}
+  if interpreter.found()
+    # A module takes Lua's symbols from the program that loads it.
+    lua_headers = interpreter.partial_dependency(compile_args: true, includes: true)
+    lua_archive = static_library(
+      'ckpt-lua-' + flavor,
+      lua_sources,
+      dependencies: [libckpt_dep, lua_headers],
+      gnu_symbol_visibility: 'hidden',
+      pic: true,
+    )
+    lua_host_deps += {
+      flavor: declare_dependency(
+        link_with: lua_archive,
+        include_directories: lua_include,
+        dependencies: [libckpt_dep, interpreter],
+      ),
+    }
+    lua_module_arguments = {
+      'name_prefix': '',
+      'link_whole': lua_archive,
+      'dependencies': libckpt_dep,
+      'link_args': '-Wl,--exclude-libs,libckpt.a',
+      'install': true,
+      'install_dir': get_option('libdir') / 'lua' / (flavor == 'jit' ? '5.1' : flavor),
+    }
+    # Both modules are ckpt.so, so each needs a folder.
+    subdir(flavor)
+  endif
+endforeach
+if lua_modules.keys().length() == 0
+  error('the Lua module needs the headers of Lua 5.4 or LuaJIT: install liblua5.4-dev or libluajit-5.1-dev')
+endif

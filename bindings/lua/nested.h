@@ -3,6 +3,11 @@
 
 #include "tensor.h"
 
+/* The field of a dict handle's user value that maps names to the live tensors that it fills. */
+#define LK_TARGETS "targets"
+
+void lk_release_tree(void *tree);
+
 /* A dict to save the value at `index` from. It borrows the tensors, and lasts until the call ends.
  * Without `origin`, a flat dict does not record which framework its tensors came from. */
 ckpt_dict *lk_flatten(lua_State *L, int index, const char *where, bool origin);

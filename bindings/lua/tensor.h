@@ -3,6 +3,9 @@
 
 #include "handle.h"
 
+/* The name in a layout, which only messages show. */
+#define LK_UNNAMED "new"
+
 struct lk_tensor {
     const ckpt_tensor *view;       /* its strides are in bytes, and NULL if it is row-major */
     char origin[CKPT_ORIGIN_SIZE]; /* what kind of array it was saved from, or "" */

@@ -1,0 +1,76 @@
+/* Log lines and progress, from libckpt to Lua functions. */
+#include "callbacks.h"
+
+#include <stdio.h>
+
+#include "integer.h"
+#include "text.h"
+
+static const char logger_key[] = "ckpt.logger";
+
+struct line {
+    int32_t level;
+    const char *message;
+};
+
+struct progress {
+    uint64_t done, total;
+    bool cancelled;
+};
+
+static void log_by_default(const struct line *line)
+{
+    if (line->level >= CKPT_LOG_WARNING)
+        fprintf(stderr, "ckpt: warning: %s\n", line->message);
+}
+
+static int tell_logger(lua_State *L)
+{
+    const struct line *line = lua_touserdata(L, 1);
+    lua_getfield(L, LUA_REGISTRYINDEX, logger_key);
+    if (lua_isnil(L, -1)) {
+        log_by_default(line);
+        return 0;
+    }
+    lua_pushstring(L, line->level >= CKPT_LOG_WARNING ? "warning" : "info");
+    lk_push_text(L, line->message);
+    lua_call(L, 2, 0);
+    return 0;
+}
+
+void lk_on_log(void *context, int32_t level, const char *message)
+{
+    (void)context;
+    struct line line = {level, message};
+    if (!lk_protect(tell_logger, &line))
+        log_by_default(&line);
+}
+
+static int tell_progress(lua_State *L)
+{
+    struct progress *progress = lua_touserdata(L, 1);
+    lk_push_progress(L);
+    if (lua_isnil(L, -1))
+        return 0;
+    lk_push_uint64(L, progress->done);
+    lk_push_uint64(L, progress->total);
+    lua_call(L, 2, 1);
+    progress->cancelled = lua_isboolean(L, -1) && !lua_toboolean(L, -1);
+    return 0;
+}
+
+int32_t lk_on_progress(void *context, uint64_t done, uint64_t total)
+{
+    (void)context;
+    struct progress progress = {.done = done, .total = total};
+    return !lk_protect(tell_progress, &progress) || progress.cancelled;
+}
+
+int lk_set_logger(lua_State *L)
+{
+    lua_settop(L, 1);
+    if (!lua_isnil(L, 1))
+        luaL_checktype(L, 1, LUA_TFUNCTION);
+    lua_setfield(L, LUA_REGISTRYINDEX, logger_key);
+    return 0;
+}

@@ -1,0 +1,26 @@
+/* The entry point of the module `ckpt`. */
+#include "callbacks.h"
+#include "files.h"
+#include "integer.h"
+#include "libckpt_lua.h"
+#include "memo.h"
+#include "run.h"
+#include "tensor.h"
+
+static const luaL_Reg value_functions[] = {
+    {"integer", lk_integer}, {"mark", lk_mark}, {"set_logger", lk_set_logger},
+    {"tensor", lk_tensor},   {"wrap", lk_wrap}, {NULL, NULL},
+};
+
+int luaopen_ckpt(lua_State *L)
+{
+    lua_newtable(L);
+    lk_set_functions(L, value_functions);
+    lk_set_functions(L, lk_file_functions);
+    lk_set_run_classes(L);
+    lk_push_none(L);
+    lua_setfield(L, -2, "none");
+    lua_pushstring(L, ckpt_version());
+    lua_setfield(L, -2, "version");
+    return 1;
+}

@@ -1,0 +1,267 @@
+/* The tensor userdata: making one, and its methods. */
+#include "tensor.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "element.h"
+#include "integer.h"
+#include "text.h"
+
+static void release_dict(void *dict)
+{
+    ckpt_dict_free(dict);
+}
+
+const struct lk_class lk_dict_class = {.name = "ckpt.storage", .release = release_dict};
+
+static const struct lk_class tensor_class;
+
+struct lk_tensor *lk_tensor_test(lua_State *L, int index)
+{
+    struct lk_tensor *tensor = luaL_testudata(L, index, tensor_class.name);
+    if (!tensor)
+        return NULL;
+    lk_hold(L, index);
+    /* A finalizer can bring a tensor back after its storage has gone. */
+    lua_getuservalue(L, index);
+    lua_rawgeti(L, -1, 1);
+    lk_handle_check(L, -1, &lk_dict_class);
+    lua_pop(L, 2);
+    return tensor;
+}
+
+struct lk_tensor *lk_tensor_check(lua_State *L, int index)
+{
+    luaL_checkudata(L, index, tensor_class.name);
+    return lk_tensor_test(L, index);
+}
+
+struct lk_tensor *lk_tensor_push(lua_State *L, int dict, const ckpt_tensor *view)
+{
+    dict = lua_absindex(L, dict);
+    struct lk_tensor *tensor = lua_newuserdata(L, sizeof *tensor);
+    *tensor = (struct lk_tensor){.view = view};
+    lua_createtable(L, 1, 0);
+    lua_pushvalue(L, dict);
+    lua_rawseti(L, -2, 1);
+    lua_setuservalue(L, -2);
+    lk_push_metatable(L, &tensor_class);
+    lua_setmetatable(L, -2);
+    return tensor;
+}
+
+void lk_account(lua_State *L, uint64_t bytes)
+{
+    const uint64_t kibibytes = bytes / 1024 + 1;
+    if (lua_gc(L, LUA_GCISRUNNING, 0) == 1)
+        lua_gc(L, LUA_GCSTEP, kibibytes < INT_MAX ? (int)kibibytes : INT_MAX);
+}
+
+struct lk_tensor *lk_tensor_from(lua_State *L, const ckpt_tensor *layout, int owner)
+{
+    owner = owner ? lua_absindex(L, owner) : 0;
+    ckpt_dict **dict = lk_handle_new(L, &lk_dict_class);
+    if (owner) {
+        lua_getuservalue(L, -1);
+        lua_pushvalue(L, owner);
+        lua_setfield(L, -2, "owner");
+        lua_pop(L, 1);
+    }
+    *dict = ckpt_dict_new();
+    lk_check(L, ckpt_dict_add_tensor(*dict, layout, lk_error(L)));
+    struct lk_tensor *tensor = lk_tensor_push(L, -1, ckpt_dict_at(*dict, 0));
+    lua_remove(L, -2);
+    lk_account(L, layout->flags & CKPT_TENSOR_OWNED ? tensor->view->bytes : 0);
+    return tensor;
+}
+
+struct lk_tensor *lk_tensor_new(lua_State *L, ckpt_dtype dtype, uint32_t rank,
+                                const uint64_t *shape)
+{
+    const ckpt_tensor layout = {.size = sizeof layout,
+                                .flags = CKPT_TENSOR_OWNED,
+                                .name = LK_UNNAMED,
+                                .dtype = dtype,
+                                .rank = rank,
+                                .shape = shape};
+    return lk_tensor_from(L, &layout, 0);
+}
+
+ckpt_tensor lk_check_layout(lua_State *L, int index)
+{
+    ckpt_tensor layout = {.size = sizeof layout, .name = LK_UNNAMED};
+    lk_check(L, ckpt_dtype_parse(lk_check_text(L, index), &layout.dtype, lk_error(L)));
+    luaL_checktype(L, ++index, LUA_TTABLE);
+    layout.rank = (uint32_t)lua_rawlen(L, index);
+    uint64_t *shape = lk_scratch_array(L, layout.rank, sizeof *shape);
+    for (uint32_t axis = 0; axis < layout.rank; axis++) {
+        lua_rawgeti(L, index, (int)axis + 1);
+        luaL_argcheck(L, lk_to_uint64(L, -1, &shape[axis]), index,
+                      "dimensions must be integers of 0 or more");
+        lua_pop(L, 1);
+    }
+    layout.shape = shape;
+    return layout;
+}
+
+int lk_tensor(lua_State *L)
+{
+    lua_settop(L, 3);
+    const ckpt_tensor layout = lk_check_layout(L, 1);
+    const ckpt_tensor *view = lk_tensor_new(L, layout.dtype, layout.rank, layout.shape)->view;
+    if (lua_type(L, 3) == LUA_TSTRING) {
+        if (lua_rawlen(L, 3) != view->bytes)
+            lk_fail(L, CKPT_INVALID, "the data does not fit the shape: %s bytes expected",
+                    lk_push_decimal(L, view->bytes));
+        if (view->bytes)
+            memcpy(view->data, lua_tostring(L, 3), view->bytes);
+    } else if (!lua_isnil(L, 3)) {
+        lua_pushvalue(L, 3);
+        lk_elements_pop(L, view);
+    }
+    return 1;
+}
+
+void lk_push_shape(lua_State *L, const ckpt_tensor *view)
+{
+    lua_createtable(L, (int)view->rank, 0);
+    for (uint32_t axis = 0; axis < view->rank; axis++) {
+        lk_push_uint64(L, view->shape[axis]);
+        lua_rawseti(L, -2, (int)axis + 1);
+    }
+}
+
+static int tensor_shape(lua_State *L)
+{
+    lk_push_shape(L, lk_tensor_check(L, 1)->view);
+    return 1;
+}
+
+static int tensor_dtype(lua_State *L)
+{
+    lua_pushstring(L, ckpt_dtype_name(lk_tensor_check(L, 1)->view->dtype));
+    return 1;
+}
+
+static int tensor_totable(lua_State *L)
+{
+    lk_elements_push(L, lk_tensor_check(L, 1)->view);
+    return 1;
+}
+
+/* The bytes of `view` in row-major order, which last until the call ends. */
+static const char *row_major(lua_State *L, const ckpt_tensor *view)
+{
+    if (!view->bytes)
+        return "";
+    if (!view->strides)
+        return view->data;
+    const size_t unit = ckpt_dtype_bits(view->dtype) / CHAR_BIT;
+    const uint64_t count = lk_element_count(view);
+    char *bytes = lk_scratch_array(L, count, unit);
+    for (uint64_t i = 0; i < count; i++)
+        memcpy(bytes + i * unit, lk_element_at(view, i), unit);
+    return bytes;
+}
+
+static int tensor_bytes(lua_State *L)
+{
+    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    lua_pushlstring(L, row_major(L, view), view->bytes);
+    return 1;
+}
+
+/* The position that the `count` arguments after the tensor name. */
+static uint64_t check_position(lua_State *L, const ckpt_tensor *view, int count)
+{
+    if (count != (int)view->rank)
+        lk_fail(L, CKPT_INVALID, "the tensor takes one index for each of its %d dimensions",
+                (int)view->rank);
+    uint64_t position = 0;
+    for (int axis = 0; axis < count; axis++) {
+        uint64_t index = 0;
+        if (!lk_to_uint64(L, axis + 2, &index) || index < 1 || index > view->shape[axis])
+            lk_fail(L, CKPT_INVALID, "the index in dimension %d must be an integer from 1 to %s",
+                    axis + 1, lk_push_decimal(L, view->shape[axis]));
+        position = position * view->shape[axis] + index - 1;
+    }
+    return position;
+}
+
+static int tensor_get(lua_State *L)
+{
+    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    lk_element_push(L, view, check_position(L, view, lua_gettop(L) - 1));
+    return 1;
+}
+
+static int tensor_set(lua_State *L)
+{
+    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    lk_element_pop(L, view, check_position(L, view, lua_gettop(L) - 2));
+    return 0;
+}
+
+/* As with a sequence, there is nil at any other key, which is where ipairs stops. */
+static int tensor_index(lua_State *L)
+{
+    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    int64_t index = 0;
+    if (!lk_to_int64(L, 2, &index))
+        return 0;
+    if (view->rank == 1 && (index < 1 || (uint64_t)index > view->shape[0]))
+        return 0;
+    lk_element_push(L, view, check_position(L, view, 1));
+    return 1;
+}
+
+static int tensor_length(lua_State *L)
+{
+    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    lk_push_uint64(L, view->rank ? view->shape[0] : 0);
+    return 1;
+}
+
+static bool same_layout(const ckpt_tensor *a, const ckpt_tensor *b)
+{
+    return a->dtype == b->dtype && a->rank == b->rank &&
+           (!a->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
+}
+
+/* Bit for bit, so that a NaN equals itself. */
+static int tensor_equals(lua_State *L)
+{
+    const struct lk_tensor *a = lk_tensor_test(L, 1);
+    const struct lk_tensor *b = lk_tensor_test(L, 2);
+    lua_pushboolean(L,
+                    a && b && same_layout(a->view, b->view) &&
+                        memcmp(row_major(L, a->view), row_major(L, b->view), a->view->bytes) == 0);
+    return 1;
+}
+
+static int tensor_tostring(lua_State *L)
+{
+    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    lua_pushfstring(L, "ckpt.tensor(\"%s\", {", ckpt_dtype_name(view->dtype));
+    for (uint32_t axis = 0; axis < view->rank; axis++) {
+        lua_pushstring(L, axis ? ", " : "");
+        lk_push_decimal(L, view->shape[axis]);
+        lua_concat(L, 3);
+    }
+    lua_pushliteral(L, "})");
+    lua_concat(L, 2);
+    return 1;
+}
+
+static const luaL_Reg methods[] = {
+    {"bytes", tensor_bytes}, {"dtype", tensor_dtype},     {"get", tensor_get}, {"set", tensor_set},
+    {"shape", tensor_shape}, {"totable", tensor_totable}, {NULL, NULL},
+};
+
+static const luaL_Reg metamethods[] = {
+    {"__eq", tensor_equals},    {"__index", tensor_index},       {"__len", tensor_length},
+    {"__newindex", tensor_set}, {"__tostring", tensor_tostring}, {NULL, NULL},
+};
+
+static const struct lk_class tensor_class = {"ckpt.tensor", NULL, methods, metamethods};
