@@ -1,0 +1,24 @@
+/* One checkpoint: its facts, its contents, its scores and its export. */
+#pragma once
+
+#include "handle.h"
+
+/* Handles of a ckpt_checkpoint, and of the ckpt_plan that owns many. Lua code never sees one. */
+extern const struct lk_class lk_found_class, lk_plan_class;
+
+/* Pushes `checkpoint`, which belongs to the lk_plan_class handle at `plan`. */
+void lk_push_listed(lua_State *L, const ckpt_checkpoint *checkpoint, int plan);
+
+/* Replaces the lk_found_class handle on top of the stack with its Checkpoint. */
+void lk_wrap_found(lua_State *L, bool resumed);
+
+const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index);
+
+/* A reader that lasts until the call ends. A NULL `item` is the one that an export takes. */
+const ckpt_reader *lk_open_item(lua_State *L, const ckpt_checkpoint *checkpoint, const char *item);
+
+/* ckpt.Checkpoint(path), and the methods that a run passes on. */
+int lk_checkpoint(lua_State *L);
+int lk_checkpoint_score(lua_State *L);
+int lk_checkpoint_pin(lua_State *L);
+int lk_checkpoint_unpin(lua_State *L);

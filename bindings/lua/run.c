@@ -1,0 +1,441 @@
+/* A folder of checkpoints: saving, resuming, ranking and pruning. */
+#include "run.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "arguments.h"
+#include "callbacks.h"
+#include "checkpoint.h"
+#include "fields.h"
+#include "integer.h"
+#include "options.h"
+#include "state.h"
+#include "text.h"
+
+#define RUN_KEYS                                                                                   \
+    LK_POLICY_KEYS, "weights", "save_every_steps", "save_every_seconds", "durable", "verify",      \
+        "dedupe", "max_shard_size"
+
+static const struct lk_class run_class;
+
+static ckpt_run *check_run(lua_State *L)
+{
+    return lk_handle_check(L, 1, &run_class);
+}
+
+/* Checks the options of a method, and starts to report its progress if they ask for that. */
+static void check_options(lua_State *L, int index, const char *const *keys)
+{
+    lk_options_check(L, index, keys);
+    lk_io_options(L, index);
+}
+
+/* Pushes the checkpoint, unless it fails. */
+static ckpt_status find(lua_State *L, ckpt_run *run, int64_t step)
+{
+    ckpt_status status = ckpt_run_find(run, step, lk_handle_new(L, &lk_found_class), lk_error(L));
+    if (status == CKPT_OK)
+        lk_wrap_found(L, false);
+    return status;
+}
+
+static int run_resume(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    lua_settop(L, 3);
+    check_options(L, 3, (const char *[]){"step", "optional", "progress", NULL});
+    int64_t step = lk_option_step_choice(L, 3, CKPT_LATEST);
+    ckpt_state *state = lk_state_to_resume(L, 2, 3);
+    int record = lua_gettop(L);
+    ckpt_checkpoint **found = lk_handle_new(L, &lk_found_class);
+    lk_check(L, ckpt_run_resume(run, step, state, found, lk_error(L)));
+    if (*found) {
+        lk_state_resumed(L, record, *found);
+        lk_wrap_found(L, true);
+        return 1;
+    }
+    /* A fresh start is true too, so that no test of the result can take a failure for one. */
+    lua_newtable(L);
+    lua_pushinteger(L, 0);
+    lua_setfield(L, -2, "step");
+    lua_pushboolean(L, false);
+    lua_setfield(L, -2, "resumed");
+    return 1;
+}
+
+/* The arguments of save and stage. */
+enum { STEP = 2, STATE, OPTIONS };
+
+struct save {
+    ckpt_run *run;
+    int64_t step;
+    uint32_t flags;
+    ckpt_state *state;
+};
+
+static struct save check_save(lua_State *L)
+{
+    static const char *const choices[] = {"error", "skip", "overwrite", NULL};
+    static const uint32_t flags[] = {0, 0, CKPT_SAVE_SKIP, CKPT_SAVE_OVERWRITE};
+
+    struct save save = {.run = check_run(L)};
+    save.step = lk_check_step(L, STEP);
+    check_options(L, OPTIONS,
+                  (const char *[]){"metrics", "files", "if_exists", "rewind", "progress", NULL});
+    save.flags = flags[lk_option_choice(L, OPTIONS, "if_exists", choices)];
+    if (lk_option_boolean(L, OPTIONS, "rewind", false))
+        save.flags |= CKPT_SAVE_REWIND;
+    lk_push_field(L, 1, "_weights");
+    save.state = lk_state_to_save(L, STATE, OPTIONS, lua_gettop(L));
+    return save;
+}
+
+/* The save has succeeded, even if another writer has removed the checkpoint already. */
+static int push_saved(lua_State *L, const struct save *save)
+{
+    if (find(L, save->run, save->step) != CKPT_OK)
+        lua_pushboolean(L, true);
+    return 1;
+}
+
+static int run_save(lua_State *L)
+{
+    lua_settop(L, OPTIONS);
+    struct save save = check_save(L);
+    lk_check(L, ckpt_run_save(save.run, save.step, save.state, save.flags, lk_error(L)));
+    return push_saved(L, &save);
+}
+
+static void release_staging(void *staging)
+{
+    ckpt_staging_free(staging);
+}
+
+/* Moves the function, which is the last argument, to just after the options. */
+static void spread_stage_arguments(lua_State *L)
+{
+    int last = lua_gettop(L);
+    luaL_argcheck(L, last <= OPTIONS + 1, OPTIONS + 2, "too many arguments");
+    luaL_checktype(L, last < STATE ? STATE : last, LUA_TFUNCTION);
+    while (lua_gettop(L) <= OPTIONS) {
+        lua_pushnil(L);
+        lua_insert(L, -2);
+    }
+    if (lua_isnil(L, STATE)) {
+        lua_newtable(L);
+        lua_replace(L, STATE);
+    }
+}
+
+static int run_stage(lua_State *L)
+{
+    spread_stage_arguments(L);
+    struct save save = check_save(L);
+    ckpt_staging **staging = lk_scratch(L, release_staging);
+    lk_check(L, ckpt_run_begin(save.run, save.step, save.flags, staging, lk_error(L)));
+    lua_pushvalue(L, OPTIONS + 1);
+    lua_pushstring(L, ckpt_staging_path(*staging));
+    lk_call_user(L, 1, CKPT_CANCELLED, "the function given to stage cancelled the save");
+    lk_check(L, ckpt_staging_commit(*staging, save.state, lk_error(L)));
+    return push_saved(L, &save);
+}
+
+static int run_should_save(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    lua_pushboolean(L, ckpt_run_should_save(run, lk_check_step(L, 2)));
+    return 1;
+}
+
+static int run_request_save(lua_State *L)
+{
+    ckpt_run_request_save(check_run(L));
+    return 0;
+}
+
+static int run_checkpoints(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
+    int owner = lua_gettop(L), usable = 0;
+    lk_check(L, ckpt_run_list(run, plan, lk_error(L)));
+    lua_newtable(L);
+    const ckpt_verdict *verdict;
+    for (uint64_t i = 0; (verdict = ckpt_plan_at(*plan, i)); i++) {
+        const char *problem = ckpt_checkpoint_describe(verdict->checkpoint)->problem;
+        if (problem) {
+            lk_on_log(NULL, CKPT_LOG_WARNING, lua_pushfstring(L, "%s; it is passed over", problem));
+            lua_pop(L, 1);
+        } else {
+            lk_push_listed(L, verdict->checkpoint, owner);
+            lua_rawseti(L, -2, ++usable);
+        }
+    }
+    return 1;
+}
+
+/* There being none is no failure, so it gives false rather than nil. */
+static int find_or_false(lua_State *L, int64_t step)
+{
+    ckpt_status status = find(L, check_run(L), step);
+    if (status == CKPT_NOT_FOUND)
+        lua_pushboolean(L, false);
+    else
+        lk_check(L, status);
+    return 1;
+}
+
+static int run_latest(lua_State *L)
+{
+    return find_or_false(L, CKPT_LATEST);
+}
+
+static int run_best(lua_State *L)
+{
+    return find_or_false(L, CKPT_BEST);
+}
+
+struct history_line {
+    lua_State *holder; /* has the list on its stack, where a callback can reach it */
+    int64_t step;
+    const char *metric;
+    double value, time;
+};
+
+static int append_line(lua_State *L)
+{
+    const struct history_line *line = lua_touserdata(L, 1);
+    lua_pushvalue(line->holder, 1);
+    lua_xmove(line->holder, L, 1);
+    lua_newtable(L);
+    lk_push_int64(L, line->step);
+    lua_setfield(L, -2, "step");
+    lk_push_text(L, line->metric);
+    lua_setfield(L, -2, "metric");
+    lua_pushnumber(L, line->value);
+    lua_setfield(L, -2, "value");
+    lua_pushnumber(L, line->time);
+    lua_setfield(L, -2, "time");
+    lua_rawseti(L, -2, (int)lua_rawlen(L, -2) + 1);
+    return 0;
+}
+
+static void on_score(void *holder, int64_t step, const char *metric, double value, double time)
+{
+    lk_protect(append_line, &(struct history_line){holder, step, metric, value, time});
+}
+
+static int run_history(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    lua_State *holder = lua_newthread(L);
+    lua_newtable(L);
+    lua_pushvalue(L, -1);
+    lua_xmove(L, holder, 1);
+    lk_check(L, ckpt_run_history(run, on_score, holder, lk_error(L)));
+    return 1;
+}
+
+static void push_verdict(lua_State *L, const ckpt_verdict *verdict, int plan)
+{
+    static const char *const actions[] = {
+        [CKPT_KEEP] = "keep", [CKPT_STRIP] = "strip", [CKPT_DROP] = "drop"};
+
+    lua_newtable(L);
+    lk_push_listed(L, verdict->checkpoint, plan);
+    lua_setfield(L, -2, "checkpoint");
+    lua_pushstring(L, actions[verdict->action]);
+    lua_setfield(L, -2, "action");
+    lk_push_text(L, verdict->reason);
+    lua_setfield(L, -2, "reason");
+    lk_push_uint64(L, verdict->bytes_freed);
+    lua_setfield(L, -2, "bytes_freed");
+}
+
+static int run_prune(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    check_options(L, 2, (const char *[]){LK_POLICY_KEYS, "dry_run", "progress", NULL});
+    ckpt_policy overrides = lk_policy(L, 2, true);
+    uint32_t flags = lk_option_boolean(L, 2, "dry_run", false) ? CKPT_DRY_RUN : 0;
+    ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
+    int owner = lua_gettop(L);
+    lk_check(L, ckpt_run_prune(run, &overrides, flags, plan, lk_error(L)));
+    lua_newtable(L);
+    const ckpt_verdict *verdict;
+    for (int i = 0; (verdict = ckpt_plan_at(*plan, i)); i++) {
+        push_verdict(L, verdict, owner);
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
+/* Replaces the first two arguments, a run and a step, with the checkpoint that they choose. */
+static void choose(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    lk_check(L, find(L, run, lk_check_step_choice(L, 2)));
+    lua_replace(L, 2);
+    lua_remove(L, 1);
+}
+
+static int run_pin(lua_State *L)
+{
+    choose(L);
+    return lk_checkpoint_pin(L);
+}
+
+static int run_unpin(lua_State *L)
+{
+    choose(L);
+    return lk_checkpoint_unpin(L);
+}
+
+static int run_score(lua_State *L)
+{
+    luaL_checktype(L, 3, LUA_TTABLE);
+    choose(L);
+    return lk_checkpoint_score(L);
+}
+
+static int run_export(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    const char *destination = lk_check_path(L, 2);
+    lk_options_check(L, 3, (const char *[]){"step", LK_EXPORT_KEYS, NULL});
+    int64_t step = lk_option_step_choice(L, 3, CKPT_BEST);
+    ckpt_export_options options = lk_export_options(L, 3);
+    lk_check(L, ckpt_run_export(run, step, destination, &options, lk_error(L)));
+    lua_pushvalue(L, 2);
+    return 1;
+}
+
+static int run_index(lua_State *L)
+{
+    return lk_index_fields(L, &run_class);
+}
+
+static int run_tostring(lua_State *L)
+{
+    luaL_checkudata(L, 1, run_class.name);
+    lk_push_field(L, 1, "_description");
+    return 1;
+}
+
+static void release_run(void *run)
+{
+    ckpt_run_free(run);
+}
+
+static const struct lk_class run_class = {
+    .name = "ckpt.Run",
+    .release = release_run,
+    .methods = (const luaL_Reg[]){{"best", run_best},
+                                  {"checkpoints", run_checkpoints},
+                                  {"export", run_export},
+                                  {"history", run_history},
+                                  {"latest", run_latest},
+                                  {"pin", run_pin},
+                                  {"prune", run_prune},
+                                  {"request_save", run_request_save},
+                                  {"resume", run_resume},
+                                  {"save", run_save},
+                                  {"score", run_score},
+                                  {"should_save", run_should_save},
+                                  {"stage", run_stage},
+                                  {"unpin", run_unpin},
+                                  {0}},
+    .metamethods = (const luaL_Reg[]){{"__index", run_index}, {"__tostring", run_tostring}, {0}},
+};
+
+/* These add a setting, unless it is unset, to the string on top of the stack. */
+static void show_amount(lua_State *L, const char *key, double amount)
+{
+    if (amount == 0)
+        return;
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.15g", amount);
+    lua_pushfstring(L, ", %s = %s", key, digits);
+    lua_concat(L, 2);
+}
+
+static void show_ranking(lua_State *L, int64_t keep_best, const char *metric, int32_t mode)
+{
+    show_amount(L, "keep_best", (double)keep_best);
+    if (!metric)
+        return;
+    lua_pushfstring(L, ", metric = \"%s\", mode = \"%s\"", metric, lk_modes[mode == CKPT_MAX]);
+    lua_concat(L, 2);
+}
+
+static void push_description(lua_State *L, const ckpt_run *run)
+{
+    const ckpt_run_options *options = ckpt_run_describe(run);
+    const ckpt_policy *policy = options->policy;
+    lua_pushfstring(L, "ckpt.Run(\"%s\"", ckpt_run_path(run));
+    show_amount(L, "keep_last", (double)policy->keep_last);
+    show_ranking(L, policy->keep_best, policy->metric, policy->mode);
+    for (const ckpt_ranking *also = policy->also; also; also = also->next)
+        show_ranking(L, also->keep_best, also->metric, also->mode);
+    show_amount(L, "keep_every", (double)policy->keep_every);
+    show_amount(L, "keep_hours", policy->keep_hours);
+    show_amount(L, "keep_training", (double)policy->keep_training);
+    show_amount(L, "save_every_steps", (double)options->save_every_steps);
+    show_amount(L, "save_every_seconds", options->save_every_seconds);
+    lua_pushliteral(L, ")");
+    lua_concat(L, 2);
+}
+
+static int open_run(lua_State *L, const char *path, int index, uint32_t flags)
+{
+    ckpt_policy policy = lk_policy(L, index, false);
+    ckpt_options io = lk_io_options(L, index);
+    ckpt_run_options options = {
+        .size = sizeof options,
+        .flags = flags,
+        .policy = &policy,
+        .io = &io,
+        .save_every_steps = lk_option_count(L, index, "save_every_steps"),
+        .save_every_seconds = lk_option_duration(L, index, "save_every_seconds"),
+    };
+    ckpt_run **run = lk_handle_new(L, &run_class);
+    lk_check(L, ckpt_run_open(path, &options, run, lk_error(L)));
+    if (lk_option_names(L, index, "weights"))
+        lk_set_field(L, -2, "_weights");
+    lua_pushstring(L, ckpt_run_path(*run));
+    lk_set_field(L, -2, "path");
+    push_description(L, *run);
+    lk_set_field(L, -2, "_description");
+    return 1;
+}
+
+/* The __call of ckpt.Run, which gets that table first. */
+static int run_new(lua_State *L)
+{
+    lua_settop(L, 3);
+    lua_remove(L, 1);
+    const char *path = lk_check_path(L, 1);
+    lk_options_check(L, 2, (const char *[]){RUN_KEYS, NULL});
+    return open_run(L, path, 2, 0);
+}
+
+static int run_from_env(lua_State *L)
+{
+    lua_settop(L, 1);
+    lk_options_check(L, 1, (const char *[]){"path", RUN_KEYS, NULL});
+    const char *path = lk_option(L, 1, "path", LUA_TSTRING) ? lk_check_path(L, 2) : NULL;
+    const char *chosen = getenv("CKPT_DIR");
+    return open_run(L, chosen && *chosen ? NULL : path, 1, CKPT_RUN_FROM_ENV);
+}
+
+void lk_set_run_classes(lua_State *L)
+{
+    lua_newtable(L);
+    lk_set_functions(L, (const luaL_Reg[]){{"from_env", run_from_env}, {0}});
+    lua_newtable(L);
+    lk_set_functions(L, (const luaL_Reg[]){{"__call", run_new}, {0}});
+    lua_setmetatable(L, -2);
+    lua_setfield(L, -2, "Run");
+    lk_set_functions(L, (const luaL_Reg[]){{"Checkpoint", lk_checkpoint}, {0}});
+}

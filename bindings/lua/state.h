@@ -1,0 +1,31 @@
+/* The items and files of a state: what is saved of each, and how a resume puts it back. */
+#pragma once
+
+#include "call.h"
+
+/*
+ * Calls a function of the user's, as lua_call does, and leaves its first result. If it reports a
+ * failure as Lua functions do, by false or by nil and a message, the call ends with `status`.
+ */
+void lk_call_user(lua_State *L, int arguments, ckpt_status status, const char *where);
+
+/* Pushes the item at `index`, or if that is an object, what its state_dict() gives. Says which. */
+bool lk_push_item_value(lua_State *L, int index, const char *where);
+
+/* Gives the value at `value` to load_state_dict() of the object at `object`. */
+void lk_load_object(lua_State *L, int object, int value, const char *where);
+
+/*
+ * What to save of the table at `state`, with the `metrics` and `files` of `options`. It lasts until
+ * the call ends. At `weights` is the set of items that are weights, or nil for the default.
+ */
+ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights);
+
+/*
+ * What a resume loads for the table at `state`, given the `optional` of `options`. It touches
+ * nothing, and pushes a record for lk_state_resumed.
+ */
+ckpt_state *lk_state_to_resume(lua_State *L, int state, int options);
+
+/* Hands the items that `found` holds to their owners. */
+void lk_state_resumed(lua_State *L, int record, const ckpt_checkpoint *found);
