@@ -16,7 +16,6 @@ enum { CALLBACK_ERROR = 1, PROGRESS = 2, EXPECTED_SLOTS = 6 };
 struct call {
     lua_State *L;
     struct call *outer;
-    int table; /* a reference in the registry */
     int slots;
     ckpt_status failure; /* what is unwinding, if that is no Lua error */
     bool callback_raised;
@@ -26,16 +25,42 @@ struct call {
 /* Nothing can yield across a call, so calls nest strictly, whichever coroutines make them. */
 static _Thread_local struct call *current;
 
+/* The registry has it under the call's address. LuaJIT can lose an integer key, such as one from
+ * luaL_ref, when it runs out of memory while a table grows. */
+static void push_table(lua_State *L)
+{
+    lua_pushlightuserdata(L, current);
+    lua_rawget(L, LUA_REGISTRYINDEX);
+}
+
+static void make_table(lua_State *L, struct call *call)
+{
+    lua_pushlightuserdata(L, call);
+    lua_createtable(L, EXPECTED_SLOTS, 0);
+    for (int slot = 1; slot <= call->slots; slot++) {
+        lua_pushboolean(L, false);
+        lua_rawseti(L, -2, slot);
+    }
+    lua_rawset(L, LUA_REGISTRYINDEX);
+}
+
+static void drop_table(lua_State *L, struct call *call)
+{
+    lua_pushlightuserdata(L, call);
+    lua_pushnil(L);
+    lua_rawset(L, LUA_REGISTRYINDEX);
+}
+
 static void push_slot(lua_State *L, int slot)
 {
-    lua_rawgeti(L, LUA_REGISTRYINDEX, current->table);
+    push_table(L);
     lua_rawgeti(L, -1, slot);
     lua_remove(L, -2);
 }
 
 static void pop_to_slot(lua_State *L, int slot)
 {
-    lua_rawgeti(L, LUA_REGISTRYINDEX, current->table);
+    push_table(L);
     lua_insert(L, -2);
     lua_rawseti(L, -2, slot);
     lua_pop(L, 1);
@@ -123,10 +148,9 @@ static int run_call(lua_State *L)
     int arguments = lua_gettop(L);
     lua_pushvalue(L, lua_upvalueindex(1));
     lua_insert(L, 1);
-    lua_createtable(L, EXPECTED_SLOTS, 0);
     struct call call = {.L = L, .outer = current, .slots = PROGRESS};
     call.error.size = sizeof call.error;
-    call.table = luaL_ref(L, LUA_REGISTRYINDEX);
+    make_table(L, &call);
 
     current = &call;
     int outcome = lua_pcall(L, arguments, LUA_MULTRET, 0);
@@ -134,7 +158,7 @@ static int run_call(lua_State *L)
     if (call.callback_raised)
         push_slot(L, CALLBACK_ERROR);
     current = call.outer;
-    luaL_unref(L, LUA_REGISTRYINDEX, call.table);
+    drop_table(L, &call);
 
     if (call.callback_raised || (outcome != LUA_OK && outcome != LUA_ERRRUN))
         return lua_error(L);

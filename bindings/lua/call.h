@@ -55,5 +55,5 @@ bool lk_protect(lua_CFunction function, void *data);
 /* Pops the function that hears the progress of this call. */
 void lk_set_progress(lua_State *L);
 
-/* Pushes that function, or nil. */
+/* Pushes that function, or false. */
 void lk_push_progress(lua_State *L);

@@ -50,7 +50,7 @@ static int tell_progress(lua_State *L)
 {
     struct progress *progress = lua_touserdata(L, 1);
     lk_push_progress(L);
-    if (lua_isnil(L, -1))
+    if (!lua_isfunction(L, -1))
         return 0;
     lk_push_uint64(L, progress->done);
     lk_push_uint64(L, progress->total);

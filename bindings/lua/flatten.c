@@ -1,4 +1,5 @@
 /* Lua values to the dicts of C: to save from, or to load into. */
+#include <math.h>
 #include <string.h>
 
 #include "integer.h"
@@ -87,6 +88,13 @@ static bool is_float(lua_State *L, int32_t hint)
            (hint == CKPT_NODE_FLOAT || lk_number_kind(L, -1) == CKPT_NODE_FLOAT);
 }
 
+/* LuaJIT has one NaN, whose sign is set. It is stored as Python's. */
+static double float_on_top(lua_State *L)
+{
+    const double number = lua_tonumber(L, -1);
+    return LK_LUAJIT && isnan(number) ? NAN : number;
+}
+
 static void add_plain(struct builder *builder, const struct lk_place *place, int32_t hint)
 {
     lua_State *L = builder->L;
@@ -94,7 +102,7 @@ static void add_plain(struct builder *builder, const struct lk_place *place, int
     if (lua_isboolean(L, -1))
         node = (ckpt_node){.kind = CKPT_NODE_BOOL, .truth = lua_toboolean(L, -1)};
     else if (is_float(L, hint))
-        node = (ckpt_node){.kind = CKPT_NODE_FLOAT, .number = lua_tonumber(L, -1)};
+        node = (ckpt_node){.kind = CKPT_NODE_FLOAT, .number = float_on_top(L)};
     else if ((node.text = lk_to_digits(L, -1)))
         node.kind = CKPT_NODE_INTEGER;
     else if (!lk_is_none(L, -1))
@@ -125,7 +133,7 @@ static const void *pack(lua_State *L, int table, int hints, size_t count, ckpt_d
         lua_pushinteger(L, (lua_Integer)i + 1);
         ckpt_dtype own = is_float(L, fetch(L, table, hints)) ? CKPT_F64 : CKPT_I64;
         if (own == CKPT_F64)
-            numbers[i].real = lua_tonumber(L, -1);
+            numbers[i].real = float_on_top(L);
         else if (!lk_to_int64(L, -1, &numbers[i].integer))
             own = 0;
         lua_pop(L, 1);

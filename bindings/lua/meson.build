@@ -29,12 +29,12 @@ lua_include = include_directories('.')
 lua_modules = {}
 lua_host_deps = {}
 foreach flavor, interpreter : {
-  '5.4': dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>= 5.4', '< 5.5'], required: false),
+  '5.4': dependency('lua5.4', 'lua-5.4', 'lua', version: ['>= 5.4', '< 5.5'], required: false),
   'jit': dependency('luajit', version: '>= 2.1', required: false),
 }
   if interpreter.found()
     # A module takes Lua's symbols from the program that loads it.
-    lua_headers = interpreter.partial_dependency(compile_args: true, includes: true)
+    lua_headers = interpreter.as_system().partial_dependency(compile_args: true, includes: true)
     lua_archive = static_library(
       'ckpt-lua-' + flavor,
       lua_sources,
@@ -46,7 +46,7 @@ foreach flavor, interpreter : {
       flavor: declare_dependency(
         link_with: lua_archive,
         include_directories: lua_include,
-        dependencies: [libckpt_dep, interpreter],
+        dependencies: [libckpt_dep, interpreter.as_system()],
       ),
     }
     lua_module_arguments = {
@@ -62,5 +62,5 @@ foreach flavor, interpreter : {
   endif
 endforeach
 if lua_modules.keys().length() == 0
-  error('the Lua module needs the headers of Lua 5.4 or LuaJIT: install liblua5.4-dev or libluajit-5.1-dev')
+  error('the Lua module needs Lua 5.4 or LuaJIT: install liblua5.4-dev or libluajit-5.1-dev')
 endif

@@ -1,4 +1,7 @@
 /* Updating a live table from a saved one, so that whoever holds a part of it sees the change. */
+#include <string.h>
+
+#include "integer.h"
 #include "memo.h"
 #include "nested.h"
 
@@ -8,13 +11,23 @@ static void push_field(lua_State *L, int table, int key)
     lua_rawget(L, table);
 }
 
+static bool are_equal_objects(lua_State *L, int a, int b)
+{
+    const int top = lua_gettop(L);
+    const char *a_digits = lk_to_digits(L, a);
+    const char *b_digits = lk_to_digits(L, b);
+    const bool equal = a_digits && b_digits ? strcmp(a_digits, b_digits) == 0 : lua_equal(L, a, b);
+    lua_settop(L, top);
+    return equal;
+}
+
 /* Whether the saved values at `a` and `b` are alike. Two NaNs are. */
 static bool are_alike(lua_State *L, int a, int b)
 {
     if (lua_type(L, a) == LUA_TNUMBER && lua_type(L, b) == LUA_TNUMBER)
         return lua_rawequal(L, a, b) || (!lua_rawequal(L, a, a) && !lua_rawequal(L, b, b));
     if (!lua_istable(L, a) || !lua_istable(L, b))
-        return lua_type(L, a) == lua_type(L, b) && lua_equal(L, a, b);
+        return lua_type(L, a) == lua_type(L, b) && are_equal_objects(L, a, b);
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     const int top = lua_gettop(L);
     size_t a_count = 0;
