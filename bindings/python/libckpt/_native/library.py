@@ -31,6 +31,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_dtype_name": (_text, c_int32),
     "ckpt_dtype_bits": (c_uint32, c_int32),
     "ckpt_dtype_parse": _fallible(_text, POINTER(c_int32)),
+    "ckpt_dtype_cast": _fallible(c_void_p, c_int32, c_void_p, c_int32, c_uint64),
     "ckpt_dict_new": (_handle,),
     "ckpt_dict_free": (None, _handle),
     "ckpt_dict_add": _fallible(_handle, _text, c_int32, c_uint32, _sizes, c_void_p),
