@@ -1,0 +1,341 @@
+---@meta ckpt
+-- The module's types, for the Lua language server. doc/lua.md says how it behaves.
+
+---@alias ckpt.Code "not_found"|"exists"|"io"|"no_space"|"not_durable"|"damaged"|"mismatch"
+---| "too_new"|"wrong_format"|"limit"|"no_memory"|"cancelled"
+---@alias ckpt.Dtype string As in a safetensors file: "F32", "BF16", "I64", "BOOL", ...
+---@alias ckpt.Step integer|"best"|"latest"
+---@alias ckpt.Size integer|string Bytes, or text such as "5GB".
+---@alias ckpt.Scores table<string, number>
+---@alias ckpt.Element number|boolean|ckpt.Integer|ffi.cdata*
+
+---Items by name: tables, or objects with `state_dict` and `load_state_dict` methods.
+---@alias ckpt.State table<string, table|userdata>
+
+---An integer that no Lua number holds. It has `tostring` and `==`.
+---@class ckpt.Integer
+
+---@class ckpt.Options
+---@field progress? fun(done: integer, total: integer): boolean? Returning false cancels.
+
+---@class ckpt.LoadOptions: ckpt.Options
+---@field verify? boolean False skips the checksums.
+
+---@class ckpt.WriteOptions: ckpt.Options
+---@field durable? boolean False does not wait for the disk.
+---@field dedupe? boolean Stores tied tensors once.
+---@field max_shard_size? ckpt.Size
+
+---@class ckpt.SaveFileOptions: ckpt.WriteOptions
+---@field metadata? table<string, string>
+
+---@class ckpt.RestoreOptions: ckpt.Options
+---@field strict? boolean False allows names that are on only one side.
+---@field item? string Which item of a checkpoint.
+
+---@class ckpt.Report
+---@field loaded string[]
+---@field missing string[]
+---@field unexpected string[]
+---@field skipped string[]
+---@field resized string[]
+
+---@class ckpt.Ranking
+---@field metric? string
+---@field mode? "min"|"max"
+---@field keep_best? integer|"off"
+
+---@class ckpt.Rules: ckpt.Ranking
+---@field also? ckpt.Ranking[]
+---@field keep_last? integer|"off"
+---@field keep_every? integer|"off"
+---@field keep_hours? number|"off"
+---@field keep_training? integer|"off"
+---@field unscored? "wait"|"keep"|"drop"
+
+---@class ckpt.RunOptions: ckpt.Rules, ckpt.LoadOptions, ckpt.WriteOptions
+---@field weights? string[] The items that are weights. By default, those named model*.
+---@field save_every_steps? integer
+---@field save_every_seconds? number
+
+---@class ckpt.EnvOptions: ckpt.RunOptions
+---@field path? string The folder, unless CKPT_DIR is set.
+
+---@class ckpt.ResumeOptions: ckpt.Options
+---@field step? ckpt.Step
+---@field optional? string[] The items that may be absent.
+
+---@class ckpt.SaveOptions: ckpt.Options
+---@field metrics? ckpt.Scores
+---@field files? table<integer|string, string|{bytes: string}> Paths, or contents, to attach.
+---@field if_exists? "error"|"skip"|"overwrite"
+---@field rewind? boolean Allows a step below the newest.
+
+---@class ckpt.PruneOptions: ckpt.Rules
+---@field dry_run? boolean
+
+---@class ckpt.Verdict
+---@field checkpoint ckpt.Checkpoint
+---@field action "keep"|"strip"|"drop"
+---@field reason string
+---@field bytes_freed integer
+
+---@class ckpt.ExportOptions: ckpt.Options
+---@field item? string
+---@field dtype? ckpt.Dtype
+---@field max_shard_size? ckpt.Size
+
+---@class ckpt.RunExportOptions: ckpt.ExportOptions
+---@field step? ckpt.Step By default, "best".
+
+---@class ckpt
+---@field version string
+---@field none userdata Stands for Python's None, where nil would leave a hole.
+---@field Run ckpt.RunConstructor
+local ckpt = {}
+
+---Makes a tensor from a table of elements or a string of bytes, or else of zeros.
+---@param dtype ckpt.Dtype
+---@param shape integer[]
+---@param data? table|string|ckpt.Element
+---@return ckpt.Tensor
+function ckpt.tensor(dtype, shape, data) end
+
+---Makes a tensor of memory that something else owns. Strides and the offset count elements.
+---@param pointer lightuserdata|userdata|ffi.cdata*
+---@param dtype ckpt.Dtype
+---@param shape integer[]
+---@param options? {strides?: integer[], offset?: integer, owner?: any}
+---@return ckpt.Tensor
+function ckpt.wrap(pointer, dtype, shape, options) end
+
+---@param digits string
+---@return ckpt.Integer
+function ckpt.integer(digits) end
+
+---Says which container a table is saved as.
+---@generic T: table
+---@param container T
+---@param kind "dict"|"list"|"tuple"
+---@return T
+function ckpt.mark(container, kind) end
+
+---@param logger? fun(level: "info"|"warning", message: string)
+function ckpt.set_logger(logger) end
+
+---@param tensors table Tensors by name, or nested state.
+---@param path string
+---@param options? ckpt.SaveFileOptions
+---@return true?, string? message, ckpt.Code? code
+function ckpt.save_file(tensors, path, options) end
+
+---@param path string A file, a sharded model or a model folder.
+---@param options? ckpt.LoadOptions
+---@return table?, string? message, ckpt.Code? code
+function ckpt.load_file(path, options) end
+
+---@param tensors table
+---@param options? {metadata?: table<string, string>, dedupe?: boolean}
+---@return string? bytes, string? message, ckpt.Code? code
+function ckpt.save(tensors, options) end
+
+---@param bytes string
+---@param options? ckpt.LoadOptions
+---@return table?, string? message, ckpt.Code? code
+function ckpt.load(bytes, options) end
+
+---Gives false if all is sound but something has no checksums.
+---@param path string
+---@param options? ckpt.Options
+---@return boolean?, string? message, ckpt.Code? code
+function ckpt.verify(path, options) end
+
+---Fills the tensors of `target` in place.
+---@param target table|userdata
+---@param source string|ckpt.Checkpoint
+---@param options? ckpt.RestoreOptions
+---@return ckpt.Report?, string? message, ckpt.Code? code
+function ckpt.restore(target, source, options) end
+
+---@param path string
+---@param options? ckpt.LoadOptions
+---@return ckpt.File?, string? message, ckpt.Code? code
+function ckpt.safe_open(path, options) end
+
+---@param path string
+---@return ckpt.Checkpoint?, string? message, ckpt.Code? code
+function ckpt.Checkpoint(path) end
+
+---@class ckpt.RunConstructor
+---@overload fun(path: string, options?: ckpt.RunOptions): ckpt.Run?, string?, ckpt.Code?
+local RunConstructor = {}
+
+---Opens a run whose options the CKPT_ environment variables override.
+---@param defaults? ckpt.EnvOptions
+---@return ckpt.Run?, string? message, ckpt.Code? code
+function RunConstructor.from_env(defaults) end
+
+---Indices start at 1. One of rank 1 can be indexed like a list.
+---@class ckpt.Tensor
+---@field [integer] ckpt.Element
+---@operator len: integer
+local Tensor = {}
+
+---@return ckpt.Dtype
+function Tensor:dtype() end
+
+---@return integer[]
+function Tensor:shape() end
+
+---@return table|ckpt.Element
+function Tensor:totable() end
+
+---@return string
+function Tensor:bytes() end
+
+---@param ... integer An index for each dimension.
+---@return ckpt.Element
+function Tensor:get(...) end
+
+---@param ... ckpt.Element An index for each dimension, and then the value.
+function Tensor:set(...) end
+
+---@class ckpt.File
+local File = {}
+
+---@return string[]
+function File:keys() end
+
+---@return string[]
+function File:offset_keys() end
+
+---@return table<string, string>
+function File:metadata() end
+
+---@param name string
+---@return ckpt.Tensor?, string? message, ckpt.Code? code
+function File:get_tensor(name) end
+
+---@return table<string, ckpt.Tensor>?, string? message, ckpt.Code? code
+function File:get_tensors() end
+
+---@param name string
+---@return ckpt.Slice?, string? message, ckpt.Code? code
+function File:get_slice(name) end
+
+function File:close() end
+
+---@class ckpt.Slice
+local Slice = {}
+
+---@return integer[]
+function Slice:get_shape() end
+
+---@return ckpt.Dtype
+function Slice:get_dtype() end
+
+---@param ... integer|integer[] For each dimension: an index, or {first, last, step}.
+---@return ckpt.Tensor?, string? message, ckpt.Code? code
+function Slice:read(...) end
+
+---@class ckpt.Run
+---@field path string
+local Run = {}
+
+---Loads the newest sound checkpoint. A fresh run gives only `step`, which is 0, and `resumed`.
+---@param state ckpt.State
+---@param options? ckpt.ResumeOptions
+---@return ckpt.Checkpoint?, string? message, ckpt.Code? code
+function Run:resume(state, options) end
+
+---@param step integer
+---@param state ckpt.State
+---@param options? ckpt.SaveOptions
+---@return ckpt.Checkpoint|true?, string? message, ckpt.Code? code
+function Run:save(step, state, options) end
+
+---Saves, with whatever `write` puts into the folder. The state and the options may be left out.
+---@param step integer
+---@param state? ckpt.State|function
+---@param options? ckpt.SaveOptions|function
+---@param write? fun(folder: string): any, string?
+---@return ckpt.Checkpoint|true?, string? message, ckpt.Code? code
+function Run:stage(step, state, options, write) end
+
+---@param step integer
+---@return boolean
+function Run:should_save(step) end
+
+function Run:request_save() end
+
+---@return ckpt.Checkpoint[]?, string? message, ckpt.Code? code
+function Run:checkpoints() end
+
+---@return ckpt.Checkpoint|false?, string? message, ckpt.Code? code
+function Run:latest() end
+
+---@return ckpt.Checkpoint|false?, string? message, ckpt.Code? code
+function Run:best() end
+
+---@return {step: integer, metric: string, value: number, time: number}[]?, string?, ckpt.Code?
+function Run:history() end
+
+---@param options? ckpt.PruneOptions
+---@return ckpt.Verdict[]?, string? message, ckpt.Code? code
+function Run:prune(options) end
+
+---@param step ckpt.Step
+---@return true?, string? message, ckpt.Code? code
+function Run:pin(step) end
+
+---@param step ckpt.Step
+---@return true?, string? message, ckpt.Code? code
+function Run:unpin(step) end
+
+---@param step ckpt.Step
+---@param scores ckpt.Scores
+---@return true?, string? message, ckpt.Code? code
+function Run:score(step, scores) end
+
+---@param dest string
+---@param options? ckpt.RunExportOptions
+---@return string? dest, string? message, ckpt.Code? code
+function Run:export(dest, options) end
+
+function Run:close() end
+
+---@class ckpt.Checkpoint
+---@field step integer
+---@field path string
+---@field metrics ckpt.Scores
+---@field time number
+---@field pinned boolean
+---@field resumed boolean
+---@field items string[]
+---@field files string[]
+local Checkpoint = {}
+
+---@param item string
+---@return any, string? message, ckpt.Code? code
+function Checkpoint:load(item) end
+
+---@param name string
+---@return string? path, string? message, ckpt.Code? code
+function Checkpoint:file(name) end
+
+---@param scores ckpt.Scores
+---@return true?, string? message, ckpt.Code? code
+function Checkpoint:score(scores) end
+
+---@return true?, string? message, ckpt.Code? code
+function Checkpoint:pin() end
+
+---@return true?, string? message, ckpt.Code? code
+function Checkpoint:unpin() end
+
+---@param dest string
+---@param options? ckpt.ExportOptions
+---@return string? dest, string? message, ckpt.Code? code
+function Checkpoint:export(dest, options) end
+
+return ckpt

@@ -1,0 +1,56 @@
+-- The annotations for the language server list the names that the module has, and no others.
+local ckpt = require "ckpt"
+local disk = require "disk"
+
+local here = debug.getinfo(1, "S").source:match("^@(.*)/")
+
+-- For each table that the annotations declare, the set of its fields and functions.
+local function annotated()
+  local classes, fields = {}, {}
+  for line in io.lines(here .. "/../../bindings/lua/ckpt.d.lua") do
+    local field, declared = line:match("^%-%-%-@field ([%w_]+)"), line:match("^local (%w+)")
+    local class, method = line:match("^function (%w+)[.:]([%w_]+)")
+    if line == "" then fields = {} end
+    if field then fields[field] = true end
+    if declared then classes[declared] = fields end
+    if class then classes[class][method] = true end
+  end
+  return classes
+end
+
+local function public_names(...)
+  local names = {}
+  for _, members in ipairs { ... } do
+    for name in pairs(members) do
+      if name:match("^%a") then names[name] = true end
+    end
+  end
+  return names
+end
+
+-- A userdata's methods are its __index, or that function's first upvalue.
+local function methods(object)
+  local index = debug.getmetatable(object).__index
+  return type(index) == "table" and index or select(2, debug.getupvalue(index, 1))
+end
+
+local fields = debug.getfenv or debug.getuservalue
+
+it("the annotations list the names of the module", function()
+  local folder = disk.new_folder()
+  finally(function() disk.remove(folder) end)
+  local tensor = ckpt.tensor("F32", { 1 })
+  local run = assert(ckpt.Run(folder))
+  local checkpoint = assert(run:save(1, { model = { w = tensor } }))
+  local file = assert(ckpt.safe_open(checkpoint.path .. "/model.safetensors"))
+
+  assert.same(annotated(), {
+    ckpt = public_names(ckpt),
+    RunConstructor = public_names(ckpt.Run),
+    Tensor = public_names(methods(tensor)),
+    File = public_names(methods(file)),
+    Slice = public_names(methods(file:get_slice("w"))),
+    Run = public_names(methods(run), (fields(run))),
+    Checkpoint = public_names(methods(checkpoint), (fields(checkpoint))),
+  })
+end)
