@@ -10,3 +10,7 @@ if get_option('cpp').allowed() and add_languages('cpp', required: get_option('cp
     override_options: ['cpp_std=c++17'],
   )
 endif
+
+foreach version, lua : get_variable('lua_host_deps', {})
+  executable('host-' + version, 'host.c', 'mlp.c', dependencies: lua)
+endforeach
