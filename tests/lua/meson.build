@@ -1,0 +1,28 @@
+busted = find_program('busted')
+foreach version, module : lua_modules
+  environment = {
+    'LUA_CPATH': meson.project_build_root() / 'bindings/lua' / version / '?.so;;',
+    'LUA_PATH': meson.current_source_dir() / '?.lua;;',
+  }
+  # The interpreter is not sanitized, and ASan's runtime must be loaded before it starts.
+  if get_option('b_sanitize').contains('address')
+    runtime = run_command(cc.cmd_array(), '-print-file-name=libasan.so', check: true)
+    environment += {'LD_PRELOAD': runtime.stdout().strip()}
+    # GCC 12's leak check can crash on the thread-local storage of a module that was loaded late.
+    environment += {'LSAN_OPTIONS': 'intercept_tls_get_addr=0'}
+  endif
+  test(
+    'specs-' + version,
+    find_program(version == 'jit' ? 'luajit' : 'lua' + version),
+    args: [busted.full_path(), '--output=TAP', meson.current_source_dir()],
+    depends: module,
+    env: environment,
+    suite: 'lua',
+    protocol: 'tap',
+    timeout: 300,
+  )
+  host = executable('starved-' + version, 'host.c', dependencies: lua_host_deps[version])
+  test('host_survives_each_failed_allocation-' + version, host, suite: 'lua', timeout: 120)
+endforeach
+
+executable('start', 'handover/start.c', dependencies: libckpt_dep)
