@@ -19,6 +19,10 @@ present() {
     libcmocka-dev) pkg-config --exists cmocka ;;
     libisal-dev) pkg-config --exists libisal ;;
     libjansson-dev) pkg-config --exists jansson ;;
+    liblua5.4-dev) pkg-config --exists lua5.4 ;;
+    libluajit-5.1-dev) pkg-config --exists luajit ;;
+    lua-busted) command -v busted ;;
+    lua-check) command -v luacheck ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     *) command -v "$1" ;;
     esac >/dev/null 2>&1
