@@ -150,7 +150,6 @@ static void a_view_of_a_serial_tensor_is_serial(void **state)
 static void the_public_cast_reports_overflow_and_other_dtypes(void **state)
 {
     (void)state;
-    ckpt_error err = ERROR_INIT;
     const double values[] = {1.5, 65520};
     uint16_t halves[2] = {0};
     assert_ok(ckpt_dtype_cast(halves, CKPT_F16, values, CKPT_F64, 1, &err));
