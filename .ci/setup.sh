@@ -60,6 +60,8 @@ use_venv() {
 # configure NAME OPTION...: sets up build/NAME with these meson options.
 configure() {
     local again=()
+    # meson refuses an option that is newer than the folder.
+    [[ meson_options.txt -ot build/$1/build.ninja ]] || rm -rf "build/${1:?}"
     [[ ! -f build/$1/build.ninja ]] || again=(--reconfigure)
     quietly meson setup "${again[@]}" "build/$1" "${@:2}"
 }
