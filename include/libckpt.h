@@ -412,6 +412,14 @@ CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t len
                                                  const ckpt_options *options, ckpt_reader **reader,
                                                  ckpt_error *err);
 
+/**
+ * Like ckpt_reader_open(), but if @p path is a checkpoint it opens its @p item, as
+ * ckpt_checkpoint_open_item() does. Naming an item of anything else gives ::CKPT_INVALID.
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_open_source(const char *path, const char *item,
+                                                 const ckpt_options *options, ckpt_reader **reader,
+                                                 ckpt_error *err);
+
 /** Closes @p reader. Dicts that were loaded or mapped from it live on. */
 CKPT_API void ckpt_reader_free(ckpt_reader *reader);
 
@@ -479,20 +487,57 @@ CKPT_CHECKED ckpt_status ckpt_verify(const char *path, const ckpt_options *optio
 
 /** The bits of ckpt_restore_rules::flags. */
 enum ckpt_restore_flag {
-    CKPT_RESTORE_PARTIAL = 1 /**< Not strict: missing and unexpected names are only reported. */
+    CKPT_RESTORE_PARTIAL = 1, /**< Not strict: missing and unexpected names are only reported. */
+    CKPT_RESTORE_NO_CAST = 2, /**< F64, F32, F16 and BF16 are not cast to a target's dtype. */
+    CKPT_RESTORE_SHRINK = 4 /**< A resize may drop stored values that the target has no room for. */
 };
 
-/** How a restore matches what is stored with its targets. */
+/** Takes the rows of some tensors in another order, as for a reordered vocabulary. */
+typedef struct ckpt_remap {
+    uint32_t size;                 /**< `sizeof(ckpt_remap)`. */
+    uint32_t flags;                /**< None is defined: 0. */
+    const char *pattern;           /**< The targets that it is for. */
+    uint64_t count;                /**< The number of rows in each of those targets. */
+    const int64_t *rows;           /**< For each, the stored row to take; -1 leaves it as it is. */
+    const struct ckpt_remap *next; /**< A further remap, or NULL. */
+} ckpt_remap;
+
+/**
+ * How stored names are matched with targets. Each list ends with a NULL, and may be NULL.
+ *
+ * A pattern is a whole name, a prefix that ends at a "." or "/" of the name, or a glob of either
+ * with `*`, `?` and `[...]`. Where several match, the most specific wins. Stored names are renamed
+ * first, and the other patterns see the new names and those of the targets.
+ */
 typedef struct ckpt_restore_rules {
-    uint32_t size;  /**< `sizeof(ckpt_restore_rules)`. */
-    uint32_t flags; /**< Any of ::ckpt_restore_flag. */
+    uint32_t size;           /**< `sizeof(ckpt_restore_rules)`. */
+    uint32_t flags;          /**< Any of ::ckpt_restore_flag. */
+    const char *const *skip; /**< Patterns of names to leave out, stored and target alike. */
+    const char *const *only; /**< If there are any, names that match none are left out. */
+    const char *const
+        *rename; /**< Pairs: a pattern of stored names, and what replaces that part. */
+    const char *const *resize; /**< Patterns of targets that may be larger than what is stored.
+                                    The rest of such a target is left as it is. */
+    const ckpt_remap *remap;   /**< Rows to take in another order, or NULL. */
+    const char *base_prefix;   /**< A prefix such as "transformer" that the stored names or the
+                                    targets may lack. It is added or dropped if more then match. */
 } ckpt_restore_rules;
 
-/** What a restore makes of a name. */
+/** Reads @p rules from the JSON file at @p path. Free them with ckpt_restore_rules_free(). */
+CKPT_CHECKED ckpt_status ckpt_restore_rules_load(const char *path, ckpt_restore_rules **rules,
+                                                 ckpt_error *err);
+
+/** Frees rules that the library made. */
+CKPT_API void ckpt_restore_rules_free(ckpt_restore_rules *rules);
+
+/** What a restore makes of a name. Each name has one of the first four. */
 enum ckpt_outcome {
-    CKPT_LOADED = 1,    /**< A target that is stored, or is the same memory as one that is. */
-    CKPT_MISSING = 2,   /**< Any other target. It is left as it was. */
-    CKPT_UNEXPECTED = 3 /**< Stored, and without a target. */
+    CKPT_LOADED = 1,     /**< A target that is stored, or is the same memory as one that is. */
+    CKPT_MISSING = 2,    /**< A target that is not. It is left as it was. */
+    CKPT_UNEXPECTED = 3, /**< Stored, and without a target. */
+    CKPT_SKIPPED = 4,    /**< A target or a stored name that the rules leave out. */
+    CKPT_RESIZED = 5,    /**< Loaded, into another shape or by a remap. */
+    CKPT_CAST = 6        /**< Loaded, into another dtype. */
 };
 
 /** The outcome for each name of a restore. It outlives the reader and the targets. */
@@ -500,8 +545,9 @@ typedef struct ckpt_report ckpt_report;
 
 /**
  * Fills @p targets as ckpt_reader_read() does, once every name is accounted for. Before any target
- * is touched, it gives ::CKPT_MISMATCH for a missing or unexpected name (unless the @p rules allow
- * those), for another dtype or shape, and if @p reader holds tensors of which none would be loaded.
+ * is touched, it gives ::CKPT_MISMATCH for a missing or unexpected name, dtype or shape that the
+ * @p rules do not allow, and if @p reader holds tensors of which none would be loaded. A pattern
+ * that matches nothing, and a cast that turns finite values into infinity, are warnings.
  *
  * Unlike other handles, @p report (optional) is also set after ::CKPT_MISMATCH, when it tells what
  * the names would have come to. Free it in either case.
@@ -512,6 +558,12 @@ CKPT_CHECKED ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ck
 
 /** The tensors, without data, that had this ::ckpt_outcome; NULL if it is not one. */
 CKPT_API const ckpt_dict *ckpt_report_tensors(const ckpt_report *report, int32_t outcome);
+
+/** The pattern at @p index among those that matched nothing, or NULL past the end. */
+CKPT_API const char *ckpt_report_unmatched(const ckpt_report *report, uint64_t index);
+
+/** @p report for people: a table by prefix, with parameter counts. */
+CKPT_API const char *ckpt_report_table(const ckpt_report *report);
 
 /** Frees @p report. */
 CKPT_API void ckpt_report_free(ckpt_report *report);
@@ -708,6 +760,62 @@ CKPT_CHECKED ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoin
                                                 ckpt_error *err);
 
 /** @} */
+/** @defgroup transforms Converting, averaging and comparing
+ *
+ * These stream, in bounded memory, and verify what they read. They work under the options of their
+ * first reader. A destination that is named like a tensor file becomes one, as by
+ * ckpt_dict_save(). Any other becomes a model folder, as by ckpt_checkpoint_export(), with the
+ * configuration and tokenizer files of its source. ckpt_export_options::item must be NULL.
+ *  @{ */
+
+/**
+ * Writes the tensors of @p reader to @p destination under the `skip`, `only` and `rename` of
+ * @p rules. @p report (optional) is as for ckpt_reader_restore().
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destination,
+                                             const ckpt_restore_rules *rules,
+                                             const ckpt_export_options *options,
+                                             ckpt_report **report, ckpt_error *err);
+
+/**
+ * Writes the mean of @p count @p readers, by @p weights (NULL: equal) in proportion to their sum.
+ * F64, F32, F16 and BF16 are summed wide and rounded once. Integers, booleans, metadata and other
+ * files come from the newest: the highest step if all are checkpoints, or else the last. Other
+ * names, dtypes or shapes give ::CKPT_MISMATCH.
+ */
+CKPT_CHECKED ckpt_status ckpt_average(const ckpt_reader *const *readers, const double *weights,
+                                      uint64_t count, const char *destination,
+                                      const ckpt_export_options *options, ckpt_error *err);
+
+/** What became of a tensor between two readers. */
+enum ckpt_change {
+    CKPT_SAME = 1,    /**< The same dtype, shape and bytes. */
+    CKPT_CHANGED = 2, /**< Another dtype, shape or bytes. */
+    CKPT_ADDED = 3,   /**< Only in the second. */
+    CKPT_REMOVED = 4  /**< Only in the first. */
+};
+
+/** What ckpt_diff() found out about one name. */
+typedef struct ckpt_difference {
+    uint32_t size;             /**< `sizeof(ckpt_difference)`. */
+    int32_t change;            /**< One of ::ckpt_change. */
+    const ckpt_tensor *before; /**< In the first reader, without data; or NULL. */
+    const ckpt_tensor *after;  /**< In the second; or NULL. */
+    double largest;            /**< The largest absolute difference between elements of which
+                                    neither is NaN; NaN if they cannot be compared. */
+    uint64_t differing;        /**< The number of elements that differ, if they can be compared. */
+    uint64_t nans_before;      /**< The NaNs in `before`. */
+    uint64_t nans_after;       /**< The NaNs in `after`. */
+} ckpt_difference;
+
+/** Receives a difference, which is valid during the call. */
+typedef void (*ckpt_difference_fn)(void *context, const ckpt_difference *difference);
+
+/** Compares two readers, and tells @p each about every name. Differences are not a failure. */
+CKPT_CHECKED ckpt_status ckpt_diff(const ckpt_reader *before, const ckpt_reader *after,
+                                   ckpt_difference_fn each, void *context, ckpt_error *err);
+
+/** @} */
 /** @defgroup runs Runs
  *  @{ */
 
@@ -860,6 +968,21 @@ typedef struct ckpt_verdict {
 
 /** Lists a run. If its stored policy cannot be read, that is a warning and all are kept. */
 CKPT_CHECKED ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err);
+
+/** Which usable checkpoints to select, and their order. */
+enum ckpt_selection {
+    CKPT_SELECT_LAST = 1,    /**< The newest, newest first. */
+    CKPT_SELECT_BEST = 2,    /**< Those that rank by the policy's metric, best first. */
+    CKPT_SELECT_UNSCORED = 3 /**< Those that lack the metric, oldest first. */
+};
+
+/**
+ * Like ckpt_run_list(), but with only the first @p count (0: all) of a ::ckpt_selection, in its
+ * order; there may be fewer. @p metric is for ::CKPT_SELECT_UNSCORED alone, where NULL means the
+ * policy's; if that has none either, it selects those without any score.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_select(ckpt_run *run, int32_t selection, uint64_t count,
+                                         const char *metric, ckpt_plan **plan, ckpt_error *err);
 
 /** How to prune. */
 enum ckpt_prune_flag {
