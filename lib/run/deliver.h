@@ -1,0 +1,26 @@
+/* The one way out for exports, conversions and averages: to a tensor file or to a model folder. */
+#pragma once
+
+#include "file/io.h"
+
+/* Checks a caller's options (NULL: the defaults). `item` must be NULL unless it `names_item`. */
+MUST_CHECK ckpt_status deliver_read_options(ckpt_export_options *ours,
+                                            const ckpt_export_options *theirs, bool names_item,
+                                            ckpt_error *err);
+
+struct delivery {
+    /*
+     * What to write, with its metadata and tree. Each byte is read once. Floating tensors that are
+     * not of options.dtype yet are cast in place, so afterwards the dict is only good for freeing.
+     */
+    ckpt_dict *tensors;
+    /* Gives the I/O options and a folder's other files. A tree in `tensors` must be this one's. */
+    const ckpt_reader *source;
+    const char *destination;
+    ckpt_export_options options; /* from deliver_read_options */
+    bool verbatim;               /* `tensors` is all of `source`, as it is stored */
+    bool as_folder;              /* even if the destination is named like a tensor file */
+};
+
+/* Writes atomically, and reports progress and overflows under the options of the source. */
+MUST_CHECK ckpt_status deliver(const struct delivery *delivery, ckpt_error *err);
