@@ -413,6 +413,14 @@ CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t len
                                                  ckpt_error *err);
 
 /**
+ * Like ckpt_reader_open_memory(), for bytes made from the file or folder at @p path, which is in
+ * another format. Messages name @p path, and a conversion takes such a folder's other files along.
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_open_memory_as(const void *bytes, uint64_t length,
+                                                    const char *path, const ckpt_options *options,
+                                                    ckpt_reader **reader, ckpt_error *err);
+
+/**
  * Like ckpt_reader_open(), but if @p path is a checkpoint it opens its @p item, as
  * ckpt_checkpoint_open_item() does. Naming an item of anything else gives ::CKPT_INVALID.
  */

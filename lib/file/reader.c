@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "file/catalog.h"
 #include "file/model.h"
+#include "format/foreign.h"
 #include "format/index.h"
 #include "format/json.h"
 #include "os/folder.h"
@@ -25,6 +26,9 @@ void ckpt_reader_free(ckpt_reader *reader)
     ckpt_dict_free(reader->contents);
     mem_free(reader->places);
     mem_free(reader->files);
+    if (reader->origin.checkpoint)
+        reader->origin.release(reader->origin.checkpoint);
+    mem_free(reader->origin.folder);
     mem_free(reader->path);
     mem_free(reader);
 }
@@ -151,7 +155,9 @@ static ckpt_status open_index(const char *path, const ckpt_options *resolved, ck
     TRY(stored_explain_absence(path, os_read_whole(path, JSON_MAX_BYTES, &text, &length, err),
                                err));
     struct index index = {0};
-    ckpt_status status = index_parse(text, length, path, &index, err);
+    const char *other = foreign_by_contents(path, text, length);
+    ckpt_status status =
+        other ? foreign_refuse(path, other, err) : index_parse(text, length, path, &index, err);
     mem_free(text);
     if (status == CKPT_OK)
         status = open_shards(&index, path, resolved, reader, err);
@@ -163,7 +169,10 @@ static ckpt_status open_file(const char *path, const ckpt_options *resolved, ckp
                              ckpt_error *err)
 {
     TRY(start(path, 1, resolved, reader, err));
-    TRY(stored_open((*reader)->files, path, resolved->io_mode, err));
+    ckpt_status status = stored_open((*reader)->files, path, resolved->io_mode, err);
+    if ((status == CKPT_DAMAGED || status == CKPT_LIMIT) && foreign_is_tensorflow(path))
+        return foreign_refuse(path, foreign_by_name(path), err);
+    TRY(status);
     return catalog_build(*reader, err);
 }
 
@@ -176,6 +185,18 @@ static bool was_replaced(const char *path, const char *found, const struct os_in
         return false;
     return strcmp(current.text, found) != 0 || now.kind != then->kind || now.inode != then->inode ||
            now.modified_ns != then->modified_ns;
+}
+
+static ckpt_status note_origin(ckpt_reader *reader, const char *path, const char *found,
+                               ckpt_error *err)
+{
+    struct path given, parent, folder;
+    TRY(path_set(&given, path, err));
+    TRY(path_parent(&parent, found, err));
+    TRY(os_absolute(&folder, parent.text, err));
+    reader->origin.whole_folder = strcmp(given.text, parent.text) == 0;
+    reader->origin.folder = mem_string(folder.text);
+    return reader->origin.folder ? CKPT_OK : error_no_memory(err);
 }
 
 static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
@@ -196,6 +217,8 @@ static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt
     if (*again)
         status =
             error_set(err, CKPT_IO, "%s: keeps being replaced while it is opened; try again", path);
+    if (status == CKPT_OK)
+        status = note_origin(*reader, path, found.text, err);
     return hand_over(status, reader);
 }
 
@@ -214,23 +237,31 @@ ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt
     return status;
 }
 
-static ckpt_status open_memory(const void *bytes, uint64_t length, const ckpt_options *resolved,
-                               ckpt_reader **reader, ckpt_error *err)
+static ckpt_status open_memory(const void *bytes, uint64_t length, const char *path,
+                               const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
 {
-    TRY(start(STORED_MEMORY_NAME, 1, resolved, reader, err));
-    TRY(stored_open_memory((*reader)->files, bytes, length, err));
+    TRY(start(path, 1, resolved, reader, err));
+    TRY(stored_open_memory((*reader)->files, (*reader)->path, bytes, length, err));
     return catalog_build(*reader, err);
 }
 
 ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length, const ckpt_options *options,
                                     ckpt_reader **reader, ckpt_error *err)
 {
+    return ckpt_reader_open_memory_as(bytes, length, "<memory>", options, reader, err);
+}
+
+ckpt_status ckpt_reader_open_memory_as(const void *bytes, uint64_t length, const char *path,
+                                       const ckpt_options *options, ckpt_reader **reader,
+                                       ckpt_error *err)
+{
     REQUIRE(reader);
     *reader = NULL;
     REQUIRE(bytes);
+    REQUIRE(path);
     ckpt_options resolved;
     TRY(io_resolve(&resolved, options, err));
-    return hand_over(open_memory(bytes, length, &resolved, reader, err), reader);
+    return hand_over(open_memory(bytes, length, path, &resolved, reader, err), reader);
 }
 
 const ckpt_dict *ckpt_reader_contents(const ckpt_reader *reader)
@@ -244,6 +275,21 @@ int32_t ckpt_reader_has_checksums(const ckpt_reader *reader)
         if (!reader->files[i].header.checksummed)
             return 0;
     return reader != NULL;
+}
+
+const struct reader_origin *reader_origin(const ckpt_reader *reader)
+{
+    return &reader->origin;
+}
+
+void reader_set_origin(ckpt_reader *reader, const struct reader_origin *origin)
+{
+    reader->origin = *origin;
+}
+
+const ckpt_options *reader_options(const ckpt_reader *reader)
+{
+    return &reader->options;
 }
 
 const char *reader_path(const ckpt_reader *reader)

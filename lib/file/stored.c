@@ -75,10 +75,10 @@ ckpt_status stored_open(struct stored_file *file, const char *path, int32_t io_m
     return read_header(file, err);
 }
 
-ckpt_status stored_open_memory(struct stored_file *file, const void *bytes, uint64_t length,
-                               ckpt_error *err)
+ckpt_status stored_open_memory(struct stored_file *file, const char *name, const void *bytes,
+                               uint64_t length, ckpt_error *err)
 {
-    file->path = STORED_MEMORY_NAME;
+    file->path = name;
     file->size = length;
     file->memory = bytes;
     return read_header(file, err);

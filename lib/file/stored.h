@@ -4,9 +4,6 @@
 #include "format/header.h"
 #include "os/file.h"
 
-/* What messages call a file that is in memory. */
-#define STORED_MEMORY_NAME "<memory>"
-
 /* Start from {0}. Threads may share one once it is open. */
 struct stored_file {
     const char *path;
@@ -17,11 +14,11 @@ struct stored_file {
     struct header header;
 };
 
-/* These two read the header. Close the file whether or not they succeed. */
+/* These two read the header. Close the file whether or not they succeed. `name` is borrowed. */
 MUST_CHECK ckpt_status stored_open(struct stored_file *file, const char *path, int32_t io_mode,
                                    ckpt_error *err);
-MUST_CHECK ckpt_status stored_open_memory(struct stored_file *file, const void *bytes,
-                                          uint64_t length, ckpt_error *err);
+MUST_CHECK ckpt_status stored_open_memory(struct stored_file *file, const char *name,
+                                          const void *bytes, uint64_t length, ckpt_error *err);
 void stored_close(struct stored_file *file);
 
 /* Passes on the `status` of opening `path`, with a better message for a dangling symlink. */
