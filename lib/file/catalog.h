@@ -20,6 +20,7 @@ struct place {
 struct ckpt_reader {
     ckpt_options options;
     char *path;
+    struct reader_origin origin;
     struct stored_file *files;
     size_t file_count;
     ckpt_dict *contents;

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "file/writer.h"
+#include "format/foreign.h"
 #include "format/index.h"
 #include "os/folder.h"
 
@@ -61,16 +62,16 @@ static ckpt_status explain_no_model(const char *folder, const struct strings *na
     }
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->at[i];
-        if (text_starts_with(name, "pytorch_model") && text_ends_with(name, ".bin"))
-            return error_set(err, CKPT_WRONG_FORMAT,
-                             "%s: holds only %s, a torch pickle; convert it to safetensors", folder,
-                             name);
-        if (text_starts_with(name, "checkpoint-"))
+        if (text_starts_with(name, "checkpoint-") && !strchr(name, '.'))
             return error_set(err, CKPT_NOT_FOUND,
                              "%s: looks like a run of checkpoints, not a model; open one of them, "
                              "such as %s",
                              folder, name);
     }
+    const char *foreign = foreign_likeliest(names);
+    if (foreign)
+        return error_set(err, CKPT_WRONG_FORMAT, "%s: holds only %s, %s", folder, foreign,
+                         foreign_by_name(foreign));
     return error_set(err, CKPT_NOT_FOUND, "%s: holds no " TENSOR_SUFFIX " file", folder);
 }
 
@@ -119,16 +120,29 @@ static ckpt_status search_folder(const char *folder, struct path *found, ckpt_er
     return status;
 }
 
+/* A TensorFlow checkpoint goes by a prefix that is no file's name. */
+static ckpt_status search_absent(const char *name, struct path *found, ckpt_error *err)
+{
+    struct path index;
+    struct os_info info;
+    bool present = false;
+    TRY(find_either_form(name, found, &present, err));
+    if (!present && path_format(&index, NULL, "%s.index", name) == CKPT_OK &&
+        os_stat(index.text, &info, NULL) == CKPT_OK && info.kind == OS_FILE &&
+        foreign_is_tensorflow(index.text))
+        return foreign_refuse(name, foreign_by_name(index.text), err);
+    return CKPT_OK;
+}
+
 ckpt_status model_locate(const char *path, struct path *found, ckpt_error *err)
 {
     struct path given;
     struct os_info info;
-    bool present = false;
     TRY(path_set(&given, path, err));
     TRY(os_stat(given.text, &info, err));
     if (info.kind == OS_FOLDER)
         return search_folder(given.text, found, err);
     if (info.kind == OS_ABSENT)
-        return find_either_form(given.text, found, &present, err);
+        return search_absent(given.text, found, err);
     return path_set(found, given.text, err);
 }

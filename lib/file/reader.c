@@ -17,6 +17,9 @@
 /* How often to start again when saves keep replacing the model that is being opened. */
 #define OPEN_ATTEMPTS 8
 
+/* What messages call bytes that were made from no file. */
+#define MEMORY_NAME "<memory>"
+
 void ckpt_reader_free(ckpt_reader *reader)
 {
     if (!reader)
@@ -187,16 +190,22 @@ static bool was_replaced(const char *path, const char *found, const struct os_in
            now.modified_ns != then->modified_ns;
 }
 
+static ckpt_status note_folder(ckpt_reader *reader, const char *folder, bool whole, ckpt_error *err)
+{
+    struct path absolute;
+    TRY(os_absolute(&absolute, folder, err));
+    reader->origin.whole_folder = whole;
+    reader->origin.folder = mem_string(absolute.text);
+    return reader->origin.folder ? CKPT_OK : error_no_memory(err);
+}
+
 static ckpt_status note_origin(ckpt_reader *reader, const char *path, const char *found,
                                ckpt_error *err)
 {
-    struct path given, parent, folder;
+    struct path given, folder;
     TRY(path_set(&given, path, err));
-    TRY(path_parent(&parent, found, err));
-    TRY(os_absolute(&folder, parent.text, err));
-    reader->origin.whole_folder = strcmp(given.text, parent.text) == 0;
-    reader->origin.folder = mem_string(folder.text);
-    return reader->origin.folder ? CKPT_OK : error_no_memory(err);
+    TRY(path_parent(&folder, found, err));
+    return note_folder(reader, folder.text, strcmp(given.text, folder.text) == 0, err);
 }
 
 static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
@@ -242,13 +251,18 @@ static ckpt_status open_memory(const void *bytes, uint64_t length, const char *p
 {
     TRY(start(path, 1, resolved, reader, err));
     TRY(stored_open_memory((*reader)->files, (*reader)->path, bytes, length, err));
+    struct os_info info = {.kind = OS_ABSENT};
+    if (strcmp(path, MEMORY_NAME) != 0)
+        TRY(os_stat(path, &info, err));
+    if (info.kind == OS_FOLDER)
+        TRY(note_folder(*reader, path, true, err));
     return catalog_build(*reader, err);
 }
 
 ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length, const ckpt_options *options,
                                     ckpt_reader **reader, ckpt_error *err)
 {
-    return ckpt_reader_open_memory_as(bytes, length, "<memory>", options, reader, err);
+    return ckpt_reader_open_memory_as(bytes, length, MEMORY_NAME, options, reader, err);
 }
 
 ckpt_status ckpt_reader_open_memory_as(const void *bytes, uint64_t length, const char *path,

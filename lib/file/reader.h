@@ -12,6 +12,23 @@ MUST_CHECK ckpt_status reader_open_recorded(const char *folder, const struct fil
                                             const ckpt_options *resolved, ckpt_reader **reader,
                                             ckpt_error *err);
 
+/* Where a reader came from. It owns what this points to. */
+struct reader_origin {
+    char *folder; /* absolute: the one that holds its files; NULL for an item, or if none does */
+    bool whole_folder;           /* it was opened by that folder, not by a file in it */
+    ckpt_checkpoint *checkpoint; /* that it is an item of, or NULL */
+    const char *item;
+    void (*release)(ckpt_checkpoint *checkpoint);
+};
+
+const struct reader_origin *reader_origin(const ckpt_reader *reader);
+
+/* Only for a reader that has no origin yet, and is not shared. */
+void reader_set_origin(ckpt_reader *reader, const struct reader_origin *origin);
+
+/* The resolved options that it was opened with. */
+const ckpt_options *reader_options(const ckpt_reader *reader);
+
 /* What messages call it: the file, or the folder of several. */
 const char *reader_path(const ckpt_reader *reader);
 
@@ -26,6 +43,14 @@ MUST_CHECK ckpt_status reader_records(const ckpt_reader *reader, struct file_rec
  * no target is CKPT_MISMATCH too. */
 MUST_CHECK ckpt_status reader_check(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
                                     ckpt_error *err);
+
+/* Two of those checks: on the names, as if the reader held `stored`; and that two of its tensors
+ * are equal, as they must be to fill the same memory. */
+MUST_CHECK ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *stored,
+                                          const ckpt_dict *targets, bool exact, ckpt_error *err);
+struct place;
+MUST_CHECK ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
+                                          const struct place *b, ckpt_error *err);
 
 MUST_CHECK ckpt_status reader_read(const ckpt_reader *reader, const ckpt_dict *targets,
                                    struct io *io, ckpt_error *err);

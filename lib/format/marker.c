@@ -5,7 +5,7 @@
 
 #define MARKER_VERSION 1
 
-/* These two return false when memory is short. */
+/* These return false when memory is short. */
 static bool add_metrics(json_t *metrics, const struct manifest *source)
 {
     for (size_t i = 0; i < source->metric_count; i++)
@@ -13,6 +13,16 @@ static bool add_metrics(json_t *metrics, const struct manifest *source)
                                 json_from_score(source->metric_values[i])))
             return false;
     return true;
+}
+
+static bool add_source(json_t *marker, const struct manifest *source, const char *item)
+{
+    json_t *fields = json_pack("{s:I, s:s, s:s, s:{}}", "step", (json_int_t)source->step, "id",
+                               source->id, "item", item, "metrics");
+    bool added = fields && add_metrics(json_object_get(fields, "metrics"), source) &&
+                 json_object_update(marker, fields) == 0;
+    json_decref(fields);
+    return added;
 }
 
 static bool add_files(json_t *records, const struct file_records *files)
@@ -29,10 +39,9 @@ static bool add_files(json_t *records, const struct file_records *files)
 ckpt_status marker_to_text(const struct manifest *source, const char *item, ckpt_dtype dtype,
                            const struct file_records *files, char **text, ckpt_error *err)
 {
-    json_t *marker = json_pack("{s:i, s:I, s:s, s:s, s:s*, s:{}, s:{}}", "version", MARKER_VERSION,
-                               "step", (json_int_t)source->step, "id", source->id, "item", item,
-                               "dtype", ckpt_dtype_name(dtype), "metrics", "files");
-    bool built = marker && add_metrics(json_object_get(marker, "metrics"), source) &&
+    json_t *marker = json_pack("{s:i, s:s*, s:{}}", "version", MARKER_VERSION, "dtype",
+                               ckpt_dtype_name(dtype), "files");
+    bool built = marker && (!source || add_source(marker, source, item)) &&
                  add_files(json_object_get(marker, "files"), files);
     ckpt_status status =
         built ? json_to_text(marker, JSON_INDENT(2), text, err) : error_no_memory(err);

@@ -6,7 +6,10 @@
 
 #define MARKER_NAME ".ckpt-export.json"
 
-/* `dtype` is that of the cast, or 0. Free `text` with mem_free. */
+/*
+ * `source` is NULL unless the model is its `item`. `dtype` is that of the cast, or 0. Free `text`
+ * with mem_free.
+ */
 MUST_CHECK ckpt_status marker_to_text(const struct manifest *source, const char *item,
                                       ckpt_dtype dtype, const struct file_records *files,
                                       char **text, ckpt_error *err);

@@ -1,4 +1,5 @@
 lib_sources += files(
+  'foreign.c',
   'header_checksums.c',
   'header_extras.c',
   'header_layout.c',

@@ -55,6 +55,11 @@ static const double *score_of(const struct candidate *candidate, const char *met
     return NULL;
 }
 
+bool retention_is_scored(const struct candidate *candidate, const char *metric)
+{
+    return score_of(candidate, metric) != NULL;
+}
+
 /* Lower is better. NaN for a candidate that does not rank. */
 static double rank_key(const struct candidate *candidate, const char *metric, int32_t mode)
 {

@@ -40,6 +40,9 @@ MUST_CHECK ckpt_status retention_decide(const ckpt_policy *policy,
                                         ckpt_error *err);
 void decisions_clear(struct decisions *decisions);
 
+/* Whether a usable candidate has a score for `metric`, be it NaN. */
+bool retention_is_scored(const struct candidate *candidate, const char *metric);
+
 /* The position of the best usable candidate, or RETENTION_NONE. */
 size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,
                       int32_t mode);

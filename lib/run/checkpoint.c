@@ -343,6 +343,11 @@ ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const c
     TRY(checkpoint_choose_item(checkpoint, item, &entry, err));
     ckpt_status status = reader_open_recorded(checkpoint->info.path, &entry->files,
                                               &checkpoint->options, reader, err);
+    if (status == CKPT_OK)
+        reader_set_origin(*reader,
+                          &(struct reader_origin){.checkpoint = checkpoint_retain(checkpoint),
+                                                  .item = entry->name,
+                                                  .release = ckpt_checkpoint_free});
     return checkpoint_explain(checkpoint, status, err);
 }
 

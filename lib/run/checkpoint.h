@@ -42,6 +42,7 @@ MUST_CHECK ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, c
                                             const struct manifest_entry **entry, ckpt_error *err);
 
 #define MODEL_STEM "model"
+#define MODEL_FILE MODEL_STEM ".safetensors"
 
 /* The same, where a NULL item is MODEL_STEM, or else the only item that is weights. */
 MUST_CHECK ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char *item,

@@ -75,10 +75,22 @@ static ckpt_status check_ancestry(const struct path *path, ckpt_error *err)
         TRY(is_reserved(folder.text, parent.text, &reserved, err));
         if (reserved)
             return error_set(err, CKPT_INVALID,
-                             "cannot export into %s, which is part of a run; choose another folder",
+                             "cannot write into %s, which is part of a run; choose another folder",
                              folder.text);
     }
     return CKPT_OK;
+}
+
+ckpt_status destination_check_file(const char *path, ckpt_error *err)
+{
+    struct path parent, located;
+    struct os_info info;
+    TRY(path_parent(&parent, path, err));
+    TRY(os_stat(parent.text, &info, err));
+    if (info.kind != OS_FOLDER)
+        return CKPT_OK; /* the save reports that */
+    TRY(os_resolve(&located, parent.text, err));
+    return check_ancestry(&located, err);
 }
 
 /* Lists what an earlier export wrote into `folder`: nothing, if there is no marker. */

@@ -13,6 +13,9 @@ struct destination {
     struct workdir work; /* the folder to fill */
 };
 
+/* Refuses a tensor file's `path` that is inside a checkpoint, or a run's private folder. */
+MUST_CHECK ckpt_status destination_check_file(const char *path, ckpt_error *err);
+
 /* Refuses what destination_publish would, makes the parents, and opens the folder to fill. */
 MUST_CHECK ckpt_status destination_open(struct destination *destination, const char *path,
                                         const struct io *io, ckpt_error *err);

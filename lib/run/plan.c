@@ -72,7 +72,7 @@ static ckpt_status judge(ckpt_plan *plan, const struct candidate *candidates, co
                          ckpt_error *err)
 {
     const ckpt_policy *policy = plan->policy;
-    size_t count = plan->scan.count;
+    size_t count = plan->count = plan->scan.count;
     plan->verdicts = mem_zeroed(count, sizeof *plan->verdicts);
     if (!candidates || !plan->verdicts)
         return error_no_memory(err);
@@ -112,11 +112,8 @@ ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io 
     return CKPT_OK;
 }
 
-ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
+ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err)
 {
-    REQUIRE(plan);
-    *plan = NULL;
-    REQUIRE(run);
     struct io io = io_start(&run->options);
     ckpt_error problem = ERROR_INIT;
     ckpt_policy *policy;
@@ -127,11 +124,21 @@ ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
     if (status != CKPT_OK)
         io_log(&io, CKPT_LOG_WARNING, "%s; every checkpoint is kept", problem.message);
 
+    if (quiet)
+        io.options.log = NULL;
     ckpt_policy keep_all = {
         .size = sizeof keep_all, .mode = run->policy->mode, .metric = run->policy->metric};
     status = plan_make(run, policy ? policy : &keep_all, &io, plan, err);
     ckpt_policy_free(policy);
     return status;
+}
+
+ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
+{
+    REQUIRE(plan);
+    *plan = NULL;
+    REQUIRE(run);
+    return plan_list(run, false, plan, err);
 }
 
 void ckpt_plan_free(ckpt_plan *plan)
@@ -147,12 +154,12 @@ void ckpt_plan_free(ckpt_plan *plan)
 
 uint64_t ckpt_plan_count(const ckpt_plan *plan)
 {
-    return plan ? plan->scan.count : 0;
+    return plan ? plan->count : 0;
 }
 
 const ckpt_verdict *ckpt_plan_at(const ckpt_plan *plan, uint64_t index)
 {
-    return plan && index < plan->scan.count ? &plan->verdicts[index] : NULL;
+    return plan && index < plan->count ? &plan->verdicts[index] : NULL;
 }
 
 const ckpt_policy *ckpt_plan_policy(const ckpt_plan *plan)

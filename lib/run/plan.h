@@ -8,7 +8,8 @@ struct ckpt_plan {
     struct scan scan;
     ckpt_policy *policy;
     struct decisions decisions;
-    ckpt_verdict *verdicts; /* one for each checkpoint of `scan` */
+    ckpt_verdict *verdicts; /* one for each checkpoint of `scan`, except in a selection */
+    size_t count;           /* of the verdicts */
     size_t best;            /* or RETENTION_NONE */
 };
 
@@ -18,6 +19,9 @@ struct candidate *plan_candidates(const struct scan *scan);
 /* Scans the run and applies `policy`, which is copied. The policy's warnings are logged. */
 MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
                                  ckpt_plan **plan, ckpt_error *err);
+
+/* What ckpt_run_list does, with the policy's warnings logged unless it is to be `quiet`. */
+MUST_CHECK ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err);
 
 /*
  * The run's own rules if it has any, or else the stored ones, with `overrides` (optional). A stored

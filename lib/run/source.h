@@ -1,7 +1,7 @@
-/* Where a reader came from, and the files there that belong with its weights. */
+/* Which checkpoint a reader came from. */
 #pragma once
 
-#include "format/record.h"
+#include "libckpt.h"
 
 /* The checkpoint that `reader` is an item of, or NULL. It lives as long as the reader. */
 const ckpt_checkpoint *source_checkpoint(const ckpt_reader *reader);

@@ -1,0 +1,26 @@
+/* Naming the files of other tools, and failed downloads, with what to do about each. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/text.h"
+
+/* The first character past a byte order mark and white space, or NUL. */
+char foreign_first_mark(const char *bytes, size_t length);
+
+/* What a file that starts with `bytes` is, or NULL. Its `path` tells look-alikes apart. */
+const char *foreign_by_contents(const char *path, const char *bytes, size_t length);
+
+/* What a file is if its name is to be believed, or NULL. */
+const char *foreign_by_name(const char *path);
+
+/* Of the `names` in a folder, the one most likely to be another framework's weights, or NULL. */
+const char *foreign_likeliest(const struct strings *names);
+
+/* These files start with no signature, so only their names give them away. */
+bool foreign_is_tensorflow(const char *path);
+
+static inline ckpt_status foreign_refuse(const char *path, const char *what, ckpt_error *err)
+{
+    return error_set(err, CKPT_WRONG_FORMAT, "%s: this is %s", path, what);
+}

@@ -1,0 +1,28 @@
+/* The files that go with a model's weights, such as its configuration and its tokenizer. */
+#pragma once
+
+#include "base/text.h"
+#include "file/io.h"
+#include "format/record.h"
+
+/* Start from {0}. */
+struct side_files {
+    const char *folder; /* borrowed from the reader */
+    struct file_records files;
+    bool recorded;             /* in a manifest, so that the copies can be checked */
+    struct strings subfolders; /* made for the copies */
+};
+
+/*
+ * Lists those of `source` that belong in the folder `destination`, and announces their bytes. The
+ * caller clears `side`, also on failure.
+ */
+MUST_CHECK ckpt_status side_files_list(struct side_files *side, const ckpt_reader *source,
+                                       const char *destination, struct io *io, ckpt_error *err);
+
+/* Copies and syncs them, with `dtype` (unless 0) in config.json, and adds each to `written`. */
+MUST_CHECK ckpt_status side_files_copy(struct side_files *side, const char *folder,
+                                       ckpt_dtype dtype, struct io *io,
+                                       struct file_records *written, ckpt_error *err);
+
+void side_files_clear(struct side_files *side);

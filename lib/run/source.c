@@ -1,0 +1,47 @@
+/* Opening whatever holds weights: a tensor file, a model folder or a checkpoint. */
+#include "run/source.h"
+
+#include "file/reader.h"
+#include "run/run.h"
+
+const ckpt_checkpoint *source_checkpoint(const ckpt_reader *reader)
+{
+    return reader_origin(reader)->checkpoint;
+}
+
+static ckpt_status open_item(const char *path, const char *item, const ckpt_options *options,
+                             ckpt_reader **reader, ckpt_error *err)
+{
+    ckpt_checkpoint *checkpoint;
+    TRY(ckpt_checkpoint_open(path, options, &checkpoint, err));
+    ckpt_status status = ckpt_checkpoint_open_item(checkpoint, item, reader, err);
+    ckpt_checkpoint_free(checkpoint);
+    return status;
+}
+
+ckpt_status ckpt_reader_open_source(const char *path, const char *item, const ckpt_options *options,
+                                    ckpt_reader **reader, ckpt_error *err)
+{
+    REQUIRE(reader);
+    *reader = NULL;
+    REQUIRE(path);
+    enum place place = PLACE_ABSENT;
+    TRY(run_identify(path, &place, err));
+    if (place == PLACE_CHECKPOINT)
+        return open_item(path, item, options, reader, err);
+
+    /* The Hugging Face Trainer leaves its final model beside its checkpoints. */
+    ckpt_status status = ckpt_reader_open(path, options, reader, err);
+    if (status == CKPT_NOT_FOUND && place == PLACE_RUN)
+        return error_set(
+            err, CKPT_INVALID,
+            "%s is a run, not one model; name one of its " CHECKPOINT_PREFIX
+            "STEP folders (`ckpt ls` lists them), or ask the run for its best or latest",
+            path);
+    if (status != CKPT_OK || !item)
+        return status;
+    ckpt_reader_free(*reader);
+    *reader = NULL;
+    return error_set(err, CKPT_INVALID, "%s is not a checkpoint, so it has no item \"%s\"", path,
+                     item);
+}
