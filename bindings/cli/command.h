@@ -15,6 +15,7 @@ struct call {
     struct settings settings;
     struct json *json; /* NULL without --json; otherwise the report, with its root object open */
     bool explained;    /* the command has already printed why it failed */
+    bool answered_no;  /* the command worked, and its exit status is 1 all the same */
 };
 
 enum { MAX_OPERANDS = 4 };
@@ -30,8 +31,9 @@ struct command {
     ckpt_status (*run)(struct call *call, ckpt_error *err);
 };
 
-extern const struct command export_command, inspect_command, ls_command, pin_command, prune_command,
-    score_command, unpin_command, verify_command;
+extern const struct command average_command, convert_command, diff_command, export_command,
+    inspect_command, ls_command, pin_command, prune_command, score_command, unpin_command,
+    verify_command;
 
 /* Every command in the order of the help, and then NULL. */
 extern const struct command *const commands[];

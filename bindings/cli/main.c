@@ -14,8 +14,9 @@
 enum { EXIT_USAGE = 2 };
 
 const struct command *const commands[] = {
-    &inspect_command, &verify_command, &ls_command,    &prune_command, &export_command,
-    &pin_command,     &unpin_command,  &score_command, NULL,
+    &inspect_command, &verify_command, &diff_command,    &ls_command,
+    &prune_command,   &export_command, &convert_command, &average_command,
+    &pin_command,     &unpin_command,  &score_command,   NULL,
 };
 
 static void prepare_streams(void)
@@ -109,6 +110,8 @@ int main(int argc, char **argv)
     if (call.json)
         finish_report(call.json, status, &err);
 
+    settings_clear(&call.settings);
+
     bool arrived = output_arrived();
     if (status != CKPT_OK && !call.explained)
         complain("%s", err.message);
@@ -117,5 +120,5 @@ int main(int argc, char **argv)
     progress_pass_on_interrupt();
     if (status == CKPT_INVALID)
         return EXIT_USAGE;
-    return status == CKPT_OK && arrived ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status == CKPT_OK && arrived && !call.answered_no ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,6 +1,9 @@
 ckpt_program = executable(
   'ckpt',
   'annotate.c',
+  'average.c',
+  'convert.c',
+  'diff.c',
   'export.c',
   'failure.c',
   'figures.c',

@@ -5,13 +5,14 @@
 #define VALUE(label, reader, member) SWITCH(member), .value = (label), .read = (reader)
 
 const struct option options[OPTION_COUNT] = {
+    [OPTION_BEST] = {"--best", "use the K best checkpoints of a run", VALUE("K", read_count, best)},
     [OPTION_DRY_RUN] = {"--dry-run", "show what would go, and delete nothing", SWITCH(dry_run)},
     [OPTION_DTYPE] = {"--dtype", "cast floats to f64, f32, f16 or bf16",
                       VALUE("T", read_dtype, export.dtype)},
     [OPTION_HELP] = {"--help", "show this help", SWITCH(help), .alias = "-h"},
     [OPTION_IO] = {"--io", "auto, direct or buffered (default: $CKPT_IO or auto)",
                    VALUE("MODE", read_io_mode, io.io_mode)},
-    [OPTION_ITEM] = {"--item", "the item to export (default: model)",
+    [OPTION_ITEM] = {"--item", "the item of a checkpoint (default: model)",
                      VALUE("NAME", read_text, export.item)},
     [OPTION_JSON] = {"--json", "print one JSON object, also on failure", SWITCH(json)},
     [OPTION_KEEP_BEST] = {"--keep-best", "keep the K best by the metric",
@@ -24,21 +25,35 @@ const struct option options[OPTION_COUNT] = {
                           VALUE("N", read_rule, policy.keep_last)},
     [OPTION_KEEP_TRAINING] = {"--keep-training", "strip training state from all but the N newest",
                               VALUE("N", read_rule, policy.keep_training)},
+    [OPTION_LAST] = {"--last", "use the N newest checkpoints of a run",
+                     VALUE("N", read_count, last)},
     [OPTION_MAX_SHARD_SIZE] = {"--max-shard-size", "split into shards of this size, such as 5GB",
                                VALUE("S", read_size, export.max_shard_size)},
     [OPTION_METRIC] = {"--metric", "rank by this metric (default: the stored policy's)",
                        VALUE("NAME", read_text, policy.metric)},
     [OPTION_MODE] = {"--mode", "which end of the metric is best",
                      VALUE("min|max", read_mode, policy.mode)},
+    [OPTION_ONLY] = {"--only", "leave out the names that match no such pattern",
+                     VALUE("P", read_pattern, only), .repeats = true},
+    [OPTION_OUTPUT] = {"--output", "the file or folder to write", VALUE("DEST", read_text, output),
+                       .alias = "-o"},
     [OPTION_POLICY] = {"--policy", "use this JSON policy in place of the stored one",
                        VALUE("FILE", read_text, policy_file)},
+    [OPTION_RENAME] = {"--rename", "replace the part of a name that OLD matches",
+                       VALUE("OLD=NEW", read_rename, rename), .repeats = true},
+    [OPTION_RULES] = {"--rules", "take rules from this JSON file as well",
+                      VALUE("FILE", read_text, rules_file)},
+    [OPTION_SKIP] = {"--skip", "leave out the names that match this pattern",
+                     VALUE("P", read_pattern, skip), .repeats = true},
     [OPTION_STEP] = {"--step", "the checkpoint to use (default: best)",
                      VALUE("N|best|latest", read_step, step)},
     [OPTION_THREADS] = {"--threads", "I/O threads (default: $CKPT_THREADS or by the CPUs)",
-                        VALUE("N", read_threads, io.threads)},
+                        VALUE("N", read_count, io.threads)},
     [OPTION_UNSCORED] = {"--unscored", "wait, keep or drop those that lack the metric",
                          VALUE("WHAT", read_unscored, policy.unscored)},
     [OPTION_VERSION] = {"--version", "show the version and the CRC-32 provider", SWITCH(version)},
+    [OPTION_WEIGHTS] = {"--weights", "one for each source, in proportion (default: equal)",
+                        VALUE("W,W...", read_text, weights)},
 };
 
 const struct settings default_settings = {
@@ -47,3 +62,10 @@ const struct settings default_settings = {
     .export.size = sizeof(ckpt_export_options),
     .io.size = sizeof(ckpt_options),
 };
+
+void settings_clear(struct settings *settings)
+{
+    words_clear(&settings->skip);
+    words_clear(&settings->only);
+    words_clear(&settings->rename);
+}

@@ -12,7 +12,15 @@ struct settings {
     bool version;
     bool dry_run;
     int64_t step;
+    uint32_t last;
+    uint32_t best;
+    const char *output;
+    const char *weights;
     const char *policy_file;
+    const char *rules_file;
+    struct words skip;
+    struct words only;
+    struct words rename;
     ckpt_policy policy;
     ckpt_export_options export;
     ckpt_options io;
@@ -20,6 +28,7 @@ struct settings {
 
 enum option_id {
     OPTION_NONE, /* ends a command's list */
+    OPTION_BEST,
     OPTION_DRY_RUN,
     OPTION_DTYPE,
     OPTION_HELP,
@@ -31,14 +40,21 @@ enum option_id {
     OPTION_KEEP_HOURS,
     OPTION_KEEP_LAST,
     OPTION_KEEP_TRAINING,
+    OPTION_LAST,
     OPTION_MAX_SHARD_SIZE,
     OPTION_METRIC,
     OPTION_MODE,
+    OPTION_ONLY,
+    OPTION_OUTPUT,
     OPTION_POLICY,
+    OPTION_RENAME,
+    OPTION_RULES,
+    OPTION_SKIP,
     OPTION_STEP,
     OPTION_THREADS,
     OPTION_UNSCORED,
     OPTION_VERSION,
+    OPTION_WEIGHTS,
     OPTION_COUNT
 };
 
@@ -49,7 +65,10 @@ struct option {
     const char *value;  /* what the help calls it */
     value_reader *read; /* NULL for a switch, whose field is a bool */
     const char *alias;
+    bool repeats;
 };
 
 extern const struct option options[OPTION_COUNT];
 extern const struct settings default_settings;
+
+void settings_clear(struct settings *settings);

@@ -115,7 +115,7 @@ static ckpt_status apply_flag(const struct flag *flag, bool repeated, struct set
         return fail(err, CKPT_INVALID, "%s needs a value: %s %s", option->name, option->name,
                     option->value);
     /* Letting the last one win would delete what the first one asked to keep. */
-    if (repeated)
+    if (repeated && !option->repeats)
         return fail(err, CKPT_INVALID, "%s is given twice", option->name);
     if (option->read(flag->value, field, err) != CKPT_OK)
         return fail(err, CKPT_INVALID, "%s: %s", option->name, err->message);

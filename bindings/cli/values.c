@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "failure.h"
+#include "text.h"
 
 /* Each list is indexed by the library's constants, which start at 1, and ends with NULL. */
 static const char *const modes[] = {[CKPT_MIN] = "min", [CKPT_MAX] = "max", NULL};
@@ -57,7 +58,40 @@ ckpt_status read_text(const char *text, void *field, ckpt_error *err)
     return expect(*text != '\0', "a name", text, err);
 }
 
-ckpt_status read_threads(const char *text, void *field, ckpt_error *err)
+void words_add(struct words *words, const char *text, size_t length)
+{
+    words->at =
+        (char **)or_exit(realloc((void *)words->at, (words->count + 2) * sizeof *words->at));
+    words->at[words->count++] = or_exit(strndup(text, length));
+    words->at[words->count] = NULL;
+}
+
+void words_clear(struct words *words)
+{
+    for (size_t i = 0; i < words->count; i++)
+        free(words->at[i]);
+    free((void *)words->at);
+}
+
+ckpt_status read_pattern(const char *text, void *field, ckpt_error *err)
+{
+    const char *pattern = NULL;
+    TRY(read_text(text, (void *)&pattern, err));
+    words_add(field, pattern, strlen(pattern));
+    return CKPT_OK;
+}
+
+ckpt_status read_rename(const char *text, void *field, ckpt_error *err)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals)
+        return fail(err, CKPT_INVALID, "\"%s\" is not OLD=NEW", text);
+    words_add(field, text, (size_t)(equals - text));
+    words_add(field, equals + 1, strlen(equals + 1));
+    return CKPT_OK;
+}
+
+ckpt_status read_count(const char *text, void *field, ckpt_error *err)
 {
     int64_t count = 0;
     TRY(expect(is_count(text, &count) && count >= 1 && count <= UINT32_MAX,

@@ -1,12 +1,26 @@
 /* Strict readers of what a person types. Each fills `field`, whose type its comment names. */
 #pragma once
 
+#include <stddef.h>
+
 #include "libckpt.h"
+
+/* What a flag that repeats has gathered. It owns its words, which end with a NULL if there are any.
+ */
+struct words {
+    char **at;
+    size_t count;
+};
+
+void words_add(struct words *words, const char *text, size_t length);
+void words_clear(struct words *words);
 
 typedef ckpt_status value_reader(const char *text, void *field, ckpt_error *err);
 
 value_reader read_text;     /* const char *: not empty */
-value_reader read_threads;  /* uint32_t */
+value_reader read_pattern;  /* struct words: one more */
+value_reader read_rename;   /* struct words: two more, from OLD=NEW */
+value_reader read_count;    /* uint32_t: not 0 */
 value_reader read_rule;     /* int64_t: a count, with 0 as CKPT_RULE_OFF */
 value_reader read_hours;    /* double: likewise */
 value_reader read_step;     /* int64_t: a step, CKPT_BEST or CKPT_LATEST */
