@@ -21,7 +21,7 @@ struct damage_note {
     struct os_id id;
 };
 
-static enum place identify_folder(const struct strings *names)
+static enum path_kind identify_folder(const struct strings *names)
 {
     if (strings_contain(names, MANIFEST_NAME))
         return PLACE_CHECKPOINT;
@@ -35,7 +35,7 @@ static enum place identify_folder(const struct strings *names)
     return PLACE_FOLDER;
 }
 
-ckpt_status run_identify(const char *path, enum place *place, ckpt_error *err)
+ckpt_status run_identify(const char *path, enum path_kind *place, ckpt_error *err)
 {
     struct os_info info;
     TRY(os_stat(path, &info, err));
@@ -53,7 +53,7 @@ ckpt_status run_identify(const char *path, enum place *place, ckpt_error *err)
 /* Each of these would look like an empty run, and training would quietly start afresh. */
 static ckpt_status check_place(const char *path, ckpt_error *err)
 {
-    enum place place = PLACE_ABSENT;
+    enum path_kind place = PLACE_ABSENT;
     TRY(run_identify(path, &place, err));
     if (place == PLACE_FILE)
         return error_set(err, CKPT_INVALID, "%s is a file; a run is a folder of checkpoints", path);

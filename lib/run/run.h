@@ -27,7 +27,7 @@ static inline struct workplace run_workplace(const ckpt_run *run)
     return (struct workplace){.folder = run->path, .prefix = RUN_PRIVATE "/"};
 }
 
-enum place {
+enum path_kind {
     PLACE_ABSENT,
     PLACE_FILE,
     PLACE_CHECKPOINT, /* a folder with a manifest */
@@ -37,7 +37,7 @@ enum place {
 };
 
 /* Tells what is at `path`, by names alone. */
-MUST_CHECK ckpt_status run_identify(const char *path, enum place *place, ckpt_error *err);
+MUST_CHECK ckpt_status run_identify(const char *path, enum path_kind *place, ckpt_error *err);
 
 /* Resets the cadence. `requests` is what run->requests was when the save began. */
 void run_note_save(ckpt_run *run, int64_t step, uint32_t requests);

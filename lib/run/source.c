@@ -25,7 +25,7 @@ ckpt_status ckpt_reader_open_source(const char *path, const char *item, const ck
     REQUIRE(reader);
     *reader = NULL;
     REQUIRE(path);
-    enum place place = PLACE_ABSENT;
+    enum path_kind place = PLACE_ABSENT;
     TRY(run_identify(path, &place, err));
     if (place == PLACE_CHECKPOINT)
         return open_item(path, item, options, reader, err);

@@ -113,7 +113,7 @@ static ckpt_status verify_run(struct verification *job, const char *path, ckpt_e
 
 static ckpt_status verify_path(struct verification *job, const char *path, ckpt_error *err)
 {
-    enum place place = PLACE_ABSENT;
+    enum path_kind place = PLACE_ABSENT;
     TRY(run_identify(path, &place, err));
     if (place == PLACE_RUN)
         return verify_run(job, path, err);
