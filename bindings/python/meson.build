@@ -5,7 +5,12 @@ install_subdir(
   'libckpt',
   install_dir: site_packages,
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', '_arrays/__pycache__', '_native/__pycache__'],
+  exclude_directories: [
+    '__pycache__',
+    '_arrays/__pycache__',
+    '_foreign/__pycache__',
+    '_native/__pycache__',
+  ],
 )
 
 # The package has a library of its own, so it needs no search path and the versions always match.

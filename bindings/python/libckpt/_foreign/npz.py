@@ -1,0 +1,19 @@
+"""Reading NumPy's .npz archives."""
+
+from pathlib import Path
+
+import numpy as np
+
+from . import entries
+from .failures import refusal
+
+
+def read(path: Path, item: str | None) -> entries.Views:
+    with np.load(path, allow_pickle=False) as archive:
+        try:
+            arrays = dict(archive)
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            raise refusal(path, "an array of Python objects", "NumPy") from None
+    return entries.views(entries.pick(arrays, item, path), path)
