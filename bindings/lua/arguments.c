@@ -109,8 +109,9 @@ bool lk_has_name(lua_State *L, int index, const char *name)
     return has;
 }
 
-static size_t count_keys(lua_State *L, int index)
+size_t lk_count_keys(lua_State *L, int index)
 {
+    index = lua_absindex(L, index);
     size_t count = 0;
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
         count++;
@@ -139,7 +140,7 @@ void lk_push_list(lua_State *L, const char *const *names, size_t count)
 const char **lk_sorted_keys(lua_State *L, int index, const char *what)
 {
     index = lua_absindex(L, index);
-    size_t count = count_keys(L, index), found = 0;
+    size_t count = lk_count_keys(L, index), found = 0;
     const char **keys = lk_scratch_array(L, count + 1, sizeof *keys);
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
         const char *key = lk_to_text(L, -2);
@@ -199,7 +200,7 @@ static const ckpt_ranking *option_rankings(lua_State *L, int index)
         return NULL;
     int list = lua_gettop(L);
     const ckpt_ranking *first = NULL;
-    for (int i = (int)count_keys(L, list); i > 0; i--) {
+    for (int i = (int)lk_count_keys(L, list); i > 0; i--) {
         ckpt_ranking *ranking = lk_scratch_array(L, 1, sizeof *ranking);
         lua_rawgeti(L, list, i);
         *ranking = check_ranking(L, list + 1);

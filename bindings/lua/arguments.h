@@ -31,6 +31,9 @@ bool lk_has_name(lua_State *L, int index, const char *name);
 /* Pushes that value. */
 void lk_push_named(lua_State *L, int index, const char *name);
 
+/* Unlike the length of the table at `index`, this overlooks no key and no hole. */
+size_t lk_count_keys(lua_State *L, int index);
+
 /* By their bytes, whatever the locale. */
 void lk_sort(const char **names, size_t count);
 

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The slots of a call's table. The first two exist from the start, so setting one cannot fail.
+/* The slots of a call's table. The first three exist from the start, so setting one cannot fail.
  * What the call holds comes after them; a light userdata there stands for the use of a resource. */
-enum { CALLBACK_ERROR = 1, PROGRESS = 2, EXPECTED_SLOTS = 6 };
+enum { CALLBACK_ERROR = 1, PROGRESS = 2, RESULTS = 3, FIXED_SLOTS = 3, EXPECTED_SLOTS = 7 };
 
 /* The stack slots that the steps which must not raise can count on. */
 #define HEADROOM 8
@@ -109,7 +109,7 @@ void lk_resource_close(struct lk_resource *resource)
 
 static void leave_resources(lua_State *L)
 {
-    for (int slot = current->slots; slot > PROGRESS; slot--) {
+    for (int slot = current->slots; slot > FIXED_SLOTS; slot--) {
         push_slot(L, slot);
         if (lua_islightuserdata(L, -1)) {
             struct lk_resource *resource = lua_touserdata(L, -1);
@@ -148,7 +148,7 @@ static int run_call(lua_State *L)
     int arguments = lua_gettop(L);
     lua_pushvalue(L, lua_upvalueindex(1));
     lua_insert(L, 1);
-    struct call call = {.L = L, .outer = current, .slots = PROGRESS};
+    struct call call = {.L = L, .outer = current, .slots = FIXED_SLOTS};
     call.error.size = sizeof call.error;
     make_table(L, &call);
 
@@ -211,11 +211,6 @@ void lk_fail(lua_State *L, ckpt_status status, const char *format, ...)
     unwind(L, status);
 }
 
-int lk_push_failure(lua_State *L, ckpt_status status)
-{
-    return push_failure(L, status, current->error.message);
-}
-
 static int call_protected(lua_State *L, lua_CFunction function, void *data)
 {
 #if LK_LUAJIT
@@ -246,4 +241,19 @@ void lk_set_progress(lua_State *L)
 void lk_push_progress(lua_State *L)
 {
     push_slot(L, PROGRESS);
+}
+
+void lk_push_results(lua_State *L)
+{
+    lua_newtable(L);
+    lua_pushvalue(L, -1);
+    pop_to_slot(L, RESULTS);
+}
+
+void lk_add_result(lua_State *L)
+{
+    push_slot(L, RESULTS);
+    lua_insert(L, -2);
+    lua_rawseti(L, -2, (int)lua_rawlen(L, -2) + 1);
+    lua_pop(L, 1);
 }

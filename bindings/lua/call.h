@@ -25,9 +25,6 @@ void lk_check(lua_State *L, ckpt_status status);
 /* Ends the call in the same way, with a message as for lua_pushfstring. */
 _Noreturn void lk_fail(lua_State *L, ckpt_status status, const char *format, ...);
 
-/* Pushes `nil, message, code` and returns 3, for a function that has more to add. */
-int lk_push_failure(lua_State *L, ckpt_status status);
-
 /* Keeps the value at `index` alive until the call ends. */
 void lk_hold(lua_State *L, int index);
 
@@ -57,3 +54,9 @@ void lk_set_progress(lua_State *L);
 
 /* Pushes that function, or false. */
 void lk_push_progress(lua_State *L);
+
+/* Pushes a new list, which callbacks can reach although they have a stack of their own. */
+void lk_push_results(lua_State *L);
+
+/* Pops a value onto the end of that list. */
+void lk_add_result(lua_State *L);

@@ -89,17 +89,39 @@ const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index)
     return borrowed->checkpoint;
 }
 
-const ckpt_reader *lk_open_item(lua_State *L, const ckpt_checkpoint *checkpoint, const char *item)
+static const ckpt_reader *open_item(lua_State *L, const ckpt_checkpoint *checkpoint,
+                                    const char *item)
 {
     ckpt_reader **reader = lk_scratch_reader(L);
     lk_check(L, ckpt_checkpoint_open_item(checkpoint, item, reader, lk_error(L)));
     return *reader;
 }
 
+ckpt_status lk_try_path(lua_State *L, const char *path, int options, ckpt_reader **reader)
+{
+    ckpt_options io = lk_io_options(L, options);
+    const char *item = lk_option_text(L, options, "item");
+    return ckpt_reader_open_source(path, item, &io, reader, lk_error(L));
+}
+
+const ckpt_reader *lk_open_source(lua_State *L, int source, int options)
+{
+    if (luaL_testudata(L, source, checkpoint_class.name)) {
+        lk_io_options(L, options); /* for `progress` */
+        return open_item(L, lk_checkpoint_check(L, source), lk_option_text(L, options, "item"));
+    }
+    if (lua_type(L, source) != LUA_TSTRING)
+        lk_fail(L, CKPT_INVALID, "a source must be a path or a Checkpoint, not a %s",
+                luaL_typename(L, source));
+    ckpt_reader **reader = lk_scratch_reader(L);
+    lk_check(L, lk_try_path(L, lk_check_path(L, source), options, reader));
+    return *reader;
+}
+
 static int checkpoint_load(lua_State *L)
 {
     const ckpt_checkpoint *checkpoint = lk_checkpoint_check(L, 1);
-    lk_push_loaded(L, lk_open_item(L, checkpoint, lk_check_text(L, 2)));
+    lk_push_loaded(L, open_item(L, checkpoint, lk_check_text(L, 2)));
     return 1;
 }
 

@@ -14,8 +14,12 @@ void lk_wrap_found(lua_State *L, bool resumed);
 
 const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index);
 
-/* A reader that lasts until the call ends. A NULL `item` is the one that an export takes. */
-const ckpt_reader *lk_open_item(lua_State *L, const ckpt_checkpoint *checkpoint, const char *item);
+/* Opens the path or Checkpoint at `source`, or the `item` of it that `options` name, until the call
+ * ends. */
+const ckpt_reader *lk_open_source(lua_State *L, int source, int options);
+
+/* The same for a path, without ending the call if that fails. */
+ckpt_status lk_try_path(lua_State *L, const char *path, int options, ckpt_reader **reader);
 
 /* ckpt.Checkpoint(path), and the methods that a run passes on. */
 int lk_checkpoint(lua_State *L);

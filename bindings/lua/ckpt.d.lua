@@ -6,6 +6,8 @@
 ---@alias ckpt.Dtype string As in a safetensors file: "F32", "BF16", "I64", "BOOL", ...
 ---@alias ckpt.Step integer|"best"|"latest"
 ---@alias ckpt.Size integer|string Bytes, or text such as "5GB".
+---@alias ckpt.Source string|ckpt.Checkpoint A file, a model folder or a checkpoint.
+---@alias ckpt.Patterns string|string[] Names, prefixes or globs.
 ---@alias ckpt.Scores table<string, number>
 ---@alias ckpt.Element number|boolean|ckpt.Integer|ffi.cdata*
 
@@ -21,24 +23,64 @@
 ---@class ckpt.LoadOptions: ckpt.Options
 ---@field verify? boolean False skips the checksums.
 
----@class ckpt.WriteOptions: ckpt.Options
+---@class ckpt.WriteOptions
 ---@field durable? boolean False does not wait for the disk.
 ---@field dedupe? boolean Stores tied tensors once.
 ---@field max_shard_size? ckpt.Size
 
----@class ckpt.SaveFileOptions: ckpt.WriteOptions
+---@class ckpt.SaveFileOptions: ckpt.Options, ckpt.WriteOptions
 ---@field metadata? table<string, string>
 
----@class ckpt.RestoreOptions: ckpt.Options
----@field strict? boolean False allows names that are on only one side.
+---@class ckpt.SourceOptions: ckpt.Options
 ---@field item? string Which item of a checkpoint.
 
+---@class ckpt.NameOptions
+---@field skip? ckpt.Patterns
+---@field only? ckpt.Patterns
+---@field rename? table<string, string> Patterns of stored names, and what replaces that part.
+---@field rules? string A JSON file of rules, which the other options add to.
+
+---@class ckpt.RestoreOptions: ckpt.SourceOptions, ckpt.NameOptions
+---@field strict? boolean False allows names that are on only one side.
+---@field resize? ckpt.Patterns The targets that may be larger than what is stored.
+---@field shrink? boolean Lets those be smaller too.
+---@field remap? table<string, (integer|false)[]> For each row, the stored one; false leaves it.
+---@field cast? boolean False refuses another floating-point dtype.
+
+---@class ckpt.ConvertOptions: ckpt.ExportOptions, ckpt.NameOptions
+
+---@class ckpt.AverageOptions: ckpt.ExportOptions
+---@field weights? number[] One for each source.
+
+---`tostring` gives a table by prefix.
 ---@class ckpt.Report
 ---@field loaded string[]
 ---@field missing string[]
 ---@field unexpected string[]
 ---@field skipped string[]
 ---@field resized string[]
+---@field cast string[]
+---@field unmatched string[] The patterns that matched nothing.
+local Report = {}
+
+---@class ckpt.Difference
+---@field name string
+---@field change "changed"|"added"|"removed"
+---@field largest number NaN if the elements cannot be compared.
+---@field differing integer
+---@field nans_before integer
+---@field nans_after integer
+---@field dtype_before? ckpt.Dtype
+---@field dtype_after? ckpt.Dtype
+---@field shape_before? integer[]
+---@field shape_after? integer[]
+
+---Where a run without checkpoints starts.
+---@class ckpt.Start
+---@field step 0
+---@field resumed false
+---@field path? string The fallback that was used.
+---@field report? ckpt.Report
 
 ---@class ckpt.Ranking
 ---@field metric? string
@@ -53,7 +95,8 @@
 ---@field keep_training? integer|"off"
 ---@field unscored? "wait"|"keep"|"drop"
 
----@class ckpt.RunOptions: ckpt.Rules, ckpt.LoadOptions, ckpt.WriteOptions
+---@class ckpt.RunOptions: ckpt.Rules, ckpt.WriteOptions
+---@field verify? boolean False skips the checksums.
 ---@field weights? string[] The items that are weights. By default, those named model*.
 ---@field save_every_steps? integer
 ---@field save_every_seconds? number
@@ -61,7 +104,8 @@
 ---@class ckpt.EnvOptions: ckpt.RunOptions
 ---@field path? string The folder, unless CKPT_DIR is set.
 
----@class ckpt.ResumeOptions: ckpt.Options
+---@class ckpt.ResumeOptions: ckpt.RestoreOptions
+---@field fallback? ckpt.Source|ckpt.Source[] Weights for a fresh run, under the rules of a restore.
 ---@field step? ckpt.Step
 ---@field optional? string[] The items that may be absent.
 
@@ -71,7 +115,7 @@
 ---@field if_exists? "error"|"skip"|"overwrite"
 ---@field rewind? boolean Allows a step below the newest.
 
----@class ckpt.PruneOptions: ckpt.Rules
+---@class ckpt.PruneOptions: ckpt.Options, ckpt.Rules
 ---@field dry_run? boolean
 
 ---@class ckpt.Verdict
@@ -80,8 +124,7 @@
 ---@field reason string
 ---@field bytes_freed integer
 
----@class ckpt.ExportOptions: ckpt.Options
----@field item? string
+---@class ckpt.ExportOptions: ckpt.SourceOptions
 ---@field dtype? ckpt.Dtype
 ---@field max_shard_size? ckpt.Size
 
@@ -152,13 +195,32 @@ function ckpt.verify(path, options) end
 
 ---Fills the tensors of `target` in place.
 ---@param target table|userdata
----@param source string|ckpt.Checkpoint
+---@param source ckpt.Source
 ---@param options? ckpt.RestoreOptions
 ---@return ckpt.Report?, string? message, ckpt.Code? code
 function ckpt.restore(target, source, options) end
 
+---@param source ckpt.Source
+---@param dest string A tensor file or a model folder.
+---@param options? ckpt.ConvertOptions
+---@return ckpt.Report?, string? message, ckpt.Code? code
+function ckpt.convert(source, dest, options) end
+
+---@param sources ckpt.Source[]
+---@param dest string A tensor file or a model folder.
+---@param options? ckpt.AverageOptions
+---@return string? dest, string? message, ckpt.Code? code
+function ckpt.average(sources, dest, options) end
+
+---Lists the tensors that are not the same.
+---@param a ckpt.Source
+---@param b ckpt.Source
+---@param options? ckpt.SourceOptions
+---@return ckpt.Difference[]?, string? message, ckpt.Code? code
+function ckpt.diff(a, b, options) end
+
 ---@param path string
----@param options? ckpt.LoadOptions
+---@param options? {verify?: boolean}
 ---@return ckpt.File?, string? message, ckpt.Code? code
 function ckpt.safe_open(path, options) end
 
@@ -242,10 +304,10 @@ function Slice:read(...) end
 ---@field path string
 local Run = {}
 
----Loads the newest sound checkpoint. A fresh run gives only `step`, which is 0, and `resumed`.
+---Loads the newest sound checkpoint.
 ---@param state ckpt.State
 ---@param options? ckpt.ResumeOptions
----@return ckpt.Checkpoint?, string? message, ckpt.Code? code
+---@return ckpt.Checkpoint|ckpt.Start?, string? message, ckpt.Code? code
 function Run:resume(state, options) end
 
 ---@param step integer
@@ -276,6 +338,22 @@ function Run:latest() end
 
 ---@return ckpt.Checkpoint|false?, string? message, ckpt.Code? code
 function Run:best() end
+
+---The best `k`, best first.
+---@param k integer
+---@return ckpt.Checkpoint[]?, string? message, ckpt.Code? code
+function Run:top(k) end
+
+---The newest `n`, newest first.
+---@param n integer
+---@return ckpt.Checkpoint[]?, string? message, ckpt.Code? code
+function Run:last(n) end
+
+---Scores each checkpoint that lacks the metric, and gives the new scores by step.
+---@param score fun(checkpoint: ckpt.Checkpoint): number|ckpt.Scores|nil, string?
+---@param options? {metric?: string}
+---@return table<integer, ckpt.Scores>?, string? message, ckpt.Code? code
+function Run:evaluate(score, options) end
 
 ---@return {step: integer, metric: string, value: number, time: number}[]?, string?, ckpt.Code?
 function Run:history() end

@@ -102,11 +102,6 @@ void *lk_handle_check(lua_State *L, int index, const struct lk_class *class)
     return resource->pointer;
 }
 
-void lk_handle_close(lua_State *L, int index)
-{
-    lk_resource_close(lua_touserdata(L, index));
-}
-
 void *lk_scratch(lua_State *L, void (*release)(void *))
 {
     struct lk_resource *resource = lua_newuserdata(L, sizeof *resource);

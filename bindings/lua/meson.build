@@ -4,6 +4,8 @@ lua_sources = files(
   'callbacks.c',
   'checkpoint.c',
   'element.c',
+  'evaluate.c',
+  'fallback.c',
   'fields.c',
   'files.c',
   'flatten.c',
@@ -14,16 +16,20 @@ lua_sources = files(
   'module.c',
   'options.c',
   'reader.c',
+  'report.c',
   'restore.c',
+  'rules.c',
   'run.c',
   'state.c',
   'tensor.c',
   'text.c',
+  'transforms.c',
   'unflatten.c',
   'update.c',
   'wrap.c',
 )
 lua_include = include_directories('.')
+install_headers('libckpt_lua.h')
 
 # By interpreter, '5.4' or 'jit': the module, and what a host needs to link it in.
 lua_modules = {}
@@ -41,6 +47,7 @@ foreach flavor, interpreter : {
       dependencies: [libckpt_dep, lua_headers],
       gnu_symbol_visibility: 'hidden',
       pic: true,
+      install: true,
     )
     lua_host_deps += {
       flavor: declare_dependency(

@@ -6,6 +6,7 @@
 #include "memo.h"
 #include "run.h"
 #include "tensor.h"
+#include "transforms.h"
 
 static const luaL_Reg value_functions[] = {
     {"integer", lk_integer}, {"mark", lk_mark}, {"set_logger", lk_set_logger},
@@ -17,6 +18,7 @@ int luaopen_ckpt(lua_State *L)
     lua_newtable(L);
     lk_set_functions(L, value_functions);
     lk_set_functions(L, lk_file_functions);
+    lk_set_functions(L, lk_transform_functions);
     lk_set_run_classes(L);
     lk_push_none(L);
     lua_setfield(L, -2, "none");

@@ -108,7 +108,8 @@ int lk_option_choice(lua_State *L, int index, const char *key, const char *const
     return position;
 }
 
-uint64_t lk_option_size(lua_State *L, int index, const char *key)
+/* A number of bytes, or a string such as "2GB"; 0 if it is not set. */
+static uint64_t option_size(lua_State *L, int index, const char *key)
 {
     if (!lk_option(L, index, key, LUA_TNONE))
         return 0;
@@ -116,9 +117,8 @@ uint64_t lk_option_size(lua_State *L, int index, const char *key)
     const char *text = lk_to_text(L, -1);
     if (text)
         lk_check(L, ckpt_size_parse(text, &bytes, lk_error(L)));
-    else if (!lk_to_uint64(L, -1, &bytes))
-        lk_fail(L, CKPT_INVALID, "option \"%s\" must be a number of bytes, or such as \"2GB\"",
-                key);
+    if ((!text && !lk_to_uint64(L, -1, &bytes)) || bytes == 0)
+        lk_fail(L, CKPT_INVALID, "option \"%s\" must be more than 0 bytes, such as \"2GB\"", key);
     lua_pop(L, 1);
     return bytes;
 }
@@ -138,7 +138,7 @@ ckpt_options lk_io_options(lua_State *L, int index)
     options.flags |= lk_option_boolean(L, index, "durable", true) ? 0 : CKPT_NO_SYNC;
     options.flags |= lk_option_boolean(L, index, "verify", true) ? 0 : CKPT_NO_VERIFY;
     options.flags |= lk_option_boolean(L, index, "dedupe", false) ? CKPT_DEDUPE : 0;
-    options.max_shard_size = lk_option_size(L, index, "max_shard_size");
+    options.max_shard_size = option_size(L, index, "max_shard_size");
     if (lk_option(L, index, "progress", LUA_TFUNCTION))
         lk_set_progress(L);
     return options;

@@ -226,8 +226,7 @@ static int file_get_tensors(lua_State *L)
     const ckpt_tensor *tensor;
     for (uint64_t i = 0; (tensor = ckpt_dict_at(dict, i)); i++) {
         lk_push_text(L, tensor->name);
-        lk_tensor_push(L, handle, tensor);
-        lk_account(L, tensor->bytes);
+        lk_tensor_loaded(L, handle, tensor);
         lua_rawset(L, -3);
     }
     return 1;

@@ -7,6 +7,8 @@
 #include "arguments.h"
 #include "callbacks.h"
 #include "checkpoint.h"
+#include "evaluate.h"
+#include "fallback.h"
 #include "fields.h"
 #include "integer.h"
 #include "options.h"
@@ -44,7 +46,8 @@ static int run_resume(lua_State *L)
 {
     ckpt_run *run = check_run(L);
     lua_settop(L, 3);
-    check_options(L, 3, (const char *[]){"step", "optional", "progress", NULL});
+    check_options(L, 3, (const char *[]){"step", "optional", LK_FALLBACK_KEYS, "progress", NULL});
+    lk_check_fallback(L, 3);
     int64_t step = lk_option_step_choice(L, 3, CKPT_LATEST);
     ckpt_state *state = lk_state_to_resume(L, 2, 3);
     int record = lua_gettop(L);
@@ -55,12 +58,15 @@ static int run_resume(lua_State *L)
         lk_wrap_found(L, true);
         return 1;
     }
+    lk_push_field(L, 1, "_weights");
+    int weights = lua_gettop(L);
     /* A fresh start is true too, so that no test of the result can take a failure for one. */
     lua_newtable(L);
     lua_pushinteger(L, 0);
     lua_setfield(L, -2, "step");
     lua_pushboolean(L, false);
     lua_setfield(L, -2, "resumed");
+    lk_fall_back(L, 2, 3, weights);
     return 1;
 }
 
@@ -154,15 +160,13 @@ static int run_request_save(lua_State *L)
     return 0;
 }
 
-static int run_checkpoints(lua_State *L)
+/* Pushes the usable checkpoints of the plan whose handle is on top of the stack. */
+static int push_usable(lua_State *L, const ckpt_plan *plan)
 {
-    ckpt_run *run = check_run(L);
-    ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
     int owner = lua_gettop(L), usable = 0;
-    lk_check(L, ckpt_run_list(run, plan, lk_error(L)));
     lua_newtable(L);
     const ckpt_verdict *verdict;
-    for (uint64_t i = 0; (verdict = ckpt_plan_at(*plan, i)); i++) {
+    for (uint64_t i = 0; (verdict = ckpt_plan_at(plan, i)); i++) {
         const char *problem = ckpt_checkpoint_describe(verdict->checkpoint)->problem;
         if (problem) {
             lk_on_log(NULL, CKPT_LOG_WARNING, lua_pushfstring(L, "%s; it is passed over", problem));
@@ -173,6 +177,39 @@ static int run_checkpoints(lua_State *L)
         }
     }
     return 1;
+}
+
+static int run_checkpoints(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
+    lk_check(L, ckpt_run_list(run, plan, lk_error(L)));
+    return push_usable(L, *plan);
+}
+
+static int push_selection(lua_State *L, int32_t selection)
+{
+    ckpt_run *run = check_run(L);
+    int64_t count = lk_check_int64(L, 2);
+    luaL_argcheck(L, count > 0, 2, "a count must be more than 0");
+    ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
+    lk_check(L, ckpt_run_select(run, selection, (uint64_t)count, NULL, plan, lk_error(L)));
+    return push_usable(L, *plan);
+}
+
+static int run_top(lua_State *L)
+{
+    return push_selection(L, CKPT_SELECT_BEST);
+}
+
+static int run_last(lua_State *L)
+{
+    return push_selection(L, CKPT_SELECT_LAST);
+}
+
+static int run_evaluate(lua_State *L)
+{
+    return lk_evaluate(L, check_run(L));
 }
 
 /* There being none is no failure, so it gives false rather than nil. */
@@ -197,7 +234,6 @@ static int run_best(lua_State *L)
 }
 
 struct history_line {
-    lua_State *holder; /* has the list on its stack, where a callback can reach it */
     int64_t step;
     const char *metric;
     double value, time;
@@ -206,8 +242,6 @@ struct history_line {
 static int append_line(lua_State *L)
 {
     const struct history_line *line = lua_touserdata(L, 1);
-    lua_pushvalue(line->holder, 1);
-    lua_xmove(line->holder, L, 1);
     lua_newtable(L);
     lk_push_int64(L, line->step);
     lua_setfield(L, -2, "step");
@@ -217,23 +251,21 @@ static int append_line(lua_State *L)
     lua_setfield(L, -2, "value");
     lua_pushnumber(L, line->time);
     lua_setfield(L, -2, "time");
-    lua_rawseti(L, -2, (int)lua_rawlen(L, -2) + 1);
+    lk_add_result(L);
     return 0;
 }
 
-static void on_score(void *holder, int64_t step, const char *metric, double value, double time)
+static void on_score(void *context, int64_t step, const char *metric, double value, double time)
 {
-    lk_protect(append_line, &(struct history_line){holder, step, metric, value, time});
+    (void)context;
+    lk_protect(append_line, &(struct history_line){step, metric, value, time});
 }
 
 static int run_history(lua_State *L)
 {
     ckpt_run *run = check_run(L);
-    lua_State *holder = lua_newthread(L);
-    lua_newtable(L);
-    lua_pushvalue(L, -1);
-    lua_xmove(L, holder, 1);
-    lk_check(L, ckpt_run_history(run, on_score, holder, lk_error(L)));
+    lk_push_results(L);
+    lk_check(L, ckpt_run_history(run, on_score, NULL, lk_error(L)));
     return 1;
 }
 
@@ -333,8 +365,10 @@ static const struct lk_class run_class = {
     .release = release_run,
     .methods = (const luaL_Reg[]){{"best", run_best},
                                   {"checkpoints", run_checkpoints},
+                                  {"evaluate", run_evaluate},
                                   {"export", run_export},
                                   {"history", run_history},
+                                  {"last", run_last},
                                   {"latest", run_latest},
                                   {"pin", run_pin},
                                   {"prune", run_prune},
@@ -344,6 +378,7 @@ static const struct lk_class run_class = {
                                   {"score", run_score},
                                   {"should_save", run_should_save},
                                   {"stage", run_stage},
+                                  {"top", run_top},
                                   {"unpin", run_unpin},
                                   {0}},
     .metamethods = (const luaL_Reg[]){{"__index", run_index}, {"__tostring", run_tostring}, {0}},

@@ -191,6 +191,29 @@ ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights)
     return contents;
 }
 
+const char *lk_push_model(lua_State *L, int state, int weights)
+{
+    const char *model = NULL;
+    int candidates = 0;
+    for (const char **name = item_names(L, state); *name; name++) {
+        if (lua_isnil(L, weights) ? strncmp(*name, "model", strlen("model")) != 0
+                                  : !lk_has_name(L, weights, *name))
+            continue;
+        model = *name;
+        candidates++;
+        if (strcmp(model, "model") == 0) {
+            candidates = 1;
+            break;
+        }
+    }
+    if (candidates != 1)
+        lk_fail(L, CKPT_INVALID,
+                "a fallback needs the item \"model\", or only one that is weights");
+    const char *where = push_where(L, model);
+    lk_push_named(L, state, model);
+    return where;
+}
+
 /* A record maps the name of each item to a list of these. */
 enum { ITEM = 1, DICT, IS_OBJECT };
 

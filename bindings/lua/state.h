@@ -21,6 +21,10 @@ void lk_load_object(lua_State *L, int object, int value, const char *where);
  */
 ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights);
 
+/* Pushes the item that a fallback fills: "model", or else the only one that is weights. Gives what
+ * errors call it. */
+const char *lk_push_model(lua_State *L, int state, int weights);
+
 /*
  * What a resume loads for the table at `state`, given the `optional` of `options`. It touches
  * nothing, and pushes a record for lk_state_resumed.

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "arguments.h"
 #include "element.h"
 #include "integer.h"
 #include "text.h"
@@ -37,7 +38,7 @@ struct lk_tensor *lk_tensor_check(lua_State *L, int index)
     return lk_tensor_test(L, index);
 }
 
-struct lk_tensor *lk_tensor_push(lua_State *L, int dict, const ckpt_tensor *view)
+static struct lk_tensor *push_view(lua_State *L, int dict, const ckpt_tensor *view)
 {
     dict = lua_absindex(L, dict);
     struct lk_tensor *tensor = lua_newuserdata(L, sizeof *tensor);
@@ -51,7 +52,8 @@ struct lk_tensor *lk_tensor_push(lua_State *L, int dict, const ckpt_tensor *view
     return tensor;
 }
 
-void lk_account(lua_State *L, uint64_t bytes)
+/* Tells the collector of `bytes` that it cannot see, so that it keeps pace. */
+static void account(lua_State *L, uint64_t bytes)
 {
     const uint64_t kibibytes = bytes / 1024 + 1;
     if (lua_gc(L, LUA_GCISRUNNING, 0) == 1)
@@ -70,9 +72,9 @@ struct lk_tensor *lk_tensor_from(lua_State *L, const ckpt_tensor *layout, int ow
     }
     *dict = ckpt_dict_new();
     lk_check(L, ckpt_dict_add_tensor(*dict, layout, lk_error(L)));
-    struct lk_tensor *tensor = lk_tensor_push(L, -1, ckpt_dict_at(*dict, 0));
+    struct lk_tensor *tensor = push_view(L, -1, ckpt_dict_at(*dict, 0));
     lua_remove(L, -2);
-    lk_account(L, layout->flags & CKPT_TENSOR_OWNED ? tensor->view->bytes : 0);
+    account(L, layout->flags & CKPT_TENSOR_OWNED ? tensor->view->bytes : 0);
     return tensor;
 }
 
@@ -88,17 +90,42 @@ struct lk_tensor *lk_tensor_new(lua_State *L, ckpt_dtype dtype, uint32_t rank,
     return lk_tensor_from(L, &layout, 0);
 }
 
+/* Whether no other tensor has taken these `bytes` of the dict handle at `dict`. */
+static bool claim(lua_State *L, int dict, void *bytes)
+{
+    lua_getuservalue(L, dict);
+    lua_pushlightuserdata(L, bytes);
+    lua_rawget(L, -2);
+    const bool first = lua_isnil(L, -1);
+    lua_pushlightuserdata(L, bytes);
+    lua_pushboolean(L, true);
+    lua_rawset(L, -4);
+    lua_pop(L, 2);
+    return first;
+}
+
+struct lk_tensor *lk_tensor_loaded(lua_State *L, int dict, const ckpt_tensor *view)
+{
+    if (view->bytes && !claim(L, dict, view->data)) {
+        ckpt_tensor copy = *view;
+        copy.flags = CKPT_TENSOR_OWNED;
+        return lk_tensor_from(L, &copy, 0);
+    }
+    account(L, view->bytes);
+    return push_view(L, dict, view);
+}
+
 ckpt_tensor lk_check_layout(lua_State *L, int index)
 {
     ckpt_tensor layout = {.size = sizeof layout, .name = LK_UNNAMED};
     lk_check(L, ckpt_dtype_parse(lk_check_text(L, index), &layout.dtype, lk_error(L)));
     luaL_checktype(L, ++index, LUA_TTABLE);
-    layout.rank = (uint32_t)lua_rawlen(L, index);
+    layout.rank = (uint32_t)lk_count_keys(L, index);
     uint64_t *shape = lk_scratch_array(L, layout.rank, sizeof *shape);
     for (uint32_t axis = 0; axis < layout.rank; axis++) {
         lua_rawgeti(L, index, (int)axis + 1);
         luaL_argcheck(L, lk_to_uint64(L, -1, &shape[axis]), index,
-                      "dimensions must be integers of 0 or more");
+                      "a list of integers of 0 or more expected");
         lua_pop(L, 1);
     }
     layout.shape = shape;

@@ -19,8 +19,9 @@ extern const struct lk_class lk_dict_class;
 struct lk_tensor *lk_tensor_test(lua_State *L, int index);
 struct lk_tensor *lk_tensor_check(lua_State *L, int index);
 
-/* Pushes `view`, which belongs to the dict handle at `dict`. That dict must not change again. */
-struct lk_tensor *lk_tensor_push(lua_State *L, int dict, const ckpt_tensor *view);
+/* Pushes `view`, which was loaded into the dict handle at `dict`. That dict must not change again.
+ * Where two names share their bytes, the later gets a copy. */
+struct lk_tensor *lk_tensor_loaded(lua_State *L, int dict, const ckpt_tensor *view);
 
 /* Pushes a tensor of zeros, whose `view` can be read into. */
 struct lk_tensor *lk_tensor_new(lua_State *L, ckpt_dtype dtype, uint32_t rank,
@@ -34,9 +35,6 @@ ckpt_tensor lk_check_layout(lua_State *L, int index);
 
 /* Pushes the dimensions of `view` as a sequence. */
 void lk_push_shape(lua_State *L, const ckpt_tensor *view);
-
-/* Tells the collector of `bytes` that it cannot see, so that it keeps pace. */
-void lk_account(lua_State *L, uint64_t bytes);
 
 /* ckpt.tensor(dtype, shape, data) and ckpt.wrap(pointer, dtype, shape, options) */
 int lk_tensor(lua_State *L);

@@ -29,9 +29,8 @@ static void push_tensor(const struct assembler *assembler, const char *name, con
             lua_pop(L, 1);
     }
     if (!tensor) {
-        tensor = lk_tensor_push(L, assembler->handle, ckpt_dict_find(assembler->dict, name));
+        tensor = lk_tensor_loaded(L, assembler->handle, ckpt_dict_find(assembler->dict, name));
         tensor->scalar = scalar;
-        lk_account(L, tensor->view->bytes);
     }
     snprintf(tensor->origin, sizeof tensor->origin, "%s", origin ? origin : "");
 }
@@ -86,8 +85,7 @@ static void push_table(struct assembler *assembler, const ckpt_node *node)
     luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
     lua_newtable(L);
     const int table = lua_gettop(L);
-    /* An empty dict may be a Lua sequence that had nothing in it yet, so it stays free to be one.
-     */
+    /* An empty dict may be a Lua sequence with nothing in it yet, so it stays free to be one. */
     if (node->kind != CKPT_NODE_DICT || node->count) {
         lua_pushinteger(L, node->kind);
         lk_memo_pop(L, table, LK_MEMO_KIND);

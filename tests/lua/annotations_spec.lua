@@ -46,6 +46,7 @@ it("the annotations list the names of the module", function()
 
   assert.same(annotated(), {
     ckpt = public_names(ckpt),
+    Report = public_names((fields(assert(ckpt.restore({ w = tensor }, checkpoint))))),
     RunConstructor = public_names(ckpt.Run),
     Tensor = public_names(methods(tensor)),
     File = public_names(methods(file)),

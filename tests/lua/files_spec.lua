@@ -50,6 +50,20 @@ describe("files:", function()
       assert.equal(tied, ckpt.load(deduped).b)
     end)
 
+    it("gives each name that dedupe stored once its own memory", function()
+      local tied = vector(1)
+      assert(ckpt.save_file({ a = tied, b = tied }, path, { dedupe = true }))
+      for _, loaded in ipairs { ckpt.load_file(path), (ckpt.safe_open(path):get_tensors()) } do
+        loaded.a[1] = 2
+        assert.equal(1, loaded.b[1])
+      end
+    end)
+
+    it("refuses shards of no size", function()
+      raises("more than 0 bytes", ckpt.save_file, {}, path, { max_shard_size = 0 })
+      raises("max_shard_size", ckpt.Run, folder, { max_shard_size = -1 })
+    end)
+
     it("names the tensor that has a flipped bit", function()
       assert(ckpt.save_file({ weight = vector(1, 2) }, path))
       assert.is_true(ckpt.verify(path))
@@ -156,7 +170,6 @@ describe("files:", function()
       local report = assert(ckpt.restore(target, path, { strict = false }))
       assert.same({ { "a" }, { "b" } }, { report.loaded, report.unexpected })
       assert.same({ { "c" }, {}, {} }, { report.missing, report.skipped, report.resized })
-      assert.equal("ckpt.Report(1 loaded, 1 missing, 1 unexpected)", tostring(report))
       assert.same({ 1, 9 }, { target.a[1], target.c[1] })
     end)
 
@@ -194,7 +207,7 @@ describe("files:", function()
         assert(ckpt.restore(target, source, { item = "ema" }))
         assert.equal(4, target.a[1])
       end
-      fails("not_found", ckpt.restore({ a = vector(0) }, path, { item = "ema" }))
+      raises("item", ckpt.restore, { a = vector(0) }, path, { item = "ema" })
     end)
   end)
 end)

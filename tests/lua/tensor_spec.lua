@@ -68,6 +68,7 @@ describe("a tensor", function()
     raises("a table of 2 expected", ckpt.tensor, "F32", { 2, 2 }, { { 1, 2 }, { 3 } })
     raises("8 bytes expected", ckpt.tensor, "F32", { 2 }, "short")
     raises("integers of 0 or more", ckpt.tensor, "F32", { -1 })
+    raises("integers of 0 or more", ckpt.tensor, "F32", { rows = 2, columns = 3 })
     raises("F33", ckpt.tensor, "F33", { 1 })
   end)
 

@@ -30,3 +30,16 @@ def test_lua_saves_what_python_saved(lua):
     output(lua, "-e", SCRIPT)
     assert repr(Checkpoint("run/checkpoint-3").load("item")) == repr(STATE)
     assert len({path.read_bytes() for path in Path("run").glob("*/item.safetensors")}) == 1
+
+
+def test_a_restore_fills_a_tensor_that_was_a_numpy_scalar(lua):
+    with Run("run") as run:
+        for step in (1, 2):
+            run.save(step, {"model": {"scale": np.float32(step)}})
+    script = """
+    local ckpt = require "ckpt"
+    local model = assert(ckpt.Checkpoint("run/checkpoint-1"):load("model"))
+    assert(ckpt.restore(model, "run/checkpoint-2"))
+    assert(model.scale:get() == 2)
+    """
+    output(lua, "-e", script)
