@@ -1,1 +1,17 @@
-lib_sources += files('restore.c')
+lib_sources += files(
+  'average.c',
+  'diff.c',
+  'elements.c',
+  'fit.c',
+  'match.c',
+  'mean.c',
+  'nearest.c',
+  'pattern.c',
+  'remap.c',
+  'rename.c',
+  'report.c',
+  'report_table.c',
+  'resize.c',
+  'restore.c',
+  'rules_file.c',
+)

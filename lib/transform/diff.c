@@ -1,0 +1,284 @@
+/* Comparing two readers, name by name. A chunk is a range of the elements of one name. */
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "file/pipeline.h"
+#include "file/reader.h"
+#include "tensor/dtype.h"
+#include "tensor/transfer.h"
+#include "transform/elements.h"
+
+/* In elements: what a chunk covers, and how much of that is looked at while it is in cache. */
+#define CHUNK (1U << 20)
+#define PIECE (1U << 14)
+
+enum { BEFORE, AFTER, SIDES };
+
+struct findings {
+    double largest;
+    uint64_t differing;
+    uint64_t nans[SIDES];
+    bool bytes_differ;
+};
+
+struct pair {
+    const ckpt_tensor *sides[SIDES]; /* streams, or NULL where the name is absent */
+    size_t first_chunk;
+    struct findings findings;
+};
+
+struct job {
+    ckpt_dict *streams[SIDES];
+    struct pair *pairs;
+    size_t count;
+    size_t chunks;
+    pthread_mutex_t mutex; /* guards the findings */
+};
+
+/* One side's share of a pipeline's buffer. A complex element takes two of the values. */
+struct piece {
+    char bytes[PIECE * sizeof(double)];
+    double values[PIECE * 2];
+};
+
+_Static_assert(SIDES * sizeof(struct piece) <= PIPELINE_BUFFER, "both pieces fit in a buffer");
+
+static uint64_t element_count(const ckpt_tensor *tensor)
+{
+    return tensor ? tensor->bytes * 8 / ckpt_dtype_bits(tensor->dtype) : 0;
+}
+
+/* How many of the `most` elements from `start` on there are. */
+static size_t elements_within(const ckpt_tensor *tensor, uint64_t start, size_t most)
+{
+    uint64_t count = element_count(tensor);
+    return start < count ? min_u64(count - start, most) : 0;
+}
+
+static uint64_t bytes_of(const ckpt_tensor *tensor, uint64_t elements)
+{
+    return elements ? elements * ckpt_dtype_bits(tensor->dtype) / 8 : 0;
+}
+
+static bool is_comparable(const struct pair *pair)
+{
+    const ckpt_tensor *a = pair->sides[BEFORE], *b = pair->sides[AFTER];
+    return a && b && shape_equal(a, b) &&
+           (a->dtype == b->dtype ||
+            (elements_are_floats(a->dtype) && elements_are_floats(b->dtype)));
+}
+
+static bool is_nan_pair(const double *parts)
+{
+    return isnan(parts[0]) || isnan(parts[1]);
+}
+
+/* Gives the values of floats and complex numbers, and returns how many elements are NaN. */
+static uint64_t decode_piece(struct piece *piece, ckpt_dtype dtype, size_t count)
+{
+    uint64_t nans = 0;
+    if (dtype == CKPT_C64) {
+        elements_to_doubles(piece->values, piece->bytes, CKPT_F32, 2 * count);
+        for (size_t i = 0; i < count; i++)
+            nans += is_nan_pair(&piece->values[2 * i]);
+    } else if (elements_are_floats(dtype)) {
+        elements_to_doubles(piece->values, piece->bytes, dtype, count);
+        for (size_t i = 0; i < count; i++)
+            nans += isnan(piece->values[i]) != 0;
+    }
+    return nans;
+}
+
+/* Not just a subtraction, which makes NaN of equal infinities. */
+static double gap(double a, double b)
+{
+    return a == b ? 0 : fabs(a - b);
+}
+
+/* A `distance` of NaN is never the largest. */
+static void note(struct findings *found, double distance, bool both_nan)
+{
+    found->differing += distance != 0 && !both_nan;
+    found->largest = distance > found->largest ? distance : found->largest;
+}
+
+static void compare_floats(const double *a, const double *b, size_t count, struct findings *found)
+{
+    for (size_t i = 0; i < count; i++)
+        note(found, gap(a[i], b[i]), isnan(a[i]) && isnan(b[i]));
+}
+
+static void compare_complex(const double *a, const double *b, size_t count, struct findings *found)
+{
+    for (size_t i = 0; i < count; i++, a += 2, b += 2)
+        if (is_nan_pair(a) || is_nan_pair(b))
+            note(found, NAN, is_nan_pair(a) && is_nan_pair(b));
+        else
+            note(found, hypot(gap(a[0], b[0]), gap(a[1], b[1])), false);
+}
+
+static void compare_integers(const struct piece *pieces, ckpt_dtype dtype, size_t count,
+                             struct findings *found)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t a = elements_ordinal(pieces[BEFORE].bytes, dtype, i);
+        uint64_t b = elements_ordinal(pieces[AFTER].bytes, dtype, i);
+        note(found, (double)(max_u64(a, b) - min_u64(a, b)), false);
+    }
+}
+
+static void compare_pieces(const struct pair *pair, const struct piece *pieces, size_t count,
+                           struct findings *found)
+{
+    const ckpt_tensor *before = pair->sides[BEFORE];
+    if (before->dtype == pair->sides[AFTER]->dtype &&
+        memcmp(pieces[BEFORE].bytes, pieces[AFTER].bytes, bytes_of(before, count)) == 0)
+        return;
+    found->bytes_differ = true;
+    if (before->dtype == CKPT_C64)
+        compare_complex(pieces[BEFORE].values, pieces[AFTER].values, count, found);
+    else if (elements_are_floats(before->dtype))
+        compare_floats(pieces[BEFORE].values, pieces[AFTER].values, count, found);
+    else
+        compare_integers(pieces, before->dtype, count, found);
+}
+
+/* What cannot be compared is read all the same, for its NaNs and its checksum. */
+static ckpt_status examine_piece(const struct pair *pair, uint64_t start, struct piece *pieces,
+                                 struct findings *found, ckpt_error *err)
+{
+    size_t count = 0;
+    for (int side = 0; side < SIDES; side++) {
+        const ckpt_tensor *tensor = pair->sides[side];
+        if (!(count = elements_within(tensor, start, PIECE)))
+            continue;
+        TRY(tensor_get(tensor, bytes_of(tensor, start), pieces[side].bytes, bytes_of(tensor, count),
+                       err));
+        found->nans[side] += decode_piece(&pieces[side], tensor->dtype, count);
+    }
+    if (count && is_comparable(pair))
+        compare_pieces(pair, pieces, count, found);
+    return CKPT_OK;
+}
+
+/* The pair that `chunk` belongs to, and the element that it starts at. */
+static struct pair *locate(const struct job *job, size_t chunk, uint64_t *start)
+{
+    struct pair *pair = job->pairs;
+    for (size_t left = job->count; left > 1; left -= left / 2)
+        if (pair[left / 2].first_chunk <= chunk)
+            pair += left / 2;
+    *start = (uint64_t)(chunk - pair->first_chunk) * CHUNK;
+    return pair;
+}
+
+static ckpt_status examine_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+{
+    struct job *job = context;
+    struct findings found = {0};
+    uint64_t start = 0;
+    struct pair *pair = locate(job, chunk, &start);
+    for (uint64_t at = start; at < start + CHUNK; at += PIECE)
+        TRY(examine_piece(pair, at, buffer, &found, err));
+
+    struct findings *all = &pair->findings;
+    pthread_mutex_lock(&job->mutex);
+    all->largest = found.largest > all->largest ? found.largest : all->largest;
+    all->differing += found.differing;
+    all->nans[BEFORE] += found.nans[BEFORE];
+    all->nans[AFTER] += found.nans[AFTER];
+    all->bytes_differ |= found.bytes_differ;
+    pthread_mutex_unlock(&job->mutex);
+    return CKPT_OK;
+}
+
+static uint64_t chunk_bytes(void *context, size_t chunk)
+{
+    uint64_t start = 0, bytes = 0;
+    const struct pair *pair = locate(context, chunk, &start);
+    for (int side = 0; side < SIDES; side++)
+        bytes += bytes_of(pair->sides[side], elements_within(pair->sides[side], start, CHUNK));
+    return bytes;
+}
+
+static void add_pair(struct job *job, const ckpt_tensor *before, const ckpt_tensor *after,
+                     struct io *io)
+{
+    job->pairs[job->count++] = (struct pair){{before, after}, .first_chunk = job->chunks};
+    job->chunks += round_up(max_u64(element_count(before), element_count(after)), CHUNK) / CHUNK;
+    io_expect(io, (before ? before->bytes : 0) + (after ? after->bytes : 0));
+}
+
+static ckpt_status pair_names(struct job *job, struct io *io, ckpt_error *err)
+{
+    const ckpt_dict *before = job->streams[BEFORE], *after = job->streams[AFTER];
+    const ckpt_tensor *tensor;
+    job->pairs = mem_zeroed(ckpt_dict_count(before) + ckpt_dict_count(after), sizeof *job->pairs);
+    if (!job->pairs)
+        return error_no_memory(err);
+    for (size_t i = 0; (tensor = ckpt_dict_at(before, i)); i++)
+        add_pair(job, tensor, ckpt_dict_find(after, tensor->name), io);
+    for (size_t i = 0; (tensor = ckpt_dict_at(after, i)); i++)
+        if (!ckpt_dict_find(before, tensor->name))
+            add_pair(job, NULL, tensor, io);
+    return CKPT_OK;
+}
+
+static ckpt_status examine(struct job *job, const ckpt_reader *before, const ckpt_reader *after,
+                           ckpt_error *err)
+{
+    struct io io = io_start(reader_options(before));
+    TRY(reader_stream(before, &job->streams[BEFORE], err));
+    TRY(reader_stream(after, &job->streams[AFTER], err));
+    TRY(pair_names(job, &io, err));
+    struct pipeline pipeline = {
+        .chunks = job->chunks, .context = job, .fill = examine_chunk, .bytes = chunk_bytes};
+    return pipeline_run(&pipeline, &io, err);
+}
+
+static int32_t change_of(const struct pair *pair)
+{
+    const ckpt_tensor *a = pair->sides[BEFORE], *b = pair->sides[AFTER];
+    if (!a || !b)
+        return a ? CKPT_REMOVED : CKPT_ADDED;
+    bool same = a->dtype == b->dtype && shape_equal(a, b) && !pair->findings.bytes_differ;
+    return same ? CKPT_SAME : CKPT_CHANGED;
+}
+
+/* The caller is given the reader's own tensor, which has no source. */
+static const ckpt_tensor *without_data(const ckpt_reader *reader, const ckpt_tensor *stream)
+{
+    return stream ? ckpt_dict_find(ckpt_reader_contents(reader), stream->name) : NULL;
+}
+
+ckpt_status ckpt_diff(const ckpt_reader *before, const ckpt_reader *after, ckpt_difference_fn each,
+                      void *context, ckpt_error *err)
+{
+    REQUIRE(before);
+    REQUIRE(after);
+    REQUIRE(each);
+    struct job job = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    ckpt_status status = examine(&job, before, after, err);
+    for (size_t i = 0; status == CKPT_OK && i < job.count; i++) {
+        const struct pair *pair = &job.pairs[i];
+        ckpt_difference difference = {
+            .size = sizeof difference,
+            .change = change_of(pair),
+            .before = without_data(before, pair->sides[BEFORE]),
+            .after = without_data(after, pair->sides[AFTER]),
+            .largest = is_comparable(pair) ? pair->findings.largest : NAN,
+            .differing = pair->findings.differing,
+            .nans_before = pair->findings.nans[BEFORE],
+            .nans_after = pair->findings.nans[AFTER],
+        };
+        each(context, &difference);
+    }
+    pthread_mutex_destroy(&job.mutex);
+    mem_free(job.pairs);
+    ckpt_dict_free(job.streams[BEFORE]);
+    ckpt_dict_free(job.streams[AFTER]);
+    return status;
+}
