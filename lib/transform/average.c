@@ -164,7 +164,7 @@ static ckpt_status visit_tensors(struct average *average, size_t index, visitor 
     const ckpt_reader *reader = average->readers[index];
     ckpt_tree *tree = NULL;
     const ckpt_node *node;
-    ckpt_status status = ckpt_dict_unflatten(reader->contents, &tree, err);
+    ckpt_status status = ckpt_dict_unflatten(ckpt_reader_contents(reader), &tree, err);
     if (status != CKPT_OK)
         return error_prepend(err, status, "%s: ", reader_path(reader));
     for (uint64_t i = 0; status == CKPT_OK && (node = ckpt_tree_at(tree, i)); i++)
