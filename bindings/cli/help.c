@@ -47,7 +47,7 @@ static void print_overview(FILE *out)
           "  ckpt ls out\n"
           "  ckpt export out release --dtype bf16\n"
           "  ckpt prune --help\n\n"
-          "Exit status: 0 done, 1 failed or damaged, 2 usage.\n",
+          "Exit status: 0 done, 1 failed, damaged or different, 2 usage.\n",
           out);
 }
 

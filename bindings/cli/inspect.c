@@ -1,7 +1,6 @@
 /* ckpt inspect: what a file, model or checkpoint holds, from its headers alone. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "figures.h"
 #include "outline.h"
@@ -9,8 +8,6 @@
 #include "runs.h"
 #include "table.h"
 #include "text.h"
-
-enum { MAX_VALUE_SHOWN = 120, MAX_DIMENSION_TEXT = sizeof ", 18446744073709551615" };
 
 static void report_totals(struct json *json, const struct totals *totals)
 {
@@ -23,11 +20,7 @@ static void report_tensor(struct json *json, const ckpt_tensor *tensor)
 {
     json_open_object(json, NULL);
     json_put_text(json, "name", tensor->name);
-    json_put_text(json, "dtype", ckpt_dtype_name(tensor->dtype));
-    json_open_array(json, "shape");
-    for (uint32_t i = 0; i < tensor->rank; i++)
-        json_put_count(json, NULL, tensor->shape[i]);
-    json_close(json);
+    report_dtype_and_shape(json, tensor);
     json_put_count(json, "parameters", parameter_count(tensor));
     json_put_count(json, "bytes", tensor->bytes);
     json_close(json);
@@ -61,25 +54,17 @@ static void report_model(struct json *json, const ckpt_reader *reader,
     json_close(json);
 }
 
-static void add_shape(struct table *table, const ckpt_tensor *tensor)
-{
-    char *dimensions = or_exit(calloc((size_t)tensor->rank + 1, MAX_DIMENSION_TEXT));
-    char *end = dimensions;
-    for (uint32_t i = 0; i < tensor->rank; i++)
-        end += snprintf(end, MAX_DIMENSION_TEXT, "%s%" PRIu64, i ? ", " : "", tensor->shape[i]);
-    table_add(table, "[%s]", dimensions);
-    free(dimensions);
-}
-
 static void print_tensors(const struct outline *outline)
 {
     struct table table = {.layout = "<<<>", .headings = {"TENSOR", "DTYPE", "SHAPE", "SIZE"}};
     for (size_t i = 0; i < outline->totals.tensors; i++) {
         const ckpt_tensor *tensor = outline->tensors[i];
+        char *shape = spell_shape(tensor);
         table_add(&table, "%s", *tensor->name ? tensor->name : "\"\"");
         table_add(&table, "%s", ckpt_dtype_name(tensor->dtype));
-        add_shape(&table, tensor);
+        table_add(&table, "%s", shape);
         table_add(&table, "%s", figure_bytes(tensor->bytes).text);
+        free(shape);
     }
     table_finish(&table);
 }
@@ -104,16 +89,8 @@ static void print_metadata(const ckpt_dict *contents)
     struct table table = {.layout = "<<", .headings = {"METADATA", "VALUE"}};
     const char *key = NULL;
     for (uint64_t i = 0; (key = ckpt_dict_metadata_key(contents, i)); i++) {
-        const char *value = ckpt_dict_metadata(contents, key);
-        const char *end = value;
-        for (int shown = 0; *end && shown < MAX_VALUE_SHOWN; shown++)
-            text_take(&end);
         table_add(&table, "%s", key);
-        if (*end)
-            table_add(&table, "%.*s... (%s in all; see --json)", (int)(end - value), value,
-                      figure_bytes(strlen(value)).text);
-        else
-            table_add(&table, "%s", value);
+        table_add_abridged(&table, ckpt_dict_metadata(contents, key));
     }
     table_finish(&table);
 }
@@ -199,9 +176,7 @@ static ckpt_status show_checkpoint(struct json *json, const ckpt_checkpoint *che
 /* Gives a better reason than `status` if `path` is a run. */
 static ckpt_status point_to_ls(const char *path, ckpt_status status, ckpt_error *err)
 {
-    ckpt_plan *plan = peek_at_run(path);
-    uint64_t count = plan ? ckpt_plan_count(plan) : 0;
-    ckpt_plan_free(plan);
+    uint64_t count = count_checkpoints(path);
     if (!count)
         return status;
     return fail(err, CKPT_WRONG_FORMAT,

@@ -1,7 +1,8 @@
-/* Checkpoints, plans and policies, as every command reports them. */
+/* Tensors, checkpoints, plans and policies, as every command reports them. */
 #include "report.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "figures.h"
 #include "text.h"
@@ -183,4 +184,25 @@ void print_metrics(const char *label, const ckpt_checkpoint_info *info)
     }
     if (info->metric_count)
         putchar('\n');
+}
+
+void report_dtype_and_shape(struct json *json, const ckpt_tensor *tensor)
+{
+    json_put_text(json, "dtype", ckpt_dtype_name(tensor->dtype));
+    json_open_array(json, "shape");
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        json_put_count(json, NULL, tensor->shape[i]);
+    json_close(json);
+}
+
+char *spell_shape(const ckpt_tensor *tensor)
+{
+    enum { MAX_DIMENSION_TEXT = sizeof ", 18446744073709551615" };
+    char *shape = or_exit(calloc((size_t)tensor->rank + 1, MAX_DIMENSION_TEXT));
+    char *end = shape;
+    *end++ = '[';
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        end += snprintf(end, MAX_DIMENSION_TEXT, "%s%" PRIu64, i ? ", " : "", tensor->shape[i]);
+    *end = ']';
+    return shape;
 }

@@ -1,4 +1,4 @@
-/* Checkpoints, plans and policies, as every command reports them. */
+/* Tensors, checkpoints, plans and policies, as every command reports them. */
 #pragma once
 
 #include "json.h"
@@ -15,6 +15,12 @@ void report_checkpoint(struct json *json, const ckpt_checkpoint_info *info);
 
 /* "policy" and "checkpoints": */
 void report_plan(struct json *json, const ckpt_plan *plan);
+
+/* "dtype" and "shape": */
+void report_dtype_and_shape(struct json *json, const ckpt_tensor *tensor);
+
+/* "[50257, 768]", to be freed. */
+char *spell_shape(const ckpt_tensor *tensor);
 
 /* Says on stderr what is wrong with each checkpoint that is unusable. */
 void warn_of_problems(const ckpt_plan *plan);

@@ -46,6 +46,14 @@ ckpt_plan *peek_at_run(const char *path)
     return listed ? plan : NULL;
 }
 
+uint64_t count_checkpoints(const char *path)
+{
+    ckpt_plan *plan = peek_at_run(path);
+    uint64_t count = plan ? ckpt_plan_count(plan) : 0;
+    ckpt_plan_free(plan);
+    return count;
+}
+
 /* The direction in which `policy` ranks `metric`, or 0. */
 static int32_t direction_of(const ckpt_policy *policy, const char *metric)
 {

@@ -16,3 +16,6 @@ ckpt_status find_checkpoint(const struct call *call, int64_t step, const char *s
 
 /* Lists the run at `path` without a warning; NULL if that fails. */
 ckpt_plan *peek_at_run(const char *path);
+
+/* How many checkpoints `path` holds; 0 if it is not a run. */
+uint64_t count_checkpoints(const char *path);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "figures.h"
 #include "text.h"
 
 /* A wider cell pushes the rest of its own row aside, instead of widening every row. */
@@ -26,6 +27,19 @@ void table_add(struct table *table, const char *format, ...)
     va_start(arguments, format);
     table->cells[table->count++] = text_format(format, arguments);
     va_end(arguments);
+}
+
+void table_add_abridged(struct table *table, const char *text)
+{
+    enum { MAX_SHOWN = 120 };
+    const char *end = text;
+    for (int shown = 0; *end && shown < MAX_SHOWN; shown++)
+        text_take(&end);
+    if (*end)
+        table_add(table, "%.*s... (%s in all; see --json)", (int)(end - text), text,
+                  figure_bytes(strlen(text)).text);
+    else
+        table_add(table, "%s", text);
 }
 
 static void print_row(const char *layout, const size_t *widths, const char *const *cells)

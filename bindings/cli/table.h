@@ -22,5 +22,8 @@ void table_add_column(struct table *table, const char *heading, char alignment);
 /* Adds the next cell, row by row. */
 PRINTF_LIKE(2, 3) void table_add(struct table *table, const char *format, ...);
 
+/* Adds a text that may be very long, cut short. */
+void table_add_abridged(struct table *table, const char *text);
+
 /* Prints the table with escapes and a blank line after it, unless it has no rows, and frees it. */
 void table_finish(struct table *table);
