@@ -65,7 +65,7 @@ static ckpt_status open_inputs(struct average *average, double largest, ckpt_err
 static ckpt_status check_counterpart(const ckpt_tensor *tensor, const ckpt_reader *reader,
                                      const ckpt_reader *other, ckpt_error *err)
 {
-    const ckpt_tensor *theirs = ckpt_dict_find(other->contents, tensor->name);
+    const ckpt_tensor *theirs = ckpt_dict_find(ckpt_reader_contents(other), tensor->name);
     if (!theirs)
         return error_set(err, CKPT_MISMATCH,
                          "\"%s\" is in %s and not in %s; an average needs the same names in all",
