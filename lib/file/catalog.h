@@ -38,6 +38,10 @@ struct place *catalog_find(const ckpt_reader *reader, const char *name);
 MUST_CHECK ckpt_status catalog_check_dtype(const struct place *place, const ckpt_tensor *target,
                                            ckpt_error *err);
 
+/* Refuses two stored tensors that differ, and so cannot fill the same memory. */
+MUST_CHECK ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
+                                          const struct place *b, ckpt_error *err);
+
 /* A new dict of the reader's metadata and tensors, for the caller to say where their bytes are. */
 MUST_CHECK ckpt_status catalog_copy(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err);
 

@@ -39,11 +39,11 @@ static struct strays find_strays(const ckpt_dict *dict, const ckpt_dict *other)
     return strays;
 }
 
-static ckpt_status check_names(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
-                               ckpt_error *err)
+ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *stored,
+                               const ckpt_dict *targets, bool exact, ckpt_error *err)
 {
-    struct strays missing = find_strays(targets, reader->contents);
-    struct strays unexpected = exact ? find_strays(reader->contents, targets) : (struct strays){0};
+    struct strays missing = find_strays(targets, stored);
+    struct strays unexpected = exact ? find_strays(stored, targets) : (struct strays){0};
     if (!missing.count && !unexpected.count)
         return CKPT_OK;
 
@@ -87,11 +87,13 @@ static ckpt_status compare_bytes(const struct place *a, const struct place *b, b
     return status;
 }
 
-static ckpt_status check_twins(const ckpt_reader *reader, const struct place *a,
+ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
                                const struct place *b, ckpt_error *err)
 {
-    bool equal = a->stored->crc == b->stored->crc;
-    if (a->stored != b->stored && !(a->file->header.checksummed && b->file->header.checksummed))
+    bool alike = a->tensor->dtype == b->tensor->dtype && shape_equal(a->tensor, b->tensor);
+    bool equal = alike && a->stored->crc == b->stored->crc;
+    if (alike && a->stored != b->stored &&
+        !(a->file->header.checksummed && b->file->header.checksummed))
         TRY(compare_bytes(a->stored, b->stored, &equal, err));
     if (!equal)
         return error_set(err, CKPT_MISMATCH,
@@ -118,7 +120,7 @@ static ckpt_status list_wants(const ckpt_reader *reader, const ckpt_dict *target
             continue;
         const struct place *filled = catalog_find(reader, ckpt_dict_at(targets, twin[i])->name);
         const struct place *skipped = catalog_find(reader, ckpt_dict_at(targets, i)->name);
-        TRY(check_twins(reader, filled, skipped, err));
+        TRY(reader_check_twins(reader, filled, skipped, err));
         if (skipped == skipped->stored && skipped != filled->stored)
             match->tied_bytes += skipped->tensor->bytes;
     }
@@ -129,7 +131,7 @@ static ckpt_status list_wants(const ckpt_reader *reader, const ckpt_dict *target
 static ckpt_status match_targets(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
                                  struct match *match, ckpt_error *err)
 {
-    TRY(check_names(reader, targets, exact, err));
+    TRY(reader_check_names(reader, reader->contents, targets, exact, err));
     size_t count = ckpt_dict_count(targets);
     size_t *twin = mem_zeroed(count, sizeof *twin);
     match->wants = mem_zeroed(count, sizeof *match->wants);

@@ -44,13 +44,9 @@ MUST_CHECK ckpt_status reader_records(const ckpt_reader *reader, struct file_rec
 MUST_CHECK ckpt_status reader_check(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
                                     ckpt_error *err);
 
-/* Two of those checks: on the names, as if the reader held `stored`; and that two of its tensors
- * are equal, as they must be to fill the same memory. */
+/* Its check on the names, as if the reader held `stored`. */
 MUST_CHECK ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *stored,
                                           const ckpt_dict *targets, bool exact, ckpt_error *err);
-struct place;
-MUST_CHECK ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
-                                          const struct place *b, ckpt_error *err);
 
 MUST_CHECK ckpt_status reader_read(const ckpt_reader *reader, const ckpt_dict *targets,
                                    struct io *io, ckpt_error *err);

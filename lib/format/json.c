@@ -114,3 +114,47 @@ bool json_to_crc(const json_t *value, uint32_t *crc)
     *crc = (uint32_t)strtoul(digits, NULL, 16);
     return true;
 }
+
+int32_t json_find_word(const char *const *words, const char *word)
+{
+    for (int32_t i = 0; words[i]; i++)
+        if (strcmp(words[i], word) == 0)
+            return i + 1;
+    return 0;
+}
+
+ckpt_status json_suggest(const char *const *words, ckpt_error *err)
+{
+    for (size_t i = 0; words[i]; i++)
+        error_append(err, CKPT_INVALID, "%s%s", !i ? "; use " : (words[i + 1] ? ", " : " or "),
+                     words[i]);
+    return CKPT_INVALID;
+}
+
+ckpt_status json_check_keys(json_t *object, const char *const *known, ckpt_error *err)
+{
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        const char *key = json_object_iter_key(at);
+        if (!json_find_word(known, key)) {
+            error_fill(err, CKPT_INVALID, 0, "unknown key \"%.100s\"", key);
+            return json_suggest(known, err);
+        }
+    }
+    return CKPT_OK;
+}
+
+json_t *json_member(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+ckpt_status json_read_text(const json_t *object, const char *key, const char **text,
+                           ckpt_error *err)
+{
+    const json_t *value = json_member(object, key);
+    *text = json_string_value(value);
+    if (value && (!*text || strlen(*text) != json_string_length(value)))
+        return error_set(err, CKPT_INVALID, "%s must be text in double quotes", key);
+    return CKPT_OK;
+}

@@ -27,3 +27,20 @@ bool json_to_score(const json_t *value, double *score);
 /* A checksum as JSON: a string of eight hexadecimal digits. */
 json_t *json_from_crc(uint32_t crc);
 bool json_to_crc(const json_t *value, uint32_t *crc);
+
+/* The rest are for documents that people type. A list of words ends with NULL. */
+
+/* The position of `word` counted from 1, or 0. */
+int32_t json_find_word(const char *const *words, const char *word);
+
+/* Adds the allowed `words` to a failure that is recorded, and yields CKPT_INVALID. */
+ckpt_status json_suggest(const char *const *words, ckpt_error *err);
+
+MUST_CHECK ckpt_status json_check_keys(json_t *object, const char *const *known, ckpt_error *err);
+
+/* A null counts as absent, as it does for those who write `None` or `nil`. */
+json_t *json_member(const json_t *object, const char *key);
+
+/* Borrows the text under `key`, or gives NULL if it is absent. */
+MUST_CHECK ckpt_status json_read_text(const json_t *object, const char *key, const char **text,
+                                      ckpt_error *err);

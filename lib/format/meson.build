@@ -14,5 +14,6 @@ lib_sources += files(
   'nested_read.c',
   'nested_write.c',
   'record.c',
+  'restore_rules.c',
   'scanner.c',
 )

@@ -52,69 +52,23 @@ static uint32_t checksum_of(const ckpt_policy *policy)
     return crc;
 }
 
-/* The position of `word` counted from 1, or 0. */
-static int32_t find_word(const char *const *words, const char *word)
-{
-    for (int32_t i = 0; words[i]; i++)
-        if (strcmp(words[i], word) == 0)
-            return i + 1;
-    return 0;
-}
-
-static ckpt_status suggest(const char *const *words, ckpt_error *err)
-{
-    for (size_t i = 0; words[i]; i++)
-        error_append(err, CKPT_INVALID, "%s%s", !i ? "; use " : (words[i + 1] ? ", " : " or "),
-                     words[i]);
-    return CKPT_INVALID;
-}
-
-static ckpt_status check_keys(json_t *object, const char *const *known, ckpt_error *err)
-{
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        const char *key = json_object_iter_key(at);
-        if (!find_word(known, key)) {
-            error_fill(err, CKPT_INVALID, 0, "unknown key \"%.100s\"", key);
-            return suggest(known, err);
-        }
-    }
-    return CKPT_OK;
-}
-
-/* A null counts as absent, as it does for those who write `None` or `nil`. */
-static json_t *member(const json_t *object, const char *key)
-{
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
-static ckpt_status read_text(const json_t *object, const char *key, const char **text,
-                             ckpt_error *err)
-{
-    const json_t *value = member(object, key);
-    *text = json_string_value(value);
-    if (value && (!*text || strlen(*text) != json_string_length(value)))
-        return error_set(err, CKPT_INVALID, "%s must be text in double quotes", key);
-    return CKPT_OK;
-}
-
 static ckpt_status read_word(const json_t *object, const char *key, const char *const *words,
                              int32_t *position, ckpt_error *err)
 {
     const char *word;
-    if (read_text(object, key, &word, err) != CKPT_OK)
-        return suggest(words, err);
-    *position = word ? find_word(words, word) : 0;
+    if (json_read_text(object, key, &word, err) != CKPT_OK)
+        return json_suggest(words, err);
+    *position = word ? json_find_word(words, word) : 0;
     if (!word || *position)
         return CKPT_OK;
     error_fill(err, CKPT_INVALID, 0, "%s cannot be \"%.100s\"", key, word);
-    return suggest(words, err);
+    return json_suggest(words, err);
 }
 
 static ckpt_status read_number(const json_t *object, const char *key, double *number,
                                ckpt_error *err)
 {
-    const json_t *value = member(object, key);
+    const json_t *value = json_member(object, key);
     *number = json_number_value(value);
     if (value && !json_is_number(value))
         return error_set(err, CKPT_INVALID, "%s must be a number%s", key,
@@ -128,7 +82,7 @@ static ckpt_status read_number(const json_t *object, const char *key, double *nu
 static ckpt_status read_count(const json_t *object, const char *key, int64_t *count,
                               ckpt_error *err)
 {
-    const json_t *value = member(object, key);
+    const json_t *value = json_member(object, key);
     double number;
     TRY(read_number(object, key, &number, err));
     if (json_is_real(value) && (number != floor(number) || number > 0x1p53))
@@ -140,7 +94,7 @@ static ckpt_status read_count(const json_t *object, const char *key, int64_t *co
 static ckpt_status read_ranking(const json_t *object, ckpt_ranking *ranking, ckpt_error *err)
 {
     *ranking = (ckpt_ranking){.size = sizeof *ranking};
-    TRY(read_text(object, "metric", &ranking->metric, err));
+    TRY(json_read_text(object, "metric", &ranking->metric, err));
     TRY(read_word(object, "mode", rules_modes, &ranking->mode, err));
     return read_count(object, "keep_best", &ranking->keep_best, err);
 }
@@ -148,7 +102,7 @@ static ckpt_status read_ranking(const json_t *object, ckpt_ranking *ranking, ckp
 /* Fills and links `rankings`, the first from `object` itself. */
 static ckpt_status read_rankings(const json_t *object, ckpt_ranking *rankings, ckpt_error *err)
 {
-    const json_t *also = member(object, "also");
+    const json_t *also = json_member(object, "also");
     if (also && !json_is_array(also))
         return error_set(err, CKPT_INVALID, "also must be a list, in square brackets");
     if (json_array_size(also) >= RULES_MAX_RANKINGS)
@@ -160,7 +114,7 @@ static ckpt_status read_rankings(const json_t *object, ckpt_ranking *rankings, c
         if (!json_is_object(entry))
             return error_set(err, CKPT_INVALID,
                              "each ranking in \"also\" is an object of metric, mode and keep_best");
-        if (check_keys(entry, ranking_keys, err) != CKPT_OK ||
+        if (json_check_keys(entry, ranking_keys, err) != CKPT_OK ||
             read_ranking(entry, &rankings[i + 1], err) != CKPT_OK)
             return error_prepend(err, CKPT_INVALID, "ranking %zu in \"also\": ", i + 1);
         rankings[i].next = &rankings[i + 1];
@@ -176,7 +130,7 @@ static ckpt_status read_policy(json_t *object, ckpt_policy **policy, ckpt_error 
         return error_set(err, CKPT_TOO_NEW,
                          "the policy has version %" PRId64 ", which needs a later libckpt",
                          version);
-    TRY(check_keys(object, policy_keys, err));
+    TRY(json_check_keys(object, policy_keys, err));
 
     ckpt_ranking rankings[RULES_MAX_RANKINGS];
     int32_t unscored = 0;
@@ -197,7 +151,7 @@ static ckpt_status read_policy(json_t *object, ckpt_policy **policy, ckpt_error 
 
 static ckpt_status check_checksum(const json_t *object, const ckpt_policy *policy, ckpt_error *err)
 {
-    const json_t *value = member(object, "checksum");
+    const json_t *value = json_member(object, "checksum");
     uint32_t stated;
     if (value && (!json_to_crc(value, &stated) || stated != checksum_of(policy)))
         return error_set(err, CKPT_DAMAGED,
@@ -252,7 +206,8 @@ static bool put_also(json_t *object, const ckpt_ranking *ranking)
         return false;
     for (; ranking; ranking = ranking->next) {
         json_t *entry = json_object();
-        if (json_array_append_new(member(object, "also"), entry) || !put_ranking(entry, ranking))
+        if (json_array_append_new(json_member(object, "also"), entry) ||
+            !put_ranking(entry, ranking))
             return false;
     }
     return true;

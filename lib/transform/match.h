@@ -1,8 +1,11 @@
-/* Applying the names in a restore's rules: what each stored tensor is called, and who is left out.
- */
+/* The names in a restore's rules: what each stored tensor is called, and who is left out. */
 #pragma once
 
-#include "base/error.h"
+#include "file/io.h"
+#include "transform/pattern.h"
+#include "transform/report.h"
+
+enum rule { RULE_SKIP, RULE_ONLY, RULE_RENAME, RULE_RESIZE, RULE_REMAP, RULE_KINDS };
 
 /* Start from {0}, and end with match_finish whether or not the matching succeeds. */
 struct match {
@@ -12,6 +15,12 @@ struct match {
      * data; and for each, its position among the reader's contents. */
     ckpt_dict *kept;
     size_t *origin;
+
+    const ckpt_reader *reader;
+    const ckpt_dict *targets; /* or NULL */
+    struct io io;
+    struct patterns patterns[RULE_KINDS]; /* a remap's value is the caller's ckpt_remap */
+    struct strings names;                 /* the new name of each stored tensor */
 };
 
 /*
@@ -28,3 +37,21 @@ MUST_CHECK ckpt_status match_stored(struct match *match, const ckpt_reader *read
  * ckpt_reader_restore promises, frees the rest, and returns the status.
  */
 MUST_CHECK ckpt_status match_finish(struct match *match, ckpt_status status, ckpt_report **report);
+
+/* The rest are the steps of match_stored, for a job that has targets and judges them in between. */
+
+/* Fills in `match`. Of the stored tensors it notes only those left out that are not targets. */
+MUST_CHECK ckpt_status match_begin(struct match *match, const ckpt_reader *reader,
+                                   const ckpt_dict *targets, const ckpt_restore_rules *rules,
+                                   ckpt_error *err);
+
+enum choice { CHOICE_KEPT, CHOICE_SKIPPED, CHOICE_UNLISTED /* it matches no `only` */ };
+
+MUST_CHECK ckpt_status match_choose(struct match *match, const char *name, enum choice *choice,
+                                    ckpt_error *err);
+
+/* Notes the patterns that have matched nothing, and warns of them. */
+MUST_CHECK ckpt_status match_note_unmatched(struct match *match, ckpt_error *err);
+
+/* Refuses a job that would load none of the reader's tensors. */
+MUST_CHECK ckpt_status match_check_loaded(const struct match *match, ckpt_error *err);

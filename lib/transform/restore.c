@@ -1,110 +1,161 @@
 /* A restore: giving every name an outcome, and only then filling the targets. */
+#include <string.h>
+
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "file/reader.h"
 #include "tensor/dict.h"
+#include "tensor/dtype.h"
+#include "transform/fit.h"
+#include "transform/match.h"
 
-#define OUTCOMES CKPT_UNEXPECTED
-
-struct ckpt_report {
-    ckpt_dict *tensors[OUTCOMES];
+/* What the rules say of one piece of memory, under any of its names. */
+struct ruling {
+    const char *skipped_as; /* a name that is skipped, or NULL */
+    bool kept;
 };
 
+/* Tied targets share the ruling and the fit at the position that `twin` gives. */
 struct restore {
-    const ckpt_reader *reader;
+    struct match match;
     const ckpt_dict *targets;
-    bool strict;
-    ckpt_report *report;
-    ckpt_dict *wanted; /* the targets that the reader must have */
+    size_t count;
     size_t *twin;
-    bool *filled; /* by the position that `twin` gives: that memory is stored under some name */
+    struct ruling *rulings;
+    struct fit *fits;
 };
 
-const ckpt_dict *ckpt_report_tensors(const ckpt_report *report, int32_t outcome)
+/* Where the stored tensor with this new name is, or NULL if there is none or it is left out. */
+static const struct place *find_stored(const struct match *match, const char *name)
 {
-    return report && outcome >= 1 && outcome <= OUTCOMES ? report->tensors[outcome - 1] : NULL;
+    size_t index = dict_index(match->kept, name);
+    return index == DICT_ABSENT ? NULL : &match->reader->places[match->origin[index]];
 }
 
-void ckpt_report_free(ckpt_report *report)
+static bool same_rows(const ckpt_remap *a, const ckpt_remap *b)
 {
-    for (size_t i = 0; report && i < OUTCOMES; i++)
-        ckpt_dict_free(report->tensors[i]);
-    mem_free(report);
+    return a->count == b->count &&
+           (!a->count || memcmp(a->rows, b->rows, a->count * sizeof *a->rows) == 0);
 }
 
-static ckpt_status note(ckpt_report *report, int32_t outcome, const ckpt_tensor *tensor,
-                        ckpt_error *err)
+static ckpt_status choose_remap(struct match *match, const char *name, struct fit *fit,
+                                ckpt_error *err)
 {
-    ckpt_tensor bare = {.name = tensor->name,
-                        .dtype = tensor->dtype,
-                        .rank = tensor->rank,
-                        .shape = tensor->shape,
-                        .bytes = tensor->bytes};
-    return dict_append(report->tensors[outcome - 1], &bare, err);
+    struct hit hit = patterns_match(&match->patterns[RULE_REMAP], name);
+    if (!hit.pattern)
+        return CKPT_OK;
+    ckpt_remap remap;
+    TRY(SIZED_READ(ckpt_remap, &remap, hit.pattern->value, err));
+    if (hit.rival || (fit->remap.pattern && !same_rows(&fit->remap, &remap)))
+        return error_set(err, CKPT_INVALID,
+                         "remap: \"%s\" and \"%s\" both apply to the memory of \"%s\"; keep one",
+                         hit.rival ? hit.rival->text : fit->remap.pattern, remap.pattern, name);
+    fit->remap = remap;
+    return CKPT_OK;
 }
 
-static uint64_t count_of(const ckpt_report *report, int32_t outcome)
+static ckpt_status apply_rules(struct restore *job, size_t index, ckpt_error *err)
 {
-    return ckpt_dict_count(ckpt_report_tensors(report, outcome));
+    const ckpt_tensor *target = ckpt_dict_at(job->targets, index);
+    struct ruling *ruling = &job->rulings[job->twin[index]];
+    struct fit *fit = &job->fits[job->twin[index]];
+    enum choice choice;
+    TRY(match_choose(&job->match, target->name, &choice, err));
+    ruling->kept |= choice == CHOICE_KEPT;
+    if (choice == CHOICE_SKIPPED)
+        ruling->skipped_as = target->name;
+    if (patterns_match(&job->match.patterns[RULE_RESIZE], target->name).pattern)
+        fit->may_resize = true;
+    return choose_remap(&job->match, target->name, fit, err);
 }
 
-static ckpt_status allocate(struct restore *job, ckpt_error *err)
+static void choose_source(struct restore *job, size_t index)
 {
-    size_t count = ckpt_dict_count(job->targets);
-    job->report = mem_zeroed(1, sizeof *job->report);
-    job->wanted = ckpt_dict_new();
-    job->twin = mem_zeroed(count, sizeof *job->twin);
-    job->filled = mem_zeroed(count, sizeof *job->filled);
-    if (!job->report || !job->wanted || !job->twin || !job->filled)
-        return error_no_memory(err);
-    for (size_t i = 0; i < OUTCOMES; i++)
-        if (!(job->report->tensors[i] = ckpt_dict_new()))
-            return error_no_memory(err);
-    return dict_reserve(job->wanted, count, err);
+    const ckpt_tensor *target = ckpt_dict_at(job->targets, index);
+    const struct place *place = find_stored(&job->match, target->name);
+    const char *skipped_as = job->rulings[job->twin[index]].skipped_as;
+    struct fit *fit = &job->fits[job->twin[index]];
+    if (place && skipped_as) {
+        io_log(&job->match.io, CKPT_LOG_WARNING,
+               "%s: \"%s\" is skipped too, as it is the same memory as \"%s\"",
+               job->match.reader->path, target->name, skipped_as);
+    } else if (place && !fit->place) {
+        fit->place = place;
+        fit->target = target;
+    }
 }
 
-static ckpt_status judge_targets(struct restore *job, const ckpt_dict *stored, ckpt_error *err)
+static ckpt_status note_target(struct restore *job, size_t index, ckpt_error *err)
 {
-    size_t count = ckpt_dict_count(job->targets);
+    ckpt_report *report = job->match.report;
+    const ckpt_tensor *target = ckpt_dict_at(job->targets, index);
+    const struct ruling *ruling = &job->rulings[job->twin[index]];
+    const struct fit *fit = &job->fits[job->twin[index]];
+    if (ruling->skipped_as || !ruling->kept)
+        return report_note(report, CKPT_SKIPPED, target, err);
+    if (!fit->place)
+        return report_note(report, CKPT_MISSING, target, err);
+    if (fit->remap.pattern || !shape_equal(fit->place->tensor, target))
+        TRY(report_note(report, CKPT_RESIZED, target, err));
+    if (fit->place->tensor->dtype != target->dtype)
+        TRY(report_note(report, CKPT_CAST, target, err));
+    return report_note(report, CKPT_LOADED, target, err);
+}
+
+static ckpt_status judge_names(struct restore *job, ckpt_error *err)
+{
     TRY(dict_find_twins(job->targets, job->twin, err));
-    for (size_t i = 0; i < count; i++)
-        if (ckpt_dict_find(stored, ckpt_dict_at(job->targets, i)->name))
-            job->filled[job->twin[i]] = true;
-    for (size_t i = 0; i < count; i++) {
-        const ckpt_tensor *target = ckpt_dict_at(job->targets, i);
-        bool loaded = job->filled[job->twin[i]];
-        TRY(note(job->report, loaded ? CKPT_LOADED : CKPT_MISSING, target, err));
-        if (loaded ? ckpt_dict_find(stored, target->name) != NULL : job->strict)
-            TRY(dict_append(job->wanted, target, err));
-    }
-    return CKPT_OK;
-}
-
-static ckpt_status judge_stored(struct restore *job, const ckpt_dict *stored, ckpt_error *err)
-{
-    for (size_t i = 0; i < ckpt_dict_count(stored); i++) {
-        const ckpt_tensor *tensor = ckpt_dict_at(stored, i);
+    for (size_t i = 0; i < job->count; i++)
+        TRY(apply_rules(job, i, err));
+    for (size_t i = 0; i < job->count; i++)
+        choose_source(job, i);
+    for (size_t i = 0; i < job->count; i++)
+        TRY(note_target(job, i, err));
+    for (size_t i = 0; i < ckpt_dict_count(job->match.kept); i++) {
+        const ckpt_tensor *tensor = ckpt_dict_at(job->match.kept, i);
         if (!ckpt_dict_find(job->targets, tensor->name))
-            TRY(note(job->report, CKPT_UNEXPECTED, tensor, err));
+            TRY(report_note(job->match.report, CKPT_UNEXPECTED, tensor, err));
+    }
+    return match_note_unmatched(&job->match, err);
+}
+
+static ckpt_status check_strays(const struct match *match, ckpt_error *err)
+{
+    if (match->rules.flags & CKPT_RESTORE_PARTIAL ||
+        reader_check_names(match->reader, ckpt_report_tensors(match->report, CKPT_UNEXPECTED),
+                           ckpt_report_tensors(match->report, CKPT_MISSING), true, err) == CKPT_OK)
+        return CKPT_OK;
+    return error_append(err, CKPT_MISMATCH, "; use rename or skip, or turn strict off");
+}
+
+static ckpt_status check_fits(struct restore *job, ckpt_error *err)
+{
+    for (size_t i = 0; i < job->count; i++) {
+        const struct place *own = find_stored(&job->match, ckpt_dict_at(job->targets, i)->name);
+        struct fit *fit = &job->fits[job->twin[i]];
+        if (!own || !fit->place)
+            continue;
+        if (own == fit->place)
+            TRY(fit_prepare(fit, job->match.rules.flags, err));
+        else
+            TRY(reader_check_twins(job->match.reader, fit->place, own, err));
     }
     return CKPT_OK;
 }
 
-static ckpt_status restore(struct restore *job, ckpt_error *err)
+static ckpt_status restore(struct restore *job, const ckpt_reader *reader,
+                           const ckpt_restore_rules *rules, ckpt_error *err)
 {
-    const ckpt_dict *stored = ckpt_reader_contents(job->reader);
-    TRY(allocate(job, err));
-    TRY(judge_targets(job, stored, err));
-    TRY(judge_stored(job, stored, err));
-    bool strays = count_of(job->report, CKPT_MISSING) || count_of(job->report, CKPT_UNEXPECTED);
-    if (job->strict && strays)
-        TRY(reader_check(job->reader, job->wanted, true, err));
-    if (ckpt_dict_count(stored) && !count_of(job->report, CKPT_LOADED))
-        return error_set(
-            err, CKPT_MISMATCH,
-            "%s: nothing would be loaded, as no target has a stored name such as \"%s\"",
-            reader_path(job->reader), ckpt_dict_at(stored, 0)->name);
-    return ckpt_reader_read(job->reader, job->wanted, err);
+    job->twin = mem_zeroed(job->count, sizeof *job->twin);
+    job->rulings = mem_zeroed(job->count, sizeof *job->rulings);
+    job->fits = mem_zeroed(job->count, sizeof *job->fits);
+    if (!job->twin || !job->rulings || !job->fits)
+        return error_no_memory(err);
+    TRY(match_begin(&job->match, reader, job->targets, rules, err));
+    TRY(judge_names(job, err));
+    TRY(check_strays(&job->match, err));
+    TRY(match_check_loaded(&job->match, err));
+    TRY(check_fits(job, err));
+    return fit_fill(job->fits, job->count, &job->match.io, err);
 }
 
 ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targets,
@@ -115,19 +166,12 @@ ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targ
         *report = NULL;
     REQUIRE(reader);
     REQUIRE(targets);
-    ckpt_restore_rules ours;
-    TRY(SIZED_READ(ckpt_restore_rules, &ours, rules, err));
-    TRY(sized_check_flags(ours.flags, CKPT_RESTORE_PARTIAL, "ckpt_restore_rules", err));
-
-    struct restore job = {
-        .reader = reader, .targets = targets, .strict = !(ours.flags & CKPT_RESTORE_PARTIAL)};
-    ckpt_status status = restore(&job, err);
-    ckpt_dict_free(job.wanted);
+    struct restore job = {.targets = targets, .count = ckpt_dict_count(targets)};
+    ckpt_status status = restore(&job, reader, rules, err);
+    for (size_t i = 0; job.fits && i < job.count; i++)
+        fit_clear(&job.fits[i]);
+    mem_free(job.fits);
+    mem_free(job.rulings);
     mem_free(job.twin);
-    mem_free(job.filled);
-    if (report && (status == CKPT_OK || status == CKPT_MISMATCH))
-        *report = job.report;
-    else
-        ckpt_report_free(job.report);
-    return status;
+    return match_finish(&job.match, status, report);
 }
