@@ -1,5 +1,8 @@
 """libckpt.restore into dicts of NumPy arrays."""
 
+import json
+import pickle
+
 import libckpt
 import numpy as np
 import pytest
@@ -30,9 +33,11 @@ def test_the_given_memory_is_filled(path):
 
 def test_strict_mismatch_touches_nothing(path):
     target = {"a": np.zeros((2, 3)), "c": np.zeros(1)}
-    with pytest.raises(libckpt.Error):
+    with pytest.raises(libckpt.Error, match=r"skip.*strict=False") as caught:
         libckpt.restore(target, path)
     assert not target["a"].any()
+    report = pickle.loads(pickle.dumps(caught.value)).report
+    assert (report.missing, report.unexpected) == (["c"], ["b"])
 
 
 def test_lenient_restore_reports_each_name(path):
@@ -77,3 +82,54 @@ def test_checkpoint_gives_its_weights_or_the_named_item(tmp_path):
 def test_item_of_a_plain_file_is_an_error(path):
     with pytest.raises(libckpt.Error):
         libckpt.restore(zeros(), path, item="model")
+
+
+def test_rules_choose_and_rename(path, caplog):
+    save_file({"enc.w": np.ones(2), "enc.embs": np.ones(3), "dec.w": np.ones(1)}, path)
+    target = {"e.w": np.zeros(2), "e.embs": np.zeros(5), "dec.w": np.zeros(1)}
+    report = libckpt.restore(target, path, rename={"enc": "e"}, only="e", skip=["e.embs", "e.v"])
+    assert_equal(target, {"e.w": np.ones(2), "e.embs": np.zeros(5), "dec.w": np.zeros(1)})
+    assert (report.loaded, sorted(report.skipped)) == (["e.w"], ["dec.w", "e.embs"])
+    assert report.unmatched == ["e.v"] and "e.v" in caplog.text
+    assert "loaded" in str(report).lower() and len(str(report).splitlines()) > 2
+
+
+def test_resize_keeps_new_rows_and_shrinks_only_when_allowed(path):
+    larger, smaller = np.full((3, 3), -1.0), np.zeros((1, 3))
+    assert libckpt.restore({"a": larger}, path, only="a", resize="a").resized == ["a"]
+    assert_equal(larger, [*SAVED["a"], [-1, -1, -1]])
+    with pytest.raises(libckpt.Error, match='"a"'):
+        libckpt.restore({"a": smaller}, path, only="a", resize="a")
+    libckpt.restore({"a": smaller}, path, only="a", resize="a", shrink=True)
+    assert_equal(smaller, SAVED["a"][:1])
+
+
+def test_remap_reorders_rows(path):
+    target = {"a": np.full((3, 3), -1.0), "b": np.zeros(2, np.int64)}
+    libckpt.restore(target, path, remap={"a": np.array([1, -1, 0]), "b": [3, 2]})
+    assert_equal(target, {"a": np.array([[3, 4, 5], [-1, -1, -1], [0, 1, 2]]), "b": [3, 2]})
+
+
+def test_floats_are_cast_unless_forbidden(path):
+    target = {**zeros(), "a": np.zeros((2, 3), np.float16)}
+    with pytest.raises(libckpt.Error, match="F16"):
+        libckpt.restore(target, path, cast=False)
+    assert libckpt.restore(target, path).cast == ["a"]
+    assert_equal(target, SAVED)
+
+
+def test_keywords_add_to_a_rules_file(path, tmp_path):
+    rules = tmp_path / "rules.json"
+    rules.write_text(json.dumps({"rename": {"a": "x"}, "skip": ["b"], "remap": {"x": [1, 0]}}))
+    target = {"x": np.zeros((2, 3)), "c": np.zeros(1)}
+    assert sorted(libckpt.restore(target, path, rules=rules, skip="c").skipped) == ["b", "c"]
+    assert_equal(target["x"], SAVED["a"][::-1])
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [{"skip": [1]}, {"rename": ["a"]}, {"remap": {"a": [0.5, 1]}}, {"remap": {"a": {1: 0, 0: 1}}}],
+)
+def test_rule_of_the_wrong_type_is_refused(path, rules):
+    with pytest.raises(TypeError, match=next(iter(rules))):
+        libckpt.restore(zeros(), path, **rules)

@@ -6,23 +6,31 @@
 
 from ._checkpoint import Checkpoint
 from ._errors import Error, SafetensorError
+from ._fallback import Fallback
 from ._files import verify
-from ._native import VERSION, Score
-from ._restore import Report, restore
+from ._native import VERSION, Difference, Score
+from ._report import Report
+from ._restore import restore
 from ._rng import rng
 from ._run import Run, Verdict
 from ._safe_open import safe_open
+from ._transforms import average, convert, diff
 
 __version__ = VERSION
 
 __all__ = [
     "Checkpoint",
+    "Difference",
     "Error",
+    "Fallback",
     "Report",
     "Run",
     "SafetensorError",
     "Score",
     "Verdict",
+    "average",
+    "convert",
+    "diff",
     "restore",
     "rng",
     "safe_open",

@@ -67,6 +67,11 @@ class Checkpoint:
         return self._resumed
 
     @property
+    def report(self) -> None:
+        """None: of the things that Run.resume() returns, only a Fallback has a report."""
+        return None
+
+    @property
     def items(self) -> tuple[str, ...]:
         """The names that load() takes."""
         return tuple(self._info.items)

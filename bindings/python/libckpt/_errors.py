@@ -1,8 +1,13 @@
 """The exceptions: each is a libckpt.Error, and also the builtin that a Python user expects."""
 
+from __future__ import annotations
+
 import errno
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._report import Report
 
 _BUILTINS: dict[str, type[Exception]] = {
     "invalid": ValueError,
@@ -27,11 +32,13 @@ class Error(Exception):
     `status` names the kind of failure: "invalid", "not_found", "exists", "damaged", "too_new",
     "mismatch", "limit", "no_space", "no_memory", "io", "cancelled", "not_durable" or
     "wrong_format". An error is also the builtin that fits, such as FileNotFoundError, ValueError
-    or an OSError with its `errno`.
+    or an OSError with its `errno`. After a restore's mismatch, `report` tells what became of each
+    name.
     """
 
     __module__ = "libckpt"
     status: str = "invalid"
+    report: Report | None = None
 
 
 # The safetensors package raises its one error for bad files, unknown names and failed writes alike.

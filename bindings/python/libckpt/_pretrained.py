@@ -11,6 +11,10 @@ from typing import Any
 from ._modules import is_a, unwrap
 
 
+def is_pretrained(value: object) -> bool:
+    return is_a(value, "transformers.modeling_utils", "PreTrainedModel")
+
+
 def find_model(candidates: Iterable[object]) -> Any:
     """A Hugging Face model whose config describes every one of `candidates`, or None."""
     models = [unwrap(candidate) for candidate in candidates]
@@ -36,8 +40,7 @@ def write_configs(model: Any, folder: Path, attached: Iterable[str]) -> None:
 
 def _is_described_by_config(model: Any) -> bool:
     """Adapters rename the weights, and from_pretrained would quietly initialise them anew."""
-    pretrained = is_a(model, "transformers.modeling_utils", "PreTrainedModel")
-    return pretrained and not getattr(model, "_hf_peft_config_loaded", False)
+    return is_pretrained(model) and not getattr(model, "_hf_peft_config_loaded", False)
 
 
 def _completed_config(model: Any, folder: Path) -> Any:

@@ -1,85 +1,86 @@
-"""Loading into tensors and modules that exist, and the report of it."""
+"""Loading into tensors and modules that exist."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from . import _native, _nested
+import numpy as np
+
+from . import _conventions, _nested, _rules
 from ._arrays import adapter_of, subscript
-from ._checkpoint import Checkpoint
 from ._errors import Error, failure, unsupported
-from ._modules import ModuleState, is_module
-from ._native import Path, Reader
+from ._modules import ModuleState, is_a, is_module, unwrap
+from ._native import Path, Reader, Rules
 from ._native import constants as c
-
-_NAMES_SHOWN = 3
-
-
-@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
-class Report:
-    """What a restore did, as lists of names.
-
-    `loaded` were filled, `missing` are in the target alone and `unexpected` in the source alone.
-    `skipped` were left out on purpose, and `resized` were filled from another shape.
-    """
-
-    __module__ = "libckpt"
-
-    loaded: list[str]
-    skipped: list[str] = dataclasses.field(default_factory=list)
-    missing: list[str]
-    unexpected: list[str]
-    resized: list[str] = dataclasses.field(default_factory=list)
-
-    def __repr__(self) -> str:
-        others = {outcome: names for outcome, names in vars(self).items() if outcome != "loaded"}
-        return f"<Report: {', '.join([f'{len(self.loaded)} loaded', *_counts(others)])}>"
-
-
-def _counts(outcomes: Mapping[str, list[str]]) -> list[str]:
-    def sample(names: list[str]) -> str:
-        return ", ".join(map(str, names[:_NAMES_SHOWN])) + ", ..." * (len(names) > _NAMES_SHOWN)
-
-    return [f"{len(names)} {kind} ({sample(names)})" for kind, names in outcomes.items() if names]
+from ._pairing import pair
+from ._pretrained import is_pretrained
+from ._report import Report, reported
+from ._rules import Patterns, Remaps, Renames
+from ._sources import Source, open_source
 
 
 def restore(
-    target: Any, source: Path | Checkpoint, *, strict: bool = True, item: str | None = None
+    target: Any,
+    source: Source,
+    *,
+    skip: Patterns = (),
+    only: Patterns = (),
+    rename: Renames = None,
+    resize: Patterns = (),
+    strict: bool = True,
+    remap: Remaps = None,
+    shrink: bool = False,
+    cast: bool = True,
+    rules: Path | None = None,
+    item: str | None = None,
 ) -> Report:
     """Fills `target`, a torch or Paddle module or a dict of tensors, in place.
 
-    `source` is a file, a model folder or a checkpoint, whose `item` is by default the one that
-    export() takes. Names, dtypes and shapes are checked before anything is touched. Unless
-    `strict` is false, the names must be the same on both sides; a tied tensor needs only one.
+    `source` is a file, a model folder, "hf://org/name" or a checkpoint, whose `item` is by default
+    the one that export() takes. Every name is accounted for before anything is touched. A pattern
+    is a name, a prefix that ends at "." or "/", or a glob; the most specific one wins.
+
+        skip, only: patterns of the names to leave out, and of the only ones to load.
+        rename: {old: new}, for stored names. The other patterns see the new ones.
+        resize: patterns of targets that may be larger than what is stored; with `shrink`, smaller.
+        remap: {pattern: rows}, the stored row for each row of the target, or -1 to leave it.
+        strict: if false, a name on only one side is reported rather than an error.
+        cast: if false, another floating-point dtype is an error.
+        rules: a JSON file of rules, which these keywords add to.
     """
-    if not is_module(target) and not isinstance(target, Mapping):
+    keywords = _rules.Keywords(
+        skip=skip,
+        only=only,
+        rename=rename,
+        resize=resize,
+        strict=strict,
+        remap=remap,
+        shrink=shrink,
+        cast=cast,
+        rules=rules,
+    )
+    return restore_by(_rules.gather(keywords), target, source, item)
+
+
+def can_fill(target: object) -> bool:
+    return is_module(target) or isinstance(target, Mapping)
+
+
+def restore_by(rules: Rules, target: Any, source: Source, item: str | None) -> Report:
+    if not can_fill(target):
         raise unsupported(f"cannot restore into a {type(target).__name__}; give a module or a dict")
-    with _open(source, item) as reader:
+    with open_source(source, item) as reader:
         if not is_module(target):
             _require_arrays(target, "target")
-            return _fill(target, reader, strict)
+            return _fill(target, reader, rules)
         state = ModuleState(target)
+        if is_pretrained(model := unwrap(target)):
+            rules = _conventions.adapt(rules, model, state.entries, reader)
         if not state.fillable:
-            return _load_whole(state, reader, strict)
-        report = _fill(state.entries, reader, strict)
+            return _fill_stand_ins(state, reader, rules)
+        report = _fill(state.entries, reader, rules)
         state.commit(report.loaded)
         return report
-
-
-def _open(source: Path | Checkpoint, item: str | None) -> Reader:
-    if isinstance(source, Checkpoint):
-        return source._handle.open_item(item)
-    options = _native.options()
-    try:
-        checkpoint = _native.Checkpoint.open(source, options)
-    except Error as error:
-        if item is not None or error.status != "not_found":
-            raise
-    else:
-        # Another tool's checkpoint lists no items, and is read as the model folder that it is.
-        if item is not None or checkpoint.describe().items:
-            return checkpoint.open_item(item)
-    return Reader.open(source, options)
 
 
 def _require_arrays(value: Any, where: str) -> None:
@@ -91,23 +92,39 @@ def _require_arrays(value: Any, where: str) -> None:
             _require_arrays(child, subscript(where, key))
 
 
-def _fill(tensors: Mapping[Any, Any], reader: Reader, strict: bool) -> Report:
-    with _native.Report() as outcomes, _nested.targets(tensors, "target") as targets:
-        reader.restore(targets, outcomes, strict=strict)
-        return Report(
-            loaded=outcomes.tensors(c.LOADED).names(),
-            missing=outcomes.tensors(c.MISSING).names(),
-            unexpected=outcomes.tensors(c.UNEXPECTED).names(),
-        )
+def _fill(tensors: Mapping[Any, Any], reader: Reader, rules: Rules) -> Report:
+    with _nested.targets(tensors, "target") as targets:
+        try:
+            return reported(lambda outcomes: reader.restore(targets, rules, outcomes))
+        except Error as error:
+            strays = error.report and (error.report.missing or error.report.unexpected)
+            if strays and error.status == "mismatch" and not rules.flags & c.RESTORE_PARTIAL:
+                error.args = (f"{error} (see skip= and strict=False, and print error.report)",)
+            raise
 
 
-def _load_whole(state: ModuleState, reader: Reader, strict: bool) -> Report:
-    """For a module with lazy parameters or extra state, which only its own loader can set."""
+def _fill_stand_ins(state: ModuleState, reader: Reader, rules: Rules) -> Report:
+    """For a module with lazy parameters or extra state, which only its own loader can set.
+
+    What was saved stands in for each of those, so that C still accounts for every name.
+    """
     saved = _nested.read(reader, None if reader.contents.structure()[0] else state.adapter)
-    missing, unexpected = state.compare(saved)
-    loaded = [name for name in state.entries if name not in missing]
-    if (missing or unexpected) and (strict or not loaded):
-        counts = ", ".join(_counts({"missing": missing, "unexpected": unexpected}))
-        raise failure("mismatch", f"the saved names are not the module's: {counts}")
-    state.load(saved)
-    return Report(loaded=loaded, missing=missing, unexpected=unexpected)
+    if not isinstance(saved, Mapping):
+        raise failure("mismatch", f"the source holds a {type(saved).__name__}, not a module")
+    keys = [key for key in saved if isinstance(key, str)]
+    origins, fixed = pair(keys, state.entries, rules).origins, state.fixed
+    loose = {
+        name: _stand_in(live, saved[origins[name]])
+        for name, live in state.entries.items()
+        if name in origins and name not in fixed
+    }
+    unpaired = {name: np.zeros(()) for name in state.entries}
+    report = _fill(unpaired | fixed | loose, reader, rules)
+    filled = set(report.loaded)
+    state.load({name: value for name, value in fixed.items() if name in filled} | loose)
+    return dataclasses.replace(report, loaded=list(dict.fromkeys([*report.loaded, *loose])))
+
+
+def _stand_in(live: Any, saved: Any) -> Any:
+    lazy = is_a(live, "torch.nn.parameter", "UninitializedTensorMixin")
+    return saved.to(live.dtype) if lazy and is_a(saved, "torch", "Tensor") else saved

@@ -7,16 +7,22 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, SupportsFloat, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex
 
-from . import _arguments, _native
+from . import _arguments, _native, _rules
 from ._arguments import StepChoice
 from ._checkpoint import Checkpoint, StrPath
 from ._errors import Error, invalid
-from ._items import items_of
+from ._evaluation import Evaluator, score_each
+from ._fallback import Fallback, Fallbacks
+from ._items import Item, items_of
 from ._native import Score
 from ._native import constants as c
-from ._saving import Contents
+from ._saving import Contents, weights_of
+from ._sources import Source
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _Action = Literal["keep", "strip", "drop"]
 _IfExists = Literal["error", "skip", "overwrite"]
@@ -130,15 +136,28 @@ class Run:
         state: Mapping[str, Any],
         step: StepChoice | None = None,
         optional: Iterable[str] = (),
-    ) -> Checkpoint | None:
+        fallback: Source | Iterable[Source] | None = None,
+        *,
+        item: str | None = None,
+        **rules: Unpack[_rules.Keywords],
+    ) -> Checkpoint | Fallback | None:
         """Loads the newest checkpoint that is not damaged into `state`; None if the run has none.
 
         A chosen `step` loads or fails. An item named in `optional` is left alone if the checkpoint
         lacks it. Modules, and the arrays in dicts, are filled in place once all of them are known
         to fit. Dicts gain keys, and other objects get their saved tree through load_state_dict().
+
+        A run without checkpoints takes its weights from the first `fallback` that is there, as
+        restore() would with `item` and the other keywords. The result is then a Fallback.
         """
         choice = _arguments.step_choice("latest" if step is None else step)
-        items, optional = items_of(state), _arguments.names(optional)
+        items = items_of(state)
+        fallbacks = Fallbacks(fallback, weights_of(state, self._weights), item, rules)
+        return self._resume(choice, items, _arguments.names(optional)) or fallbacks.load()
+
+    def _resume(
+        self, choice: int, items: Mapping[str, Item], optional: list[str]
+    ) -> Checkpoint | None:
         if unknown := [name for name in optional if name not in items]:
             raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
         with contextlib.ExitStack() as stack, _native.State() as targets:
@@ -232,6 +251,26 @@ class Run:
     def best(self) -> Checkpoint | None:
         """The best checkpoint by the run's metric, or else the stored one; None if none ranks."""
         return self._find(c.BEST)
+
+    def top(self, k: int) -> list[Checkpoint]:
+        """The `k` best checkpoints, ranked as by best(), best first. There may be fewer."""
+        handles, _ = self._handle.select(c.SELECT_BEST, _arguments.amount("k", k))
+        return list(map(Checkpoint._of, handles))
+
+    def last(self, n: int) -> list[Checkpoint]:
+        """The `n` newest usable checkpoints, newest first. There may be fewer."""
+        handles, _ = self._handle.select(c.SELECT_LAST, _arguments.amount("n", n))
+        return list(map(Checkpoint._of, handles))
+
+    def evaluate(self, fn: Evaluator, metric: str | None = None) -> dict[int, dict[str, float]]:
+        """Scores each checkpoint that lacks `metric`, oldest first, and gives the scores by step.
+
+        `metric` is by default the run's. `fn(checkpoint)` returns its value, or a dict of scores,
+        which is recorded at once. A checkpoint that is pruned or saved anew meanwhile is passed
+        over, and those that are saved meanwhile wait for the next call.
+        """
+        handles, ranked_by = self._handle.select(c.SELECT_UNSCORED, metric=metric)
+        return score_each(map(Checkpoint._of, handles), fn, metric or ranked_by)
 
     def history(self) -> list[Score]:
         """Every score in the order recorded, those of deleted checkpoints too."""

@@ -88,11 +88,14 @@ def _role(name: str, weights: Collection[str] | None) -> int:
 
 def _exported(state: Mapping[str, Any], weights: Collection[str] | None) -> list[str]:
     """The items that an export is likely to take, and that a config must therefore describe."""
-    if "model" in state:
-        return ["model"]
+    return ["model"] if "model" in state else list(weights_of(state, weights))
+
+
+def weights_of(state: Mapping[str, Any], weights: Collection[str] | None) -> dict[str, Any]:
+    """The items of `state` that are not training state."""
     if weights is None:
-        return [name for name in state if name.startswith("model")]
-    return [name for name in state if name in weights]
+        return {name: item for name, item in state.items() if name.startswith("model")}
+    return {name: item for name, item in state.items() if name in weights}
 
 
 def _attachments(files: Any) -> Iterator[tuple[str | None, Any]]:

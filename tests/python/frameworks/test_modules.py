@@ -106,6 +106,16 @@ def test_lazy_parameters_take_the_saved_shape(path):
     assert_same_values(model, saved)
 
 
+def test_rules_reach_lazy_parameters(path):
+    saved = nn.ModuleDict({"old": nn.Linear(5, 3), "head": nn.Linear(3, 1)}).double()
+    save_model(saved, path)
+    model = nn.ModuleDict({"new": nn.LazyLinear(3), "head": nn.LazyLinear(2)})
+    report = libckpt.restore(model, path, rename={"old": "new"}, skip="head")
+    assert report.loaded == report.cast == ["new.weight", "new.bias"]
+    assert_same_values(model["new"], saved["old"].float())
+    assert model["head"].has_uninitialized_params()
+
+
 class WithExtra(nn.Module):
     def __init__(self, extra, seed):
         super().__init__()
@@ -126,6 +136,16 @@ def test_extra_state_is_restored(path, load, extra):
     load(model, path)
     torch.testing.assert_close(model.extra, extra)
     assert_same_values(model.inner, network(0))
+
+
+@pytest.mark.parametrize("extra", [7, {"scales": [torch.ones(2)]}])
+def test_rules_reach_extra_state(path, extra):
+    save_model(nn.ModuleDict({"a": WithExtra(extra, 0), "b": WithExtra(extra, 0)}), path)
+    model = nn.ModuleDict({"c": WithExtra(1, 1), "b": WithExtra(1, 1)})
+    report = libckpt.restore(model, path, rename={"a": "c"}, skip="b._extra_state")
+    assert "c._extra_state" in report.loaded and "b._extra_state" in report.skipped
+    torch.testing.assert_close((model["c"].extra, model["b"].extra), (extra, 1))
+    assert_same_values(model["c"].inner, network(0))
 
 
 def test_strict_mismatch_leaves_a_module_with_extra_state_alone(path):

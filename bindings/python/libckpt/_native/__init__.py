@@ -5,6 +5,7 @@ from .calls import logger, options, parse_size
 from .dicts import Columns, Dict
 from .library import VERSION
 from .readers import Finding, Reader, Report, verify
+from .rules import Rules, load_rules
 from .runs import (
     Checkpoint,
     CheckpointInfo,
@@ -19,7 +20,8 @@ from .runs import (
 )
 from .structs import Options, Policy
 from .tensors import Bytes, Entry, Transfer, View, dtype_bits, dtype_name, parse_dtype
-from .text import Path
+from .text import Path, encode_path
+from .transforms import Difference, average, diff
 from .trees import Key, Node, Tree, unflatten
 
 __all__ = [
@@ -29,6 +31,7 @@ __all__ = [
     "CheckpointInfo",
     "Columns",
     "Dict",
+    "Difference",
     "Entry",
     "Finding",
     "Key",
@@ -38,6 +41,7 @@ __all__ = [
     "Policy",
     "Reader",
     "Report",
+    "Rules",
     "Run",
     "Score",
     "Staging",
@@ -46,11 +50,15 @@ __all__ = [
     "Tree",
     "Verdict",
     "View",
+    "average",
     "constants",
+    "diff",
     "dtype_bits",
     "dtype_name",
+    "encode_path",
     "export_options",
     "load_policy",
+    "load_rules",
     "logger",
     "options",
     "parse_dtype",

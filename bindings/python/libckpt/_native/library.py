@@ -16,6 +16,8 @@ _text = c_char_p
 _sizes = POINTER(c_uint64)
 _options = POINTER(s.Options)
 _tensor = POINTER(s.Tensor)
+_rules = POINTER(s.RestoreRules)
+_export = POINTER(s.ExportOptions)
 
 
 def _fallible(*parameters: Any) -> tuple[Any, ...]:
@@ -57,6 +59,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_dict_serialize": _fallible(_handle, _options, c_void_p, c_uint64, _sizes),
     "ckpt_reader_open": _fallible(_text, _options, _out),
     "ckpt_reader_open_memory": _fallible(c_void_p, c_uint64, _options, _out),
+    "ckpt_reader_open_memory_as": _fallible(c_void_p, c_uint64, _text, _options, _out),
+    "ckpt_reader_open_source": _fallible(_text, _text, _options, _out),
     "ckpt_reader_free": (None, _handle),
     "ckpt_reader_contents": (_handle, _handle),
     "ckpt_reader_has_checksums": (c_int32, _handle),
@@ -65,8 +69,12 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_reader_read_slice": _fallible(_handle, _tensor, _sizes, _sizes),
     "ckpt_reader_map": _fallible(_handle, _out),
     "ckpt_verify": _fallible(_text, _options, s.FindingFn, ctypes.py_object),
-    "ckpt_reader_restore": _fallible(_handle, _handle, POINTER(s.RestoreRules), _out),
+    "ckpt_restore_rules_load": _fallible(_text, _out),
+    "ckpt_restore_rules_free": (None, _handle),
+    "ckpt_reader_restore": _fallible(_handle, _handle, _rules, _out),
     "ckpt_report_tensors": (_handle, _handle, c_int32),
+    "ckpt_report_unmatched": (_text, _handle, c_uint64),
+    "ckpt_report_table": (_text, _handle),
     "ckpt_report_free": (None, _handle),
     "ckpt_state_new": (_handle,),
     "ckpt_state_free": (None, _handle),
@@ -83,7 +91,10 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_checkpoint_verify_file": _fallible(_handle, _text),
     "ckpt_checkpoint_score": _fallible(_handle, _text, c_double),
     "ckpt_checkpoint_pin": _fallible(_handle, c_int32),
-    "ckpt_checkpoint_export": _fallible(_handle, _text, POINTER(s.ExportOptions)),
+    "ckpt_checkpoint_export": _fallible(_handle, _text, _export),
+    "ckpt_reader_convert": _fallible(_handle, _text, _rules, _export, _out),
+    "ckpt_average": _fallible(POINTER(_handle), POINTER(c_double), c_uint64, _text, _export),
+    "ckpt_diff": _fallible(_handle, _handle, s.DifferenceFn, ctypes.py_object),
     "ckpt_run_open": _fallible(_text, POINTER(s.RunOptions), _out),
     "ckpt_run_free": (None, _handle),
     "ckpt_run_path": (_text, _handle),
@@ -97,9 +108,10 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_staging_commit": _fallible(_handle, _handle),
     "ckpt_staging_free": (None, _handle),
     "ckpt_run_find": _fallible(_handle, c_int64, _out),
-    "ckpt_run_export": _fallible(_handle, c_int64, _text, POINTER(s.ExportOptions)),
+    "ckpt_run_export": _fallible(_handle, c_int64, _text, _export),
     "ckpt_run_history": _fallible(_handle, s.ScoreFn, ctypes.py_object),
     "ckpt_run_list": _fallible(_handle, _out),
+    "ckpt_run_select": _fallible(_handle, c_int32, c_uint64, _text, _out),
     "ckpt_run_prune": _fallible(_handle, POINTER(s.Policy), c_uint32, _out),
     "ckpt_plan_free": (None, _handle),
     "ckpt_plan_count": (c_uint64, _handle),

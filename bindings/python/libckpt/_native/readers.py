@@ -1,5 +1,6 @@
 """Readers, restores and verification."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,21 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import unsupported
-from . import constants, structs
+from . import structs
 from .calls import call, callback, status_name
 from .dicts import Dict, DictPointer
 from .handles import Handle, Pointer, owning
 from .library import lib
+from .rules import Rules
 from .structs import Options
 from .tensors import View, dimensions, tensor_struct
-from .text import Path, decode, encode_path
+from .text import Path, decode, encode_optional, encode_path
 
 ReaderPointer = owning(lib.ckpt_reader_free)
 _ReportPointer = owning(lib.ckpt_report_free)
 
 
 class Report(Handle):
-    """What a restore made of each name. Reader.restore() fills it, also before a mismatch."""
+    """What a restore made of each name. A restore or conversion fills it, even on a mismatch."""
 
     def __init__(self) -> None:
         super().__init__(_ReportPointer())
@@ -29,6 +31,15 @@ class Report(Handle):
     def tensors(self, outcome: int) -> Dict:
         address = lib.ckpt_report_tensors(self.pointer, outcome) if self.pointer else None
         return Dict(Pointer(address, self.pointer)) if address else Dict()
+
+    def unmatched(self) -> list[str]:
+        pointer = self.pointer
+        patterns = (lib.ckpt_report_unmatched(pointer, index) for index in itertools.count())
+        return list(map(decode, itertools.takewhile(lambda text: text is not None, patterns)))
+
+    def table(self) -> str:
+        pointer = self.pointer  # Held until ctypes has copied the text.
+        return decode(lib.ckpt_report_table(pointer))
 
 
 class Reader(Handle):
@@ -39,13 +50,22 @@ class Reader(Handle):
         return cls(pointer)
 
     @classmethod
-    def open_memory(cls, data: bytes | bytearray | memoryview, options: Options) -> "Reader":
+    def open_source(cls, path: Path, item: str | None, options: Options) -> "Reader":
+        pointer, where = ReaderPointer(), (encode_path(path), encode_optional(item))
+        call("opening", lib.ckpt_reader_open_source, *where, options, pointer)
+        return cls(pointer)
+
+    @classmethod
+    def open_memory(
+        cls, data: bytes | bytearray | memoryview, options: Options, path: Path = "<memory>"
+    ) -> "Reader":
         try:
             held = np.frombuffer(memoryview(data), np.uint8)  # A bytearray cannot resize now.
         except (BufferError, TypeError, ValueError):
             raise unsupported(f"expected contiguous bytes, not {type(data).__name__}") from None
         pointer = ReaderPointer(None, held)
-        call("opening", lib.ckpt_reader_open_memory, held.ctypes.data, held.size, options, pointer)
+        function, name = lib.ckpt_reader_open_memory_as, encode_path(path)
+        call("opening", function, held.ctypes.data, held.size, name, options, pointer)
         return cls(pointer)
 
     @property
@@ -77,10 +97,15 @@ class Reader(Handle):
         tensor, corner = tensor_struct(name, target), dimensions(start)
         call("loading", lib.ckpt_reader_read_slice, self.pointer, tensor, corner, dimensions(step))
 
-    def restore(self, targets: Dict, report: Report, *, strict: bool = True) -> None:
-        rules = structs.RestoreRules(flags=0 if strict else constants.RESTORE_PARTIAL)
+    def restore(self, targets: Dict, rules: Rules, report: Report) -> None:
         function = lib.ckpt_reader_restore
-        call("restoring", function, self.pointer, targets.pointer, rules, report.pointer)
+        call("restoring", function, self.pointer, targets.pointer, rules.struct(), report.pointer)
+
+    def convert(
+        self, destination: Path, rules: Rules, options: structs.ExportOptions, report: Report
+    ) -> None:
+        function, path = lib.ckpt_reader_convert, encode_path(destination)
+        call("converting", function, self.pointer, path, rules.struct(), options, report.pointer)
 
 
 class Finding(NamedTuple):

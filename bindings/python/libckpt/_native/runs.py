@@ -261,6 +261,15 @@ class Run(Handle):
         call("listing", lib.ckpt_run_list, self.pointer, plan)
         return _verdicts(plan)
 
+    def select(
+        self, selection: int, count: int = 0, metric: str | None = None
+    ) -> tuple[list[Checkpoint], str | None]:
+        """The checkpoints, and the metric of the policy that they were selected under."""
+        plan, choice = _PlanPointer(), (selection, integer(count, "count"), encode_optional(metric))
+        call("listing", lib.ckpt_run_select, self.pointer, *choice, plan)
+        ranked_by = lib.ckpt_plan_policy(plan).contents.metric
+        return [line.checkpoint for line in _verdicts(plan)], ranked_by and decode(ranked_by)
+
     def prune(self, overrides: structs.Policy | None = None, flags: int = 0) -> list[Verdict]:
         plan = _PlanPointer()
         call("pruning", lib.ckpt_run_prune, self.pointer, overrides, flags, plan)

@@ -126,8 +126,44 @@ class Node(Sized):
     ]
 
 
+class Remap(Sized):
+    pass
+
+
+Remap._fields_ = [
+    ("flags", c_uint32),
+    ("pattern", c_char_p),
+    ("count", c_uint64),
+    ("rows", POINTER(c_int64)),
+    ("next", POINTER(Remap)),
+]
+
+
 class RestoreRules(Sized):
-    _fields_ = [("flags", c_uint32)]
+    _fields_ = [
+        ("flags", c_uint32),
+        ("skip", POINTER(c_char_p)),
+        ("only", POINTER(c_char_p)),
+        ("rename", POINTER(c_char_p)),
+        ("resize", POINTER(c_char_p)),
+        ("remap", POINTER(Remap)),
+        ("base_prefix", c_char_p),
+    ]
+
+
+class Difference(Sized):
+    _fields_ = [
+        ("change", c_int32),
+        ("before", POINTER(Tensor)),
+        ("after", POINTER(Tensor)),
+        ("largest", c_double),
+        ("differing", c_uint64),
+        ("nans_before", c_uint64),
+        ("nans_after", c_uint64),
+    ]
+
+
+DifferenceFn = CFUNCTYPE(None, py_object, POINTER(Difference))
 
 
 class Ranking(Sized):

@@ -1,0 +1,71 @@
+"""Restore rules, as Python values and as C takes them."""
+
+import ctypes
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from . import structs
+from .calls import check
+from .handles import owning
+from .library import lib
+from .text import Path, decode, encode, encode_optional, encode_path
+
+_RulesPointer = owning(lib.ckpt_restore_rules_free)
+
+
+class Rules(NamedTuple):
+    flags: int = 0
+    skip: Sequence[str] = ()
+    only: Sequence[str] = ()
+    rename: Sequence[str] = ()  # Old and new by turns.
+    resize: Sequence[str] = ()
+    remap: Sequence[tuple[str, Sequence[int]]] = ()
+    base_prefix: str | None = None
+
+    def struct(self) -> structs.RestoreRules:
+        chain = None
+        for pattern, rows in reversed(self.remap):
+            numbers = (ctypes.c_int64 * len(rows))(*rows)
+            remap = structs.Remap(
+                pattern=encode(pattern), count=len(rows), rows=numbers, next=chain
+            )
+            chain = ctypes.pointer(remap)
+        return structs.RestoreRules(
+            flags=self.flags,
+            skip=_terminated(self.skip),
+            only=_terminated(self.only),
+            rename=_terminated(self.rename),
+            resize=_terminated(self.resize),
+            remap=chain,
+            base_prefix=encode_optional(self.base_prefix),
+        )
+
+
+def load_rules(path: Path) -> Rules:
+    pointer = _RulesPointer()
+    check(lib.ckpt_restore_rules_load, encode_path(path), pointer)
+    loaded = structs.RestoreRules.from_address(pointer.value or 0)
+    remaps, link = [], loaded.remap
+    while link:
+        remap = link.contents
+        remaps.append((decode(remap.pattern), remap.rows[: remap.count]))
+        link = remap.next
+    return Rules(
+        flags=loaded.flags,
+        skip=_texts(loaded.skip),
+        only=_texts(loaded.only),
+        rename=_texts(loaded.rename),
+        resize=_texts(loaded.resize),
+        remap=remaps,
+        base_prefix=decode(loaded.base_prefix) if loaded.base_prefix else None,
+    )
+
+
+def _terminated(texts: Sequence[str]) -> Any:
+    return (ctypes.c_char_p * (len(texts) + 1))(*map(encode, texts))
+
+
+def _texts(terminated: Any) -> list[str]:
+    texts = itertools.takewhile(lambda text: text is not None, terminated or ())
+    return list(map(decode, texts))

@@ -1,0 +1,75 @@
+"""The keywords of a restore, checked and added to the rules of a file."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, SupportsIndex, TypedDict
+
+from . import _native
+from ._errors import unsupported
+from ._native import Path, Rules
+from ._native import constants as c
+from ._native.structs import integer
+
+Patterns = str | Iterable[str]
+Renames = Mapping[str, str] | None
+Remaps = Mapping[str, Iterable[SupportsIndex]] | None
+
+
+class Keywords(TypedDict, total=False):
+    skip: Patterns
+    only: Patterns
+    rename: Renames
+    resize: Patterns
+    strict: bool
+    remap: Remaps
+    shrink: bool
+    cast: bool
+    rules: Path | None
+
+
+def gather(given: Keywords) -> Rules:
+    for name in given:
+        if name not in Keywords.__optional_keys__:
+            known = ", ".join(Keywords.__annotations__)
+            raise unsupported(f"{name!r} is not a keyword here; those of the rules are {known}")
+    file = given.get("rules")
+    base = Rules() if file is None else _native.load_rules(file)
+    flags = (
+        (0 if given.get("strict", True) else c.RESTORE_PARTIAL)
+        | (0 if given.get("cast", True) else c.RESTORE_NO_CAST)
+        | (c.RESTORE_SHRINK if given.get("shrink") else 0)
+    )
+    renames = _pairs("rename", given.get("rename"), '{"old": "new"}')
+    remaps = _pairs("remap", given.get("remap"), '{"wte.weight": [1, 0, -1]}')
+    return base._replace(
+        flags=base.flags | flags,
+        skip=[*base.skip, *_patterns("skip", given.get("skip", ()))],
+        only=[*base.only, *_patterns("only", given.get("only", ()))],
+        rename=[*base.rename, *(text for pair in renames for text in _patterns("rename", pair))],
+        resize=[*base.resize, *_patterns("resize", given.get("resize", ()))],
+        remap=[*base.remap, *((pattern, _rows(pattern, rows)) for pattern, rows in remaps)],
+    )
+
+
+def _patterns(keyword: str, value: Any) -> list[str]:
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    patterns = list(value) if several else [value]
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise unsupported(f'{keyword} takes patterns such as "encoder", not {pattern!r}')
+    return patterns
+
+
+def _pairs(keyword: str, value: Any, example: str) -> list[tuple[str, Any]]:
+    if value is None:
+        return []
+    if not isinstance(value, Mapping):
+        raise unsupported(f"{keyword} must be a dict such as {example}, not {value!r}")
+    return list(zip(_patterns(keyword, value), value.values(), strict=True))
+
+
+def _rows(pattern: str, rows: Any) -> list[int]:
+    rows = rows.tolist() if hasattr(rows, "tolist") else rows
+    # A dict or a set would give its keys, in an order that nobody meant.
+    if not isinstance(rows, Iterable) or isinstance(rows, Mapping | set):
+        raise unsupported(f'the remap of "{pattern}" must list rows, not be {type(rows).__name__}')
+    return [integer(row, f'a row in the remap of "{pattern}"') for row in rows]

@@ -1,0 +1,68 @@
+"""Converting, averaging and comparing stored weights, without loading them."""
+
+import contextlib
+import pathlib
+from collections.abc import Iterable
+from typing import Any, SupportsFloat
+
+from . import _arguments, _native, _rules
+from ._checkpoint import StrPath
+from ._errors import invalid
+from ._native import Difference, Path
+from ._report import Report, reported
+from ._rules import Patterns, Renames
+from ._sources import Source, open_source, several
+
+
+def convert(
+    source: Source,
+    dest: StrPath,
+    *,
+    skip: Patterns = (),
+    only: Patterns = (),
+    rename: Renames = None,
+    rules: Path | None = None,
+    item: str | None = None,
+    dtype: Any = None,
+    max_shard_size: int | str | None = None,
+) -> Report:
+    """Writes `source` anew, under the rules of restore(). `dtype` casts the floats.
+
+    A `dest` that is named like a tensor file becomes one. Any other becomes a model folder, with
+    the config and the tokenizer of `source`.
+    """
+    gathered = _rules.gather({"skip": skip, "only": only, "rename": rename, "rules": rules})
+    options = _arguments.export_options(None, dtype, max_shard_size)
+    with open_source(source, item, side_files=True) as reader:
+        return reported(lambda outcomes: reader.convert(dest, gathered, options, outcomes))
+
+
+def average(
+    sources: Iterable[Source],
+    dest: StrPath,
+    *,
+    weights: Iterable[SupportsFloat] | None = None,
+    item: str | None = None,
+    dtype: Any = None,
+    max_shard_size: int | str | None = None,
+) -> pathlib.Path:
+    """Writes the mean of `sources` to `dest`, a file or folder as for convert(), and returns it.
+
+    `weights` count in proportion to their sum. Integers and other files come from the newest: the
+    highest step if all are checkpoints, or else the last. Names, dtypes and shapes must agree.
+    """
+    listed = several(sources)
+    shares = None if weights is None else list(map(float, weights))
+    if shares is not None and len(shares) != len(listed):
+        raise invalid(f"there are {len(shares)} weights for {len(listed)} sources")
+    options = _arguments.export_options(None, dtype, max_shard_size)
+    with contextlib.ExitStack() as stack:
+        readers = [stack.enter_context(open_source(each, item, side_files=True)) for each in listed]
+        _native.average(readers, shares, dest, options)
+    return pathlib.Path(dest)
+
+
+def diff(a: Source, b: Source, *, item: str | None = None) -> list[Difference]:
+    """The tensors that `b` adds, removes or changes: an empty list if it equals `a`."""
+    with open_source(a, item) as before, open_source(b, item) as after:
+        return _native.diff(before, after)
