@@ -1,6 +1,7 @@
 """Telling which framework wrote a file or a folder, mostly by its bytes."""
 
 import os
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -40,7 +41,9 @@ def _candidates(path: Path) -> list[Path]:
     if os.path.isdir(path):
         own = any(name.endswith(_OWN_ENDINGS) for name in os.listdir(path))
         return [] if own else [path / name for name in _FOLDER_WEIGHTS]
-    return [path] if os.path.exists(path) else [Path(f"{path}.index")]
+    # A TensorFlow checkpoint goes by its prefix, which is no file, or by any file of it.
+    prefix = re.sub(r"\.data-\d+-of-\d+$", "", str(path))
+    return [path] if prefix == str(path) and os.path.exists(path) else [Path(f"{prefix}.index")]
 
 
 def _reader_of(path: Path) -> _Read | None:
