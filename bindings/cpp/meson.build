@@ -1,3 +1,10 @@
 # Headers only: installing them needs no C++ compiler.
 install_headers('libckpt.hpp', 'libckpt_torch.hpp')
+install_headers(
+  'libckpt/dict.hpp',
+  'libckpt/handle.hpp',
+  'libckpt/reader.hpp',
+  'libckpt/run.hpp',
+  subdir: 'libckpt',
+)
 libckpt_dep = declare_dependency(include_directories: '.', dependencies: libckpt_dep)

@@ -163,6 +163,32 @@ static void a_partial_restore_reports_each_name(void **)
     assert_true(report.unexpected.at(0).name == "stored");
 }
 
+static void a_restore_follows_its_rules(void **)
+{
+    ckpt::Dict stored;
+    for (const char *name : {"old.grown", "old.turned", "old.wide", "head"})
+        stored.add_copy(name, {2}, Floats{1, 2});
+    stored.save("a.safetensors");
+    Floats grown{0, 0, 9}, turned{0, 9};
+    std::vector<double> wide(2);
+    ckpt::Dict targets;
+    targets.add("new.grown", grown);
+    targets.add("new.turned", turned);
+    targets.add("new.wide", wide);
+
+    ckpt::RestoreRules rules;
+    rules.skip = {"head", "tail"};
+    rules.rename = {{"old", "new"}};
+    rules.resize = {"*.grown"};
+    rules.remap = {{"new.turned", {1, -1}}};
+    ckpt::Report report = ckpt::Reader("a.safetensors").restore(targets, rules);
+    assert_true(grown == Floats({1, 2, 9}) && turned == Floats({2, 9}) && wide[1] == 2);
+    assert_true(report.skipped.at(0).name == "head" && report.cast.at(0).name == "new.wide");
+    assert_int_equal(report.resized.size(), 2);
+    assert_true(report.unmatched.at(0) == "tail");
+    assert_true(report.table.find("head") != std::string::npos);
+}
+
 static void transfers_live_as_long_as_the_state(void **)
 {
     auto device = std::make_shared<std::string>("abcd");
@@ -323,6 +349,7 @@ int main()
         TEST(an_error_has_the_status_errno_and_message),
         TEST(moving_hands_over_the_c_handle),
         TEST(a_partial_restore_reports_each_name),
+        TEST(a_restore_follows_its_rules),
         TEST(transfers_live_as_long_as_the_state),
         TEST(a_transfer_that_throws_fails_the_call_with_its_exception),
         TEST(progress_that_throws_cancels_a_save),

@@ -1,0 +1,182 @@
+/**
+ * @file run.hpp
+ * @brief States, checkpoints and runs for C++.
+ */
+#ifndef LIBCKPT_RUN_HPP
+#define LIBCKPT_RUN_HPP
+
+#include <libckpt/reader.hpp>
+
+namespace ckpt {
+
+using Policy = Sized<ckpt_policy>;                /**< Which checkpoints a run keeps. */
+using ExportOptions = Sized<ckpt_export_options>; /**< What to export, and how. */
+
+/** ::ckpt_run_options, with values for pointers. */
+struct RunOptions : Sized<ckpt_run_options> {
+    Policy policy; /**< What to keep. */
+    Options io;    /**< How to read and write. */
+};
+
+/** What one checkpoint holds: a ::ckpt_state. */
+class State : public Handle<ckpt_state> {
+public:
+    /** An empty state. */
+    State() : Handle(detail::Owned<ckpt_state>(ckpt_state_new(), ckpt_state_free)) {}
+
+    /** ckpt_state_add(). The state shares @p dict, which a resume fills, and may outlive it. */
+    void add(std::string_view name, const Dict &dict, uint32_t flags = 0)
+    {
+        keep(dict.owner());
+        call(ckpt_state_add, get(), detail::Text(name), const_cast<ckpt_dict *>(dict.get()), flags);
+    }
+    /** ckpt_state_attach(). */
+    void attach(std::string_view name, const Path &path, uint32_t flags = 0)
+    {
+        call(ckpt_state_attach, get(), detail::Text(name), path.c_str(), flags);
+    }
+    /** ckpt_state_set_metric(). */
+    void set_metric(std::string_view name, double value)
+    {
+        call(ckpt_state_set_metric, get(), detail::Text(name), value);
+    }
+};
+
+/** One checkpoint as it was when the handle was made: a ::ckpt_checkpoint. */
+class Checkpoint : public Handle<const ckpt_checkpoint> {
+public:
+    using Handle::Handle;
+    /** ckpt_checkpoint_open(). */
+    explicit Checkpoint(const Path &path, const Options &options = {})
+        : Handle(ckpt_checkpoint_free, ckpt_checkpoint_open, path, detail::bind(options))
+    {}
+
+    /** ckpt_checkpoint_describe(). */
+    const ckpt_checkpoint_info &info() const & { return *ckpt_checkpoint_describe(get()); }
+    const ckpt_checkpoint_info &info() const && = delete; /**< It would dangle. */
+    /** Its step. */
+    int64_t step() const { return info().step; }
+    /** Its folder. */
+    Path path() const { return info().path; }
+    /** Its metrics. */
+    std::map<std::string, double> metrics() const
+    {
+        std::map<std::string, double> all;
+        for (uint32_t i = 0; i < info().metric_count; i++)
+            all.emplace(detail::text(info().metric_names[i]), info().metric_values[i]);
+        return all;
+    }
+    /** ckpt_checkpoint_open_item(). */
+    Reader item(std::string_view name) const
+    {
+        return Reader(
+            detail::make(ckpt_reader_free, ckpt_checkpoint_open_item, get(), detail::Text(name)),
+            owner());
+    }
+    /** The path of an attached file, after ckpt_checkpoint_verify_file(). */
+    Path file(std::string_view name) const
+    {
+        call(ckpt_checkpoint_verify_file, get(), detail::Text(name));
+        return path() / name;
+    }
+};
+
+/** One line of a plan: a ::ckpt_verdict. */
+struct Verdict {
+    Checkpoint checkpoint; /**< The checkpoint. */
+    int32_t action;        /**< One of ::ckpt_action. */
+    std::string reason;    /**< Why, in words. */
+    uint64_t bytes_freed;  /**< What the action frees. */
+};
+
+using Plan = std::vector<Verdict>; /**< The checkpoints of a run, oldest first. */
+
+/** A save in progress, which is discarded unless it is committed: a ::ckpt_staging. */
+class Staging : public Handle<ckpt_staging> {
+public:
+    using Handle::Handle;
+
+    /** ckpt_staging_path(). */
+    Path path() const { return ckpt_staging_path(get()); }
+    /** ckpt_staging_commit(), of the caller's files alone. */
+    void commit() { call(ckpt_staging_commit, get(), nullptr); }
+    /** ckpt_staging_commit(). */
+    void commit(State &state) { call(ckpt_staging_commit, get(), state.get()); }
+};
+
+/** A folder of checkpoints: a ::ckpt_run. */
+class Run : public Handle<ckpt_run> {
+public:
+    /** ckpt_run_open(). An empty @p path stands for NULL. */
+    explicit Run(const Path &path, const RunOptions &options = {}) : Handle(open(path, options)) {}
+
+    /** ckpt_run_resume(). It gives nothing if the run has no checkpoint yet. */
+    std::optional<Checkpoint> resume(State &state, int64_t step = CKPT_LATEST)
+    {
+        return checkpoint(
+            detail::make(ckpt_checkpoint_free, ckpt_run_resume, get(), step, state.get()));
+    }
+    /** ckpt_run_should_save(). */
+    bool should_save(int64_t step) noexcept { return ckpt_run_should_save(get(), step) != 0; }
+    /** ckpt_run_request_save(). */
+    void request_save() noexcept { ckpt_run_request_save(get()); }
+    /** ckpt_run_save(). */
+    void save(int64_t step, State &state, uint32_t flags = 0)
+    {
+        call(ckpt_run_save, get(), step, state.get(), flags);
+    }
+    /** ckpt_run_begin(). */
+    [[nodiscard]] Staging stage(int64_t step, uint32_t flags = 0)
+    {
+        return Staging(detail::make(ckpt_staging_free, ckpt_run_begin, get(), step, flags),
+                       owner());
+    }
+    /** ckpt_run_find(), which gives nothing in place of ::CKPT_NOT_FOUND. */
+    std::optional<Checkpoint> find(int64_t step) const
+    {
+        return checkpoint(detail::make(ckpt_checkpoint_free, [&](auto found, auto err) {
+            ckpt_status status = ckpt_run_find(get(), step, found, err);
+            return status == CKPT_NOT_FOUND ? CKPT_OK : status;
+        }));
+    }
+    /** ckpt_run_export(). */
+    void export_to(const Path &destination, int64_t step, const ExportOptions &options = {}) const
+    {
+        call(ckpt_run_export, get(), step, destination.c_str(), &options);
+    }
+    /** ckpt_run_list(). */
+    Plan list() const { return plan(detail::make(ckpt_plan_free, ckpt_run_list, get())); }
+    /** ckpt_run_prune(). */
+    Plan prune(const Policy &overrides = {}, uint32_t flags = 0)
+    {
+        return plan(detail::make(ckpt_plan_free, ckpt_run_prune, get(), &overrides, flags));
+    }
+
+private:
+    static Handle open(const Path &path, const RunOptions &options)
+    {
+        auto io = detail::bind(options.io);
+        ckpt_run_options raw = options;
+        raw.policy = &options.policy;
+        raw.io = io.get();
+        const char *folder = path.empty() ? nullptr : path.c_str();
+        return Handle(detail::make(ckpt_run_free, ckpt_run_open, folder, &raw), io);
+    }
+    std::optional<Checkpoint> checkpoint(detail::Owned<ckpt_checkpoint> found) const
+    {
+        return found ? std::optional(Checkpoint(std::move(found), owner())) : std::nullopt;
+    }
+    Plan plan(detail::Owned<ckpt_plan> made) const
+    {
+        Handle<ckpt_plan> whole(std::move(made), owner());
+        Plan all;
+        while (const ckpt_verdict *line = ckpt_plan_at(whole.get(), all.size()))
+            all.push_back(
+                {{line->checkpoint, whole.owner()}, line->action, line->reason, line->bytes_freed});
+        return all;
+    }
+};
+
+} // namespace ckpt
+
+#endif
