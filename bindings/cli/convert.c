@@ -93,9 +93,9 @@ const struct command convert_command = {
         "becomes a model folder, with the configuration and tokenizer files of SRC.\n"
         "A pattern is a name, a prefix up to a \".\" or \"/\", or a glob of either. Renaming\n"
         "comes first. --skip, --only and --rename can be repeated.\n",
-    .examples = "  ckpt convert gpt2 gpt2-bf16 --dtype bf16 --max-shard-size 2GB\n"
-                "  ckpt convert out/checkpoint-1200 encoder.safetensors --only encoder\n"
-                "  ckpt convert old.safetensors new.safetensors --rename transformer=model\n",
+    .examples =
+        "  ckpt convert model.safetensors small --dtype bf16 --max-shard-size 2GB\n"
+        "  ckpt convert out/checkpoint-1200 rest.safetensors --skip h.0 --rename h=layers\n",
     .options = {OPTION_SKIP, OPTION_ONLY, OPTION_RENAME, OPTION_RULES, OPTION_ITEM, OPTION_DTYPE,
                 OPTION_MAX_SHARD_SIZE, OPTION_THREADS, OPTION_IO},
     .activity = "converting",

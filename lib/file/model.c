@@ -62,7 +62,7 @@ static ckpt_status explain_no_model(const char *folder, const struct strings *na
     }
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->at[i];
-        if (text_starts_with(name, "checkpoint-") && !strchr(name, '.'))
+        if (text_starts_with(name, "checkpoint-") && !foreign_by_name(name))
             return error_set(err, CKPT_NOT_FOUND,
                              "%s: looks like a run of checkpoints, not a model; open one of them, "
                              "such as %s",

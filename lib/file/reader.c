@@ -219,6 +219,8 @@ static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt
     bool sharded = index_is_name(found.text);
     ckpt_status status = sharded ? open_index(found.text, resolved, reader, err)
                                  : open_file(found.text, resolved, reader, err);
+    if (status == CKPT_OK)
+        status = note_origin(*reader, path, found.text, err);
     /* Shards that opened may still be of two saves, unless checksums have ruled that out. */
     bool doubtful = status == CKPT_OK ? sharded && !ckpt_reader_has_checksums(*reader)
                                       : status == CKPT_NOT_FOUND || status == CKPT_DAMAGED;
@@ -226,8 +228,6 @@ static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt
     if (*again)
         status =
             error_set(err, CKPT_IO, "%s: keeps being replaced while it is opened; try again", path);
-    if (status == CKPT_OK)
-        status = note_origin(*reader, path, found.text, err);
     return hand_over(status, reader);
 }
 

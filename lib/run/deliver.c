@@ -96,7 +96,7 @@ static bool is_unchanged(const struct job *job)
     uint64_t expanded = 0, limit = job->io.options.max_shard_size;
     for (size_t i = 0; i < ckpt_dict_count(job->order->tensors); i++)
         expanded += ckpt_dict_at(job->order->tensors, i)->bytes;
-    return job->item && !job->casts && job->item->files.count == 1 &&
+    return !job->casts && job->item->files.count == 1 &&
            text_ends_with(job->item->files.at[0].name, TENSOR_SUFFIX) &&
            ckpt_reader_has_checksums(job->order->source) &&
            expanded == reader_bytes(job->order->source) && (!limit || expanded <= limit);
@@ -150,10 +150,11 @@ static ckpt_status verify_index(struct job *job, ckpt_error *err)
 static ckpt_status write_model(struct job *job, ckpt_error *err)
 {
     uint64_t bytes;
-    if (job->item)
+    if (job->checkpoint && job->item) {
         TRY(verify_index(job, err));
-    if (is_unchanged(job) && try_reflink(job))
-        return verify_reflink(job, err);
+        if (is_unchanged(job) && try_reflink(job))
+            return verify_reflink(job, err);
+    }
     TRY(writer_measure(job->order->tensors, &job->io, &bytes, err));
     io_expect(&job->io, bytes);
     return writer_write(job->order->tensors, job->destination.work.path, MODEL_STEM, &job->io,

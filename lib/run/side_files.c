@@ -20,26 +20,13 @@
 #include "run/checkpoint.h"
 
 /* Besides what format/foreign.h names: weights that would be stale, and training state. */
-static const char *const left_behind[] = {
-    ".*",
-    "*.safetensors",
-    "*.ckptz",
-    "*.bin",
-    "*.h5",
-    "*.keras",
-    "*.msgpack",
-    "*.onnx",
-    "*.onnx_data",
-    "*.ot",
-    "*.tflite",
-    "*.gguf",
-    "*.pdopt",
-    "*.index.json",
-    "*.index.*.json",
-    "rng_state*",
-    "trainer_state.json",
-    MANIFEST_NAME,
-};
+static const char *const left_behind[] = {"*.safetensors", "*.ckptz",      "*.bin",
+                                          "*.h5",          "*.keras",      "*.msgpack",
+                                          "*.onnx",        "*.onnx_data",  "*.ot",
+                                          "*.tflite",      "*.gguf",       "*.pb",
+                                          "*.meta",        "*.index.json", "*.index.*.json",
+                                          "*.pdopt",       "rng_state*",   "trainer_state.json",
+                                          "checkpoint",    MANIFEST_NAME,  ".*"};
 
 static bool is_left_behind(const char *name)
 {

@@ -8,7 +8,19 @@ import libckpt
 import numpy as np
 
 PROGRAM = os.path.abspath(os.environ["CKPT"])
-COMMANDS = ["inspect", "verify", "ls", "prune", "export", "pin", "unpin", "score"]
+COMMANDS = [
+    "inspect",
+    "verify",
+    "diff",
+    "ls",
+    "prune",
+    "export",
+    "convert",
+    "average",
+    "pin",
+    "unpin",
+    "score",
+]
 LOSSES = {100: 0.9, 200: 0.3, 300: 0.5, 400: 0.4, 500: 0.6}
 BY_LOSS = {"metric": "loss", "mode": "min"}
 
