@@ -127,6 +127,15 @@ static ckpt_status check_strays(const struct match *match, ckpt_error *err)
     return error_append(err, CKPT_MISMATCH, "; use rename or skip, or turn strict off");
 }
 
+static ckpt_status check_twins(const struct match *match, const struct place *a,
+                               const struct place *b, ckpt_error *err)
+{
+    ckpt_status status = reader_check_twins(match->reader, a, b, err);
+    if (status == CKPT_MISMATCH)
+        return error_append(err, status, " (choose it with only: a skip leaves out both)");
+    return status;
+}
+
 static ckpt_status check_fits(struct restore *job, ckpt_error *err)
 {
     for (size_t i = 0; i < job->count; i++) {
@@ -137,7 +146,7 @@ static ckpt_status check_fits(struct restore *job, ckpt_error *err)
         if (own == fit->place)
             TRY(fit_prepare(fit, job->match.rules.flags, err));
         else
-            TRY(reader_check_twins(job->match.reader, fit->place, own, err));
+            TRY(check_twins(&job->match, fit->place, own, err));
     }
     return CKPT_OK;
 }
