@@ -13,6 +13,7 @@ from pathlib import Path
 
 import libckpt
 import safetensors.torch
+from averaging import COLD_AVERAGE, SOURCES, WARM_AVERAGE, Averager, write_sources
 from contestants import (
     MANY_LIST,
     MANY_LOAD,
@@ -25,12 +26,15 @@ from contestants import (
     Native,
     Safetensors,
     TorchSave,
+    cache,
+    evict,
 )
 from workloads import gpt2_with_adam, many_small
 
 SAVE, COLD, WARM = "durable save", "cold load", "warm load"
 LIBCKPT, PYTHON, SAFETENSORS = "libckpt (C)", "libckpt (Python)", "safetensors"
 BARE, LIMIT = "bare direct I/O", "the device's limit"
+TORCH_LOOP = "a torch loop"
 
 # In this job, the first contestant is at least this many times as fast as the second.
 SPEED_TARGETS = [
@@ -47,24 +51,13 @@ SPEED_TARGETS = [
     (MANY_LIST, PYTHON, SAFETENSORS, 3.0),
     (MANY_SAVE, PYTHON, SAFETENSORS, 3.0),
     (MANY_LOAD, PYTHON, SAFETENSORS, 2.0),
+    (COLD_AVERAGE, LIBCKPT, TORCH_LOOP, 2.0),
+    (WARM_AVERAGE, LIBCKPT, TORCH_LOOP, 2.0),
 ]
 MEMORY_TARGET_MB = 64
 
 Results = dict[str, dict[str, list[Cost]]]  # By job, and then by contestant.
 Turn = Callable[[Path], dict[str, Cost]]  # Does some jobs in an empty folder.
-
-
-def evict(folder: Path) -> None:
-    for path in folder.iterdir():
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def cache(folder: Path) -> None:
-    for path in folder.iterdir():
-        with path.open("rb") as file:
-            while file.read(1 << 22):
-                pass
 
 
 def save_and_load(contestant: Contestant, folder: Path) -> dict[str, Cost]:
@@ -121,21 +114,27 @@ def print_times(results: Results) -> None:
 def print_ratios(results: Results) -> None:
     rows = []
     for job, ours, peer, target in SPEED_TARGETS:
+        if job not in results:
+            continue
         ratios = [pick(results[job][peer]) / pick(results[job][ours]) for pick in (best, median)]
         figures = [f"{ratio:.2f}x" for ratio in (*ratios, target)]
         rows.append([job, f"{ours} against {peer}", *figures, verdict(ratios[0] >= target)])
     print_table(["Job", "Speed of", "By best", "By median", "Target", "Verdict"], rows)
 
 
-def print_memory(costs_by_job: dict[str, list[Cost]]) -> None:
+def print_memory(results: Results) -> None:
     rows = []
-    for job, costs in costs_by_job.items():
-        peak = max(cost.extra_bytes for cost in costs) / 1e6
-        rows.append([job, f"{peak:.1f}", str(MEMORY_TARGET_MB), verdict(peak <= MEMORY_TARGET_MB)])
-    print_table(["Job", "Most extra memory (MB)", "Target", "Verdict"], rows)
+    for job, by_contestant in results.items():
+        for name in (LIBCKPT, TORCH_LOOP):
+            if name in by_contestant:
+                peak = max(cost.extra_bytes for cost in by_contestant[name]) / 1e6
+                judged = [str(MEMORY_TARGET_MB), verdict(peak <= MEMORY_TARGET_MB)]
+                rows.append([job, name, f"{peak:.1f}", *(judged if name == LIBCKPT else ["", ""])])
+    if rows:
+        print_table(["Job", "Contestant", "Most extra memory (MB)", "Target", "Verdict"], rows)
 
 
-def run(arguments: argparse.Namespace, scratch: Path) -> None:
+def measure_files(arguments: argparse.Namespace, scratch: Path) -> Results:
     tensors = gpt2_with_adam(arguments.shrink)
     total_bytes = sum(tensor.nbytes for tensor in tensors.values())
     workload = scratch / "workload.safetensors"
@@ -154,22 +153,46 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
     turns = {name: partial(save_and_load, contestant) for name, contestant in contestants.items()}
     results = race(turns, scratch / "turn", arguments.rounds)
     del results[WARM][BARE], results[WARM][LIMIT]  # Direct I/O never uses the cache.
-    memory = {job: results[job][LIBCKPT] for job in results}
-    memory["save into a run"] = [native.run("commit", scratch / "run")]
-    memory["export as BF16"] = [native.run("export", scratch / "run")]
+    results["save into a run"] = {LIBCKPT: [native.run("commit", scratch / "run")]}
+    results["export as BF16"] = {LIBCKPT: [native.run("export", scratch / "run")]}
+    print(f"files: {len(tensors)} tensors, {total_bytes / 1e9:.2f} GB")
+    return results
 
+
+def measure_many(arguments: argparse.Namespace, scratch: Path) -> Results:
     many = many_small(arguments.shrink)
     packages = {PYTHON: libckpt, SAFETENSORS: safetensors}
     turns = {name: DropIn(package, many).take_turn for name, package in packages.items()}
-    results |= race(turns, scratch / "turn", arguments.rounds)
+    print(f"many: {len(many)} tensors")
+    return race(turns, scratch / "turn", arguments.rounds)
 
-    cpus = len(os.sched_getaffinity(0))
-    print(f"\n{len(tensors)} tensors, {total_bytes / 1e9:.2f} GB; many: {len(many)}; {cpus} CPUs")
+
+def measure_average(arguments: argparse.Namespace, scratch: Path) -> Results:
+    sources = scratch / "sources"
+    write_sources(sources, arguments.shrink)
+    turns = {
+        LIBCKPT: Averager(sources, arguments.native).take_turn,
+        TORCH_LOOP: Averager(sources).take_turn,
+    }
+    print(f"average: {SOURCES} files of {next(sources.iterdir()).stat().st_size / 1e6:.0f} MB")
+    return race(turns, scratch / "turn", arguments.rounds)
+
+
+PARTS = {"files": measure_files, "many": measure_many, "average": measure_average}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    results: Results = {}
+    for part in arguments.only:
+        with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as scratch:
+            results |= PARTS[part](arguments, Path(scratch))
+
+    print(f"{len(os.sched_getaffinity(0))} CPUs")
     if arguments.shrink > 1:
         print("The targets are meant for the full size.")
     print_times(results)
     print_ratios(results)
-    print_memory(memory)
+    print_memory(results)
 
 
 def positive(text: str) -> int:
@@ -184,9 +207,8 @@ def main() -> None:
     parser.add_argument("--folder", default="build", help="a folder on the disk to measure")
     parser.add_argument("--rounds", type=positive, default=6, help="rounds after the warm-up")
     parser.add_argument("--shrink", type=positive, default=1, help="divide the model's width")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as scratch:
-        run(arguments, Path(scratch))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    run(parser.parse_args())
 
 
 if __name__ == "__main__":

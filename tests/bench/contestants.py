@@ -26,7 +26,7 @@ warnings.filterwarnings("ignore", "torch.distributed is disabled")
 @dataclass
 class Cost:
     seconds: float
-    extra_bytes: int | None = None  # Known only for a job that had a process to itself.
+    extra_bytes: int | None = None  # None where it is not measured.
 
 
 class Contestant(Protocol):
@@ -46,9 +46,7 @@ class Native:
     prefix: str = ""
 
     def run(self, job: str, path: Path) -> Cost:
-        command = [self.program, self.prefix + job, self.workload, path]
-        seconds, extra_bytes = subprocess.check_output(command).split()
-        return Cost(float(seconds), int(extra_bytes))
+        return run_native(self.program, self.prefix + job, self.workload, path)
 
     def save(self, folder: Path) -> Cost:
         return self.run("save", folder / "model.safetensors")
@@ -70,10 +68,10 @@ class InProcess(ABC):
     def read(self, folder: Path) -> None: ...
 
     def save(self, folder: Path) -> Cost:
-        return _timed(self.write, folder)
+        return timed(self.write, folder)
 
     def load(self, folder: Path) -> Cost:
-        return _timed(self.read, folder)
+        return timed(self.read, folder)
 
     def _copy(self, loaded: Tensors) -> None:
         for name, tensor in loaded.items():
@@ -91,7 +89,7 @@ class Libckpt(InProcess):
 class Safetensors(InProcess):
     def write(self, folder: Path) -> None:
         safetensors.torch.save_file(self.tensors, folder / "model.safetensors")
-        _sync(folder)
+        sync(folder)
 
     def read(self, folder: Path) -> None:
         self._copy(safetensors.torch.load_file(folder / "model.safetensors"))
@@ -100,7 +98,7 @@ class Safetensors(InProcess):
 class TorchSave(InProcess):
     def write(self, folder: Path) -> None:
         torch.save(self.tensors, folder / "model.pt")
-        _sync(folder)
+        sync(folder)
 
     def read(self, folder: Path) -> None:
         self._copy(torch.load(folder / "model.pt", mmap=True))
@@ -124,9 +122,9 @@ class DropIn:
     def take_turn(self, folder: Path) -> dict[str, Cost]:
         path = folder / "many.safetensors"
         return {
-            MANY_SAVE: _timed(self.package.torch.save_file, self.tensors, path),
-            MANY_LIST: _timed(self._list, path),
-            MANY_LOAD: _timed(self.package.torch.load_file, path),
+            MANY_SAVE: timed(self.package.torch.save_file, self.tensors, path),
+            MANY_LIST: timed(self._list, path),
+            MANY_LOAD: timed(self.package.torch.load_file, path),
         }
 
     def _list(self, path: Path) -> list[str]:
@@ -134,7 +132,25 @@ class DropIn:
             return file.keys()
 
 
-def _timed(job: Callable[..., object], *arguments: object) -> Cost:
+def evict(folder: Path) -> None:
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cache(folder: Path) -> None:
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            while file.read(1 << 22):
+                pass
+
+
+def run_native(program: Path, job: str, *paths: Path) -> Cost:
+    seconds, extra_bytes = subprocess.check_output([program, job, *paths]).split()
+    return Cost(float(seconds), int(extra_bytes))
+
+
+def timed(job: Callable[..., object], *arguments: object) -> Cost:
     gc.collect()
     start = time.perf_counter()
     result = job(*arguments)
@@ -143,7 +159,7 @@ def _timed(job: Callable[..., object], *arguments: object) -> Cost:
     return cost
 
 
-def _sync(folder: Path) -> None:
+def sync(folder: Path) -> None:
     """Makes a save durable, for libraries that do not."""
     for path in [*folder.iterdir(), folder]:
         fd = os.open(path, os.O_RDONLY)

@@ -1,6 +1,7 @@
 /* Runs one job of the benchmark, and prints its seconds and the extra bytes of memory it took.
  *
- * Usage: native JOB WORKLOAD PATH, where WORKLOAD is a safetensors file of the tensors to move.
+ * Usage: native JOB WORKLOAD PATH, where WORKLOAD is a safetensors file of the tensors to move;
+ * or native average DEST SRC...
  * Each job has a process to itself, so that the peak memory is that job's. */
 #include <err.h>
 #include <fcntl.h>
@@ -109,6 +110,19 @@ static void export_latest(const struct workload *work, const char *path)
     check(ckpt_run_open(".", NULL, &run, &error));
     check(ckpt_run_export(run, CKPT_LATEST, "../export", &options, &error));
     ckpt_run_free(run);
+}
+
+static void average(const char *destination, char **paths, size_t count)
+{
+    ckpt_reader **readers = (ckpt_reader **)calloc(count, sizeof(ckpt_reader *));
+    check_system(readers, "calloc");
+    for (size_t i = 0; i < count; i++)
+        check(ckpt_reader_open(paths[i], NULL, &readers[i], &error));
+    check(
+        ckpt_average((const ckpt_reader *const *)readers, NULL, count, destination, NULL, &error));
+    for (size_t i = 0; i < count; i++)
+        ckpt_reader_free(readers[i]);
+    free((void *)readers);
 }
 
 /*
@@ -223,13 +237,17 @@ int main(int argc, char **argv)
     for (size_t i = 0; argc == 4 && i < sizeof jobs / sizeof *jobs; i++)
         if (strcmp(argv[1], jobs[i].name) == 0)
             job = &jobs[i];
-    if (!job)
-        errx(2, "usage: native JOB WORKLOAD PATH");
+    if (!job && (argc < 4 || strcmp(argv[1], "average") != 0))
+        errx(2, "usage: native JOB WORKLOAD PATH, or native average DEST SRC...");
 
-    struct workload work;
-    workload_read(&work, argv[2]);
+    struct workload work = {0};
+    if (job)
+        workload_read(&work, argv[2]);
     double start = now();
-    job->run(&work, argv[3]);
+    if (job)
+        job->run(&work, argv[3]);
+    else
+        average(argv[2], argv + 3, (size_t)argc - 3);
     double seconds = now() - start;
     printf("%.6f %zu\n", seconds, peak_memory() - work.length);
     ckpt_dict_free(work.tensors);

@@ -24,13 +24,19 @@ def _gpt2_shapes(width: int) -> Iterator[tuple[str, tuple[int, ...]]]:
         yield f"{name}.bias", shape[-1:]
 
 
-def gpt2_with_adam(shrink: int = 1) -> Tensors:
-    """GPT-2 small in F32 with both Adam moments, `shrink` times narrower than the real one."""
+def gpt2(shrink: int = 1) -> Tensors:
+    """GPT-2 small in F32, `shrink` times narrower than the real one."""
     generator = torch.Generator().manual_seed(0)
+    shapes = _gpt2_shapes(max(1, 768 // shrink))
+    return {name: torch.randn(shape, generator=generator) for name, shape in shapes}
+
+
+def gpt2_with_adam(shrink: int = 1) -> Tensors:
+    """The same with both Adam moments."""
     return {
-        f"{part}.{name}": torch.randn(shape, generator=generator)
+        f"{part}.{name}": tensor
         for part in ("model", "exp_avg", "exp_avg_sq")
-        for name, shape in _gpt2_shapes(max(1, 768 // shrink))
+        for name, tensor in gpt2(shrink).items()
     }
 
 
