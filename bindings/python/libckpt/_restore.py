@@ -99,7 +99,7 @@ def _fill(tensors: Mapping[Any, Any], reader: Reader, rules: Rules) -> Report:
         except Error as error:
             strays = error.report and (error.report.missing or error.report.unexpected)
             if strays and error.status == "mismatch" and not rules.flags & c.RESTORE_PARTIAL:
-                error.args = (f"{error} (see skip= and strict=False, and print error.report)",)
+                error.args = (f"{error} (strict=False); error.report lists every name",)
             raise
 
 

@@ -68,6 +68,20 @@ def test_only_declared_strays_are_excused(tmp_path):
     assert not model.transformer.mask.any()
 
 
+def test_names_that_transformers_only_renames_are_followed(tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 8}
+    config = transformers.BertConfig(**sizes, num_hidden_layers=1)
+    saved, model = transformers.BertModel(config), transformers.BertModel(config)
+    torch.nn.init.normal_(saved.embeddings.LayerNorm.weight)
+    legacy = {
+        "bert." + name.replace("LayerNorm.weight", "LayerNorm.gamma"): tensor
+        for name, tensor in saved.state_dict().items()
+    }
+    save_file(legacy, tmp_path / "model.safetensors")
+    libckpt.restore(model, tmp_path)
+    assert_same_base(model, saved)
+
+
 def test_tensor_that_transformers_would_rearrange_is_refused(tmp_path, monkeypatch):
     gpt2(0).save_pretrained(tmp_path)
     transposed = [WeightConverter("wpe.weight", "wpe.weight", operations=[Transpose()])]
