@@ -97,25 +97,28 @@ static const ckpt_reader *open_item(lua_State *L, const ckpt_checkpoint *checkpo
     return *reader;
 }
 
-ckpt_status lk_try_path(lua_State *L, const char *path, int options, ckpt_reader **reader)
+void lk_check_source(lua_State *L, int source)
 {
+    if (lua_type(L, source) != LUA_TSTRING && !luaL_testudata(L, source, checkpoint_class.name))
+        lk_fail(L, CKPT_INVALID, "a source must be a path or a Checkpoint, not a %s",
+                luaL_typename(L, source));
+}
+
+const ckpt_reader *lk_open_source_item(lua_State *L, int source, const char *item, int options)
+{
+    lk_check_source(L, source);
     ckpt_options io = lk_io_options(L, options);
-    const char *item = lk_option_text(L, options, "item");
-    return ckpt_reader_open_source(path, item, &io, reader, lk_error(L));
+    if (lua_isuserdata(L, source))
+        return open_item(L, lk_checkpoint_check(L, source), item);
+    const char *path = lk_check_path(L, source);
+    ckpt_reader **reader = lk_scratch_reader(L);
+    lk_check(L, ckpt_reader_open_source(path, item, &io, reader, lk_error(L)));
+    return *reader;
 }
 
 const ckpt_reader *lk_open_source(lua_State *L, int source, int options)
 {
-    if (luaL_testudata(L, source, checkpoint_class.name)) {
-        lk_io_options(L, options); /* for `progress` */
-        return open_item(L, lk_checkpoint_check(L, source), lk_option_text(L, options, "item"));
-    }
-    if (lua_type(L, source) != LUA_TSTRING)
-        lk_fail(L, CKPT_INVALID, "a source must be a path or a Checkpoint, not a %s",
-                luaL_typename(L, source));
-    ckpt_reader **reader = lk_scratch_reader(L);
-    lk_check(L, lk_try_path(L, lk_check_path(L, source), options, reader));
-    return *reader;
+    return lk_open_source_item(L, source, lk_option_text(L, options, "item"), options);
 }
 
 static int checkpoint_load(lua_State *L)

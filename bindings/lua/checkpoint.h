@@ -14,12 +14,14 @@ void lk_wrap_found(lua_State *L, bool resumed);
 
 const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index);
 
-/* Opens the path or Checkpoint at `source`, or the `item` of it that `options` name, until the call
- * ends. */
-const ckpt_reader *lk_open_source(lua_State *L, int source, int options);
+/* Raises unless there is a path or a Checkpoint at `source`. */
+void lk_check_source(lua_State *L, int source);
 
-/* The same for a path, without ending the call if that fails. */
-ckpt_status lk_try_path(lua_State *L, const char *path, int options, ckpt_reader **reader);
+/* Opens that source, or this `item` of it, until the call ends. */
+const ckpt_reader *lk_open_source_item(lua_State *L, int source, const char *item, int options);
+
+/* The same, with the `item` of `options`. */
+const ckpt_reader *lk_open_source(lua_State *L, int source, int options);
 
 /* ckpt.Checkpoint(path), and the methods that a run passes on. */
 int lk_checkpoint(lua_State *L);

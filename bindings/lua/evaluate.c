@@ -44,6 +44,29 @@ static void check_scores(lua_State *L, const char *metric)
     lua_replace(L, SCORES);
 }
 
+/* The metric goes last: once it is recorded, the checkpoint counts as done. */
+static ckpt_status record(lua_State *L, const ckpt_checkpoint *checkpoint, const char *metric)
+{
+    const struct lk_score *last = NULL;
+    for (const struct lk_score *each = lk_check_scores(L, SCORES); each->name; each++) {
+        if (metric && strcmp(each->name, metric) == 0) {
+            last = each;
+            continue;
+        }
+        ckpt_status status =
+            ckpt_checkpoint_score(checkpoint, each->name, each->value, lk_error(L));
+        if (status != CKPT_OK)
+            return status;
+    }
+    if (last)
+        return ckpt_checkpoint_score(checkpoint, last->name, last->value, lk_error(L));
+    if (metric)
+        lk_on_log(NULL, CKPT_LOG_WARNING,
+                  lua_pushfstring(L, "%s got no \"%s\", and will be evaluated again",
+                                  ckpt_checkpoint_describe(checkpoint)->path, metric));
+    return CKPT_OK;
+}
+
 /* Leaves the recorded scores at SCORES, or gives false if the checkpoint went away meanwhile. */
 static bool score(lua_State *L, ckpt_run *run, const ckpt_checkpoint *checkpoint,
                   const char *metric)
@@ -56,13 +79,10 @@ static bool score(lua_State *L, ckpt_run *run, const ckpt_checkpoint *checkpoint
     if (raised)
         lua_error(L);
     check_scores(L, metric);
-    for (const struct lk_score *each = lk_check_scores(L, SCORES); each->name; each++) {
-        ckpt_status status =
-            ckpt_checkpoint_score(checkpoint, each->name, each->value, lk_error(L));
-        if (status != CKPT_OK && has_gone(L, run, checkpoint))
-            return false;
-        lk_check(L, status);
-    }
+    ckpt_status status = record(L, checkpoint, metric);
+    if (status != CKPT_OK && has_gone(L, run, checkpoint))
+        return false;
+    lk_check(L, status);
     return true;
 }
 
@@ -84,8 +104,9 @@ int lk_evaluate(lua_State *L, ckpt_run *run)
             lua_pushvalue(L, SCORES);
             lua_rawset(L, RESULTS);
         } else {
-            lk_on_log(NULL, CKPT_LOG_WARNING,
-                      lua_pushfstring(L, "%s went away before it was scored", info->path));
+            lk_on_log(NULL, CKPT_LOG_INFO,
+                      lua_pushfstring(L, "%s has been pruned or saved anew, and is passed over",
+                                      info->path));
         }
         lua_settop(L, RESULTS);
     }

@@ -1,6 +1,8 @@
 /* What a restore or a conversion did with each name. */
 #include "report.h"
 
+#include <string.h>
+
 #include "fields.h"
 #include "reader.h"
 #include "text.h"
@@ -58,6 +60,8 @@ void lk_push_report(lua_State *L, const ckpt_report *report)
     }
     push_unmatched(L, report);
     lk_set_field(L, -2, "unmatched");
-    lk_push_text(L, ckpt_report_table(report));
+    const char *table = ckpt_report_table(report);
+    size_t length = strlen(table);
+    lua_pushlstring(L, table, length - (length > 0 && table[length - 1] == '\n'));
     lk_set_field(L, -2, "_table");
 }

@@ -26,15 +26,14 @@ static void require_tensors(lua_State *L, int table, const char *where, int dept
 }
 
 void lk_restore_from(lua_State *L, int target, const char *where, const ckpt_reader *reader,
-                     int options)
+                     const ckpt_restore_rules *rules)
 {
-    ckpt_restore_rules rules = lk_rules(L, options);
     bool is_object = lk_push_item_value(L, target, where);
     int tensors = lua_gettop(L);
     require_tensors(L, tensors, where, 0);
     const ckpt_dict *targets = lk_flatten(L, tensors, where, false);
     ckpt_report **report = lk_scratch_report(L);
-    lk_check(L, ckpt_reader_restore(reader, targets, &rules, report, lk_error(L)));
+    lk_check(L, ckpt_reader_restore(reader, targets, rules, report, lk_error(L)));
     if (is_object) /* Its state_dict() may have given copies. */
         lk_load_object(L, target, tensors, where);
     lk_push_report(L, *report);
@@ -46,6 +45,7 @@ int lk_restore(lua_State *L)
     enum { TARGET = 1, SOURCE, OPTIONS };
     lua_settop(L, OPTIONS);
     lk_options_check(L, OPTIONS, (const char *[]){LK_RULE_KEYS, "item", "progress", NULL});
-    lk_restore_from(L, TARGET, "target", lk_open_source(L, SOURCE, OPTIONS), OPTIONS);
+    ckpt_restore_rules rules = lk_rules(L, OPTIONS);
+    lk_restore_from(L, TARGET, "target", lk_open_source(L, SOURCE, OPTIONS), &rules);
     return 1;
 }

@@ -47,7 +47,8 @@ static int run_resume(lua_State *L)
     ckpt_run *run = check_run(L);
     lua_settop(L, 3);
     check_options(L, 3, (const char *[]){"step", "optional", LK_FALLBACK_KEYS, "progress", NULL});
-    lk_check_fallback(L, 3);
+    lk_push_field(L, 1, "_weights");
+    struct lk_fallback fallback = lk_check_fallback(L, 2, 3, lua_gettop(L));
     int64_t step = lk_option_step_choice(L, 3, CKPT_LATEST);
     ckpt_state *state = lk_state_to_resume(L, 2, 3);
     int record = lua_gettop(L);
@@ -58,15 +59,13 @@ static int run_resume(lua_State *L)
         lk_wrap_found(L, true);
         return 1;
     }
-    lk_push_field(L, 1, "_weights");
-    int weights = lua_gettop(L);
     /* A fresh start is true too, so that no test of the result can take a failure for one. */
     lua_newtable(L);
     lua_pushinteger(L, 0);
     lua_setfield(L, -2, "step");
     lua_pushboolean(L, false);
     lua_setfield(L, -2, "resumed");
-    lk_fall_back(L, 2, 3, weights);
+    lk_fall_back(L, &fallback);
     return 1;
 }
 

@@ -92,6 +92,13 @@ static const char *push_where(lua_State *L, const char *name)
     return lua_pushfstring(L, "state.%s", name);
 }
 
+const char *lk_push_item(lua_State *L, int state, const char *name)
+{
+    const char *where = push_where(L, name);
+    lk_push_named(L, state, name);
+    return where;
+}
+
 /* C would let a second file replace the first, which suits only a state that is reused. */
 static void claim(lua_State *L, int files, int claimed, const char *path)
 {
@@ -181,8 +188,7 @@ ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights)
     add_metrics(L, contents, options);
     add_files(L, contents, options);
     for (const char **name = names; *name; name++) {
-        const char *where = push_where(L, *name);
-        lk_push_named(L, state, *name);
+        const char *where = lk_push_item(L, state, *name);
         lk_push_item_value(L, top + 2, where);
         ckpt_dict *dict = lk_flatten(L, top + 3, where, true);
         lk_check(L, ckpt_state_add(contents, *name, dict, role(L, weights, *name), lk_error(L)));
@@ -191,27 +197,20 @@ ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights)
     return contents;
 }
 
-const char *lk_push_model(lua_State *L, int state, int weights)
+const char **lk_weight_names(lua_State *L, int state, int weights)
 {
-    const char *model = NULL;
-    int candidates = 0;
-    for (const char **name = item_names(L, state); *name; name++) {
-        if (lua_isnil(L, weights) ? strncmp(*name, "model", strlen("model")) != 0
-                                  : !lk_has_name(L, weights, *name))
+    const char **names = item_names(L, state), **end = names;
+    for (const char **next = names; *next; next++) {
+        const char *name = *next;
+        if (lua_isnil(L, weights) ? strncmp(name, "model", strlen("model")) != 0
+                                  : !lk_has_name(L, weights, name))
             continue;
-        model = *name;
-        candidates++;
-        if (strcmp(model, "model") == 0) {
-            candidates = 1;
-            break;
-        }
+        const char **place = strcmp(name, "model") == 0 ? names : end;
+        *end++ = *place;
+        *place = name;
     }
-    if (candidates != 1)
-        lk_fail(L, CKPT_INVALID,
-                "a fallback needs the item \"model\", or only one that is weights");
-    const char *where = push_where(L, model);
-    lk_push_named(L, state, model);
-    return where;
+    *end = NULL;
+    return names;
 }
 
 /* A record maps the name of each item to a list of these. */
@@ -222,8 +221,7 @@ static ckpt_dict *push_entry(lua_State *L, int state, const char *name, uint32_t
 {
     lua_newtable(L);
     int entry = lua_gettop(L);
-    const char *where = push_where(L, name);
-    lk_push_named(L, state, name);
+    const char *where = lk_push_item(L, state, name);
     bool object = is_object(L, entry + 2, where);
     ckpt_dict *dict;
     if (object) {

@@ -9,6 +9,10 @@
  */
 void lk_call_user(lua_State *L, int arguments, ckpt_status status, const char *where);
 
+/* Pushes what errors call the item `name` of the table at `state`, and the item. Gives the first.
+ */
+const char *lk_push_item(lua_State *L, int state, const char *name);
+
 /* Pushes the item at `index`, or if that is an object, what its state_dict() gives. Says which. */
 bool lk_push_item_value(lua_State *L, int index, const char *where);
 
@@ -21,9 +25,8 @@ void lk_load_object(lua_State *L, int object, int value, const char *where);
  */
 ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights);
 
-/* Pushes the item that a fallback fills: "model", or else the only one that is weights. Gives what
- * errors call it. */
-const char *lk_push_model(lua_State *L, int state, int weights);
+/* The NULL-ended names of the items that are weights, with "model" first. */
+const char **lk_weight_names(lua_State *L, int state, int weights);
 
 /*
  * What a resume loads for the table at `state`, given the `optional` of `options`. It touches

@@ -134,6 +134,26 @@ describe("a fallback", function()
     assert.equal(1, net.net.w[1])
   end)
 
+  it("fills other weights from their namesake, or like the model if they are a copy", function()
+    local other = assert(ckpt.Run(folder .. "/other"):save(1, {
+      model = { w = vector(1, 2) }, model_ema = { w = vector(3, 4) },
+    }))
+    state.model_ema, state.model_copy = { w = vector(0, 0) }, { w = vector(0, 0) }
+    state.model_critic = { w = vector(0) }
+    assert(run:resume(state, { fallback = other.path }))
+    assert.same({ 3, 1 }, { state.model_ema.w[1], state.model_copy.w[1] })
+    assert.equal(0, state.model_critic.w[1])
+    assert.matches("model_critic", warnings[1])
+  end)
+
+  it("is found under the name of its shards, and fails without one of them", function()
+    local path, model = folder .. "/s.safetensors", { a = vector(1), b = vector(2) }
+    assert(ckpt.save_file(model, path, { max_shard_size = 4 }))
+    assert.equal(path, assert(run:resume({ model = model }, { fallback = path })).path)
+    assert(os.remove(folder .. "/s-00002-of-00002.safetensors"))
+    fails("damaged", run:resume({ model = model }, { fallback = path }))
+  end)
+
   it("is what the rules are for, so they raise without one", function()
     raises("fallback", run.resume, run, state, { skip = "w" })
   end)
@@ -178,7 +198,11 @@ describe("a run of three checkpoints", function()
       assert(run:prune { keep_last = 1 })
       return loss(checkpoint)
     end))
-    assert.matches("checkpoint%-1 ", warnings[1])
+  end)
+
+  it("warns of scores that lack the metric", function()
+    assert(run:evaluate(function() return { los = 1 } end))
+    assert.matches('got no "loss"', warnings[1])
   end)
 
   it("is averaged, with the counter of the newest", function()
