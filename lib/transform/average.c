@@ -113,7 +113,7 @@ static ckpt_status read_blend(void *context, uint64_t offset, void *buffer, uint
     const size_t count = length / to_unit;
     /* An even number, which keeps the two parts of a complex element together. */
     size_t most = min_u64(count, max_u64(SCRATCH_BYTES / from_unit / mean->rows / 2, 1) * 2);
-    char *rows = mem_aligned(64, (mean->rows * most + MEAN_BLOCK) * from_unit);
+    char *rows = mem_alloc((mean->rows * most + MEAN_BLOCK) * from_unit);
     ckpt_status status = rows ? CKPT_OK : error_no_memory(err);
     for (size_t done = 0; status == CKPT_OK && done < count; done += most)
         status = blend_piece(blend, offset / to_unit + done, min_u64(most, count - done), rows,
