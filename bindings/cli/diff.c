@@ -27,7 +27,7 @@ struct comparison {
 
 static const char *name_of(const ckpt_difference *difference)
 {
-    return (difference->before ? difference->before : difference->after)->name;
+    return (difference->change == CKPT_ADDED ? difference->after : difference->before)->name;
 }
 
 static void report_side(struct json *json, const char *key, const ckpt_tensor *tensor,
@@ -70,10 +70,12 @@ static void add_transition(struct table *table, const char *before, const char *
 
 static void add_difference(struct table *table, const ckpt_difference *difference)
 {
-    const ckpt_tensor *before = difference->before ? difference->before : difference->after;
-    const ckpt_tensor *after = difference->after ? difference->after : difference->before;
-    uint64_t nans_before = difference->before ? difference->nans_before : difference->nans_after;
-    uint64_t nans_after = difference->after ? difference->nans_after : difference->nans_before;
+    /* The one side of an added or removed tensor stands for both. */
+    bool added = difference->change == CKPT_ADDED, removed = difference->change == CKPT_REMOVED;
+    const ckpt_tensor *before = added ? difference->after : difference->before;
+    const ckpt_tensor *after = removed ? difference->before : difference->after;
+    uint64_t nans_before = added ? difference->nans_after : difference->nans_before;
+    uint64_t nans_after = removed ? difference->nans_before : difference->nans_after;
     bool measured = difference->change == CKPT_CHANGED && !isnan(difference->largest);
     char *shapes[] = {spell_shape(before), spell_shape(after)};
 

@@ -1,6 +1,7 @@
 /* Writing an average: which of its readers is the newest, and where the result goes. */
 #include "transform/average.h"
 
+#include "file/reader.h"
 #include "run/deliver.h"
 #include "run/source.h"
 
@@ -31,7 +32,7 @@ ckpt_status ckpt_average(const ckpt_reader *const *readers, const double *weight
     REQUIRE(destination);
     for (size_t i = 0; i < count; i++)
         REQUIRE(readers[i]);
-    struct delivery delivery = {.destination = destination};
+    struct delivery delivery = {.io = reader_options(readers[0]), .destination = destination};
     TRY(deliver_read_options(&delivery.options, options, false, err));
 
     struct average average = {

@@ -204,7 +204,8 @@ ckpt_status deliver(const struct delivery *delivery, ckpt_error *err)
     const struct reader_origin *origin = reader_origin(delivery->source);
     struct job job = {.order = delivery,
                       .dtype = delivery->options.dtype,
-                      .io = io_start(reader_options(delivery->source))};
+                      .io =
+                          io_start(delivery->io ? delivery->io : reader_options(delivery->source))};
     job.io.options.flags &= ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE);
     job.io.options.max_shard_size = delivery->options.max_shard_size;
     if (origin->checkpoint && delivery->verbatim) {

@@ -16,6 +16,7 @@ struct delivery {
     ckpt_dict *tensors;
     /* Gives the I/O options and a folder's other files. A tree in `tensors` must be this one's. */
     const ckpt_reader *source;
+    const ckpt_options *io; /* optional: resolved options, in place of those of the source */
     const char *destination;
     ckpt_export_options options; /* from deliver_read_options */
     bool verbatim;               /* `tensors` is all of `source`, as it is stored */

@@ -345,6 +345,22 @@ static void mean_too_large_for_the_dtype_is_warned_of(void **state)
     assert_int_equal(warnings, 1);
 }
 
+static int32_t cancel(void *context, uint64_t done, uint64_t total)
+{
+    (void)context;
+    return done <= total;
+}
+
+static void first_readers_options_can_cancel(void **state)
+{
+    (void)state;
+    io.progress = cancel;
+    add(CKPT_F32, 1, &(float){1});
+    io.progress = NULL;
+    add(CKPT_F32, 1, &(float){2});
+    assert_fails(average(NULL, 0), CKPT_CANCELLED, "");
+}
+
 static int allocations_left;
 
 static bool is_out_of_memory(void)
@@ -386,6 +402,7 @@ int main(void)
         TEST(packed_lists_and_typed_scalars_come_from_the_newest),
         TEST(damaged_input_is_named_and_nothing_is_written),
         TEST(mean_too_large_for_the_dtype_is_warned_of),
+        TEST(first_readers_options_can_cancel),
         TEST(any_failed_allocation_is_reported),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
