@@ -135,9 +135,12 @@ static void warn_unmatched(const struct match *match, enum rule rule, const char
         nearest_consider(&nearest, ckpt_dict_at(seen, i)->name);
     for (size_t i = 0; rule <= RULE_ONLY && i < match->names.count; i++)
         nearest_consider(&nearest, match->names.at[i]);
-    io_log(&match->io, CKPT_LOG_WARNING, "%s: %s \"%s\" matches nothing%s%s%s", match->reader->path,
-           rule_words[rule], pattern, nearest.name ? "; the nearest name is \"" : "",
-           nearest.name ? nearest.name : "", nearest.name ? "\"" : "");
+    bool renamed = rule != RULE_RENAME && match->patterns[RULE_RENAME].count;
+    io_log(&match->io, CKPT_LOG_WARNING, "%s: %s \"%s\" matches nothing%s%s%s%s",
+           match->reader->path, rule_words[rule], pattern,
+           renamed ? " after the renames, which come first" : "",
+           nearest.name ? "; the nearest name is \"" : "", nearest.name ? nearest.name : "",
+           nearest.name ? "\"" : "");
 }
 
 ckpt_status match_note_unmatched(struct match *match, ckpt_error *err)

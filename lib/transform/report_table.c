@@ -1,5 +1,4 @@
-/* A report as a short table: by the longest prefixes that fit, with layer numbers folded into "*".
- */
+/* A report as a short table: by prefixes that tell the outcomes apart, layer numbers as "*". */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -212,6 +211,14 @@ static void print_unmatched(struct text *out, const struct strings *patterns)
         text_format(out, " and %zu more", patterns->count - MAX_UNMATCHED);
 }
 
+static bool has_mixed_prefix(const struct table *table)
+{
+    for (size_t i = 1; i < table->count; i++)
+        if (strcmp(table->rows[i - 1].prefix.text, table->rows[i].prefix.text) == 0)
+            return true;
+    return false;
+}
+
 char *report_tabulate(const ckpt_report *report)
 {
     struct table table;
@@ -222,6 +229,8 @@ char *report_tabulate(const ckpt_report *report)
         if (deeper.overflowed)
             break;
         table = deeper;
+        if (!has_mixed_prefix(&table))
+            break;
     }
     struct text out = {0};
     print_table(&out, &table);

@@ -129,6 +129,21 @@ static void an_unmatched_pattern_is_reported_with_the_nearest_name(void **state)
     assert_non_null(strstr(err.message, "\"encodr\" matches nothing"));
 }
 
+static void a_pattern_of_old_names_is_told_that_renames_come_first(void **state)
+{
+    (void)state;
+    assert_ok(restore("old.w", "new.w", RULES(.rename = LIST("old", "new"), .skip = LIST("old"))));
+    assert_warned("skip \"old\" matches nothing after the renames");
+}
+
+static void the_table_stops_at_prefixes_that_have_one_outcome(void **state)
+{
+    (void)state;
+    const char *names = "enc.emb.w enc.rnn.b enc.rnn.w";
+    assert_ok(restore(names, names, RULES(.skip = LIST("enc.emb"))));
+    assert_non_null(strstr(ckpt_report_table(last()->report), "enc.rnn   loaded            2 "));
+}
+
 static void the_table_groups_counts_and_escapes(void **state)
 {
     (void)state;
@@ -270,6 +285,8 @@ int main(void)
         TEST(two_names_mapped_to_one_is_an_error),
         TEST(base_prefix_is_added_or_dropped_but_spares_the_head),
         TEST(an_unmatched_pattern_is_reported_with_the_nearest_name),
+        TEST(a_pattern_of_old_names_is_told_that_renames_come_first),
+        TEST(the_table_stops_at_prefixes_that_have_one_outcome),
         TEST(the_table_groups_counts_and_escapes),
         TEST(a_huge_model_takes_thousands_of_patterns_and_a_short_table),
         TEST(random_patterns_agree_with_fnmatch_on_each_prefix),
