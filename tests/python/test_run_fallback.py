@@ -75,6 +75,7 @@ def test_checkpoint_gives_each_item_its_namesake(tmp_path):
 def test_all_absent_is_a_fresh_start_with_a_warning(run, tmp_path, caplog):
     assert run.resume(at(0), fallback=[tmp_path / "absent" / "deeper"]) is None
     assert [record.levelname for record in caplog.records] == ["WARNING"]
+    assert "absent/deeper" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["damaged.safetensors", "empty", "dangling", "dangling/below"])

@@ -60,7 +60,10 @@ class Fallbacks:
                 return Fallback(path, self._fill(source, _items_in(path)))
             logger.info("the fallback %s is absent, and is passed over", path)
         if self._sources:
-            logger.warning("the run has no checkpoint, and no fallback exists; nothing is loaded")
+            logger.warning(
+                "the run has no checkpoint, and no fallback exists (%s); nothing is loaded",
+                ", ".join(map(os.fsdecode, self._sources)),
+            )
         return None
 
     def _fill(self, source: Source, stored: Sequence[str]) -> Report:
