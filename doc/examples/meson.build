@@ -1,5 +1,6 @@
 loop_example = executable('loop', 'loop.c', dependencies: libckpt_dep)
 train_example = executable('train', 'train.c', 'mlp.c', dependencies: libckpt_dep)
+executable('warm_start', 'warm_start.c', dependencies: libckpt_dep)
 demo_script = find_program('demo.sh')
 
 if get_option('cpp').allowed() and add_languages('cpp', required: get_option('cpp'), native: false)

@@ -1,0 +1,65 @@
+"""The rest of doc/restoring.md is true: its table, and its recipes for JSON, C and the shell."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import libckpt
+import pytest
+import torch
+from libckpt.torch import load_file
+from manual import ROOT, blocks, program
+
+PAGE = ROOT / "doc/restoring.md"
+EXAMPLE = ROOT / "doc/examples/warm_start.c"
+
+
+def output(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def only_block(language):
+    [(_, text)] = blocks(PAGE, language)
+    return text
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """What the page's Python leaves behind, and what it prints."""
+    folder = tmp_path_factory.mktemp("page")
+    printed = output(sys.executable, "-c", program(PAGE, "python"), cwd=folder)
+    (folder / "printed.txt").write_text(printed)
+    return folder
+
+
+def test_the_report_prints_as_shown(folder):
+    assert (folder / "printed.txt").read_text() == only_block("text")
+
+
+def test_the_rules_file_is_obeyed(folder):
+    rules = folder / "rules.json"
+    rules.write_text(only_block("json"))
+    report = libckpt.convert(folder / "pretrained", folder / "ruled.safetensors", rules=rules)
+    assert "transformer.embedding.weight" in report.loaded
+    assert "transformer.ln_f.bias" in report.skipped
+
+
+def test_the_shell_commands_succeed(folder):
+    programs = [Path(os.environ["CKPT"]).resolve().parent, Path(sys.executable).parent]
+    path = os.pathsep.join([*map(str, programs), os.environ["PATH"]])
+    output("sh", "-ec", only_block("sh"), cwd=folder, env=os.environ | {"PATH": path})
+    assert not libckpt.diff(folder / "de-en/checkpoint-9000", folder / "german.safetensors")
+
+
+def test_the_c_program_starts_from_pretrained_weights_and_then_resumes(folder):
+    assert textwrap.indent(only_block("c"), "    ") in EXAMPLE.read_text()
+    library = Path(os.environ["CKPT_LIBRARY"]).resolve()
+    link = [library, f"-Wl,-rpath,{library.parent}"]
+    output("cc", f"-I{ROOT}/include", EXAMPLE, *link, "-o", folder / "warm_start")
+    assert "resized" in output("./warm_start", cwd=folder)
+    assert output("./warm_start", cwd=folder) == ""
+    old = load_file(folder / "pretrained")["transformer.wte.weight"]
+    new = load_file(folder / "embeddings/checkpoint-2/model.safetensors")["embedding"]
+    assert torch.equal(new, torch.cat([old, torch.zeros(4, 8)]))
