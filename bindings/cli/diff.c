@@ -123,14 +123,22 @@ static void note_key(struct comparison *comparison, const char *key, const char 
     }
 }
 
+/* The library writes "format: pt" where the caller gave no format, and hides it again. */
+static const char *stored_metadata(const ckpt_dict *dict, const char *key)
+{
+    const char *value = ckpt_dict_metadata(dict, key);
+    return !value && strcmp(key, "format") == 0 ? "pt" : value;
+}
+
 static void compare_metadata(struct comparison *comparison, const ckpt_dict *a, const ckpt_dict *b)
 {
     const char *key = NULL;
     for (uint64_t i = 0; (key = ckpt_dict_metadata_key(a, i)); i++)
-        if (!is_same_text(ckpt_dict_metadata(a, key), ckpt_dict_metadata(b, key)))
+        if (!is_same_text(stored_metadata(a, key), stored_metadata(b, key)))
             note_key(comparison, key, ckpt_dict_metadata(a, key), ckpt_dict_metadata(b, key));
     for (uint64_t i = 0; (key = ckpt_dict_metadata_key(b, i)); i++)
-        if (!ckpt_dict_metadata(a, key))
+        if (!ckpt_dict_metadata(a, key) &&
+            !is_same_text(stored_metadata(a, key), stored_metadata(b, key)))
             note_key(comparison, key, NULL, ckpt_dict_metadata(b, key));
 }
 

@@ -64,6 +64,14 @@ def test_metadata_alone_is_a_difference(files):
     }
 
 
+def test_format_that_the_library_implies_is_no_difference(files):
+    save_file({}, files[0])
+    save_file({}, files[1], {"format": "pt"})
+    assert report("diff", *files)["identical"] and report("diff", *reversed(files))["identical"]
+    save_file({}, files[1], {"format": "flax"})
+    assert "format" in differences(*files)["metadata"]
+
+
 def test_value_of_a_nested_state_is_a_difference(tmp_path):
     with libckpt.Run(tmp_path) as run:
         for step, rate in enumerate([0.1, 0.1, 0.2]):
