@@ -688,7 +688,14 @@ CKPT_API void ckpt_policy_free(ckpt_policy *policy);
 /** One checkpoint as it was when the handle was made. The handle outlives its run. */
 typedef struct ckpt_checkpoint ckpt_checkpoint;
 
-/** What a checkpoint's manifest says. */
+/** What wrote a checkpoint. libckpt never writes inside those of other tools. */
+enum ckpt_layout {
+    CKPT_LAYOUT_LIBCKPT = 1, /**< It has a manifest, with checksums. */
+    CKPT_LAYOUT_TRAINER = 2, /**< The Trainer of Hugging Face transformers. */
+    CKPT_LAYOUT_PLAIN = 3    /**< Any tool: a numbered folder under ckpt_run_options::prefix. */
+};
+
+/** What is known about a checkpoint. */
 typedef struct ckpt_checkpoint_info {
     uint32_t size;                   /**< `sizeof(ckpt_checkpoint_info)`. */
     ckpt_status condition;           /**< ::CKPT_OK unless it is plainly unusable. */
@@ -708,6 +715,7 @@ typedef struct ckpt_checkpoint_info {
     const uint32_t *item_roles;      /**< ::CKPT_ITEM_WEIGHTS or ::CKPT_ITEM_TRAINING for each. */
     const char *const *file_names;   /**< The attached files, relative to `path`. */
     const uint32_t *file_roles;      /**< ::CKPT_ITEM_WEIGHTS or ::CKPT_ITEM_TRAINING for each. */
+    int64_t layout;                  /**< One of ::ckpt_layout. */
 } ckpt_checkpoint_info;
 
 /** Opens the checkpoint folder @p path; ::CKPT_NOT_FOUND if it is no such thing. */
@@ -745,10 +753,12 @@ CKPT_CHECKED ckpt_status ckpt_checkpoint_pin(const ckpt_checkpoint *checkpoint, 
 
 /** What to export, and how. */
 typedef struct ckpt_export_options {
-    uint32_t size;           /**< `sizeof(ckpt_export_options)`. */
-    ckpt_dtype dtype;        /**< Cast F64, F32, F16 and BF16 tensors to this one. 0: no cast. */
-    const char *item;        /**< NULL: "model", or else the only item that is weights. */
-    uint64_t max_shard_size; /**< 0: one file. */
+    uint32_t size;              /**< `sizeof(ckpt_export_options)`. */
+    ckpt_dtype dtype;           /**< Cast F64, F32, F16 and BF16 tensors to this one. 0: no cast. */
+    const char *item;           /**< NULL: "model", or else the only item that is weights. */
+    uint64_t max_shard_size;    /**< 0: one file. */
+    const char *const *exclude; /**< Patterns, as in ::ckpt_restore_rules, of further files to leave
+                                   out, ended by a NULL. Optional. */
 } ckpt_export_options;
 
 /**
@@ -787,9 +797,9 @@ CKPT_CHECKED ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const ch
 
 /**
  * Writes the mean of @p count @p readers, by @p weights (NULL: equal) in proportion to their sum.
- * F64, F32, F16 and BF16 are summed wide and rounded once. Integers, booleans, metadata and other
+ * Floats are summed as F64 and rounded once. Integers, booleans, metadata and other
  * files come from the newest: the highest step if all are checkpoints, or else the last. Other
- * names, dtypes or shapes give ::CKPT_MISMATCH.
+ * names, dtypes or shapes give ::CKPT_MISMATCH, as do floats narrower than 16 bits.
  */
 CKPT_CHECKED ckpt_status ckpt_average(const ckpt_reader *const *readers, const double *weights,
                                       uint64_t count, const char *destination,
@@ -856,6 +866,8 @@ typedef struct ckpt_run_options {
     const ckpt_options *io;    /**< For every call on the run and on its checkpoints. */
     int64_t save_every_steps;  /**< For ckpt_run_should_save(). */
     double save_every_seconds; /**< For ckpt_run_should_save(). */
+    const char *prefix; /**< Take every folder named this and a number, such as "model_1200", for a
+                           checkpoint. Such a run cannot be saved into. Optional. */
 } ckpt_run_options;
 
 /** Opens the run at @p path. Nothing is written: the first save makes the folder. */
@@ -1019,6 +1031,86 @@ CKPT_API const ckpt_policy *ckpt_plan_policy(const ckpt_plan *plan);
 
 /** The verdict on the best checkpoint by that policy's metric, or NULL. */
 CKPT_API const ckpt_verdict *ckpt_plan_best(const ckpt_plan *plan);
+
+/** @} */
+/** @defgroup sweeps Sweeps
+ *  @{ */
+
+/** The bits of ckpt_sweep_options::flags. */
+enum ckpt_sweep_flag {
+    CKPT_SWEEP_DRY_RUN = 1, /**< Make the same leaderboard, and write nothing. */
+    CKPT_SWEEP_FINAL = 2    /**< No run is live: `skip_last` and `min_age` hold none back. */
+};
+
+/** What a sweep keeps. */
+typedef struct ckpt_sweep_options {
+    uint32_t size;      /**< `sizeof(ckpt_sweep_options)`. */
+    uint32_t flags;     /**< Any of ::ckpt_sweep_flag. */
+    const char *metric; /**< NULL: that of the runs' stored policies, or Trainer's "best_metric". */
+    int64_t mode;      /**< One of ::ckpt_mode. Required, unless the stored policies agree on it. */
+    int64_t per_run;   /**< How many of its best checkpoints each run puts forward. 0: 1. */
+    int64_t keep_best; /**< How many of all those to keep. 0: 4. */
+    int64_t skip_last; /**< This many runs, the last in natural order, may be live. 0: 2;
+                          ::CKPT_RULE_OFF: none. */
+    double min_age;    /**< So may a run that was written to within this many seconds. 0: 600;
+                          ::CKPT_RULE_OFF: none. */
+    const char *export_to; /**< Where to keep an export of the winner. Optional. */
+    const ckpt_export_options *export_options; /**< How to make it. Optional. */
+    const ckpt_options *io;                    /**< Optional. */
+} ckpt_sweep_options;
+
+/** Where a run stands in a sweep. A leaderboard has them in this order. */
+enum ckpt_standing {
+    CKPT_TRIAL_RANKED = 1,   /**< It has a score. These go from best to worst. */
+    CKPT_TRIAL_DIVERGED = 2, /**< All its scores are NaN, so it ranks last. */
+    CKPT_TRIAL_LIVE = 3,     /**< It may still be training, and is left alone. */
+    CKPT_TRIAL_UNSCORED = 4, /**< It lacks the metric, and is left alone. */
+    CKPT_TRIAL_FAILED = 5    /**< It cannot be read or judged, and is left alone. */
+};
+
+/** One run of a sweep. The ledger still knows those whose checkpoints are gone. */
+typedef struct ckpt_trial {
+    uint32_t size;          /**< `sizeof(ckpt_trial)`. */
+    int32_t standing;       /**< One of ::ckpt_standing. */
+    const char *name;       /**< Its folder, relative to the root. */
+    const char *reason;     /**< Why it stands there, in words. */
+    const char *parameters; /**< The trial's parameters as a JSON object; "{}" if unknown. */
+    double score;           /**< Its best score, or NaN. */
+    int64_t step;           /**< The step of that score, or -1. */
+    const ckpt_plan *plan;  /**< The verdict on each checkpoint that the sweep found in it. */
+} ckpt_trial;
+
+/** What became of ckpt_sweep_options::export_to. */
+enum ckpt_export_outcome {
+    CKPT_EXPORT_NONE = 0,      /**< None was asked for, or there is no winner yet. */
+    CKPT_EXPORT_WRITTEN = 1,   /**< The winner was exported; in a dry run, it would be. */
+    CKPT_EXPORT_UNCHANGED = 2, /**< It holds the winner already. */
+    CKPT_EXPORT_BETTER = 3     /**< It holds a model that is no worse than the winner, and stays. */
+};
+
+/** The result of a sweep. */
+typedef struct ckpt_leaderboard {
+    uint32_t size;      /**< `sizeof(ckpt_leaderboard)`. */
+    int32_t mode;       /**< The ::ckpt_mode that ranked. */
+    const char *metric; /**< The metric that ranked, or NULL if there was nothing to rank. */
+    uint64_t count;     /**< The number of trials. */
+    const ckpt_trial *const *trials; /**< The trials, by their standing. */
+    const ckpt_verdict *winner;      /**< The best checkpoint that is there, or NULL. */
+    uint64_t bytes_freed;            /**< What the verdicts free. */
+    int64_t export_outcome;          /**< One of ::ckpt_export_outcome. */
+} ckpt_leaderboard;
+
+/**
+ * Keeps the best checkpoints, and the pinned, of the finished runs under @p root, which may be
+ * libckpt's or Trainer's, and deletes the rest. First it verifies those that stay, makes the
+ * export, and records every score in a ledger under `.ckpt/`; if the last two fail, it deletes
+ * nothing. Free @p leaderboard (optional) with ckpt_leaderboard_free().
+ */
+CKPT_CHECKED ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
+                                    ckpt_leaderboard **leaderboard, ckpt_error *err);
+
+/** Frees @p leaderboard, with its trials and their plans. */
+CKPT_API void ckpt_leaderboard_free(ckpt_leaderboard *leaderboard);
 
 /** @} */
 
