@@ -101,6 +101,19 @@ static ckpt_status note_target(struct restore *job, size_t index, ckpt_error *er
     return report_note(report, CKPT_LOADED, target, err);
 }
 
+/* Any other idle rule leaves a name or a shape that does not fit. This one leaves no sign. */
+static ckpt_status check_remaps_used(const struct match *match, ckpt_error *err)
+{
+    const struct patterns *remaps = &match->patterns[RULE_REMAP];
+    for (size_t i = 0; i < remaps->count; i++)
+        if (!remaps->at[i].used)
+            return error_set(err, CKPT_MISMATCH,
+                             "remap \"%s\" matches no tensor of the model, so rows would load in "
+                             "their old order; correct it or leave it out",
+                             remaps->at[i].text);
+    return CKPT_OK;
+}
+
 static ckpt_status judge_names(struct restore *job, ckpt_error *err)
 {
     TRY(dict_find_twins(job->targets, job->twin, err));
@@ -115,7 +128,8 @@ static ckpt_status judge_names(struct restore *job, ckpt_error *err)
         if (!ckpt_dict_find(job->targets, tensor->name))
             TRY(report_note(job->match.report, CKPT_UNEXPECTED, tensor, err));
     }
-    return match_note_unmatched(&job->match, err);
+    TRY(match_note_unmatched(&job->match, err));
+    return check_remaps_used(&job->match, err);
 }
 
 static ckpt_status check_strays(const struct match *match, ckpt_error *err)

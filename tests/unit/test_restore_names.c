@@ -129,6 +129,13 @@ static void an_unmatched_pattern_is_reported_with_the_nearest_name(void **state)
     assert_non_null(strstr(err.message, "\"encodr\" matches nothing"));
 }
 
+static void an_unmatched_remap_is_an_error(void **state)
+{
+    (void)state;
+    ckpt_remap remap = {sizeof remap, 0, "wet", 1, (int64_t[]){0}, NULL};
+    assert_fails(restore("wte", "wte", RULES(.remap = &remap)), CKPT_MISMATCH, "old order");
+}
+
 static void a_pattern_of_old_names_is_told_that_renames_come_first(void **state)
 {
     (void)state;
@@ -247,7 +254,9 @@ static void rules_come_from_json(void **state)
     assert_string_equal(rules->base_prefix, "gpt");
     assert_memory_equal(rules->remap->rows, ROWS(1, -1), 16);
     assert_int_equal(rules->remap->next->rows[0], 7);
-    assert_ok(restore("a b c", "b c x", rules));
+    ckpt_restore_rules without_remaps = *rules;
+    without_remaps.remap = NULL;
+    assert_ok(restore("a b c", "b c x", &without_remaps));
     assert_values(2, 0, 1);
     ckpt_restore_rules_free(rules);
 }
@@ -284,6 +293,7 @@ int main(void)
         TEST(rename_carries_stars_and_adds_or_drops_a_prefix),
         TEST(two_names_mapped_to_one_is_an_error),
         TEST(base_prefix_is_added_or_dropped_but_spares_the_head),
+        TEST(an_unmatched_remap_is_an_error),
         TEST(an_unmatched_pattern_is_reported_with_the_nearest_name),
         TEST(a_pattern_of_old_names_is_told_that_renames_come_first),
         TEST(the_table_stops_at_prefixes_that_have_one_outcome),
