@@ -6,15 +6,28 @@
 
 #define CHECKPOINT_PREFIX "checkpoint-"
 
+/*
+ * Another tool's checkpoint gets a manifest that is made up from its folder, and has no checksums:
+ * the item MODEL_STEM if its weights are safetensors, and every other file as an attached one. Its
+ * id follows from its content, and its metrics and pin include the run's notes on it.
+ */
 struct ckpt_checkpoint {
     _Atomic size_t holders;
     ckpt_checkpoint_info info;
     char *root;               /* the run's folder */
     struct manifest manifest; /* clear unless `recognised` */
-    bool recognised;          /* it has a sound manifest of ours: only then may it be deleted */
+    bool recognised;          /* it has a sound manifest: only then may it be deleted */
     ckpt_options options;     /* resolved */
     uint64_t inode;           /* of the folder */
+    double modified;  /* when its folder, or another tool's file in it, was last written to */
+    char *parameters; /* of Trainer's trial, as a JSON object; or NULL */
+    bool adapter;     /* its item is ADAPTER_STEM.safetensors, and loads only under that name */
 };
+
+static inline bool checkpoint_is_foreign(const ckpt_checkpoint *checkpoint)
+{
+    return checkpoint->info.layout != CKPT_LAYOUT_LIBCKPT;
+}
 
 /* The step that a folder's name gives; -1 unless it is exactly what a save would call it. */
 int64_t checkpoint_step_of(const char *name);
@@ -43,6 +56,7 @@ MUST_CHECK ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, c
 
 #define MODEL_STEM "model"
 #define MODEL_FILE MODEL_STEM ".safetensors"
+#define ADAPTER_STEM "adapter_model"
 
 /* The same, where a NULL item is MODEL_STEM, or else the only item that is weights. */
 MUST_CHECK ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char *item,
