@@ -595,6 +595,9 @@ enum ckpt_item_flag {
     CKPT_ITEM_GROW = 16     /**< A resume fills the dict, and adds what else is stored. */
 };
 
+/** The role of an item called @p name that is given none; 0 if @p name is NULL. */
+CKPT_API uint32_t ckpt_item_default_role(const char *name);
+
 /** An empty state, or NULL without memory. A call that is given that NULL fails cleanly. */
 CKPT_API ckpt_state *ckpt_state_new(void);
 

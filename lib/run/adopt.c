@@ -106,7 +106,7 @@ static ckpt_status adopt_item(struct adoption *adoption, const char *file, const
     TRY(path_format(&name, err, "%.*s", (int)(strlen(file) - strlen(suffix)), file));
     TRY(path_join(&path, adoption->stage->work.path, file, err));
     TRY(state_check_item_name(name.text, err));
-    uint32_t role = role_of(adoption->state, name.text, state_default_role(name.text));
+    uint32_t role = role_of(adoption->state, name.text, ckpt_item_default_role(name.text));
     TRY(stage_add_item(adoption->stage, name.text, role_of(adoption->state, file, role), &entry,
                        err));
 

@@ -113,9 +113,11 @@ static ckpt_status check_flags(uint32_t flags, const char *name, ckpt_error *err
     return CKPT_OK;
 }
 
-uint32_t state_default_role(const char *item)
+uint32_t ckpt_item_default_role(const char *name)
 {
-    return text_starts_with(item, "model") ? CKPT_ITEM_WEIGHTS : CKPT_ITEM_TRAINING;
+    if (!name)
+        return 0;
+    return text_starts_with(name, "model") ? CKPT_ITEM_WEIGHTS : CKPT_ITEM_TRAINING;
 }
 
 ckpt_state *ckpt_state_new(void)
@@ -178,7 +180,7 @@ ckpt_status ckpt_state_add(ckpt_state *state, const char *name, ckpt_dict *dict,
     if (!copy)
         return error_no_memory(err);
     if (!(flags & ROLE_MASK))
-        flags |= state_default_role(name);
+        flags |= ckpt_item_default_role(name);
     state->items[state->item_count++] = (struct state_item){copy, dict_retain(dict), flags};
     return CKPT_OK;
 }

@@ -37,9 +37,6 @@ struct ckpt_state {
     size_t metric_count, metric_capacity;
 };
 
-/* The role of an item that was given none. */
-uint32_t state_default_role(const char *item);
-
 /* Refuses a name that an item cannot have, since it becomes the name of its files. */
 MUST_CHECK ckpt_status state_check_item_name(const char *name, ckpt_error *err);
 
