@@ -59,13 +59,19 @@ def read_shards(index: Path, item: str | None) -> entries.Views:
     return entries.views(entries.pick(found, item, index), index)
 
 
-def _load(path: Path) -> Any:
+def safe_torch(path: Path) -> Any:
+    """The module torch, if its weights_only can be trusted with `path`."""
     torch = framework("torch", path)
     if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _FIRST_SAFE:
         first = ".".join(map(str, _FIRST_SAFE))
         raise needs(
             "torch", path, f"{first} or later, as {torch.__version__} can run a file's code"
         )
+    return torch
+
+
+def _load(path: Path) -> Any:
+    torch = safe_torch(path)
     try:
         return _load_weights(torch, path)
     except pickle.UnpicklingError:

@@ -1,0 +1,123 @@
+"""Lightning's checkpoints as safetensors files, for `lightning` and `pytorch_lightning` alike."""
+
+import functools
+import io
+import os
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import _classes, _durable, _native, _nested
+from ._checkpoint import StrPath
+from ._errors import Error, failure, invalid
+from ._foreign.kinds import recognise
+from ._foreign.torch import safe_torch
+
+__all__ = ["CheckpointIO", "load_from_checkpoint"]
+
+
+class CheckpointIO:
+    """Has Lightning save atomically, durably, with checksums and without pickles.
+
+    Use it as in `Trainer(plugins=[CheckpointIO(model)])`. The hyper-parameters of the `modules`
+    are checked at once, so that one that cannot be stored does not wait for the first save.
+    """
+
+    def __init__(self, *modules: Any) -> None:
+        for module in modules:
+            entries = {"hyper_parameters": module.hparams}
+            if not isinstance(module.hparams, dict):  # Lightning then saves their class too.
+                entries["hparams_type"] = type(module.hparams)
+            _flatten(entries).close()
+
+    def save_checkpoint(
+        self, checkpoint: Mapping[str, Any], path: StrPath, storage_options: Any = None
+    ) -> None:
+        """Writes one file at `path`, and waits for the disk."""
+        if storage_options is not None:
+            raise invalid(f"{path}: libckpt takes no storage_options; leave them out")
+        file = _local(path)
+        with _flatten(checkpoint) as flat:
+            _durable.make_folder(file.parent)
+            flat.save(file, _native.options())
+
+    def load_checkpoint(
+        self, path: StrPath, map_location: Any = None, weights_only: bool | None = None
+    ) -> Any:
+        """Reads and verifies a file. To `map_location`, its tensors all come from "cpu".
+
+        A file from torch.save() is read too, and can run code only if `weights_only` is False.
+        """
+        file = _local(path)
+        if recognise(file):
+            return _load_pickle(file, map_location or "cpu", weights_only is not False)
+        with _native.Reader.open(file, _native.options()) as reader:
+            saved = _nested.read(reader)
+        return _classes.from_plain(saved, functools.partial(_place, map_location))
+
+    def remove_checkpoint(self, path: StrPath) -> None:
+        """Deletes a file. A resumed fit may ask for one that is gone already."""
+        _local(path).unlink(missing_ok=True)
+
+    def teardown(self) -> None:
+        """Does nothing, since no save outlasts its call."""
+
+
+for _plugins in _classes.fabric_modules("plugins"):
+    _plugins.CheckpointIO.register(CheckpointIO)
+
+
+def load_from_checkpoint(
+    cls: Any, path: StrPath, *, weights_only: bool | None = None, **keywords: Any
+) -> Any:
+    """Does the job of `cls.load_from_checkpoint(path, **keywords)`, which asks no plug-in."""
+    # That method reads nothing but pickles, so it gets one that never leaves this process.
+    with io.BytesIO() as buffer:
+        torch.save(CheckpointIO().load_checkpoint(path, weights_only=weights_only), buffer)
+        buffer.seek(0)
+        return cls.load_from_checkpoint(buffer, weights_only=False, **keywords)
+
+
+def _local(path: StrPath) -> Path:
+    text = os.fspath(path).removeprefix("file://")
+    if "://" in text:
+        raise invalid(f"{text}: libckpt handles only local files; use a mounted folder")
+    return Path(text).expanduser()
+
+
+def _flatten(checkpoint: Mapping[str, Any]) -> _native.Dict:
+    try:
+        return _nested.flatten(_classes.to_plain(checkpoint), "checkpoint")
+    except Error as error:
+        if str(error).startswith('checkpoint["hyper_parameters"]'):
+            error.args = (f"{error}, or leave it out with save_hyperparameters(ignore=[...])",)
+        raise
+
+
+def _load_pickle(file: Path, map_location: Any, weights_only: bool) -> Any:
+    loader = safe_torch(file) if weights_only else torch
+    try:
+        with file.open("rb") as stream:
+            return loader.load(stream, map_location, weights_only=weights_only)
+    except pickle.UnpicklingError as error:
+        if not weights_only:
+            raise
+        raise failure(
+            "wrong_format",
+            f"{file}: is a pickle that holds more than weights, and loading it could run code; "
+            "if you trust the file, pass weights_only=False",
+        ) from error
+
+
+def _place(map_location: Any, tensor: torch.Tensor) -> torch.Tensor:
+    """Takes each form of `map_location` that torch.load() does."""
+    if callable(map_location):
+        storage = map_location(tensor.untyped_storage(), "cpu")
+        if storage is None:
+            return tensor
+        return tensor.new_empty(0, device=storage.device).set_(storage, 0, tensor.shape)
+    device = map_location.get("cpu") if isinstance(map_location, Mapping) else map_location
+    return tensor if device is None else tensor.to(device)
