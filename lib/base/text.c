@@ -8,6 +8,8 @@
 
 #include "base/alloc.h"
 
+#define DIGITS "0123456789"
+
 /* Makes room for `more` bytes and a NUL. */
 static bool make_room(struct text *text, size_t more)
 {
@@ -140,6 +142,29 @@ bool text_ends_with(const char *string, const char *suffix)
     size_t length = strlen(string);
     size_t suffix_length = strlen(suffix);
     return length >= suffix_length && strcmp(string + length - suffix_length, suffix) == 0;
+}
+
+/* Compares the numbers that start `*a` and `*b`, of any length, and moves past them. */
+static int compare_numbers(const char **a, const char **b)
+{
+    const char *first = *a + strspn(*a, "0"), *second = *b + strspn(*b, "0");
+    size_t first_digits = strspn(first, DIGITS), second_digits = strspn(second, DIGITS);
+    *a = first + first_digits;
+    *b = second + second_digits;
+    if (first_digits != second_digits)
+        return first_digits < second_digits ? -1 : 1;
+    return strncmp(first, second, first_digits);
+}
+
+int text_compare_naturally(const char *a, const char *b)
+{
+    const char *left = a, *right = b;
+    int order = 0;
+    while (!order && (*left || *right))
+        order = strspn(left, DIGITS) && strspn(right, DIGITS)
+                    ? compare_numbers(&left, &right)
+                    : (unsigned char)*left++ - (unsigned char)*right++;
+    return order ? order : strcmp(a, b);
 }
 
 size_t utf8_character_length(const char *bytes, size_t available)

@@ -40,6 +40,9 @@ void strings_clear(struct strings *list);
 bool text_starts_with(const char *string, const char *prefix);
 bool text_ends_with(const char *string, const char *suffix);
 
+/* Like strcmp, but digits compare as numbers: "run-9" comes before "run-10". */
+int text_compare_naturally(const char *a, const char *b);
+
 /* The length of the well-formed UTF-8 character that starts `bytes`, or 0. */
 size_t utf8_character_length(const char *bytes, size_t available);
 

@@ -8,7 +8,6 @@
 #include "os/process.h"
 
 /* The lock lies beside its folder, so that it is held before the folder exists, and never moves. */
-#define WORK "work-"
 #define LOCK_SUFFIX ".lock"
 
 ckpt_status workplace_path(struct path *path, const struct workplace *place, const char *kind,
@@ -43,7 +42,7 @@ static ckpt_status new_path(struct path *path, const struct workplace *place, ck
 {
     struct os_id id;
     TRY(os_random_id(&id, err));
-    return workplace_path(path, place, WORK, id.text, err);
+    return workplace_path(path, place, WORKDIR_KIND, id.text, err);
 }
 
 ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ckpt_error *err)
@@ -114,7 +113,7 @@ static ckpt_status reap(const struct workplace *place, const char *name, ckpt_er
     struct path folder, lock;
     struct os_lock *owner;
     enum os_lock_result result;
-    TRY(workplace_path(&folder, place, WORK, id.text, err));
+    TRY(workplace_path(&folder, place, WORKDIR_KIND, id.text, err));
     TRY(lock_path(&lock, folder.text, err));
     TRY(os_lock_try(lock.text, &owner, &result, err));
     if (result != OS_LOCK_HELD)
@@ -129,7 +128,7 @@ void workdir_reap(const struct workplace *place, const struct io *io)
 {
     ckpt_error failure = ERROR_INIT;
     struct strings names = {0};
-    bool failed = workplace_list(place, WORK, &names, &failure) != CKPT_OK;
+    bool failed = workplace_list(place, WORKDIR_KIND, &names, &failure) != CKPT_OK;
     for (size_t i = 0; i < names.count; i++)
         failed |= reap(place, names.at[i], failed ? NULL : &failure) != CKPT_OK;
     strings_clear(&names);

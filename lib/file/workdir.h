@@ -24,6 +24,9 @@ MUST_CHECK ckpt_status workplace_path(struct path *path, const struct workplace 
 MUST_CHECK ckpt_status workplace_list(const struct workplace *place, const char *kind,
                                       struct strings *names, ckpt_error *err);
 
+/* The kind of hidden name that work folders and their locks have. */
+#define WORKDIR_KIND "work-"
+
 /* Start from {0}. */
 struct workdir {
     char *path; /* NULL when closed */

@@ -1,9 +1,17 @@
 /* The marker of an export, to and from bytes. */
 #include "format/marker.h"
 
+#include <string.h>
+
+#include "base/checked.h"
 #include "format/json.h"
 
 #define MARKER_VERSION 1
+
+static json_int_t shard_size_of(const ckpt_export_options *options)
+{
+    return (json_int_t)min_u64(options->max_shard_size, INT64_MAX);
+}
 
 /* These return false when memory is short. */
 static bool add_metrics(json_t *metrics, const struct manifest *source)
@@ -36,13 +44,27 @@ static bool add_files(json_t *records, const struct file_records *files)
     return true;
 }
 
-ckpt_status marker_to_text(const struct manifest *source, const char *item, ckpt_dtype dtype,
-                           const struct file_records *files, char **text, ckpt_error *err)
+static bool add_options(json_t *marker, const ckpt_export_options *options)
+{
+    if (options->max_shard_size &&
+        json_object_set_new(marker, "max_shard_size", json_integer(shard_size_of(options))))
+        return false;
+    for (size_t i = 0; options->exclude && options->exclude[i]; i++)
+        if ((!i && json_object_set_new(marker, "exclude", json_array())) ||
+            json_array_append_new(json_object_get(marker, "exclude"),
+                                  json_string(options->exclude[i])))
+            return false;
+    return true;
+}
+
+ckpt_status marker_to_text(const struct manifest *source, const char *item,
+                           const ckpt_export_options *options, const struct file_records *files,
+                           char **text, ckpt_error *err)
 {
     json_t *marker = json_pack("{s:i, s:s*, s:{}}", "version", MARKER_VERSION, "dtype",
-                               ckpt_dtype_name(dtype), "files");
+                               ckpt_dtype_name(options->dtype), "files");
     bool built = marker && (!source || add_source(marker, source, item)) &&
-                 add_files(json_object_get(marker, "files"), files);
+                 add_options(marker, options) && add_files(json_object_get(marker, "files"), files);
     ckpt_status status =
         built ? json_to_text(marker, JSON_INDENT(2), text, err) : error_no_memory(err);
     json_decref(marker);
@@ -68,12 +90,45 @@ static ckpt_status read_files(const json_t *marker, const char *path, struct fil
     return CKPT_OK;
 }
 
-ckpt_status marker_parse_files(const char *bytes, size_t length, const char *path,
-                               struct file_records *records, ckpt_error *err)
+ckpt_status marker_parse(const char *bytes, size_t length, const char *path, struct marker *marker,
+                         ckpt_error *err)
 {
-    json_t *marker;
-    TRY(json_parse_object(bytes, length, path, CKPT_DAMAGED, &marker, err));
-    ckpt_status status = read_files(marker, path, records, err);
-    json_decref(marker);
-    return status;
+    TRY(json_parse_object(bytes, length, path, CKPT_DAMAGED, &marker->json, err));
+    return read_files(marker->json, path, &marker->files, err);
+}
+
+void marker_clear(struct marker *marker)
+{
+    json_decref(marker->json);
+    marker->json = NULL;
+    file_records_clear(&marker->files);
+}
+
+/* A NULL `text` is an absent value. */
+static bool is_text(const json_t *value, const char *text)
+{
+    return text ? json_is_string(value) && strcmp(json_string_value(value), text) == 0 : !value;
+}
+
+bool marker_is_of(const struct marker *marker, const struct manifest *source)
+{
+    return is_text(json_object_get(marker->json, "id"), source->id);
+}
+
+bool marker_has_options(const struct marker *marker, const char *item,
+                        const ckpt_export_options *options)
+{
+    const json_t *json = marker->json, *exclude = json_object_get(json, "exclude");
+    size_t count = 0;
+    for (; options->exclude && options->exclude[count]; count++)
+        if (!is_text(json_array_get(exclude, count), options->exclude[count]))
+            return false;
+    return count == json_array_size(exclude) && is_text(json_object_get(json, "item"), item) &&
+           is_text(json_object_get(json, "dtype"), ckpt_dtype_name(options->dtype)) &&
+           json_integer_value(json_object_get(json, "max_shard_size")) == shard_size_of(options);
+}
+
+bool marker_score(const struct marker *marker, const char *metric, double *score)
+{
+    return json_to_score(json_object_get(json_object_get(marker->json, "metrics"), metric), score);
 }

@@ -8,6 +8,7 @@ lib_sources += files(
   'header_write.c',
   'index.c',
   'json.c',
+  'ledger.c',
   'manifest.c',
   'marker.c',
   'model_config.c',

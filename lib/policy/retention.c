@@ -12,12 +12,6 @@
 /* How many metrics a message lists. */
 #define NAMED_METRICS 16
 
-/* A candidate in some order: by `key`, and then by step. */
-struct place {
-    double key;
-    size_t index;
-};
-
 struct hearing {
     const ckpt_policy *policy;
     const struct candidate *candidates;
@@ -46,8 +40,12 @@ static int compare_places(const void *left, const void *right)
     return (a->index > b->index) - (a->index < b->index);
 }
 
-/* NULL if the candidate is unscored, or unusable. */
-static const double *score_of(const struct candidate *candidate, const char *metric)
+void retention_sort(struct place *places, size_t count)
+{
+    qsort(places, count, sizeof *places, compare_places);
+}
+
+const double *retention_score(const struct candidate *candidate, const char *metric)
 {
     for (size_t i = 0; !candidate->unusable && i < candidate->metric_count; i++)
         if (strcmp(candidate->metric_names[i], metric) == 0)
@@ -57,22 +55,40 @@ static const double *score_of(const struct candidate *candidate, const char *met
 
 bool retention_is_scored(const struct candidate *candidate, const char *metric)
 {
-    return score_of(candidate, metric) != NULL;
+    return retention_score(candidate, metric) != NULL;
 }
 
 /* Lower is better. NaN for a candidate that does not rank. */
 static double rank_key(const struct candidate *candidate, const char *metric, int32_t mode)
 {
-    const double *score = score_of(candidate, metric);
+    const double *score = retention_score(candidate, metric);
     if (!score)
         return NAN;
     return mode == CKPT_MAX ? -*score : *score;
 }
 
+bool retention_is_better(double score, double other, int32_t mode)
+{
+    return !isnan(score) && (isnan(other) || (mode == CKPT_MAX ? score > other : score < other));
+}
+
+size_t retention_rank(const struct candidate *candidates, size_t count, const char *metric,
+                      int32_t mode, struct place *places)
+{
+    size_t ranked = 0;
+    for (size_t i = 0; i < count; i++) {
+        double key = rank_key(&candidates[i], metric, mode);
+        if (!isnan(key))
+            places[ranked++] = (struct place){key, i};
+    }
+    retention_sort(places, ranked);
+    return ranked;
+}
+
 static size_t newest_scored(const struct candidate *candidates, size_t count, const char *metric)
 {
     for (size_t i = count; i-- > 0;)
-        if (score_of(&candidates[i], metric))
+        if (retention_score(&candidates[i], metric))
             return i;
     return RETENTION_NONE;
 }
@@ -166,13 +182,8 @@ static void keep_newest(struct hearing *hearing)
 
 static void keep_best(struct hearing *hearing, const ckpt_ranking *ranking)
 {
-    size_t ranked = 0;
-    for (size_t i = 0; i < hearing->count; i++) {
-        double key = rank_key(&hearing->candidates[i], ranking->metric, ranking->mode);
-        if (!isnan(key))
-            hearing->places[ranked++] = (struct place){key, i};
-    }
-    qsort(hearing->places, ranked, sizeof(struct place), compare_places);
+    size_t ranked = retention_rank(hearing->candidates, hearing->count, ranking->metric,
+                                   ranking->mode, hearing->places);
     for (size_t i = 0; i < ranked && i < (uint64_t)ranking->keep_best; i++)
         text_format(keep(hearing, hearing->places[i].index), "best %zu of %" PRId64 " by %s", i + 1,
                     ranking->keep_best, ranking->metric);
@@ -183,7 +194,7 @@ static ckpt_status keep_unscored(struct hearing *hearing, const char *metric, ck
     int64_t treatment = hearing->policy->unscored;
     size_t scored = newest_scored(hearing->candidates, hearing->count, metric);
     for (size_t i = 0; i < hearing->count; i++) {
-        if (hearing->candidates[i].unusable || score_of(&hearing->candidates[i], metric))
+        if (hearing->candidates[i].unusable || retention_score(&hearing->candidates[i], metric))
             continue;
         if (scored == RETENTION_NONE || (i > scored && treatment != CKPT_UNSCORED_DROP))
             text_format(keep(hearing, i), "waiting for %s", metric);
@@ -213,7 +224,7 @@ static void keep_periodic(struct hearing *hearing)
         else
             text_add(keep(hearing, i), "time unknown");
     }
-    qsort(hearing->places, timed, sizeof(struct place), compare_places);
+    retention_sort(hearing->places, timed);
     for (size_t i = 0; i < timed; i++)
         if (!i || hearing->places[i].key != hearing->places[i - 1].key)
             text_format(keep(hearing, hearing->places[i].index), "one per %g h", hours);

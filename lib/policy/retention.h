@@ -43,6 +43,24 @@ void decisions_clear(struct decisions *decisions);
 /* Whether a usable candidate has a score for `metric`, be it NaN. */
 bool retention_is_scored(const struct candidate *candidate, const char *metric);
 
+/* Its score, or NULL if it is unscored or unusable. */
+const double *retention_score(const struct candidate *candidate, const char *metric);
+
+/* Whether `score` beats `other`. NaN beats nothing, and all else beats it. */
+bool retention_is_better(double score, double other, int32_t mode);
+
+/* A candidate in some order: by `key`, and then by position. */
+struct place {
+    double key;
+    size_t index;
+};
+
+void retention_sort(struct place *places, size_t count);
+
+/* Gives how many candidates rank, and their `places`, best first. It needs room for them all. */
+size_t retention_rank(const struct candidate *candidates, size_t count, const char *metric,
+                      int32_t mode, struct place *places);
+
 /* The position of the best usable candidate, or RETENTION_NONE. */
 size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,
                       int32_t mode);

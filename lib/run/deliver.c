@@ -20,6 +20,7 @@
 
 struct job {
     const struct delivery *order;
+    const struct reader_origin *origin;
     ckpt_dtype dtype;
     struct io io;
     const ckpt_checkpoint *checkpoint; /* NULL unless the tensors are exactly its `item` */
@@ -40,6 +41,8 @@ ckpt_status deliver_read_options(ckpt_export_options *ours, const ckpt_export_op
         return error_set(err, CKPT_INVALID,
                          "ckpt_export_options.item must be NULL; name the item when opening its "
                          "reader");
+    for (size_t i = 0; ours->exclude && ours->exclude[i]; i++)
+        TRY(manifest_check_name(ours->exclude[i], "pattern", err));
     return CKPT_OK;
 }
 
@@ -150,15 +153,16 @@ static ckpt_status verify_index(struct job *job, ckpt_error *err)
 static ckpt_status write_model(struct job *job, ckpt_error *err)
 {
     uint64_t bytes;
-    if (job->checkpoint && job->item) {
+    if (job->checkpoint && job->item && !checkpoint_is_foreign(job->checkpoint)) {
         TRY(verify_index(job, err));
         if (is_unchanged(job) && try_reflink(job))
             return verify_reflink(job, err);
     }
     TRY(writer_measure(job->order->tensors, &job->io, &bytes, err));
     io_expect(&job->io, bytes);
-    return writer_write(job->order->tensors, job->destination.work.path, MODEL_STEM, &job->io,
-                        &job->written, err);
+    bool adapter = job->origin->checkpoint && job->origin->checkpoint->adapter;
+    return writer_write(job->order->tensors, job->destination.work.path,
+                        adapter ? ADAPTER_STEM : MODEL_STEM, &job->io, &job->written, err);
 }
 
 static ckpt_status write_marker(struct job *job, ckpt_error *err)
@@ -166,8 +170,9 @@ static ckpt_status write_marker(struct job *job, ckpt_error *err)
     struct path path;
     char *text;
     TRY(path_join(&path, job->destination.work.path, MARKER_NAME, err));
-    TRY(marker_to_text(job->item ? &job->checkpoint->manifest : NULL,
-                       job->item ? job->item->name : NULL, job->dtype, &job->written, &text, err));
+    TRY(marker_to_text(job->checkpoint ? &job->checkpoint->manifest : NULL,
+                       job->item ? job->item->name : MODEL_STEM, &job->order->options,
+                       &job->written, &text, err));
     ckpt_status status = plain_write(path.text, text, strlen(text), &job->io, NULL, err);
     mem_free(text);
     return status;
@@ -177,8 +182,10 @@ static ckpt_status write_folder(struct job *job, ckpt_error *err)
 {
     struct destination *to = &job->destination;
     TRY(destination_open(to, job->order->destination, &job->io, err));
-    TRY(side_files_list(&job->side, job->order->source, to->path.text, &job->io, err));
-    TRY(write_model(job, err));
+    TRY(side_files_list(&job->side, job->origin, to->path.text, job->order->options.exclude,
+                        &job->io, err));
+    if (job->order->tensors)
+        TRY(write_model(job, err));
     TRY(side_files_copy(&job->side, to->work.path, job->dtype, &job->io, &job->written, err));
     TRY(write_marker(job, err));
     return destination_publish(to, &job->io, err);
@@ -199,10 +206,24 @@ static ckpt_status write_out(struct job *job, ckpt_error *err)
     return ckpt_dict_save(order->tensors, order->destination, &job->io.options, err);
 }
 
+/* Ends a job that came to `status`. */
+static ckpt_status finish(struct job *job, ckpt_status status, ckpt_error *err)
+{
+    if (status == CKPT_OK || status == CKPT_NOT_DURABLE)
+        warn_of_overflows(job);
+    destination_close(&job->destination);
+    side_files_clear(&job->side);
+    file_records_clear(&job->written);
+    mem_free(job->casts);
+    const ckpt_checkpoint *checkpoint = job->origin->checkpoint;
+    return checkpoint ? checkpoint_explain(checkpoint, status, err) : status;
+}
+
 ckpt_status deliver(const struct delivery *delivery, ckpt_error *err)
 {
     const struct reader_origin *origin = reader_origin(delivery->source);
     struct job job = {.order = delivery,
+                      .origin = origin,
                       .dtype = delivery->options.dtype,
                       .io =
                           io_start(delivery->io ? delivery->io : reader_options(delivery->source))};
@@ -212,13 +233,19 @@ ckpt_status deliver(const struct delivery *delivery, ckpt_error *err)
         job.checkpoint = origin->checkpoint;
         job.item = manifest_find(&job.checkpoint->manifest, origin->item, true);
     }
+    return finish(&job, write_out(&job, err), err);
+}
 
-    ckpt_status status = write_out(&job, err);
-    if (status == CKPT_OK || status == CKPT_NOT_DURABLE)
-        warn_of_overflows(&job);
-    destination_close(&job.destination);
-    side_files_clear(&job.side);
-    file_records_clear(&job.written);
-    mem_free(job.casts);
-    return origin->checkpoint ? checkpoint_explain(origin->checkpoint, status, err) : status;
+ckpt_status deliver_files(const ckpt_checkpoint *checkpoint, const char *destination,
+                          const ckpt_export_options *options, ckpt_error *err)
+{
+    struct delivery delivery = {.destination = destination, .options = *options};
+    struct reader_origin origin = {.folder = (char *)checkpoint->info.path,
+                                   .whole_folder = true,
+                                   .checkpoint = (ckpt_checkpoint *)checkpoint};
+    struct job job = {.order = &delivery,
+                      .origin = &origin,
+                      .io = io_start(&checkpoint->options),
+                      .checkpoint = checkpoint};
+    return finish(&job, write_folder(&job, err), err);
 }

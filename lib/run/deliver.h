@@ -25,3 +25,7 @@ struct delivery {
 
 /* Writes atomically, and reports progress and overflows under the options of the source. */
 MUST_CHECK ckpt_status deliver(const struct delivery *delivery, ckpt_error *err);
+
+/* Makes a model folder of another tool's checkpoint that has no item, by copying its weights. */
+MUST_CHECK ckpt_status deliver_files(const ckpt_checkpoint *checkpoint, const char *destination,
+                                     const ckpt_export_options *options, ckpt_error *err);

@@ -9,7 +9,6 @@
 #include "file/replace.h"
 #include "file/tree.h"
 #include "format/json.h"
-#include "format/marker.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "run/run.h"
@@ -93,8 +92,15 @@ ckpt_status destination_check_file(const char *path, ckpt_error *err)
     return check_ancestry(&located, err);
 }
 
-/* Lists what an earlier export wrote into `folder`: nothing, if there is no marker. */
-static ckpt_status read_marker(const char *folder, struct file_records *listed, ckpt_error *err)
+ckpt_status destination_locate(const char *given, struct path *folder, ckpt_error *err)
+{
+    TRY(locate(folder, given, err));
+    if (!folder->text[1])
+        return error_set(err, CKPT_INVALID, "cannot export to /; choose another folder");
+    return check_ancestry(folder, err);
+}
+
+ckpt_status destination_read_marker(const char *folder, struct marker *marker, ckpt_error *err)
 {
     struct path path;
     struct os_info info;
@@ -105,12 +111,37 @@ static ckpt_status read_marker(const char *folder, struct file_records *listed, 
     char *bytes;
     size_t length;
     TRY(os_read_whole(path.text, JSON_MAX_BYTES, &bytes, &length, err));
-    ckpt_status status = marker_parse_files(bytes, length, path.text, listed, err);
+    ckpt_status status = marker_parse(bytes, length, path.text, marker, err);
     mem_free(bytes);
     if (status == CKPT_DAMAGED)
         return error_append(err, CKPT_EXISTS, "; its folder cannot be replaced safely" ADVICE);
-    TRY(status);
-    return file_records_add(listed, &(struct file_record){.name = MARKER_NAME}, err);
+    return status;
+}
+
+static ckpt_status verify_file(const char *folder, struct file_record *file, struct io *io,
+                               bool every_tensor, ckpt_error *err)
+{
+    struct path path;
+    TRY(path_join(&path, folder, file->name, err));
+    if (!file->tensors) {
+        io_expect(io, file->size);
+        return plain_verify(path.text, file, io, err);
+    }
+    ckpt_reader *reader;
+    TRY(reader_open_recorded(folder, &(struct file_records){.at = file, .count = 1}, &io->options,
+                             &reader, err));
+    io_expect(io, reader_bytes(reader));
+    ckpt_status status = every_tensor ? reader_verify(reader, io, err) : CKPT_OK;
+    ckpt_reader_free(reader);
+    return status;
+}
+
+ckpt_status destination_verify(const char *folder, const struct marker *marker, struct io *io,
+                               ckpt_error *err)
+{
+    for (size_t i = 0; i < marker->files.count; i++)
+        TRY(verify_file(folder, &marker->files.at[i], io, true, err));
+    return CKPT_OK;
 }
 
 /* `end` is what follows each name in `listed`: a slash for folders, and a NUL for files. */
@@ -147,56 +178,63 @@ static ckpt_status check_listed(const char *folder, const struct tree *tree,
 static ckpt_status check_unchanged(const char *folder, struct file_record *file,
                                    const struct io *io, ckpt_error *err)
 {
-    struct path path;
-    TRY(path_join(&path, folder, file->name, err));
     struct io quiet = io_start(&io->options);
     quiet.options.progress = NULL;
-    struct file_records alone = {.at = file, .count = 1};
-    ckpt_reader *reader = NULL;
-    ckpt_status status = file->tensors
-                             ? reader_open_recorded(folder, &alone, &quiet.options, &reader, err)
-                             : plain_verify(path.text, file, &quiet, err);
-    ckpt_reader_free(reader);
+    ckpt_status status = verify_file(folder, file, &quiet, false, err);
     if (status == CKPT_DAMAGED)
-        return error_set(err, CKPT_EXISTS, "%s has changed since it was exported" ADVICE,
-                         path.text);
+        return error_set(err, CKPT_EXISTS, "%s/%s has changed since it was exported" ADVICE, folder,
+                         file->name);
     return status;
 }
 
 static ckpt_status check_contents(const char *folder, const struct io *io, ckpt_error *err)
 {
-    struct file_records listed = {0};
+    struct marker marker = {0};
+    struct file_records *listed = &marker.files;
     struct tree tree = {0};
-    ckpt_status status = read_marker(folder, &listed, err);
+    ckpt_status status = destination_read_marker(folder, &marker, err);
+    if (status == CKPT_OK && marker.json)
+        status = file_records_add(listed, &(struct file_record){.name = MARKER_NAME}, err);
     /* Without a marker any name settles it, and the tree below could be a whole home folder. */
     if (status == CKPT_OK)
-        status = listed.count ? tree_list(&tree, folder, err) : os_list(folder, &tree.others, err);
+        status = marker.json ? tree_list(&tree, folder, err) : os_list(folder, &tree.others, err);
     if (status == CKPT_OK)
-        status = check_listed(folder, &tree, &listed, err);
-    for (size_t i = 0; status == CKPT_OK && i < listed.count; i++) {
-        const char *name = listed.at[i].name;
+        status = check_listed(folder, &tree, listed, err);
+    for (size_t i = 0; status == CKPT_OK && i < listed->count; i++) {
+        const char *name = listed->at[i].name;
         if (strcmp(name, MARKER_NAME) != 0 && strings_contain(&tree.files, name))
-            status = check_unchanged(folder, &listed.at[i], io, err);
+            status = check_unchanged(folder, &listed->at[i], io, err);
     }
     tree_clear(&tree);
-    file_records_clear(&listed);
+    marker_clear(&marker);
     return status;
 }
 
 /* A mount point cannot be renamed, and whoever is in the current folder would be left in none. */
-static ckpt_status check_movable(const struct destination *destination, const struct os_info *info,
-                                 ckpt_error *err)
+static ckpt_status check_movable(const char *folder, const struct os_info *info, ckpt_error *err)
 {
+    struct path above;
     struct os_info parent, current;
-    TRY(os_stat(destination->parent.text, &parent, err));
+    TRY(path_parent(&above, folder, err));
+    TRY(os_stat(above.text, &parent, err));
     bool is_current = os_stat(".", &current, NULL) == CKPT_OK && current.device == info->device &&
                       current.inode == info->inode;
     if (is_current || parent.device != info->device)
         return error_set(err, CKPT_INVALID,
                          "an export replaces its whole folder, and %s is %s; export to a folder "
                          "inside it",
-                         destination->path.text, is_current ? "the current one" : "a mount point");
+                         folder, is_current ? "the current one" : "a mount point");
     return CKPT_OK;
+}
+
+ckpt_status destination_check(const char *folder, const struct io *io, ckpt_error *err)
+{
+    struct os_info info;
+    TRY(os_lstat(folder, &info, err));
+    if (info.kind != OS_FOLDER)
+        return CKPT_OK;
+    TRY(check_contents(folder, io, err));
+    return check_movable(folder, &info, err);
 }
 
 /* Gives the new folder the mode of the one that it will replace, and the bits `also`. */
@@ -215,10 +253,7 @@ static ckpt_status check_and_publish(struct destination *destination, const stru
     struct os_info info;
     TRY(replace_finish(&destination->place, err));
     TRY(os_lstat(destination->path.text, &info, err));
-    if (info.kind == OS_FOLDER) {
-        TRY(check_contents(destination->path.text, io, err));
-        TRY(check_movable(destination, &info, err));
-    }
+    TRY(destination_check(destination->path.text, io, err));
     if (!destination->work.path)
         return CKPT_OK;
     TRY(keep_mode(destination, 0, err));
@@ -244,10 +279,7 @@ ckpt_status destination_publish(struct destination *destination, const struct io
 ckpt_status destination_open(struct destination *destination, const char *path, const struct io *io,
                              ckpt_error *err)
 {
-    TRY(locate(&destination->path, path, err));
-    if (!destination->path.text[1])
-        return error_set(err, CKPT_INVALID, "cannot export to /; choose another folder");
-    TRY(check_ancestry(&destination->path, err));
+    TRY(destination_locate(path, &destination->path, err));
     TRY(path_parent(&destination->parent, destination->path.text, err));
     TRY(path_format(&destination->prefix, err, ".%s.ckpt-", path_name(destination->path.text)));
     destination->place = (struct workplace){destination->parent.text, destination->prefix.text};

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "file/workdir.h"
+#include "format/marker.h"
 
 /* Start from {0}. It must stay put while it is open. */
 struct destination {
@@ -15,6 +16,22 @@ struct destination {
 
 /* Refuses a tensor file's `path` that is inside a checkpoint, or a run's private folder. */
 MUST_CHECK ckpt_status destination_check_file(const char *path, ckpt_error *err);
+
+/* Gives the real path of the folder that `given` names, unless no export may go there. */
+MUST_CHECK ckpt_status destination_locate(const char *given, struct path *folder, ckpt_error *err);
+
+/* The next three only read, and take a `folder` from destination_locate. */
+
+/* Leaves `marker` as it is if there is none. The caller clears it, also on failure. */
+MUST_CHECK ckpt_status destination_read_marker(const char *folder, struct marker *marker,
+                                               ckpt_error *err);
+
+/* Reads all that `marker` lists. CKPT_DAMAGED unless it is as it was written. */
+MUST_CHECK ckpt_status destination_verify(const char *folder, const struct marker *marker,
+                                          struct io *io, ckpt_error *err);
+
+/* Refuses a folder that cannot be replaced, or that holds anything but an earlier export. */
+MUST_CHECK ckpt_status destination_check(const char *folder, const struct io *io, ckpt_error *err);
 
 /* Refuses what destination_publish would, makes the parents, and opens the folder to fill. */
 MUST_CHECK ckpt_status destination_open(struct destination *destination, const char *path,

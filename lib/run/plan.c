@@ -28,7 +28,7 @@ static bool has_role(const uint32_t *roles, uint32_t count, uint32_t role)
     return false;
 }
 
-static struct candidate candidate_of(const ckpt_checkpoint *checkpoint)
+struct candidate plan_candidate(const ckpt_checkpoint *checkpoint)
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
     bool training_item = has_role(info->item_roles, info->item_count, CKPT_ITEM_TRAINING);
@@ -54,7 +54,7 @@ struct candidate *plan_candidates(const struct scan *scan)
 {
     struct candidate *candidates = mem_zeroed(scan->count, sizeof *candidates);
     for (size_t i = 0; candidates && i < scan->count; i++)
-        candidates[i] = candidate_of(scan->at[i]);
+        candidates[i] = plan_candidate(scan->at[i]);
     return candidates;
 }
 
@@ -68,15 +68,14 @@ static ckpt_verdict verdict_on(const ckpt_checkpoint *checkpoint, const struct d
     return verdict;
 }
 
-static ckpt_status judge(ckpt_plan *plan, const struct candidate *candidates, const char *run,
-                         ckpt_error *err)
+static ckpt_status add_verdicts(ckpt_plan *plan, const struct candidate *candidates,
+                                ckpt_error *err)
 {
     const ckpt_policy *policy = plan->policy;
     size_t count = plan->count = plan->scan.count;
     plan->verdicts = mem_zeroed(count, sizeof *plan->verdicts);
-    if (!candidates || !plan->verdicts)
+    if (!plan->verdicts)
         return error_no_memory(err);
-    TRY(retention_decide(policy, candidates, count, run, &plan->decisions, err));
     for (size_t i = 0; i < count; i++)
         plan->verdicts[i] = verdict_on(plan->scan.at[i], &plan->decisions.at[i]);
     plan->best = policy->metric ? retention_best(candidates, count, policy->metric, policy->mode)
@@ -84,12 +83,39 @@ static ckpt_status judge(ckpt_plan *plan, const struct candidate *candidates, co
     return CKPT_OK;
 }
 
+ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
+                       const struct candidate *candidates, struct decisions *decisions,
+                       ckpt_error *err)
+{
+    mem_free(plan->verdicts);
+    plan->verdicts = NULL;
+    decisions_clear(&plan->decisions);
+    plan->decisions = *decisions;
+    *decisions = (struct decisions){0};
+    if (!plan->policy)
+        TRY(rules_merge(policy, NULL, &plan->policy, err));
+    return add_verdicts(plan, candidates, err);
+}
+
+bool plan_deletes_anything(const ckpt_plan *plan)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        if (plan->verdicts[i].action != CKPT_KEEP)
+            return true;
+    return false;
+}
+
 static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy, ckpt_error *err)
 {
     TRY(rules_merge(policy, NULL, &plan->policy, err));
     TRY(run_scan(run, &plan->scan, err));
     struct candidate *candidates = plan_candidates(&plan->scan);
-    ckpt_status status = judge(plan, candidates, run->path, err);
+    if (!candidates)
+        return error_no_memory(err);
+    ckpt_status status = retention_decide(plan->policy, candidates, plan->scan.count, run->path,
+                                          &plan->decisions, err);
+    if (status == CKPT_OK)
+        status = add_verdicts(plan, candidates, err);
     mem_free(candidates);
     return status;
 }

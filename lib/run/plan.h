@@ -16,6 +16,17 @@ struct ckpt_plan {
 /* The checkpoints as the rules see them, borrowing from `scan`. NULL without memory. */
 struct candidate *plan_candidates(const struct scan *scan);
 
+struct candidate plan_candidate(const ckpt_checkpoint *checkpoint);
+
+/*
+ * Gives a plan that has its scan the verdicts of `decisions` on its `candidates`, in place of any
+ * that it had. It takes the decisions over, also on failure, and copies `policy`.
+ */
+MUST_CHECK ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
+                                  const struct candidate *candidates, struct decisions *decisions,
+                                  ckpt_error *err);
+bool plan_deletes_anything(const ckpt_plan *plan);
+
 /* Scans the run and applies `policy`, which is copied. The policy's warnings are logged. */
 MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
                                  ckpt_plan **plan, ckpt_error *err);

@@ -106,14 +106,6 @@ static ckpt_status verify_newest(ckpt_run *run, struct os_id *sound, struct io *
     return status;
 }
 
-static bool deletes_anything(const ckpt_plan *plan)
-{
-    for (size_t i = 0; i < plan->scan.count; i++)
-        if (plan->verdicts[i].action != CKPT_KEEP)
-            return true;
-    return false;
-}
-
 /* It may have been saved without syncing, copied in, or published just before a crash. */
 static ckpt_status make_durable(const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
@@ -129,7 +121,7 @@ static ckpt_status make_durable(const ckpt_checkpoint *checkpoint, ckpt_error *e
 }
 
 /* Not only the newest: the best, too, may be what displaces another. */
-static ckpt_status sync_survivors(const ckpt_run *run, const ckpt_plan *plan, ckpt_error *err)
+ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan, ckpt_error *err)
 {
     for (size_t i = 0; i < plan->scan.count; i++)
         if (plan->verdicts[i].action != CKPT_DROP && plan->scan.at[i]->info.condition == CKPT_OK)
@@ -161,8 +153,8 @@ static ckpt_status prune(ckpt_run *run, const ckpt_policy *overrides, struct io 
     bool locked = status == CKPT_OK;
     if (status == CKPT_OK)
         status = make_plan(run, overrides, &sound, io, plan, err);
-    if (status == CKPT_OK && deletes_anything(*plan))
-        status = sync_survivors(run, *plan, err);
+    if (status == CKPT_OK && plan_deletes_anything(*plan))
+        status = prune_sync_survivors(run, *plan, err);
     if (status == CKPT_OK)
         status = carry_out_all(&lock, *plan, io, err);
     run_unlock(&lock);
@@ -190,5 +182,69 @@ ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t
         *plan = made;
     else
         ckpt_plan_free(made);
+    return status;
+}
+
+/* The scores are compared by their bits, so that NaN equals itself. */
+static bool is_as_scanned(const ckpt_checkpoint *now, const struct scan *scan)
+{
+    const ckpt_checkpoint *then = scan_find(scan, now->info.step);
+    size_t count = now->info.metric_count;
+    return then && strcmp(then->info.id, now->info.id) == 0 && then->info.metric_count == count &&
+           (!count || memcmp((const void *)then->info.metric_values,
+                             (const void *)now->info.metric_values, count * sizeof(double)) == 0);
+}
+
+static void spare(ckpt_verdict *verdict, const char *reason)
+{
+    if (verdict->action != CKPT_KEEP)
+        *verdict = (ckpt_verdict){sizeof *verdict, CKPT_KEEP, verdict->checkpoint, reason, 0};
+}
+
+static ckpt_status drop_again(struct run_lock *lock, ckpt_verdict *verdict, const struct scan *now,
+                              const struct io *io, ckpt_error *err)
+{
+    ckpt_verdict fresh = *verdict;
+    fresh.checkpoint = scan_find(now, verdict->checkpoint->info.step);
+    if (!fresh.checkpoint)
+        return CKPT_OK;
+    if (fresh.checkpoint->info.pinned)
+        spare(verdict, "pinned");
+    else if (fresh.checkpoint->info.condition != CKPT_OK)
+        spare(verdict, "no longer usable");
+    return verdict->action == CKPT_DROP ? carry_out(lock, &fresh, io, err) : CKPT_OK;
+}
+
+static ckpt_status rescan(ckpt_run *run, const ckpt_plan *plan, struct scan *now, ckpt_error *err)
+{
+    TRY(run_scan(run, now, err));
+    for (size_t i = 0; i < now->count; i++)
+        if (!is_as_scanned(now->at[i], &plan->scan))
+            return error_set(err, CKPT_MISMATCH, "%s has just been saved or scored",
+                             now->at[i]->info.path);
+    return CKPT_OK;
+}
+
+ckpt_status prune_as_planned(ckpt_run *run, ckpt_plan *plan, const struct io *io, ckpt_error *err)
+{
+    struct run_lock lock;
+    struct scan now = {0};
+    ckpt_status status = run_lock(&lock, run->path, io, err);
+    bool locked = status == CKPT_OK;
+    if (status == CKPT_OK)
+        status = rescan(run, plan, &now, err);
+    /* The best goes last: a run that is cut short without it might have no score left. */
+    for (size_t turn = 0; turn < plan->count; turn++) {
+        size_t after_best = plan->best == RETENTION_NONE ? 0 : plan->best + 1;
+        ckpt_verdict *verdict = &plan->verdicts[(after_best + turn) % plan->count];
+        if (status == CKPT_OK)
+            status = drop_again(&lock, verdict, &now, io, err);
+        if (status != CKPT_OK)
+            spare(verdict, "its run is left alone");
+    }
+    scan_clear(&now);
+    run_unlock(&lock);
+    if (locked)
+        workdir_reap(&lock.place, io);
     return status;
 }

@@ -8,3 +8,15 @@
  * warning. What it deletes is left for workdir_reap, which needs no lock.
  */
 void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct io *io);
+
+/* Makes durable the usable checkpoints that `plan` keeps, before others give way to them. */
+MUST_CHECK ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan,
+                                            ckpt_error *err);
+
+/*
+ * Carries out the drops of a plan that was made without the lock, unless the run has been saved
+ * into or scored since. Afterwards the plan keeps all that did not go, such as what has been
+ * pinned.
+ */
+MUST_CHECK ckpt_status prune_as_planned(ckpt_run *run, ckpt_plan *plan, const struct io *io,
+                                        ckpt_error *err);

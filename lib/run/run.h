@@ -58,4 +58,7 @@ struct scan {
 
 /* Takes no lock and writes nothing. A run whose folder does not exist yet is empty. */
 MUST_CHECK ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err);
+
+/* The checkpoint at `step`, or NULL. */
+const ckpt_checkpoint *scan_find(const struct scan *scan, int64_t step);
 void scan_clear(struct scan *scan);

@@ -95,6 +95,15 @@ ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err)
     return status;
 }
 
+const ckpt_checkpoint *scan_find(const struct scan *scan, int64_t step)
+{
+    if (!scan->count)
+        return NULL;
+    ckpt_checkpoint **found = (ckpt_checkpoint **)bsearch(&step, (void *)scan->at, scan->count,
+                                                          sizeof(ckpt_checkpoint *), compare_step);
+    return found ? *found : NULL;
+}
+
 void scan_clear(struct scan *scan)
 {
     for (size_t i = 0; i < scan->count; i++)

@@ -9,7 +9,6 @@
 #include "base/crc32.h"
 #include "file/output.h"
 #include "file/plain.h"
-#include "file/reader.h"
 #include "file/tree.h"
 #include "format/foreign.h"
 #include "format/index.h"
@@ -18,6 +17,7 @@
 #include "format/model_config.h"
 #include "os/file.h"
 #include "run/checkpoint.h"
+#include "transform/pattern.h"
 
 /* Besides what format/foreign.h names: weights that would be stale, and training state. */
 static const char *const left_behind[] = {"*.safetensors", "*.ckptz",      "*.bin",
@@ -47,6 +47,18 @@ static bool is_rewritten(const char *name)
     return is_model_name(name) || strcmp(name, MARKER_NAME) == 0;
 }
 
+/* Whether a file beside a model stays out of its export. */
+static bool is_unwanted(const struct reader_origin *origin, const char *name)
+{
+    if (!origin->checkpoint)
+        return is_left_behind(name);
+    const struct manifest_entry *entry = manifest_find(&origin->checkpoint->manifest, name, false);
+    if (entry && entry->role == CKPT_ITEM_TRAINING)
+        return true;
+    /* Without an item, the weights are among these files, in some other format. */
+    return origin->item ? is_left_behind(name) : name[0] == '.';
+}
+
 static ckpt_status list_attached(struct side_files *side, const ckpt_checkpoint *checkpoint,
                                  ckpt_error *err)
 {
@@ -67,12 +79,13 @@ static ckpt_status list_attached(struct side_files *side, const ckpt_checkpoint 
 }
 
 static ckpt_status add_regular_files(struct side_files *side, const struct strings *names,
-                                     bool (*except)(const char *name), ckpt_error *err)
+                                     const struct reader_origin *origin, bool in_place,
+                                     ckpt_error *err)
 {
     for (size_t i = 0; i < names->count; i++) {
         struct path path;
         struct os_info info;
-        if (except(names->at[i]))
+        if (in_place ? is_rewritten(names->at[i]) : is_unwanted(origin, names->at[i]))
             continue;
         TRY(path_join(&path, side->folder, names->at[i], err));
         TRY(os_stat(path.text, &info, err));
@@ -105,20 +118,44 @@ static ckpt_status list_beside(struct side_files *side, const struct reader_orig
     ckpt_status status =
         in_place ? tree_list(&tree, side->folder, err) : os_list(side->folder, &tree.files, err);
     if (status == CKPT_OK)
-        status =
-            add_regular_files(side, &tree.files, in_place ? is_rewritten : is_left_behind, err);
+        status = add_regular_files(side, &tree.files, origin, in_place, err);
     tree_clear(&tree);
     return status;
 }
 
-ckpt_status side_files_list(struct side_files *side, const ckpt_reader *source,
-                            const char *destination, struct io *io, ckpt_error *err)
+static ckpt_status remove_excluded(struct file_records *files, const char *const *exclude,
+                                   const struct io *io, ckpt_error *err)
 {
-    const struct reader_origin *origin = reader_origin(source);
-    if (origin->checkpoint)
+    struct patterns patterns = {0};
+    ckpt_status status = CKPT_OK;
+    for (size_t i = 0; status == CKPT_OK && exclude[i]; i++)
+        status = patterns_add(&patterns, exclude[i], NULL, err);
+    size_t count = files->count;
+    files->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (status == CKPT_OK && patterns_match(&patterns, files->at[i].name).pattern)
+            mem_free(files->at[i].name);
+        else
+            files->at[files->count++] = files->at[i];
+    }
+    for (size_t i = 0; status == CKPT_OK && i < patterns.count; i++)
+        if (!patterns.at[i].used)
+            io_log(io, CKPT_LOG_WARNING, "exclude: \"%s\" matches none of the files to be copied",
+                   patterns.at[i].text);
+    patterns_clear(&patterns);
+    return status;
+}
+
+ckpt_status side_files_list(struct side_files *side, const struct reader_origin *origin,
+                            const char *destination, const char *const *exclude, struct io *io,
+                            ckpt_error *err)
+{
+    if (origin->checkpoint && !checkpoint_is_foreign(origin->checkpoint))
         TRY(list_attached(side, origin->checkpoint, err));
     else if (origin->folder)
         TRY(list_beside(side, origin, destination, err));
+    if (exclude)
+        TRY(remove_excluded(&side->files, exclude, io, err));
     for (size_t i = 0; i < side->files.count; i++)
         io_expect(io, side->files.at[i].size);
     return CKPT_OK;

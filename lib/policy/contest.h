@@ -1,0 +1,26 @@
+/* The pure heart of a sweep: the candidates of many runs in, verdicts with reasons out. */
+#pragma once
+
+#include "policy/retention.h"
+
+/* One run. Arrays of them go in natural order, and a tie goes to the earlier. */
+struct entrant {
+    size_t first, count;        /* its part of the contest's candidates */
+    const char *exempt;         /* NULL, or why it is left alone and out of the ranking */
+    bool judged;                /* the outcome: it was not left alone */
+    struct decisions decisions; /* the outcome, for its candidates; the caller clears them */
+};
+
+struct contest {
+    const char *metric;
+    int32_t mode;
+    uint64_t per_run, keep_best;
+    const struct candidate *candidates;
+    size_t candidate_count;
+    struct entrant *entrants;
+    size_t entrant_count;
+    size_t winner; /* the outcome: a position among the candidates, or RETENTION_NONE */
+};
+
+/* Replaces any earlier outcome. Pins only add to what is kept: they do not change the ranking. */
+MUST_CHECK ckpt_status contest_decide(struct contest *contest, ckpt_error *err);
