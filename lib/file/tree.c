@@ -23,6 +23,8 @@ static ckpt_status visit(struct walk *walk, unsigned depth, ckpt_error *err)
     TRY((tree->follow_symlinks ? os_stat : os_lstat)(walk->path.text, &info, err));
     if (info.kind == OS_FILE) {
         tree->bytes += info.size;
+        if (info.modified_ns > tree->modified_ns)
+            tree->modified_ns = info.modified_ns;
         return strings_add(&tree->files, name, err);
     }
     if (info.kind != OS_FOLDER)
@@ -65,6 +67,7 @@ void tree_clear(struct tree *tree)
     strings_clear(&tree->folders);
     strings_clear(&tree->others);
     tree->bytes = 0;
+    tree->modified_ns = 0;
 }
 
 static ckpt_status sync_file(const char *path, ckpt_error *err)

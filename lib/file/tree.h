@@ -14,6 +14,7 @@ struct tree {
     struct strings folders;
     struct strings others; /* symlinks, FIFOs, devices */
     uint64_t bytes;        /* of `files` */
+    int64_t modified_ns;   /* the latest of `files` */
 };
 
 /* The caller clears `tree`, also on failure. */

@@ -85,6 +85,18 @@ bool foreign_is_tensorflow(const char *path)
     return name && name->by_name_only;
 }
 
+bool foreign_ends_zip(const char *tail, size_t length)
+{
+    enum { RECORD = 22 }; /* its last two bytes give the length of a comment that follows */
+    for (size_t comment = 0; comment + RECORD <= length; comment++) {
+        const unsigned char *record = (const unsigned char *)tail + length - comment - RECORD;
+        if (memcmp(record, "PK\5\6", 4) == 0 &&
+            record[RECORD - 2] + (size_t)256 * record[RECORD - 1] == comment)
+            return true;
+    }
+    return false;
+}
+
 const char *foreign_likeliest(const struct strings *names)
 {
     for (size_t rank = 0; rank < COUNT_OF(known_names); rank++)

@@ -17,6 +17,9 @@ const char *foreign_by_name(const char *path);
 /* Of the `names` in a folder, the one most likely to be another framework's weights, or NULL. */
 const char *foreign_likeliest(const struct strings *names);
 
+/* Whether `tail`, the last bytes of a file, ends with the record that closes a zip archive. */
+bool foreign_ends_zip(const char *tail, size_t length);
+
 /* These files start with no signature, so only their names give them away. */
 bool foreign_is_tensorflow(const char *path);
 

@@ -76,6 +76,16 @@ ckpt_status json_to_text(const json_t *value, size_t flags, char **text, ckpt_er
     return text_finish(&dump, text, err);
 }
 
+ckpt_status json_read_double(const char *text, double *value, ckpt_error *err)
+{
+    locale_t previous = enter_c_locale();
+    if (!previous)
+        return error_no_memory(err);
+    *value = strtod(text, NULL);
+    leave_c_locale(previous);
+    return CKPT_OK;
+}
+
 json_t *json_from_score(double score)
 {
     if (isfinite(score))

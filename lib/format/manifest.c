@@ -80,6 +80,12 @@ ckpt_status manifest_set_metric(struct manifest *manifest, const char *name, dou
     return append_metric(manifest, name, value, err);
 }
 
+void manifest_forget_metrics(struct manifest *manifest)
+{
+    while (manifest->metric_count)
+        mem_free(manifest->metric_names[--manifest->metric_count]);
+}
+
 ckpt_status manifest_add_entry(struct manifest *manifest, const char *name, uint32_t role,
                                bool is_item, struct manifest_entry **entry, ckpt_error *err)
 {
@@ -133,8 +139,7 @@ void manifest_clear(struct manifest *manifest)
 {
     while (manifest->entry_count)
         manifest_remove_entry(manifest, manifest->entry_count - 1);
-    for (size_t i = 0; i < manifest->metric_count; i++)
-        mem_free(manifest->metric_names[i]);
+    manifest_forget_metrics(manifest);
     mem_free((void *)manifest->metric_names);
     mem_free(manifest->metric_values);
     mem_free(manifest->entries);

@@ -45,6 +45,7 @@ MUST_CHECK ckpt_status manifest_check_name(const char *name, const char *what, c
 /* Refuses a name that is empty or not UTF-8. */
 MUST_CHECK ckpt_status manifest_set_metric(struct manifest *manifest, const char *name,
                                            double value, ckpt_error *err);
+void manifest_forget_metrics(struct manifest *manifest);
 
 /* Adds an entry without files. The pointer is valid until the entries change. */
 MUST_CHECK ckpt_status manifest_add_entry(struct manifest *manifest, const char *name,

@@ -17,4 +17,5 @@ lib_sources += files(
   'record.c',
   'restore_rules.c',
   'scanner.c',
+  'trainer_state.c',
 )

@@ -13,7 +13,8 @@
 struct scanner scanner_in_place(char *text, size_t length, ckpt_error *err)
 {
     text[length] = '\0';
-    return (struct scanner){.start = text, .at = text, .end = text + length, .err = err};
+    return (struct scanner){
+        .start = text, .at = text, .end = text + length, .document = "header", .err = err};
 }
 
 ckpt_status scanner_init(struct scanner *in, const void *text, size_t length, ckpt_error *err)
@@ -33,8 +34,8 @@ void scanner_clear(struct scanner *in)
 
 static ckpt_status expected(const struct scanner *in, const char *what)
 {
-    return error_set(in->err, CKPT_DAMAGED, "expected %s at byte %td of the header", what,
-                     in->at - in->start);
+    return error_set(in->err, CKPT_DAMAGED, "expected %s at byte %td of the %s", what,
+                     in->at - in->start, in->document);
 }
 
 char scan_peek(struct scanner *in)
@@ -59,8 +60,8 @@ ckpt_status scan_expect(struct scanner *in, const char *token)
 {
     if (scan_take(in, token))
         return CKPT_OK;
-    return error_set(in->err, CKPT_DAMAGED, "expected '%s' at byte %td of the header", token,
-                     in->at - in->start);
+    return error_set(in->err, CKPT_DAMAGED, "expected '%s' at byte %td of the %s", token,
+                     in->at - in->start, in->document);
 }
 
 ckpt_status scan_end(struct scanner *in)

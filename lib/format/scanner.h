@@ -14,6 +14,7 @@ struct scanner {
     char *at;
     char *end;
     unsigned depth;
+    const char *document; /* what messages call the text: "header", unless it is changed */
     ckpt_error *err;
 };
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "format/trainer_state.h"
 #include "policy/rules.h"
 
 /* How many metrics a message lists. */
@@ -189,14 +190,28 @@ static void keep_best(struct hearing *hearing, const ckpt_ranking *ranking)
                     ranking->keep_best, ranking->metric);
 }
 
-static ckpt_status keep_unscored(struct hearing *hearing, const char *metric, ckpt_error *err)
+/* No score will come for it, and wherever it stands in the run, it may be the second best. */
+static void keep_unranked(struct hearing *hearing, size_t index, const ckpt_ranking *ranking)
 {
+    int64_t treatment = hearing->policy->unscored;
+    bool beaten = hearing->candidates[index].beaten && ranking->keep_best == 1;
+    if (treatment == CKPT_UNSCORED_KEEP || (treatment != CKPT_UNSCORED_DROP && !beaten))
+        text_format(keep(hearing, index), "cannot be ranked by %s", ranking->metric);
+}
+
+static ckpt_status keep_unscored(struct hearing *hearing, const ckpt_ranking *ranking,
+                                 ckpt_error *err)
+{
+    const char *metric = ranking->metric;
     int64_t treatment = hearing->policy->unscored;
     size_t scored = newest_scored(hearing->candidates, hearing->count, metric);
     for (size_t i = 0; i < hearing->count; i++) {
         if (hearing->candidates[i].unusable || retention_score(&hearing->candidates[i], metric))
             continue;
-        if (scored == RETENTION_NONE || (i > scored && treatment != CKPT_UNSCORED_DROP))
+        if (scored != RETENTION_NONE && hearing->candidates[i].trainers &&
+            strcmp(metric, TRAINER_BEST_METRIC) == 0)
+            keep_unranked(hearing, i, ranking);
+        else if (scored == RETENTION_NONE || (i > scored && treatment != CKPT_UNSCORED_DROP))
             text_format(keep(hearing, i), "waiting for %s", metric);
         else if (treatment == CKPT_UNSCORED_KEEP)
             text_format(keep(hearing, i), "has no %s", metric);
@@ -244,6 +259,8 @@ static void keep_singly(struct hearing *hearing)
             text_format(keep(hearing, i), "every %" PRId64 " steps", policy->keep_every);
         if (candidate->pinned)
             text_add(keep(hearing, i), "pinned");
+        else if (candidate->held)
+            text_add(keep(hearing, i), "notes unreadable");
         if (!hearing->reasons[i].length && !rules_can_delete(&selective))
             text_add(keep(hearing, i), "all are kept");
     }
@@ -261,7 +278,7 @@ static void strip_older(struct hearing *hearing)
         bool recent = with_training < slots || (candidate->has_training_item && with_item < slots);
         with_training++;
         with_item += candidate->has_training_item;
-        if (!recent && !candidate->pinned && candidate->has_weights) {
+        if (!recent && !candidate->pinned && !candidate->held && candidate->has_weights) {
             decision->action = CKPT_STRIP;
             text_add(keep(hearing, i), "weights only");
         }
@@ -279,7 +296,7 @@ static ckpt_status decide(struct hearing *hearing, ckpt_error *err)
         if (!ranking->keep_best)
             continue;
         keep_best(hearing, ranking);
-        TRY(keep_unscored(hearing, ranking->metric, err));
+        TRY(keep_unscored(hearing, ranking, err));
     }
     if (policy->keep_hours > 0)
         keep_periodic(hearing);

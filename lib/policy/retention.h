@@ -13,9 +13,12 @@ struct candidate {
     int64_t step;
     double time;
     bool pinned;
-    bool has_weights;       /* something usable would be left after stripping */
+    bool has_weights;       /* it may be stripped, and something usable would be left */
     bool has_training;      /* any item or file that stripping would remove */
     bool has_training_item; /* what resuming needs */
+    bool trainers;          /* Trainer gives TRAINER_BEST_METRIC to its best alone */
+    bool beaten;            /* without that metric, it is known not to be the best by it */
+    bool held;              /* it is kept as a pin would keep it, since it may have one */
     const char *unusable;   /* NULL, or a word such as "damaged": it is kept, and fills no slot */
     size_t metric_count;
     const char *const *metric_names;

@@ -7,7 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "format/manifest.h"
+#include "format/trainer_state.h"
 
 /* A policy being put together, with borrowed strings. Its rankings are all in `rankings`. */
 struct draft {
@@ -149,9 +149,8 @@ static ckpt_status check_ranking(const ckpt_ranking *ranking, ckpt_error *err)
 {
     const char *metric = ranking->metric;
     TRY(check_count("keep_best", ranking->keep_best, err));
-    if (!metric && (ranking->keep_best || ranking->mode))
-        return error_set(err, CKPT_INVALID, "%s needs a metric to rank by",
-                         ranking->keep_best ? "keep_best" : "mode");
+    if (!metric && ranking->keep_best)
+        return error_set(err, CKPT_INVALID, "keep_best needs a metric to rank by");
     if (!metric)
         return CKPT_OK;
     TRY(manifest_check_name(metric, "a metric", err));
@@ -186,6 +185,8 @@ struct block {
 
 static ckpt_status finish(struct draft *draft, ckpt_policy **policy, ckpt_error *err)
 {
+    if (draft->rankings[0].mode && !draft->rankings[0].metric)
+        draft->rankings[0].metric = TRAINER_BEST_METRIC;
     drop_idle_rankings(draft);
     TRY(check_draft(draft, err));
 

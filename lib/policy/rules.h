@@ -18,7 +18,8 @@ extern const char *const rules_treatments[];
 
 /*
  * Makes `base` with each nonzero field of `overrides` in place of its own rule. Both may be NULL,
- * or a caller's structs. The result is checked: a metric without a direction is CKPT_INVALID.
+ * or a caller's structs. The result is checked: a metric without a direction is CKPT_INVALID,
+ * and a direction without a metric is that of TRAINER_BEST_METRIC.
  */
 MUST_CHECK ckpt_status rules_merge(const ckpt_policy *base, const ckpt_policy *overrides,
                                    ckpt_policy **merged, ckpt_error *err);

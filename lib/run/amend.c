@@ -1,4 +1,5 @@
-/* Changing a committed checkpoint by rewriting its manifest: scores, pins and stripping. */
+/* Changing a committed checkpoint by rewriting its manifest or its note: scores, pins and
+ * stripping. */
 #include "run/amend.h"
 
 #include <inttypes.h>
@@ -8,21 +9,29 @@
 #include "file/plain.h"
 #include "file/tree.h"
 #include "run/history.h"
+#include "run/notes.h"
 
 /* The manifest's key for the files that have left its entries but maybe not yet the disk. */
 #define STRIPPING "stripping"
+
+static ckpt_status write_manifest(struct run_lock *lock, const char *path,
+                                  const struct manifest *manifest, const struct io *io,
+                                  ckpt_error *err)
+{
+    char *text;
+    TRY(run_lock_scratch(lock, err));
+    TRY(manifest_to_text(manifest, &text, err));
+    ckpt_status status = plain_replace(path, lock->scratch.path, text, strlen(text), io, err);
+    mem_free(text);
+    return status;
+}
 
 static ckpt_status rewrite(struct run_lock *lock, const char *folder,
                            const struct manifest *manifest, const struct io *io, ckpt_error *err)
 {
     struct path path;
-    char *text;
     TRY(path_join(&path, folder, MANIFEST_NAME, err));
-    TRY(run_lock_scratch(lock, err));
-    TRY(manifest_to_text(manifest, &text, err));
-    ckpt_status status = plain_replace(path.text, lock->scratch.path, text, strlen(text), io, err);
-    mem_free(text);
-    return status;
+    return write_manifest(lock, path.text, manifest, io, err);
 }
 
 bool amend_is_stripping(const struct manifest *manifest, const char *file)
@@ -114,6 +123,21 @@ struct amendment {
     bool pinned;
 };
 
+static ckpt_status change_manifest(struct manifest *manifest, const struct amendment *change,
+                                   ckpt_error *err)
+{
+    if (change->metric)
+        return manifest_set_metric(manifest, change->metric, change->value, err);
+    manifest->pinned = change->pinned;
+    return CKPT_OK;
+}
+
+static ckpt_status saved_anew(const char *folder, ckpt_error *err)
+{
+    return error_set(err, CKPT_MISMATCH,
+                     "%s has been saved anew since it was opened, so nothing was recorded", folder);
+}
+
 /* Reads the manifest as it is now, if the folder still holds the save that the handle is of. */
 static ckpt_status reread(const ckpt_checkpoint *checkpoint, struct path *folder,
                           struct manifest *manifest, ckpt_error *err)
@@ -130,11 +154,7 @@ static ckpt_status reread(const ckpt_checkpoint *checkpoint, struct path *folder
     if (found.kind != OS_FOLDER)
         return error_set(err, CKPT_NOT_FOUND, "%s has been deleted or moved", info->path);
     TRY(checkpoint_read_manifest(folder->text, manifest, err));
-    if (strcmp(manifest->id, info->id) != 0)
-        return error_set(err, CKPT_MISMATCH,
-                         "%s has been saved anew since it was opened, so nothing was recorded",
-                         folder->text);
-    return CKPT_OK;
+    return strcmp(manifest->id, info->id) == 0 ? CKPT_OK : saved_anew(folder->text, err);
 }
 
 static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
@@ -143,20 +163,65 @@ static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoin
 {
     struct path folder;
     TRY(reread(checkpoint, &folder, manifest, err));
-    if (change->metric)
-        TRY(manifest_set_metric(manifest, change->metric, change->value, err));
-    else
-        manifest->pinned = change->pinned;
+    TRY(change_manifest(manifest, change, err));
     TRY(rewrite(lock, folder.text, manifest, io, err));
     if (change->metric)
         history_note(lock, manifest, io);
     return CKPT_OK;
 }
 
+/* The caller clears `note`. */
+static ckpt_status change_note(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                               const struct amendment *change, struct manifest *note,
+                               const struct io *io, ckpt_error *err)
+{
+    struct path path;
+    TRY(note_path(&path, checkpoint, err));
+    TRY(note_read(checkpoint, note, err));
+    TRY(change_manifest(note, change, err));
+    return write_manifest(lock, path.text, note, io, err);
+}
+
+static ckpt_status apply_to_note(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                                 const struct amendment *change, struct manifest *note,
+                                 const struct io *io, ckpt_error *err)
+{
+    ckpt_checkpoint *now;
+    TRY(checkpoint_read_again(checkpoint, &now, err));
+    ckpt_status status = checkpoint_condition(now, err);
+    if (status == CKPT_OK && strcmp(now->info.id, checkpoint->info.id) != 0)
+        status = saved_anew(now->info.path, err);
+    if (status == CKPT_OK)
+        status = change_note(lock, now, change, note, io, err);
+    if (status == CKPT_OK && change->metric && note_apply(now, note, NULL) == CKPT_OK)
+        history_note(lock, &now->manifest, io);
+    ckpt_checkpoint_free(now);
+    return status;
+}
+
+ckpt_status amend_secure_best(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                              const struct io *io, ckpt_error *err)
+{
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    struct manifest note = {0};
+    ckpt_status status = CKPT_OK;
+    for (uint32_t i = 0; checkpoint->best_is_borrowed && i < info->metric_count; i++) {
+        struct amendment change = {.metric = info->metric_names[i],
+                                   .value = info->metric_values[i]};
+        if (strcmp(change.metric, TRAINER_BEST_METRIC) == 0)
+            status = change_note(lock, checkpoint, &change, &note, io, err);
+    }
+    manifest_clear(&note);
+    return status;
+}
+
 static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendment *change,
                          ckpt_error *err)
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
+    bool foreign = checkpoint_is_foreign(checkpoint);
+    if (foreign)
+        TRY(checkpoint_condition(checkpoint, err));
     if (!checkpoint->recognised)
         return error_set(err, info->condition != CKPT_OK ? info->condition : CKPT_WRONG_FORMAT,
                          "%s has no sound " MANIFEST_NAME " to record a score or a pin in",
@@ -170,7 +235,7 @@ static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendme
     struct manifest manifest = {0};
     ckpt_status status = run_lock(&lock, checkpoint->root, &io, err);
     if (status == CKPT_OK)
-        status = apply(&lock, checkpoint, change, &manifest, &io, err);
+        status = (foreign ? apply_to_note : apply)(&lock, checkpoint, change, &manifest, &io, err);
     run_unlock(&lock);
     manifest_clear(&manifest);
     return status;

@@ -6,25 +6,24 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "file/model.h"
 #include "file/plain.h"
 #include "file/reader.h"
 #include "format/json.h"
 #include "os/file.h"
 #include "os/folder.h"
+#include "run/foreign_folder.h"
 #include "run/state.h"
 
 /* How often to look at a folder that seems damaged in a new way each time. */
 #define MAX_LOOKS 16
 
-int64_t checkpoint_step_of(const char *name)
+int64_t checkpoint_number_of(const char *name, const char *prefix)
 {
-    if (!text_starts_with(name, CHECKPOINT_PREFIX))
-        return -1;
-    const char *digit = name + strlen(CHECKPOINT_PREFIX);
-    if (!digit[0] || (digit[0] == '0' && digit[1]))
+    if (!text_starts_with(name, prefix) || !name[strlen(prefix)])
         return -1;
     int64_t step = 0;
-    for (; *digit; digit++) {
+    for (const char *digit = name + strlen(prefix); *digit; digit++) {
         int value = *digit - '0';
         if (value < 0 || value > 9 || step > (INT64_MAX - value) / 10)
             return -1;
@@ -33,17 +32,31 @@ int64_t checkpoint_step_of(const char *name)
     return step;
 }
 
-ckpt_status checkpoint_read_manifest(const char *path, struct manifest *manifest, ckpt_error *err)
+int64_t checkpoint_step_of(const char *name)
 {
-    struct path file;
+    int64_t step = checkpoint_number_of(name, CHECKPOINT_PREFIX);
+    const char *digits = step < 0 ? "" : name + strlen(CHECKPOINT_PREFIX);
+    return digits[0] == '0' && digits[1] ? -1 : step;
+}
+
+ckpt_status checkpoint_read_manifest_file(const char *file, struct manifest *manifest,
+                                          ckpt_error *err)
+{
     char *bytes = NULL;
     size_t length = 0;
     *manifest = (struct manifest){0};
-    TRY(path_join(&file, path, MANIFEST_NAME, err));
-    TRY(os_read_whole(file.text, JSON_MAX_BYTES, &bytes, &length, err));
-    ckpt_status status = manifest_parse(bytes, length, file.text, manifest, err);
+    TRY(os_read_whole(file, JSON_MAX_BYTES, &bytes, &length, err));
+    ckpt_status status = manifest_parse(bytes, length, file, manifest, err);
     mem_free(bytes);
     return status;
+}
+
+ckpt_status checkpoint_read_manifest(const char *path, struct manifest *manifest, ckpt_error *err)
+{
+    struct path file;
+    *manifest = (struct manifest){0};
+    TRY(path_join(&file, path, MANIFEST_NAME, err));
+    return checkpoint_read_manifest_file(file.text, manifest, err);
 }
 
 static ckpt_status stat_inside(const char *folder, const char *name, struct os_info *info,
@@ -54,14 +67,17 @@ static ckpt_status stat_inside(const char *folder, const char *name, struct os_i
     return os_stat(path.text, info, err);
 }
 
-static ckpt_status explain_no_manifest(const char *path, ckpt_error *err)
+static ckpt_status examine_without_manifest(ckpt_checkpoint *checkpoint, ckpt_error *problem)
 {
-    struct os_info trainer_state;
-    TRY(stat_inside(path, "trainer_state.json", &trainer_state, err));
-    if (trainer_state.kind != OS_ABSENT)
-        return error_set(err, CKPT_WRONG_FORMAT,
-                         "%s is a checkpoint of the Hugging Face Trainer, not of libckpt", path);
-    return error_set(err, CKPT_DAMAGED, "%s has no " MANIFEST_NAME, path);
+    ckpt_checkpoint_info *info = &checkpoint->info;
+    bool trainers = false;
+    TRY(foreign_is_trainers(info->path, &trainers, problem));
+    checkpoint->bare = !trainers && !checkpoint_is_foreign(checkpoint);
+    if (trainers)
+        info->layout = CKPT_LAYOUT_TRAINER;
+    if (checkpoint_is_foreign(checkpoint) && info->step >= 0)
+        return foreign_examine(checkpoint, problem);
+    return error_set(problem, CKPT_DAMAGED, "%s has no " MANIFEST_NAME, info->path);
 }
 
 static ckpt_status check_sizes(const char *path, const struct file_records *files, ckpt_error *err)
@@ -86,7 +102,8 @@ static ckpt_status examine(ckpt_checkpoint *checkpoint, ckpt_error *problem)
     struct manifest *manifest = &checkpoint->manifest;
     ckpt_status status = checkpoint_read_manifest(path, manifest, problem);
     if (status == CKPT_NOT_FOUND)
-        return explain_no_manifest(path, problem);
+        return examine_without_manifest(checkpoint, problem);
+    checkpoint->info.layout = CKPT_LAYOUT_LIBCKPT;
     if (status != CKPT_OK)
         return status == CKPT_WRONG_FORMAT ? error_reclassify(problem, CKPT_DAMAGED) : status;
     checkpoint->recognised = true;
@@ -114,6 +131,22 @@ static uint32_t list_entries(const struct manifest *manifest, bool items, const 
     return count;
 }
 
+static void describe_metrics(ckpt_checkpoint *checkpoint)
+{
+    const struct manifest *manifest = &checkpoint->manifest;
+    checkpoint->info.metric_count = (uint32_t)manifest->metric_count;
+    checkpoint->info.metric_names = (const char *const *)manifest->metric_names;
+    checkpoint->info.metric_values = manifest->metric_values;
+}
+
+ckpt_status checkpoint_set_metric(ckpt_checkpoint *checkpoint, const char *name, double value,
+                                  ckpt_error *err)
+{
+    ckpt_status status = manifest_set_metric(&checkpoint->manifest, name, value, err);
+    describe_metrics(checkpoint);
+    return status;
+}
+
 static ckpt_status describe(ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
     const struct manifest *manifest = &checkpoint->manifest;
@@ -134,15 +167,14 @@ static ckpt_status describe(ckpt_checkpoint *checkpoint, ckpt_error *err)
     info->time = manifest->time;
     info->bytes = manifest_bytes(manifest, ROLE_MASK);
     info->pinned = manifest->pinned;
-    info->metric_count = (uint32_t)manifest->metric_count;
-    info->metric_names = (const char *const *)manifest->metric_names;
-    info->metric_values = manifest->metric_values;
+    describe_metrics(checkpoint);
     return CKPT_OK;
 }
 
 ckpt_status checkpoint_condemn(ckpt_checkpoint *checkpoint, const ckpt_error *problem,
                                ckpt_error *err)
 {
+    mem_free((void *)checkpoint->info.problem);
     checkpoint->info.condition = problem->status;
     checkpoint->info.problem = mem_string(problem->message);
     return checkpoint->info.problem ? CKPT_OK : error_no_memory(err);
@@ -162,6 +194,7 @@ static ckpt_status look(ckpt_checkpoint *checkpoint, ckpt_error *err)
     if (condition == CKPT_OK && folder.kind != OS_FOLDER)
         return gone(checkpoint->info.path, err);
     checkpoint->inode = folder.inode;
+    checkpoint->modified = (double)folder.modified_ns / 1e9;
     if (condition == CKPT_OK)
         condition = examine(checkpoint, &problem);
     if (condition == CKPT_NO_MEMORY)
@@ -170,7 +203,7 @@ static ckpt_status look(ckpt_checkpoint *checkpoint, ckpt_error *err)
     return condition == CKPT_OK ? CKPT_OK : checkpoint_condemn(checkpoint, &problem, err);
 }
 
-static ckpt_status read_once(const char *root, const char *path, int64_t step,
+static ckpt_status read_once(const char *root, const char *path, int64_t step, int64_t assumed,
                              const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
                              ckpt_error *err)
 {
@@ -178,8 +211,8 @@ static ckpt_status read_once(const char *root, const char *path, int64_t step,
     if (!made)
         return error_no_memory(err);
     atomic_init(&made->holders, 1);
-    made->info =
-        (ckpt_checkpoint_info){.size = sizeof(made->info), .path = mem_string(path), .step = step};
+    made->info = (ckpt_checkpoint_info){
+        .size = sizeof(made->info), .path = mem_string(path), .step = step, .layout = assumed};
     made->info.layout = CKPT_LAYOUT_LIBCKPT;
     made->root = mem_string(root);
     made->options = *resolved;
@@ -198,16 +231,16 @@ static bool same_contents(const ckpt_checkpoint *a, const ckpt_checkpoint *b)
            a->manifest.entry_count == b->manifest.entry_count;
 }
 
-ckpt_status checkpoint_read(const char *root, const char *path, int64_t step,
-                            const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
-                            ckpt_error *err)
+ckpt_status checkpoint_read_as(const char *root, const char *path, int64_t step, int64_t assumed,
+                               const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
+                               ckpt_error *err)
 {
     /* Without a lock, damage is believed only once the same folder and manifest show it twice. */
     ckpt_checkpoint *before = NULL;
     *checkpoint = NULL;
     for (int looks = 0; looks < MAX_LOOKS; looks++) {
         ckpt_checkpoint *now = NULL;
-        ckpt_status status = read_once(root, path, step, resolved, &now, err);
+        ckpt_status status = read_once(root, path, step, assumed, resolved, &now, err);
         bool settled = !now || now->info.condition != CKPT_DAMAGED ||
                        (before && before->inode == now->inode && same_contents(before, now));
         ckpt_checkpoint_free(before);
@@ -219,6 +252,21 @@ ckpt_status checkpoint_read(const char *root, const char *path, int64_t step,
     }
     ckpt_checkpoint_free(before);
     return gone(path, err);
+}
+
+ckpt_status checkpoint_read(const char *root, const char *path, int64_t step,
+                            const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
+                            ckpt_error *err)
+{
+    return checkpoint_read_as(root, path, step, CKPT_LAYOUT_LIBCKPT, resolved, checkpoint, err);
+}
+
+ckpt_status checkpoint_read_again(const ckpt_checkpoint *checkpoint, ckpt_checkpoint **now,
+                                  ckpt_error *err)
+{
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    return checkpoint_read_as(checkpoint->root, info->path, info->step, info->layout,
+                              &checkpoint->options, now, err);
 }
 
 ckpt_checkpoint *checkpoint_retain(const ckpt_checkpoint *checkpoint)
@@ -237,31 +285,10 @@ void ckpt_checkpoint_free(ckpt_checkpoint *checkpoint)
     mem_free((void *)checkpoint->info.item_names);
     mem_free((void *)checkpoint->info.item_roles);
     mem_free(checkpoint->root);
+    mem_free(checkpoint->parameters);
+    mem_free(checkpoint->best.folder);
     manifest_clear(&checkpoint->manifest);
     mem_free(checkpoint);
-}
-
-ckpt_status ckpt_checkpoint_open(const char *path, const ckpt_options *options,
-                                 ckpt_checkpoint **checkpoint, ckpt_error *err)
-{
-    REQUIRE(checkpoint);
-    *checkpoint = NULL;
-    REQUIRE(path);
-    ckpt_options resolved;
-    struct path folder;
-    struct path root;
-    struct os_info manifest;
-    TRY(io_resolve(&resolved, options, err));
-    TRY(path_set(&folder, path, err));
-    TRY(stat_inside(folder.text, MANIFEST_NAME, &manifest, err));
-    if (manifest.kind == OS_ABSENT)
-        return error_set(err, CKPT_NOT_FOUND, "%s is not a checkpoint: it has no " MANIFEST_NAME,
-                         folder.text);
-    /* Through a link such as "latest", a score must still take the lock of the real run. */
-    TRY(os_resolve(&folder, path, err));
-    TRY(path_parent(&root, folder.text, err));
-    return checkpoint_read(root.text, folder.text, checkpoint_step_of(path_name(folder.text)),
-                           &resolved, checkpoint, err);
 }
 
 const ckpt_checkpoint_info *ckpt_checkpoint_describe(const ckpt_checkpoint *checkpoint)
@@ -283,8 +310,7 @@ ckpt_status checkpoint_explain(const ckpt_checkpoint *checkpoint, ckpt_status st
         return status;
     ckpt_error failure = ERROR_INIT;
     ckpt_checkpoint *now = NULL;
-    if (checkpoint_read(checkpoint->root, checkpoint->info.path, checkpoint->info.step,
-                        &checkpoint->options, &now, &failure) != CKPT_OK)
+    if (checkpoint_read_again(checkpoint, &now, &failure) != CKPT_OK)
         return error_copy(err, &failure);
     if (!now->recognised && now->info.condition != CKPT_DAMAGED)
         status = checkpoint_condition(now, err); /* there is no telling, so it is not damage */
@@ -333,6 +359,15 @@ static ckpt_status check_recognised(const ckpt_checkpoint *checkpoint, ckpt_erro
     return checkpoint->recognised ? CKPT_OK : checkpoint_condition(checkpoint, err);
 }
 
+/* If another tool's checkpoint has no item, its files may say why. */
+static ckpt_status check_weights_open(const ckpt_checkpoint *checkpoint, ckpt_error *err)
+{
+    struct path found;
+    if (!checkpoint_is_foreign(checkpoint) || checkpoint->info.item_count)
+        return CKPT_OK;
+    return model_locate(checkpoint->info.path, &found, err);
+}
+
 ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const char *item,
                                       ckpt_reader **reader, ckpt_error *err)
 {
@@ -341,15 +376,29 @@ ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const c
     REQUIRE(checkpoint);
     const struct manifest_entry *entry = NULL;
     TRY(check_recognised(checkpoint, err));
+    TRY(check_weights_open(checkpoint, err));
     TRY(checkpoint_choose_item(checkpoint, item, &entry, err));
+    struct reader_origin origin = {.whole_folder = checkpoint_is_foreign(checkpoint),
+                                   .item = entry->name,
+                                   .release = ckpt_checkpoint_free};
+    if (origin.whole_folder && !(origin.folder = mem_string(checkpoint->info.path)))
+        return error_no_memory(err);
     ckpt_status status = reader_open_recorded(checkpoint->info.path, &entry->files,
                                               &checkpoint->options, reader, err);
-    if (status == CKPT_OK)
-        reader_set_origin(*reader,
-                          &(struct reader_origin){.checkpoint = checkpoint_retain(checkpoint),
-                                                  .item = entry->name,
-                                                  .release = ckpt_checkpoint_free});
-    return checkpoint_explain(checkpoint, status, err);
+    if (status != CKPT_OK) {
+        mem_free(origin.folder);
+        return checkpoint_explain(checkpoint, status, err);
+    }
+    origin.checkpoint = checkpoint_retain(checkpoint);
+    reader_set_origin(*reader, &origin);
+    return CKPT_OK;
+}
+
+static ckpt_status verify_unrecorded(const char *path, uint64_t size, struct io *io,
+                                     ckpt_error *err)
+{
+    TRY(foreign_check_file(path, err));
+    return io_advance(io, size, err);
 }
 
 ckpt_status checkpoint_verify_plain(const ckpt_checkpoint *checkpoint,
@@ -361,7 +410,9 @@ ckpt_status checkpoint_verify_plain(const ckpt_checkpoint *checkpoint,
         struct path path;
         TRY(path_join(&path, checkpoint->info.path, file->name, err));
         if (!file->tensors)
-            TRY(plain_verify(path.text, file, io, err));
+            TRY(checkpoint_is_foreign(checkpoint)
+                    ? verify_unrecorded(path.text, file->size, io, err)
+                    : plain_verify(path.text, file, io, err));
     }
     return CKPT_OK;
 }

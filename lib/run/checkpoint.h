@@ -2,7 +2,7 @@
 #pragma once
 
 #include "file/io.h"
-#include "format/manifest.h"
+#include "format/trainer_state.h"
 
 #define CHECKPOINT_PREFIX "checkpoint-"
 
@@ -22,6 +22,9 @@ struct ckpt_checkpoint {
     double modified;  /* when its folder, or another tool's file in it, was last written to */
     char *parameters; /* of Trainer's trial, as a JSON object; or NULL */
     bool adapter;     /* its item is ADAPTER_STEM.safetensors, and loads only under that name */
+    bool bare;        /* it is named as ours, and has no sign of who wrote it */
+    struct trainer_best best; /* as its own Trainer state has it */
+    bool best_is_borrowed;    /* only a later checkpoint knows its TRAINER_BEST_METRIC */
 };
 
 static inline bool checkpoint_is_foreign(const ckpt_checkpoint *checkpoint)
@@ -32,6 +35,9 @@ static inline bool checkpoint_is_foreign(const ckpt_checkpoint *checkpoint)
 /* The step that a folder's name gives; -1 unless it is exactly what a save would call it. */
 int64_t checkpoint_step_of(const char *name);
 
+/* The number, with any leading zeros, that follows `prefix` and ends `name`; or -1. */
+int64_t checkpoint_number_of(const char *name, const char *prefix);
+
 /*
  * Reads the manifest in the folder `path`, and compares the sizes of its files. What is wrong with
  * the checkpoint goes into info.condition; the call fails only if the folder is gone
@@ -41,9 +47,22 @@ MUST_CHECK ckpt_status checkpoint_read(const char *root, const char *path, int64
                                        const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
                                        ckpt_error *err);
 
+/* The same, but a folder with no sign of who wrote it has the layout `assumed`. */
+MUST_CHECK ckpt_status checkpoint_read_as(const char *root, const char *path, int64_t step,
+                                          int64_t assumed, const ckpt_options *resolved,
+                                          ckpt_checkpoint **checkpoint, ckpt_error *err);
+
+/* Reads the folder of `checkpoint` as it is now. */
+MUST_CHECK ckpt_status checkpoint_read_again(const ckpt_checkpoint *checkpoint,
+                                             ckpt_checkpoint **now, ckpt_error *err);
+
+/* Only for a handle that is not shared yet. */
+MUST_CHECK ckpt_status checkpoint_set_metric(ckpt_checkpoint *checkpoint, const char *name,
+                                             double value, ckpt_error *err);
+
 ckpt_checkpoint *checkpoint_retain(const ckpt_checkpoint *checkpoint);
 
-/* Makes `problem` the condition of a handle that is sound so far, and is not shared yet. */
+/* Makes `problem` the condition of a handle that is not shared yet. */
 MUST_CHECK ckpt_status checkpoint_condemn(ckpt_checkpoint *checkpoint, const ckpt_error *problem,
                                           ckpt_error *err);
 
@@ -65,6 +84,8 @@ MUST_CHECK ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint,
 /* Reads a folder's manifest as it is now. */
 MUST_CHECK ckpt_status checkpoint_read_manifest(const char *path, struct manifest *manifest,
                                                 ckpt_error *err);
+MUST_CHECK ckpt_status checkpoint_read_manifest_file(const char *file, struct manifest *manifest,
+                                                     ckpt_error *err);
 
 /*
  * Tells damage from a race. Given the CKPT_DAMAGED of a read, it returns CKPT_NOT_FOUND instead if

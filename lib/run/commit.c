@@ -38,12 +38,18 @@ static ckpt_status sort_out(struct survey *survey, const ckpt_run *run, int64_t 
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
     bool in_the_way = info->step >= step;
+    if (checkpoint_is_foreign(checkpoint))
+        return in_the_way ? error_set(err, CKPT_EXISTS,
+                                      "cannot save step %" PRId64 ": %s is a checkpoint of the "
+                                      "Hugging Face Trainer; move it away, or save elsewhere",
+                                      step, info->path)
+                          : CKPT_OK;
     if (info->condition == CKPT_DAMAGED && (in_the_way || was_found_damaged(run, checkpoint)))
         return strings_add(&survey->damaged.names, path_name(info->path), err);
     if (!in_the_way || checkpoint == survey->existing)
         return CKPT_OK;
     if (info->condition != CKPT_OK)
-        return error_set(err, info->condition == CKPT_WRONG_FORMAT ? CKPT_EXISTS : info->condition,
+        return error_set(err, info->condition,
                          "cannot save step %" PRId64 ": %s; move it away, or save elsewhere", step,
                          info->problem);
     return strings_add(&survey->later.names, path_name(info->path), err);
@@ -79,7 +85,8 @@ static ckpt_status survey_run(struct survey *survey, ckpt_run *run, int64_t step
     TRY(run_scan(run, &survey->scan, err));
     const struct scan *scan = &survey->scan;
     for (size_t i = 0; i < scan->count; i++)
-        if (scan->at[i]->info.step == step && scan->at[i]->info.condition == CKPT_OK)
+        if (scan->at[i]->info.step == step && scan->at[i]->info.condition == CKPT_OK &&
+            !checkpoint_is_foreign(scan->at[i]))
             survey->existing = scan->at[i];
     survey->skip = survey->existing && (flags & CKPT_SAVE_SKIP);
     if (survey->skip) /* success promises durability, and its writer may have died before this */

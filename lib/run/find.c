@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "run/notes.h"
 #include "run/plan.h"
 
 struct search {
@@ -13,9 +14,13 @@ struct search {
 static ckpt_status find_step(struct search *search, int64_t step, ckpt_error *err)
 {
     const struct scan *scan = &search->scan;
-    for (search->found = 0; search->found < scan->count; search->found++)
-        if (scan->at[search->found]->info.step == step)
-            return CKPT_OK;
+    for (search->found = 0; search->found < scan->count; search->found++) {
+        const ckpt_checkpoint *checkpoint = scan->at[search->found];
+        if (checkpoint->info.step == step)
+            return checkpoint->info.condition == CKPT_MISMATCH
+                       ? checkpoint_condition(checkpoint, err)
+                       : CKPT_OK;
+    }
     return error_set(
         err, CKPT_NOT_FOUND,
         "%s has no checkpoint at step %" PRId64 "; its steps go from %" PRId64 " to %" PRId64,
@@ -67,6 +72,7 @@ static ckpt_status find_best_by(struct search *search, const ckpt_policy *policy
                          "%s has no metric to rank by; give a metric and a mode, or choose a step "
                          "or the latest",
                          search->run->path);
+    TRY(notes_check(scan, err));
     for (size_t i = 0; i < scan->count; i++)
         if (scan->at[i]->info.condition != CKPT_OK)
             TRY(pass_over(search, &scan->at[i]->info, "best", err));

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "policy/rules.h"
+#include "run/foreign_folder.h"
 
 static const char *why_unusable(const ckpt_checkpoint *checkpoint)
 {
@@ -10,11 +11,12 @@ static const char *why_unusable(const ckpt_checkpoint *checkpoint)
     case CKPT_OK:
         return NULL;
     case CKPT_DAMAGED:
-        return "damaged";
+        return checkpoint_is_foreign(checkpoint) && !checkpoint->recognised ? "incomplete"
+                                                                            : "damaged";
     case CKPT_TOO_NEW:
         return "too new";
-    case CKPT_WRONG_FORMAT:
-        return "from another tool";
+    case CKPT_MISMATCH:
+        return "shares its step";
     default:
         return "unreadable";
     }
@@ -31,18 +33,22 @@ static bool has_role(const uint32_t *roles, uint32_t count, uint32_t role)
 struct candidate plan_candidate(const ckpt_checkpoint *checkpoint)
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
-    bool training_item = has_role(info->item_roles, info->item_count, CKPT_ITEM_TRAINING);
+    bool foreign = checkpoint_is_foreign(checkpoint);
+    bool training_item = foreign ? foreign_holds_optimizer(checkpoint)
+                                 : has_role(info->item_roles, info->item_count, CKPT_ITEM_TRAINING);
+    /* Where there are items, a config that outlived them all would be of no use. */
+    bool weights = info->item_count
+                       ? has_role(info->item_roles, info->item_count, CKPT_ITEM_WEIGHTS)
+                       : has_role(info->file_roles, info->file_count, CKPT_ITEM_WEIGHTS);
     return (struct candidate){
         .step = info->step,
         .time = info->time,
         .pinned = info->pinned,
-        /* Where there are items, a config that outlived them all would be of no use. */
-        .has_weights = info->item_count
-                           ? has_role(info->item_roles, info->item_count, CKPT_ITEM_WEIGHTS)
-                           : has_role(info->file_roles, info->file_count, CKPT_ITEM_WEIGHTS),
+        .has_weights = weights && !foreign,
         .has_training =
             training_item || has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING),
         .has_training_item = training_item,
+        .trainers = info->layout == CKPT_LAYOUT_TRAINER,
         .unusable = why_unusable(checkpoint),
         .metric_count = info->metric_count,
         .metric_names = info->metric_names,
@@ -53,8 +59,11 @@ struct candidate plan_candidate(const ckpt_checkpoint *checkpoint)
 struct candidate *plan_candidates(const struct scan *scan)
 {
     struct candidate *candidates = mem_zeroed(scan->count, sizeof *candidates);
-    for (size_t i = 0; candidates && i < scan->count; i++)
+    for (size_t i = 0; candidates && i < scan->count; i++) {
         candidates[i] = plan_candidate(scan->at[i]);
+        candidates[i].beaten = scan->best_is_certain;
+        candidates[i].held = scan->notes_problem != NULL;
+    }
     return candidates;
 }
 
@@ -105,13 +114,17 @@ bool plan_deletes_anything(const ckpt_plan *plan)
     return false;
 }
 
-static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy, ckpt_error *err)
+static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy, bool own_only,
+                        ckpt_error *err)
 {
     TRY(rules_merge(policy, NULL, &plan->policy, err));
     TRY(run_scan(run, &plan->scan, err));
     struct candidate *candidates = plan_candidates(&plan->scan);
     if (!candidates)
         return error_no_memory(err);
+    for (size_t i = 0; own_only && i < plan->scan.count; i++)
+        if (checkpoint_is_foreign(plan->scan.at[i]))
+            candidates[i].unusable = "from another tool";
     ckpt_status status = retention_decide(plan->policy, candidates, plan->scan.count, run->path,
                                           &plan->decisions, err);
     if (status == CKPT_OK)
@@ -120,13 +133,13 @@ static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *polic
     return status;
 }
 
-ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
-                      ckpt_plan **plan, ckpt_error *err)
+static ckpt_status make(ckpt_run *run, const ckpt_policy *policy, bool own_only,
+                        const struct io *io, ckpt_plan **plan, ckpt_error *err)
 {
     *plan = mem_zeroed(1, sizeof **plan);
     if (!*plan)
         return error_no_memory(err);
-    ckpt_status status = fill(*plan, run, policy, err);
+    ckpt_status status = fill(*plan, run, policy, own_only, err);
     if (status != CKPT_OK) {
         ckpt_plan_free(*plan);
         *plan = NULL;
@@ -135,7 +148,20 @@ ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io 
     const struct strings *warnings = &(*plan)->decisions.warnings;
     for (size_t i = 0; i < warnings->count; i++)
         io_log(io, CKPT_LOG_WARNING, "%s", warnings->at[i]);
+    if ((*plan)->scan.notes_problem)
+        io_log(io, CKPT_LOG_WARNING, "%s", (*plan)->scan.notes_problem);
     return CKPT_OK;
+}
+
+ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
+                      ckpt_plan **plan, ckpt_error *err)
+{
+    return make(run, policy, false, io, plan, err);
+}
+
+ckpt_status plan_make_own(ckpt_run *run, const struct io *io, ckpt_plan **plan, ckpt_error *err)
+{
+    return make(run, run->policy, true, io, plan, err);
 }
 
 ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err)

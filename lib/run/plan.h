@@ -31,6 +31,10 @@ bool plan_deletes_anything(const ckpt_plan *plan);
 MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
                                  ckpt_plan **plan, ckpt_error *err);
 
+/* The same for a save: other tools' checkpoints are kept, and fill no slot. */
+MUST_CHECK ckpt_status plan_make_own(ckpt_run *run, const struct io *io, ckpt_plan **plan,
+                                     ckpt_error *err);
+
 /* What ckpt_run_list does, with the policy's warnings logged unless it is to be `quiet`. */
 MUST_CHECK ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err);
 
@@ -40,6 +44,9 @@ MUST_CHECK ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ck
  */
 MUST_CHECK ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides,
                                    ckpt_policy **policy, ckpt_error *err);
+
+/* For a run that was opened with a mode alone: the stored metric, if any, replaces the default. */
+MUST_CHECK ckpt_status plan_take_stored_metric(ckpt_run *run, ckpt_error *err);
 
 /*
  * Stores the policy that the run was opened with, if that changes anything; the caller holds the

@@ -11,14 +11,29 @@
 #include "run/amend.h"
 #include "run/aside.h"
 #include "run/history.h"
+#include "run/notes.h"
 #include "run/plan.h"
 
 static ckpt_status drop(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                         const struct io *io, ckpt_error *err)
 {
     TRY(history_secure(lock, &checkpoint->manifest, err));
-    TRY(aside_extras(lock, checkpoint, io, err));
-    return workdir_discard(&lock->place, checkpoint->info.path, err);
+    if (!checkpoint_is_foreign(checkpoint))
+        TRY(aside_extras(lock, checkpoint, io, err));
+    TRY(workdir_discard(&lock->place, checkpoint->info.path, err));
+    if (checkpoint_is_foreign(checkpoint))
+        note_forget(checkpoint);
+    return CKPT_OK;
+}
+
+/* Before any of another tool's checkpoints is deleted, the others must not depend on it. */
+static ckpt_status secure_notes(struct run_lock *lock, const struct scan *scan, const struct io *io,
+                                ckpt_error *err)
+{
+    TRY(notes_check(scan, err));
+    for (size_t i = 0; i < scan->count; i++)
+        TRY(amend_secure_best(lock, scan->at[i], io, err));
+    return CKPT_OK;
 }
 
 static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
@@ -63,7 +78,7 @@ static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock, const 
     if (!rules_can_delete(run->policy) || !io_is_durable(io))
         return CKPT_OK;
     ckpt_plan *plan;
-    TRY(plan_make(run, run->policy, io, &plan, err));
+    TRY(plan_make_own(run, io, &plan, err));
     ckpt_status status = carry_out_all(lock, plan, io, err);
     ckpt_plan_free(plan);
     return status;
@@ -137,6 +152,8 @@ static ckpt_status make_plan(ckpt_run *run, const ckpt_policy *overrides, struct
     ckpt_status status = verify_newest(run, sound, io, err);
     if (status == CKPT_OK && plan)
         status = plan_make(run, policy, io, plan, err);
+    if (status == CKPT_OK && plan)
+        status = notes_check(&(*plan)->scan, err);
     ckpt_policy_free(policy);
     return status;
 }
@@ -155,6 +172,8 @@ static ckpt_status prune(ckpt_run *run, const ckpt_policy *overrides, struct io 
         status = make_plan(run, overrides, &sound, io, plan, err);
     if (status == CKPT_OK && plan_deletes_anything(*plan))
         status = prune_sync_survivors(run, *plan, err);
+    if (status == CKPT_OK && plan_deletes_anything(*plan))
+        status = secure_notes(&lock, &(*plan)->scan, io, err);
     if (status == CKPT_OK)
         status = carry_out_all(&lock, *plan, io, err);
     run_unlock(&lock);
@@ -233,6 +252,8 @@ ckpt_status prune_as_planned(ckpt_run *run, ckpt_plan *plan, const struct io *io
     bool locked = status == CKPT_OK;
     if (status == CKPT_OK)
         status = rescan(run, plan, &now, err);
+    if (status == CKPT_OK)
+        status = secure_notes(&lock, &now, io, err);
     /* The best goes last: a run that is cut short without it might have no score left. */
     for (size_t turn = 0; turn < plan->count; turn++) {
         size_t after_best = plan->best == RETENTION_NONE ? 0 : plan->best + 1;

@@ -195,6 +195,12 @@ static ckpt_status load_state(struct resume *resume, const ckpt_checkpoint *chec
 static ckpt_status resume_from(struct resume *resume, const ckpt_checkpoint *checkpoint,
                                ckpt_error *err)
 {
+    if (checkpoint_is_foreign(checkpoint))
+        return error_set(err, CKPT_WRONG_FORMAT,
+                         "%s is a checkpoint of %s, not of libckpt; restore its weights instead",
+                         checkpoint->info.path,
+                         checkpoint->info.layout == CKPT_LAYOUT_TRAINER ? "the Hugging Face Trainer"
+                                                                        : "another tool");
     TRY(checkpoint_condition(checkpoint, err));
     ckpt_status status = load_state(resume, checkpoint, err);
     if (status == CKPT_OK)

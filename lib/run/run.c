@@ -12,6 +12,7 @@
 #include "os/process.h"
 #include "policy/rules.h"
 #include "run/environment.h"
+#include "run/plan.h"
 
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a signal handler must be able to request a save");
 
@@ -51,7 +52,7 @@ ckpt_status run_identify(const char *path, enum path_kind *place, ckpt_error *er
 }
 
 /* Each of these would look like an empty run, and training would quietly start afresh. */
-static ckpt_status check_place(const char *path, ckpt_error *err)
+static ckpt_status check_place(const char *path, bool numbered, ckpt_error *err)
 {
     enum path_kind place = PLACE_ABSENT;
     TRY(run_identify(path, &place, err));
@@ -60,13 +61,27 @@ static ckpt_status check_place(const char *path, ckpt_error *err)
     if (place == PLACE_CHECKPOINT)
         return error_set(err, CKPT_INVALID,
                          "%s is one checkpoint, not a run; give the folder that holds it", path);
-    if (place == PLACE_MODEL)
+    if (place == PLACE_MODEL && !numbered)
         return error_set(err, CKPT_INVALID,
                          "%s is a model folder, not a run; give the run a folder of its own", path);
     return CKPT_OK;
 }
 
-static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, ckpt_error *err)
+static ckpt_status take_prefix(ckpt_run *run, ckpt_error *err)
+{
+    const char *prefix = run->settings.prefix;
+    if (!prefix)
+        return CKPT_OK;
+    if (!*prefix || strchr(prefix, '/'))
+        return error_set(err, CKPT_INVALID,
+                         "the prefix \"%s\" must be the start of a folder's name, such as model_",
+                         prefix);
+    run->settings.prefix = run->prefix = mem_string(prefix);
+    return run->prefix ? CKPT_OK : error_no_memory(err);
+}
+
+static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool *mode_alone,
+                             ckpt_error *err)
 {
     ckpt_run_options *settings = &run->settings;
     ckpt_policy policy;
@@ -84,6 +99,8 @@ static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, ckpt_
     if (run->options.flags & CKPT_NO_CHECKSUM)
         return error_set(err, CKPT_INVALID,
                          "a run needs checksums to tell damage; leave out CKPT_NO_CHECKSUM");
+    TRY(take_prefix(run, err));
+    *mode_alone = policy.mode && !policy.metric;
     TRY(rules_merge(&policy, NULL, &run->policy, err));
     settings->size = sizeof *settings;
     settings->policy = run->policy;
@@ -101,7 +118,7 @@ static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
     struct path absolute;
     TRY(path_set(&given, path, err));
     TRY(os_absolute(&absolute, given.text, err));
-    TRY(check_place(absolute.text, err));
+    TRY(check_place(absolute.text, run->prefix != NULL, err));
     run->path = mem_string(absolute.text);
     return run->path ? CKPT_OK : error_no_memory(err);
 }
@@ -115,9 +132,12 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
     if (!made)
         return error_no_memory(err);
     run_note_save(made, -1, 0);
-    ckpt_status status = configure(made, options, err);
+    bool mode_alone = false;
+    ckpt_status status = configure(made, options, &mode_alone, err);
     if (status == CKPT_OK)
         status = locate(made, path, err);
+    if (status == CKPT_OK && mode_alone)
+        status = plan_take_stored_metric(made, err);
     if (status == CKPT_OK)
         *run = made;
     else
@@ -134,6 +154,7 @@ void ckpt_run_free(ckpt_run *run)
         mem_free(note);
     }
     ckpt_policy_free(run->policy);
+    mem_free(run->prefix);
     mem_free(run->path);
     mem_free(run);
 }

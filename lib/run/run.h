@@ -12,7 +12,8 @@ struct ckpt_run {
     char *path;                /* absolute */
     ckpt_options options;      /* resolved */
     ckpt_policy *policy;       /* as opened; may have no rules */
-    ckpt_run_options settings; /* the cadence, and pointers to the two above */
+    char *prefix;              /* of plain numbered folders, or NULL */
+    ckpt_run_options settings; /* the cadence, and pointers to the three above */
 
     /* What changes is atomic. A mutex could be held at a fork, and then hang the child. */
     _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
@@ -53,7 +54,9 @@ struct scan {
     ckpt_checkpoint **at;
     size_t count;
     size_t capacity;
-    int64_t linked_step; /* the highest that a symlink is named for, or -1 */
+    int64_t linked_step;  /* the highest that a symlink is named for, or -1 */
+    char *notes_problem;  /* why a note cannot be read, which forbids deletion; or NULL */
+    bool best_is_certain; /* Trainer's best checkpoint is there, and has beaten all the others */
 };
 
 /* Takes no lock and writes nothing. A run whose folder does not exist yet is empty. */

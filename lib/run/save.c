@@ -32,6 +32,9 @@ static ckpt_status admit(ckpt_staging *staging, ckpt_run *run, int64_t step, uin
     TRY(sized_check_flags(flags, SAVE_FLAGS, "ckpt_save_flag", err));
     if ((flags & CKPT_SAVE_SKIP) && (flags & CKPT_SAVE_OVERWRITE))
         return error_set(err, CKPT_INVALID, "choose skip or overwrite, not both");
+    if (run->prefix)
+        return error_set(err, CKPT_INVALID, "%s was opened with a prefix, and cannot be saved into",
+                         run->path);
     if (step < 0)
         return error_set(err, CKPT_INVALID, "cannot save step %" PRId64 ": a step is 0 or more",
                          step);

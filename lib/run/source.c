@@ -27,7 +27,8 @@ ckpt_status ckpt_reader_open_source(const char *path, const char *item, const ck
     REQUIRE(path);
     enum path_kind place = PLACE_ABSENT;
     TRY(run_identify(path, &place, err));
-    if (place == PLACE_CHECKPOINT)
+    if (place == PLACE_CHECKPOINT ||
+        (item && place == PLACE_MODEL && checkpoint_step_of(path_name(path)) >= 0))
         return open_item(path, item, options, reader, err);
 
     /* The Hugging Face Trainer leaves its final model beside its checkpoints. */

@@ -64,6 +64,23 @@ ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides, ckpt_policy
     return status;
 }
 
+ckpt_status plan_take_stored_metric(ckpt_run *run, ckpt_error *err)
+{
+    ckpt_policy *stored = NULL, *named = NULL;
+    /* One that cannot be read is reported by whatever would delete. */
+    ckpt_status status = load_stored(run, &stored, err);
+    if (status != CKPT_OK)
+        return status == CKPT_NO_MEMORY ? status : CKPT_OK;
+    ckpt_policy change = {
+        .size = sizeof change, .mode = run->policy->mode, .metric = stored->metric};
+    status = rules_merge(run->policy, &change, &named, err);
+    ckpt_policy_free(stored);
+    TRY(status);
+    ckpt_policy_free(run->policy);
+    run->settings.policy = run->policy = named;
+    return CKPT_OK;
+}
+
 static ckpt_status store_if_changed(const ckpt_run *run, const ckpt_policy *stored,
                                     const ckpt_policy *chosen, const char *scratch,
                                     const struct io *io, ckpt_error *err)

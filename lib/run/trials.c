@@ -10,6 +10,7 @@
 #include "os/process.h"
 #include "policy/rules.h"
 #include "run/discover.h"
+#include "run/notes.h"
 
 ckpt_status trial_settle(struct trial *trial, int32_t standing, char *reason, ckpt_error *err)
 {
@@ -49,6 +50,7 @@ static ckpt_status scan(struct trial *trial, const char *root, const struct io *
     TRY(path_join(&path, root, trial->shown.name, err));
     TRY(ckpt_run_open(path.text, &options, &trial->run, err));
     TRY(run_scan(trial->run, &trial->plan->scan, err));
+    TRY(notes_check(&trial->plan->scan, err));
     return plan_policy(trial->run, NULL, &trial->stored, err);
 }
 

@@ -59,7 +59,8 @@ static ckpt_status check_checkpoint(struct verification *job, const ckpt_checkpo
     ckpt_finding finding = {.status = checkpoint_verify(checkpoint, &job->io, &problem),
                             .path = checkpoint->info.path,
                             .bytes = checkpoint->info.bytes,
-                            .checksummed = checkpoint->recognised};
+                            .checksummed =
+                                checkpoint->recognised && !checkpoint_is_foreign(checkpoint)};
     return report(job, finding, &problem, err);
 }
 
@@ -72,10 +73,7 @@ static ckpt_status verify_folder(struct verification *job, const char *path, ckp
     TRY(checkpoint_read(root.text, path, checkpoint_step_of(path_name(path)), &job->io.options,
                         &checkpoint, err));
     io_expect(&job->io, checkpoint->info.bytes);
-    /* Of another tool's checkpoint, the weights can be checked. */
-    ckpt_status status = checkpoint->info.condition == CKPT_WRONG_FORMAT
-                             ? verify_model(job, path, err)
-                             : check_checkpoint(job, checkpoint, err);
+    ckpt_status status = check_checkpoint(job, checkpoint, err);
     ckpt_checkpoint_free(checkpoint);
     return status;
 }

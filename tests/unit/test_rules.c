@@ -121,7 +121,6 @@ static void senseless_rules_are_refused(void **state)
         const char *words;
     } cases[] = {
         {POLICY(.keep_best = 1), "keep_best needs a metric"},
-        {POLICY(.mode = CKPT_MIN), "mode needs a metric"},
         {POLICY(.metric = "loss"), "needs a direction"},
         {POLICY(.metric = "loss", .mode = 3), "needs a direction"},
         {POLICY(.metric = "", .mode = CKPT_MIN), "empty"},
