@@ -46,6 +46,7 @@ def test_it_converts_a_foreign_file_under_rules(tmp_path, convert):
     [
         ("old.safetensors new --only m --skip nett --rename net=m --dtype bf16", 0),
         ("old.safetensors new --rules rules.json --max-shard-size 8 --threads 1 --io buffered", 0),
+        ("old.safetensors new --exclude vocab* --exclude *.txt", 0),
         ("absent new", 1),
         ("old.safetensors new --only nothing", 1),
         ("old.safetensors", 2),

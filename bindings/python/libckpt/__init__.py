@@ -1,7 +1,8 @@
 """Checkpoints for training: safetensors files, and the folder that they pile up in.
 
-`Run` saves, resumes, ranks and prunes. For single files, `safe_open` and the modules `numpy`,
-`torch`, `flax` and `paddle` stand in for those of the safetensors package.
+`Run` saves, resumes, ranks and prunes, and `sweep` keeps the best of many runs. For single files,
+`safe_open` and the modules `numpy`, `torch`, `flax` and `paddle` stand in for those of the
+safetensors package.
 """
 
 from ._checkpoint import Checkpoint
@@ -14,6 +15,7 @@ from ._restore import restore
 from ._rng import rng
 from ._run import Run, Verdict
 from ._safe_open import safe_open
+from ._sweep import Leaderboard, Trial, sweep
 from ._transforms import average, convert, diff
 
 __version__ = VERSION
@@ -23,10 +25,12 @@ __all__ = [
     "Difference",
     "Error",
     "Fallback",
+    "Leaderboard",
     "Report",
     "Run",
     "SafetensorError",
     "Score",
+    "Trial",
     "Verdict",
     "average",
     "convert",
@@ -34,5 +38,6 @@ __all__ = [
     "restore",
     "rng",
     "safe_open",
+    "sweep",
     "verify",
 ]

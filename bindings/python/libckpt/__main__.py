@@ -35,6 +35,7 @@ _REPEATED_FLAGS = {
     "--skip": ("P", "leave out the names that match this pattern"),
     "--only": ("P", "leave out the names that match no such pattern"),
     "--rename": ("OLD=NEW", "replace the part of a name that OLD matches"),
+    "--exclude": ("P", "leave out the files that match this pattern"),
 }
 
 
@@ -88,7 +89,7 @@ def _convert(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
             os.environ[f"CKPT_{key.upper()}"] = value
     source, destination = arguments.source, arguments.destination
     rules = {"skip": arguments.skip, "only": arguments.only, "rename": _renames(arguments.rename)}
-    report = convert(source, destination, **rules, **options)
+    report = convert(source, destination, exclude=arguments.exclude, **rules, **options)
     result = {"source": source, "destination": destination, "written": report.loaded}
     result |= {"skipped": report.skipped, "cast": report.cast, "unmatched": report.unmatched}
     lines = [*str(report).rstrip("\n").split("\n"), f"Converted {source} to {destination}"]

@@ -19,6 +19,8 @@ from ._errors import invalid, unsupported
 from ._native import constants as c
 from ._native.structs import ExportOptions
 
+Mode = Literal["min", "max"]
+Patterns = str | Iterable[str]
 StepChoice = SupportsIndex | Literal["best", "latest"]
 
 _WORDS = {
@@ -27,7 +29,7 @@ _WORDS = {
     "step": {"best": c.BEST, "latest": c.LATEST},
     "unscored": {"wait": c.UNSCORED_WAIT, "keep": c.UNSCORED_KEEP, "drop": c.UNSCORED_DROP},
 }
-_DURATIONS = ("keep_hours", "save_every_seconds")
+_DURATIONS = ("keep_hours", "min_age", "save_every_seconds")
 _RANKING_KEYS = {"metric", "mode", "keep_best"}
 
 
@@ -49,6 +51,15 @@ def names(value: str | Iterable[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
 
+def patterns(keyword: str, value: Any) -> list[str]:
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    listed = list(value) if several else [value]
+    for pattern in listed:
+        if not isinstance(pattern, str):
+            raise unsupported(f'{keyword} takes patterns such as "encoder", not {pattern!r}')
+    return listed
+
+
 def step(value: Any) -> int:
     number = _integer("step", value)
     if number < 0:
@@ -68,15 +79,22 @@ def scores(metrics: Mapping[str, Any] | None) -> dict[str, float]:
 
 def amount(option: str, value: Any) -> Any:
     """A positive count or duration, or C's 0 for None."""
-    if value is None:
-        return 0
-    if option not in _DURATIONS:
-        value = _integer(option, value)
-    elif isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise unsupported(f"{option} must be a number, not {value!r}")
-    if not value > 0:
-        raise invalid(f"{option} is {value}; give more than 0, or leave it out")
-    return value
+    return 0 if value is None else positive(option, value)
+
+
+def positive(option: str, value: Any) -> Any:
+    number = _number(option, value)
+    if not number > 0:
+        raise invalid(f"{option} is {number}; give more than 0, or leave it out")
+    return number
+
+
+def margin(option: str, value: Any) -> Any:
+    """A count or duration for which 0 means none, although C would take that for the default."""
+    number = _number(option, value)
+    if not number >= 0:
+        raise invalid(f"{option} is {number}; give 0 or more")
+    return number or c.RULE_OFF
 
 
 def policy(
@@ -98,9 +116,21 @@ def policy(
     return _native.policy(metric=metric, also=[_ranking(each) for each in also], **rules)
 
 
-def export_options(item: str | None, dtype: Any, max_shard_size: int | str | None) -> ExportOptions:
+def export_options(
+    item: str | None, dtype: Any, max_shard_size: int | str | None, exclude: Patterns
+) -> ExportOptions:
     code = 0 if dtype is None else _native.parse_dtype(_dtype_name(dtype))
-    return _native.export_options(item=item, dtype=code, max_shard_size=max_shard_size)
+    return _native.export_options(
+        item=item, dtype=code, max_shard_size=max_shard_size, exclude=patterns("exclude", exclude)
+    )
+
+
+def _number(option: str, value: Any) -> Any:
+    if option not in _DURATIONS:
+        return _integer(option, value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise unsupported(f"{option} must be a number, not {value!r}")
+    return value
 
 
 def _integer(option: str, value: Any) -> int:

@@ -6,12 +6,21 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 from . import _arguments, _native, _nested
+from ._arguments import Patterns
 from ._errors import failure
+from ._native import constants as c
 
 StrPath = str | os.PathLike[str]
+
+_Layout = Literal["libckpt", "trainer", "plain"]
+_LAYOUTS: dict[int, _Layout] = {
+    c.LAYOUT_LIBCKPT: "libckpt",
+    c.LAYOUT_TRAINER: "trainer",
+    c.LAYOUT_PLAIN: "plain",
+}
 
 
 class Checkpoint:
@@ -45,6 +54,11 @@ class Checkpoint:
     def path(self) -> Path:
         """Its folder."""
         return Path(self._info.path)
+
+    @property
+    def layout(self) -> _Layout:
+        """What wrote it: libckpt, Hugging Face's Trainer, or any tool, under a run's `prefix`."""
+        return _LAYOUTS[self._info.layout]
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -117,9 +131,10 @@ class Checkpoint:
         item: str | None = None,
         dtype: Any = None,
         max_shard_size: int | str | None = None,
+        exclude: Patterns = (),
     ) -> Path:
         """Makes `dest` a model folder, as Run.export() does, and returns it."""
-        self._handle.export(dest, _arguments.export_options(item, dtype, max_shard_size))
+        self._handle.export(dest, _arguments.export_options(item, dtype, max_shard_size, exclude))
         return Path(dest)
 
     def _open_item(self, item: str | None) -> _native.Reader:

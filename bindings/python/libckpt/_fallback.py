@@ -53,16 +53,18 @@ class Fallbacks:
 
     def load(self) -> Fallback | None:
         """Fills the weights from the first source that is there."""
+        absent = []
         for source in map(localise, self._sources):
             path = source.path if isinstance(source, Checkpoint) else Path(os.fsdecode(source))
             if isinstance(source, Checkpoint) or not _is_absent(path):
                 logger.info("starting from the weights in %s", path)
                 return Fallback(path, self._fill(source, _items_in(path)))
             logger.info("the fallback %s is absent, and is passed over", path)
-        if self._sources:
+            absent.append(str(path))
+        if absent:
             logger.warning(
                 "the run has no checkpoint, and no fallback exists (%s); nothing is loaded",
-                ", ".join(map(os.fsdecode, self._sources)),
+                ", ".join(absent),
             )
         return None
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _conventions, _nested, _rules
+from ._arguments import Patterns
 from ._arrays import adapter_of, subscript
 from ._errors import Error, failure, unsupported
 from ._modules import ModuleState, is_a, is_module, unwrap
@@ -15,7 +16,7 @@ from ._native import constants as c
 from ._pairing import pair
 from ._pretrained import is_pretrained
 from ._report import Report, reported
-from ._rules import Patterns, Remaps, Renames
+from ._rules import Remaps, Renames
 from ._sources import Source, open_source
 
 

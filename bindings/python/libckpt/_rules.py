@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, SupportsIndex, TypedDict
 
 from . import _native
+from ._arguments import Patterns, patterns
 from ._errors import unsupported
 from ._native import Path, Rules
 from ._native import constants as c
 from ._native.structs import integer
 
-Patterns = str | Iterable[str]
 Renames = Mapping[str, str] | None
 Remaps = Mapping[str, Iterable[SupportsIndex]] | None
 
@@ -42,21 +42,12 @@ def gather(given: Keywords) -> Rules:
     remaps = _pairs("remap", given.get("remap"), '{"wte.weight": [1, 0, -1]}')
     return base._replace(
         flags=base.flags | flags,
-        skip=[*base.skip, *_patterns("skip", given.get("skip", ()))],
-        only=[*base.only, *_patterns("only", given.get("only", ()))],
-        rename=[*base.rename, *(text for pair in renames for text in _patterns("rename", pair))],
-        resize=[*base.resize, *_patterns("resize", given.get("resize", ()))],
+        skip=[*base.skip, *patterns("skip", given.get("skip", ()))],
+        only=[*base.only, *patterns("only", given.get("only", ()))],
+        rename=[*base.rename, *(text for pair in renames for text in patterns("rename", pair))],
+        resize=[*base.resize, *patterns("resize", given.get("resize", ()))],
         remap=[*base.remap, *((pattern, _rows(pattern, rows)) for pattern, rows in remaps)],
     )
-
-
-def _patterns(keyword: str, value: Any) -> list[str]:
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    patterns = list(value) if several else [value]
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            raise unsupported(f'{keyword} takes patterns such as "encoder", not {pattern!r}')
-    return patterns
 
 
 def _pairs(keyword: str, value: Any, example: str) -> list[tuple[str, Any]]:
@@ -64,7 +55,7 @@ def _pairs(keyword: str, value: Any, example: str) -> list[tuple[str, Any]]:
         return []
     if not isinstance(value, Mapping):
         raise unsupported(f"{keyword} must be a dict such as {example}, not {value!r}")
-    return list(zip(_patterns(keyword, value), value.values(), strict=True))
+    return list(zip(patterns(keyword, value), value.values(), strict=True))
 
 
 def _rows(pattern: str, rows: Any) -> list[int]:

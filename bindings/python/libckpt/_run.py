@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex
 
 from . import _arguments, _native, _rules
-from ._arguments import StepChoice
+from ._arguments import Mode, Patterns, StepChoice
 from ._checkpoint import Checkpoint, StrPath
 from ._errors import Error, invalid
 from ._evaluation import Evaluator, score_each
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _Action = Literal["keep", "strip", "drop"]
 _IfExists = Literal["error", "skip", "overwrite"]
-_Mode = Literal["min", "max"]
 _Off = Literal["off"]
 _Unscored = Literal["wait", "keep", "drop"]
 
@@ -41,6 +40,11 @@ class Verdict:
     action: _Action
     reason: str
     bytes_freed: int
+
+    @classmethod
+    def _of(cls, line: _native.Verdict) -> Verdict:
+        checkpoint = Checkpoint._of(line.checkpoint)
+        return cls(checkpoint, _ACTIONS[line.action], line.reason, line.bytes_freed)
 
 
 class Run:
@@ -60,6 +64,10 @@ class Run:
     `save_every_steps` and `save_every_seconds` are for should_save(). Without `durable`, a save
     neither waits for the disk nor prunes; without `verify`, a load ignores checksums. `dedupe`
     writes tied tensors once, and `max_shard_size` splits larger items.
+
+    The folder may also be the output of Hugging Face's Trainer, where a `mode` without a `metric`
+    ranks by its best_metric. With `prefix`, the checkpoints are any tool's numbered folders, such
+    as "model_1200" for "model_".
     """
 
     __module__ = "libckpt"
@@ -72,12 +80,13 @@ class Run:
         keep_last: int | None = None,
         keep_best: int | None = None,
         metric: str | None = None,
-        mode: _Mode | None = None,
+        mode: Mode | None = None,
         also: Iterable[Mapping[str, Any]] = (),
         keep_every: int | None = None,
         keep_hours: float | None = None,
         keep_training: int | None = None,
         unscored: _Unscored | None = None,
+        prefix: str | None = None,
         weights: Iterable[str] | None = None,
         save_every_steps: int | None = None,
         save_every_seconds: float | None = None,
@@ -107,6 +116,7 @@ class Run:
             options,
             policy,
             flags=self._open_flags,
+            prefix=prefix,
             save_every_steps=_arguments.amount("save_every_steps", save_every_steps),
             save_every_seconds=_arguments.amount("save_every_seconds", save_every_seconds),
         )
@@ -283,7 +293,7 @@ class Run:
         keep_last: int | _Off | None = None,
         keep_best: int | _Off | None = None,
         metric: str | None = None,
-        mode: _Mode | None = None,
+        mode: Mode | None = None,
         also: Iterable[Mapping[str, Any]] = (),
         keep_every: int | _Off | None = None,
         keep_hours: float | _Off | None = None,
@@ -306,15 +316,7 @@ class Run:
             keep_training=keep_training,
             unscored=unscored,
         )
-        return [
-            Verdict(
-                Checkpoint._of(line.checkpoint),
-                _ACTIONS[line.action],
-                line.reason,
-                line.bytes_freed,
-            )
-            for line in self._handle.prune(overrides, c.DRY_RUN if dry_run else 0)
-        ]
+        return list(map(Verdict._of, self._handle.prune(overrides, c.DRY_RUN if dry_run else 0)))
 
     def pin(self, step: StepChoice) -> None:
         """Exempts a checkpoint from retention."""
@@ -341,13 +343,16 @@ class Run:
         item: str | None = None,
         dtype: Any = None,
         max_shard_size: int | str | None = None,
+        *,
+        exclude: Patterns = (),
     ) -> Path:
         """Makes `dest` a model folder of one item and the attached files, and returns it.
 
         `item` is by default "model", or else the only one that is weights. `dtype`, a name or a
-        framework's dtype, casts the floats. `dest` must be new, empty or an earlier export.
+        framework's dtype, casts the floats, and files that match `exclude` are left out. `dest`
+        must be new, empty or an earlier export.
         """
-        options = _arguments.export_options(item, dtype, max_shard_size)
+        options = _arguments.export_options(item, dtype, max_shard_size, exclude)
         self._handle.export(_arguments.step_choice(step), dest, options)
         return Path(dest)
 

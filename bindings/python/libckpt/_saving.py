@@ -82,7 +82,7 @@ class Contents(_native.State):
 
 def _role(name: str, weights: Collection[str] | None) -> int:
     if weights is None:
-        return 0
+        return _native.default_role(name)
     return c.ITEM_WEIGHTS if name in weights else c.ITEM_TRAINING
 
 
@@ -93,9 +93,7 @@ def _exported(state: Mapping[str, Any], weights: Collection[str] | None) -> list
 
 def weights_of(state: Mapping[str, Any], weights: Collection[str] | None) -> dict[str, Any]:
     """The items of `state` that are not training state."""
-    if weights is None:
-        return {name: item for name, item in state.items() if name.startswith("model")}
-    return {name: item for name, item in state.items() if name in weights}
+    return {name: item for name, item in state.items() if _role(name, weights) == c.ITEM_WEIGHTS}
 
 
 def _attachments(files: Any) -> Iterator[tuple[str | None, Any]]:

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import Any, SupportsFloat
 
 from . import _arguments, _native, _rules
+from ._arguments import Patterns
 from ._checkpoint import StrPath
 from ._errors import invalid
 from ._native import Difference, Path
 from ._report import Report, reported
-from ._rules import Patterns, Renames
+from ._rules import Renames
 from ._sources import Source, open_source, several
 
 
@@ -25,14 +26,15 @@ def convert(
     item: str | None = None,
     dtype: Any = None,
     max_shard_size: int | str | None = None,
+    exclude: Patterns = (),
 ) -> Report:
     """Writes `source` anew, under the rules of restore(). `dtype` casts the floats.
 
     A `dest` that is named like a tensor file becomes one. Any other becomes a model folder, with
-    the config and the tokenizer of `source`.
+    the config and the tokenizer of `source`, but without the files that match `exclude`.
     """
     gathered = _rules.gather({"skip": skip, "only": only, "rename": rename, "rules": rules})
-    options = _arguments.export_options(None, dtype, max_shard_size)
+    options = _arguments.export_options(None, dtype, max_shard_size, exclude)
     with open_source(source, item, side_files=True) as reader:
         return reported(lambda outcomes: reader.convert(dest, gathered, options, outcomes))
 
@@ -45,6 +47,7 @@ def average(
     item: str | None = None,
     dtype: Any = None,
     max_shard_size: int | str | None = None,
+    exclude: Patterns = (),
 ) -> pathlib.Path:
     """Writes the mean of `sources` to `dest`, a file or folder as for convert(), and returns it.
 
@@ -55,7 +58,7 @@ def average(
     shares = None if weights is None else list(map(float, weights))
     if shares is not None and len(shares) != len(listed):
         raise invalid(f"there are {len(shares)} weights for {len(listed)} sources")
-    options = _arguments.export_options(None, dtype, max_shard_size)
+    options = _arguments.export_options(None, dtype, max_shard_size, exclude)
     with contextlib.ExitStack() as stack:
         readers = [stack.enter_context(open_source(each, item, side_files=True)) for each in listed]
         _native.average(readers, shares, dest, options)

@@ -14,11 +14,13 @@ from .runs import (
     Staging,
     State,
     Verdict,
+    default_role,
     export_options,
     load_policy,
     policy,
 )
 from .structs import Options, Policy
+from .sweeps import Trial, sweep
 from .tensors import Bytes, Entry, Transfer, View, dtype_bits, dtype_name, parse_dtype
 from .text import Path, encode_path
 from .transforms import Difference, average, diff
@@ -48,10 +50,12 @@ __all__ = [
     "State",
     "Transfer",
     "Tree",
+    "Trial",
     "Verdict",
     "View",
     "average",
     "constants",
+    "default_role",
     "diff",
     "dtype_bits",
     "dtype_name",
@@ -64,6 +68,7 @@ __all__ = [
     "parse_dtype",
     "parse_size",
     "policy",
+    "sweep",
     "unflatten",
     "verify",
 ]

@@ -76,6 +76,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_report_unmatched": (_text, _handle, c_uint64),
     "ckpt_report_table": (_text, _handle),
     "ckpt_report_free": (None, _handle),
+    "ckpt_item_default_role": (c_uint32, _text),
     "ckpt_state_new": (_handle,),
     "ckpt_state_free": (None, _handle),
     "ckpt_state_add": _fallible(_handle, _text, _handle, c_uint32),
@@ -118,6 +119,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_plan_at": (POINTER(s.Verdict), _handle, c_uint64),
     "ckpt_plan_policy": (POINTER(s.Policy), _handle),
     "ckpt_plan_best": (POINTER(s.Verdict), _handle),
+    "ckpt_sweep": _fallible(_text, POINTER(s.SweepOptions), _out),
+    "ckpt_leaderboard_free": (None, _handle),
 }
 
 

@@ -9,7 +9,7 @@ from . import structs
 from .calls import check
 from .handles import owning
 from .library import lib
-from .text import Path, decode, encode, encode_optional, encode_path
+from .text import Path, decode, encode, encode_list, encode_optional, encode_path
 
 _RulesPointer = owning(lib.ckpt_restore_rules_free)
 
@@ -33,10 +33,10 @@ class Rules(NamedTuple):
             chain = ctypes.pointer(remap)
         return structs.RestoreRules(
             flags=self.flags,
-            skip=_terminated(self.skip),
-            only=_terminated(self.only),
-            rename=_terminated(self.rename),
-            resize=_terminated(self.resize),
+            skip=encode_list(self.skip),
+            only=encode_list(self.only),
+            rename=encode_list(self.rename),
+            resize=encode_list(self.resize),
             remap=chain,
             base_prefix=encode_optional(self.base_prefix),
         )
@@ -60,10 +60,6 @@ def load_rules(path: Path) -> Rules:
         remap=remaps,
         base_prefix=decode(loaded.base_prefix) if loaded.base_prefix else None,
     )
-
-
-def _terminated(texts: Sequence[str]) -> Any:
-    return (ctypes.c_char_p * (len(texts) + 1))(*map(encode, texts))
 
 
 def _texts(terminated: Any) -> list[str]:

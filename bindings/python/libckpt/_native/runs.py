@@ -15,7 +15,7 @@ from .handles import Handle, Pointer, owning
 from .library import lib
 from .readers import Reader, ReaderPointer
 from .structs import Options, integer
-from .text import Path, decode, encode, encode_optional, encode_path
+from .text import Path, decode, encode, encode_list, encode_optional, encode_path
 
 _StatePointer = owning(lib.ckpt_state_free)
 _CheckpointPointer = owning(lib.ckpt_checkpoint_free)
@@ -23,6 +23,10 @@ _StagingPointer = owning(lib.ckpt_staging_free)
 _RunPointer = owning(lib.ckpt_run_free)
 _PlanPointer = owning(lib.ckpt_plan_free)
 _PolicyPointer = owning(lib.ckpt_policy_free)
+
+
+def default_role(item: str) -> int:
+    return int(lib.ckpt_item_default_role(encode(item)))
 
 
 class State(Handle):
@@ -68,10 +72,18 @@ def load_policy(path: Path) -> structs.Policy:
 
 
 def export_options(
-    *, item: str | None = None, dtype: int = 0, max_shard_size: int | str | None = None
+    *,
+    item: str | None = None,
+    dtype: int = 0,
+    max_shard_size: int | str | None = None,
+    exclude: Sequence[str] = (),
 ) -> structs.ExportOptions:
-    size = parse_size(max_shard_size)
-    return structs.ExportOptions(item=encode_optional(item), dtype=dtype, max_shard_size=size)
+    return structs.ExportOptions(
+        item=encode_optional(item),
+        dtype=dtype,
+        max_shard_size=parse_size(max_shard_size),
+        exclude=encode_list(exclude),
+    )
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,7 @@ class CheckpointInfo:
     metrics: dict[str, float]
     items: dict[str, int]  # The role of each.
     files: dict[str, int]
+    layout: int
 
 
 class Checkpoint(Handle):
@@ -112,6 +125,7 @@ class Checkpoint(Handle):
             metrics={decode(info.metric_names[i]): info.metric_values[i] for i in metrics},
             items={decode(info.item_names[i]): info.item_roles[i] for i in items},
             files={os.fsdecode(info.file_names[i]): info.file_roles[i] for i in files},
+            layout=info.layout,
         )
 
     def open_item(self, item: str | None) -> Reader:
@@ -155,7 +169,7 @@ class Verdict(NamedTuple):
     best: bool
 
 
-def _verdicts(plan: Pointer) -> list[Verdict]:
+def verdicts(plan: Pointer) -> list[Verdict]:
     best = lib.ckpt_plan_best(plan)
     lines = (lib.ckpt_plan_at(plan, i).contents for i in range(lib.ckpt_plan_count(plan)))
     return [
@@ -191,6 +205,7 @@ class Run(Handle):
         policy: structs.Policy | None = None,
         *,
         flags: int = 0,
+        prefix: str | None = None,
         save_every_steps: int = 0,
         save_every_seconds: float = 0,
     ) -> "Run":
@@ -200,6 +215,7 @@ class Run(Handle):
             io=ctypes.pointer(options),
             save_every_steps=save_every_steps,
             save_every_seconds=save_every_seconds,
+            prefix=encode_optional(prefix),
         )
         pointer = _RunPointer()
         folder = None if path is None else encode_path(path)
@@ -212,12 +228,13 @@ class Run(Handle):
         return os.fsdecode(lib.ckpt_run_path(pointer))
 
     def describe(self) -> dict[str, Any]:
-        """The cadence and the rules in force that are not zero, by the names of their fields."""
+        """The settings and rules in force that are not zero, by the names of their fields."""
         pointer = self.pointer
         settings = lib.ckpt_run_describe(pointer).contents
         rules = settings.policy.contents
         fields = {name: getattr(rules, name) for name, _ in rules._fields_ if name != "also"}
         fields["metric"] = rules.metric and decode(rules.metric)
+        fields["prefix"] = settings.prefix and decode(settings.prefix)
         fields["save_every_steps"] = settings.save_every_steps
         fields["save_every_seconds"] = settings.save_every_seconds
         return {name: value for name, value in fields.items() if value}
@@ -259,7 +276,7 @@ class Run(Handle):
     def plan(self) -> list[Verdict]:
         plan = _PlanPointer()
         call("listing", lib.ckpt_run_list, self.pointer, plan)
-        return _verdicts(plan)
+        return verdicts(plan)
 
     def select(
         self, selection: int, count: int = 0, metric: str | None = None
@@ -268,9 +285,9 @@ class Run(Handle):
         plan, choice = _PlanPointer(), (selection, integer(count, "count"), encode_optional(metric))
         call("listing", lib.ckpt_run_select, self.pointer, *choice, plan)
         ranked_by = lib.ckpt_plan_policy(plan).contents.metric
-        return [line.checkpoint for line in _verdicts(plan)], ranked_by and decode(ranked_by)
+        return [line.checkpoint for line in verdicts(plan)], ranked_by and decode(ranked_by)
 
     def prune(self, overrides: structs.Policy | None = None, flags: int = 0) -> list[Verdict]:
         plan = _PlanPointer()
         call("pruning", lib.ckpt_run_prune, self.pointer, overrides, flags, plan)
-        return _verdicts(plan)
+        return verdicts(plan)

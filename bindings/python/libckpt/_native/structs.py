@@ -211,11 +211,17 @@ class CheckpointInfo(Sized):
         ("item_roles", POINTER(c_uint32)),
         ("file_names", POINTER(c_char_p)),
         ("file_roles", POINTER(c_uint32)),
+        ("layout", c_int64),
     ]
 
 
 class ExportOptions(Sized):
-    _fields_ = [("dtype", c_int32), ("item", c_char_p), ("max_shard_size", c_uint64)]
+    _fields_ = [
+        ("dtype", c_int32),
+        ("item", c_char_p),
+        ("max_shard_size", c_uint64),
+        ("exclude", POINTER(c_char_p)),
+    ]
 
 
 class RunOptions(Sized):
@@ -225,6 +231,7 @@ class RunOptions(Sized):
         ("io", POINTER(Options)),
         ("save_every_steps", c_int64),
         ("save_every_seconds", c_double),
+        ("prefix", c_char_p),
     ]
 
 
@@ -234,4 +241,43 @@ class Verdict(Sized):
         ("checkpoint", c_void_p),
         ("reason", c_char_p),
         ("bytes_freed", c_uint64),
+    ]
+
+
+class SweepOptions(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("metric", c_char_p),
+        ("mode", c_int64),
+        ("per_run", c_int64),
+        ("keep_best", c_int64),
+        ("skip_last", c_int64),
+        ("min_age", c_double),
+        ("export_to", c_char_p),
+        ("export_options", POINTER(ExportOptions)),
+        ("io", POINTER(Options)),
+    ]
+
+
+class Trial(Sized):
+    _fields_ = [
+        ("standing", c_int32),
+        ("name", c_char_p),
+        ("reason", c_char_p),
+        ("parameters", c_char_p),
+        ("score", c_double),
+        ("step", c_int64),
+        ("plan", c_void_p),
+    ]
+
+
+class Leaderboard(Sized):
+    _fields_ = [
+        ("mode", c_int32),
+        ("metric", c_char_p),
+        ("count", c_uint64),
+        ("trials", POINTER(POINTER(Trial))),
+        ("winner", POINTER(Verdict)),
+        ("bytes_freed", c_uint64),
+        ("export_outcome", c_int64),
     ]

@@ -1,7 +1,9 @@
 """Names and paths as C strings, and back."""
 
+import ctypes
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from .._errors import invalid, unsupported
 
@@ -21,6 +23,11 @@ def encode(text: str) -> bytes:
 
 def encode_optional(text: str | None) -> bytes | None:
     return None if text is None else encode(text)
+
+
+def encode_list(texts: Sequence[str]) -> Any:
+    """An array of the texts that ends with a NULL."""
+    return (ctypes.c_char_p * (len(texts) + 1))(*map(encode, texts))
 
 
 def decode(text: bytes) -> str:
