@@ -82,36 +82,48 @@ static ckpt_status set_aside(struct ledger *ledger, json_t *entry, ckpt_error *e
                             "checkpoints", json_object_get(entry, "checkpoints"));
     if (json_array_append_new(json_object_get(entry, "earlier"), old))
         return error_no_memory(err);
+    TRY(put(ledger, entry, "parameters", json_object(), err));
     return put(ledger, entry, "checkpoints", json_object(), err);
 }
 
-static ckpt_status note_parameters(struct ledger *ledger, json_t *entry, json_t *parameters,
-                                   ckpt_error *err)
-{
-    json_t *known = json_object_get(entry, "parameters");
-    if (json_object_size(known) && !json_equal(known, parameters))
-        TRY(set_aside(ledger, entry, err));
-    return put(ledger, entry, "parameters", json_incref(parameters), err);
-}
-
 ckpt_status ledger_note_run(struct ledger *ledger, const char *run, const char *parameters,
-                            ckpt_error *err)
+                            bool restarted, ckpt_error *err)
 {
     if (!json_object_get(ledger->runs, run))
         TRY(put(ledger, ledger->runs, run, json_pack("{s:{}, s:{}}", "parameters", "checkpoints"),
                 err));
-    if (!parameters)
-        return CKPT_OK;
-    json_t *parsed;
-    TRY(json_parse_object(parameters, strlen(parameters), run, CKPT_DAMAGED, &parsed, err));
-    ckpt_status status = note_parameters(ledger, json_object_get(ledger->runs, run), parsed, err);
-    json_decref(parsed);
+    json_t *entry = json_object_get(ledger->runs, run);
+    json_t *known = json_object_get(entry, "parameters"), *given = NULL;
+    if (parameters)
+        TRY(json_parse_object(parameters, strlen(parameters), run, CKPT_DAMAGED, &given, err));
+    restarted |= given && json_object_size(known) && !json_equal(known, given);
+    ckpt_status status = restarted ? set_aside(ledger, entry, err) : CKPT_OK;
+    if (status == CKPT_OK && given)
+        status = put(ledger, entry, "parameters", json_incref(given), err);
+    json_decref(given);
     return status;
+}
+
+static int64_t step_of(const json_t *checkpoint)
+{
+    return json_integer_value(json_object_get(checkpoint, "step"));
 }
 
 static json_t *part_of(const struct ledger *ledger, const char *run, const char *part)
 {
     return json_object_get(json_object_get(ledger->runs, run), part);
+}
+
+bool ledger_contradicts(const struct ledger *ledger, const char *run,
+                        const struct manifest *checkpoint)
+{
+    json_t *all = part_of(ledger, run, "checkpoints");
+    if (json_object_get(all, checkpoint->id))
+        return false;
+    for (void *at = json_object_iter(all); at; at = json_object_iter_next(all, at))
+        if (step_of(json_object_iter_value(at)) == checkpoint->step)
+            return true;
+    return false;
 }
 
 ckpt_status ledger_note_checkpoint(struct ledger *ledger, const char *run,
@@ -148,7 +160,6 @@ void ledger_scores(const struct ledger *ledger, const char *run, const char *met
         const json_t *checkpoint = json_object_iter_value(at);
         double score;
         if (json_to_score(json_object_get(json_object_get(checkpoint, "metrics"), metric), &score))
-            each(context, json_integer_value(json_object_get(checkpoint, "step")), metric, score,
-                 0);
+            each(context, step_of(checkpoint), metric, score, 0);
     }
 }

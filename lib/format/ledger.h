@@ -20,12 +20,16 @@ MUST_CHECK ckpt_status ledger_parse(const char *bytes, size_t length, const char
                                     struct ledger *ledger, ckpt_error *err);
 void ledger_clear(struct ledger *ledger);
 
+/* Whether it knows another checkpoint at that step of `run`, and not this one. */
+bool ledger_contradicts(const struct ledger *ledger, const char *run,
+                        const struct manifest *checkpoint);
+
 /*
- * Records the `parameters` of `run`, a JSON object or NULL. Others than it had mean that a new
- * trial has taken over the folder: what was known of the old one is then set aside.
+ * Records the `parameters` of `run`, a JSON object or NULL. If it had others, or has `restarted`, a
+ * new trial has taken over the folder: what was known of the old one is then set aside.
  */
 MUST_CHECK ckpt_status ledger_note_run(struct ledger *ledger, const char *run,
-                                       const char *parameters, ckpt_error *err);
+                                       const char *parameters, bool restarted, ckpt_error *err);
 
 /* Records the scores of a checkpoint, once its `run` has been noted. */
 MUST_CHECK ckpt_status ledger_note_checkpoint(struct ledger *ledger, const char *run,

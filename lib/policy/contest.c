@@ -2,8 +2,10 @@
 #include "policy/contest.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/alloc.h"
+#include "format/trainer_state.h"
 
 struct final {
     struct contest *contest;
@@ -36,18 +38,31 @@ static void rank_nominees(struct final *final)
     contest->winner = final->count ? final->nominees[0].index : RETENTION_NONE;
 }
 
-enum showing { UNSCORED, DIVERGED, NOMINATED };
+/* How well a run did. */
+enum showing { UNSCORED, DIVERGED, NOMINATED, PLACED };
 
 static enum showing showing_of(const struct final *final, const struct entrant *entrant)
 {
     enum showing showing = UNSCORED;
     for (size_t i = entrant->first; i < entrant->first + entrant->count; i++) {
+        if (final->ranks[i] && final->ranks[i] <= final->contest->keep_best)
+            return PLACED;
         if (final->ranks[i])
-            return NOMINATED;
-        if (retention_is_scored(&final->contest->candidates[i], final->contest->metric))
+            showing = NOMINATED;
+        else if (showing == UNSCORED &&
+                 retention_is_scored(&final->contest->candidates[i], final->contest->metric))
             showing = DIVERGED;
     }
     return showing;
+}
+
+/* Trainer's own metric scores one checkpoint of a run, and says of the others at most "worse". */
+static bool might_deserve_a_place(const struct contest *contest, const struct candidate *candidate,
+                                  enum showing showing)
+{
+    return candidate->trainers && strcmp(contest->metric, TRAINER_BEST_METRIC) == 0 &&
+           !retention_is_scored(candidate, contest->metric) &&
+           (!candidate->beaten || (showing == PLACED && contest->per_run > 1));
 }
 
 /* Writes the reason for what becomes of one candidate, and tells whether it stays. */
@@ -70,6 +85,8 @@ static bool stays(const struct final *final, const struct entrant *entrant, enum
         text_add(reason, entrant->exempt);
     else if (showing == UNSCORED)
         text_format(reason, "its run has no %s", contest->metric);
+    else if (might_deserve_a_place(contest, candidate, showing))
+        text_format(reason, "cannot be ranked by %s", contest->metric);
     else if (showing == DIVERGED && !outdone)
         text_format(reason, "its run diverged, but fewer than %" PRIu64 " are better",
                     contest->keep_best);

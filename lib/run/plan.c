@@ -30,8 +30,9 @@ static bool has_role(const uint32_t *roles, uint32_t count, uint32_t role)
     return false;
 }
 
-struct candidate plan_candidate(const ckpt_checkpoint *checkpoint)
+struct candidate plan_candidate(const struct scan *scan, size_t position)
 {
+    const ckpt_checkpoint *checkpoint = scan->at[position];
     const ckpt_checkpoint_info *info = &checkpoint->info;
     bool foreign = checkpoint_is_foreign(checkpoint);
     bool training_item = foreign ? foreign_holds_optimizer(checkpoint)
@@ -49,6 +50,8 @@ struct candidate plan_candidate(const ckpt_checkpoint *checkpoint)
             training_item || has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING),
         .has_training_item = training_item,
         .trainers = info->layout == CKPT_LAYOUT_TRAINER,
+        .beaten = scan->best_is_certain,
+        .held = scan->notes_problem != NULL,
         .unusable = why_unusable(checkpoint),
         .metric_count = info->metric_count,
         .metric_names = info->metric_names,
@@ -59,11 +62,8 @@ struct candidate plan_candidate(const ckpt_checkpoint *checkpoint)
 struct candidate *plan_candidates(const struct scan *scan)
 {
     struct candidate *candidates = mem_zeroed(scan->count, sizeof *candidates);
-    for (size_t i = 0; candidates && i < scan->count; i++) {
-        candidates[i] = plan_candidate(scan->at[i]);
-        candidates[i].beaten = scan->best_is_certain;
-        candidates[i].held = scan->notes_problem != NULL;
-    }
+    for (size_t i = 0; candidates && i < scan->count; i++)
+        candidates[i] = plan_candidate(scan, i);
     return candidates;
 }
 

@@ -16,7 +16,7 @@ struct ckpt_plan {
 /* The checkpoints as the rules see them, borrowing from `scan`. NULL without memory. */
 struct candidate *plan_candidates(const struct scan *scan);
 
-struct candidate plan_candidate(const ckpt_checkpoint *checkpoint);
+struct candidate plan_candidate(const struct scan *scan, size_t position);
 
 /*
  * Gives a plan that has its scan the verdicts of `decisions` on its `candidates`, in place of any

@@ -152,7 +152,7 @@ static ckpt_status open_contest(struct sweep *sweep, ckpt_error *err)
             entrant->exempt = trial->shown.standing == CKPT_TRIAL_LIVE ? "its run may be live"
                                                                        : "its run is left alone";
         for (size_t c = 0; c < scan->count; c++)
-            sweep->candidates[contest->candidate_count++] = plan_candidate(scan->at[c]);
+            sweep->candidates[contest->candidate_count++] = plan_candidate(scan, c);
     }
     return CKPT_OK;
 }
@@ -188,10 +188,11 @@ static bool deletes_anything(const struct sweep *sweep)
     return false;
 }
 
-/* Checks the checkpoint that is the candidate at `index`. If it fails, it becomes unusable. */
-static ckpt_status verify(struct sweep *sweep, ckpt_checkpoint *checkpoint, size_t index,
-                          ckpt_error *err)
+/* Checks one checkpoint of `scan`, the candidate at `index`. If it fails, it becomes unusable. */
+static ckpt_status verify(struct sweep *sweep, const struct scan *scan, size_t position,
+                          size_t index, ckpt_error *err)
 {
+    ckpt_checkpoint *checkpoint = scan->at[position];
     ckpt_error problem = ERROR_INIT;
     io_expect(&sweep->io, checkpoint->info.bytes);
     ckpt_status status = checkpoint_verify(checkpoint, &sweep->io, &problem);
@@ -202,7 +203,7 @@ static ckpt_status verify(struct sweep *sweep, ckpt_checkpoint *checkpoint, size
         return error_copy(err, &problem);
     io_log(&sweep->io, CKPT_LOG_WARNING, "%s; it is kept, and fills no slot", problem.message);
     TRY(checkpoint_condemn(checkpoint, &problem, err));
-    sweep->candidates[index] = plan_candidate(checkpoint);
+    sweep->candidates[index] = plan_candidate(scan, position);
     return CKPT_OK;
 }
 
@@ -216,7 +217,7 @@ static ckpt_status verify_survivors(struct sweep *sweep, bool *sound, ckpt_error
             if (plan->verdicts[c].action != CKPT_KEEP || sweep->candidates[at].unusable ||
                 sweep->verified[at])
                 continue;
-            TRY(verify(sweep, plan->scan.at[c], at, err));
+            TRY(verify(sweep, &plan->scan, c, at, err));
             *sound &= sweep->verified[at];
         }
     }
@@ -235,7 +236,7 @@ static ckpt_status settle(struct sweep *sweep, ckpt_error *err)
     return CKPT_OK;
 }
 
-/* A run that is just starting, or a search of which every run may be live, is no mistake. */
+/* Live runs count here: that they alone have scores so far is no sign of a mistake. */
 static ckpt_status warn_without_scores(struct sweep *sweep, ckpt_error *err)
 {
     const struct contest *contest = &sweep->contest;

@@ -166,9 +166,14 @@ static ckpt_status record(const struct trial *trial, struct ledger *ledger, ckpt
     if (!has_usable(scan))
         return CKPT_OK;
     const char *parameters = NULL;
-    for (size_t i = scan->count; !parameters && i-- > 0;)
-        parameters = scan->at[i]->parameters;
-    TRY(ledger_note_run(ledger, trial->shown.name, parameters, err));
+    bool restarted = false;
+    for (size_t i = 0; i < scan->count; i++) {
+        const ckpt_checkpoint *checkpoint = scan->at[i];
+        parameters = checkpoint->parameters ? checkpoint->parameters : parameters;
+        restarted |= checkpoint->recognised &&
+                     ledger_contradicts(ledger, trial->shown.name, &checkpoint->manifest);
+    }
+    TRY(ledger_note_run(ledger, trial->shown.name, parameters, restarted, err));
     for (size_t i = 0; i < scan->count; i++)
         if (scan->at[i]->manifest.metric_count)
             TRY(ledger_note_checkpoint(ledger, trial->shown.name, &scan->at[i]->manifest, err));

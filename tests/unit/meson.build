@@ -14,6 +14,7 @@ unit_tests = [
   'encode',
   'environment',
   'export',
+  'foreign',
   'header',
   'history',
   'manifest',
@@ -37,6 +38,9 @@ unit_tests = [
   'shards',
   'slice',
   'state',
+  'sweep',
+  'sweep_export',
+  'trainer_state',
   'transfer',
   'verify',
 ]

@@ -301,6 +301,30 @@ static void the_ledger_outlives_the_folders_and_keeps_unknown_keys(void **state)
     free(text);
 }
 
+static void a_run_that_starts_anew_does_not_inherit_scores(void **state)
+{
+    (void)state;
+    make_search(1);
+    assert_ok(keep_one());
+    remove_tree("root/run-0");
+    make_run("run-0", LOSSES(8, 7));
+    assert_ok(sweep(SWEEP(BY_LOSS, FINAL)));
+    assert_true(trial("run-0")->score == 7);
+}
+
+static void what_trainers_own_metric_cannot_rank_stays_if_it_might_deserve_to(void **state)
+{
+    (void)state;
+    make_trainer_checkpoint("run-0", 1, 0.5, 1);
+    make_trainer_checkpoint("run-0", 2, 0.25, 1);
+    make_trainer_checkpoint("run-1", 1, 4, 1);
+    make_trainer_checkpoint("run-1", 2, 3, 1);
+    assert_ok(sweep(SWEEP(.mode = CKPT_MIN, DRY, .keep_best = 1, .per_run = 2)));
+    assert_string_equal(kept(), "run-0:12 run-1:");
+    assert_ok(sweep(SWEEP(.mode = CKPT_MIN, FINAL, .keep_best = 1)));
+    assert_string_equal(kept(), "run-0:2 run-1:");
+}
+
 static void a_ledger_that_cannot_be_read_forbids_deletion(void **state)
 {
     (void)state;
@@ -371,6 +395,8 @@ int main(void)
         SWEEP_TEST(an_unreadable_run_does_not_stop_the_others),
         SWEEP_TEST(pins_and_ids_are_checked_again_under_the_lock),
         SWEEP_TEST(the_ledger_outlives_the_folders_and_keeps_unknown_keys),
+        SWEEP_TEST(a_run_that_starts_anew_does_not_inherit_scores),
+        SWEEP_TEST(what_trainers_own_metric_cannot_rank_stays_if_it_might_deserve_to),
         SWEEP_TEST(a_ledger_that_cannot_be_read_forbids_deletion),
         SWEEP_TEST(a_crash_at_any_point_loses_no_score_and_the_next_sweep_finishes),
         SWEEP_TEST(running_out_of_memory_fails_cleanly),
