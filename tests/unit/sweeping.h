@@ -21,7 +21,7 @@
 #define SWEEP(...) ((ckpt_sweep_options){.size = sizeof(ckpt_sweep_options), __VA_ARGS__})
 #define BY_LOSS .metric = "loss", .mode = CKPT_MIN
 #define FINAL .flags = CKPT_SWEEP_FINAL
-#define DRY .flags = CKPT_SWEEP_FINAL | CKPT_SWEEP_DRY_RUN
+#define DRY .flags = (CKPT_SWEEP_FINAL | CKPT_SWEEP_DRY_RUN)
 #define LOSSES(...) (const double[]){__VA_ARGS__}, COUNT_OF(((const double[]){__VA_ARGS__}))
 #define SWEEP_TEST(name) cmocka_unit_test_setup_teardown(name, enter_scratch, leave_search)
 
