@@ -1,0 +1,213 @@
+"""Retention, an export of the best, and a safe resume for the Trainer of Hugging Face."""
+
+import contextlib
+import json
+import os
+import re
+import uuid
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, TrainerState, TrainingArguments
+
+from . import _durable
+from ._checkpoint import Checkpoint, StrPath
+from ._errors import Error, failure, invalid
+from ._native import logger
+from ._run import Run
+
+__all__ = ["RetentionCallback", "last_checkpoint"]
+
+_STATE = "trainer_state.json"
+_FOLDER = re.compile(r"checkpoint-(0|[1-9][0-9]*)")
+
+
+def last_checkpoint(args: TrainingArguments) -> str | None:
+    """The newest whole checkpoint in `args.output_dir`, for `resume_from_checkpoint`.
+
+    It is None if no save has ever reached its last file. If one has and none is whole, it raises.
+    """
+    folders = _folders(Path(args.output_dir))
+    for folder in folders:
+        if not (flaw := _flaw(folder, args)):
+            return str(folder)
+        logger.warning("%s; not resuming from it", flaw)
+    if any((folder / _STATE).exists() for folder in folders):
+        raise failure(
+            "damaged",
+            f"no checkpoint in {args.output_dir} is whole ({_flaw(folders[0], args)}); "
+            "name one to resume from yourself, or move them away to start anew",
+        )
+    return None
+
+
+class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
+    """After each save of a Trainer, syncs it, exports the best to `export`, and prunes.
+
+    `rules` are the keywords of Run. With a `mode`, `metric` is by default `metric_for_best_model`.
+    The checkpoint that Trainer takes for its best always stays, as does the exported one. Training
+    from below a whole checkpoint needs `rewind`, which moves the later ones aside.
+    """
+
+    def __init__(
+        self, *, export: StrPath | None = None, rewind: bool = False, **rules: Any
+    ) -> None:
+        self._export, self._rewind, self._rules = export, rewind, rules
+        self._exported: Checkpoint | None = None
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: Any, **context: Any
+    ) -> None:
+        if args.save_total_limit:
+            raise invalid(
+                "save_total_limit has Trainer delete what libckpt keeps; use keep_last instead"
+            )
+        self._open(Path(args.output_dir), args).close()  # Bad rules fail before the first step.
+        if args.should_save and not state.is_hyper_param_search:
+            self._clear_ahead(args, state.global_step)
+
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: Any, **context: Any
+    ) -> None:
+        if args.world_size > 1:  # The other ranks may still be writing their files.
+            args.distributed_state.wait_for_everyone()
+        if args.should_save:
+            with _survived("pruning"):
+                self._tidy(args, state)
+
+    def _open(self, folder: Path, args: TrainingArguments) -> Run:
+        rules, theirs = dict(self._rules), _metric_of(args)
+        # Trainer guesses greater_is_better from the metric's name, and does not say when it has.
+        if mode := rules.get("mode"):
+            rules["metric"] = rules.get("metric") or theirs
+        if (mode or self._export or rules.get("keep_best")) and not (mode and rules["metric"]):
+            raise invalid(
+                'to rank checkpoints, give mode="min" or "max", and metric or metric_for_best_model'
+            )
+        opposite = "min" if args.greater_is_better else "max"
+        if mode == opposite and rules["metric"] == theirs:
+            raise invalid(
+                f"mode is {mode!r} for {theirs}, but Trainer ranks it the other way; "
+                f"set greater_is_better={not args.greater_is_better}"
+            )
+        return Run(folder, **rules)
+
+    def _clear_ahead(self, args: TrainingArguments, step: int) -> None:
+        """Trainer saves into a folder as it finds it, where stale files would pass for new ones."""
+        later = [each for each in _folders(Path(args.output_dir)) if _step_of(each) > step]
+        # A resume passes over flawed ones, but a fresh start has no business among any that ended.
+        ended = [each for each in later if not (_flaw(each, args) if step else _damage(each))]
+        if ended and not self._rewind:
+            raise failure(
+                "exists",
+                f"training starts at step {step}, below {ended[0]}; resume from "
+                "last_checkpoint(args), choose another output_dir, or pass rewind=True",
+            )
+        _move_aside(ended, "rewound")
+        _move_aside([each for each in later if each not in ended], "damaged")
+
+    def _tidy(self, args: TrainingArguments, state: TrainerState) -> None:
+        root = Path(args.output_dir)
+        folder = _trial_folder(root, state) if state.is_hyper_param_search else root
+        with self._open(folder, args) as run:
+            newest = run.latest()
+            if newest is None or newest.step != state.global_step:
+                raise invalid(f"step {state.global_step} is not the newest whole one in {folder}")
+            # Trainer syncs nothing, so a power cut could take this one after the older have gone.
+            _durable.sync(*newest.path.rglob("*"), newest.path, folder)
+            spared = [folder / Path(best).name] if (best := state.best_model_checkpoint) else []
+            if self._export is not None and (winner := run.best()):
+                spared.append(winner.path)
+                with _survived("the export"):
+                    self._update_export(winner, Path(self._export, folder.relative_to(root)))
+            _prune(run, {path.name for path in spared})
+
+    def _update_export(self, best: Checkpoint, dest: Path) -> None:
+        if best != self._exported:
+            _durable.make_folder(dest.parent)
+            best.export(dest)
+            self._exported = best
+
+
+@contextlib.contextmanager
+def _survived(job: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.warning("%s failed, and is tried again after the next save: %s", job, error)
+
+
+def _prune(run: Run, spared: set[str]) -> None:
+    with contextlib.ExitStack() as pins:
+        for checkpoint in run.checkpoints():
+            if checkpoint.path.name in spared and not checkpoint.pinned:
+                checkpoint.pin()
+                pins.callback(checkpoint.unpin)
+        run.prune()
+
+
+def _metric_of(args: TrainingArguments) -> str | None:
+    name = args.metric_for_best_model
+    return f"eval_{name.removeprefix('eval_')}" if name else None
+
+
+def _trial_folder(root: Path, state: TrainerState) -> Path:
+    """No callback is told an unnamed trial's folder, so it is known by what was just saved."""
+    if state.trial_name:
+        return root / str(state.trial_name)
+    ours = json.dumps([state.trial_params, state.log_history], sort_keys=True)
+    files = root.glob(f"run-*/checkpoint-{state.global_step}/{_STATE}")
+    for file in sorted(files, key=os.path.getmtime, reverse=True):
+        with contextlib.suppress(OSError, ValueError, KeyError):  # Other trials may be running.
+            saved = json.loads(file.read_bytes())
+            if json.dumps([saved["trial_params"], saved["log_history"]], sort_keys=True) == ours:
+                return file.parents[1]
+    raise failure("not_found", f"no folder in {root} is this trial's; name trials with hp_name")
+
+
+def _folders(root: Path) -> list[Path]:
+    """The folders that are named as checkpoints, whole or not, newest first."""
+    named = [each for each in root.glob("*") if _FOLDER.fullmatch(each.name)]
+    real = [each for each in named if each.is_dir() and not each.is_symlink()]
+    return sorted(real, key=_step_of, reverse=True)
+
+
+def _step_of(folder: Path) -> int:
+    return int(folder.name.rpartition("-")[2])
+
+
+def _damage(folder: Path) -> str | None:
+    """Why `folder` is no checkpoint, if it is none."""
+    try:
+        Checkpoint(folder)
+    except Error as error:
+        if error.status not in ("damaged", "not_found"):
+            raise
+        return str(error)
+    return None
+
+
+def _flaw(folder: Path, args: TrainingArguments) -> str | None:
+    """Why training cannot go on exactly from `folder`, if it cannot."""
+    if (damage := _damage(folder)) or args.save_only_model:
+        return damage
+    # Trainer resumes without any of these. DeepSpeed keeps its optimizer in global_step*.
+    if not any((*folder.glob("*optimizer*"), *folder.glob("global_step*"))):
+        return f"{folder} has no optimizer state"
+    ranks = [f"_{rank}" for rank in range(args.world_size)] if args.world_size > 1 else [""]
+    for file in (*(folder / f"rng_state{rank}.pth" for rank in ranks), *folder.glob("*.pt")):
+        if not zipfile.is_zipfile(file):
+            return f"{file} is missing or cut short"
+    return None
+
+
+def _move_aside(folders: list[Path], kind: str) -> None:
+    name = f"{kind}-{uuid.uuid4().hex}"
+    for folder in folders:
+        aside = folder.parent / ".ckpt" / name
+        _durable.make_folder(aside)
+        folder.rename(aside / folder.name)
+        _durable.sync(aside, folder.parent)
+        logger.warning("moved %s into %s, so that its step can be saved again", folder, aside)
