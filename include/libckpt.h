@@ -667,7 +667,8 @@ typedef struct ckpt_ranking {
 typedef struct ckpt_policy {
     uint32_t size;            /**< `sizeof(ckpt_policy)`. */
     int32_t mode;             /**< One of ::ckpt_mode; required with `metric`. */
-    const char *metric;       /**< The metric that "best" means. */
+    const char *metric;       /**< The metric that "best" means. With a `mode`, NULL is the stored
+                                   policy's, or else Trainer's "best_metric". */
     int64_t keep_best;        /**< Keep this many of the best by `metric`. */
     int64_t keep_last;        /**< Keep this many of the newest. */
     int64_t keep_every;       /**< Keep the steps that are multiples of this. */
