@@ -280,7 +280,8 @@ static void the_newest_whole_optimizer_is_kept_and_none_is_stripped(void **state
 static void note_finding(void *context, const ckpt_finding *finding)
 {
     char *seen = context;
-    seen[strlen(seen)] = finding->status != CKPT_OK ? 'd' : (char)('u' - finding->checksummed);
+    assert_false(finding->checksummed);
+    seen[strlen(seen)] = *(finding->status == CKPT_OK ? "unverified" : "damaged");
 }
 
 static void they_verify_as_unverified_or_damaged(void **state)
