@@ -181,7 +181,8 @@ const struct command average_command = {
                 "  ckpt average out --best 3 -o small --dtype bf16\n"
                 "  ckpt average release out/checkpoint-1200 --weights 3,1 -o soup.safetensors\n",
     .options = {OPTION_OUTPUT, OPTION_WEIGHTS, OPTION_LAST, OPTION_BEST, OPTION_METRIC, OPTION_MODE,
-                OPTION_ITEM, OPTION_DTYPE, OPTION_MAX_SHARD_SIZE, OPTION_THREADS, OPTION_IO},
+                OPTION_ITEM, OPTION_DTYPE, OPTION_MAX_SHARD_SIZE, OPTION_EXCLUDE, OPTION_THREADS,
+                OPTION_IO},
     .activity = "averaging",
     .run = average,
 };

@@ -97,7 +97,7 @@ const struct command convert_command = {
         "  ckpt convert model.safetensors small --dtype bf16 --max-shard-size 2GB\n"
         "  ckpt convert out/checkpoint-1200 rest.safetensors --skip h.0 --rename h=layers\n",
     .options = {OPTION_SKIP, OPTION_ONLY, OPTION_RENAME, OPTION_RULES, OPTION_ITEM, OPTION_DTYPE,
-                OPTION_MAX_SHARD_SIZE, OPTION_THREADS, OPTION_IO},
+                OPTION_MAX_SHARD_SIZE, OPTION_EXCLUDE, OPTION_THREADS, OPTION_IO},
     .activity = "converting",
     .run = convert,
 };

@@ -42,8 +42,8 @@ const struct command export_command = {
         "is replaced; a folder that holds anything else is refused.\n",
     .examples = "  ckpt export out release\n"
                 "  ckpt export out release --step latest --dtype bf16 --max-shard-size 5GB\n",
-    .options = {OPTION_STEP, OPTION_ITEM, OPTION_DTYPE, OPTION_MAX_SHARD_SIZE, OPTION_METRIC,
-                OPTION_MODE, OPTION_THREADS, OPTION_IO},
+    .options = {OPTION_STEP, OPTION_ITEM, OPTION_DTYPE, OPTION_MAX_SHARD_SIZE, OPTION_EXCLUDE,
+                OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_THREADS, OPTION_IO},
     .activity = "exporting",
     .run = export,
 };

@@ -126,6 +126,8 @@ static void print_checkpoint(const ckpt_checkpoint_info *info)
     say("Path     %s", info->path);
     if (info->step >= 0)
         say("Step     %" PRId64 "%s", info->step, info->pinned ? " (pinned)" : "");
+    if (info->layout != CKPT_LAYOUT_LIBCKPT)
+        say("Layout   %s", layout_name(info->layout));
     if (info->time > 0)
         say("Saved    %s (%s ago)", figure_date(info->time).text, figure_age(info->time).text);
     say("Size     %s", figure_bytes(info->bytes).text);

@@ -8,9 +8,9 @@
 #include "figures.h"
 #include "text.h"
 
-static void write_string(const char *text)
+/* Escapes what could drive a terminal, and puts a backslash before the ASCII in `special`. */
+static void write_escaped(const char *text, const char *special)
 {
-    putchar('"');
     while (*text) {
         const char *start = text;
         int32_t character = text_take(&text);
@@ -18,11 +18,17 @@ static void write_string(const char *text)
             fputs("\\ufffd", stdout);
         else if (text_is_control(character))
             printf("\\u%04x", (unsigned)character);
-        else if (character == '"' || character == '\\')
+        else if (character < 0x80 && strchr(special, character))
             printf("\\%c", (int)character);
         else
             fwrite(start, 1, (size_t)(text - start), stdout);
     }
+}
+
+static void write_string(const char *text)
+{
+    putchar('"');
+    write_escaped(text, "\"\\");
     putchar('"');
 }
 
@@ -76,6 +82,12 @@ void json_put_text(struct json *json, const char *key, const char *text)
         write_string(text);
     else
         fputs("null", stdout);
+}
+
+void json_put_encoded(struct json *json, const char *key, const char *encoded)
+{
+    begin_value(json, key);
+    write_escaped(encoded, "");
 }
 
 void json_put_null(struct json *json, const char *key)

@@ -31,6 +31,9 @@ void json_put_null(struct json *json, const char *key);
 void json_put_bool(struct json *json, const char *key, bool value);
 void json_put_count(struct json *json, const char *key, uint64_t count);
 
+/* For a value that is already JSON, on one line. */
+void json_put_encoded(struct json *json, const char *key, const char *encoded);
+
 /* What is not finite gives "NaN", "Infinity" or "-Infinity". */
 void json_put_real(struct json *json, const char *key, double number);
 

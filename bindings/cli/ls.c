@@ -1,4 +1,5 @@
 /* ckpt ls: a run's checkpoints, their scores, and what its policy makes of them. */
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -34,7 +35,34 @@ static void add_metric(struct metrics *metrics, const char *name)
         metrics->more = true;
 }
 
-/* Those that rank come first, and then those of the newest checkpoints. */
+/* Trainer logs these beside the scores. Its "best_metric" only repeats one of the scores. */
+static bool is_bookkeeping(const char *name)
+{
+    static const char *const patterns[] = {
+        "*_per_second", "*_runtime", "*_time",        "*num*_tokens*", "best_metric",
+        "epoch",        "grad_norm", "learning_rate", "step",          "total_flos"};
+    for (size_t i = 0; i < sizeof patterns / sizeof *patterns; i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+/* Adds the metrics that match `pattern`, from the newest checkpoints first. */
+static void add_matching(struct metrics *metrics, const ckpt_plan *plan, const char *pattern)
+{
+    for (uint64_t i = ckpt_plan_count(plan); i-- > 0;) {
+        const ckpt_checkpoint_info *info = info_at(plan, i);
+        for (uint32_t m = 0; m < info->metric_count; m++) {
+            const char *name = info->metric_names[m];
+            if (info->layout == CKPT_LAYOUT_TRAINER && is_bookkeeping(name))
+                metrics->more = true;
+            else if (fnmatch(pattern, name, 0) == 0)
+                add_metric(metrics, name);
+        }
+    }
+}
+
+/* Those that rank come first, and then those of evaluations. */
 static struct metrics choose_metrics(const ckpt_plan *plan)
 {
     struct metrics metrics = {0};
@@ -43,11 +71,9 @@ static struct metrics choose_metrics(const ckpt_plan *plan)
         add_metric(&metrics, policy->metric);
     for (const ckpt_ranking *ranking = policy->also; ranking; ranking = ranking->next)
         add_metric(&metrics, ranking->metric);
-    for (uint64_t i = ckpt_plan_count(plan); i-- > 0;) {
-        const ckpt_checkpoint_info *info = info_at(plan, i);
-        for (uint32_t m = 0; m < info->metric_count; m++)
-            add_metric(&metrics, info->metric_names[m]);
-    }
+    add_matching(&metrics, plan, "eval_loss");
+    add_matching(&metrics, plan, "eval_*");
+    add_matching(&metrics, plan, "*");
     return metrics;
 }
 
@@ -133,6 +159,8 @@ static ckpt_status ls(struct call *call, ckpt_error *err)
         print_run(run, plan);
     if (status == CKPT_OK)
         warn_of_problems(plan);
+    if (status == CKPT_OK && ckpt_plan_count(plan) == 0)
+        hint_at_contents(call->operands[0]);
     ckpt_plan_free(plan);
     ckpt_run_free(run);
     return status;
@@ -148,6 +176,6 @@ const struct command ls_command = {
         "includes the scores of deleted checkpoints.\n",
     .examples = "  ckpt ls out\n"
                 "  ckpt ls out --metric accuracy --mode max\n",
-    .options = {OPTION_METRIC, OPTION_MODE},
+    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX},
     .run = ls,
 };

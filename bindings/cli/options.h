@@ -11,9 +11,14 @@ struct settings {
     bool help;
     bool version;
     bool dry_run;
+    bool final;
     int64_t step;
     uint32_t last;
     uint32_t best;
+    uint32_t per_run;
+    int64_t skip_last;
+    double min_age;
+    const char *prefix;
     const char *output;
     const char *weights;
     const char *policy_file;
@@ -21,6 +26,7 @@ struct settings {
     struct words skip;
     struct words only;
     struct words rename;
+    struct words exclude;
     ckpt_policy policy;
     ckpt_export_options export;
     ckpt_options io;
@@ -31,6 +37,9 @@ enum option_id {
     OPTION_BEST,
     OPTION_DRY_RUN,
     OPTION_DTYPE,
+    OPTION_EXCLUDE,
+    OPTION_EXPORT,
+    OPTION_FINAL,
     OPTION_HELP,
     OPTION_IO,
     OPTION_ITEM,
@@ -43,13 +52,17 @@ enum option_id {
     OPTION_LAST,
     OPTION_MAX_SHARD_SIZE,
     OPTION_METRIC,
+    OPTION_MIN_AGE,
     OPTION_MODE,
     OPTION_ONLY,
     OPTION_OUTPUT,
+    OPTION_PER_RUN,
     OPTION_POLICY,
+    OPTION_PREFIX,
     OPTION_RENAME,
     OPTION_RULES,
     OPTION_SKIP,
+    OPTION_SKIP_LAST,
     OPTION_STEP,
     OPTION_THREADS,
     OPTION_UNSCORED,

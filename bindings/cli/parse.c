@@ -142,6 +142,7 @@ static ckpt_status sort_words(char **words, const struct command *command, struc
             seen[flag.id] = true;
         }
     }
+    call->settings.export.exclude = (const char *const *)call->settings.exclude.at;
     return CKPT_OK;
 }
 

@@ -38,21 +38,6 @@ static void print_verdicts(const ckpt_plan *plan)
     table_finish(&table);
 }
 
-static void print_outcome(const struct outcome *outcome, bool dry_run)
-{
-    uint64_t dropped = outcome->counts[CKPT_DROP], stripped = outcome->counts[CKPT_STRIP];
-    if (!dropped && !stripped) {
-        say("Nothing to delete.");
-        return;
-    }
-    fputs(dry_run ? "Dry run: would delete " : "Deleted ", stdout);
-    if (dropped)
-        printf("%s%s", figure_count_of(dropped, "checkpoint").text, stripped ? " and " : "");
-    if (stripped)
-        printf("the training state of %s", figure_count_of(stripped, "checkpoint").text);
-    printf(", freeing %s.\n", figure_bytes(outcome->bytes_freed).text);
-}
-
 /* Someone who types --keep-last 0 may well expect it to keep none. */
 static void explain_keeping_all(const ckpt_policy *flags, const ckpt_policy *policy)
 {
@@ -77,7 +62,8 @@ static void show_plan(const struct call *call, const ckpt_plan *plan)
     } else {
         print_verdicts(plan);
         print_policy(ckpt_plan_policy(plan));
-        print_outcome(&outcome, call->settings.dry_run);
+        print_deletions(outcome.counts[CKPT_DROP], outcome.counts[CKPT_STRIP], outcome.bytes_freed,
+                        call->settings.dry_run);
     }
     explain_keeping_all(&call->settings.policy, ckpt_plan_policy(plan));
 }
@@ -104,8 +90,11 @@ static ckpt_status prune(struct call *call, ckpt_error *err)
     ckpt_plan *plan = NULL;
     TRY(open_with_policy_file(call, &run, err));
     uint32_t flags = call->settings.dry_run ? CKPT_DRY_RUN : 0;
-    ckpt_status status = ckpt_run_prune(run, &call->settings.policy, flags, &plan, err);
+    const ckpt_policy *rules = &call->settings.policy;
+    ckpt_status status = ckpt_run_prune(run, rules, flags, &plan, err);
     progress_erase();
+    if (status == CKPT_INVALID && rules->keep_best > 0 && !rules->mode)
+        status = fail(err, status, "%s (--metric NAME --mode min|max)", err->message);
     if (status == CKPT_OK)
         show_plan(call, plan);
     ckpt_plan_free(plan);
@@ -126,7 +115,7 @@ const struct command prune_command = {
                 "  ckpt prune out --keep-best 3 --metric val_loss --mode min\n",
     .options = {OPTION_KEEP_LAST, OPTION_KEEP_BEST, OPTION_KEEP_EVERY, OPTION_KEEP_HOURS,
                 OPTION_KEEP_TRAINING, OPTION_METRIC, OPTION_MODE, OPTION_UNSCORED, OPTION_POLICY,
-                OPTION_DRY_RUN, OPTION_THREADS, OPTION_IO},
+                OPTION_PREFIX, OPTION_DRY_RUN, OPTION_THREADS, OPTION_IO},
     .activity = "verifying",
     .run = prune,
 };

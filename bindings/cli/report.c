@@ -20,12 +20,25 @@ const char *role_name(uint32_t role)
     return role == CKPT_ITEM_WEIGHTS ? "weights" : "training";
 }
 
-void report_identity(struct json *json, const ckpt_checkpoint_info *info)
+const char *layout_name(int64_t layout)
 {
-    if (info->step >= 0)
-        json_put_count(json, "step", info->step);
+    static const char *const names[] = {[CKPT_LAYOUT_LIBCKPT] = "libckpt",
+                                        [CKPT_LAYOUT_TRAINER] = "trainer",
+                                        [CKPT_LAYOUT_PLAIN] = "plain"};
+    return names[layout];
+}
+
+void report_step(struct json *json, int64_t step)
+{
+    if (step >= 0)
+        json_put_count(json, "step", step);
     else
         json_put_null(json, "step");
+}
+
+void report_identity(struct json *json, const ckpt_checkpoint_info *info)
+{
+    report_step(json, info->step);
     json_put_text(json, "path", info->path);
     json_open_object(json, "metrics");
     for (uint32_t i = 0; i < info->metric_count; i++)
@@ -58,6 +71,7 @@ static void report_real_or_null(struct json *json, const char *key, double numbe
 void report_checkpoint(struct json *json, const ckpt_checkpoint_info *info)
 {
     report_identity(json, info);
+    json_put_text(json, "layout", layout_name(info->layout));
     json_put_text(json, "id", *info->id ? info->id : NULL);
     report_real_or_null(json, "time", info->time);
     json_put_count(json, "bytes", info->bytes);
@@ -100,7 +114,7 @@ static void report_policy(struct json *json, const ckpt_policy *policy)
     json_close(json);
 }
 
-void report_plan(struct json *json, const ckpt_plan *plan)
+void report_verdicts(struct json *json, const ckpt_plan *plan)
 {
     json_open_array(json, "checkpoints");
     for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
@@ -116,6 +130,11 @@ void report_plan(struct json *json, const ckpt_plan *plan)
         json_close(json);
     }
     json_close(json);
+}
+
+void report_plan(struct json *json, const ckpt_plan *plan)
+{
+    report_verdicts(json, plan);
     report_policy(json, ckpt_plan_policy(plan));
 }
 
@@ -173,6 +192,20 @@ void print_policy(const ckpt_policy *policy)
     if (policy->keep_training)
         printf("; training state in the last %" PRId64, policy->keep_training);
     putchar('\n');
+}
+
+void print_deletions(uint64_t dropped, uint64_t stripped, uint64_t bytes_freed, bool dry_run)
+{
+    if (!dropped && !stripped) {
+        say("Nothing to delete.");
+        return;
+    }
+    fputs(dry_run ? "Dry run: would delete " : "Deleted ", stdout);
+    if (dropped)
+        printf("%s%s", figure_count_of(dropped, "checkpoint").text, stripped ? " and " : "");
+    if (stripped)
+        printf("the training state of %s", figure_count_of(stripped, "checkpoint").text);
+    printf(", freeing %s.\n", figure_bytes(bytes_freed).text);
 }
 
 void print_metrics(const char *label, const ckpt_checkpoint_info *info)

@@ -1,8 +1,13 @@
 /* From the RUN and STEP that a person typed to the library's handles. */
 #include "runs.h"
 
+#include <ctype.h>
+#include <dirent.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include "text.h"
 
 static bool is_checkpoint(const char *path)
 {
@@ -32,15 +37,20 @@ ckpt_status open_run(const struct call *call, const ckpt_policy *policy, ckpt_ru
                      ckpt_error *err)
 {
     TRY(check_run_folder(call->operands[0], err));
-    ckpt_run_options how = {.size = sizeof how, .policy = policy, .io = &call->settings.io};
+    ckpt_run_options how = {.size = sizeof how,
+                            .policy = policy,
+                            .io = &call->settings.io,
+                            .prefix = call->settings.prefix};
     return ckpt_run_open(call->operands[0], &how, run, err);
 }
 
-ckpt_plan *peek_at_run(const char *path)
+/* Lists the run at `path` without a warning; NULL if that fails. */
+static ckpt_plan *peek_at_run(const char *path, const char *prefix)
 {
+    ckpt_run_options how = {.size = sizeof how, .prefix = prefix};
     ckpt_run *run = NULL;
     ckpt_plan *plan = NULL;
-    bool listed = ckpt_run_open(path, NULL, &run, NULL) == CKPT_OK &&
+    bool listed = ckpt_run_open(path, &how, &run, NULL) == CKPT_OK &&
                   ckpt_run_list(run, &plan, NULL) == CKPT_OK;
     ckpt_run_free(run);
     return listed ? plan : NULL;
@@ -48,10 +58,43 @@ ckpt_plan *peek_at_run(const char *path)
 
 uint64_t count_checkpoints(const char *path)
 {
-    ckpt_plan *plan = peek_at_run(path);
+    ckpt_plan *plan = peek_at_run(path, NULL);
     uint64_t count = plan ? ckpt_plan_count(plan) : 0;
     ckpt_plan_free(plan);
     return count;
+}
+
+/* The length of `name` before the number that ends it, or 0. */
+static int prefix_length(const char *name)
+{
+    size_t length = strlen(name);
+    while (length && isdigit((unsigned char)name[length - 1]))
+        length--;
+    return name[length] ? (int)length : 0;
+}
+
+void hint_at_contents(const char *path)
+{
+    char inner[PATH_MAX], numbered[NAME_MAX + 1] = "";
+    bool has_run = false;
+    DIR *folder = opendir(path);
+    if (!folder)
+        return;
+    for (const struct dirent *entry; !has_run && (entry = readdir(folder));) {
+        struct stat facts;
+        snprintf(inner, sizeof inner, "%s/%s", path, entry->d_name);
+        if (*entry->d_name == '.' || lstat(inner, &facts) != 0 || !S_ISDIR(facts.st_mode))
+            continue;
+        has_run = count_checkpoints(inner) > 0;
+        if (prefix_length(entry->d_name))
+            snprintf(numbered, sizeof numbered, "%s", entry->d_name);
+    }
+    closedir(folder);
+    if (has_run)
+        complain("%s is a folder of runs; list one of them, or see `ckpt sweep --help`", path);
+    else if (*numbered)
+        complain("if folders such as %s are checkpoints, add --prefix %.*s", numbered,
+                 prefix_length(numbered), numbered);
 }
 
 /* The direction in which `policy` ranks `metric`, or 0. */
@@ -68,18 +111,13 @@ static int32_t direction_of(const ckpt_policy *policy, const char *metric)
 ckpt_status open_ranked_run(const struct call *call, ckpt_run **run, ckpt_error *err)
 {
     ckpt_policy ranking = call->settings.policy;
-    bool half_given = !ranking.metric != !ranking.mode;
-    ckpt_plan *plan = half_given ? peek_at_run(call->operands[0]) : NULL;
+    bool lacks_mode = ranking.metric && !ranking.mode;
+    ckpt_plan *plan = lacks_mode ? peek_at_run(call->operands[0], call->settings.prefix) : NULL;
     const ckpt_policy *stored = plan ? ckpt_plan_policy(plan) : NULL;
-    if (stored && stored->metric) {
-        if (ranking.metric)
-            ranking.mode = direction_of(stored, ranking.metric);
-        else
-            ranking.metric = stored->metric;
-    }
-    ckpt_status status = open_run(call, &ranking, run, err);
+    if (stored && stored->metric)
+        ranking.mode = direction_of(stored, ranking.metric);
     ckpt_plan_free(plan);
-    return status;
+    return open_run(call, &ranking, run, err);
 }
 
 ckpt_status find_checkpoint(const struct call *call, int64_t step, const char *step_flag,
@@ -89,7 +127,9 @@ ckpt_status find_checkpoint(const struct call *call, int64_t step, const char *s
     TRY(open_ranked_run(call, &run, err));
     ckpt_status status = ckpt_run_find(run, step, checkpoint, err);
     ckpt_run_free(run);
-    if (status == CKPT_INVALID && step == CKPT_BEST && !call->settings.policy.metric)
+    const ckpt_policy *flags = &call->settings.policy;
+    bool lacks_metric = status == CKPT_INVALID || (status == CKPT_NOT_FOUND && flags->mode);
+    if (lacks_metric && step == CKPT_BEST && !flags->metric)
         return fail(err, status, "%s (--metric NAME --mode min|max, or %slatest)", err->message,
                     step_flag);
     return status;

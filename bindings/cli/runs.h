@@ -14,8 +14,8 @@ ckpt_status open_ranked_run(const struct call *call, ckpt_run **run, ckpt_error 
 ckpt_status find_checkpoint(const struct call *call, int64_t step, const char *step_flag,
                             ckpt_checkpoint **checkpoint, ckpt_error *err);
 
-/* Lists the run at `path` without a warning; NULL if that fails. */
-ckpt_plan *peek_at_run(const char *path);
-
 /* How many checkpoints `path` holds; 0 if it is not a run. */
 uint64_t count_checkpoints(const char *path);
+
+/* For a folder without checkpoints: says on stderr if it suits `ckpt sweep` or --prefix. */
+void hint_at_contents(const char *path);

@@ -10,6 +10,9 @@
 /* A wider cell pushes the rest of its own row aside, instead of widening every row. */
 enum { MAX_WIDTH = 100, GAP = 2 };
 
+/* An abridged table of more than MAX_ROWS shows this many at each end. */
+enum { MAX_ROWS = 60, FIRST_ROWS = 20, LAST_ROWS = 5 };
+
 void table_add_column(struct table *table, const char *heading, char alignment)
 {
     size_t column = strlen(table->layout);
@@ -74,16 +77,22 @@ static size_t column_width(const struct table *table, size_t column, size_t colu
 
 void table_finish(struct table *table)
 {
-    if (!table->count)
-        return;
     size_t columns = strlen(table->layout);
+    if (!table->count || !columns)
+        return;
     size_t widths[TABLE_MAX_COLUMNS] = {0};
     for (size_t i = 0; i < columns; i++)
         widths[i] = column_width(table, i, columns);
 
     print_row(table->layout, widths, table->headings);
-    for (size_t i = 0; i + columns <= table->count; i += columns)
-        print_row(table->layout, widths, (const char *const *)table->cells + i);
+    size_t rows = table->count / columns;
+    for (size_t row = 0; row < rows; row++) {
+        if (table->abridged && rows > MAX_ROWS && row == FIRST_ROWS) {
+            row = rows - LAST_ROWS;
+            say("... %s more; see --json", figure_count(row - FIRST_ROWS).text);
+        }
+        print_row(table->layout, widths, (const char *const *)table->cells + row * columns);
+    }
     putchar('\n');
 
     for (size_t i = 0; i < table->count; i++)

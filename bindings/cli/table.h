@@ -1,16 +1,18 @@
 /* Text in aligned columns. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "failure.h"
 
 enum { TABLE_MAX_COLUMNS = 12 };
 
-/* Set `layout` and `headings`, and leave the rest zero. */
+/* Set `layout`, `headings` and perhaps `abridged`, and leave the rest zero. */
 struct table {
     char layout[TABLE_MAX_COLUMNS + 1]; /* for each column, '<' aligns left and '>' right */
     const char *headings[TABLE_MAX_COLUMNS];
+    bool abridged; /* if there are very many rows, show only the first and the last */
     char **cells;
     size_t count;
     size_t capacity;

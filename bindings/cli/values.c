@@ -117,6 +117,20 @@ ckpt_status read_hours(const char *text, void *field, ckpt_error *err)
     return CKPT_OK;
 }
 
+ckpt_status read_duration(const char *text, void *field, ckpt_error *err)
+{
+    static const char *const units[] = {"", "s", "m", "h", "d", NULL};
+    static const double seconds_in[] = {1, 1, 60, 3600, 86400};
+    const char *unit = text + strspn(text, "0123456789.");
+    char *end = NULL;
+    int32_t chosen = choice(unit, units);
+    double seconds = strtod(text, &end) * seconds_in[chosen];
+    TRY(expect(end > text && end == unit && (chosen || !*unit) && isfinite(seconds),
+               "a duration such as 90s, 10m or 2h", text, err));
+    *(double *)field = seconds > 0 ? seconds : CKPT_RULE_OFF;
+    return CKPT_OK;
+}
+
 ckpt_status read_step(const char *text, void *field, ckpt_error *err)
 {
     int64_t *step = field;

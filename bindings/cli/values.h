@@ -23,6 +23,7 @@ value_reader read_rename;   /* struct words: two more, from OLD=NEW */
 value_reader read_count;    /* uint32_t: not 0 */
 value_reader read_rule;     /* int64_t: a count, with 0 as CKPT_RULE_OFF */
 value_reader read_hours;    /* double: likewise */
+value_reader read_duration; /* double: likewise, in seconds, from 90, 90s, 10m, 2h or 1d */
 value_reader read_step;     /* int64_t: a step, CKPT_BEST or CKPT_LATEST */
 value_reader read_score;    /* double: NaN and the infinities too */
 value_reader read_size;     /* uint64_t: not 0 */

@@ -1,7 +1,7 @@
 /* ckpt verify: reads everything, and says for each part whether its checksums hold. */
-#include "command.h"
 #include "figures.h"
 #include "progress.h"
+#include "runs.h"
 #include "text.h"
 
 /* From best to worst. */
@@ -75,13 +75,52 @@ static void print_tally(const struct tally *tally)
     putchar('\n');
 }
 
+/* Goes on past a bad checkpoint, and returns the first failure. */
+static ckpt_status verify_each(const struct call *call, const ckpt_plan *plan, struct tally *tally,
+                               ckpt_error *err)
+{
+    ckpt_status first = CKPT_OK;
+    for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
+        const char *path = ckpt_checkpoint_describe(ckpt_plan_at(plan, i)->checkpoint)->path;
+        ckpt_error problem = {.size = sizeof problem};
+        uint64_t heard = tally->total;
+        ckpt_status status = ckpt_verify(path, &call->settings.io, hear_finding, tally, &problem);
+        if (status == CKPT_CANCELLED)
+            return fail(err, status, "%s", problem.message);
+        if (status != CKPT_OK && tally->total == heard)
+            hear_finding(
+                tally, &(ckpt_finding){.status = status, .path = path, .message = problem.message});
+        if (status != CKPT_OK && first == CKPT_OK)
+            first = fail(err, status, "%s", problem.message);
+    }
+    return first;
+}
+
+/* ckpt_verify() cannot know such folders for a run, so it is given them one by one. */
+static ckpt_status verify_by_prefix(const struct call *call, struct tally *tally, ckpt_error *err)
+{
+    ckpt_run *run = NULL;
+    ckpt_plan *plan = NULL;
+    TRY(open_run(call, NULL, &run, err));
+    ckpt_status status = ckpt_run_list(run, &plan, err);
+    if (status == CKPT_OK && ckpt_plan_count(plan) == 0)
+        status = fail(err, CKPT_NOT_FOUND, "%s has no folder named %s and a number",
+                      call->operands[0], call->settings.prefix);
+    if (status == CKPT_OK)
+        status = verify_each(call, plan, tally, err);
+    ckpt_plan_free(plan);
+    ckpt_run_free(run);
+    return status;
+}
+
 static ckpt_status verify(struct call *call, ckpt_error *err)
 {
     struct tally tally = {.json = call->json};
     if (call->json)
         json_open_array(call->json, "findings");
-    ckpt_status status =
-        ckpt_verify(call->operands[0], &call->settings.io, hear_finding, &tally, err);
+    ckpt_status status = call->settings.prefix ? verify_by_prefix(call, &tally, err)
+                                               : ckpt_verify(call->operands[0], &call->settings.io,
+                                                             hear_finding, &tally, err);
     progress_erase();
 
     bool found_fault = tally.worst > RESULT_UNVERIFIED;
@@ -108,7 +147,7 @@ const struct command verify_command = {
                    "  unreadable  it could not be checked (exit status 1)\n",
     .examples = "  ckpt verify out\n"
                 "  ckpt verify model.safetensors --io direct\n",
-    .options = {OPTION_THREADS, OPTION_IO},
+    .options = {OPTION_PREFIX, OPTION_THREADS, OPTION_IO},
     .activity = "verifying",
     .run = verify,
 };

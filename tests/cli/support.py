@@ -6,6 +6,7 @@ import subprocess
 
 import libckpt
 import numpy as np
+import safetensors.numpy
 
 PROGRAM = os.path.abspath(os.environ["CKPT"])
 COMMANDS = [
@@ -14,6 +15,7 @@ COMMANDS = [
     "diff",
     "ls",
     "prune",
+    "sweep",
     "export",
     "convert",
     "average",
@@ -70,6 +72,29 @@ def make_run(path, losses=LOSSES, **policy):
             state = {"model": weights(step), "optimizer": {"moment": floats(0.5, 64)}}
             metrics = {} if loss is None else {"loss": loss}
             run.save(step, state, metrics=metrics, files={"config.json": b"{}"})
+    return path
+
+
+def make_trainer_run(path, losses=LOSSES, parameters=None):
+    """What Trainer leaves when it minimises eval_loss. A loss of None means no evaluation."""
+    state = {"best_metric": None, "best_model_checkpoint": None, "log_history": []}
+    state["trial_params"] = parameters
+    lowest = float("inf")
+    for step, loss in losses.items():
+        folder = path / f"checkpoint-{step}"
+        folder.mkdir(parents=True)
+        when = {"epoch": step / 100, "step": step}
+        state["log_history"].append(when | {"grad_norm": 1.5, "learning_rate": 1e-4, "loss": 2.5})
+        if loss is not None:
+            speed = {"eval_runtime": 0.7, "eval_samples_per_second": 9, "eval_steps_per_second": 3}
+            state["log_history"].append(when | speed | {"eval_loss": loss, "eval_f1": 0.75})
+            if loss < lowest:
+                lowest, state["best_model_checkpoint"] = loss, f"elsewhere/{folder.name}"
+            state["best_metric"] = lowest
+        safetensors.numpy.save_file(weights(step), folder / "model.safetensors", {"format": "pt"})
+        for name in ("config.json", "tokenizer.json", "optimizer.pt", "rng_state.pth"):
+            (folder / name).write_text("{}")
+        (folder / "trainer_state.json").write_text(json.dumps(state | {"global_step": step}))
     return path
 
 

@@ -26,6 +26,7 @@ def test_json_describes_each_checkpoint_oldest_first(tmp_path):
         "step": 9,
         "path": str(run / "checkpoint-9"),
         "metrics": {"loss": 0.1},
+        "layout": "libckpt",
         "pinned": False,
         "problem": None,
         "files": [{"name": "config.json", "role": "weights"}],

@@ -5,7 +5,18 @@ import shlex
 
 import pytest
 from libckpt.numpy import save_file
-from support import BY_LOSS, COMMANDS, ckpt, floats, make_run, parse, report, snapshot, steps
+from support import (
+    BY_LOSS,
+    COMMANDS,
+    ckpt,
+    floats,
+    make_run,
+    make_trainer_run,
+    parse,
+    report,
+    snapshot,
+    steps,
+)
 
 
 def test_version_names_the_checksum_provider():
@@ -28,6 +39,7 @@ def test_help_fits_a_terminal_and_its_examples_work(command, tmp_path):
     assert max(map(len, text.splitlines())) <= 80
 
     make_run(tmp_path / "out", {1200: 0.5}, **BY_LOSS)
+    make_trainer_run(tmp_path / "search/run-0")
     save_file({"w": floats(1, 2)}, tmp_path / "model.safetensors")
     examples = text.split("Examples:\n")[1].splitlines()
     assert examples
@@ -62,6 +74,10 @@ def test_help_fits_a_terminal_and_its_examples_work(command, tmp_path):
         ("verify RUN --threads 0", "1 or more"),
         ("export RUN out --dtype f17", "--dtype"),
         ("export RUN out --max-shard-size lots", "--max-shard-size"),
+        ("sweep . --mode min --final --keep-best 0", "1 or more"),
+        ("sweep . --mode min --final --per-run 0", "1 or more"),
+        ("sweep . --mode min --final --dtype bf16", "are for --export"),
+        ("sweep . --mode min --final --export --dry-run", "--export needs a value"),
         ("pin RUN -1", "a step number, best or latest"),
     ],
 )
@@ -99,7 +115,17 @@ def test_two_dashes_end_the_flags(tmp_path):
 
 @pytest.mark.parametrize(
     "line",
-    ["inspect", "verify", "ls", "prune", "export out", "pin 1", "unpin 1", "score 1 loss=1"],
+    [
+        "inspect",
+        "verify",
+        "ls",
+        "prune",
+        "sweep --mode min",
+        "export out",
+        "pin 1",
+        "unpin 1",
+        "score 1 loss=1",
+    ],
 )
 def test_missing_path_fails_and_is_not_created(line, tmp_path):
     command, *rest = line.split()

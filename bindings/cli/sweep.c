@@ -1,0 +1,70 @@
+/* ckpt sweep: keeps the best checkpoints of a folder of runs, and exports the winner. */
+#include "leaderboard.h"
+#include "progress.h"
+
+static ckpt_status check_usage(const struct settings *settings, ckpt_error *err)
+{
+    const ckpt_export_options *how = &settings->export;
+    if (settings->policy.keep_best == CKPT_RULE_OFF)
+        return fail(err, CKPT_INVALID, "--keep-best: a sweep keeps 1 or more, not 0");
+    if (!settings->output && (how->item || how->dtype || how->max_shard_size || how->exclude))
+        return fail(err, CKPT_INVALID,
+                    "--item, --dtype, --max-shard-size and --exclude are for --export DEST");
+    return CKPT_OK;
+}
+
+static ckpt_sweep_options options_of(const struct settings *settings)
+{
+    return (ckpt_sweep_options){
+        .size = sizeof(ckpt_sweep_options),
+        .flags =
+            (settings->dry_run ? CKPT_SWEEP_DRY_RUN : 0) | (settings->final ? CKPT_SWEEP_FINAL : 0),
+        .metric = settings->policy.metric,
+        .mode = settings->policy.mode,
+        .per_run = settings->per_run,
+        .keep_best = settings->policy.keep_best,
+        .skip_last = settings->skip_last,
+        .min_age = settings->min_age,
+        .export_to = settings->output,
+        .export_options = settings->output ? &settings->export : NULL,
+        .io = &settings->io,
+    };
+}
+
+/* Such runs come last, and the library has warned of each. */
+static bool any_failed(const ckpt_leaderboard *board)
+{
+    return board->count && board->trials[board->count - 1]->standing == CKPT_TRIAL_FAILED;
+}
+
+static ckpt_status sweep(struct call *call, ckpt_error *err)
+{
+    TRY(check_usage(&call->settings, err));
+    ckpt_sweep_options how = options_of(&call->settings);
+    ckpt_leaderboard *board = NULL;
+    TRY(ckpt_sweep(call->operands[0], &how, &board, err));
+    progress_erase();
+    (call->json ? leaderboard_report : leaderboard_print)(call, board);
+    call->answered_no = any_failed(board);
+    ckpt_leaderboard_free(board);
+    return CKPT_OK;
+}
+
+const struct command sweep_command = {
+    .name = "sweep",
+    .operands = {"ROOT"},
+    .summary = "keep the best checkpoints of a folder of runs",
+    .description =
+        "Ranks the finished runs under ROOT, which may be libckpt's or Trainer's. It\n"
+        "keeps the K best checkpoints (default: 4) and the pinned, and deletes the rest,\n"
+        "once the export is made and verified. Runs that may still be training are left\n"
+        "alone. --mode without --metric ranks by Trainer's best_metric. T is a duration\n"
+        "such as 90s, 10m or 2h; 0 turns --min-age or --skip-last off.\n",
+    .examples = "  ckpt sweep search --metric eval_loss --mode min --dry-run\n"
+                "  ckpt sweep search --mode min --keep-best 2 --export release --final\n",
+    .options = {OPTION_METRIC, OPTION_MODE, OPTION_KEEP_BEST, OPTION_PER_RUN, OPTION_SKIP_LAST,
+                OPTION_MIN_AGE, OPTION_FINAL, OPTION_DRY_RUN, OPTION_EXPORT, OPTION_ITEM,
+                OPTION_DTYPE, OPTION_MAX_SHARD_SIZE, OPTION_EXCLUDE, OPTION_THREADS, OPTION_IO},
+    .activity = "sweeping",
+    .run = sweep,
+};
