@@ -772,7 +772,8 @@ typedef struct ckpt_export_options {
  * - ::CKPT_EXISTS if @p destination holds anything else, or an exported file that has changed;
  * - ::CKPT_INVALID if it is part of a run's checkpoints, the current folder or a mount point;
  * - ::CKPT_NOT_FOUND without the item, or if the checkpoint has been deleted or saved anew;
- * - ::CKPT_DAMAGED if what it reads is, and ::CKPT_WRONG_FORMAT for another tool's checkpoint;
+ * - ::CKPT_DAMAGED if what it reads is;
+ * - ::CKPT_WRONG_FORMAT for a cast or shards of weights that are not safetensors;
  * - ::CKPT_TOO_NEW if a later libckpt wrote the checkpoint or the earlier export;
  * - ::CKPT_NOT_DURABLE if the export is in place but could not be synced.
  */
@@ -952,7 +953,7 @@ CKPT_API void ckpt_staging_free(ckpt_staging *staging);
  * is none, and ::CKPT_INVALID for the best of a run that has no metric to rank by.
  *
  * A numbered step is found whatever its ckpt_checkpoint_info::condition. The latest and the best
- * pass over damage, with a warning. They give ::CKPT_TOO_NEW, ::CKPT_WRONG_FORMAT or ::CKPT_IO if
+ * pass over damage, with a warning. They give ::CKPT_TOO_NEW, ::CKPT_MISMATCH or ::CKPT_IO if
  * a checkpoint in that condition might be the one. ::CKPT_DAMAGED says that all are damaged, for
  * the latest; for the best, it and ::CKPT_TOO_NEW may also be about the stored policy.
  */
