@@ -12,5 +12,6 @@
 #include <libckpt/handle.hpp>
 #include <libckpt/reader.hpp>
 #include <libckpt/run.hpp>
+#include <libckpt/sweep.hpp>
 
 #endif

@@ -5,6 +5,7 @@ install_headers(
   'libckpt/handle.hpp',
   'libckpt/reader.hpp',
   'libckpt/run.hpp',
+  'libckpt/sweep.hpp',
   subdir: 'libckpt',
 )
 libckpt_dep = declare_dependency(include_directories: '.', dependencies: libckpt_dep)

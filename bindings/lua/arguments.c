@@ -58,7 +58,7 @@ int64_t lk_option_step_choice(lua_State *L, int index, int64_t otherwise)
 static void require_positive(lua_State *L, const char *key, bool positive)
 {
     if (!positive)
-        lk_fail(L, CKPT_INVALID, "%s must be more than 0; leave it out to go without", key);
+        lk_fail(L, CKPT_INVALID, "%s must be more than 0, or be left out", key);
 }
 
 int64_t lk_option_count(lua_State *L, int index, const char *key)
@@ -243,6 +243,15 @@ ckpt_policy lk_policy(lua_State *L, int index, bool overriding)
     };
 }
 
+static const char *const *option_exclude(lua_State *L, int index)
+{
+    if (!lk_option_names(L, index, "exclude"))
+        return NULL;
+    const char **patterns = lk_sorted_keys(L, -1, "exclude");
+    lua_pop(L, 1);
+    return patterns;
+}
+
 ckpt_export_options lk_export_options(lua_State *L, int index)
 {
     return (ckpt_export_options){
@@ -250,5 +259,6 @@ ckpt_export_options lk_export_options(lua_State *L, int index)
         .dtype = lk_option_dtype(L, index, "dtype"),
         .item = lk_option_text(L, index, "item"),
         .max_shard_size = lk_io_options(L, index).max_shard_size,
+        .exclude = option_exclude(L, index),
     };
 }

@@ -7,7 +7,7 @@
 #define LK_POLICY_KEYS                                                                             \
     "keep_last", "keep_best", "metric", "mode", "also", "keep_every", "keep_hours",                \
         "keep_training", "unscored"
-#define LK_EXPORT_KEYS "item", "dtype", "max_shard_size", "progress"
+#define LK_EXPORT_KEYS "item", "dtype", "max_shard_size", "exclude", "progress"
 
 /* The words for ckpt_mode and ckpt_unscored, in the order of their values. */
 extern const char *const lk_modes[], *const lk_unscored[];

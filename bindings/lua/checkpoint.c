@@ -44,6 +44,10 @@ static void push_metrics(lua_State *L, const ckpt_checkpoint_info *info)
 
 static void push_checkpoint(lua_State *L, struct borrowed borrowed, int owner, bool resumed)
 {
+    static const char *const layouts[] = {[CKPT_LAYOUT_LIBCKPT] = "libckpt",
+                                          [CKPT_LAYOUT_TRAINER] = "trainer",
+                                          [CKPT_LAYOUT_PLAIN] = "plain"};
+
     const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(borrowed.checkpoint);
     *(struct borrowed *)lk_object_new(L, &checkpoint_class, sizeof borrowed) = borrowed;
     lua_pushvalue(L, owner);
@@ -52,6 +56,8 @@ static void push_checkpoint(lua_State *L, struct borrowed borrowed, int owner, b
     lk_set_field(L, -2, "step");
     lua_pushstring(L, info->path);
     lk_set_field(L, -2, "path");
+    lua_pushstring(L, layouts[info->layout]);
+    lk_set_field(L, -2, "layout");
     push_metrics(L, info);
     lk_set_field(L, -2, "metrics");
     lua_pushnumber(L, info->time);
@@ -66,9 +72,31 @@ static void push_checkpoint(lua_State *L, struct borrowed borrowed, int owner, b
     lk_set_field(L, -2, "files");
 }
 
-void lk_push_listed(lua_State *L, const ckpt_checkpoint *checkpoint, int plan)
+void lk_push_listed(lua_State *L, const ckpt_checkpoint *checkpoint, int owner,
+                    const struct lk_class *class)
 {
-    push_checkpoint(L, (struct borrowed){checkpoint, &lk_plan_class}, plan, false);
+    push_checkpoint(L, (struct borrowed){checkpoint, class}, owner, false);
+}
+
+void lk_push_verdicts(lua_State *L, const ckpt_plan *plan, int owner, const struct lk_class *class)
+{
+    static const char *const actions[] = {
+        [CKPT_KEEP] = "keep", [CKPT_STRIP] = "strip", [CKPT_DROP] = "drop"};
+
+    lua_newtable(L);
+    const ckpt_verdict *verdict;
+    for (int i = 0; (verdict = ckpt_plan_at(plan, i)); i++) {
+        lua_newtable(L);
+        lk_push_listed(L, verdict->checkpoint, owner, class);
+        lua_setfield(L, -2, "checkpoint");
+        lua_pushstring(L, actions[verdict->action]);
+        lua_setfield(L, -2, "action");
+        lk_push_text(L, verdict->reason);
+        lua_setfield(L, -2, "reason");
+        lk_push_uint64(L, verdict->bytes_freed);
+        lua_setfield(L, -2, "bytes_freed");
+        lua_rawseti(L, -2, i + 1);
+    }
 }
 
 void lk_wrap_found(lua_State *L, bool resumed)

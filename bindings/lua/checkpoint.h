@@ -6,8 +6,12 @@
 /* Handles of a ckpt_checkpoint, and of the ckpt_plan that owns many. Lua code never sees one. */
 extern const struct lk_class lk_found_class, lk_plan_class;
 
-/* Pushes `checkpoint`, which belongs to the lk_plan_class handle at `plan`. */
-void lk_push_listed(lua_State *L, const ckpt_checkpoint *checkpoint, int plan);
+/* Pushes `checkpoint`, which belongs to the handle of this `class` at `owner`. */
+void lk_push_listed(lua_State *L, const ckpt_checkpoint *checkpoint, int owner,
+                    const struct lk_class *class);
+
+/* Pushes a list of the verdicts of `plan`, which belongs to such a handle. */
+void lk_push_verdicts(lua_State *L, const ckpt_plan *plan, int owner, const struct lk_class *class);
 
 /* Replaces the lk_found_class handle on top of the stack with its Checkpoint. */
 void lk_wrap_found(lua_State *L, bool resumed);

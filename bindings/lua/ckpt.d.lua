@@ -97,6 +97,7 @@ local Report = {}
 
 ---@class ckpt.RunOptions: ckpt.Rules, ckpt.WriteOptions
 ---@field verify? boolean False skips the checksums.
+---@field prefix? string Takes any tool's numbered folders, such as model_12 for "model_".
 ---@field weights? string[] The items that are weights. By default, those named model*.
 ---@field save_every_steps? integer
 ---@field save_every_seconds? number
@@ -127,9 +128,40 @@ local Report = {}
 ---@class ckpt.ExportOptions: ckpt.SourceOptions
 ---@field dtype? ckpt.Dtype
 ---@field max_shard_size? ckpt.Size
+---@field exclude? ckpt.Patterns Files to leave out.
 
 ---@class ckpt.RunExportOptions: ckpt.ExportOptions
 ---@field step? ckpt.Step By default, "best".
+
+---@class ckpt.SweepOptions: ckpt.ExportOptions
+---@field metric? string By default, that of the stored policies, or Trainer's best_metric.
+---@field mode? "min"|"max"
+---@field per_run? integer How many of its best checkpoints each run puts forward.
+---@field keep_best? integer How many of all those stay.
+---@field export? string Where to keep an export of the winner.
+---@field skip_last? integer This many runs, the last in natural order, may be live. 0: none.
+---@field min_age? number So may a run that was written to within this many seconds. 0: none.
+---@field final? boolean No run is live.
+---@field dry_run? boolean
+
+---@class ckpt.Trial
+---@field name string
+---@field standing "ranked"|"diverged"|"live"|"unscored"|"failed"
+---@field reason string
+---@field score number Its best, or NaN.
+---@field step? integer
+---@field parameters string A JSON object.
+---@field verdicts ckpt.Verdict[]
+
+---`tostring` gives a line for each trial.
+---@class ckpt.Leaderboard
+---@field trials ckpt.Trial[] From best to worst, and then those left alone.
+---@field winner? ckpt.Checkpoint
+---@field bytes_freed integer
+---@field exported? "written"|"unchanged"|"better"
+---@field metric? string
+---@field mode? "min"|"max"
+local Leaderboard = {}
 
 ---@class ckpt
 ---@field version string
@@ -218,6 +250,12 @@ function ckpt.average(sources, dest, options) end
 ---@param options? ckpt.SourceOptions
 ---@return ckpt.Difference[]?, string? message, ckpt.Code? code
 function ckpt.diff(a, b, options) end
+
+---Keeps the best checkpoints of the finished runs under `root`, and deletes the rest.
+---@param root string
+---@param options? ckpt.SweepOptions
+---@return ckpt.Leaderboard?, string? message, ckpt.Code? code
+function ckpt.sweep(root, options) end
 
 ---@param path string
 ---@param options? {verify?: boolean}
@@ -385,6 +423,7 @@ function Run:close() end
 ---@class ckpt.Checkpoint
 ---@field step integer
 ---@field path string
+---@field layout "libckpt"|"trainer"|"plain"
 ---@field metrics ckpt.Scores
 ---@field time number
 ---@field pinned boolean

@@ -72,7 +72,7 @@ static bool score(lua_State *L, ckpt_run *run, const ckpt_checkpoint *checkpoint
                   const char *metric)
 {
     lua_pushvalue(L, FUNCTION);
-    lk_push_listed(L, checkpoint, PLAN);
+    lk_push_listed(L, checkpoint, PLAN, &lk_plan_class);
     bool raised = lua_pcall(L, 1, 2, 0) != LUA_OK;
     if (has_gone(L, run, checkpoint))
         return false;

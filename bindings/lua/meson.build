@@ -21,6 +21,7 @@ lua_sources = files(
   'rules.c',
   'run.c',
   'state.c',
+  'sweep.c',
   'tensor.c',
   'text.c',
   'transforms.c',

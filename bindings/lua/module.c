@@ -5,6 +5,7 @@
 #include "libckpt_lua.h"
 #include "memo.h"
 #include "run.h"
+#include "sweep.h"
 #include "tensor.h"
 #include "transforms.h"
 
@@ -19,6 +20,7 @@ int luaopen_ckpt(lua_State *L)
     lk_set_functions(L, value_functions);
     lk_set_functions(L, lk_file_functions);
     lk_set_functions(L, lk_transform_functions);
+    lk_set_functions(L, lk_sweep_functions);
     lk_set_run_classes(L);
     lk_push_none(L);
     lua_setfield(L, -2, "none");

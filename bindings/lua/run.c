@@ -16,8 +16,8 @@
 #include "text.h"
 
 #define RUN_KEYS                                                                                   \
-    LK_POLICY_KEYS, "weights", "save_every_steps", "save_every_seconds", "durable", "verify",      \
-        "dedupe", "max_shard_size"
+    LK_POLICY_KEYS, "prefix", "weights", "save_every_steps", "save_every_seconds", "durable",      \
+        "verify", "dedupe", "max_shard_size"
 
 static const struct lk_class run_class;
 
@@ -171,7 +171,7 @@ static int push_usable(lua_State *L, const ckpt_plan *plan)
             lk_on_log(NULL, CKPT_LOG_WARNING, lua_pushfstring(L, "%s; it is passed over", problem));
             lua_pop(L, 1);
         } else {
-            lk_push_listed(L, verdict->checkpoint, owner);
+            lk_push_listed(L, verdict->checkpoint, owner, &lk_plan_class);
             lua_rawseti(L, -2, ++usable);
         }
     }
@@ -268,22 +268,6 @@ static int run_history(lua_State *L)
     return 1;
 }
 
-static void push_verdict(lua_State *L, const ckpt_verdict *verdict, int plan)
-{
-    static const char *const actions[] = {
-        [CKPT_KEEP] = "keep", [CKPT_STRIP] = "strip", [CKPT_DROP] = "drop"};
-
-    lua_newtable(L);
-    lk_push_listed(L, verdict->checkpoint, plan);
-    lua_setfield(L, -2, "checkpoint");
-    lua_pushstring(L, actions[verdict->action]);
-    lua_setfield(L, -2, "action");
-    lk_push_text(L, verdict->reason);
-    lua_setfield(L, -2, "reason");
-    lk_push_uint64(L, verdict->bytes_freed);
-    lua_setfield(L, -2, "bytes_freed");
-}
-
 static int run_prune(lua_State *L)
 {
     ckpt_run *run = check_run(L);
@@ -293,12 +277,7 @@ static int run_prune(lua_State *L)
     ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
     int owner = lua_gettop(L);
     lk_check(L, ckpt_run_prune(run, &overrides, flags, plan, lk_error(L)));
-    lua_newtable(L);
-    const ckpt_verdict *verdict;
-    for (int i = 0; (verdict = ckpt_plan_at(*plan, i)); i++) {
-        push_verdict(L, verdict, owner);
-        lua_rawseti(L, -2, i + 1);
-    }
+    lk_push_verdicts(L, *plan, owner, &lk_plan_class);
     return 1;
 }
 
@@ -394,13 +373,19 @@ static void show_amount(lua_State *L, const char *key, double amount)
     lua_concat(L, 2);
 }
 
+static void show_text(lua_State *L, const char *key, const char *text)
+{
+    if (!text)
+        return;
+    lua_pushfstring(L, ", %s = \"%s\"", key, text);
+    lua_concat(L, 2);
+}
+
 static void show_ranking(lua_State *L, int64_t keep_best, const char *metric, int32_t mode)
 {
     show_amount(L, "keep_best", (double)keep_best);
-    if (!metric)
-        return;
-    lua_pushfstring(L, ", metric = \"%s\", mode = \"%s\"", metric, lk_modes[mode == CKPT_MAX]);
-    lua_concat(L, 2);
+    show_text(L, "metric", metric);
+    show_text(L, "mode", mode ? lk_modes[mode - 1] : NULL);
 }
 
 static void push_description(lua_State *L, const ckpt_run *run)
@@ -408,6 +393,7 @@ static void push_description(lua_State *L, const ckpt_run *run)
     const ckpt_run_options *options = ckpt_run_describe(run);
     const ckpt_policy *policy = options->policy;
     lua_pushfstring(L, "ckpt.Run(\"%s\"", ckpt_run_path(run));
+    show_text(L, "prefix", options->prefix);
     show_amount(L, "keep_last", (double)policy->keep_last);
     show_ranking(L, policy->keep_best, policy->metric, policy->mode);
     for (const ckpt_ranking *also = policy->also; also; also = also->next)
@@ -432,6 +418,7 @@ static int open_run(lua_State *L, const char *path, int index, uint32_t flags)
         .io = &io,
         .save_every_steps = lk_option_count(L, index, "save_every_steps"),
         .save_every_seconds = lk_option_duration(L, index, "save_every_seconds"),
+        .prefix = lk_option_text(L, index, "prefix"),
     };
     ckpt_run **run = lk_handle_new(L, &run_class);
     lk_check(L, ckpt_run_open(path, &options, run, lk_error(L)));

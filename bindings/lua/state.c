@@ -165,7 +165,7 @@ static void add_metrics(lua_State *L, ckpt_state *state, int options)
 static uint32_t role(lua_State *L, int weights, const char *name)
 {
     if (lua_isnil(L, weights))
-        return 0;
+        return ckpt_item_default_role(name);
     return lk_has_name(L, weights, name) ? CKPT_ITEM_WEIGHTS : CKPT_ITEM_TRAINING;
 }
 
@@ -202,8 +202,7 @@ const char **lk_weight_names(lua_State *L, int state, int weights)
     const char **names = item_names(L, state), **end = names;
     for (const char **next = names; *next; next++) {
         const char *name = *next;
-        if (lua_isnil(L, weights) ? strncmp(name, "model", strlen("model")) != 0
-                                  : !lk_has_name(L, weights, name))
+        if (role(L, weights, name) != CKPT_ITEM_WEIGHTS)
             continue;
         const char **place = strcmp(name, "model") == 0 ? names : end;
         *end++ = *place;

@@ -340,6 +340,60 @@ static void a_staging_outlives_its_run_and_is_discarded_unless_committed(void **
     assert_true(exists("out/checkpoint-1/model.safetensors"));
 }
 
+static void put_trainer_checkpoint(const ckpt::Path &folder, float loss)
+{
+    std::filesystem::create_directories(folder);
+    ckpt::Dict model;
+    model.add("weights", loss);
+    model.save(folder);
+    put_text((folder / "vocab.json").c_str(), "{}");
+    put_text((folder / "config.json").c_str(), "{}");
+    auto state = R"({"global_step": 1, "log_history": [{"step": 1, "eval_loss": )" +
+                 std::to_string(loss) + "}]}";
+    put_text((folder / "trainer_state.json").c_str(), state.c_str());
+}
+
+static void a_prefix_finds_numbered_folders_and_exclude_thins_their_export(void **)
+{
+    put_trainer_checkpoint("out/model_12", 1);
+    std::filesystem::remove("out/model_12/trainer_state.json");
+    ckpt::RunOptions options;
+    options.prefix = "model_";
+    ckpt::Run run("out", options);
+    ckpt::Checkpoint latest = run.find(CKPT_LATEST).value();
+    assert_int_equal(latest.info().layout, CKPT_LAYOUT_PLAIN);
+    ckpt::ExportOptions thin;
+    thin.exclude = {"absent", "vocab*"};
+    run.export_to("release", 12, thin);
+    assert_true(exists("release/config.json") && !exists("release/vocab.json"));
+}
+
+static void a_sweep_keeps_the_best_and_its_winner_outlives_the_leaderboard(void **)
+{
+    put_trainer_checkpoint("search/theirs/checkpoint-1", 1);
+    Floats weights(1);
+    ckpt::State state = state_of(weights);
+    state.set_metric("eval_loss", 2);
+    ckpt::Run("search/ours").save(1, state);
+
+    ckpt::SweepOptions options;
+    options.flags = CKPT_SWEEP_FINAL;
+    options.metric = "eval_loss";
+    options.mode = CKPT_MIN;
+    options.keep_best = 1;
+    options.export_to = "best";
+    options.export_options.exclude = {"vocab*"};
+    ckpt::Leaderboard board = ckpt::sweep("search", options);
+    assert_int_equal(board.export_outcome, CKPT_EXPORT_WRITTEN);
+    assert_true(board.trials.at(0).name == "theirs" && board.trials.at(1).score == 2);
+    assert_int_equal(board.trials.at(1).plan.at(0).action, CKPT_DROP);
+    assert_false(exists("search/ours/checkpoint-1"));
+    assert_true(exists("best/config.json") && !exists("best/vocab.json"));
+
+    ckpt::Checkpoint winner = ckpt::sweep("search", options).winner.value();
+    assert_true(winner.metrics().at("eval_loss") == 1);
+}
+
 int main()
 {
     const CMUnitTest tests[] = {
@@ -358,6 +412,8 @@ int main()
         TEST(a_fresh_run_has_nothing_to_find),
         TEST(a_run_ranks_plans_and_exports),
         TEST(a_staging_outlives_its_run_and_is_discarded_unless_committed),
+        TEST(a_prefix_finds_numbered_folders_and_exclude_thins_their_export),
+        TEST(a_sweep_keeps_the_best_and_its_winner_outlives_the_leaderboard),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -40,12 +40,16 @@ it("the annotations list the names of the module", function()
   local folder = disk.new_folder()
   finally(function() disk.remove(folder) end)
   local tensor = ckpt.tensor("F32", { 1 })
-  local run = assert(ckpt.Run(folder))
-  local checkpoint = assert(run:save(1, { model = { w = tensor } }))
+  local run = assert(ckpt.Run(folder .. "/run"))
+  local checkpoint = assert(run:save(1, { model = { w = tensor } }, { metrics = { loss = 1 } }))
   local file = assert(ckpt.safe_open(checkpoint.path .. "/model.safetensors"))
+  local board = assert(ckpt.sweep(folder, {
+    metric = "loss", mode = "min", final = true, export = folder .. "/best",
+  }))
 
   assert.same(annotated(), {
     ckpt = public_names(ckpt),
+    Leaderboard = public_names((fields(board))),
     Report = public_names((fields(assert(ckpt.restore({ w = tensor }, checkpoint))))),
     RunConstructor = public_names(ckpt.Run),
     Tensor = public_names(methods(tensor)),

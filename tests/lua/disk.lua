@@ -13,6 +13,10 @@ function disk.new_folder()
   return (shell("cd \"$(mktemp -d)\" && pwd -P"):gsub("\n$", ""))
 end
 
+function disk.make_folder(path)
+  shell(("mkdir -p '%s'"):format(path))
+end
+
 function disk.remove(path)
   shell(("rm -rf '%s'"):format(path))
 end

@@ -67,6 +67,8 @@ static void roles_follow_the_name_unless_given(void **unused)
     assert_int_equal(state->items[1].flags, CKPT_ITEM_TRAINING | CKPT_ITEM_OPTIONAL);
     assert_int_equal(state->items[2].flags, CKPT_ITEM_WEIGHTS);
     assert_int_equal(state->files[0].role, CKPT_ITEM_WEIGHTS);
+    assert_int_equal(ckpt_item_default_role("model_ema"), CKPT_ITEM_WEIGHTS);
+    assert_int_equal(ckpt_item_default_role(NULL), 0);
     assert_fails(add(state, "a", ROLE_MASK), CKPT_INVALID, "both");
     assert_int_equal(add(state, "a", 1u << 20), CKPT_TOO_NEW);
     assert_fails(ckpt_state_attach(state, "a", NULL, CKPT_ITEM_OPTIONAL, &err), CKPT_INVALID,

@@ -119,6 +119,23 @@ struct Text {
     operator const char *() const { return spelled.c_str(); }
 };
 
+// The same for a list of them, which ends with a null.
+class TextList {
+public:
+    explicit TextList(const std::vector<std::string> &texts) : texts_(texts.begin(), texts.end())
+    {
+        pointers_.assign(texts_.begin(), texts_.end());
+        pointers_.push_back(nullptr);
+    }
+    TextList(const TextList &) = delete;
+    TextList &operator=(const TextList &) = delete;
+    operator const char * const *() const { return pointers_.data(); }
+
+private:
+    std::vector<Text> texts_;
+    std::vector<const char *> pointers_;
+};
+
 inline std::string text(const char *spelled) { return replace(spelled, "\xC0\x80", {"\0", 1}); }
 
 // A copy of the options whose C callbacks lead to its closures.

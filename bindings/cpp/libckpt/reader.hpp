@@ -49,15 +49,12 @@ private:
     const char *spell(const std::string &text) { return texts_.emplace_front(text); }
     const char *const *list(const std::vector<std::string> &texts)
     {
-        auto &spelled = lists_.emplace_front(texts.size() + 1, nullptr);
-        for (size_t i = 0; i < texts.size(); i++)
-            spelled[i] = spell(texts[i]);
-        return spelled.data();
+        return lists_.emplace_front(texts);
     }
 
     ckpt_restore_rules raw_;
     std::forward_list<Text> texts_;
-    std::forward_list<std::vector<const char *>> lists_;
+    std::forward_list<TextList> lists_;
     std::forward_list<ckpt_remap> remaps_;
 };
 

@@ -9,8 +9,12 @@
 
 namespace ckpt {
 
-using Policy = Sized<ckpt_policy>;                /**< Which checkpoints a run keeps. */
-using ExportOptions = Sized<ckpt_export_options>; /**< What to export, and how. */
+using Policy = Sized<ckpt_policy>; /**< Which checkpoints a run keeps. */
+
+/** ::ckpt_export_options, with values for pointers. */
+struct ExportOptions : Sized<ckpt_export_options> {
+    std::vector<std::string> exclude; /**< Patterns of further files to leave out. */
+};
 
 /** ::ckpt_run_options, with values for pointers. */
 struct RunOptions : Sized<ckpt_run_options> {
@@ -91,6 +95,34 @@ struct Verdict {
 
 using Plan = std::vector<Verdict>; /**< The checkpoints of a run, oldest first. */
 
+/** @cond */
+namespace detail {
+
+// The C form of the options of an export.
+class BoundExport {
+public:
+    explicit BoundExport(const ExportOptions &options) : exclude_(options.exclude), raw_(options)
+    {
+        raw_.exclude = exclude_;
+    }
+    operator const ckpt_export_options *() const { return &raw_; }
+
+private:
+    TextList exclude_;
+    ckpt_export_options raw_;
+};
+
+inline Plan verdicts(const ckpt_plan *plan, const std::shared_ptr<Owner> &owner)
+{
+    Plan all;
+    while (const ckpt_verdict *line = ckpt_plan_at(plan, all.size()))
+        all.push_back({{line->checkpoint, owner}, line->action, line->reason, line->bytes_freed});
+    return all;
+}
+
+} // namespace detail
+/** @endcond */
+
 /** A save in progress, which is discarded unless it is committed: a ::ckpt_staging. */
 class Staging : public Handle<ckpt_staging> {
 public:
@@ -142,7 +174,7 @@ public:
     /** ckpt_run_export(). */
     void export_to(const Path &destination, int64_t step, const ExportOptions &options = {}) const
     {
-        call(ckpt_run_export, get(), step, destination.c_str(), &options);
+        call(ckpt_run_export, get(), step, destination.c_str(), detail::BoundExport(options));
     }
     /** ckpt_run_list(). */
     Plan list() const { return plan(detail::make(ckpt_plan_free, ckpt_run_list, get())); }
@@ -169,11 +201,7 @@ private:
     Plan plan(detail::Owned<ckpt_plan> made) const
     {
         Handle<ckpt_plan> whole(std::move(made), owner());
-        Plan all;
-        while (const ckpt_verdict *line = ckpt_plan_at(whole.get(), all.size()))
-            all.push_back(
-                {{line->checkpoint, whole.owner()}, line->action, line->reason, line->bytes_freed});
-        return all;
+        return detail::verdicts(whole.get(), whole.owner());
     }
 };
 
