@@ -11,6 +11,7 @@
 #include "format/json.h"
 #include "os/file.h"
 #include "os/folder.h"
+#include "run/discover.h"
 #include "run/foreign_folder.h"
 #include "run/run.h"
 
@@ -55,16 +56,17 @@ static ckpt_status is_reserved(const char *folder, const char *parent, bool *res
     struct path hidden;
     struct os_info info = {.kind = OS_ABSENT};
     TRY(path_join(&hidden, parent, RUN_PRIVATE, err));
-    bool trainers = false;
+    bool trainers = false, in_run = false;
     if (checkpoint_step_of(path_name(folder)) >= 0) {
         TRY(os_stat(hidden.text, &info, err));
         TRY(foreign_is_trainers(folder, &trainers, err));
+        TRY(discover_checkpoint(parent, &in_run, err));
     }
 
     struct manifest manifest = {0};
     ckpt_status status = checkpoint_read_manifest(folder, &manifest, err);
     manifest_clear(&manifest);
-    *reserved = status == CKPT_OK || trainers || info.kind == OS_FOLDER ||
+    *reserved = status == CKPT_OK || trainers || in_run || info.kind == OS_FOLDER ||
                 strcmp(path_name(folder), RUN_PRIVATE) == 0;
     return status == CKPT_NO_MEMORY ? status : CKPT_OK;
 }

@@ -63,6 +63,17 @@ static ckpt_status has_checkpoint(const char *folder, const struct strings *name
     return CKPT_OK;
 }
 
+ckpt_status discover_checkpoint(const char *folder, bool *found, ckpt_error *err)
+{
+    struct strings names = {0};
+    *found = false;
+    ckpt_status status = os_list(folder, &names, err);
+    if (status == CKPT_OK)
+        status = has_checkpoint(folder, &names, found, err);
+    strings_clear(&names);
+    return status == CKPT_NOT_FOUND ? CKPT_OK : status;
+}
+
 /* A run that is emptied, or just started, has only its private folder. A root's has a ledger. */
 static ckpt_status is_run(const char *folder, const struct strings *names, bool *run,
                           ckpt_error *err)

@@ -304,6 +304,17 @@ static ckpt_status examine(struct examination *exam, ckpt_error *err)
     return CKPT_OK;
 }
 
+/* Deleting such a folder would take a whole run with it, pins and all. */
+static bool holds_run(const struct tree *tree)
+{
+    static const char *const signs[] = {"*" CHECKPOINT_PREFIX "*/" MANIFEST_NAME,
+                                        "*" CHECKPOINT_PREFIX "*/" TRAINER_STATE_NAME};
+    for (size_t i = 0; i < tree->files.count; i++)
+        if (matches_any(tree->files.at[i], signs, COUNT_OF(signs)))
+            return true;
+    return false;
+}
+
 ckpt_status foreign_examine(ckpt_checkpoint *checkpoint, ckpt_error *problem)
 {
     const char *folder = checkpoint->info.path;
@@ -311,6 +322,9 @@ ckpt_status foreign_examine(ckpt_checkpoint *checkpoint, ckpt_error *problem)
     ckpt_status status = as_damage(tree_list(&exam.tree, folder, problem), problem);
     if (status == CKPT_OK && !exam.tree.files.count && checkpoint->info.layout == CKPT_LAYOUT_PLAIN)
         status = error_set(problem, CKPT_NOT_FOUND, "%s holds no file", folder);
+    else if (status == CKPT_OK && holds_run(&exam.tree))
+        status = error_set(problem, CKPT_WRONG_FORMAT,
+                           "%s has checkpoints inside it, and so is not taken for one", folder);
     else if (status == CKPT_OK)
         status = as_damage(examine(&exam, problem), problem);
     tree_clear(&exam.tree);

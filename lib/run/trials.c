@@ -90,6 +90,22 @@ static ckpt_status find_agreed(const struct trials *trials, const ckpt_sweep_opt
     return CKPT_OK;
 }
 
+/* Trainer's best_metric only ever improves, so one that worsens shows the mode to be wrong. */
+static ckpt_status check_direction(const struct trial *trial, int32_t mode, ckpt_error *err)
+{
+    const struct scan *scan = &trial->plan->scan;
+    for (size_t i = 1; i < scan->count; i++) {
+        const struct trainer_best *before = &scan->at[i - 1]->best, *after = &scan->at[i]->best;
+        if (before->scored && after->scored && !isnan(after->score) &&
+            retention_is_better(before->score, after->score, mode))
+            return error_set(err, CKPT_INVALID,
+                             "in %s, Trainer took %g for better than %g, so the mode is not %s; "
+                             "give the other one, or name a metric",
+                             trial->shown.name, after->score, before->score, rules_modes[mode - 1]);
+    }
+    return CKPT_OK;
+}
+
 ckpt_status trials_choose_metric(struct trials *trials, const ckpt_sweep_options *options,
                                  ckpt_error *err)
 {
@@ -105,6 +121,8 @@ ckpt_status trials_choose_metric(struct trials *trials, const ckpt_sweep_options
         return error_set(err, CKPT_INVALID,
                          "no run says which end of \"%s\" is good; give the mode, min or max",
                          metric);
+    for (size_t i = 0; i < trials->count && strcmp(metric, TRAINER_BEST_METRIC) == 0; i++)
+        TRY(check_direction(&trials->at[i], trials->shown.mode, err));
     trials->shown.metric = mem_string(metric);
     return trials->shown.metric ? CKPT_OK : error_no_memory(err);
 }

@@ -29,8 +29,8 @@ def test_an_export_cannot_pose_as_trainers_newest_checkpoint(search):
 
 
 def test_a_prefix_does_not_take_whole_runs_for_checkpoints(search):
-    result = ckpt("prune", search, "--prefix", "run-", "--keep-last", 1)
-    assert "has checkpoints inside it" in result.stderr
+    ckpt("prune", search, "--prefix", "run-", "--keep-last", 1)
+    assert "has checkpoints inside it" in ckpt("ls", search, "--prefix", "run-").stderr
     assert steps(search / "run-0") == [100, 200]
 
 
