@@ -29,6 +29,7 @@ from contestants import (
     cache,
     evict,
 )
+from sweeping import FEW_RUNS, MANY_RUNS, RUNS, SWEEP, sweep_turn, write_runs
 from workloads import gpt2_with_adam, many_small
 
 SAVE, COLD, WARM = "durable save", "cold load", "warm load"
@@ -53,6 +54,7 @@ SPEED_TARGETS = [
     (MANY_LOAD, PYTHON, SAFETENSORS, 2.0),
     (COLD_AVERAGE, LIBCKPT, TORCH_LOOP, 2.0),
     (WARM_AVERAGE, LIBCKPT, TORCH_LOOP, 2.0),
+    (SWEEP, MANY_RUNS, FEW_RUNS, 1 / 12),
 ]
 MEMORY_TARGET_MB = 64
 
@@ -95,6 +97,10 @@ def verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
+def times_as_fast(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio >= 0.2 else f"1/{1 / ratio:.1f}"
+
+
 def best(costs: list[Cost]) -> float:
     return min(cost.seconds for cost in costs)
 
@@ -117,7 +123,7 @@ def print_ratios(results: Results) -> None:
         if job not in results:
             continue
         ratios = [pick(results[job][peer]) / pick(results[job][ours]) for pick in (best, median)]
-        figures = [f"{ratio:.2f}x" for ratio in (*ratios, target)]
+        figures = [times_as_fast(ratio) for ratio in (*ratios, target)]
         rows.append([job, f"{ours} against {peer}", *figures, verdict(ratios[0] >= target)])
     print_table(["Job", "Speed of", "By best", "By median", "Target", "Verdict"], rows)
 
@@ -178,7 +184,22 @@ def measure_average(arguments: argparse.Namespace, scratch: Path) -> Results:
     return race(turns, scratch / "turn", arguments.rounds)
 
 
-PARTS = {"files": measure_files, "many": measure_many, "average": measure_average}
+def measure_sweep(arguments: argparse.Namespace, scratch: Path) -> Results:
+    counts = {name: max(1, count // arguments.shrink) for name, count in RUNS.items()}
+    turns: dict[str, Turn] = {}
+    for name, count in counts.items():
+        write_runs(scratch / name, count)
+        turns[name] = partial(sweep_turn, arguments.native, scratch / name)
+    print(f"sweep: {counts[MANY_RUNS]} and {counts[FEW_RUNS]} runs")
+    return race(turns, scratch / "turn", arguments.rounds)
+
+
+PARTS = {
+    "files": measure_files,
+    "many": measure_many,
+    "average": measure_average,
+    "sweep": measure_sweep,
+}
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -206,7 +227,7 @@ def main() -> None:
     parser.add_argument("native", type=Path, help=argparse.SUPPRESS)  # Given by ./dev.
     parser.add_argument("--folder", default="build", help="a folder on the disk to measure")
     parser.add_argument("--rounds", type=positive, default=6, help="rounds after the warm-up")
-    parser.add_argument("--shrink", type=positive, default=1, help="divide the model's width")
+    parser.add_argument("--shrink", type=positive, default=1, help="divide the workloads' sizes")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
     run(parser.parse_args())
 

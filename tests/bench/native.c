@@ -1,7 +1,7 @@
 /* Runs one job of the benchmark, and prints its seconds and the extra bytes of memory it took.
  *
  * Usage: native JOB WORKLOAD PATH, where WORKLOAD is a safetensors file of the tensors to move;
- * or native average DEST SRC...
+ * native average DEST SRC...; or native sweep ROOT.
  * Each job has a process to itself, so that the peak memory is that job's. */
 #include <err.h>
 #include <fcntl.h>
@@ -125,6 +125,17 @@ static void average(const char *destination, char **paths, size_t count)
     free((void *)readers);
 }
 
+static void sweep(const char *root)
+{
+    ckpt_sweep_options options = {sizeof options, CKPT_SWEEP_DRY_RUN | CKPT_SWEEP_FINAL,
+                                  .metric = "eval_loss", .mode = CKPT_MIN};
+    ckpt_leaderboard *board;
+    check(ckpt_sweep(root, &options, &board, &error));
+    if (!board->count || board->trials[board->count - 1]->standing != CKPT_TRIAL_RANKED)
+        errx(1, "%s: not every run was ranked", root);
+    ckpt_leaderboard_free(board);
+}
+
 /*
  * Bare direct I/O: no format, no checksums and no copies, with several requests in flight. For the
  * device's limit, each thread instead moves one buffer of huge pages over and over.
@@ -237,8 +248,9 @@ int main(int argc, char **argv)
     for (size_t i = 0; argc == 4 && i < sizeof jobs / sizeof *jobs; i++)
         if (strcmp(argv[1], jobs[i].name) == 0)
             job = &jobs[i];
-    if (!job && (argc < 4 || strcmp(argv[1], "average") != 0))
-        errx(2, "usage: native JOB WORKLOAD PATH, or native average DEST SRC...");
+    bool sweeping = argc == 3 && strcmp(argv[1], "sweep") == 0;
+    if (!job && !sweeping && (argc < 4 || strcmp(argv[1], "average") != 0))
+        errx(2, "usage: native JOB WORKLOAD PATH | average DEST SRC... | sweep ROOT");
 
     struct workload work = {0};
     if (job)
@@ -246,6 +258,8 @@ int main(int argc, char **argv)
     double start = now();
     if (job)
         job->run(&work, argv[3]);
+    else if (sweeping)
+        sweep(argv[2]);
     else
         average(argv[2], argv + 3, (size_t)argc - 3);
     double seconds = now() - start;
