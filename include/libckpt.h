@@ -112,7 +112,9 @@ enum ckpt_option_flag {
                                way prunes nothing. */
     CKPT_NO_CHECKSUM = 2, /**< Write no checksums. Runs refuse this. */
     CKPT_NO_VERIFY = 4,   /**< Load without checking the checksums of tensors. */
-    CKPT_DEDUPE = 8       /**< Write tensors that are the same memory once, with aliases. */
+    CKPT_DEDUPE = 8,      /**< Write tensors that are the same memory once, with aliases. */
+    CKPT_COMPRESS = 16    /**< Write `.ckptz` rather than safetensors. A path that ends in ".ckptz"
+                             needs no flag, and an export ignores it. */
 };
 
 /** How to read and write. A handle opened with options keeps a copy of them. */
@@ -194,7 +196,9 @@ typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *bu
 enum ckpt_tensor_flag {
     CKPT_TENSOR_OWNED = 1, /**< The dict holds the bytes: a copy of `data`, or zeros if NULL. */
     CKPT_TENSOR_CONCURRENT = 2, /**< The callbacks may run on many threads, in any order. */
-    CKPT_TENSOR_TIED = 4 /**< Tensors with this flag and one `context` are the same memory. */
+    CKPT_TENSOR_TIED = 4, /**< Tensors with this flag and one `context` are the same memory. */
+    CKPT_TENSOR_VOLATILE =
+        8 /**< A background save copies it at once, even with ::CKPT_SAVE_NO_COPY. */
 };
 
 /** A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`. */
@@ -879,7 +883,10 @@ typedef struct ckpt_run_options {
 CKPT_CHECKED ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options,
                                        ckpt_run **run, ckpt_error *err);
 
-/** Frees the handle. The checkpoints stay on disk. */
+/**
+ * Frees the handle, after any background save has ended. Here its failure can only be logged: call
+ * ckpt_run_wait() first. The checkpoints stay on disk.
+ */
 CKPT_API void ckpt_run_free(ckpt_run *run);
 
 /** The absolute path of the run's folder. */
@@ -913,7 +920,8 @@ CKPT_API void ckpt_run_request_save(ckpt_run *run);
 enum ckpt_save_flag {
     CKPT_SAVE_SKIP = 1,      /**< If the step exists, succeed and write nothing. */
     CKPT_SAVE_OVERWRITE = 2, /**< If the step exists, replace it. A pin stays. */
-    CKPT_SAVE_REWIND = 4     /**< If later steps exist, move them aside under `.ckpt/`. */
+    CKPT_SAVE_REWIND = 4,    /**< If later steps exist, move them aside under `.ckpt/`. */
+    CKPT_SAVE_NO_COPY = 8    /**< For ckpt_run_start_save() alone: take no snapshot. */
 };
 
 /**
@@ -923,6 +931,39 @@ enum ckpt_save_flag {
  */
 CKPT_CHECKED ckpt_status ckpt_run_save(ckpt_run *run, int64_t step, ckpt_state *state,
                                        uint32_t flags, ckpt_error *err);
+
+/** A save that goes on in the background. */
+typedef struct ckpt_job ckpt_job;
+
+/**
+ * Like ckpt_run_save(), but it returns once it has a snapshot of @p state, in a buffer that the run
+ * reuses. It first waits for the save before it, so saves commit in order and one snapshot is the
+ * most that there is. If that save failed and nobody was told, this call fails in its place.
+ *
+ * With ::CKPT_SAVE_NO_COPY, tensors are written from where they are: leave them unchanged until
+ * ckpt_job_wait_captured(). Owned and volatile tensors, those whose sources are not concurrent, and
+ * attached files are still read at once.
+ *
+ * Calls on @p run that look at its checkpoints wait for the save. Its log lines are held for the
+ * next call that waits, and it reports no progress. @p job is optional.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state,
+                                             uint32_t flags, ckpt_job **job, ckpt_error *err);
+
+/** Waits for the background save, and gives any failure that nobody has been told of. */
+CKPT_CHECKED ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err);
+
+/** 1 if @p job has ended, well or badly. */
+CKPT_API int32_t ckpt_job_is_done(const ckpt_job *job);
+
+/** Waits until @p job reads the caller's tensors no more. It says nothing of success. */
+CKPT_API void ckpt_job_wait_captured(const ckpt_job *job);
+
+/** Waits for @p job and gives its result. A failure given here is not given again by the run. */
+CKPT_CHECKED ckpt_status ckpt_job_wait(const ckpt_job *job, ckpt_error *err);
+
+/** Frees the handle, which may outlive its run. The save goes on. */
+CKPT_API void ckpt_job_free(ckpt_job *job);
 
 /**
  * A save in progress, for callers who write some of the files themselves. A forked child may write
