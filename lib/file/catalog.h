@@ -23,6 +23,7 @@ struct ckpt_reader {
     struct reader_origin origin;
     struct stored_file *files;
     size_t file_count;
+    struct unpack_cache cache;
     ckpt_dict *contents;
     struct place *places; /* for each tensor of `contents`: by file and offset, then the aliases */
     size_t stored;        /* how many are not aliases */

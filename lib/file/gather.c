@@ -89,7 +89,7 @@ static bool should_join(const struct chunk *chunk, const struct chunk *next)
     if (chunk->first->place->file != next->first->place->file ||
         next->begin - chunk->end >= OS_BLOCK)
         return false;
-    if (chunk->direct)
+    if (chunk->direct || chunk->first->place->file->compressed)
         return next->end - chunk->begin <= PIPELINE_CHUNK;
     return next->end - chunk->begin <= PIPELINE_STRIDE && next->bytes <= SMALL_TENSOR &&
            chunk->last->place->tensor->bytes <= SMALL_TENSOR;
@@ -134,7 +134,8 @@ static ckpt_status plan_file(struct gathering *job, struct want *first, struct w
     const struct stored_file *file = first->place->file;
     uint64_t begin = first->place->offset;
     uint64_t span = end_of(last->place) - begin;
-    bool cached = span < SMALL_JOB || file->memory || os_is_cached(&file->disk, begin, span);
+    bool cached = span < SMALL_JOB || file->memory ||
+                  (!file->compressed && os_is_cached(&file->disk, begin, span));
     bool direct =
         file->direct && (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && !cached));
     job->waits_for_disk |= direct || !cached;

@@ -99,7 +99,7 @@ ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict **dict, ckpt_e
 }
 
 /* Points each aligned tensor into a map of its file. Borrowed memory may not outlive the reader,
- * so what lies there is left to be copied. */
+ * so what lies there is left to be copied, like what is compressed. */
 static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_error *err)
 {
     ckpt_tensor *tensors = dict_tensors(dict);
@@ -108,7 +108,7 @@ static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_
     for (size_t i = 0; i < reader->stored; i++) {
         const struct place *place = &reader->places[i];
         uint64_t alignment = max_u64(ckpt_dtype_bits(tensors[i].dtype) / 8, 1);
-        if (place->file->memory || place->offset % alignment)
+        if (place->file->memory || place->file->compressed || place->offset % alignment)
             continue;
         if (mapped != place->file) {
             mapped = place->file;

@@ -19,6 +19,7 @@ lib_sources += files(
   'stored.c',
   'stream.c',
   'tree.c',
+  'unpack.c',
   'workdir.c',
   'writer.c',
 )

@@ -26,6 +26,7 @@ void ckpt_reader_free(ckpt_reader *reader)
         return;
     for (size_t i = 0; i < reader->file_count; i++)
         stored_close(&reader->files[i]);
+    unpack_cache_clear(&reader->cache);
     ckpt_dict_free(reader->contents);
     mem_free(reader->places);
     mem_free(reader->files);
@@ -49,6 +50,8 @@ static ckpt_status start(const char *path, size_t files, const ckpt_options *res
     if (!reader->path || !reader->files)
         return error_no_memory(err);
     reader->file_count = files;
+    for (size_t i = 0; i < files; i++)
+        reader->files[i].cache = &reader->cache;
     return CKPT_OK;
 }
 
@@ -314,9 +317,19 @@ const char *reader_path(const ckpt_reader *reader)
 uint64_t reader_bytes(const ckpt_reader *reader)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < reader->file_count; i++)
-        bytes += reader->files[i].size - reader->files[i].header.data_start;
+    for (size_t i = 0; i < reader->file_count; i++) {
+        const struct stored_file *file = &reader->files[i];
+        bytes += (file->compressed ? file->table.file_size : file->size) - file->header.data_start;
+    }
     return bytes;
+}
+
+bool reader_is_compressed(const ckpt_reader *reader)
+{
+    for (size_t i = 0; i < reader->file_count; i++)
+        if (reader->files[i].compressed)
+            return true;
+    return false;
 }
 
 ckpt_status reader_records(const ckpt_reader *reader, struct file_records *records, ckpt_error *err)

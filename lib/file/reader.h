@@ -35,6 +35,9 @@ const char *reader_path(const ckpt_reader *reader);
 /* The bytes of its stored tensors: what loading or verifying all of it adds to an `io`. */
 uint64_t reader_bytes(const ckpt_reader *reader);
 
+/* Whether any of its files is a .ckptz, whatever its name. */
+bool reader_is_compressed(const ckpt_reader *reader);
+
 /* Adds a record of each tensor file, by its name without the folder. */
 MUST_CHECK ckpt_status reader_records(const ckpt_reader *reader, struct file_records *records,
                                       ckpt_error *err);

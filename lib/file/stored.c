@@ -9,16 +9,23 @@
 #include "file/pipeline.h"
 #include "os/folder.h"
 
+ckpt_status stored_read(struct stored_file *file, void *buffer, size_t length, uint64_t offset,
+                        ckpt_error *err)
+{
+    if (!file->memory)
+        return os_read(&file->disk, buffer, length, offset, err);
+    memcpy(buffer, file->memory + offset, length);
+    return CKPT_OK;
+}
+
 ckpt_status stored_fetch(struct stored_file *file, void *buffer, size_t length, uint64_t offset,
                          bool direct, ckpt_error *err)
 {
-    if (file->memory) {
-        memcpy(buffer, file->memory + offset, length);
-        return CKPT_OK;
-    }
+    if (file->compressed)
+        return unpack_fetch(file, buffer, length, offset, err);
     if (direct)
         return os_read_direct(&file->disk, buffer, length, offset, err);
-    return os_read(&file->disk, buffer, length, offset, err);
+    return stored_read(file, buffer, length, offset, err);
 }
 
 ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t length,
@@ -27,9 +34,11 @@ ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t l
     if (!crc)
         return stored_fetch(file, buffer, length, offset, false, err);
     *crc = 0;
-    for (size_t done = 0; done < length; done += PIPELINE_STRIDE) {
+    /* Strides would cut a compressed file's chunks in two. */
+    size_t stride = file->compressed ? length : PIPELINE_STRIDE;
+    for (size_t done = 0; done < length; done += stride) {
         char *part = (char *)buffer + done;
-        size_t size = min_u64(length - done, PIPELINE_STRIDE);
+        size_t size = min_u64(length - done, stride);
         TRY(stored_fetch(file, part, size, offset + done, false, err));
         *crc = crc32_update(*crc, part, size);
     }
@@ -41,13 +50,15 @@ static ckpt_status read_header(struct stored_file *file, ckpt_error *err)
     char probe[HEADER_PROBE_BYTES];
     size_t probed = min_u64(file->size, sizeof probe);
     uint64_t data_start = 0;
-    TRY(stored_fetch(file, probe, probed, 0, false, err));
+    TRY(stored_read(file, probe, probed, 0, err));
+    if (ckptz_has_magic(probe, probed))
+        return unpack_open(file, probe, err);
     TRY(header_measure(probe, probed, file->size, file->path, &data_start, err));
 
     char *bytes = mem_alloc(data_start + 1);
     if (!bytes)
         return error_no_memory(err);
-    ckpt_status status = stored_fetch(file, bytes, data_start, 0, false, err);
+    ckpt_status status = stored_read(file, bytes, data_start, 0, err);
     if (status == CKPT_OK)
         status = header_parse(bytes, data_start, file->size, file->path, &file->header, err);
     mem_free(bytes);
@@ -87,5 +98,6 @@ ckpt_status stored_open_memory(struct stored_file *file, const char *name, const
 void stored_close(struct stored_file *file)
 {
     header_clear(&file->header);
+    ckptz_table_clear(&file->table);
     os_close(&file->disk);
 }

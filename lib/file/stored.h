@@ -1,17 +1,22 @@
 /* One tensor file that is being read, from the disk or from memory. */
 #pragma once
 
+#include "file/unpack.h"
+#include "format/ckptz.h"
 #include "format/header.h"
 #include "os/file.h"
 
-/* Start from {0}. Threads may share one once it is open. */
+/* Start from {0} and a `cache`. Threads may share one once it is open. */
 struct stored_file {
     const char *path;
-    uint64_t size;
+    uint64_t size;               /* as it is stored */
     const unsigned char *memory; /* NULL for a file on disk */
     struct os_file disk;
     bool direct; /* it can be read past the page cache */
     struct header header;
+    bool compressed;
+    struct ckptz_table table;   /* if it is */
+    struct unpack_cache *cache; /* borrowed */
 };
 
 /* These two read the header. Close the file whether or not they succeed. `name` is borrowed. */
@@ -24,7 +29,12 @@ void stored_close(struct stored_file *file);
 /* Passes on the `status` of opening `path`, with a better message for a dangling symlink. */
 ckpt_status stored_explain_absence(const char *path, ckpt_status status, ckpt_error *err);
 
-/* The one way to a file's bytes. With `direct`, the rules of os_read_direct apply. */
+/* Reads bytes as they are stored. */
+MUST_CHECK ckpt_status stored_read(struct stored_file *file, void *buffer, size_t length,
+                                   uint64_t offset, ckpt_error *err);
+
+/* The one way to a tensor's bytes, at the offsets that the header gives. With `direct`, the rules
+ * of os_read_direct apply. */
 MUST_CHECK ckpt_status stored_fetch(struct stored_file *file, void *buffer, size_t length,
                                     uint64_t offset, bool direct, ckpt_error *err);
 

@@ -1,4 +1,6 @@
 lib_sources += files(
+  'ckptz_chunk.c',
+  'ckptz_table.c',
   'foreign.c',
   'header_checksums.c',
   'header_extras.c',
@@ -14,6 +16,7 @@ lib_sources += files(
   'model_config.c',
   'nested_read.c',
   'nested_write.c',
+  'plane.c',
   'record.c',
   'restore_rules.c',
   'scanner.c',
