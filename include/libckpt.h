@@ -388,7 +388,8 @@ CKPT_CHECKED ckpt_status ckpt_dict_structure(const ckpt_dict *dict, int32_t *nes
  *
  * Past ckpt_options::max_shard_size, `model.safetensors` becomes `model-00001-of-0000N.safetensors`
  * and an index. Whichever form @p path had before is removed. A @p path that is an existing folder
- * stands for `model.safetensors` inside it.
+ * stands for `model.safetensors` inside it, or with ::CKPT_COMPRESS for `model.ckptz`, and the
+ * other of the two is removed. That flag is ::CKPT_INVALID for a name that ends in ".safetensors".
  */
 CKPT_CHECKED ckpt_status ckpt_dict_save(const ckpt_dict *dict, const char *path,
                                         const ckpt_options *options, ckpt_error *err);
@@ -396,6 +397,7 @@ CKPT_CHECKED ckpt_status ckpt_dict_save(const ckpt_dict *dict, const char *path,
 /**
  * Writes the bytes that ckpt_dict_save() would into @p buffer, and their number into @p length. A
  * NULL @p buffer only measures; a @p capacity that is too small gives ::CKPT_LIMIT.
+ * ::CKPT_COMPRESS is ::CKPT_INVALID.
  */
 CKPT_CHECKED ckpt_status ckpt_dict_serialize(const ckpt_dict *dict, const ckpt_options *options,
                                              void *buffer, uint64_t capacity, uint64_t *length,

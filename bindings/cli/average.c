@@ -175,8 +175,8 @@ const struct command average_command = {
     .description =
         "Averages files, model folders or checkpoints into -o DEST, and verifies them on\n"
         "the way. With --last or --best, SRC is one run. Integers, metadata and other\n"
-        "files come from the newest. A DEST that ends in .safetensors is one file, and\n"
-        "any other is a model folder.\n",
+        "files come from the newest. A DEST that ends in .safetensors or .ckptz is one\n"
+        "file, and any other is a model folder.\n",
     .examples = "  ckpt average out --last 5 -o release\n"
                 "  ckpt average out --best 3 -o small --dtype bf16\n"
                 "  ckpt average release out/checkpoint-1200 --weights 3,1 -o soup.safetensors\n",

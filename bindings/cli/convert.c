@@ -86,15 +86,17 @@ static ckpt_status convert(struct call *call, ckpt_error *err)
 const struct command convert_command = {
     .name = "convert",
     .operands = {"SRC", "DEST"},
-    .summary = "drop, rename, cast or reshard a model's tensors",
+    .summary = "drop, rename, cast, reshard or compress a model's tensors",
     .description =
         "Writes the tensors of a file, model folder or checkpoint to DEST, and verifies\n"
-        "them on the way. A DEST that ends in .safetensors becomes a file; any other\n"
-        "becomes a model folder, with the configuration and tokenizer files of SRC.\n"
+        "them on the way. A DEST that ends in .safetensors becomes a file, and one that\n"
+        "ends in .ckptz a compressed file. Any other becomes a model folder, with the\n"
+        "configuration and tokenizer files of SRC.\n"
         "A pattern is a name, a prefix up to a \".\" or \"/\", or a glob of either. Renaming\n"
         "comes first. --skip, --only and --rename can be repeated.\n",
     .examples =
         "  ckpt convert model.safetensors small --dtype bf16 --max-shard-size 2GB\n"
+        "  ckpt convert model.safetensors model.ckptz\n"
         "  ckpt convert out/checkpoint-1200 rest.safetensors --skip h.0 --rename h=layers\n",
     .options = {OPTION_SKIP, OPTION_ONLY, OPTION_RENAME, OPTION_RULES, OPTION_ITEM, OPTION_DTYPE,
                 OPTION_MAX_SHARD_SIZE, OPTION_EXCLUDE, OPTION_THREADS, OPTION_IO},

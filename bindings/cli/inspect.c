@@ -1,6 +1,8 @@
 /* ckpt inspect: what a file, model or checkpoint holds, from its headers alone. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
 #include "figures.h"
 #include "outline.h"
@@ -186,6 +188,16 @@ static ckpt_status point_to_ls(const char *path, ckpt_status status, ckpt_error 
                 figure_count_of(count, "checkpoint").text, path);
 }
 
+/* The size on disk of a compressed file, or 0 for anything else. */
+static uint64_t compressed_size(const char *path)
+{
+    struct stat info;
+    const char *suffix = strrchr(path, '.');
+    if (!suffix || strcmp(suffix, ".ckptz") != 0 || stat(path, &info) != 0)
+        return 0;
+    return S_ISREG(info.st_mode) ? (uint64_t)info.st_size : 0;
+}
+
 static ckpt_status inspect_model(struct call *call, ckpt_error *err)
 {
     const char *path = call->operands[0];
@@ -197,7 +209,13 @@ static ckpt_status inspect_model(struct call *call, ckpt_error *err)
         json_put_text(call->json, "kind", "model");
         json_put_text(call->json, "path", path);
     }
-    return show_model(call->json, reader, err);
+    TRY(show_model(call->json, reader, err));
+    uint64_t size = compressed_size(path);
+    if (size && call->json)
+        json_put_count(call->json, "compressed_bytes", size);
+    else if (size)
+        say("compressed to %s on disk", figure_bytes(size).text);
+    return CKPT_OK;
 }
 
 static ckpt_status inspect(struct call *call, ckpt_error *err)
@@ -217,10 +235,9 @@ const struct command inspect_command = {
     .name = "inspect",
     .operands = {"PATH"},
     .summary = "show the tensors of a file, model or checkpoint",
-    .description =
-        "Shows the tensors, the parameter counts by prefix and the metadata of a\n"
-        "safetensors file, a shard index, a model folder or a checkpoint. It reads only\n"
-        "headers: `ckpt verify` checks the data.\n",
+    .description = "Shows the tensors, the parameter counts by prefix and the metadata of a\n"
+                   "safetensors or .ckptz file, a shard index, a model folder or a checkpoint. It\n"
+                   "reads only headers: `ckpt verify` checks the data.\n",
     .examples = "  ckpt inspect model.safetensors\n"
                 "  ckpt inspect out/checkpoint-1200 --json\n",
     .run = inspect,

@@ -1,6 +1,7 @@
 /*
  * The bytes of one safetensors file. A chunk is a range of the file, so it holds part of a large
  * tensor or many small ones. The header has their checksums, and so is written last.
+ * Compressing packs each chunk where it lies, as several of the container's smaller ones.
  */
 #include "file/encode.h"
 
@@ -12,8 +13,12 @@
 #include "base/crc32.h"
 #include "file/output.h"
 #include "file/pipeline.h"
+#include "format/ckptz.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
+
+/* Two more of the container's chunks still fit a buffer: see chunk_start. */
+#define PACKED_SPAN (PIPELINE_CHUNK - 2 * CKPTZ_CHUNK)
 
 /* Offsets count from the start of the data. */
 struct encoding {
@@ -25,6 +30,10 @@ struct encoding {
     uint32_t *crcs;
     struct output *output; /* the destination is this, */
     char *memory;          /* or else this */
+    /* Chunks are about `span` long, and start `phase` short of a multiple of `grain`. */
+    uint32_t span, grain, phase;
+    struct ckptz_table table; /* of a compressed file, */
+    uint64_t stored;          /* and how far that is written */
 };
 
 /* The tensor that holds the byte at `offset`. */
@@ -43,14 +52,16 @@ static size_t tensor_at(const struct encoding *encoding, uint64_t offset)
 }
 
 /*
- * A chunk starts on a block, for direct I/O, and between elements, so that no source is asked for a
- * byte twice. Only F6's three-byte units can straddle a block. Those tensors lie together, so one
- * of any three blocks in a row starts a unit, and a buffer has room for the two extra.
+ * A chunk starts on a grain, which is a block for direct I/O or a chunk of the container. It also
+ * starts between elements, so that no source is asked for a byte twice. Only F6's three-byte units
+ * can straddle grains. Those tensors lie together, so one of any three grains in a row starts a
+ * unit, and a buffer has room for the two extra.
  */
 static uint64_t chunk_start(const struct encoding *encoding, size_t chunk)
 {
     uint64_t end = encoding->starts[encoding->count];
-    for (uint64_t offset = (uint64_t)chunk * PIPELINE_CHUNK; offset < end; offset += OS_BLOCK) {
+    uint64_t offset = chunk ? (uint64_t)chunk * encoding->span - encoding->phase : 0;
+    for (; offset < end; offset += encoding->grain) {
         size_t i = tensor_at(encoding, offset);
         if ((offset - encoding->starts[i]) % dtype_unit(encoding->tensors[i]->dtype) == 0)
             return offset;
@@ -119,6 +130,41 @@ static ckpt_status write_chunk(void *context, size_t chunk, void *buffer, ckpt_e
     return length ? output_write_chunk(encoding->output, buffer, length, offset, err) : CKPT_OK;
 }
 
+/* The position of the first of the container's chunks that is in `chunk` or after it. */
+static size_t first_packed(const struct encoding *encoding, size_t chunk)
+{
+    uint64_t offset = encoding->header.data_start + chunk_start(encoding, chunk);
+    const struct ckptz_table *table = &encoding->table;
+    return offset < encoding->header.file_size ? ckptz_find(table, offset) : table->count;
+}
+
+static ckpt_status pack_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+{
+    struct encoding *encoding = context;
+    const char *from = buffer;
+    char *to = buffer;
+    size_t end = first_packed(encoding, chunk + 1);
+    for (size_t i = first_packed(encoding, chunk); i < end; i++) {
+        struct ckptz_chunk *packed = &encoding->table.chunks[i];
+        TRY(ckptz_encode(packed, from, to, err));
+        from += packed->size;
+        to += packed->stored_size;
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status append_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+{
+    struct encoding *encoding = context;
+    size_t length = 0;
+    size_t end = first_packed(encoding, chunk + 1);
+    for (size_t i = first_packed(encoding, chunk); i < end; i++)
+        length += encoding->table.chunks[i].stored_size;
+    TRY(output_write_unaligned(encoding->output, buffer, length, encoding->stored, err));
+    encoding->stored += length;
+    return CKPT_OK;
+}
+
 /* encoding_clear must follow, also after a failure. */
 static ckpt_status encoding_init(struct encoding *encoding, const struct header_request *request,
                                  ckpt_error *err)
@@ -127,6 +173,8 @@ static ckpt_status encoding_init(struct encoding *encoding, const struct header_
         .tensors = request->tensors,
         .count = request->count,
         .checksummed = request->checksummed,
+        .span = PIPELINE_CHUNK,
+        .grain = OS_BLOCK,
     };
     TRY(header_draft(request, &encoding->header, err));
     encoding->starts = mem_zeroed(request->count + 1, sizeof *encoding->starts);
@@ -143,15 +191,19 @@ static void encoding_clear(struct encoding *encoding)
     header_draft_clear(&encoding->header);
     mem_free(encoding->starts);
     mem_free(encoding->crcs);
+    ckptz_table_clear(&encoding->table);
 }
 
-static ckpt_status stream_data(struct encoding *encoding, struct io *io, ckpt_error *err)
+static ckpt_status stream_data(struct encoding *encoding, pipeline_step pack, pipeline_step drain,
+                               struct io *io, ckpt_error *err)
 {
+    uint64_t bytes = encoding->starts[encoding->count];
     struct pipeline pipeline = {
-        .chunks = pipeline_chunks(encoding->starts[encoding->count]),
+        .chunks = bytes ? (encoding->phase + bytes - 1) / encoding->span + 1 : 0,
         .context = encoding,
         .fill = fill_chunk,
-        .drain = encoding->output ? write_chunk : NULL,
+        .pack = pack,
+        .drain = drain,
         .bytes = chunk_bytes,
         .serial = chunk_serial,
         .cpu_bound = !encoding->output,
@@ -164,11 +216,38 @@ static ckpt_status fill_file(struct encoding *encoding, struct io *io, struct fi
 {
     struct header_draft *header = &encoding->header;
     TRY(output_reserve(encoding->output, header->file_size, err));
-    TRY(stream_data(encoding, io, err));
+    TRY(stream_data(encoding, NULL, write_chunk, io, err));
     record->crc = header_seal(header, encoding->crcs);
     record->size = header->file_size;
-    record->tensors = true;
     return os_write(&encoding->output->file, header->bytes, header->data_start, 0, err);
+}
+
+static ckpt_status write_front(const struct encoding *encoding, ckpt_error *err)
+{
+    size_t length = ckptz_front_bytes(&encoding->table);
+    void *front = mem_zeroed(length, 1);
+    if (!front)
+        return error_no_memory(err);
+    ckptz_write_front(&encoding->table, encoding->header.bytes, front);
+    ckpt_status status = os_write(&encoding->output->file, front, length, 0, err);
+    mem_free(front);
+    return status;
+}
+
+static ckpt_status fill_container(struct encoding *encoding, struct io *io,
+                                  struct file_record *record, ckpt_error *err)
+{
+    struct header_draft *header = &encoding->header;
+    TRY(ckptz_plan(encoding->tensors, encoding->count, header->data_start, &encoding->table, err));
+    encoding->span = PACKED_SPAN;
+    encoding->grain = CKPTZ_CHUNK;
+    encoding->phase = header->data_start % CKPTZ_CHUNK;
+    encoding->stored = ckptz_front_bytes(&encoding->table);
+    output_expect(encoding->output, header->file_size);
+    TRY(stream_data(encoding, pack_chunk, append_chunk, io, err));
+    record->crc = header_seal(header, encoding->crcs);
+    record->size = encoding->stored;
+    return write_front(encoding, err);
 }
 
 ckpt_status encode_file(const struct header_request *request, const char *path, struct io *io,
@@ -181,7 +260,10 @@ ckpt_status encode_file(const struct header_request *request, const char *path, 
         status = output_create(&output, path, io, err);
     if (status == CKPT_OK) {
         encoding.output = &output;
-        status = output_finish(&output, fill_file(&encoding, io, record, err), err);
+        record->tensors = true;
+        status = io_compresses(io) ? fill_container(&encoding, io, record, err)
+                                   : fill_file(&encoding, io, record, err);
+        status = output_finish(&output, status, err);
     }
     encoding_clear(&encoding);
     return status;
@@ -195,7 +277,7 @@ static ckpt_status fill_memory(struct encoding *encoding, uint64_t capacity, str
         return error_set(err, CKPT_LIMIT,
                          "the dict takes %" PRIu64 " bytes, but the buffer holds %" PRIu64,
                          header->file_size, capacity);
-    TRY(stream_data(encoding, io, err));
+    TRY(stream_data(encoding, NULL, NULL, io, err));
     (void)header_seal(header, encoding->crcs);
     memcpy(encoding->memory, header->bytes, header->data_start);
     return CKPT_OK;

@@ -5,7 +5,8 @@
 #include "format/header.h"
 #include "format/record.h"
 
-/* Makes and syncs the new file `path`, and fills in all of `record` but its name. */
+/* Makes and syncs the new file `path`, compressed if `io` says so, and fills in all of `record` but
+ * its name. */
 MUST_CHECK ckpt_status encode_file(const struct header_request *request, const char *path,
                                    struct io *io, struct file_record *record, ckpt_error *err);
 

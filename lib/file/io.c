@@ -10,7 +10,7 @@
 #include "base/sized.h"
 #include "os/process.h"
 
-#define KNOWN_FLAGS (CKPT_NO_SYNC | CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE)
+#define KNOWN_FLAGS (CKPT_NO_SYNC | CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE | CKPT_COMPRESS)
 #define SECONDS_BETWEEN_REPORTS 0.05
 
 static ckpt_status default_threads(uint32_t *threads, ckpt_error *err)

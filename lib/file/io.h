@@ -28,6 +28,11 @@ static inline bool io_is_durable(const struct io *io)
     return !(io->options.flags & CKPT_NO_SYNC);
 }
 
+static inline bool io_compresses(const struct io *io)
+{
+    return io->options.flags & CKPT_COMPRESS;
+}
+
 PRINTF_LIKE(3, 4) void io_log(const struct io *io, int32_t level, const char *format, ...);
 
 /* Whoever knows the whole job adds its bytes to the total, which never shows as less than `done`.

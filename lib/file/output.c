@@ -1,6 +1,9 @@
 /* A new file being written in the way that the options ask for. */
 #include "file/output.h"
 
+#include <string.h>
+
+#include "base/checked.h"
 #include "file/pipeline.h"
 #include "os/folder.h"
 
@@ -18,16 +21,20 @@ ckpt_status output_create(struct output *output, const char *path, const struct 
     return status == CKPT_OK ? CKPT_OK : output_finish(output, status, err);
 }
 
-ckpt_status output_reserve(struct output *output, uint64_t size, ckpt_error *err)
+void output_expect(struct output *output, uint64_t size)
 {
     const struct io *io = output->io;
-    bool large = size > PIPELINE_CHUNK;
     /* Whoever does not wait for the disk is served sooner by the page cache. */
-    output->writeback = large && io_is_durable(io);
+    output->writeback = size > PIPELINE_CHUNK && io_is_durable(io);
     if (io->options.io_mode == CKPT_IO_DIRECT ||
         (io->options.io_mode == CKPT_IO_AUTO && output->writeback))
         output->direct = os_enable_direct(&output->file, true);
-    return large ? os_reserve(&output->file, size, err) : CKPT_OK;
+}
+
+ckpt_status output_reserve(struct output *output, uint64_t size, ckpt_error *err)
+{
+    output_expect(output, size);
+    return size > PIPELINE_CHUNK ? os_reserve(&output->file, size, err) : CKPT_OK;
 }
 
 ckpt_status output_write_chunk(struct output *output, const void *buffer, size_t length,
@@ -39,6 +46,17 @@ ckpt_status output_write_chunk(struct output *output, const void *buffer, size_t
     if (output->writeback)
         os_start_writeback(&output->file, offset, length);
     return CKPT_OK;
+}
+
+ckpt_status output_write_unaligned(struct output *output, char *buffer, size_t length,
+                                   uint64_t offset, ckpt_error *err)
+{
+    size_t head = min_u64(length, OS_BLOCK - offset % OS_BLOCK);
+    TRY(os_write(&output->file, buffer, head, offset, err));
+    if (head == length)
+        return CKPT_OK;
+    memmove(buffer, buffer + head, length - head);
+    return output_write_chunk(output, buffer, length - head, offset + head, err);
 }
 
 static ckpt_status complete(struct output *output, ckpt_error *err)

@@ -11,7 +11,7 @@
 
 #define MAX_SLOTS (48000000 / PIPELINE_BUFFER)
 
-enum phase { EMPTY, FILL, DRAIN };
+enum phase { EMPTY, FILL, PACK, DRAIN };
 
 struct slot {
     void *buffer;
@@ -29,6 +29,7 @@ struct flow {
     struct slot slots[MAX_SLOTS];
     size_t next;         /* the first chunk that has not had a slot */
     size_t end;          /* chunks from here on are not wanted; a failure lowers it */
+    size_t drained;      /* how many chunks are through */
     uint64_t unreported; /* progress */
     ckpt_status status;
     ckpt_error failure;
@@ -80,12 +81,18 @@ static struct slot *next_serial_step(struct flow *flow)
     return first && is_at_serial_step(first) ? first : NULL;
 }
 
+static bool waits_to_drain(const struct flow *flow, const struct slot *slot)
+{
+    return flow->pipeline->pack && slot->phase == DRAIN && slot->chunk != flow->drained;
+}
+
 /* The earliest step that any thread may run; with `avoid_serial`, not of a serial chunk. */
 static struct slot *next_shared_step(struct flow *flow, bool avoid_serial)
 {
     struct slot *first = NULL;
     for (struct slot *slot = flow->slots; slot < flow->slots + flow->slot_count; slot++) {
-        if (slot->phase == EMPTY || slot->taken || is_at_serial_step(slot))
+        if (slot->phase == EMPTY || slot->taken || is_at_serial_step(slot) ||
+            waits_to_drain(flow, slot))
             continue;
         if (avoid_serial && slot->serial != PIPELINE_ANY_THREAD)
             continue;
@@ -106,7 +113,9 @@ static void stop_at(struct flow *flow, size_t chunk, ckpt_status status, const c
 static void run_step(struct flow *flow, struct slot *slot)
 {
     const struct pipeline *pipeline = flow->pipeline;
-    pipeline_step step = slot->phase == FILL ? pipeline->fill : pipeline->drain;
+    const pipeline_step steps[] = {
+        [FILL] = pipeline->fill, [PACK] = pipeline->pack, [DRAIN] = pipeline->drain};
+    pipeline_step step = steps[slot->phase];
     ckpt_error failure = ERROR_INIT;
 
     slot->taken = true;
@@ -118,10 +127,13 @@ static void run_step(struct flow *flow, struct slot *slot)
     if (status != CKPT_OK) {
         if (slot->chunk < flow->end)
             stop_at(flow, slot->chunk, status, &failure);
-    } else if (slot->phase == FILL && pipeline->drain) {
+    } else if (slot->phase == FILL && pipeline->pack) {
+        slot->phase = PACK;
+    } else if (slot->phase != DRAIN && pipeline->drain) {
         slot->phase = DRAIN;
     } else {
         slot->phase = EMPTY;
+        flow->drained++;
         flow->unreported += pipeline->bytes(pipeline->context, slot->chunk);
     }
     restock(flow);

@@ -23,7 +23,10 @@ enum pipeline_serial { PIPELINE_ANY_THREAD, PIPELINE_SERIAL_FILL, PIPELINE_SERIA
 struct pipeline {
     size_t chunks;
     void *context;
-    pipeline_step fill;  /* brings a chunk into the buffer */
+    pipeline_step fill; /* brings a chunk into the buffer */
+    /* Changes it there, to a length not known beforehand. May be NULL. With this step, chunks are
+     * drained one at a time and in order, and only `fill` can be serial. */
+    pipeline_step pack;
     pipeline_step drain; /* takes it from there; may be NULL */
     /* What a chunk adds to the progress. */
     uint64_t (*bytes)(void *context, size_t chunk);

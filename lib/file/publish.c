@@ -34,7 +34,7 @@ static ckpt_status shard_path(struct path *path, const struct publication *job, 
                               size_t shard, ckpt_error *err)
 {
     struct path name;
-    TRY(index_shard_name(&name, stem, shard + 1, shard_count(job), err));
+    TRY(index_shard_name(&name, stem, job->to->suffix, shard + 1, shard_count(job), err));
     return path_join(path, job->to->folder, name.text, err);
 }
 
@@ -71,23 +71,27 @@ static bool is_interim_shard(const char *name, const char *tag)
     return text_starts_with(name, tag) && index_is_shard_name(name, stem.text);
 }
 
-static bool is_stale(const struct publication *job, const char *name)
+static bool is_stale(const struct publication *job, const struct destination *form,
+                     const char *name)
 {
-    if (!index_is_shard_name(name, job->to->stem))
-        return is_interim_shard(name, job->to->tag);
+    if (!text_ends_with(name, form->suffix))
+        return false;
+    if (!index_is_shard_name(name, form->stem))
+        return is_interim_shard(name, form->tag);
     for (size_t i = 0; i < shard_count(job); i++)
         if (strcmp(name, job->files->at[i].name) == 0)
             return false;
     return true;
 }
 
-static ckpt_status remove_stale_shards(const struct publication *job, ckpt_error *err)
+static ckpt_status remove_stale_shards(const struct publication *job,
+                                       const struct destination *form, ckpt_error *err)
 {
     struct strings names = {0};
     struct path path;
     ckpt_status status = os_list(job->to->folder, &names, err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++) {
-        if (!is_stale(job, names.at[i]))
+        if (!is_stale(job, form, names.at[i]))
             continue;
         status = path_join(&path, job->to->folder, names.at[i], err);
         if (status == CKPT_OK)
@@ -111,7 +115,7 @@ static ckpt_status remove_sharded_form(const struct publication *job, ckpt_error
     if (index.kind == OS_ABSENT && !job->after_crash)
         return CKPT_OK;
     TRY(os_remove_file(job->to->index, err));
-    return remove_stale_shards(job, err);
+    return remove_stale_shards(job, job->to, err);
 }
 
 static ckpt_status publish_single(const struct publication *job, ckpt_error *err)
@@ -217,12 +221,48 @@ static ckpt_status publish_shards(const struct publication *job, ckpt_error *err
 
     ckpt_error failure = ERROR_INIT;
     if ((taken && take_usual_names(job, &failure) != CKPT_OK) ||
-        remove_stale_shards(job, &failure) != CKPT_OK)
+        remove_stale_shards(job, job->to, &failure) != CKPT_OK)
+        warn_untidy(job, &failure);
+    return CKPT_OK;
+}
+
+static ckpt_status remove_if_there(const struct publication *job, const char *name, bool *removed,
+                                   ckpt_error *err)
+{
+    struct path path;
+    struct os_info info;
+    TRY(path_join(&path, job->to->folder, name, err));
+    TRY(os_lstat(path.text, &info, err));
+    if (info.kind == OS_ABSENT)
+        return CKPT_OK;
+    TRY(os_remove_file(path.text, err));
+    *removed = true;
+    return output_sync_published(job->to->folder, job->io, err);
+}
+
+/* The index goes first, so that the removal of a single file never uncovers an older model. */
+static ckpt_status remove_rival(const struct publication *job, ckpt_error *err)
+{
+    const struct destination *rival = job->to->rival;
+    bool removed = false;
+    TRY(remove_if_there(job, path_name(rival->index), &removed, err));
+    TRY(remove_if_there(job, rival->name, &removed, err));
+    ckpt_error failure = ERROR_INIT;
+    if ((removed || job->after_crash) && remove_stale_shards(job, rival, &failure) != CKPT_OK)
         warn_untidy(job, &failure);
     return CKPT_OK;
 }
 
 ckpt_status publish_model(const struct publication *job, ckpt_error *err)
 {
-    return job->files->count == 1 ? publish_single(job, err) : publish_shards(job, err);
+    TRY(job->files->count == 1 ? publish_single(job, err) : publish_shards(job, err));
+    if (!job->to->rival)
+        return CKPT_OK;
+    /* In a folder a plain model hides a compressed one, so there its removal is the commit. */
+    if (io_compresses(job->io))
+        return remove_rival(job, err);
+    ckpt_error failure = ERROR_INIT;
+    if (remove_rival(job, &failure) != CKPT_OK)
+        warn_untidy(job, &failure);
+    return CKPT_OK;
 }

@@ -12,9 +12,11 @@
 struct destination {
     const char *folder;
     const char *name;
-    const char *stem;  /* NULL if the name does not allow for shards */
-    const char *index; /* the path of the index; NULL likewise */
-    const char *tag;   /* a short text that depends on the name alone */
+    const char *suffix; /* of its shards */
+    const char *stem;   /* NULL if the name does not allow for shards */
+    const char *index;  /* the path of the index; NULL likewise */
+    const char *tag;    /* a short text that depends on the name alone, compressed or not */
+    const struct destination *rival; /* its other form, if it is a folder's model; else NULL */
 };
 
 struct publication {

@@ -20,6 +20,8 @@
 #include "os/process.h"
 
 #define PUBLISH_LOCK "publish"
+#define PLAIN_MODEL "model" TENSOR_SUFFIX
+#define COMPRESSED_MODEL "model" COMPRESSED_SUFFIX
 
 /* Each retry means that another save ended at just the wrong moment. */
 #define STAGING_ATTEMPTS 100
@@ -33,6 +35,8 @@ struct save {
     char stem[NAME_MAX + 1];
     char tag[16];
     struct destination to;
+    struct destination rival;
+    bool to_folder;
     struct path hidden; /* the folder that holds the staging */
     bool hidden_existed;
 };
@@ -42,8 +46,10 @@ static ckpt_status find_path(struct save *save, const char *given, ckpt_error *e
     struct os_info info;
     TRY(path_set(&save->path, given, err));
     TRY(os_stat(save->path.text, &info, err));
-    if (info.kind == OS_FOLDER || text_ends_with(given, "/"))
-        TRY(path_join(&save->path, save->path.text, "model" TENSOR_SUFFIX, err));
+    save->to_folder = info.kind == OS_FOLDER || text_ends_with(given, "/");
+    if (save->to_folder)
+        TRY(path_join(&save->path, save->path.text,
+                      io_compresses(&save->io) ? COMPRESSED_MODEL : PLAIN_MODEL, err));
 
     TRY(path_parent(&save->folder, save->path.text, err));
     TRY(os_stat(save->folder.text, &info, err));
@@ -52,6 +58,28 @@ static ckpt_status find_path(struct save *save, const char *given, ckpt_error *e
                              "cannot save %s: there is no folder %s", save->path.text,
                              save->folder.text);
     return CKPT_OK;
+}
+
+static ckpt_status choose_form(struct save *save, ckpt_error *err)
+{
+    if (text_ends_with(save->path.text, COMPRESSED_SUFFIX))
+        save->io.options.flags |= CKPT_COMPRESS;
+    if (text_ends_with(save->path.text, TENSOR_SUFFIX) && io_compresses(&save->io))
+        return error_set(err, CKPT_INVALID,
+                         "cannot save %s with CKPT_COMPRESS: a " TENSOR_SUFFIX
+                         " file is never compressed; end the name in " COMPRESSED_SUFFIX,
+                         save->path.text);
+    return CKPT_OK;
+}
+
+static void name_rival(struct save *save)
+{
+    bool plain = io_compresses(&save->io);
+    save->rival = save->to;
+    save->rival.name = plain ? PLAIN_MODEL : COMPRESSED_MODEL;
+    save->rival.index = plain ? PLAIN_MODEL INDEX_SUFFIX : COMPRESSED_MODEL INDEX_SUFFIX;
+    save->rival.suffix = index_tensor_suffix(save->rival.name);
+    save->to.rival = &save->rival;
 }
 
 static ckpt_status name_destination(struct save *save, ckpt_error *err)
@@ -63,14 +91,21 @@ static ckpt_status name_destination(struct save *save, ckpt_error *err)
                          "folder, or to a name that ends in " TENSOR_SUFFIX,
                          save->path.text);
     size_t length = strlen(name);
-    snprintf(save->tag, sizeof save->tag, "ckpt-%08" PRIx32, crc32_update(0, name, length));
-    save->to = (struct destination){.folder = save->folder.text, .name = name, .tag = save->tag};
-    if (!text_ends_with(name, TENSOR_SUFFIX) || length + strlen(INDEX_SUFFIX) > NAME_MAX)
+    const char *suffix = writer_suffix(&save->io);
+    /* The two forms of a folder's model replace each other, so their saves must take turns. */
+    const char *tagged = strcmp(name, COMPRESSED_MODEL) == 0 ? PLAIN_MODEL : name;
+    snprintf(save->tag, sizeof save->tag, "ckpt-%08" PRIx32,
+             crc32_update(0, tagged, strlen(tagged)));
+    save->to = (struct destination){
+        .folder = save->folder.text, .name = name, .suffix = suffix, .tag = save->tag};
+    if (!text_ends_with(name, suffix) || length + strlen(INDEX_SUFFIX) > NAME_MAX)
         return CKPT_OK;
 
-    snprintf(save->stem, sizeof save->stem, "%.*s", (int)(length - strlen(TENSOR_SUFFIX)), name);
+    snprintf(save->stem, sizeof save->stem, "%.*s", (int)(length - strlen(suffix)), name);
     save->to.stem = save->stem;
     save->to.index = save->index.text;
+    if (save->to_folder)
+        name_rival(save);
     return path_format(&save->index, err, "%s" INDEX_SUFFIX, save->path.text);
 }
 
@@ -95,10 +130,10 @@ static ckpt_status measure(struct save *save, ckpt_error *err)
     uint64_t limit = save->io.options.max_shard_size;
     TRY(writer_measure(save->dict, &save->io, &bytes, err));
     if (limit && bytes > limit && !save->to.stem)
-        return error_set(err, CKPT_INVALID,
-                         "cannot save %s in shards: its name must end in " TENSOR_SUFFIX
-                         " and leave room for their numbers",
-                         save->path.text);
+        return error_set(
+            err, CKPT_INVALID,
+            "cannot save %s in shards: its name must end in %s and leave room for their numbers",
+            save->path.text, save->to.suffix);
     io_expect(&save->io, bytes);
     return CKPT_OK;
 }
@@ -194,6 +229,7 @@ ckpt_status ckpt_dict_save(const ckpt_dict *dict, const char *path, const ckpt_o
     TRY(io_resolve(&resolved, options, err));
     struct save save = {.dict = dict, .io = io_start(&resolved)};
     TRY(find_path(&save, path, err));
+    TRY(choose_form(&save, err));
     TRY(name_destination(&save, err));
     TRY(inspect_old(&save, err));
     TRY(measure(&save, err));

@@ -7,7 +7,11 @@
 #include "file/encode.h"
 #include "file/layout.h"
 #include "file/plain.h"
-#include "format/index.h"
+
+const char *writer_suffix(const struct io *io)
+{
+    return io_compresses(io) ? COMPRESSED_SUFFIX : TENSOR_SUFFIX;
+}
 
 ckpt_status writer_measure(const ckpt_dict *dict, const struct io *io, uint64_t *bytes,
                            ckpt_error *err)
@@ -21,11 +25,11 @@ ckpt_status writer_measure(const ckpt_dict *dict, const struct io *io, uint64_t 
 
 static ckpt_status index_add_shards(struct index *index, const struct layout *layout,
                                     const struct file_record *shards, const char *stem,
-                                    ckpt_error *err)
+                                    const char *suffix, ckpt_error *err)
 {
     for (size_t i = 0; i < layout->shard_count; i++) {
         struct path name;
-        TRY(index_shard_name(&name, stem, i + 1, layout->shard_count, err));
+        TRY(index_shard_name(&name, stem, suffix, i + 1, layout->shard_count, err));
         struct file_record shard = {
             .name = name.text, .crc = shards[i].crc, .tensors = layout->request.checksummed};
         TRY(file_records_add(&index->shards, &shard, err));
@@ -59,7 +63,7 @@ ckpt_status writer_write_index(const ckpt_dict *dict, const struct file_record *
     struct index index = {0};
     char *text = NULL;
     TRY(layout_init(&layout, dict, &io->options, err));
-    ckpt_status status = index_add_shards(&index, &layout, shards, stem, err);
+    ckpt_status status = index_add_shards(&index, &layout, shards, stem, writer_suffix(io), err);
     if (status == CKPT_OK)
         status = index_add_tensors(&index, &layout, err);
     if (status == CKPT_OK)
@@ -75,15 +79,16 @@ ckpt_status writer_write_index(const ckpt_dict *dict, const struct file_record *
 static ckpt_status write_files(struct layout *layout, const char *folder, const char *stem,
                                struct io *io, struct file_records *written, ckpt_error *err)
 {
+    const char *suffix = writer_suffix(io);
     size_t first = written->count;
     struct path name;
     struct path path;
     struct file_record record = {.name = name.text};
     for (size_t i = 0; i < layout->shard_count; i++) {
         if (layout->shard_count == 1)
-            TRY(path_format(&name, err, "%s" TENSOR_SUFFIX, stem));
+            TRY(path_format(&name, err, "%s%s", stem, suffix));
         else
-            TRY(index_shard_name(&name, stem, i + 1, layout->shard_count, err));
+            TRY(index_shard_name(&name, stem, suffix, i + 1, layout->shard_count, err));
         TRY(path_join(&path, folder, name.text, err));
         TRY(encode_file(layout_request(layout, i), path.text, io, &record, err));
         TRY(file_records_add(written, &record, err));
@@ -91,7 +96,7 @@ static ckpt_status write_files(struct layout *layout, const char *folder, const 
     if (layout->shard_count == 1)
         return CKPT_OK;
 
-    TRY(path_format(&name, err, "%s" TENSOR_SUFFIX INDEX_SUFFIX, stem));
+    TRY(path_format(&name, err, "%s%s" INDEX_SUFFIX, stem, suffix));
     TRY(path_join(&path, folder, name.text, err));
     TRY(writer_write_index(layout->dict, written->at + first, stem, path.text, io, &record, err));
     return file_records_add(written, &record, err);
@@ -115,6 +120,10 @@ ckpt_status ckpt_dict_serialize(const ckpt_dict *dict, const ckpt_options *optio
     REQUIRE(dict);
     ckpt_options resolved;
     TRY(io_resolve(&resolved, options, err));
+    if (resolved.flags & CKPT_COMPRESS)
+        return error_set(err, CKPT_INVALID,
+                         "a dict cannot be serialized with CKPT_COMPRESS, since its length must be "
+                         "known beforehand; save it to a " COMPRESSED_SUFFIX " file");
     resolved.max_shard_size = 0;
 
     struct layout layout;

@@ -2,18 +2,20 @@
 #pragma once
 
 #include "file/io.h"
+#include "format/index.h"
 #include "format/record.h"
 
-#define TENSOR_SUFFIX ".safetensors"
+/* What the names of the files end in. */
+const char *writer_suffix(const struct io *io);
 
 /* Checks that every tensor can be saved, and gives the bytes that writing it adds to `io`. */
 MUST_CHECK ckpt_status writer_measure(const ckpt_dict *dict, const struct io *io, uint64_t *bytes,
                                       ckpt_error *err);
 
 /*
- * Writes `stem`.safetensors into `folder`, or shards and then their index, as the options say, and
- * adds each to `written`. The files must not exist. They are synced; the folder is not. On failure
- * the caller removes what is left.
+ * Writes `stem` and its suffix into `folder`, or shards and then their index, as the options say,
+ * and adds each to `written`. The files must not exist. They are synced; the folder is not. On
+ * failure the caller removes what is left.
  */
 MUST_CHECK ckpt_status writer_write(const ckpt_dict *dict, const char *folder, const char *stem,
                                     struct io *io, struct file_records *written, ckpt_error *err);

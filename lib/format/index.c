@@ -16,10 +16,17 @@ bool index_is_name(const char *name)
     return text_ends_with(name, ".json");
 }
 
-ckpt_status index_shard_name(struct path *name, const char *stem, size_t number, size_t count,
-                             ckpt_error *err)
+const char *index_tensor_suffix(const char *name)
 {
-    return path_format(name, err, "%s-%05zu-of-%05zu.safetensors", stem, number, count);
+    if (text_ends_with(name, COMPRESSED_SUFFIX))
+        return COMPRESSED_SUFFIX;
+    return text_ends_with(name, TENSOR_SUFFIX) ? TENSOR_SUFFIX : NULL;
+}
+
+ckpt_status index_shard_name(struct path *name, const char *stem, const char *suffix, size_t number,
+                             size_t count, ckpt_error *err)
+{
+    return path_format(name, err, "%s-%05zu-of-%05zu%s", stem, number, count, suffix);
 }
 
 /* What follows `before` and a shard's number at the start of `text`, or NULL. */
@@ -37,7 +44,7 @@ bool index_is_shard_name(const char *name, const char *stem)
     if (!text_starts_with(name, stem))
         return false;
     const char *rest = skip_number(skip_number(name + strlen(stem), "-"), "-of-");
-    return rest && strcmp(rest, ".safetensors") == 0;
+    return rest && (strcmp(rest, TENSOR_SUFFIX) == 0 || strcmp(rest, COMPRESSED_SUFFIX) == 0);
 }
 
 static int compare_records(const void *a, const void *b)

@@ -6,14 +6,20 @@
 #include "base/path.h"
 #include "format/record.h"
 
+#define TENSOR_SUFFIX ".safetensors"
+#define COMPRESSED_SUFFIX ".ckptz"
+
 /* Added to a model's file name: "model.safetensors.index.json". */
 #define INDEX_SUFFIX ".index.json"
 
-/* "`stem`-00001-of-00004.safetensors", for `number` 1 and `count` 4. */
-MUST_CHECK ckpt_status index_shard_name(struct path *name, const char *stem, size_t number,
-                                        size_t count, ckpt_error *err);
+/* Whichever of TENSOR_SUFFIX and COMPRESSED_SUFFIX `name` ends in, or NULL. */
+const char *index_tensor_suffix(const char *name);
 
-/* Whether `name` is any shard's name for `stem`. */
+/* "`stem`-00001-of-00004`suffix`", for `number` 1 and `count` 4. */
+MUST_CHECK ckpt_status index_shard_name(struct path *name, const char *stem, const char *suffix,
+                                        size_t number, size_t count, ckpt_error *err);
+
+/* Whether `name` is any shard's name for `stem`, compressed or not. */
 bool index_is_shard_name(const char *name, const char *stem);
 
 /* Whether a file called `name` is read as an index. */

@@ -164,7 +164,9 @@ static ckpt_status adopt_all(struct adoption *adoption, struct tree *tree, ckpt_
 
     /* Indexes go first, so that their shards are not taken for items. */
     TRY(adopt_items(adoption, &tree->files, TENSOR_SUFFIX INDEX_SUFFIX, err));
+    TRY(adopt_items(adoption, &tree->files, COMPRESSED_SUFFIX INDEX_SUFFIX, err));
     TRY(adopt_items(adoption, &tree->files, TENSOR_SUFFIX, err));
+    TRY(adopt_items(adoption, &tree->files, COMPRESSED_SUFFIX, err));
     for (size_t i = 0; i < tree->files.count; i++)
         if (!strings_contain(&adoption->taken, tree->files.at[i]))
             TRY(adopt_file(adoption, tree->files.at[i], err));

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "base/sized.h"
 #include "file/output.h"
 #include "file/plain.h"
@@ -191,16 +192,33 @@ static ckpt_status write_folder(struct job *job, ckpt_error *err)
     return destination_publish(to, &job->io, err);
 }
 
+/* Whoever gives such a name expects a file in that format, and not a folder. */
+static ckpt_status refuse_foreign_name(const char *destination, ckpt_error *err)
+{
+    static const char *const suffixes[] = {".pt", ".pth", ".bin", ".ckpt", ".npz", ".gguf"};
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++)
+        if (text_ends_with(destination, suffixes[i]))
+            return error_set(
+                err, CKPT_INVALID,
+                "cannot write %s: libckpt writes no %s files; end the name in " TENSOR_SUFFIX
+                " or " COMPRESSED_SUFFIX ", or in a slash for a folder",
+                destination, suffixes[i]);
+    return CKPT_OK;
+}
+
 static ckpt_status write_out(struct job *job, ckpt_error *err)
 {
     const struct delivery *order = job->order;
     if (job->dtype)
         TRY(apply_cast(job, err));
-    if (order->as_folder || !text_ends_with(order->destination, TENSOR_SUFFIX))
+    if (order->as_folder)
         return write_folder(job, err);
     struct os_info info;
     TRY(os_stat(order->destination, &info, err));
     if (info.kind == OS_FOLDER)
+        return write_folder(job, err);
+    TRY(refuse_foreign_name(order->destination, err));
+    if (!index_tensor_suffix(order->destination))
         return write_folder(job, err);
     TRY(destination_check_file(order->destination, err));
     return ckpt_dict_save(order->tensors, order->destination, &job->io.options, err);
@@ -227,7 +245,8 @@ ckpt_status deliver(const struct delivery *delivery, ckpt_error *err)
                       .dtype = delivery->options.dtype,
                       .io =
                           io_start(delivery->io ? delivery->io : reader_options(delivery->source))};
-    job.io.options.flags &= ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE);
+    job.io.options.flags &=
+        ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE | CKPT_COMPRESS);
     job.io.options.max_shard_size = delivery->options.max_shard_size;
     if (origin->checkpoint && delivery->verbatim) {
         job.checkpoint = origin->checkpoint;

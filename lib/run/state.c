@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "file/writer.h"
+#include "format/index.h"
 #include "format/manifest.h"
 #include "os/folder.h"
 #include "tensor/dict.h"
@@ -38,13 +38,18 @@ static bool ends_component(const char *rest)
     return rest && (*rest == '\0' || *rest == '/');
 }
 
+static bool ends_item_file(const char *rest, const char *suffix)
+{
+    return ends_component(after(rest, suffix)) ||
+           ends_component(after(after(rest, suffix), INDEX_SUFFIX)) ||
+           ends_component(after(after_shard_number(rest), suffix));
+}
+
 /* Whether the relative path `file` is, or lies under, a name that saving `item` may use. */
 static bool collides(const char *item, const char *file)
 {
     const char *rest = after(file, item);
-    return ends_component(after(rest, TENSOR_SUFFIX)) ||
-           ends_component(after(rest, TENSOR_SUFFIX ".index.json")) ||
-           ends_component(after(after_shard_number(rest), TENSOR_SUFFIX));
+    return ends_item_file(rest, TENSOR_SUFFIX) || ends_item_file(rest, COMPRESSED_SUFFIX);
 }
 
 static ckpt_status check_apart(const char *item, const char *file, ckpt_error *err)
