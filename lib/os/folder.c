@@ -20,6 +20,11 @@ static enum os_kind kind_of(mode_t mode)
     return S_ISLNK(mode) ? OS_SYMLINK : OS_SPECIAL;
 }
 
+static int64_t nanoseconds(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
 static ckpt_status look(int (*call)(const char *, struct stat *), const char *path,
                         struct os_info *info, ckpt_error *err)
 {
@@ -36,8 +41,8 @@ static ckpt_status look(int (*call)(const char *, struct stat *), const char *pa
         .size = (uint64_t)found.st_size,
         .device = found.st_dev,
         .inode = found.st_ino,
-        .modified_ns = (int64_t)((uint64_t)found.st_mtim.tv_sec * 1000000000 +
-                                 (uint64_t)found.st_mtim.tv_nsec),
+        .modified_ns = nanoseconds(found.st_mtim),
+        .changed_ns = nanoseconds(found.st_ctim),
     };
     return CKPT_OK;
 }

@@ -15,6 +15,7 @@ struct os_info {
     uint64_t device;
     uint64_t inode;
     int64_t modified_ns;
+    int64_t changed_ns; /* of the content or the inode; no program can set it back */
 };
 
 /* A path that does not exist is OS_ABSENT, not a failure. Only os_stat follows a last symlink. */

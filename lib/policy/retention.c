@@ -33,6 +33,13 @@ static struct text *keep(struct hearing *hearing, size_t index)
     return reason;
 }
 
+/* The same, for a reason that only so many candidates can have. */
+static struct text *give_slot(struct hearing *hearing, size_t index)
+{
+    hearing->decisions->at[index].displaces = true;
+    return keep(hearing, index);
+}
+
 static int compare_places(const void *left, const void *right)
 {
     const struct place *a = left, *b = right;
@@ -169,12 +176,12 @@ static void keep_newest(struct hearing *hearing)
         if (candidate->unusable)
             continue;
         if (!newer)
-            text_add(keep(hearing, i), "newest");
+            text_add(give_slot(hearing, i), "newest");
         else if (newer < last)
-            text_format(keep(hearing, i), "last %" PRId64, last);
+            text_format(give_slot(hearing, i), "last %" PRId64, last);
         else if ((candidate->has_training && !training_seen) ||
                  (candidate->has_training_item && !item_seen))
-            text_add(keep(hearing, i), "newest with training state");
+            text_add(give_slot(hearing, i), "newest with training state");
         newer++;
         training_seen |= candidate->has_training;
         item_seen |= candidate->has_training_item;
@@ -186,8 +193,8 @@ static void keep_best(struct hearing *hearing, const ckpt_ranking *ranking)
     size_t ranked = retention_rank(hearing->candidates, hearing->count, ranking->metric,
                                    ranking->mode, hearing->places);
     for (size_t i = 0; i < ranked && i < (uint64_t)ranking->keep_best; i++)
-        text_format(keep(hearing, hearing->places[i].index), "best %zu of %" PRId64 " by %s", i + 1,
-                    ranking->keep_best, ranking->metric);
+        text_format(give_slot(hearing, hearing->places[i].index), "best %zu of %" PRId64 " by %s",
+                    i + 1, ranking->keep_best, ranking->metric);
 }
 
 /* No score will come for it, and wherever it stands in the run, it may be the second best. */
@@ -216,8 +223,10 @@ static ckpt_status keep_unscored(struct hearing *hearing, const ckpt_ranking *ra
         else if (treatment == CKPT_UNSCORED_KEEP)
             text_format(keep(hearing, i), "has no %s", metric);
     }
-    if (scored != RETENTION_NONE)
+    if (scored != RETENTION_NONE) {
+        hearing->decisions->at[scored].displaces = true; /* those before it wait no longer */
         return CKPT_OK;
+    }
     hearing->metric_missing = true;
     return warn_of_missing_metric(hearing, metric, err);
 }
@@ -240,9 +249,15 @@ static void keep_periodic(struct hearing *hearing)
             text_add(keep(hearing, i), "time unknown");
     }
     retention_sort(hearing->places, timed);
-    for (size_t i = 0; i < timed; i++)
-        if (!i || hearing->places[i].key != hearing->places[i - 1].key)
-            text_format(keep(hearing, hearing->places[i].index), "one per %g h", hours);
+    const struct place *first = NULL;
+    for (size_t i = 0; i < timed; i++) {
+        if (first && first->key == hearing->places[i].key) {
+            hearing->decisions->at[first->index].displaces = true;
+            continue;
+        }
+        first = &hearing->places[i];
+        text_format(keep(hearing, first->index), "one per %g h", hours);
+    }
 }
 
 /* The reasons that depend on no other candidate. */
@@ -276,6 +291,7 @@ static void strip_older(struct hearing *hearing)
         if (candidate->unusable || !candidate->has_training || decision->action == CKPT_DROP)
             continue;
         bool recent = with_training < slots || (candidate->has_training_item && with_item < slots);
+        decision->displaces |= recent;
         with_training++;
         with_item += candidate->has_training_item;
         if (!recent && !candidate->pinned && !candidate->held && candidate->has_weights) {

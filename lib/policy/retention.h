@@ -28,6 +28,7 @@ struct candidate {
 struct decision {
     int32_t action; /* a ckpt_action */
     char *reason;
+    bool displaces; /* it holds a slot, so that others may be dropped or stripped on its account */
 };
 
 struct decisions {

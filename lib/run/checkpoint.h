@@ -3,6 +3,7 @@
 
 #include "file/io.h"
 #include "format/trainer_state.h"
+#include "run/stamp.h"
 
 #define CHECKPOINT_PREFIX "checkpoint-"
 
@@ -18,6 +19,7 @@ struct ckpt_checkpoint {
     struct manifest manifest; /* clear unless `recognised` */
     bool recognised;          /* it has a sound manifest: only then may it be deleted */
     ckpt_options options;     /* resolved */
+    struct stamp stamp;       /* from just before it was read; only a save's plan takes one */
     uint64_t inode;           /* of the folder */
     double modified;  /* when its folder, or another tool's file in it, was last written to */
     char *parameters; /* of Trainer's trial, as a JSON object; or NULL */

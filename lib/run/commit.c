@@ -82,7 +82,9 @@ static ckpt_status survey_run(struct survey *survey, ckpt_run *run, int64_t step
                               ckpt_error *err)
 {
     TRY(path_format(&survey->target, err, "%s/" CHECKPOINT_PREFIX "%" PRId64, run->path, step));
-    TRY(run_scan(run, &survey->scan, err));
+    int64_t last_step = run->last_step; /* a resume may have passed over damage above it */
+    int64_t first = last_step >= 0 && last_step < step ? last_step + 1 : step;
+    TRY(run_scan_from(run, first, &survey->scan, err));
     const struct scan *scan = &survey->scan;
     for (size_t i = 0; i < scan->count; i++)
         if (scan->at[i]->info.step == step && scan->at[i]->info.condition == CKPT_OK &&

@@ -101,7 +101,8 @@ static ckpt_status find_best(struct search *search, ckpt_error *err)
 
 static ckpt_status find(struct search *search, int64_t step, ckpt_error *err)
 {
-    TRY(run_scan(search->run, &search->scan, err));
+    TRY(step == CKPT_BEST ? run_scan(search->run, &search->scan, err)
+                          : run_scan_for(search->run, step, &search->scan, err));
     if (!search->scan.count)
         return error_set(err, CKPT_NOT_FOUND, "%s has no checkpoints", search->run->path);
     if (step == CKPT_LATEST)
@@ -117,6 +118,7 @@ ckpt_status ckpt_run_find(ckpt_run *run, int64_t step, ckpt_checkpoint **checkpo
     REQUIRE(run);
     if (step < CKPT_BEST)
         return error_set(err, CKPT_INVALID, "step %" PRId64 " is negative; steps start at 0", step);
+    run_settle(run);
     struct search search = {.run = run};
     ckpt_status status = find(&search, step, err);
     if (status == CKPT_OK)

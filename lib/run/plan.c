@@ -114,15 +114,16 @@ bool plan_deletes_anything(const ckpt_plan *plan)
     return false;
 }
 
-static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy, bool own_only,
-                        ckpt_error *err)
+/* Only a save has an `earlier` scan, be it empty. */
+static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy,
+                        const struct scan *earlier, ckpt_error *err)
 {
     TRY(rules_merge(policy, NULL, &plan->policy, err));
-    TRY(run_scan(run, &plan->scan, err));
+    TRY(run_rescan(run, earlier, &plan->scan, err));
     struct candidate *candidates = plan_candidates(&plan->scan);
     if (!candidates)
         return error_no_memory(err);
-    for (size_t i = 0; own_only && i < plan->scan.count; i++)
+    for (size_t i = 0; earlier && i < plan->scan.count; i++)
         if (checkpoint_is_foreign(plan->scan.at[i]))
             candidates[i].unusable = "from another tool";
     ckpt_status status = retention_decide(plan->policy, candidates, plan->scan.count, run->path,
@@ -133,35 +134,72 @@ static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *polic
     return status;
 }
 
-static ckpt_status make(ckpt_run *run, const ckpt_policy *policy, bool own_only,
-                        const struct io *io, ckpt_plan **plan, ckpt_error *err)
+static ckpt_status make(ckpt_run *run, const ckpt_policy *policy, const struct scan *earlier,
+                        ckpt_plan **plan, ckpt_error *err)
 {
     *plan = mem_zeroed(1, sizeof **plan);
     if (!*plan)
         return error_no_memory(err);
-    ckpt_status status = fill(*plan, run, policy, own_only, err);
+    ckpt_status status = fill(*plan, run, policy, earlier, err);
     if (status != CKPT_OK) {
         ckpt_plan_free(*plan);
         *plan = NULL;
-        return status;
     }
-    const struct strings *warnings = &(*plan)->decisions.warnings;
+    return status;
+}
+
+static void log_warnings(const ckpt_plan *plan, const struct io *io)
+{
+    const struct strings *warnings = &plan->decisions.warnings;
     for (size_t i = 0; i < warnings->count; i++)
         io_log(io, CKPT_LOG_WARNING, "%s", warnings->at[i]);
-    if ((*plan)->scan.notes_problem)
-        io_log(io, CKPT_LOG_WARNING, "%s", (*plan)->scan.notes_problem);
-    return CKPT_OK;
+    if (plan->scan.notes_problem)
+        io_log(io, CKPT_LOG_WARNING, "%s", plan->scan.notes_problem);
 }
 
 ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
                       ckpt_plan **plan, ckpt_error *err)
 {
-    return make(run, policy, false, io, plan, err);
+    TRY(make(run, policy, NULL, plan, err));
+    log_warnings(*plan, io);
+    return CKPT_OK;
 }
 
-ckpt_status plan_make_own(ckpt_run *run, const struct io *io, ckpt_plan **plan, ckpt_error *err)
+static bool reads_the_same(const ckpt_checkpoint *checkpoint)
 {
-    return make(run, run->policy, true, io, plan, err);
+    ckpt_checkpoint *now = NULL;
+    bool same = checkpoint_read_again(checkpoint, &now, NULL) == CKPT_OK &&
+                now->info.condition == CKPT_OK &&
+                json_equal(now->manifest.original, checkpoint->manifest.original);
+    ckpt_checkpoint_free(now);
+    return same;
+}
+
+/* Whether those that lose something, and those that displace them, are as `earlier` had them. */
+static bool deletions_are_founded(const ckpt_plan *plan, const struct scan *earlier)
+{
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct decision *decision = &plan->decisions.at[i];
+        const ckpt_checkpoint *checkpoint = plan->scan.at[i];
+        if ((decision->action != CKPT_KEEP || decision->displaces) &&
+            scan_find(earlier, checkpoint->info.step) == checkpoint && !reads_the_same(checkpoint))
+            return false;
+    }
+    return true;
+}
+
+ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, const struct io *io,
+                          ckpt_plan **plan, ckpt_error *err)
+{
+    static const struct scan nothing;
+    const struct scan *known = earlier ? &earlier->scan : &nothing;
+    TRY(make(run, run->policy, known, plan, err));
+    if (plan_deletes_anything(*plan) && !deletions_are_founded(*plan, known)) {
+        ckpt_plan_free(*plan);
+        TRY(make(run, run->policy, &nothing, plan, err));
+    }
+    log_warnings(*plan, io);
+    return CKPT_OK;
 }
 
 ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err)
@@ -190,6 +228,7 @@ ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
     REQUIRE(plan);
     *plan = NULL;
     REQUIRE(run);
+    run_settle(run);
     return plan_list(run, false, plan, err);
 }
 

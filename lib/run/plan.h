@@ -31,9 +31,12 @@ bool plan_deletes_anything(const ckpt_plan *plan);
 MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
                                  ckpt_plan **plan, ckpt_error *err);
 
-/* The same for a save: other tools' checkpoints are kept, and fill no slot. */
-MUST_CHECK ckpt_status plan_make_own(ckpt_run *run, const struct io *io, ckpt_plan **plan,
-                                     ckpt_error *err);
+/*
+ * The same for a save: other tools' checkpoints are kept, and fill no slot. It reuses what the
+ * `earlier` plan (optional) has read, but no deletion rests on that.
+ */
+MUST_CHECK ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, const struct io *io,
+                                     ckpt_plan **plan, ckpt_error *err);
 
 /* What ckpt_run_list does, with the policy's warnings logged unless it is to be `quiet`. */
 MUST_CHECK ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err);

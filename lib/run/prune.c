@@ -1,6 +1,7 @@
 /* Carrying out a plan: deleting and stripping checkpoints. */
 #include "run/prune.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -77,10 +78,12 @@ static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock, const 
     TRY(plan_store_policy(run, lock->scratch.path, io, err));
     if (!rules_can_delete(run->policy) || !io_is_durable(io))
         return CKPT_OK;
-    ckpt_plan *plan;
-    TRY(plan_make_own(run, io, &plan, err));
-    ckpt_status status = carry_out_all(lock, plan, io, err);
-    ckpt_plan_free(plan);
+    ckpt_plan *earlier = atomic_exchange(&run->last_plan, NULL), *plan;
+    ckpt_status status = plan_make_own(run, earlier, io, &plan, err);
+    ckpt_plan_free(earlier);
+    if (status == CKPT_OK)
+        status = carry_out_all(lock, plan, io, err);
+    ckpt_plan_free(atomic_exchange(&run->last_plan, plan));
     return status;
 }
 
@@ -189,6 +192,7 @@ ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t
         *plan = NULL;
     REQUIRE(run);
     TRY(sized_check_flags(flags, CKPT_DRY_RUN, "ckpt_run_prune", err));
+    run_settle(run);
     TRY(run_require(run->path, err));
 
     struct io io = io_start(&run->options);

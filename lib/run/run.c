@@ -20,6 +20,7 @@ _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a signal handler must be able to requ
 struct damage_note {
     struct damage_note *next;
     struct os_id id;
+    int64_t step;
 };
 
 static enum path_kind identify_folder(const struct strings *names)
@@ -132,6 +133,7 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
     if (!made)
         return error_no_memory(err);
     run_note_save(made, -1, 0);
+    made->started_step = -1;
     bool mode_alone = false;
     ckpt_status status = configure(made, options, &mode_alone, err);
     if (status == CKPT_OK)
@@ -149,10 +151,12 @@ void ckpt_run_free(ckpt_run *run)
 {
     if (!run)
         return;
+    run_end_background(run);
     for (struct damage_note *note = run->damage, *next = NULL; note; note = next) {
         next = note->next;
         mem_free(note);
     }
+    ckpt_plan_free(run->last_plan);
     ckpt_policy_free(run->policy);
     mem_free(run->prefix);
     mem_free(run->path);
@@ -171,7 +175,7 @@ const ckpt_run_options *ckpt_run_describe(const ckpt_run *run)
 
 int32_t ckpt_run_should_save(ckpt_run *run, int64_t step)
 {
-    if (!run || step < 0 || step == run->last_step)
+    if (!run || step < 0 || step == run->started_step || step == run->last_step)
         return 0;
     return run->requests != run->requests_met ||
            (run->settings.save_every_steps && step % run->settings.save_every_steps == 0) ||
@@ -192,6 +196,26 @@ void run_note_save(ckpt_run *run, int64_t step, uint32_t requests)
     run->requests_met = requests;
 }
 
+struct cadence run_note_start(ckpt_run *run, int64_t step, uint32_t requests)
+{
+    struct cadence before = {run->requests_met, run->last_save_time};
+    run->started_step = step; /* the commit needs last_step as it is */
+    run->last_save_time = os_monotonic_time();
+    run->requests_met = requests;
+    return before;
+}
+
+void run_note_end(ckpt_run *run, bool saved, struct cadence before)
+{
+    if (saved) {
+        run->last_step = run->started_step;
+    } else {
+        run->requests_met = before.requests_met;
+        run->last_save_time = before.last_save_time;
+    }
+    run->started_step = -1;
+}
+
 bool run_knows_damage(const ckpt_run *run, const ckpt_checkpoint *checkpoint)
 {
     for (const struct damage_note *note = run->damage; note; note = note->next) {
@@ -199,6 +223,14 @@ bool run_knows_damage(const ckpt_run *run, const ckpt_checkpoint *checkpoint)
             return true;
     }
     return false;
+}
+
+bool run_knew_damage_at(const ckpt_run *run, int64_t step)
+{
+    const struct damage_note *note = run->damage;
+    while (note && note->step != step)
+        note = note->next;
+    return note != NULL;
 }
 
 ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint, ckpt_error *err)
@@ -210,6 +242,7 @@ ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint, ck
     if (!note)
         return error_no_memory(err);
     memcpy(note->id.text, checkpoint->manifest.id, sizeof(note->id.text));
+    note->step = checkpoint->info.step;
     note->next = run->damage;
     while (!atomic_compare_exchange_weak(&run->damage, &note->next, note))
         continue;

@@ -19,8 +19,12 @@ struct ckpt_run {
     _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
     _Atomic uint32_t requests_met;
     _Atomic int64_t last_step; /* saved or resumed; -1 at first */
+    _Atomic int64_t started_step; /* being saved in the background, or -1 */
     _Atomic double last_save_time;
     struct damage_note *_Atomic damage; /* found by reading, where a scan sees nothing wrong */
+    ckpt_plan *_Atomic last_plan;       /* of the last save; a thread takes it out to use it */
+
+    ckpt_job *job; /* the latest background save, or NULL; guarded by the monitor */
 };
 
 static inline struct workplace run_workplace(const ckpt_run *run)
@@ -43,11 +47,28 @@ MUST_CHECK ckpt_status run_identify(const char *path, enum path_kind *place, ckp
 /* Resets the cadence. `requests` is what run->requests was when the save began. */
 void run_note_save(ckpt_run *run, int64_t step, uint32_t requests);
 
+/* What a background save that fails puts back. */
+struct cadence {
+    uint32_t requests_met;
+    double last_save_time;
+};
+
+/* Counts a background save as made until run_note_end, and returns the cadence as it was. */
+struct cadence run_note_start(ckpt_run *run, int64_t step, uint32_t requests);
+void run_note_end(ckpt_run *run, bool saved, struct cadence before);
+
+/* Waits for the background save and passes on its log lines. A failure is kept for later. */
+void run_settle(ckpt_run *run);
+
+/* The same for a run that is being freed, which logs the failure and frees the buffer. */
+void run_end_background(ckpt_run *run);
+
 /* From now on, scans through this handle show `checkpoint` as damaged. */
 MUST_CHECK ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint,
                                        ckpt_error *err);
 
 bool run_knows_damage(const ckpt_run *run, const ckpt_checkpoint *checkpoint);
+bool run_knew_damage_at(const ckpt_run *run, int64_t step);
 
 /* The checkpoint folders of a run, usable or not, by rising step. Symlinks are not among them. */
 struct scan {
@@ -61,6 +82,21 @@ struct scan {
 
 /* Takes no lock and writes nothing. A run whose folder does not exist yet is empty. */
 MUST_CHECK ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err);
+
+/* The same, but it may leave out the steps below `first` at which the handle knew no damage. */
+MUST_CHECK ckpt_status run_scan_from(ckpt_run *run, int64_t first, struct scan *scan,
+                                     ckpt_error *err);
+
+/* The same, but if `step` (or CKPT_LATEST) is there and usable, it may leave out the others. */
+MUST_CHECK ckpt_status run_scan_for(ckpt_run *run, int64_t step, struct scan *scan,
+                                    ckpt_error *err);
+
+/*
+ * A whole scan that shares with `earlier`, which no other thread may be using, the checkpoints
+ * whose stamps are unchanged. It misses damage that changes no stamp, such as a shortened item.
+ */
+MUST_CHECK ckpt_status run_rescan(ckpt_run *run, const struct scan *earlier, struct scan *scan,
+                                  ckpt_error *err);
 
 /* The checkpoint at `step`, or NULL. */
 const ckpt_checkpoint *scan_find(const struct scan *scan, int64_t step);

@@ -11,6 +11,13 @@
 /* To spoil one round, a writer must finish a save or a prune within it. */
 #define MAX_ROUNDS 64
 
+/* Which folders a scan reads. */
+struct scope {
+    int64_t step;               /* or CKPT_LATEST, for the highest that is listed */
+    bool onwards;               /* also those above it, and those where the handle knew damage */
+    const struct scan *earlier; /* optional: what need not be read again */
+};
+
 /* Plain folders can share a step, so the name decides among them. */
 struct position {
     int64_t step;
@@ -48,9 +55,32 @@ static ckpt_status apply_known_damage(const ckpt_run *run, ckpt_checkpoint *chec
     return checkpoint_condemn(checkpoint, &problem, err);
 }
 
+static bool is_ours_and_usable(const ckpt_checkpoint *checkpoint)
+{
+    return checkpoint->info.condition == CKPT_OK && !checkpoint_is_foreign(checkpoint);
+}
+
+static ckpt_status recall_or_read(const ckpt_run *run, const struct scan *earlier, const char *path,
+                                  int64_t step, const struct os_info *folder,
+                                  ckpt_checkpoint **found, ckpt_error *err)
+{
+    struct stamp stamp = earlier ? stamp_take(path, folder) : (struct stamp){0};
+    const ckpt_checkpoint *known = earlier ? scan_find(earlier, step) : NULL;
+    if (known && is_ours_and_usable(known) && strcmp(known->info.path, path) == 0 &&
+        stamp_is_unchanged(&known->stamp, &stamp)) {
+        *found = checkpoint_retain(known);
+        return CKPT_OK;
+    }
+    TRY(checkpoint_read_as(run->path, path, step,
+                           run->prefix ? CKPT_LAYOUT_PLAIN : CKPT_LAYOUT_LIBCKPT, &run->options,
+                           found, err));
+    (*found)->stamp = stamp;
+    return CKPT_OK;
+}
+
 /* Adds `name` if it is a real folder. CKPT_NOT_FOUND if it has gone since it was listed. */
-static ckpt_status add_folder(const ckpt_run *run, const char *name, int64_t step,
-                              struct scan *scan, ckpt_error *err)
+static ckpt_status add_folder(const ckpt_run *run, const struct scan *earlier, const char *name,
+                              int64_t step, struct scan *scan, ckpt_error *err)
 {
     struct workplace place = run_workplace(run);
     struct path path;
@@ -63,9 +93,7 @@ static ckpt_status add_folder(const ckpt_run *run, const char *name, int64_t ste
         return info.kind == OS_ABSENT ? CKPT_NOT_FOUND : CKPT_OK;
     TRY(MEM_RESERVE(scan->at, scan->capacity, scan->count + 1, err));
     ckpt_checkpoint *found;
-    TRY(checkpoint_read_as(run->path, path.text, step,
-                           run->prefix ? CKPT_LAYOUT_PLAIN : CKPT_LAYOUT_LIBCKPT, &run->options,
-                           &found, err));
+    TRY(recall_or_read(run, earlier, path.text, step, &info, &found, err));
     if (found->info.layout == CKPT_LAYOUT_PLAIN && found->info.condition == CKPT_NOT_FOUND) {
         ckpt_checkpoint_free(found);
         return CKPT_OK;
@@ -74,9 +102,30 @@ static ckpt_status add_folder(const ckpt_run *run, const char *name, int64_t ste
     return apply_known_damage(run, found, err);
 }
 
+static int64_t step_of(const ckpt_run *run, const char *name)
+{
+    return run->prefix ? checkpoint_number_of(name, run->prefix) : checkpoint_step_of(name);
+}
+
+static int64_t highest_step(const ckpt_run *run, const struct strings *names)
+{
+    int64_t highest = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        int64_t step = step_of(run, names->at[i]);
+        highest = step > highest ? step : highest;
+    }
+    return highest;
+}
+
+static bool covers(const struct scope *scope, const ckpt_run *run, int64_t step)
+{
+    return step == scope->step ||
+           (scope->onwards && (step > scope->step || run_knew_damage_at(run, step)));
+}
+
 /* Lists the run, and adds the steps that `scan` does not have yet. */
-static ckpt_status scan_round(const ckpt_run *run, struct scan *scan, bool *changed,
-                              ckpt_error *err)
+static ckpt_status scan_round(const ckpt_run *run, struct scope scope, struct scan *scan,
+                              bool *changed, ckpt_error *err)
 {
     struct workplace place = run_workplace(run);
     struct strings names = {0};
@@ -84,15 +133,17 @@ static ckpt_status scan_round(const ckpt_run *run, struct scan *scan, bool *chan
     ckpt_status status = replace_list(&place, &names, err);
     if (status == CKPT_NOT_FOUND && !names.count)
         status = CKPT_OK;
+    if (scope.step == CKPT_LATEST)
+        scope.step = highest_step(run, &names);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++) {
         const char *name = names.at[i];
-        int64_t step =
-            run->prefix ? checkpoint_number_of(name, run->prefix) : checkpoint_step_of(name);
+        int64_t step = step_of(run, name);
         struct position position = {step, run->prefix ? name : NULL};
-        if (step < 0 || (known && bsearch(&position, (void *)scan->at, known,
-                                          sizeof(ckpt_checkpoint *), compare_position)))
+        if (!covers(&scope, run, step) ||
+            (known && bsearch(&position, (void *)scan->at, known, sizeof(ckpt_checkpoint *),
+                              compare_position)))
             continue;
-        status = add_folder(run, name, step, scan, err);
+        status = add_folder(run, scope.earlier, name, step, scan, err);
         *changed |= status == CKPT_NOT_FOUND || scan->count > known;
         if (status == CKPT_NOT_FOUND)
             status = CKPT_OK;
@@ -149,7 +200,8 @@ static ckpt_status relate(struct scan *scan, ckpt_error *err)
     return notes_annotate(scan, err);
 }
 
-ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err)
+static ckpt_status scan_scope(const ckpt_run *run, struct scope scope, struct scan *scan,
+                              ckpt_error *err)
 {
     *scan = (struct scan){.linked_step = -1};
     ckpt_status status = CKPT_OK;
@@ -160,13 +212,47 @@ ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err)
     bool changed = true;
     for (int round = 0; status == CKPT_OK && changed && round < MAX_ROUNDS; round++) {
         changed = false;
-        status = scan_round(run, scan, &changed, err);
+        status = scan_round(run, scope, scan, &changed, err);
     }
     if (status == CKPT_OK)
         status = relate(scan, err);
     if (status != CKPT_OK)
         scan_clear(scan);
     return status;
+}
+
+ckpt_status run_rescan(ckpt_run *run, const struct scan *earlier, struct scan *scan,
+                       ckpt_error *err)
+{
+    return scan_scope(run, (struct scope){.onwards = true, .earlier = earlier}, scan, err);
+}
+
+ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err)
+{
+    return run_rescan(run, NULL, scan, err);
+}
+
+/* Only a usable checkpoint of ours stands alone. What any other means depends on the rest. */
+static ckpt_status scan_part(ckpt_run *run, struct scope scope, struct scan *scan, ckpt_error *err)
+{
+    TRY(scan_scope(run, scope, scan, err));
+    bool enough = scope.onwards || scan->count == 1;
+    for (size_t i = 0; i < scan->count; i++)
+        enough &= is_ours_and_usable(scan->at[i]);
+    if (enough)
+        return CKPT_OK;
+    scan_clear(scan);
+    return run_scan(run, scan, err);
+}
+
+ckpt_status run_scan_from(ckpt_run *run, int64_t first, struct scan *scan, ckpt_error *err)
+{
+    return scan_part(run, (struct scope){.step = first, .onwards = true}, scan, err);
+}
+
+ckpt_status run_scan_for(ckpt_run *run, int64_t step, struct scan *scan, ckpt_error *err)
+{
+    return scan_part(run, (struct scope){.step = step}, scan, err);
 }
 
 const ckpt_checkpoint *scan_find(const struct scan *scan, int64_t step)

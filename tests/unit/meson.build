@@ -17,6 +17,7 @@ unit_tests = [
   'foreign',
   'header',
   'history',
+  'long_run',
   'manifest',
   'model',
   'nested',
