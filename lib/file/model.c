@@ -4,12 +4,9 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "file/writer.h"
 #include "format/foreign.h"
 #include "format/index.h"
 #include "os/folder.h"
-
-#define USUAL_MODEL "model" TENSOR_SUFFIX
 
 /* Looks for the file `name`, which wins, or its index. Without either, `found` is `name`. */
 static ckpt_status find_either_form(const char *name, struct path *found, bool *present,
@@ -36,18 +33,25 @@ static bool is_shard(const char *name)
     return false;
 }
 
-/* Whether the name at `position` of a sorted listing is a whole model that nothing overrides. */
+/* Whether the name at `position` of a listing is a whole model that nothing overrides. */
 static bool is_model(const struct strings *names, size_t position)
 {
+    /* Of the same stem, each wins over those after it. */
+    static const char *const forms[] = {TENSOR_SUFFIX, TENSOR_SUFFIX INDEX_SUFFIX,
+                                        COMPRESSED_SUFFIX, COMPRESSED_SUFFIX INDEX_SUFFIX};
     const char *name = names->at[position];
-    if (name[0] == '.')
+    size_t form = 0;
+    while (form < COUNT_OF(forms) && !text_ends_with(name, forms[form]))
+        form++;
+    if (name[0] == '.' || form == COUNT_OF(forms) || is_shard(name))
         return false;
-    if (!text_ends_with(name, TENSOR_SUFFIX INDEX_SUFFIX))
-        return text_ends_with(name, TENSOR_SUFFIX) && !is_shard(name);
-    size_t length = strlen(name) - strlen(INDEX_SUFFIX);
-    for (size_t i = position; i-- > 0 && strncmp(names->at[i], name, length) == 0;)
-        if (names->at[i][length] == '\0')
+    int stem = (int)(strlen(name) - strlen(forms[form]));
+    for (size_t i = 0; i < form; i++) {
+        struct path rival;
+        if (path_format(&rival, NULL, "%.*s%s", stem, name, forms[i]) == CKPT_OK &&
+            strings_contain(names, rival.text))
             return false;
+    }
     return true;
 }
 
@@ -105,12 +109,15 @@ static ckpt_status pick_only_model(const char *folder, const struct strings *nam
 
 static ckpt_status search_folder(const char *folder, struct path *found, ckpt_error *err)
 {
-    struct path usual;
-    bool present = false;
-    TRY(path_join(&usual, folder, USUAL_MODEL, err));
-    TRY(find_either_form(usual.text, found, &present, err));
-    if (present)
-        return CKPT_OK;
+    static const char *const usual_names[] = {"model" TENSOR_SUFFIX, "model" COMPRESSED_SUFFIX};
+    for (size_t i = 0; i < COUNT_OF(usual_names); i++) {
+        struct path usual;
+        bool present = false;
+        TRY(path_join(&usual, folder, usual_names[i], err));
+        TRY(find_either_form(usual.text, found, &present, err));
+        if (present)
+            return CKPT_OK;
+    }
 
     struct strings names = {0};
     ckpt_status status = os_list(folder, &names, err);

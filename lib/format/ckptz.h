@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 
-#define CKPTZ_SUFFIX ".ckptz"
 #define CKPTZ_PREAMBLE_BYTES 32
 
 /* The most that a chunk holds. */

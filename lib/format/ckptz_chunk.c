@@ -10,6 +10,11 @@
 #include "format/little_endian.h"
 #include "format/plane.h"
 
+/* At -O2, GCC leaves the shuffles as loops over single bytes. */
+#ifndef __clang__
+#pragma GCC optimize("O3")
+#endif
+
 #define MOST_PLANES 8
 #define LENGTH_BYTES 4
 
