@@ -32,7 +32,9 @@ static enum path_kind identify_folder(const struct strings *names)
             return PLACE_RUN;
     }
     if (strings_contain(names, "model" TENSOR_SUFFIX) ||
-        strings_contain(names, "model" TENSOR_SUFFIX ".index.json"))
+        strings_contain(names, "model" TENSOR_SUFFIX INDEX_SUFFIX) ||
+        strings_contain(names, "model" COMPRESSED_SUFFIX) ||
+        strings_contain(names, "model" COMPRESSED_SUFFIX INDEX_SUFFIX))
         return PLACE_MODEL;
     return PLACE_FOLDER;
 }
