@@ -70,6 +70,10 @@ MUST_CHECK ckpt_status os_map(const struct os_file *file, void **address, ckpt_e
 
 /* Zeroed, page-aligned memory, in huge pages where there are any. */
 MUST_CHECK ckpt_status os_map_memory(size_t length, void **address, ckpt_error *err);
+
+/* A forked child gets zeros in place of such memory, so writing to it later copies no pages. */
+void os_hide_from_forks(void *address, size_t length);
+
 void os_unmap(void *address, size_t length);
 
 /* Reads a file of at most `limit` bytes, and adds a NUL. Free `bytes` with mem_free. */

@@ -46,6 +46,11 @@ ckpt_status os_map_memory(size_t length, void **address, ckpt_error *err)
     return CKPT_OK;
 }
 
+void os_hide_from_forks(void *address, size_t length)
+{
+    os_calls.madvise(address, length, MADV_WIPEONFORK);
+}
+
 void os_unmap(void *address, size_t length)
 {
     if (address)

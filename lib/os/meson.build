@@ -4,5 +4,6 @@ lib_sources += files(
   'folder.c',
   'lock.c',
   'map.c',
+  'monitor.c',
   'process.c',
 )

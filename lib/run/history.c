@@ -177,6 +177,7 @@ ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context, c
 {
     REQUIRE(run);
     REQUIRE(each);
+    run_settle(run);
     struct path path;
     TRY(history_path(&path, run->path, err));
 

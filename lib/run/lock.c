@@ -3,6 +3,8 @@
 
 #include "os/folder.h"
 
+static _Thread_local unsigned locks_held;
+
 ckpt_status run_require(const char *root, ckpt_error *err)
 {
     struct os_info info;
@@ -34,14 +36,21 @@ ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *i
     TRY(run_prepare(root, io, err));
     TRY(workplace_path(&path, &lock->place, "lock", "", err));
     TRY(os_lock_wait(path.text, &lock->held, &result, err));
+    locks_held += lock->held != NULL;
     return replace_finish(&lock->place, err);
 }
 
 void run_unlock(struct run_lock *lock)
 {
     workdir_close(&lock->scratch);
+    locks_held -= lock->held != NULL;
     os_unlock(lock->held);
     lock->held = NULL;
+}
+
+bool run_lock_is_held_by_thread(void)
+{
+    return locks_held > 0;
 }
 
 ckpt_status run_lock_scratch(struct run_lock *lock, ckpt_error *err)

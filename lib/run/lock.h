@@ -24,5 +24,8 @@ MUST_CHECK ckpt_status run_lock(struct run_lock *lock, const char *root, const s
                                 ckpt_error *err);
 void run_unlock(struct run_lock *lock);
 
+/* Whether the calling thread holds any run's lock, as it may when a callback calls back in. */
+bool run_lock_is_held_by_thread(void);
+
 /* Opens lock->scratch, for files that are about to be renamed into place, unless it is open. */
 MUST_CHECK ckpt_status run_lock_scratch(struct run_lock *lock, ckpt_error *err);

@@ -290,6 +290,7 @@ ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt
         *found = NULL;
     REQUIRE(run);
     REQUIRE(state);
+    run_settle(run);
     /* Warnings quote the messages of failures, even if the caller takes none. */
     ckpt_error failure = ERROR_INIT;
     struct resume resume = {.run = run, .state = state};

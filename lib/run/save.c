@@ -1,4 +1,6 @@
 /* The public ways to save: in one call, or as begin, write and commit. */
+#include "run/save.h"
+
 #include <inttypes.h>
 
 #include "base/alloc.h"
@@ -19,16 +21,18 @@ struct ckpt_staging {
     bool concluded;
 };
 
-/* Checks the request, before anything is written. */
-static ckpt_status admit(ckpt_staging *staging, ckpt_run *run, int64_t step, uint32_t flags,
-                         bool *skip, ckpt_error *err)
+static ckpt_staging staging_for(ckpt_run *run, int64_t step, uint32_t flags)
 {
-    *staging = (ckpt_staging){
+    return (ckpt_staging){
         .run = run,
         .flags = flags,
         .requests = run->requests,
         .stage = {.place = run_workplace(run), .manifest = {.step = step}},
     };
+}
+
+static ckpt_status check_request(const ckpt_run *run, int64_t step, uint32_t flags, ckpt_error *err)
+{
     TRY(sized_check_flags(flags, SAVE_FLAGS, "ckpt_save_flag", err));
     if ((flags & CKPT_SAVE_SKIP) && (flags & CKPT_SAVE_OVERWRITE))
         return error_set(err, CKPT_INVALID, "choose skip or overwrite, not both");
@@ -38,7 +42,7 @@ static ckpt_status admit(ckpt_staging *staging, ckpt_run *run, int64_t step, uin
     if (step < 0)
         return error_set(err, CKPT_INVALID, "cannot save step %" PRId64 ": a step is 0 or more",
                          step);
-    return commit_check(run, step, flags, skip, err);
+    return CKPT_OK;
 }
 
 static ckpt_status open_folder(struct stage *stage, const struct io *io, ckpt_error *err)
@@ -77,7 +81,7 @@ static ckpt_status announce(const struct stage *stage, const ckpt_state *state, 
     return CKPT_OK;
 }
 
-/* Ends an attempt to save, whatever came of it. */
+/* Ends an attempt to commit, whatever came of it. */
 static ckpt_status conclude(ckpt_staging *staging, ckpt_state *state, ckpt_status status)
 {
     if (status == CKPT_OK)
@@ -89,19 +93,46 @@ static ckpt_status conclude(ckpt_staging *staging, ckpt_state *state, ckpt_statu
     return status;
 }
 
-static ckpt_status save(ckpt_staging *staging, ckpt_run *run, int64_t step, const ckpt_state *state,
-                        uint32_t flags, ckpt_error *err)
+ckpt_status save_check(const ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
+                       ckpt_error *err)
 {
     if (state->item_count == 0 && state->file_count == 0)
         return nothing_to_save(err);
+    return check_request(run, step, flags, err);
+}
+
+static ckpt_status write_new(ckpt_staging *staging, const ckpt_state *state, struct io *io,
+                             ckpt_error *err)
+{
+    TRY(announce(&staging->stage, state, io, err));
+    TRY(open_folder(&staging->stage, io, err));
+    return write_and_publish(staging, state, io, err);
+}
+
+ckpt_status save_write(ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
+                       struct io *io, ckpt_error *err)
+{
     bool skip = false;
-    TRY(admit(staging, run, step, flags, &skip, err));
+    TRY(commit_check(run, step, flags, &skip, err));
     if (skip)
         return CKPT_OK;
+    ckpt_staging staging = staging_for(run, step, flags);
+    ckpt_status status = write_new(&staging, state, io, err);
+    workdir_close(&staging.stage.work);
+    manifest_clear(&staging.stage.manifest);
+    return status;
+}
+
+static ckpt_status save(ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
+                        ckpt_error *err)
+{
+    TRY(save_check(run, step, state, flags, err));
+    TRY(ckpt_run_wait(run, err));
+    uint32_t requests = run->requests;
     struct io io = io_start(&run->options);
-    TRY(announce(&staging->stage, state, &io, err));
-    TRY(open_folder(&staging->stage, &io, err));
-    return write_and_publish(staging, state, &io, err);
+    TRY(save_write(run, step, state, flags, &io, err));
+    run_note_save(run, step, requests);
+    return CKPT_OK;
 }
 
 ckpt_status ckpt_run_save(ckpt_run *run, int64_t step, ckpt_state *state, uint32_t flags,
@@ -109,17 +140,19 @@ ckpt_status ckpt_run_save(ckpt_run *run, int64_t step, ckpt_state *state, uint32
 {
     REQUIRE(run);
     REQUIRE(state);
-    ckpt_staging staging = {0};
-    ckpt_status status = save(&staging, run, step, state, flags, err);
-    workdir_close(&staging.stage.work);
-    return conclude(&staging, state, status);
+    ckpt_status status = save(run, step, state, flags, err);
+    state_forget_metrics(state);
+    return status;
 }
 
 static ckpt_status begin(ckpt_staging *staging, ckpt_run *run, int64_t step, uint32_t flags,
                          ckpt_error *err)
 {
+    TRY(check_request(run, step, flags, err));
+    TRY(ckpt_run_wait(run, err));
+    *staging = staging_for(run, step, flags);
     bool skip; /* the caller needs a folder all the same, and the commit looks again */
-    TRY(admit(staging, run, step, flags, &skip, err));
+    TRY(commit_check(run, step, flags, &skip, err));
     struct io io = io_start(&run->options);
     TRY(open_folder(&staging->stage, &io, err));
     staging->path = mem_string(staging->stage.work.path);
@@ -156,6 +189,7 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
     if (!workdir_is_ours(&stage->work)) /* without its lock, it could be reaped meanwhile */
         return error_set(err, CKPT_INVALID, "%s must be committed by the process that began it",
                          staging->path);
+    run_settle(staging->run);
     bool skip = false;
     TRY(commit_check(staging->run, stage->manifest.step, staging->flags, &skip, err));
     if (skip)

@@ -29,12 +29,12 @@ ckpt_status stage_add_item(struct stage *stage, const char *name, uint32_t role,
 }
 
 /* Lists an attached folder, except for the run if that is in it. A file gives only tree->bytes. */
-static ckpt_status list_attached(const struct stage *stage, const char *path, struct tree *tree,
+static ckpt_status list_attached(const char *root, const char *path, struct tree *tree,
                                  bool *is_folder, ckpt_error *err)
 {
     struct os_info source, run;
     TRY(os_stat(path, &source, err));
-    TRY(os_stat(stage->place.folder, &run, err));
+    TRY(os_stat(root, &run, err));
     if (source.kind == OS_ABSENT)
         return error_set(err, CKPT_NOT_FOUND, "cannot attach %s: it does not exist", path);
     if (source.device == run.device && source.inode == run.inode)
@@ -70,7 +70,8 @@ ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state, co
             continue;
         struct tree tree = {0};
         bool is_folder;
-        ckpt_status status = list_attached(stage, state->files[i].path, &tree, &is_folder, err);
+        ckpt_status status =
+            list_attached(stage->place.folder, state->files[i].path, &tree, &is_folder, err);
         *bytes += tree.bytes;
         tree_clear(&tree);
         TRY(status);
@@ -78,10 +79,16 @@ ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state, co
     return CKPT_OK;
 }
 
-/* Writes a file that has either a path or bytes. */
-static ckpt_status write_file(struct stage *stage, const struct state_file *file, struct io *io,
-                              ckpt_error *err)
+struct writing {
+    struct stage *stage;
+    struct io *io;
+};
+
+static ckpt_status write_file(void *context, const struct state_file *file, ckpt_error *err)
 {
+    const struct writing *writing = context;
+    struct stage *stage = writing->stage;
+    struct io *io = writing->io;
     struct path to, parent;
     struct file_record record = {0};
     TRY(path_join(&to, stage->work.path, file->name, err));
@@ -92,32 +99,40 @@ static ckpt_status write_file(struct stage *stage, const struct state_file *file
     return stage_add_file(stage, file->name, file->role, record, err);
 }
 
-static ckpt_status copy_folder(struct stage *stage, const struct state_file *folder,
-                               const struct tree *tree, struct io *io, ckpt_error *err)
+static ckpt_status visit_folder(const struct state_file *folder, const struct tree *tree,
+                                stage_file_fn visit, void *context, ckpt_error *err)
 {
     for (size_t i = 0; i < tree->files.count; i++) {
         struct path name, from;
         TRY(path_join(&name, folder->name, tree->files.at[i], err));
         TRY(path_join(&from, folder->path, tree->files.at[i], err));
         struct state_file file = {.name = name.text, .path = from.text, .role = folder->role};
-        TRY(write_file(stage, &file, io, err));
+        TRY(visit(context, &file, err));
     }
     return CKPT_OK;
 }
 
-static ckpt_status attach(struct stage *stage, const struct state_file *file, struct io *io,
-                          ckpt_error *err)
+static ckpt_status visit_attached(const char *root, const struct state_file *file,
+                                  stage_file_fn visit, void *context, ckpt_error *err)
 {
     if (!file->path)
-        return file->bytes ? write_file(stage, file, io, err) : CKPT_OK;
+        return file->bytes ? visit(context, file, err) : CKPT_OK;
     struct tree tree = {0};
     bool is_folder = false;
-    ckpt_status status = list_attached(stage, file->path, &tree, &is_folder, err);
+    ckpt_status status = list_attached(root, file->path, &tree, &is_folder, err);
     if (status == CKPT_OK)
         status =
-            is_folder ? copy_folder(stage, file, &tree, io, err) : write_file(stage, file, io, err);
+            is_folder ? visit_folder(file, &tree, visit, context, err) : visit(context, file, err);
     tree_clear(&tree);
     return status;
+}
+
+ckpt_status stage_each_file(const char *root, const ckpt_state *state, stage_file_fn visit,
+                            void *context, ckpt_error *err)
+{
+    for (size_t i = 0; i < state->file_count; i++)
+        TRY(visit_attached(root, &state->files[i], visit, context, err));
+    return CKPT_OK;
 }
 
 ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
@@ -126,8 +141,7 @@ ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io 
     for (size_t i = 0; i < state->metric_count; i++)
         TRY(manifest_set_metric(&stage->manifest, state->metrics[i].name, state->metrics[i].value,
                                 err));
-    for (size_t i = 0; i < state->file_count; i++)
-        TRY(attach(stage, &state->files[i], io, err));
+    TRY(stage_each_file(stage->place.folder, state, write_file, &(struct writing){stage, io}, err));
     for (size_t i = 0; i < state->item_count; i++) {
         const struct state_item *item = &state->items[i];
         struct manifest_entry *entry;

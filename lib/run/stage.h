@@ -3,6 +3,7 @@
 
 #include "file/workdir.h"
 #include "format/manifest.h"
+#include "run/state.h"
 
 struct stage {
     struct workplace place; /* the run */
@@ -13,6 +14,13 @@ struct stage {
 /* Checks that `state` can be saved, and gives the bytes that stage_write adds to `io`. */
 MUST_CHECK ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state,
                                      const struct io *io, uint64_t *bytes, ckpt_error *err);
+
+/* Is given a file that has either bytes or the path of a regular file. */
+typedef ckpt_status (*stage_file_fn)(void *context, const struct state_file *file, ckpt_error *err);
+
+/* Visits the attached files, and those in attached folders. `root` is the run's folder. */
+MUST_CHECK ckpt_status stage_each_file(const char *root, const ckpt_state *state,
+                                       stage_file_fn visit, void *context, ckpt_error *err);
 
 /* Writes the items and files of `state`, and takes its metrics. */
 MUST_CHECK ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,

@@ -1,0 +1,151 @@
+/* A run's one background save: starting it after the one before, and waiting for it. */
+#include "base/error.h"
+#include "os/monitor.h"
+#include "run/job.h"
+#include "run/save.h"
+#include "run/state.h"
+
+void run_settle(ckpt_run *run)
+{
+    os_monitor_enter();
+    ckpt_job *job = job_retain(run->job);
+    os_monitor_leave();
+    if (job)
+        job_settle(job);
+    ckpt_job_free(job);
+}
+
+/* Inside the monitor. */
+static ckpt_status tell_news(ckpt_job *job, ckpt_error *err)
+{
+    if (!job_has_news(job))
+        return CKPT_OK;
+    job->told = true;
+    return error_copy(err, &job->result);
+}
+
+ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err)
+{
+    REQUIRE(run);
+    run_settle(run);
+    os_monitor_enter();
+    ckpt_status status = tell_news(run->job, err);
+    os_monitor_leave();
+    return status;
+}
+
+/* Gives up the run's hold on a job that is not pending, and takes its buffer. */
+static struct snapshot_buffer retire(ckpt_job *job)
+{
+    if (!job)
+        return (struct snapshot_buffer){0};
+    if (job->has_worker && !job_is_inherited(job))
+        os_thread_join(job->thread);
+    /* What a fork caught in the middle of a change is left alone. */
+    struct snapshot_buffer buffer = job->done ? job->buffer : (struct snapshot_buffer){0};
+    ckpt_job_free(job);
+    return buffer;
+}
+
+void run_end_background(ckpt_run *run)
+{
+    ckpt_error failure = ERROR_INIT;
+    struct io io = io_start(&run->options);
+    if (ckpt_run_wait(run, &failure) != CKPT_OK)
+        io_log(&io, CKPT_LOG_WARNING, "%s", failure.message);
+    struct snapshot_buffer buffer = retire(run->job);
+    snapshot_buffer_clear(&buffer);
+}
+
+/* Inside the monitor. `taken` stays false if another thread's job has got in first. */
+static ckpt_status try_turn(ckpt_job *job, ckpt_job **before, bool *taken, ckpt_error *err)
+{
+    ckpt_job *last = job->run->job;
+    if (job_is_pending(last) && !job_can_be_awaited(last))
+        return error_set(err, CKPT_INVALID,
+                         "a callback cannot start a background save while another is pending");
+    if (job_is_pending(last) || (last && last->lines && !job_is_inherited(last)))
+        return CKPT_OK;
+    TRY(tell_news(last, err));
+    *before = last;
+    *taken = true;
+    job->run->job = job_retain(job);
+    return CKPT_OK;
+}
+
+/* Makes `job` the run's own, once the one before it has ended. */
+static ckpt_status take_turn(ckpt_job *job, ckpt_error *err)
+{
+    ckpt_job *before = NULL;
+    for (bool taken = false; !taken;) {
+        run_settle(job->run);
+        os_monitor_enter();
+        ckpt_status status = try_turn(job, &before, &taken, err);
+        os_monitor_leave();
+        TRY(status);
+    }
+    job->buffer = retire(before);
+    return CKPT_OK;
+}
+
+static void *work(void *argument)
+{
+    ckpt_job *job = argument;
+    struct io io = job_io(job);
+    ckpt_status status =
+        save_write(job->run, job->step, job->snapshot.state, job->flags, &io, &job->result);
+    run_note_end(job->run, status == CKPT_OK, job->cadence_before);
+    job_end(job, status);
+    return NULL;
+}
+
+static void launch(ckpt_job *job)
+{
+    pthread_t worker;
+    os_monitor_enter(); /* so that the job cannot end before its thread is known */
+    job->captured = !job->snapshot.borrows;
+    bool started = job->has_worker = os_thread_start(&worker, work, job);
+    if (started)
+        job->thread = worker;
+    os_monitor_leave();
+    if (!started) {
+        work(job);
+        job_settle(job);
+    }
+}
+
+static ckpt_status start(ckpt_job *job, const ckpt_state *state, bool borrow, ckpt_error *err)
+{
+    ckpt_run *run = job->run;
+    TRY(save_check(run, job->step, state, job->flags, err));
+    TRY(take_turn(job, err));
+    uint32_t requests = run->requests;
+    ckpt_status status = snapshot_take(&job->snapshot, run, state, borrow, &job->buffer, err);
+    if (status == CKPT_OK && job_is_inherited(job)) /* the fork has wiped the buffer */
+        status = error_set(err, CKPT_INVALID, "a forked child cannot finish its parent's save");
+    if (status != CKPT_OK) {
+        job_end(job, CKPT_OK); /* this call reports the failure, so the job has none */
+        return status;
+    }
+    job->cadence_before = run_note_start(run, job->step, requests);
+    launch(job);
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state, uint32_t flags,
+                                ckpt_job **job, ckpt_error *err)
+{
+    if (job)
+        *job = NULL;
+    REQUIRE(run);
+    REQUIRE(state);
+    ckpt_job *made = job_new(run, step, flags & ~(uint32_t)CKPT_SAVE_NO_COPY);
+    ckpt_status status =
+        made ? start(made, state, flags & CKPT_SAVE_NO_COPY, err) : error_no_memory(err);
+    state_forget_metrics(state);
+    if (status == CKPT_OK && job)
+        *job = made;
+    else
+        ckpt_job_free(made);
+    return status;
+}

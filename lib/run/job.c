@@ -1,0 +1,178 @@
+/* A background save as its waiters see it: how far it is, what it logged, and how it ended. */
+#include "run/job.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "os/monitor.h"
+#include "run/lock.h"
+
+struct held_line {
+    struct held_line *next;
+    int32_t level;
+    char text[];
+};
+
+ckpt_job *job_new(ckpt_run *run, int64_t step, uint32_t flags)
+{
+    ckpt_job *job = mem_alloc(sizeof *job);
+    if (job)
+        *job = (ckpt_job){.holders = 1,
+                          .process = os_process_id(),
+                          .options = run->options,
+                          .run = run,
+                          .step = step,
+                          .flags = flags,
+                          .result = ERROR_INIT,
+                          .thread = pthread_self()};
+    return job;
+}
+
+ckpt_job *job_retain(ckpt_job *job)
+{
+    if (job)
+        atomic_fetch_add(&job->holders, 1);
+    return job;
+}
+
+/* Logs the lines, which are newest first, from the oldest on, and frees them. */
+static void release_lines(struct held_line *lines, const ckpt_options *options)
+{
+    struct held_line *oldest = NULL;
+    for (struct held_line *next; lines; lines = next) {
+        next = lines->next;
+        lines->next = oldest;
+        oldest = lines;
+    }
+    for (struct held_line *next; oldest; oldest = next) {
+        next = oldest->next;
+        if (options)
+            options->log(options->context, oldest->level, oldest->text);
+        mem_free(oldest);
+    }
+}
+
+void ckpt_job_free(ckpt_job *job)
+{
+    if (!job || atomic_fetch_sub(&job->holders, 1) > 1)
+        return;
+    release_lines(job->lines, NULL);
+    mem_free(job);
+}
+
+bool job_is_inherited(const ckpt_job *job)
+{
+    return job->process != os_process_id();
+}
+
+bool job_is_pending(const ckpt_job *job)
+{
+    return job && !job->done && !job_is_inherited(job);
+}
+
+bool job_can_be_awaited(const ckpt_job *job)
+{
+    return !pthread_equal(job->thread, pthread_self()) && !run_lock_is_held_by_thread();
+}
+
+bool job_has_news(const ckpt_job *job)
+{
+    return job && job->done && job->result.status != CKPT_OK && !job->told &&
+           !job_is_inherited(job);
+}
+
+static void hold_line(void *context, int32_t level, const char *text)
+{
+    ckpt_job *job = context;
+    size_t size = strlen(text) + 1;
+    struct held_line *line = mem_alloc(sizeof *line + size);
+    if (!line)
+        return;
+    line->level = level;
+    memcpy(line->text, text, size);
+    os_monitor_enter();
+    line->next = job->lines;
+    job->lines = line;
+    os_monitor_leave();
+}
+
+/* The last byte is counted before its file is synced, which can take most of a save's time. */
+static int32_t watch_reading(void *context, uint64_t done, uint64_t total)
+{
+    ckpt_job *job = context;
+    if (done == total) {
+        os_monitor_enter();
+        job->captured = true;
+        os_monitor_wake();
+        os_monitor_leave();
+    }
+    return 0;
+}
+
+struct io job_io(ckpt_job *job)
+{
+    struct io io = io_start(&job->options);
+    io.options.log = job->options.log ? hold_line : NULL;
+    io.options.progress = watch_reading;
+    io.options.context = job;
+    return io;
+}
+
+void job_end(ckpt_job *job, ckpt_status status)
+{
+    ckpt_state_free(job->snapshot.state);
+    job->result.status = status;
+    if (status != CKPT_OK)
+        error_prepend(&job->result, status,
+                      "the background save of step %" PRId64 " failed: ", job->step);
+    os_monitor_enter();
+    job->done = true;
+    os_monitor_wake();
+    os_monitor_leave();
+}
+
+void job_settle(ckpt_job *job)
+{
+    struct held_line *lines = NULL;
+    os_monitor_enter();
+    while (job_is_pending(job) && job_can_be_awaited(job))
+        os_monitor_sleep();
+    if (job->done && !job_is_inherited(job)) {
+        lines = job->lines;
+        job->lines = NULL;
+    }
+    os_monitor_leave();
+    release_lines(lines, &job->options);
+}
+
+int32_t ckpt_job_is_done(const ckpt_job *job)
+{
+    os_monitor_enter();
+    bool pending = job_is_pending(job);
+    os_monitor_leave();
+    return !pending;
+}
+
+void ckpt_job_wait_captured(const ckpt_job *job)
+{
+    os_monitor_enter();
+    while (job_is_pending(job) && !job->captured)
+        os_monitor_sleep();
+    os_monitor_leave();
+}
+
+ckpt_status ckpt_job_wait(const ckpt_job *job, ckpt_error *err)
+{
+    REQUIRE(job);
+    ckpt_job *shared = (ckpt_job *)job;
+    job_settle(shared);
+    os_monitor_enter();
+    bool done = shared->told = job->done;
+    os_monitor_leave();
+    if (!done)
+        return error_set(err, CKPT_INVALID, "cannot wait for the save of step %" PRId64 " in %s",
+                         job->step, job_is_inherited(job) ? "a forked child" : "a callback");
+    return job->result.status == CKPT_OK ? CKPT_OK : error_copy(err, &job->result);
+}

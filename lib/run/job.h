@@ -1,0 +1,54 @@
+/* A background save as its waiters see it: how far it is, what it logged, and how it ended. */
+#pragma once
+
+#include "os/process.h"
+#include "run/snapshot.h"
+
+struct ckpt_job {
+    _Atomic size_t holders;
+    long process;
+    ckpt_options options; /* the run's, for its log */
+
+    /* These belong to the thread that starts the job, and then to the worker until `done`. */
+    ckpt_run *run;
+    int64_t step;
+    uint32_t flags;
+    struct snapshot snapshot;
+    struct snapshot_buffer buffer; /* handed on from job to job */
+    struct cadence cadence_before;
+    ckpt_error result;
+
+    /* The monitor guards the rest. */
+    pthread_t thread; /* the one that is at work on it */
+    bool has_worker;  /* `thread` is ours to join */
+    bool captured;
+    bool done;
+    bool told; /* a caller has been given the result */
+    struct held_line *lines;
+};
+
+/* A job that the calling thread is at work on, with one holder. NULL if memory is short. */
+ckpt_job *job_new(ckpt_run *run, int64_t step, uint32_t flags);
+ckpt_job *job_retain(ckpt_job *job);
+
+/* Whether this process is a fork of the one whose job it is. */
+bool job_is_inherited(const ckpt_job *job);
+
+/* Inside the monitor: whether it has yet to end, in this process. */
+bool job_is_pending(const ckpt_job *job);
+
+/* Inside the monitor: false if the job needs the calling thread, which is in a callback, to go on.
+ */
+bool job_can_be_awaited(const ckpt_job *job);
+
+/* Inside the monitor: whether it has ended in a failure that nobody has been told of. */
+bool job_has_news(const ckpt_job *job);
+
+/* The options of its writing, whose log and progress go to the job rather than to the caller. */
+struct io job_io(ckpt_job *job);
+
+/* Frees the snapshot, and wakes the waiters. The job's run may be gone after this. */
+void job_end(ckpt_job *job, ckpt_status status);
+
+/* Waits if it can, and passes on the log lines of a job that has ended. */
+void job_settle(ckpt_job *job);

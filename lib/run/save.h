@@ -1,0 +1,12 @@
+/* The two halves of a save in one call, which a background save runs on different threads. */
+#pragma once
+
+#include "run/run.h"
+
+/* Checks the arguments, without I/O. */
+MUST_CHECK ckpt_status save_check(const ckpt_run *run, int64_t step, const ckpt_state *state,
+                                  uint32_t flags, ckpt_error *err);
+
+/* Checks the step against the run, writes, commits and prunes. It leaves the cadence alone. */
+MUST_CHECK ckpt_status save_write(ckpt_run *run, int64_t step, const ckpt_state *state,
+                                  uint32_t flags, struct io *io, ckpt_error *err);
