@@ -78,7 +78,7 @@ def test_structs_and_constants_are_the_compilers(tmp_path):
             assert agrees(declaration, fields.pop(field)), declaration
             claims.append(f"offsetof({name}, {field}) == {getattr(ours, field).offset}")
         assert not fields
-    names = set(re.findall(r"CKPT_(\w+) (?:= )?-?\d", HEADER))
+    names = set(re.findall(r"CKPT_(\w+) (?:=\s+)?-?\d", HEADER))
     assert names == {name for name in vars(constants) if name.isupper()}
     claims += [f"CKPT_{name} == {getattr(constants, name)}" for name in names]
     checks = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)

@@ -5,6 +5,7 @@
 safetensors package.
 """
 
+from ._background import Job
 from ._checkpoint import Checkpoint
 from ._errors import Error, SafetensorError
 from ._fallback import Fallback
@@ -25,6 +26,7 @@ __all__ = [
     "Difference",
     "Error",
     "Fallback",
+    "Job",
     "Leaderboard",
     "Report",
     "Run",

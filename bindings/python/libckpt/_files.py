@@ -40,7 +40,7 @@ def save_file(
     dedupe: bool = False,
     max_shard_size: int | str | None = None,
 ) -> None:
-    """Writes a safetensors file atomically, with checksums.
+    """Writes a safetensors file atomically, with checksums; a compressed one if named *.ckptz.
 
     The dict may be nested, and its arrays shared or strided. Unless `durable` is false, the call
     waits for the disk. `dedupe` stores tied tensors once; other libraries then see only one of

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _arrays, _native
-from ._arrays import Adapter, adapter_named, adapter_of, locate, subscript
+from ._arrays import Adapter, Volatile, adapter_named, adapter_of, locate, subscript
 from ._errors import Error, invalid, unsupported
 from ._native import Columns, Dict, Key, Node, Reader
 from ._native import constants as c
@@ -21,12 +21,14 @@ _PACKED_LENGTH = 64
 _Fetch = Callable[[Columns, Adapter, Any], list[Any]]
 
 
-def flatten(value: Any, where: str = "state", *, origin: bool = True) -> Dict:
+def flatten(
+    value: Any, where: str = "state", *, origin: bool = True, volatile: Volatile = None
+) -> Dict:
     """A dict to save `value` from, which borrows its arrays. Errors call the value `where`.
 
     Without `origin`, a flat dict does not record which framework it came from.
     """
-    return _flatten(value, where, origin, None)
+    return _flatten(value, where, origin, None, volatile)
 
 
 @contextlib.contextmanager
@@ -40,14 +42,16 @@ def targets(value: Any, where: str = "state") -> Iterator[Dict]:
             _arrays.mark_filled(arrays)
 
 
-def _flatten(value: Any, where: str, origin: bool, filled: list[Any] | None) -> Dict:
+def _flatten(
+    value: Any, where: str, origin: bool, filled: list[Any] | None, volatile: Volatile = None
+) -> Dict:
     adapter = _sole_adapter(value)
     if adapter is None:
-        builder = _Builder(filled)
+        builder = _Builder(filled, volatile)
         builder.add(None, value, where)
         return builder.tree.flatten()
     flat, arrays = Dict(), list(value.values())
-    _arrays.add(flat, adapter, list(value), arrays, where, target=filled is not None)
+    _arrays.add(flat, adapter, list(value), arrays, where, filled is not None, volatile)
     if filled is not None:
         filled += arrays
     if origin and arrays:
@@ -85,9 +89,9 @@ def _packed(values: Any) -> Any:
 class _Builder:
     """Adds values to a tree. If the tree is to be a target, it lists their arrays in `filled`."""
 
-    def __init__(self, filled: list[Any] | None) -> None:
+    def __init__(self, filled: list[Any] | None, volatile: Volatile) -> None:
         self.tree = _native.Tree()
-        self._filled = filled
+        self._filled, self._volatile = filled, volatile
         self._ancestors: set[int] = set()
 
     def add(self, key: Key, value: Any, where: str) -> None:
@@ -120,7 +124,8 @@ class _Builder:
     def _leaf(self, key: Key, value: Any) -> None:
         if adapter := adapter_of(value):
             view = adapter.view(value, self._filled is not None)
-            self.tree.add(c.NODE_TENSOR, key, adapter.ORIGIN, view=view)
+            flagged = self._volatile is not None and self._volatile(view)
+            self.tree.add(c.NODE_TENSOR, key, adapter.ORIGIN, view=view, volatile=flagged)
             if self._filled is not None:
                 self._filled.append(value)
         elif value is None:

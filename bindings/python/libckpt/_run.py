@@ -7,10 +7,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, overload
 
 from . import _arguments, _native, _rules
 from ._arguments import Mode, Patterns, StepChoice
+from ._background import Background, Job
 from ._checkpoint import Checkpoint, StrPath
 from ._errors import Error, invalid
 from ._evaluation import Evaluator, score_each
@@ -63,7 +64,7 @@ class Run:
     `weights` names the items that are not training state; by default those named "model*".
     `save_every_steps` and `save_every_seconds` are for should_save(). Without `durable`, a save
     neither waits for the disk nor prunes; without `verify`, a load ignores checksums. `dedupe`
-    writes tied tensors once, and `max_shard_size` splits larger items.
+    writes tied tensors once, `max_shard_size` splits larger items, and `compress` writes .ckptz.
 
     The folder may also be the output of Hugging Face's Trainer, where a `mode` without a `metric`
     ranks by its best_metric. With `prefix`, the checkpoints are any tool's numbered folders, such
@@ -72,6 +73,7 @@ class Run:
 
     __module__ = "libckpt"
     _open_flags = 0
+    _background: Background | None = None
 
     def __init__(
         self,
@@ -93,6 +95,7 @@ class Run:
         durable: bool = True,
         verify: bool = True,
         dedupe: bool = False,
+        compress: bool = False,
         max_shard_size: int | str | None = None,
     ) -> None:
         self._also = list(also)
@@ -108,12 +111,16 @@ class Run:
             keep_training=keep_training,
             unscored=unscored,
         )
-        options = _native.options(
-            durable=durable, verify=verify, dedupe=dedupe, max_shard_size=max_shard_size
+        self._options = _native.options(
+            durable=durable,
+            verify=verify,
+            dedupe=dedupe,
+            compress=compress,
+            max_shard_size=max_shard_size,
         )
         self._handle = _native.Run.open(
             path,
-            options,
+            self._options,
             policy,
             flags=self._open_flags,
             prefix=prefix,
@@ -184,6 +191,7 @@ class Run:
                     finish()
             return found
 
+    @overload
     def save(
         self,
         step: SupportsIndex,
@@ -193,7 +201,35 @@ class Run:
         if_exists: _IfExists = "error",
         *,
         rewind: bool = False,
-    ) -> Checkpoint | None:
+        wait: Literal[True] = True,
+    ) -> Checkpoint | None: ...
+
+    @overload
+    def save(
+        self,
+        step: SupportsIndex,
+        state: Mapping[str, Any],
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+        wait: Literal[False],
+        copy: bool = True,
+    ) -> Job: ...
+
+    def save(
+        self,
+        step: SupportsIndex,
+        state: Mapping[str, Any],
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+        wait: bool = True,
+        copy: bool = True,
+    ) -> Checkpoint | Job | None:
         """Commits `state` as checkpoint `step`, whole or not at all, and then prunes.
 
         `state` maps names to objects with state_dict(), random generators and dicts. `files` lists
@@ -201,15 +237,29 @@ class Run:
         below the newest step needs `rewind`, which moves the later ones aside.
 
         Returns the checkpoint, or None if another writer has removed it already.
+
+        With wait=False it returns a Job once it has a snapshot. With copy=False too it takes none:
+        leave the state unchanged until job.wait_captured(), which a torch optimizer in the state
+        calls by itself before its next step.
         """
         step, flags = _arguments.step(step), _save_flags(if_exists, rewind)
-        with Contents(state, metrics, files, self._weights) as contents:
+        if wait and not copy:
+            raise invalid("copy=False is for background saves; add wait=False")
+        self.wait()
+        with Contents(state, metrics, files, self._weights, copy) as contents:
+            if not wait:
+                return self._start(step, contents, flags)
             if contents.needs_folder:
                 with self._staged(step, contents, flags):
                     pass
             else:
                 self._handle.save(step, contents, flags)
-        return self._find(step)
+        return _find(self._handle, step)
+
+    def wait(self) -> None:
+        """Waits for the background save, and raises its failure unless its Job has done so."""
+        if self._background:
+            self._background.wait()
 
     @contextlib.contextmanager
     def stage(
@@ -256,11 +306,11 @@ class Run:
 
     def latest(self) -> Checkpoint | None:
         """The newest checkpoint that is not plainly damaged; None if the run has none."""
-        return self._find(c.LATEST)
+        return _find(self._handle, c.LATEST)
 
     def best(self) -> Checkpoint | None:
         """The best checkpoint by the run's metric, or else the stored one; None if none ranks."""
-        return self._find(c.BEST)
+        return _find(self._handle, c.BEST)
 
     def top(self, k: int) -> list[Checkpoint]:
         """The `k` best checkpoints, ranked as by best(), best first. There may be fewer."""
@@ -357,13 +407,16 @@ class Run:
         return Path(dest)
 
     def close(self) -> None:
-        """Lets go of the run. Its checkpoints stay on disk, and Checkpoint objects stay usable."""
-        self._handle.close()
+        """Calls wait(), and lets go of the run. Checkpoint and Job objects stay usable."""
+        with self._handle:
+            self.wait()
 
     def __enter__(self) -> Run:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is not None and self._background:
+            self._background.wait_and_log()
         self.close()
 
     def __repr__(self) -> str:
@@ -371,6 +424,18 @@ class Run:
         settings |= {"also": self._also, "weights": self._weights}
         shown = "".join(f", {name}={value!r}" for name, value in sorted(settings.items()) if value)
         return f"Run({str(self._path)!r}{shown})"
+
+    def _start(self, step: int, contents: Contents, flags: int) -> Job:
+        contents.render()
+        if self._background is None:
+            self._background = Background(self, self._handle)
+        return Job(self._background.start(step, contents, flags, contents.loan), step, self._saved)
+
+    def _saved(self, step: int) -> Checkpoint | None:
+        """Looks through a handle of its own, since the run's may be closed, or busy saving."""
+        prefix = self._settings.get("prefix")
+        with _native.Run.open(self._path, self._options, prefix=prefix) as handle:
+            return _find(handle, step)
 
     @contextlib.contextmanager
     def _staged(self, step: int, contents: Contents, flags: int) -> Iterator[Path]:
@@ -384,11 +449,12 @@ class Run:
     def _chosen(self, step: StepChoice) -> Checkpoint:
         return Checkpoint._of(self._handle.find(_arguments.step_choice(step)))
 
-    def _find(self, choice: int) -> Checkpoint | None:
-        try:
-            return Checkpoint._of(self._handle.find(choice))
-        except FileNotFoundError:
-            return None
+
+def _find(handle: _native.Run, choice: int) -> Checkpoint | None:
+    try:
+        return Checkpoint._of(handle.find(choice))
+    except FileNotFoundError:
+        return None
 
 
 def _save_flags(if_exists: str, rewind: bool) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,16 @@ from typing import Any
 from . import _arguments, _native, _nested, _pretrained
 from ._arrays import subscript
 from ._errors import failure, unsupported
+from ._fence import Loan
 from ._items import items_of
 from ._native import constants as c
 
 
 class Contents(_native.State):
-    """Building it writes nothing. If it `needs_folder`, call `write` and then `complete`."""
+    """Building it writes nothing. If it `needs_folder`, call `write` and then `complete`.
+
+    A background save has no folder yet, and calls `render` instead.
+    """
 
     def __init__(
         self,
@@ -23,14 +28,18 @@ class Contents(_native.State):
         metrics: Mapping[str, Any] | None,
         files: Any,
         weights: Collection[str] | None,
+        copy: bool = True,
     ) -> None:
         super().__init__()
         self._attached: set[str] = set()
         self._savers: list[tuple[str, Any]] = []  # Each with its folder in the checkpoint.
         for name, value in _arguments.scores(metrics).items():
             self.set_metric(name, value)
-        for name, item in items_of(state).items():
-            flat = _nested.flatten(item.value(), subscript("state", name))
+        items = items_of(state)
+        self.loan = None if copy else Loan(state)
+        for name, item in items.items():
+            volatile = self.loan.volatile_in(state[name]) if self.loan else None
+            flat = _nested.flatten(item.value(), subscript("state", name), volatile=volatile)
             self.add(name, flat, _role(name, weights))
         for label, source in _attachments(files):
             self._attach(label, source)
@@ -49,17 +58,33 @@ class Contents(_native.State):
 
     def complete(self, folder: Path) -> None:
         """Adds the configs that nobody else gave, and the roles of the items that others wrote."""
+        self._write_configs(folder)
+        for name in filter(None, dict(self._savers)):
+            self.attach(name, None)
+        for ending in (".safetensors", ".ckptz") if self._weights is not None else ():
+            for file in folder.glob(f"*{ending}*"):
+                self.attach(file.name, None, _role(file.name.partition(ending)[0], self._weights))
+
+    def render(self) -> None:
+        """Attaches, as bytes, what would have been written into the staging folder."""
+        if not self.needs_folder:
+            return
+        with tempfile.TemporaryDirectory(prefix="libckpt-") as scratch:
+            folder = Path(scratch)
+            self.write(folder)
+            self._write_configs(folder)
+            for file in filter(Path.is_file, sorted(folder.rglob("*"))):
+                self._attach(str(file.relative_to(folder)), file.read_bytes())
+
+    def _write_configs(self, folder: Path) -> None:
         if self._model is not None:
             _pretrained.write_configs(self._model, folder, self._attached)
-        for file in folder.glob("*.safetensors*") if self._weights is not None else ():
-            self.attach(
-                file.name, None, _role(file.name.partition(".safetensors")[0], self._weights)
-            )
 
     def _attach(self, name: str | None, source: Any) -> None:
         if hasattr(source, "save_pretrained"):
             if name is not None:
-                self.attach(name, None)  # C checks that the name stays inside the checkpoint.
+                with _native.State() as probe:
+                    probe.attach(name, None)  # C checks that the name stays inside the checkpoint.
             self._savers.append((name or "", source))
         elif isinstance(source, str | os.PathLike):
             self.attach(name, source)

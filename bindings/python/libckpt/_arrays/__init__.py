@@ -5,14 +5,26 @@ import importlib
 import itertools
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 from .._errors import Error
-from .._native import Columns, Dict, Reader
+from .._native import Columns, Dict, Reader, View
 from .adapter import Adapter
 
-__all__ = ["Adapter", "adapter_named", "adapter_of", "add", "mark_filled", "read", "wrap"]
+__all__ = [
+    "Adapter",
+    "Volatile",
+    "adapter_named",
+    "adapter_of",
+    "add",
+    "mark_filled",
+    "read",
+    "wrap",
+]
+
+# Tells which arrays a background save must copy at once.
+Volatile = Callable[[View], bool] | None
 
 # Each framework's module, which is also its adapter's name, and the class of its arrays.
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "jax": "Array", "paddle": "Tensor"}
@@ -50,6 +62,7 @@ def add(
     arrays: Sequence[Any],
     where: str,
     target: bool,
+    volatile: Volatile = None,
 ) -> None:
     """Adds one framework's `arrays`, in order. Row-major ones cross into C together."""
     dtypes: list[int] = []
@@ -69,14 +82,15 @@ def add(
             locate(error, subscript(where, names[index]))
             raise
         dtype, shape, strides, data, owner = view
-        if strides is None and isinstance(data, int):
+        flagged = volatile is not None and volatile(view)
+        if strides is None and isinstance(data, int) and not flagged:
             dtypes.append(dtype)
             shapes.append(tuple(shape))  # The cycle collector soon ignores a plain tuple.
             addresses.append(data)
             owners.append(owner)
         else:
             flush(index)
-            to.add(names[index], view)
+            to.add(names[index], view, flagged)
     flush(len(arrays))
 
 

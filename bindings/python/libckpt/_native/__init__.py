@@ -9,6 +9,7 @@ from .rules import Rules, load_rules
 from .runs import (
     Checkpoint,
     CheckpointInfo,
+    Job,
     Run,
     Score,
     Staging,
@@ -36,6 +37,7 @@ __all__ = [
     "Difference",
     "Entry",
     "Finding",
+    "Job",
     "Key",
     "Node",
     "Options",

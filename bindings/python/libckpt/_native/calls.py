@@ -60,6 +60,8 @@ def call(label: str, function: Any, *arguments: Any) -> None:
             shield.active = False
             this.progress.close()
     if this.raised:
+        if status not in (constants.OK, constants.CANCELLED):  # C tells of a failure only once.
+            logger.error("%s", decode(error.message))
         del this.raised[1:]
         raise this.raised.pop()
     if status != constants.OK:
@@ -71,7 +73,9 @@ def callback(prototype: Any) -> Callable[[Callable[..., None]], Any]:
 
     def decorate(function: Callable[..., None]) -> Any:
         def guarded(*arguments: Any) -> int:
-            raised = _this_thread.call.raised
+            # Freeing a run may log, outside any call.
+            this = getattr(_this_thread, "call", None)
+            raised = this.raised if this else []
             try:
                 function(*arguments)
             except BaseException as error:
@@ -110,6 +114,7 @@ def options(
     durable: bool = True,
     verify: bool = True,
     dedupe: bool = False,
+    compress: bool = False,
     max_shard_size: int | str | None = None,
 ) -> structs.Options:
     """How to read and write, with logging, progress and Ctrl-C."""
@@ -117,6 +122,7 @@ def options(
         (0 if durable else constants.NO_SYNC)
         | (0 if verify else constants.NO_VERIFY)
         | (constants.DEDUPE if dedupe else 0)
+        | (constants.COMPRESS if compress else 0)
     )
     size = parse_size(max_shard_size)
     return structs.Options(flags=flags, max_shard_size=size, log=_log, progress=_progress)

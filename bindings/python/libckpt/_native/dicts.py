@@ -80,9 +80,9 @@ class Dict(Handle):
         )
         check(lib.ckpt_dict_add_columns, self.pointer, batch)
 
-    def add(self, name: str, view: View) -> None:
+    def add(self, name: str, view: View, volatile: bool = False) -> None:
         self.pointer.needs.append(view)
-        check(lib.ckpt_dict_add_tensor, self.pointer, tensor_struct(name, view))
+        check(lib.ckpt_dict_add_tensor, self.pointer, tensor_struct(name, view, volatile))
 
     def count(self) -> int:
         return int(lib.ckpt_dict_count(self.pointer))

@@ -1,4 +1,4 @@
-"""States, runs, stagings, checkpoints and plans."""
+"""States, runs, jobs, stagings, checkpoints and plans."""
 
 import ctypes
 import os
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._errors import failure, invalid
-from . import structs
+from . import constants, structs
 from .calls import call, callback, check, parse_size, status_name
 from .dicts import Dict
 from .handles import Handle, Pointer, owning
@@ -21,6 +21,7 @@ _StatePointer = owning(lib.ckpt_state_free)
 _CheckpointPointer = owning(lib.ckpt_checkpoint_free)
 _StagingPointer = owning(lib.ckpt_staging_free)
 _RunPointer = owning(lib.ckpt_run_free)
+_JobPointer = owning(lib.ckpt_job_free)
 _PlanPointer = owning(lib.ckpt_plan_free)
 _PolicyPointer = owning(lib.ckpt_policy_free)
 
@@ -196,7 +197,33 @@ def _collect_score(scores: list[Score], step: int, metric: bytes, *numbers: Any)
     scores.append(Score(step, decode(metric), *numbers))
 
 
+class Job(Handle):
+    """A background save. Once it is seen to be captured, its entry in `loans` goes."""
+
+    def __init__(self, loans: dict[object, object]) -> None:
+        super().__init__(_JobPointer())
+        self._loans, self.key = loans, object()
+
+    def is_done(self) -> bool:
+        return bool(lib.ckpt_job_is_done(self.pointer))
+
+    def wait_captured(self) -> None:
+        if self.pointer:  # A save that did not start borrows nothing.
+            lib.ckpt_job_wait_captured(self.pointer)
+        self._loans.pop(self.key, None)
+
+    def wait(self) -> None:
+        self.wait_captured()
+        call("saving", lib.ckpt_job_wait, self.pointer)
+
+
 class Run(Handle):
+    def __init__(self, pointer: Pointer) -> None:
+        super().__init__(pointer)
+        # Freeing a run waits for its save, so what the pointer needs outlasts every read.
+        self._loans: dict[object, object] = {}
+        pointer.needs.append(self._loans)
+
     @classmethod
     def open(
         cls,
@@ -252,6 +279,22 @@ class Run(Handle):
 
     def save(self, step: int, state: State, flags: int = 0) -> None:
         call("saving", lib.ckpt_run_save, self.pointer, integer(step, "step"), state.pointer, flags)
+
+    def start_save(self, step: int, state: State, flags: int, kept: object = None) -> Job:
+        """Without a snapshot, `state` and `kept` stay alive until they are captured."""
+        step, job = integer(step, "step"), Job(self._loans)
+        if flags & constants.SAVE_NO_COPY:
+            self._loans[job.key] = state.pointer, kept
+        try:
+            arguments = step, state.pointer, flags, job.pointer
+            call("saving", lib.ckpt_run_start_save, self.pointer, *arguments)
+        except BaseException:  # After a Ctrl-C the save may be running, with no fence.
+            job.wait_captured()
+            raise
+        return job
+
+    def wait(self) -> None:
+        call("saving", lib.ckpt_run_wait, self.pointer)
 
     def begin(self, step: int, flags: int = 0) -> Staging:
         step = integer(step, "step")

@@ -80,17 +80,18 @@ def dimensions(values: Sequence[int], ctype: Any = ctypes.c_uint64) -> Any:
     return (ctype * len(values))(*values)
 
 
-def tensor_struct(name: str, view: View) -> structs.Tensor:
+def tensor_struct(name: str, view: View, volatile: bool = False) -> structs.Tensor:
     """A ckpt_tensor, which is valid for as long as `view` is."""
     tensor = structs.Tensor()
     tensor.name, tensor.dtype = encode(name), view.dtype
     tensor.rank, tensor.shape = len(view.shape), dimensions(view.shape)
+    tensor.flags = constants.TENSOR_VOLATILE if volatile else 0
     if view.strides is not None:
         tensor.strides = dimensions(view.strides, ctypes.c_int64)
     if isinstance(view.data, int):
         tensor.data = view.data
     else:
-        tensor.flags = constants.TENSOR_TIED
+        tensor.flags |= constants.TENSOR_TIED
         tensor.source, tensor.sink, tensor.context = _source, _sink, id(view.data)
     return tensor
 

@@ -52,6 +52,7 @@ class Tree(Handle):
         *,
         children: int = 0,
         view: View | None = None,
+        volatile: bool = False,
     ) -> None:
         node = structs.Node()
         node.kind, node.count = kind, children
@@ -67,7 +68,7 @@ class Tree(Handle):
             node.text = encode(value) if isinstance(value, str) else _digits(value)
         if view:
             self.pointer.needs.append(view)
-            node.tensor = ctypes.pointer(tensor_struct("", view))
+            node.tensor = ctypes.pointer(tensor_struct("", view, volatile))
         check(lib.ckpt_tree_add, self.pointer, node)
 
     def flatten(self) -> Dict:
