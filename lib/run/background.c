@@ -1,5 +1,4 @@
 /* A run's one background save: starting it after the one before, and waiting for it. */
-#include "base/error.h"
 #include "os/monitor.h"
 #include "run/job.h"
 #include "run/save.h"
@@ -15,21 +14,12 @@ void run_settle(ckpt_run *run)
     ckpt_job_free(job);
 }
 
-/* Inside the monitor. */
-static ckpt_status tell_news(ckpt_job *job, ckpt_error *err)
-{
-    if (!job_has_news(job))
-        return CKPT_OK;
-    job->told = true;
-    return error_copy(err, &job->result);
-}
-
 ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err)
 {
     REQUIRE(run);
     run_settle(run);
     os_monitor_enter();
-    ckpt_status status = tell_news(run->job, err);
+    ckpt_status status = job_tell_failure(run->job, err);
     os_monitor_leave();
     return status;
 }
@@ -66,7 +56,7 @@ static ckpt_status try_turn(ckpt_job *job, ckpt_job **before, bool *taken, ckpt_
                          "a callback cannot start a background save while another is pending");
     if (job_is_pending(last) || (last && last->lines && !job_is_inherited(last)))
         return CKPT_OK;
-    TRY(tell_news(last, err));
+    TRY(job_tell_failure(last, err));
     *before = last;
     *taken = true;
     job->run->job = job_retain(job);

@@ -77,10 +77,12 @@ bool job_can_be_awaited(const ckpt_job *job)
     return !pthread_equal(job->thread, pthread_self()) && !run_lock_is_held_by_thread();
 }
 
-bool job_has_news(const ckpt_job *job)
+ckpt_status job_tell_failure(ckpt_job *job, ckpt_error *err)
 {
-    return job && job->done && job->result.status != CKPT_OK && !job->told &&
-           !job_is_inherited(job);
+    if (!job || !job->done || job->result.status == CKPT_OK || job->told || job_is_inherited(job))
+        return CKPT_OK;
+    job->told = true;
+    return error_copy(err, &job->result);
 }
 
 static void hold_line(void *context, int32_t level, const char *text)

@@ -41,8 +41,8 @@ bool job_is_pending(const ckpt_job *job);
  */
 bool job_can_be_awaited(const ckpt_job *job);
 
-/* Inside the monitor: whether it has ended in a failure that nobody has been told of. */
-bool job_has_news(const ckpt_job *job);
+/* Inside the monitor: gives the failure that it has ended in, if nobody has been told of it. */
+MUST_CHECK ckpt_status job_tell_failure(ckpt_job *job, ckpt_error *err);
 
 /* The options of its writing, whose log and progress go to the job rather than to the caller. */
 struct io job_io(ckpt_job *job);

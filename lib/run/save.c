@@ -33,6 +33,8 @@ static ckpt_staging staging_for(ckpt_run *run, int64_t step, uint32_t flags)
 
 static ckpt_status check_request(const ckpt_run *run, int64_t step, uint32_t flags, ckpt_error *err)
 {
+    if (flags & CKPT_SAVE_NO_COPY)
+        return error_set(err, CKPT_INVALID, "only a background save takes CKPT_SAVE_NO_COPY");
     TRY(sized_check_flags(flags, SAVE_FLAGS, "ckpt_save_flag", err));
     if ((flags & CKPT_SAVE_SKIP) && (flags & CKPT_SAVE_OVERWRITE))
         return error_set(err, CKPT_INVALID, "choose skip or overwrite, not both");

@@ -3,11 +3,14 @@ support = static_library('support', 'fault_support.c', 'run_support.c', 'support
 # Each test_NAME.c is one program.
 unit_tests = [
   'average',
+  'background',
   'base',
   'cadence',
   'cast',
+  'ckptz',
   'columns',
   'commit',
+  'compress',
   'convert',
   'dict',
   'diff',
