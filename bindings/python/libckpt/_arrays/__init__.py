@@ -28,6 +28,7 @@ Volatile = Callable[[View], bool] | None
 
 # Each framework's module, which is also its adapter's name, and the class of its arrays.
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "jax": "Array", "paddle": "Tensor"}
+_quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @functools.cache
@@ -47,7 +48,7 @@ def adapter_of(value: object) -> Adapter | None:
 
 def subscript(where: str, key: object) -> str:
     """A step further along a path in a state, as Python would write it."""
-    return f"{where}[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else key}]"
+    return f"{where}[{_quote(key) if isinstance(key, str) else key}]"
 
 
 def locate(error: Error, where: str) -> None:

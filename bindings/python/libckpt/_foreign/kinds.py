@@ -10,7 +10,13 @@ from typing import NamedTuple
 from . import npz, paddle, tensorflow, torch
 from .entries import Views
 
-_OWN_ENDINGS = (".safetensors", ".safetensors.index.json", ".ckptz", "ckpt.json")
+_OWN_ENDINGS = (
+    ".safetensors",
+    ".safetensors.index.json",
+    ".ckptz",
+    ".ckptz.index.json",
+    "ckpt.json",
+)
 _FOLDER_WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
@@ -18,6 +24,7 @@ _FOLDER_WEIGHTS = (
     "checkpoint",
     "variables/variables.index",
 )
+_CKPTZ_MAGIC = b"\x89CKPTZ\r\n"
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _TENSORFLOW_FOOTER = 0xDB4775248B80FB57.to_bytes(8, "little")
@@ -54,13 +61,15 @@ def _reader_of(path: Path) -> _Read | None:
     # First, since the length that starts a safetensors file can spell any short magic.
     if head[4:8] == bytes(4) and head[8:].lstrip().startswith(b"{"):
         return None
+    if head.startswith(_CKPTZ_MAGIC):
+        return None
     if head.startswith(b"PK\3\4"):
         return _reader_of_archive(path)
     if head.startswith(_PICKLE_STARTS):
         return torch.read if _TORCH_MAGIC in head else paddle.read
     if head.startswith(b"model_checkpoint_path:"):
         return tensorflow.read_latest
-    if tail == _TENSORFLOW_FOOTER and path.suffix != ".ckptz":
+    if tail == _TENSORFLOW_FOOTER:
         return tensorflow.read
     return torch.read_shards if path.name.endswith(".bin.index.json") else None
 
