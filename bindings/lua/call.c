@@ -27,7 +27,7 @@ static _Thread_local struct call *current;
 
 /* The registry has it under the call's address. LuaJIT can lose an integer key, such as one from
  * luaL_ref, when it runs out of memory while a table grows. */
-static void push_table(lua_State *L)
+void lk_push_held(lua_State *L)
 {
     lua_pushlightuserdata(L, current);
     lua_rawget(L, LUA_REGISTRYINDEX);
@@ -53,14 +53,14 @@ static void drop_table(lua_State *L, struct call *call)
 
 static void push_slot(lua_State *L, int slot)
 {
-    push_table(L);
+    lk_push_held(L);
     lua_rawgeti(L, -1, slot);
     lua_remove(L, -2);
 }
 
 static void pop_to_slot(lua_State *L, int slot)
 {
-    push_table(L);
+    lk_push_held(L);
     lua_insert(L, -2);
     lua_rawseti(L, -2, slot);
     lua_pop(L, 1);
@@ -107,15 +107,18 @@ void lk_resource_close(struct lk_resource *resource)
     release_if_idle(resource);
 }
 
+void lk_resource_leave(struct lk_resource *resource)
+{
+    resource->users--;
+    release_if_idle(resource);
+}
+
 static void leave_resources(lua_State *L)
 {
     for (int slot = current->slots; slot > FIXED_SLOTS; slot--) {
         push_slot(L, slot);
-        if (lua_islightuserdata(L, -1)) {
-            struct lk_resource *resource = lua_touserdata(L, -1);
-            resource->users--;
-            release_if_idle(resource);
-        }
+        if (lua_islightuserdata(L, -1))
+            lk_resource_leave(lua_touserdata(L, -1));
         lua_pop(L, 1);
     }
 }

@@ -39,8 +39,12 @@ struct lk_resource {
 /* Holds the resource at `index`, and counts this call among its users. */
 void lk_use(lua_State *L, int index);
 
-/* Needs no call in progress, and never raises. */
+/* Pushes the list of what this call holds. A light userdata in it is a resource that it uses. */
+void lk_push_held(lua_State *L);
+
+/* These need no call in progress, and never raise. The second takes away one user. */
 void lk_resource_close(struct lk_resource *resource);
+void lk_resource_leave(struct lk_resource *resource);
 
 /*
  * Runs `function` from a callback of libckpt, with `data` as its one light userdata argument. If

@@ -107,6 +107,22 @@ void lk_wrap_found(lua_State *L, bool resumed)
     lua_replace(L, found);
 }
 
+ckpt_status lk_find(lua_State *L, ckpt_run *run, int64_t step)
+{
+    ckpt_status status = ckpt_run_find(run, step, lk_handle_new(L, &lk_found_class), lk_error(L));
+    if (status == CKPT_OK)
+        lk_wrap_found(L, false);
+    return status;
+}
+
+/* The result is true even if the checkpoint has been removed already. */
+int lk_push_saved(lua_State *L, ckpt_run *run, int64_t step)
+{
+    if (!run || lk_find(L, run, step) != CKPT_OK)
+        lua_pushboolean(L, true);
+    return 1;
+}
+
 const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index)
 {
     const struct borrowed *borrowed = luaL_checkudata(L, index, checkpoint_class.name);

@@ -16,6 +16,12 @@ void lk_push_verdicts(lua_State *L, const ckpt_plan *plan, int owner, const stru
 /* Replaces the lk_found_class handle on top of the stack with its Checkpoint. */
 void lk_wrap_found(lua_State *L, bool resumed);
 
+/* Pushes the Checkpoint of `step`, unless it fails. */
+ckpt_status lk_find(lua_State *L, ckpt_run *run, int64_t step);
+
+/* Pushes the result of a save that succeeded, and gives 1. `run` is NULL if it has been closed. */
+int lk_push_saved(lua_State *L, ckpt_run *run, int64_t step);
+
 const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index);
 
 /* Raises unless there is a path or a Checkpoint at `source`. */

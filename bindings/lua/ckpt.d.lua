@@ -97,6 +97,7 @@ local Report = {}
 
 ---@class ckpt.RunOptions: ckpt.Rules, ckpt.WriteOptions
 ---@field verify? boolean False skips the checksums.
+---@field compress? boolean Writes .ckptz files.
 ---@field prefix? string Takes any tool's numbered folders, such as model_12 for "model_".
 ---@field weights? string[] The items that are weights. By default, those named model*.
 ---@field save_every_steps? integer
@@ -115,6 +116,10 @@ local Report = {}
 ---@field files? table<integer|string, string|{bytes: string}> Paths, or contents, to attach.
 ---@field if_exists? "error"|"skip"|"overwrite"
 ---@field rewind? boolean Allows a step below the newest.
+
+---@class ckpt.BackgroundOptions: ckpt.SaveOptions
+---@field wait false Gives a Job, and writes in the background.
+---@field copy? boolean False takes no snapshot: change no tensor before `wait_captured`.
 
 ---@class ckpt.PruneOptions: ckpt.Options, ckpt.Rules
 ---@field dry_run? boolean
@@ -352,7 +357,12 @@ function Run:resume(state, options) end
 ---@param state ckpt.State
 ---@param options? ckpt.SaveOptions
 ---@return ckpt.Checkpoint|true?, string? message, ckpt.Code? code
+---@overload fun(self, step: integer, state: ckpt.State, options: ckpt.BackgroundOptions): ckpt.Job?
 function Run:save(step, state, options) end
+
+---Waits for the background save, and gives a failure that no other call has given.
+---@return true?, string? message, ckpt.Code? code
+function Run:wait() end
 
 ---Saves, with whatever `write` puts into the folder. The state and the options may be left out.
 ---@param step integer
@@ -418,7 +428,23 @@ function Run:score(step, scores) end
 ---@return string? dest, string? message, ckpt.Code? code
 function Run:export(dest, options) end
 
+---Waits as `wait` does. The run is closed whatever the result.
+---@return true?, string? message, ckpt.Code? code
 function Run:close() end
+
+---A save in the background. It goes on if this is collected.
+---@class ckpt.Job
+local Job = {}
+
+---Waits for the save. It gives true if the run is closed or the checkpoint is gone.
+---@return ckpt.Checkpoint|true?, string? message, ckpt.Code? code
+function Job:result() end
+
+---Waits until the tensors may change. It says nothing of success.
+function Job:wait_captured() end
+
+---@return boolean
+function Job:done() end
 
 ---@class ckpt.Checkpoint
 ---@field step integer

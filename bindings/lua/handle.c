@@ -93,13 +93,20 @@ void *lk_handle_new(lua_State *L, const struct lk_class *class)
     return &resource->pointer;
 }
 
+void *lk_handle_if_open(lua_State *L, int index)
+{
+    const struct lk_resource *resource = lua_touserdata(L, index);
+    lk_use(L, index);
+    return resource->closed ? NULL : resource->pointer;
+}
+
 void *lk_handle_check(lua_State *L, int index, const struct lk_class *class)
 {
-    struct lk_resource *resource = luaL_checkudata(L, index, class->name);
-    lk_use(L, index);
-    if (resource->closed || !resource->pointer)
+    luaL_checkudata(L, index, class->name);
+    void *pointer = lk_handle_if_open(L, index);
+    if (!pointer)
         lk_fail(L, CKPT_INVALID, "attempt to use a closed %s", class->name);
-    return resource->pointer;
+    return pointer;
 }
 
 void *lk_scratch(lua_State *L, void (*release)(void *))

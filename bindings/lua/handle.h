@@ -24,6 +24,9 @@ void *lk_handle_new(lua_State *L, const struct lk_class *class);
 /* The pointer of the handle at `index`, valid until the call ends. Raises if it is closed. */
 void *lk_handle_check(lua_State *L, int index, const struct lk_class *class);
 
+/* The same for a value that is known to be a handle, but NULL if it is closed. */
+void *lk_handle_if_open(lua_State *L, int index);
+
 /* The address of a NULL pointer that is released when the call ends, the last made first. */
 void *lk_scratch(lua_State *L, void (*release)(void *));
 

@@ -19,6 +19,7 @@ CKPT_API int luaopen_ckpt(lua_State *L);
 /**
  * Pushes a Lua tensor that borrows the host's memory at ckpt_tensor::data, which must outlive it.
  * The name is ignored, and the shape and strides are copied. It raises a Lua error on failure.
+ * A save with `copy = false` reads that memory later, unless it is ::CKPT_TENSOR_VOLATILE.
  */
 CKPT_API void ckpt_lua_push_tensor(lua_State *L, const ckpt_tensor *tensor);
 

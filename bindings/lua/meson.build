@@ -11,6 +11,7 @@ lua_sources = files(
   'flatten.c',
   'handle.c',
   'integer.c',
+  'job.c',
   'keys.c',
   'memo.c',
   'module.c',

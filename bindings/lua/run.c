@@ -11,13 +11,15 @@
 #include "fallback.h"
 #include "fields.h"
 #include "integer.h"
+#include "job.h"
 #include "options.h"
 #include "state.h"
 #include "text.h"
 
 #define RUN_KEYS                                                                                   \
     LK_POLICY_KEYS, "prefix", "weights", "save_every_steps", "save_every_seconds", "durable",      \
-        "verify", "dedupe", "max_shard_size"
+        "verify", "dedupe", "max_shard_size", "compress"
+#define SAVE_KEYS "metrics", "files", "if_exists", "rewind", "progress"
 
 static const struct lk_class run_class;
 
@@ -31,15 +33,6 @@ static void check_options(lua_State *L, int index, const char *const *keys)
 {
     lk_options_check(L, index, keys);
     lk_io_options(L, index);
-}
-
-/* Pushes the checkpoint, unless it fails. */
-static ckpt_status find(lua_State *L, ckpt_run *run, int64_t step)
-{
-    ckpt_status status = ckpt_run_find(run, step, lk_handle_new(L, &lk_found_class), lk_error(L));
-    if (status == CKPT_OK)
-        lk_wrap_found(L, false);
-    return status;
 }
 
 static int run_resume(lua_State *L)
@@ -79,15 +72,14 @@ struct save {
     ckpt_state *state;
 };
 
-static struct save check_save(lua_State *L)
+static struct save check_save(lua_State *L, const char *const *keys)
 {
     static const char *const choices[] = {"error", "skip", "overwrite", NULL};
     static const uint32_t flags[] = {0, 0, CKPT_SAVE_SKIP, CKPT_SAVE_OVERWRITE};
 
     struct save save = {.run = check_run(L)};
     save.step = lk_check_step(L, STEP);
-    check_options(L, OPTIONS,
-                  (const char *[]){"metrics", "files", "if_exists", "rewind", "progress", NULL});
+    check_options(L, OPTIONS, keys);
     save.flags = flags[lk_option_choice(L, OPTIONS, "if_exists", choices)];
     if (lk_option_boolean(L, OPTIONS, "rewind", false))
         save.flags |= CKPT_SAVE_REWIND;
@@ -96,20 +88,52 @@ static struct save check_save(lua_State *L)
     return save;
 }
 
-/* The save has succeeded, even if another writer has removed the checkpoint already. */
-static int push_saved(lua_State *L, const struct save *save)
-{
-    if (find(L, save->run, save->step) != CKPT_OK)
-        lua_pushboolean(L, true);
-    return 1;
-}
-
 static int run_save(lua_State *L)
 {
     lua_settop(L, OPTIONS);
-    struct save save = check_save(L);
+    struct save save = check_save(L, (const char *[]){SAVE_KEYS, "wait", "copy", NULL});
+    const uint32_t borrow = lk_option_boolean(L, OPTIONS, "copy", true) ? 0 : CKPT_SAVE_NO_COPY;
+    if (!lk_option_boolean(L, OPTIONS, "wait", true)) {
+        lk_start_job(L, 1, save.step, save.state, save.flags | borrow);
+        return 1;
+    }
+    lk_end_loan(L, 1);
     lk_check(L, ckpt_run_save(save.run, save.step, save.state, save.flags, lk_error(L)));
-    return push_saved(L, &save);
+    return lk_push_saved(L, save.run, save.step);
+}
+
+static int run_wait(lua_State *L)
+{
+    ckpt_run *run = check_run(L);
+    lk_end_loan(L, 1);
+    lk_check(L, ckpt_run_wait(run, lk_error(L)));
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+/* Closes the run, and gives any failure that nobody has been told of. */
+static ckpt_status wait_and_close(lua_State *L)
+{
+    struct lk_resource *resource = luaL_checkudata(L, 1, run_class.name);
+    ckpt_run *run = lk_handle_if_open(L, 1);
+    lk_resource_close(resource);
+    lk_end_loan(L, 1);
+    return run ? ckpt_run_wait(run, lk_error(L)) : CKPT_OK;
+}
+
+static int run_close(lua_State *L)
+{
+    lk_check(L, wait_and_close(L));
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+/* Lua drops what __close returns, and an error here would hide the one that ends the scope. */
+static int run_leave_scope(lua_State *L)
+{
+    if (wait_and_close(L) != CKPT_OK)
+        lk_on_log(NULL, CKPT_LOG_WARNING, lk_error(L)->message);
+    return 0;
 }
 
 static void release_staging(void *staging)
@@ -136,14 +160,14 @@ static void spread_stage_arguments(lua_State *L)
 static int run_stage(lua_State *L)
 {
     spread_stage_arguments(L);
-    struct save save = check_save(L);
+    struct save save = check_save(L, (const char *[]){SAVE_KEYS, NULL});
     ckpt_staging **staging = lk_scratch(L, release_staging);
     lk_check(L, ckpt_run_begin(save.run, save.step, save.flags, staging, lk_error(L)));
     lua_pushvalue(L, OPTIONS + 1);
     lua_pushstring(L, ckpt_staging_path(*staging));
     lk_call_user(L, 1, CKPT_CANCELLED, "the function given to stage cancelled the save");
     lk_check(L, ckpt_staging_commit(*staging, save.state, lk_error(L)));
-    return push_saved(L, &save);
+    return lk_push_saved(L, save.run, save.step);
 }
 
 static int run_should_save(lua_State *L)
@@ -214,7 +238,7 @@ static int run_evaluate(lua_State *L)
 /* There being none is no failure, so it gives false rather than nil. */
 static int find_or_false(lua_State *L, int64_t step)
 {
-    ckpt_status status = find(L, check_run(L), step);
+    ckpt_status status = lk_find(L, check_run(L), step);
     if (status == CKPT_NOT_FOUND)
         lua_pushboolean(L, false);
     else
@@ -285,7 +309,7 @@ static int run_prune(lua_State *L)
 static void choose(lua_State *L)
 {
     ckpt_run *run = check_run(L);
-    lk_check(L, find(L, run, lk_check_step_choice(L, 2)));
+    lk_check(L, lk_find(L, run, lk_check_step_choice(L, 2)));
     lua_replace(L, 2);
     lua_remove(L, 1);
 }
@@ -343,6 +367,7 @@ static const struct lk_class run_class = {
     .release = release_run,
     .methods = (const luaL_Reg[]){{"best", run_best},
                                   {"checkpoints", run_checkpoints},
+                                  {"close", run_close},
                                   {"evaluate", run_evaluate},
                                   {"export", run_export},
                                   {"history", run_history},
@@ -358,8 +383,12 @@ static const struct lk_class run_class = {
                                   {"stage", run_stage},
                                   {"top", run_top},
                                   {"unpin", run_unpin},
+                                  {"wait", run_wait},
                                   {0}},
-    .metamethods = (const luaL_Reg[]){{"__index", run_index}, {"__tostring", run_tostring}, {0}},
+    .metamethods = (const luaL_Reg[]){{"__close", run_leave_scope},
+                                      {"__index", run_index},
+                                      {"__tostring", run_tostring},
+                                      {0}},
 };
 
 /* These add a setting, unless it is unset, to the string on top of the stack. */

@@ -129,6 +129,17 @@ static void push_owners(lua_State *L)
         lua_rawseti(L, -2, 2);
 }
 
+/* Whether an FFI finalizer may free the memory. As LuaJIT closes, it runs those before any of ours
+ * could wait for a background save. */
+static bool may_vanish(lua_State *L, const struct memory *memory)
+{
+    if (!LK_LUAJIT)
+        return false;
+    const bool owned = lk_option(L, OPTIONS, "owner", LUA_TNONE);
+    lua_pop(L, owned ? 1 : 0);
+    return owned || (memory->size == UNKNOWN_SIZE && !lua_islightuserdata(L, POINTER));
+}
+
 int lk_wrap(lua_State *L)
 {
     lua_settop(L, OPTIONS);
@@ -140,6 +151,7 @@ int lk_wrap(lua_State *L)
     const int64_t offset =
         lk_option(L, OPTIONS, "offset", LUA_TNONE) ? pop_distance(L, layout.dtype, "offset") : 0;
     layout.data = (void *)((uintptr_t)memory.start + (uintptr_t)offset);
+    layout.flags = may_vanish(L, &memory) ? CKPT_TENSOR_VOLATILE : 0;
     push_owners(L);
     const ckpt_tensor *view = lk_tensor_from(L, &layout, -1)->view;
     if (view->bytes && !stays_inside(view, offset, memory.size))

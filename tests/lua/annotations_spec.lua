@@ -46,6 +46,8 @@ it("the annotations list the names of the module", function()
   local board = assert(ckpt.sweep(folder, {
     metric = "loss", mode = "min", final = true, export = folder .. "/best",
   }))
+  local job = assert(run:save(2, { model = { w = tensor } }, { wait = false }))
+  assert(run:close())
 
   assert.same(annotated(), {
     ckpt = public_names(ckpt),
@@ -54,6 +56,7 @@ it("the annotations list the names of the module", function()
     RunConstructor = public_names(ckpt.Run),
     Tensor = public_names(methods(tensor)),
     File = public_names(methods(file)),
+    Job = public_names(methods(job)),
     Slice = public_names(methods(file:get_slice("w"))),
     Run = public_names(methods(run), (fields(run))),
     Checkpoint = public_names(methods(checkpoint), (fields(checkpoint))),

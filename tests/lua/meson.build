@@ -23,6 +23,8 @@ foreach version, module : lua_modules
   )
   host = executable('starved-' + version, 'host.c', dependencies: lua_host_deps[version])
   test('host_survives_each_failed_allocation-' + version, host, suite: 'lua', timeout: 120)
+  closing = executable('closing-' + version, 'closing.c', dependencies: lua_host_deps[version])
+  test('closing_lua_finishes_a_save-' + version, closing, suite: 'lua', timeout: 120)
 endforeach
 
 executable('start', 'handover/start.c', dependencies: libckpt_dep)

@@ -1,0 +1,141 @@
+/* A save in the background, and the tensors that it borrows. */
+#include "job.h"
+
+#include "checkpoint.h"
+#include "fields.h"
+#include "integer.h"
+
+/*
+ * What a call held and used, kept for a save that reads it later. The run and the Job both refer to
+ * its handle. That is newer than all it holds, and Lua finalizes the newest first, so it waits for
+ * the capture before the finalizer of a wrapped tensor's owner can free the memory.
+ */
+struct loan {
+    ckpt_job *const *job;
+    size_t count;
+    struct lk_resource *used[];
+};
+
+static const struct lk_class job_class;
+
+static void release_save(void *job)
+{
+    ckpt_job_free(job);
+}
+
+static void release_loan(void *pointer)
+{
+    struct loan *loan = pointer;
+    if (*loan->job)
+        ckpt_job_wait_captured(*loan->job);
+    while (loan->count)
+        lk_resource_leave(loan->used[--loan->count]);
+}
+
+static const struct lk_class save_class = {.name = "ckpt.save", .release = release_save};
+static const struct lk_class loan_class = {.name = "ckpt.loan", .release = release_loan};
+
+/* The run is left out, so that closing it frees it. */
+static void push_loan(lua_State *L, const struct lk_resource *run, ckpt_job *const *job)
+{
+    lk_push_held(L);
+    const int held = lua_gettop(L), slots = (int)lua_rawlen(L, held);
+    struct loan *loan = lk_scratch_array(L, 1, sizeof *loan + slots * sizeof(void *));
+    struct loan **handle = lk_handle_new(L, &loan_class);
+    lua_pushvalue(L, held);
+    lk_set_field(L, -2, "_held");
+    loan->job = job;
+    for (int slot = 1; slot <= slots; slot++) {
+        lua_rawgeti(L, held, slot);
+        struct lk_resource *resource = lua_islightuserdata(L, -1) ? lua_touserdata(L, -1) : NULL;
+        if (resource && resource != run) {
+            resource->users++;
+            loan->used[loan->count++] = resource;
+        }
+        lua_pop(L, 1);
+    }
+    *handle = loan;
+    lua_remove(L, held);
+}
+
+void lk_end_loan(lua_State *L, int holder)
+{
+    lk_push_field(L, holder, "_loan");
+    if (!lua_isnil(L, -1)) {
+        lk_resource_close(lua_touserdata(L, -1));
+        lua_pushnil(L);
+        lk_set_field(L, -2, "_held");
+    }
+    lua_pop(L, 1);
+}
+
+/* All that can raise comes first, so that no save starts without its loan. */
+void lk_start_job(lua_State *L, int run, int64_t step, ckpt_state *state, uint32_t flags)
+{
+    const struct lk_resource *resource = lua_touserdata(L, run);
+    /* Lua is in a finalizer, perhaps of lua_close, which would not finalize a new loan. */
+    if (lua_gc(L, LUA_GCISRUNNING, 0) < 0)
+        flags &= ~(uint32_t)CKPT_SAVE_NO_COPY;
+    lk_end_loan(L, run);
+    *(int64_t *)lk_object_new(L, &job_class, sizeof step) = step;
+    lua_pushvalue(L, run);
+    lk_set_field(L, -2, "_run");
+    ckpt_job **job = lk_handle_new(L, &save_class);
+    lk_set_field(L, -2, "_save");
+    if (flags & CKPT_SAVE_NO_COPY) {
+        push_loan(L, resource, job);
+        lua_pushvalue(L, -1);
+        lk_set_field(L, run, "_loan");
+        lk_set_field(L, -2, "_loan");
+    }
+    lk_check(L, ckpt_run_start_save(resource->pointer, step, state, flags, job, lk_error(L)));
+}
+
+static const ckpt_job *check_job(lua_State *L)
+{
+    luaL_checkudata(L, 1, job_class.name);
+    lk_push_field(L, 1, "_save");
+    return lk_handle_check(L, lua_gettop(L), &save_class);
+}
+
+static int64_t step_of(lua_State *L)
+{
+    return *(const int64_t *)lua_touserdata(L, 1);
+}
+
+static int job_done(lua_State *L)
+{
+    lua_pushboolean(L, ckpt_job_is_done(check_job(L)));
+    return 1;
+}
+
+static int job_wait_captured(lua_State *L)
+{
+    ckpt_job_wait_captured(check_job(L));
+    lk_end_loan(L, 1);
+    return 0;
+}
+
+static int job_result(lua_State *L)
+{
+    const ckpt_job *job = check_job(L);
+    lk_end_loan(L, 1);
+    lk_check(L, ckpt_job_wait(job, lk_error(L)));
+    lk_push_field(L, 1, "_run");
+    return lk_push_saved(L, lk_handle_if_open(L, -1), step_of(L));
+}
+
+static int job_tostring(lua_State *L)
+{
+    const char *standing = ckpt_job_is_done(check_job(L)) ? "done" : "pending";
+    lua_pushfstring(L, "ckpt.Job(step %s, %s)", lk_push_decimal(L, (uint64_t)step_of(L)), standing);
+    return 1;
+}
+
+static const struct lk_class job_class = {
+    .name = "ckpt.Job",
+    .methods =
+        (const luaL_Reg[]){
+            {"done", job_done}, {"result", job_result}, {"wait_captured", job_wait_captured}, {0}},
+    .metamethods = (const luaL_Reg[]){{"__tostring", job_tostring}, {0}},
+};
