@@ -27,8 +27,8 @@ template <class... Handles>
 constexpr bool move_only = (... && (std::is_nothrow_move_constructible_v<Handles> &&
                                     std::is_nothrow_move_assignable_v<Handles> &&
                                     !std::is_copy_constructible_v<Handles>));
-static_assert(
-    move_only<ckpt::Dict, ckpt::Reader, ckpt::State, ckpt::Run, ckpt::Staging, ckpt::Checkpoint>);
+static_assert(move_only<ckpt::Dict, ckpt::Reader, ckpt::State, ckpt::Run, ckpt::Staging,
+                        ckpt::Checkpoint, ckpt::Job>);
 
 template <class T, class Use> constexpr bool refuses_temporaries(Use)
 {
@@ -394,6 +394,72 @@ static void a_sweep_keeps_the_best_and_its_winner_outlives_the_leaderboard(void 
     assert_true(winner.metrics().at("eval_loss") == 1);
 }
 
+static Floats saved_weights(const ckpt::Path &checkpoint)
+{
+    ckpt::Dict loaded = ckpt::Checkpoint(checkpoint).item("model").load();
+    const float *first = loaded.data<float>("weights");
+    return {first, first + loaded.find("weights").value().shape.at(0)};
+}
+
+static void a_run_that_dies_finishes_the_snapshot_of_a_discarded_job(void **)
+{
+    Floats weights(1 << 18, 1);
+    ckpt::State state = state_of(weights);
+    ckpt::RunOptions options;
+    options.io.flags = CKPT_COMPRESS;
+    {
+        ckpt::Run run("out", options);
+        run.start_save(1, state);
+        weights.back() = 2;
+    }
+    assert_true(exists("out/checkpoint-1/model.ckptz"));
+    assert_true(saved_weights("out/checkpoint-1") == Floats(1 << 18, 1));
+}
+
+static void what_a_dict_keeps_outlives_a_save_without_a_copy(void **)
+{
+    ckpt::Run run("out");
+    std::weak_ptr<Floats> watched;
+    auto start = [&](int64_t step) {
+        auto weights = std::make_shared<Floats>(1 << 18, 3);
+        watched = weights;
+        ckpt::Dict model;
+        model.add("weights", *weights);
+        model.keep(weights);
+        ckpt::State state;
+        state.add("model", model);
+        return run.start_save(step, state, CKPT_SAVE_NO_COPY);
+    };
+    start(1);
+    assert_true(watched.expired());
+    ckpt::Job job = start(2);
+    assert_false(watched.expired());
+    job.wait_captured();
+    watched.lock()->back() = 4;
+    job.wait();
+    assert_true(job.done());
+    for (const char *checkpoint : {"out/checkpoint-1", "out/checkpoint-2"})
+        assert_true(saved_weights(checkpoint) == Floats(1 << 18, 3));
+}
+
+static void a_background_failure_is_thrown_or_else_logged(void **)
+{
+    Floats weights(1);
+    ckpt::State state = state_of(weights);
+    std::string heard;
+    ckpt::RunOptions options;
+    options.io.log = [&](int32_t, std::string_view line) { heard += line; };
+    std::optional<ckpt::Run> run(std::in_place, "out", options);
+    run->save(1, state);
+    run->start_save(1, state);
+    assert_int_equal(thrown_by([&] { run->wait(); }).status(), CKPT_EXISTS);
+    ckpt::Job job = run->start_save(1, state);
+    run.reset();
+    ckpt::Error error = thrown_by([&] { job.wait(); });
+    assert_int_equal(error.status(), CKPT_EXISTS);
+    assert_non_null(strstr(heard.c_str(), error.what()));
+}
+
 int main()
 {
     const CMUnitTest tests[] = {
@@ -414,6 +480,9 @@ int main()
         TEST(a_staging_outlives_its_run_and_is_discarded_unless_committed),
         TEST(a_prefix_finds_numbered_folders_and_exclude_thins_their_export),
         TEST(a_sweep_keeps_the_best_and_its_winner_outlives_the_leaderboard),
+        TEST(a_run_that_dies_finishes_the_snapshot_of_a_discarded_job),
+        TEST(what_a_dict_keeps_outlives_a_save_without_a_copy),
+        TEST(a_background_failure_is_thrown_or_else_logged),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -136,7 +136,23 @@ public:
     void commit(State &state) { call(ckpt_staging_commit, get(), state.get()); }
 };
 
-/** A folder of checkpoints: a ::ckpt_run. */
+/**
+ * A save in the background: a ::ckpt_job. It keeps its state alive, and its destructor waits until
+ * that is captured. The rest of the save goes on without it.
+ */
+class Job : public Handle<ckpt_job> {
+public:
+    using Handle::Handle;
+
+    /** ckpt_job_is_done(). */
+    bool done() const noexcept { return ckpt_job_is_done(get()) != 0; }
+    /** ckpt_job_wait_captured(). */
+    void wait_captured() const noexcept { ckpt_job_wait_captured(get()); }
+    /** ckpt_job_wait(). */
+    void wait() const { call(ckpt_job_wait, get()); }
+};
+
+/** A folder of checkpoints: a ::ckpt_run. Freeing it waits for a background save. */
 class Run : public Handle<ckpt_run> {
 public:
     /** ckpt_run_open(). An empty @p path stands for NULL. */
@@ -157,6 +173,14 @@ public:
     {
         call(ckpt_run_save, get(), step, state.get(), flags);
     }
+    /** ckpt_run_start_save(). */
+    Job start_save(int64_t step, State &state, uint32_t flags = 0)
+    {
+        return Job(detail::make(release, ckpt_run_start_save, get(), step, state.get(), flags),
+                   state.owner());
+    }
+    /** ckpt_run_wait(). */
+    void wait() { call(ckpt_run_wait, get()); }
     /** ckpt_run_begin(). */
     [[nodiscard]] Staging stage(int64_t step, uint32_t flags = 0)
     {
@@ -185,6 +209,11 @@ public:
     }
 
 private:
+    static void release(ckpt_job *job)
+    {
+        ckpt_job_wait_captured(job);
+        ckpt_job_free(job);
+    }
     static Handle open(const Path &path, const RunOptions &options)
     {
         auto io = detail::bind(options.io);
