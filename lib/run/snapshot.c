@@ -164,6 +164,7 @@ static ckpt_status make_room(struct snapshot_buffer *buffer, size_t size, ckpt_e
     if (buffer->bytes && buffer->size >= size)
         return CKPT_OK;
     snapshot_buffer_clear(buffer);
+    size += size / 64; /* so that a state that grows a little keeps its pages */
     void *pages;
     TRY(os_map_memory(size, &pages, err));
     os_hide_from_forks(pages, size);
