@@ -97,6 +97,8 @@ static int run_save(lua_State *L)
         lk_start_job(L, 1, save.step, save.state, save.flags | borrow);
         return 1;
     }
+    if (borrow)
+        lk_fail(L, CKPT_INVALID, "copy = false is for background saves; add wait = false");
     lk_end_loan(L, 1);
     lk_check(L, ckpt_run_save(save.run, save.step, save.state, save.flags, lk_error(L)));
     return lk_push_saved(L, save.run, save.step);

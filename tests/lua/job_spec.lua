@@ -128,6 +128,7 @@ describe("a background save", function()
 
   it("refuses misuse", function()
     raises("must be a boolean", run.save, run, 1, state_of("a"), { wait = 0 })
+    raises("add wait = false", run.save, run, 1, state_of("a"), { copy = false })
     raises("unknown option", run.stage, run, 1, {}, { wait = false }, function() end)
     raises("ckpt.Job", assert(run:save(1, state_of("a"), { wait = false })).result, run)
   end)
