@@ -18,7 +18,7 @@ struct ckpt_run {
     /* What changes is atomic. A mutex could be held at a fork, and then hang the child. */
     _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
     _Atomic uint32_t requests_met;
-    _Atomic int64_t last_step; /* saved or resumed; -1 at first */
+    _Atomic int64_t last_step;    /* saved or resumed; -1 at first */
     _Atomic int64_t started_step; /* being saved in the background, or -1 */
     _Atomic double last_save_time;
     struct damage_note *_Atomic damage; /* found by reading, where a scan sees nothing wrong */
