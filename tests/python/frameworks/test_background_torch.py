@@ -144,3 +144,15 @@ def test_a_compressed_file_loads_though_it_cannot_be_mapped(tmp_path):
     tensors = {"w": torch.randn(1 << 16).bfloat16()}
     save_file(tensors, tmp_path / "a.ckptz")
     assert_same(load_file(tmp_path / "a.ckptz"), tensors)
+
+
+def test_an_optimizer_that_runs_no_hooks_guards_nothing(tmp_path):
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, inner):
+            self.state_dict, self.load_state_dict = inner.state_dict, inner.load_state_dict
+
+    model = ballast()
+    before, optimizer = deepcopy(model.state_dict()), Wrapper(torch.optim.SGD(model.parameters()))
+    job = Run(tmp_path).save(1, {"model": model, "optimizer": optimizer}, wait=False, copy=False)
+    model.weight.data.zero_()
+    assert_same(job.result().load("model"), before)
