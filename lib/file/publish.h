@@ -31,5 +31,6 @@ struct publication {
 /*
  * The caller keeps other saves of the destination out. After CKPT_NOT_DURABLE the new model is in
  * place, and after any other failure the old one is. What fails later than that is a warning.
+ * If a plain rival cannot be removed, the new files stay, hidden by it.
  */
 MUST_CHECK ckpt_status publish_model(const struct publication *job, ckpt_error *err);

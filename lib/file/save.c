@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/crc32.h"
 #include "base/text.h"
 #include "file/publish.h"
@@ -109,6 +110,17 @@ static ckpt_status name_destination(struct save *save, ckpt_error *err)
     return path_format(&save->index, err, "%s" INDEX_SUFFIX, save->path.text);
 }
 
+static ckpt_status inspect_rival(const struct save *save, struct os_info *old, ckpt_error *err)
+{
+    const char *names[] = {save->rival.name, save->rival.index};
+    for (size_t i = 0; i < COUNT_OF(names) && old->kind == OS_ABSENT; i++) {
+        struct path path;
+        TRY(path_join(&path, save->folder.text, names[i], err));
+        TRY(os_stat(path.text, old, err));
+    }
+    return CKPT_OK;
+}
+
 /* Refuses to replace anything but a model, and has the new files take the mode of the old. */
 static ckpt_status inspect_old(struct save *save, ckpt_error *err)
 {
@@ -119,6 +131,8 @@ static ckpt_status inspect_old(struct save *save, ckpt_error *err)
                          save->path.text);
     if (old.kind == OS_ABSENT && save->to.index)
         TRY(os_stat(save->to.index, &old, err));
+    if (old.kind == OS_ABSENT && save->to.rival)
+        TRY(inspect_rival(save, &old, err));
     save->io.keeps_mode = old.kind == OS_FILE;
     save->io.mode = old.mode;
     return CKPT_OK;

@@ -92,6 +92,8 @@ static void every_mode_and_thread_count_gives_the_same_bytes(void **state)
         }
     }
     assert_loads_as("f", dict);
+    assert_ok(ckpt_dict_save(dict, "f.ckptz", NULL, &err));
+    assert_loads_as("f.ckptz", dict);
     ckpt_dict_free(dict);
 }
 
@@ -223,7 +225,9 @@ static void a_source_is_asked_for_whole_elements_once_in_order_by_the_caller(voi
     (void)state;
     /* The last size ends the file within the stretch that completes an element. */
     const uint64_t sizes[] = {15 * MIB, 15 * MIB, 15 * MIB, 4 * MIB + 2};
-    for (uint64_t i = 0; i < 4; i++) {
+    for (uint64_t round = 0; round < 8; round++) {
+        uint64_t i = round % 4;
+        const char *path = round < 4 ? "f" : "f.ckptz";
         struct stream stream = {.caller = pthread_self()};
         uint64_t count = sizes[i] / 3 * 4;
         ckpt_dict *dicts[] = {ckpt_dict_new(), ckpt_dict_new()};
@@ -236,8 +240,8 @@ static void a_source_is_asked_for_whole_elements_once_in_order_by_the_caller(voi
         add_vector(dicts[1], "six", CKPT_F6_E2M3, count, noise);
         add_vector(dicts[0], "shift", CKPT_U8, i, noise);
         add_vector(dicts[1], "shift", CKPT_U8, i, noise);
-        assert_ok(ckpt_dict_save(dicts[0], "f", OPTIONS(.threads = 4), &err));
-        assert_loads_as("f", dicts[1]);
+        assert_ok(ckpt_dict_save(dicts[0], path, OPTIONS(.threads = 4), &err));
+        assert_loads_as(path, dicts[1]);
         ckpt_dict_free(dicts[0]);
         ckpt_dict_free(dicts[1]);
     }
