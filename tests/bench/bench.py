@@ -14,6 +14,16 @@ from pathlib import Path
 import libckpt
 import safetensors.torch
 from averaging import COLD_AVERAGE, SOURCES, WARM_AVERAGE, Averager, write_sources
+from compressing import (
+    CKPTZ,
+    COMPRESS,
+    SIZE_TARGETS,
+    ZLIB,
+    ckptz_turn,
+    fractions_kept,
+    real_gpt2,
+    zlib_turn,
+)
 from contestants import (
     MANY_LIST,
     MANY_LOAD,
@@ -29,8 +39,17 @@ from contestants import (
     cache,
     evict,
 )
+from stalling import (
+    ASYNC_SAVE,
+    BORROWING,
+    COPYING,
+    STALL,
+    Background,
+    async_save_turn,
+    trainer_state,
+)
 from sweeping import FEW_RUNS, MANY_RUNS, RUNS, SWEEP, sweep_turn, write_runs
-from workloads import gpt2_with_adam, many_small
+from workloads import gpt2, gpt2_with_adam, many_small
 
 SAVE, COLD, WARM = "durable save", "cold load", "warm load"
 LIBCKPT, PYTHON, SAFETENSORS = "libckpt (C)", "libckpt (Python)", "safetensors"
@@ -55,6 +74,9 @@ SPEED_TARGETS = [
     (COLD_AVERAGE, LIBCKPT, TORCH_LOOP, 2.0),
     (WARM_AVERAGE, LIBCKPT, TORCH_LOOP, 2.0),
     (SWEEP, MANY_RUNS, FEW_RUNS, 1 / 12),
+    (STALL, COPYING, ASYNC_SAVE, 4.0),
+    (STALL, BORROWING, ASYNC_SAVE, 50.0),
+    (COMPRESS, CKPTZ, ZLIB, 10.0),
 ]
 MEMORY_TARGET_MB = 64
 
@@ -194,11 +216,40 @@ def measure_sweep(arguments: argparse.Namespace, scratch: Path) -> Results:
     return race(turns, scratch / "turn", arguments.rounds)
 
 
+def measure_stall(arguments: argparse.Namespace, scratch: Path) -> Results:
+    state = trainer_state(gpt2(arguments.shrink))
+    turns: dict[str, Turn] = {ASYNC_SAVE: partial(async_save_turn, state)}
+    for name in (COPYING, BORROWING):
+        run = libckpt.Run(scratch / name, keep_last=1)
+        turns[name] = Background(run, state, copy=name == COPYING).take_turn
+    return race(turns, scratch / "turn", arguments.rounds)
+
+
+def measure_compression(arguments: argparse.Namespace, scratch: Path) -> Results:
+    tensors, rows = real_gpt2(), []
+    for dtype, target in SIZE_TARGETS.items():
+        ours, zstd = fractions_kept({name: t.to(dtype) for name, t in tensors.items()}, scratch)
+        rows.append(
+            [str(dtype), f"{ours:.3f}", f"{zstd:.3f}", str(target), verdict(ours <= target)]
+        )
+    print_table(["Size of GPT-2 as", CKPTZ, "zstd -3", "Target", "Verdict"], rows)
+
+    # zlib would take minutes over the whole model.
+    blocks = {name: t for name, t in tensors.items() if name.startswith(("h.0.", "h.1."))}
+    turns: dict[str, Turn] = {
+        CKPTZ: partial(ckptz_turn, blocks),
+        ZLIB: partial(zlib_turn, safetensors.torch.save(blocks)),
+    }
+    return race(turns, scratch / "turn", arguments.rounds)
+
+
 PARTS = {
     "files": measure_files,
     "many": measure_many,
     "average": measure_average,
     "sweep": measure_sweep,
+    "stall": measure_stall,
+    "compression": measure_compression,
 }
 
 
