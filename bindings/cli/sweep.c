@@ -1,4 +1,6 @@
 /* ckpt sweep: keeps the best checkpoints of a folder of runs, and exports the winner. */
+#include <string.h>
+
 #include "leaderboard.h"
 #include "progress.h"
 
@@ -42,7 +44,10 @@ static ckpt_status sweep(struct call *call, ckpt_error *err)
     TRY(check_usage(&call->settings, err));
     ckpt_sweep_options how = options_of(&call->settings);
     ckpt_leaderboard *board = NULL;
-    TRY(ckpt_sweep(call->operands[0], &how, &board, err));
+    ckpt_status status = ckpt_sweep(call->operands[0], &how, &board, err);
+    if (status == CKPT_INVALID && !how.mode && strstr(err->message, "the mode"))
+        return fail(err, status, "%s (--metric NAME --mode min|max)", err->message);
+    TRY(status);
     progress_erase();
     (call->json ? leaderboard_report : leaderboard_print)(call, board);
     call->answered_no = any_failed(board);

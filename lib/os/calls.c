@@ -71,6 +71,7 @@ struct os_calls os_calls = {
     .stat = stat,
     .lstat = lstat,
     .realpath = realpath,
+    .readlink = readlink,
     .getcwd = getcwd,
     .mkdir = mkdir,
     .rmdir = rmdir,

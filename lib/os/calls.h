@@ -25,6 +25,7 @@ struct os_calls {
     int (*stat)(const char *path, struct stat *info);
     int (*lstat)(const char *path, struct stat *info);
     char *(*realpath)(const char *path, char *resolved);
+    ssize_t (*readlink)(const char *path, char *target, size_t size);
     char *(*getcwd)(char *buffer, size_t size);
     int (*mkdir)(const char *path, mode_t mode);
     int (*rmdir)(const char *path);

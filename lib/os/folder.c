@@ -76,6 +76,15 @@ ckpt_status os_resolve(struct path *resolved, const char *path, ckpt_error *err)
     return path_set(resolved, found.text, err);
 }
 
+ckpt_status os_read_symlink(struct path *target, const char *path, ckpt_error *err)
+{
+    ssize_t length = os_calls.readlink(path, target->text, sizeof target->text - 1);
+    if (length < 0)
+        return error_from_os(err, errno, "%s: cannot read the symlink", path);
+    target->text[length] = '\0';
+    return CKPT_OK;
+}
+
 static ckpt_status read_names(DIR *dir, const char *path, struct strings *names, ckpt_error *err)
 {
     for (;;) {

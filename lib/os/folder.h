@@ -27,6 +27,9 @@ MUST_CHECK ckpt_status os_absolute(struct path *absolute, const char *path, ckpt
 /* The existing `path` with every symlink resolved. */
 MUST_CHECK ckpt_status os_resolve(struct path *resolved, const char *path, ckpt_error *err);
 
+/* What the symlink `path` says, unresolved. */
+MUST_CHECK ckpt_status os_read_symlink(struct path *target, const char *path, ckpt_error *err);
+
 /* Adds the names in a folder to `names` and sorts them. The caller clears it, also on failure. */
 MUST_CHECK ckpt_status os_list(const char *path, struct strings *names, ckpt_error *err);
 

@@ -87,6 +87,8 @@ static bool stays(const struct final *final, const struct entrant *entrant, enum
         text_format(reason, "its run has no %s", contest->metric);
     else if (might_deserve_a_place(contest, candidate, showing))
         text_format(reason, "cannot be ranked by %s", contest->metric);
+    else if (showing == DIVERGED && !final->count)
+        text_add(reason, "its run diverged, but none is better");
     else if (showing == DIVERGED && !outdone)
         text_format(reason, "its run diverged, but fewer than %" PRIu64 " are better",
                     contest->keep_best);
@@ -102,8 +104,8 @@ static void explain_drop(const struct final *final, enum showing showing, size_t
     if (showing == DIVERGED)
         text_add(reason, "its run diverged");
     else if (final->ranks[index])
-        text_format(reason, "ranks %zu by %s, and %" PRIu64 " are kept", final->ranks[index],
-                    contest->metric, contest->keep_best);
+        text_format(reason, "ranks %zu by %s, and %" PRIu64 " %s kept", final->ranks[index],
+                    contest->metric, contest->keep_best, contest->keep_best == 1 ? "is" : "are");
     else if (contest->per_run == 1)
         text_add(reason, "not the best of its run");
     else

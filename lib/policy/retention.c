@@ -285,6 +285,17 @@ static void strip_older(struct hearing *hearing)
     }
 }
 
+static ckpt_status warn_of_unstrippable(struct hearing *hearing, ckpt_error *err)
+{
+    for (size_t i = 0; i < hearing->count; i++)
+        if (hearing->candidates[i].foreign && !hearing->candidates[i].unusable)
+            return strings_add(&hearing->decisions->warnings,
+                               "keep_training strips nothing from another tool's checkpoints: they "
+                               "are kept or deleted whole",
+                               err);
+    return CKPT_OK;
+}
+
 static ckpt_status decide(struct hearing *hearing, ckpt_error *err)
 {
     const ckpt_policy *policy = hearing->policy;
@@ -307,6 +318,8 @@ static ckpt_status decide(struct hearing *hearing, ckpt_error *err)
         decisions[i].action = hearing->reasons[i].length ? CKPT_KEEP : CKPT_DROP;
     if (policy->keep_training && !hearing->metric_missing)
         strip_older(hearing);
+    if (policy->keep_training)
+        TRY(warn_of_unstrippable(hearing, err));
     for (size_t i = 0; i < hearing->count; i++) {
         if (decisions[i].action == CKPT_DROP)
             text_add(&hearing->reasons[i], "no rule keeps it");

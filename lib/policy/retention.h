@@ -16,6 +16,7 @@ struct candidate {
     bool has_weights;       /* it may be stripped, and something usable would be left */
     bool has_training;      /* any item or file that stripping would remove */
     bool has_training_item; /* what resuming needs */
+    bool foreign;           /* another tool wrote it */
     bool trainers;          /* Trainer gives TRAINER_BEST_METRIC to its best alone */
     bool beaten;            /* without that metric, it is known not to be the best by it */
     bool held;              /* it is kept as a pin would keep it, since it may have one */

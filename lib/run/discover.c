@@ -122,17 +122,30 @@ static ckpt_status visit(struct walk *walk, const char *folder, const char *name
     return *run || depth_of(name) == MAX_DEPTH ? CKPT_OK : add_subfolders(walk, folder, err);
 }
 
+static ckpt_status add_checkpoints(const struct walk *walk, const char *folder,
+                                   struct strings *paths, ckpt_error *err)
+{
+    for (size_t i = 0; i < walk->names.count; i++) {
+        struct path path;
+        struct os_info info;
+        TRY(path_join(&path, folder, walk->names.at[i], err));
+        if (checkpoint_step_of(walk->names.at[i]) < 0)
+            continue;
+        TRY(os_lstat(path.text, &info, err));
+        if (info.kind == OS_FOLDER)
+            TRY(strings_add(paths, path.text, err));
+    }
+    return CKPT_OK;
+}
+
 static ckpt_status search(struct walk *walk, const char *root, struct strings *names,
-                          ckpt_error *err)
+                          struct strings *own, ckpt_error *err)
 {
     bool run;
     TRY(enter(walk, root, err));
     TRY(has_checkpoint(root, &walk->names, &run, err));
     if (run)
-        return error_set(err, CKPT_INVALID,
-                         "%s is itself a run; sweep the folder that holds the runs, or prune this "
-                         "one",
-                         root);
+        TRY(add_checkpoints(walk, root, own, err));
     TRY(add_subfolders(walk, root, err));
     for (size_t i = 0; i < walk->folders.count; i++) {
         const char *folder = walk->folders.at[i], *name = folder + strlen(root);
@@ -144,6 +157,11 @@ static ckpt_status search(struct walk *walk, const char *root, struct strings *n
         if (run || (status != CKPT_OK && status != CKPT_NOT_FOUND))
             TRY(strings_add(names, name, err));
     }
+    if (own->count && !names->count)
+        return error_set(err, CKPT_INVALID,
+                         "%s is itself a run; sweep the folder that holds the runs, or prune this "
+                         "one",
+                         root);
     return CKPT_OK;
 }
 
@@ -152,10 +170,11 @@ static int compare_names(const void *a, const void *b)
     return text_compare_naturally(*(char *const *)a, *(char *const *)b);
 }
 
-ckpt_status discover_runs(const char *root, struct strings *names, ckpt_error *err)
+ckpt_status discover_runs(const char *root, struct strings *names, struct strings *own,
+                          ckpt_error *err)
 {
     struct walk walk = {0};
-    ckpt_status status = search(&walk, root, names, err);
+    ckpt_status status = search(&walk, root, names, own, err);
     walk_clear(&walk);
     if (names->count)
         qsort((void *)names->at, names->count, sizeof *names->at, compare_names);

@@ -5,9 +5,11 @@
 
 /*
  * Adds the paths of the runs, relative to `root`, in natural order; also those of folders that
- * cannot be looked into. A `root` that is itself a run is refused. The caller clears `names`.
+ * cannot be looked into. The paths of the checkpoints in `root` itself go to `own`; with those and
+ * no runs, it is refused. The caller clears both lists.
  */
-MUST_CHECK ckpt_status discover_runs(const char *root, struct strings *names, ckpt_error *err);
+MUST_CHECK ckpt_status discover_runs(const char *root, struct strings *names, struct strings *own,
+                                     ckpt_error *err);
 
 /* Whether a checkpoint of libckpt's or Trainer's lies directly in `folder`, which may be absent. */
 MUST_CHECK ckpt_status discover_checkpoint(const char *folder, bool *found, ckpt_error *err);

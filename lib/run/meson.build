@@ -16,6 +16,7 @@ lib_sources += files(
   'foreign_folder.c',
   'history.c',
   'leaderboard.c',
+  'links.c',
   'lock.c',
   'notes.c',
   'open.c',

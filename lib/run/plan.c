@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "policy/rules.h"
 #include "run/foreign_folder.h"
+#include "run/links.h"
 
 static const char *why_unusable(const ckpt_checkpoint *checkpoint)
 {
@@ -49,6 +50,7 @@ struct candidate plan_candidate(const struct scan *scan, size_t position)
         .has_training =
             training_item || has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING),
         .has_training_item = training_item,
+        .foreign = foreign,
         .trainers = info->layout == CKPT_LAYOUT_TRAINER,
         .beaten = scan->best_is_certain,
         .held = scan->notes_problem != NULL,
@@ -129,6 +131,8 @@ static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *polic
                                           &plan->decisions, err);
     if (status == CKPT_OK)
         status = add_verdicts(plan, candidates, err);
+    if (status == CKPT_OK && plan_deletes_anything(plan))
+        status = links_keep_targets(&plan, 1, NULL, err);
     mem_free(candidates);
     return status;
 }

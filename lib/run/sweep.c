@@ -11,6 +11,7 @@
 #include "run/champion.h"
 #include "run/deliver.h"
 #include "run/discover.h"
+#include "run/links.h"
 #include "run/prune.h"
 #include "run/trials.h"
 
@@ -22,6 +23,7 @@ struct sweep {
     struct io io;
     struct path root;
     struct strings names;
+    struct strings own;   /* the root's checkpoints, which are left alone */
     struct run_lock lock; /* the root's */
     struct ledger ledger;
     struct trials *trials;
@@ -66,15 +68,37 @@ static bool is_dry(const struct sweep *sweep)
     return sweep->options.flags & CKPT_SWEEP_DRY_RUN;
 }
 
+/* A rehearsal before the lock, so that a sweep which is refused for lack of a mode writes nothing.
+ */
+static ckpt_status require_mode(const struct sweep *sweep, ckpt_error *err)
+{
+    struct io quiet = io_start(&sweep->io.options);
+    quiet.options.log = NULL;
+    struct trials *trials = mem_zeroed(1, sizeof *trials);
+    if (!trials)
+        return error_no_memory(err);
+    ckpt_status status = trials_scan(trials, sweep->root.text, &sweep->names, &quiet, err);
+    if (status == CKPT_OK)
+        status = trials_choose_metric(trials, &sweep->options, err);
+    ckpt_leaderboard_free(&trials->shown);
+    return status;
+}
+
 /* A folder without runs may be the wrong one, and gets no private folder. */
 static ckpt_status enter(struct sweep *sweep, const char *root, ckpt_error *err)
 {
     struct path given;
     TRY(path_set(&given, root, err));
     TRY(os_absolute(&sweep->root, given.text, err));
-    TRY(discover_runs(sweep->root.text, &sweep->names, err));
+    TRY(discover_runs(sweep->root.text, &sweep->names, &sweep->own, err));
+    if (sweep->own.count)
+        io_log(&sweep->io, CKPT_LOG_WARNING,
+               "%s has checkpoints of its own, which are left alone; only the runs in it are swept",
+               sweep->root.text);
     if (is_dry(sweep) || !sweep->names.count)
         return CKPT_OK;
+    if (!sweep->options.mode)
+        TRY(require_mode(sweep, err));
     TRY(run_lock(&sweep->lock, sweep->root.text, &sweep->io, err));
     workdir_reap(&sweep->lock.place, &sweep->io);
     return CKPT_OK;
@@ -188,6 +212,20 @@ static bool deletes_anything(const struct sweep *sweep)
     return false;
 }
 
+/* A symlink may lead from any run, live ones too, into any other. */
+static ckpt_status keep_linked(struct sweep *sweep, ckpt_error *err)
+{
+    size_t count = sweep->trials->count;
+    ckpt_plan **plans = (ckpt_plan **)mem_zeroed(count, sizeof(ckpt_plan *));
+    if (!plans)
+        return error_no_memory(err);
+    for (size_t i = 0; i < count; i++)
+        plans[i] = sweep->trials->at[i].plan;
+    ckpt_status status = links_keep_targets(plans, count, &sweep->own, err);
+    mem_free((void *)plans);
+    return status;
+}
+
 /* Checks one checkpoint of `scan`, the candidate at `index`. If it fails, it becomes unusable. */
 static ckpt_status verify(struct sweep *sweep, const struct scan *scan, size_t position,
                           size_t index, ckpt_error *err)
@@ -229,6 +267,8 @@ static ckpt_status settle(struct sweep *sweep, ckpt_error *err)
 {
     for (bool sound = false; !sound;) {
         TRY(decide(sweep, err));
+        if (deletes_anything(sweep))
+            TRY(keep_linked(sweep, err));
         if (!deletes_anything(sweep) && sweep->trials->shown.export_outcome != CKPT_EXPORT_WRITTEN)
             break;
         TRY(verify_survivors(sweep, &sound, err));
@@ -336,6 +376,7 @@ ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
     mem_free(sweep.candidates);
     ledger_clear(&sweep.ledger);
     strings_clear(&sweep.names);
+    strings_clear(&sweep.own);
     if (status == CKPT_OK && leaderboard)
         *leaderboard = &sweep.trials->shown;
     else

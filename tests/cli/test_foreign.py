@@ -31,6 +31,11 @@ def test_json_names_the_layout(run, trainer, plain):
     assert report("ls", plain, *PREFIX)["checkpoints"][0]["layout"] == "plain"
 
 
+def test_keep_training_warns_that_it_strips_nothing(trainer, run):
+    assert "strips nothing" in ckpt("prune", trainer, "--keep-training", 1).stderr
+    assert not ckpt("prune", run, "--keep-training", 1).stderr
+
+
 def test_ls_shows_scores_and_not_bookkeeping(trainer):
     heading = row(ckpt("ls", trainer).stdout, "STEP")
     assert heading[3:-2] == ["eval_loss", "eval_f1", "loss"]

@@ -102,10 +102,22 @@ def test_durations_are_parsed_strictly(age, tmp_path):
 
 
 def test_mode_is_never_guessed(search):
-    before = left(search)
+    before = snapshot(search)
     for flags in ([], ["--metric", "eval_loss"]):
-        assert "give the mode" in ckpt("sweep", search, "--final", *flags, status=2).stderr
-    assert left(search) == before
+        assert "--mode" in ckpt("sweep", search, "--final", *flags, status=2).stderr
+    assert snapshot(search) == before
+
+
+def test_checkpoints_beside_the_runs_are_left_alone(search):
+    make_trainer_run(search, {100: 0.01, 200: 9})
+    result = ckpt("sweep", search, *FINAL, "--keep-best", 1)
+    assert "checkpoints of its own" in result.stderr
+    assert (steps(search), left(search)) == ([100, 200], {"run-10": [200]})
+    assert "is itself a run" in ckpt("sweep", search / "run-10", *FINAL, status=2).stderr
+
+
+def test_reason_counts_one_in_the_singular(search):
+    assert "and 1 is kept" in ckpt("sweep", search, *FINAL, "--keep-best", 1).stdout
 
 
 def test_libckpt_runs_rank_by_their_stored_policy(tmp_path):
@@ -194,3 +206,8 @@ def test_long_tables_show_both_ends(tmp_path):
     assert len(shown) < 70
     assert shown[20:23] == ["20 run-19 19 1", "... 175 more; see --json", "196 run-195 195 1"]
     assert len(report("sweep", tmp_path, *FINAL, "--dry-run")["trials"]) == 200
+
+
+def test_diverged_run_stays_while_none_is_better(tmp_path):
+    make_trainer_run(tmp_path / "run", {1: math.nan})
+    assert "but none is better" in ckpt("sweep", tmp_path, *FINAL, "--keep-best", 1).stdout
