@@ -82,15 +82,6 @@ def make_trainer(folder, witness, **changes):
     )
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    """On so small a model, more threads only wait for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture(scope="module")
 def search(tmp_path_factory):
     folder, witness = tmp_path_factory.mktemp("search"), Witness()

@@ -22,18 +22,6 @@ KILL_AT = 33
 PROMPT = "7 times 8 is"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    """Here and in the trainers: the bits depend on the number, and more only slow a tiny model."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OMP_NUM_THREADS", "1")
-        patch.setenv("MKL_NUM_THREADS", "1")
-        yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture(scope="module")
 def example():
     """The example's names."""

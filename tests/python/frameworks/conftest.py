@@ -1,0 +1,12 @@
+"""One thread for torch, here and in the processes that the tests start.
+
+The bits of a result depend on the number of threads, and importing Paddle changes that number for
+child processes alone. More threads would only slow these tiny models.
+"""
+
+import os
+
+import torch
+
+os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
