@@ -18,6 +18,7 @@ lib_sources += files(
   'history.c',
   'job.c',
   'leaderboard.c',
+  'links.c',
   'lock.c',
   'notes.c',
   'open.c',
