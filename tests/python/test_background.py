@@ -138,6 +138,17 @@ def test_exit_waits_for_the_save(tmp_path, body):
     assert (Run(tmp_path / "out").latest().load("model")["w"] == 1).all()
 
 
+@pytest.mark.parametrize("parent", ["pass", "run.wait()"])
+def test_a_forked_child_waits_for_a_save_through_an_inherited_run(tmp_path, parent):
+    body = f"""
+        run.save(0, {{"model": {{"w": numpy.zeros(4)}}}}, wait=False)
+        {parent}
+        multiprocessing.get_context("fork").Process(target=save).start()
+    """
+    said = script(tmp_path, textwrap.dedent(body))
+    assert (Run(tmp_path / "out").latest().load("model")["w"] == 1).all(), said
+
+
 def test_exit_reports_a_failure(tmp_path):
     said = script(tmp_path, "resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)); save()")
     assert said.count("too large") == 1

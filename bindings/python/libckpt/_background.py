@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 from . import _native
@@ -49,6 +50,7 @@ class Background:
         # nothing in a forked child. The import is slow, and few programs need it.
         from multiprocessing.util import Finalize
 
+        self.process = os.getpid()  # The only one whose exit waits.
         self._run = run
         self._lent: dict[_native.Job, Fence] = {}
         Finalize(owner, self.wait_and_log, exitpriority=0)

@@ -427,7 +427,7 @@ class Run:
 
     def _start(self, step: int, contents: Contents, flags: int) -> Job:
         contents.render()
-        if self._background is None:
+        if self._background is None or self._background.process != os.getpid():
             self._background = Background(self, self._handle)
         return Job(self._background.start(step, contents, flags, contents.loan), step, self._saved)
 
