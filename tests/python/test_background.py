@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import weakref
+from copy import deepcopy
 from pathlib import Path
 
 import libckpt
@@ -169,3 +170,36 @@ def test_attachments_are_those_of_the_call(tmp_path):
     notes.write_text("after")
     for name in ("vocab.txt", "notes.txt", "second/vocab.txt"):
         assert job.result().file(name).read_text() == "before"
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "options", [{}, {"dedupe": True, "max_shard_size": "3MB"}], ids=["whole", "shards"]
+)
+@pytest.mark.parametrize("compress", [False, True])
+def test_nothing_is_read_once_captured(tmp_path, compress, options, copy):
+    random = np.random.default_rng(0)
+    weight, moment = random.random((2, 1200, 1024), np.float32)
+    state = {
+        "model": {"w": weight, "tied": weight, "turned": weight.T, "none": weight[:0]},
+        "optimizer": {"state": {0: {"m": [moment, moment[::-2]]}}, "betas": [0.9] * 100},
+        "position": {"epoch": 3},
+    }
+    expected = deepcopy(state)
+    (notes := tmp_path / "notes").mkdir()
+    (notes / "empty").touch()
+    (notes / "long").write_bytes(text := random.bytes(5 << 20))
+
+    run = Run(tmp_path / "run", compress=compress, **options)
+    job = run.save(1, state, files=[notes], wait=False, copy=copy)
+    (notes / "long").write_bytes(b"later")
+    state["optimizer"]["betas"].clear()
+    if not copy:
+        job.wait_captured()
+    moment[::-1] = weight[::-1] = -1
+
+    saved = job.result()
+    np.testing.assert_equal({name: saved.load(name) for name in state}, expected)
+    assert (saved.path / "notes/long").read_bytes() == text
+    assert (saved.path / "notes/empty").read_bytes() == b""
+    assert any(saved.path.glob("*.ckptz")) == compress
