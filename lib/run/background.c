@@ -24,7 +24,7 @@ ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err)
     return status;
 }
 
-/* Gives up the run's hold on a job that is not pending, and takes its buffer. */
+/* Joins the worker of a job, takes its buffer, and gives up one hold on it. */
 static struct snapshot_buffer retire(ckpt_job *job)
 {
     if (!job)
@@ -41,10 +41,12 @@ void run_end_background(ckpt_run *run)
 {
     ckpt_error failure = ERROR_INIT;
     struct io io = io_start(&run->options);
+    /* The join comes first: in a callback of another run, waiting returns before the end. */
+    struct snapshot_buffer buffer = retire(job_retain(run->job));
+    snapshot_buffer_clear(&buffer);
     if (ckpt_run_wait(run, &failure) != CKPT_OK)
         io_log(&io, CKPT_LOG_WARNING, "%s", failure.message);
-    struct snapshot_buffer buffer = retire(run->job);
-    snapshot_buffer_clear(&buffer);
+    ckpt_job_free(run->job);
 }
 
 /* Inside the monitor. `taken` stays false if another thread's job has got in first. */

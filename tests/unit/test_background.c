@@ -357,6 +357,33 @@ static void log_lines_reach_the_waiter_which_may_call_back(void **state)
     assert_int_equal(lines, 1);
 }
 
+static void free_the_run(void *context, int32_t level, const char *line)
+{
+    (void)context, (void)level, (void)line;
+    holding = false;
+    ckpt_run_free(run);
+    run = NULL;
+}
+
+/* A garbage collector does this. */
+static void freeing_the_run_in_a_callback_of_another_logs_the_failure(void **state)
+{
+    (void)state;
+    ckpt_run *other;
+    ckpt_options io = {.size = sizeof io, .log = free_the_run};
+    assert_ok(ckpt_run_open(
+        "other", &(ckpt_run_options){.size = sizeof(ckpt_run_options), .io = &io}, &other, &err));
+    hold_worker();
+    assert_ok(start(1, 0, NULL));
+    while (!held)
+        usleep(200);
+    assert_int_equal(mkdir("run", 0777), 0);
+    put_text("run/checkpoint-1", "in the way");
+    save_step(other, 1, NO_LOSS);
+    ckpt_run_free(other);
+    assert_contains(take_warnings(), "background save of step 1 failed");
+}
+
 static void without_threads_the_save_is_made_at_once(void **state)
 {
     (void)state;
@@ -468,6 +495,7 @@ int main(void)
         CASE(freeing_the_run_finishes_the_save),
         CASE(the_copy_can_be_cancelled),
         CASE(log_lines_reach_the_waiter_which_may_call_back),
+        CASE(freeing_the_run_in_a_callback_of_another_logs_the_failure),
         CASE(without_threads_the_save_is_made_at_once),
         CASE(a_fork_neither_hangs_nor_harms_the_save),
         CASE(threads_may_share_the_run),
