@@ -1,5 +1,6 @@
 /* What a save reads in a long run, and that what it remembers never costs a checkpoint. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -220,6 +221,55 @@ static void one_removed_by_hand_fills_no_slot(void **state)
     ckpt_run_free(run);
 }
 
+static ckpt_run *open_with_three_remembered(const ckpt_policy *policy)
+{
+    watch();
+    ckpt_run *run = open_run("run", policy);
+    for (int i = 0; i < 3; i++)
+        save_step(run, i + 1, rising[i]);
+    return run;
+}
+
+#define BEST_AND_LAST POLICY(.keep_last = 2, .keep_best = 1, .metric = "loss", .mode = CKPT_MIN)
+
+static void a_score_from_elsewhere_counts(void **state)
+{
+    (void)state;
+    ckpt_run *run = open_with_three_remembered(BEST_AND_LAST), *other = open_run("run", NULL);
+    ckpt_checkpoint *found = find(other, 3);
+    assert_ok(ckpt_checkpoint_score(found, "loss", 0, &err));
+    save_step(run, 4, 4);
+    assert_string_equal(steps_of(run), "3 4");
+    ckpt_checkpoint_free(found);
+    ckpt_run_free(other);
+    ckpt_run_free(run);
+}
+
+static void one_replaced_by_hand_is_judged_as_it_is_now(void **state)
+{
+    (void)state;
+    ckpt_run *run = open_with_three_remembered(BEST_AND_LAST), *other = open_run("other", NULL);
+    save_step(other, 2, 0);
+    assert_ok(os_remove_tree("run/checkpoint-2", &err));
+    assert_int_equal(rename("other/checkpoint-2", "run/checkpoint-2"), 0);
+    save_step(run, 4, 4);
+    assert_string_equal(steps_of(run), "2 3 4");
+    ckpt_run_free(other);
+    ckpt_run_free(run);
+}
+
+static void a_symlink_keeps_a_remembered_target(void **state)
+{
+    (void)state;
+    ckpt_run *run = open_with_three_remembered(POLICY(.keep_last = 3));
+    assert_int_equal(symlink("../checkpoint-1/model.safetensors", "run/checkpoint-2/base"), 0);
+    save_step(run, 4, NO_LOSS);
+    assert_string_equal(steps_of(run), "1 2 3 4");
+    save_step(run, 5, NO_LOSS);
+    assert_string_equal(steps_of(run), "3 4 5");
+    ckpt_run_free(run);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -234,6 +284,9 @@ int main(void)
         TEST(one_damaged_since_it_was_read_does_not_stand_for_its_period),
         TEST(one_damaged_since_it_was_read_gets_no_other_stripped),
         TEST(one_removed_by_hand_fills_no_slot),
+        TEST(a_score_from_elsewhere_counts),
+        TEST(one_replaced_by_hand_is_judged_as_it_is_now),
+        TEST(a_symlink_keeps_a_remembered_target),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
