@@ -941,6 +941,7 @@ typedef struct ckpt_job ckpt_job;
  * Like ckpt_run_save(), but it returns once it has a snapshot of @p state, in a buffer that the run
  * reuses. It first waits for the save before it, so saves commit in order and one snapshot is the
  * most that there is. If that save failed and nobody was told, this call fails in its place.
+ * @p step is checked against the run in the background, so ::CKPT_EXISTS is a failure of the job.
  *
  * With ::CKPT_SAVE_NO_COPY, tensors are written from where they are: leave them unchanged until
  * ckpt_job_wait_captured(). Owned and volatile tensors, those whose sources are not concurrent, and
