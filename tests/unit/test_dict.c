@@ -93,7 +93,8 @@ static void unsound_tensors_are_refused(void **state)
                  "strides");
     assert_fails(add_strided(dict, "a", CKPT_F4, SHAPE(2, 6), STRIDES(4, 1)), CKPT_INVALID,
                  "row-major");
-    assert_fails(ckpt_dict_add_tensor(dict, TENSOR(.flags = 8), &err), CKPT_TOO_NEW, "ckpt_tensor");
+    assert_fails(ckpt_dict_add_tensor(dict, TENSOR(.flags = 1U << 30), &err), CKPT_TOO_NEW,
+                 "ckpt_tensor");
     assert_int_equal(ckpt_dict_count(dict), 0);
     ckpt_dict_free(dict);
 }
