@@ -8,6 +8,7 @@ lib_sources += files(
   'header_measure.c',
   'header_parse.c',
   'header_write.c',
+  'huffman.c',
   'index.c',
   'json.c',
   'ledger.c',

@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "format/huffman.h"
 
 #define SAMPLES 1024
 
@@ -55,12 +56,11 @@ static uint32_t variety(const unsigned char *plane, uint32_t size)
 }
 
 /* Leaves `stored_size` alone unless the stream is shorter than the plane. */
-static ckpt_status try_deflate(const unsigned char *plane, uint32_t size, int strategy,
-                               unsigned char *stored, uint32_t *stored_size, ckpt_error *err)
+static ckpt_status deflate_runs(const unsigned char *plane, uint32_t size, unsigned char *stored,
+                                uint32_t *stored_size, ckpt_error *err)
 {
     z_stream stream = zlib_stream(plane, size, stored, size - 1);
-    if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, RAW_DEFLATE, MEMORY_LEVEL, strategy) !=
-        Z_OK)
+    if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, RAW_DEFLATE, MEMORY_LEVEL, Z_RLE) != Z_OK)
         return error_no_memory(err);
     if (deflate(&stream, Z_FINISH) == Z_STREAM_END)
         *stored_size = (uint32_t)stream.total_out;
@@ -75,9 +75,10 @@ ckpt_status plane_pack(const unsigned char *plane, uint32_t size, unsigned char 
     *stored_size = size;
     /* Weights do not repeat, so a search for matches is wasted. But a Huffman code takes a bit
      * for each byte, which runs of one value can beat. */
-    if (values < 128)
-        TRY(try_deflate(plane, size, values < 2 ? Z_RLE : Z_HUFFMAN_ONLY, stored, stored_size,
-                        err));
+    if (values < 2)
+        TRY(deflate_runs(plane, size, stored, stored_size, err));
+    else if (values < 128)
+        *stored_size = huffman_deflate(plane, size, stored);
     if (*stored_size == size)
         memcpy(stored, plane, size);
     return CKPT_OK;

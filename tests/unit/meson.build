@@ -20,6 +20,7 @@ unit_tests = [
   'foreign',
   'header',
   'history',
+  'huffman',
   'long_run',
   'manifest',
   'model',
