@@ -3,7 +3,6 @@
 import argparse
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 from collections import defaultdict
@@ -11,18 +10,24 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import chart
 import libckpt
 import safetensors.torch
+import scaling
+import training
 from averaging import COLD_AVERAGE, SOURCES, WARM_AVERAGE, Averager, write_sources
 from compressing import (
     CKPTZ,
+    CKPTZ_ALONE,
     COMPRESS,
     SIZE_TARGETS,
+    ZIPNN,
     ZLIB,
-    ckptz_turn,
+    ZSTD,
+    compressors,
     fractions_kept,
     real_gpt2,
-    zlib_turn,
+    round_trip,
 )
 from contestants import (
     MANY_LIST,
@@ -39,6 +44,7 @@ from contestants import (
     cache,
     evict,
 )
+from results import Record, Results, best, hardware, median, versions
 from stalling import (
     ASYNC_SAVE,
     BORROWING,
@@ -55,6 +61,7 @@ SAVE, COLD, WARM = "durable save", "cold load", "warm load"
 LIBCKPT, PYTHON, SAFETENSORS = "libckpt (C)", "libckpt (Python)", "safetensors"
 BARE, LIMIT = "bare direct I/O", "the device's limit"
 TORCH_LOOP = "a torch loop"
+STREAMER = "runai-model-streamer"
 
 # In this job, the first contestant is at least this many times as fast as the second.
 SPEED_TARGETS = [
@@ -74,13 +81,17 @@ SPEED_TARGETS = [
     (COLD_AVERAGE, LIBCKPT, TORCH_LOOP, 2.0),
     (WARM_AVERAGE, LIBCKPT, TORCH_LOOP, 2.0),
     (SWEEP, MANY_RUNS, FEW_RUNS, 1 / 12),
+    (scaling.SCALED_SAVE, scaling.MORE_BYTES, scaling.BASE, 1 / 12),
+    (scaling.SCALED_LOAD, scaling.MORE_BYTES, scaling.BASE, 1 / 12),
     (STALL, COPYING, ASYNC_SAVE, 4.0),
     (STALL, BORROWING, ASYNC_SAVE, 50.0),
-    (COMPRESS, CKPTZ, ZLIB, 10.0),
+    (COMPRESS["BF16"], CKPTZ_ALONE, ZLIB, 10.0),
+    (COMPRESS["F32"], CKPTZ_ALONE, ZLIB, 10.0),
 ]
 MEMORY_TARGET_MB = 64
+UNJUDGED_MEMORY = (BARE, LIMIT, FEW_RUNS, MANY_RUNS)
+LONG_ROUNDS = 3  # The most rounds of a part whose turns take seconds.
 
-Results = dict[str, dict[str, list[Cost]]]  # By job, and then by contestant.
 Turn = Callable[[Path], dict[str, Cost]]  # Does some jobs in an empty folder.
 
 
@@ -123,20 +134,33 @@ def times_as_fast(ratio: float) -> str:
     return f"{ratio:.2f}x" if ratio >= 0.2 else f"1/{1 / ratio:.1f}"
 
 
-def best(costs: list[Cost]) -> float:
-    return min(cost.seconds for cost in costs)
+def code(name: str) -> str:
+    return f"`{name}`" if "_" in name else name
 
 
-def median(costs: list[Cost]) -> float:
-    return statistics.median(cost.seconds for cost in costs)
-
-
-def print_times(results: Results) -> None:
-    rows = []
+def print_times(part: str, results: Results) -> None:
+    """Jobs share a table when one has all the contestants of the next."""
+    tables: list[Results] = []
     for job, by_contestant in results.items():
-        for name, costs in by_contestant.items():
-            rows.append([job, name, f"{best(costs):.3f}", f"{median(costs):.3f}"])
-    print_table(["Job", "Contestant", "Best (s)", "Median (s)"], rows)
+        if not tables or not any(by_contestant.keys() <= met.keys() for met in tables[-1].values()):
+            tables.append({})
+        tables[-1][job] = by_contestant
+    for table in tables:
+        rows = [
+            [code(name), *(time_cell(part, job, name) for job in table.values())]
+            for name in next(iter(table.values()))
+        ]
+        print_table([f"{part}: best (median), s", *table], rows)
+
+
+def time_cell(part: str, by_contestant: dict[str, list[Cost]], name: str) -> str:
+    costs = by_contestant.get(name)
+    if not costs:
+        return ""
+    cell = f"{best(costs):.3f} ({median(costs):.3f})"
+    if part == "loop" and name != training.NO_SAVES:
+        cell += f", {best(costs) / best(by_contestant[training.NO_SAVES]) - 1:+.0%}"
+    return cell
 
 
 def print_ratios(results: Results) -> None:
@@ -147,22 +171,27 @@ def print_ratios(results: Results) -> None:
         ratios = [pick(results[job][peer]) / pick(results[job][ours]) for pick in (best, median)]
         figures = [times_as_fast(ratio) for ratio in (*ratios, target)]
         rows.append([job, f"{ours} against {peer}", *figures, verdict(ratios[0] >= target)])
-    print_table(["Job", "Speed of", "By best", "By median", "Target", "Verdict"], rows)
+    if rows:
+        print_table(["Job", "Speed of", "By best", "By median", "Target", "Verdict"], rows)
 
 
 def print_memory(results: Results) -> None:
     rows = []
     for job, by_contestant in results.items():
-        for name in (LIBCKPT, TORCH_LOOP):
-            if name in by_contestant:
-                peak = max(cost.extra_bytes for cost in by_contestant[name]) / 1e6
+        for name, costs in by_contestant.items():
+            if costs[0].extra_bytes is not None and name not in UNJUDGED_MEMORY:
+                peak = max(cost.extra_bytes for cost in costs) / 1e6
                 judged = [str(MEMORY_TARGET_MB), verdict(peak <= MEMORY_TARGET_MB)]
-                rows.append([job, name, f"{peak:.1f}", *(judged if name == LIBCKPT else ["", ""])])
+                rows.append(
+                    [job, name, f"{peak:.1f}", *(["", ""] if name == TORCH_LOOP else judged)]
+                )
     if rows:
         print_table(["Job", "Contestant", "Most extra memory (MB)", "Target", "Verdict"], rows)
 
 
 def measure_files(arguments: argparse.Namespace, scratch: Path) -> Results:
+    import peers  # Here, so that the other parts do not wait for JAX to load.
+
     tensors = gpt2_with_adam(arguments.shrink)
     total_bytes = sum(tensor.nbytes for tensor in tensors.values())
     workload = scratch / "workload.safetensors"
@@ -177,10 +206,14 @@ def measure_files(arguments: argparse.Namespace, scratch: Path) -> Results:
         SAFETENSORS: Safetensors(tensors),
         "torch.save": TorchSave(tensors),
         "torch.distributed.checkpoint": DistributedCheckpoint(tensors),
+        "tensorizer": peers.Tensorizer(tensors),
+        STREAMER: peers.Streamer(tensors),
+        "Orbax": peers.Orbax(tensors),
     }
     turns = {name: partial(save_and_load, contestant) for name, contestant in contestants.items()}
     results = race(turns, scratch / "turn", arguments.rounds)
     del results[WARM][BARE], results[WARM][LIMIT]  # Direct I/O never uses the cache.
+    del results[SAVE][STREAMER]  # It only loads.
     results["save into a run"] = {LIBCKPT: [native.run("commit", scratch / "run")]}
     results["export as BF16"] = {LIBCKPT: [native.run("export", scratch / "run")]}
     print(f"files: {len(tensors)} tensors, {total_bytes / 1e9:.2f} GB")
@@ -225,22 +258,40 @@ def measure_stall(arguments: argparse.Namespace, scratch: Path) -> Results:
     return race(turns, scratch / "turn", arguments.rounds)
 
 
-def measure_compression(arguments: argparse.Namespace, scratch: Path) -> Results:
-    tensors, rows = real_gpt2(), []
-    for dtype, target in SIZE_TARGETS.items():
-        ours, zstd = fractions_kept({name: t.to(dtype) for name, t in tensors.items()}, scratch)
-        rows.append(
-            [str(dtype), f"{ours:.3f}", f"{zstd:.3f}", str(target), verdict(ours <= target)]
-        )
-    print_table(["Size of GPT-2 as", CKPTZ, "zstd -3", "Target", "Verdict"], rows)
+def measure_loop(arguments: argparse.Namespace, scratch: Path) -> Results:
+    trainer = training.Trainer(arguments.shrink)
+    savers = training.savers(scratch)
+    turns: dict[str, Turn] = {name: partial(trainer.take_turn, savers[name]) for name in savers}
+    print(
+        f"loop: {training.STEPS} steps, "
+        f"saving {trainer.state_bytes / 1e6:.0f} MB every {training.SAVE_EVERY}"
+    )
+    return race(turns, scratch / "turn", min(arguments.rounds, LONG_ROUNDS))
 
-    # zlib would take minutes over the whole model.
-    blocks = {name: t for name, t in tensors.items() if name.startswith(("h.0.", "h.1."))}
+
+def measure_scale(arguments: argparse.Namespace, scratch: Path) -> Results:
+    program = arguments.native.with_name("scaling")
     turns: dict[str, Turn] = {
-        CKPTZ: partial(ckptz_turn, blocks),
-        ZLIB: partial(zlib_turn, safetensors.torch.save(blocks)),
+        name: partial(scaling.file_turn, program, name, arguments.shrink) for name in scaling.FILES
     }
-    return race(turns, scratch / "turn", arguments.rounds)
+    for name, count in scaling.CHECKPOINTS.items():
+        run = scaling.FilledRun(program, scratch / name, max(1, count // arguments.shrink))
+        turns[name] = run.take_turn
+    return race(turns, scratch / "turn", min(arguments.rounds, LONG_ROUNDS))
+
+
+def measure_compression(arguments: argparse.Namespace, scratch: Path) -> Results:
+    results: Results = {}
+    rows = []
+    for dtype, target in SIZE_TARGETS.items():
+        tensors = real_gpt2(dtype)
+        kept = fractions_kept(tensors, scratch)
+        figures = [f"{kept[name]:.3f}" for name in (CKPTZ, ZIPNN, ZSTD)]
+        rows.append([dtype, *figures, str(target), verdict(kept[CKPTZ] <= target)])
+        turns = {name: partial(round_trip, c, dtype) for name, c in compressors(tensors).items()}
+        results |= race(turns, scratch / "turn", arguments.rounds)
+    print_table(["Size of GPT-2 as", CKPTZ, ZIPNN, ZSTD, "Target", "Verdict"], rows)
+    return results
 
 
 PARTS = {
@@ -249,22 +300,43 @@ PARTS = {
     "average": measure_average,
     "sweep": measure_sweep,
     "stall": measure_stall,
+    "loop": measure_loop,
+    "scale": measure_scale,
     "compression": measure_compression,
 }
 
 
-def run(arguments: argparse.Namespace) -> None:
-    results: Results = {}
-    for part in arguments.only:
-        with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as scratch:
-            results |= PARTS[part](arguments, Path(scratch))
+def open_record(arguments: argparse.Namespace, path: Path) -> Record:
+    record = Record(hardware(arguments.folder), versions(), arguments.shrink, arguments.rounds)
+    if arguments.resume and path.exists():
+        earlier = Record.read(path)
+        record.parts = earlier.parts
+        if record != earlier:
+            sys.exit(f"{path} is of another machine, versions or options; leave out --resume")
+    return record
 
-    print(f"{len(os.sched_getaffinity(0))} CPUs")
+
+def run(arguments: argparse.Namespace) -> None:
+    path = arguments.native.with_name("results.json")
+    record = open_record(arguments, path)
+    print(f"Hardware: {record.hardware}.\nVersions: {record.versions}.")
     if arguments.shrink > 1:
         print("The targets are meant for the full size.")
-    print_times(results)
-    print_ratios(results)
-    print_memory(results)
+
+    for part in arguments.only:
+        print()
+        if part not in record.parts:
+            with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as scratch:
+                record.parts[part] = PARTS[part](arguments, Path(scratch))
+            record.write(path)
+        print_times(part, record.parts[part])
+
+    print_ratios(record.results)
+    print_memory(record.results)
+    print(f"\nEvery measurement is in {path}.")
+    if arguments.chart:
+        references = BARE, LIMIT, training.NO_SAVES
+        arguments.chart.write_text(chart.draw(record.results, references, record.hardware))
 
 
 def positive(text: str) -> int:
@@ -280,6 +352,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=6, help="rounds after the warm-up")
     parser.add_argument("--shrink", type=positive, default=1, help="divide the workloads' sizes")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    parser.add_argument("--resume", action="store_true", help="keep the last run's finished parts")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the results")
+    sys.stdout.reconfigure(line_buffering=True)  # A run that is killed keeps its tables.
     run(parser.parse_args())
 
 

@@ -5,9 +5,11 @@ import os
 import subprocess
 import time
 import warnings
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Protocol
@@ -60,6 +62,7 @@ class InProcess(ABC):
     """A Python library, timed in this process."""
 
     tensors: Tensors
+    checked: bool = field(default=False, init=False)
 
     @abstractmethod
     def write(self, folder: Path) -> None: ...
@@ -71,7 +74,11 @@ class InProcess(ABC):
         return timed(self.write, folder)
 
     def load(self, folder: Path) -> Cost:
-        return timed(self.read, folder)
+        if self.checked:
+            return timed(self.read, folder)
+        self.checked = True  # In the warm-up, so the check disturbs no figure.
+        with must_refill(self.tensors, type(self).__name__):
+            return timed(self.read, folder)
 
     def _copy(self, loaded: Tensors) -> None:
         for name, tensor in loaded.items():
@@ -132,21 +139,41 @@ class DropIn:
             return file.keys()
 
 
+def bytes_of(tensor: torch.Tensor) -> memoryview:
+    return tensor.view(-1).view(torch.uint8).numpy().data
+
+
+@contextmanager
+def must_refill(tensors: Tensors, who: str) -> Iterator[None]:
+    """Wipes the tensors, and fails unless the block brings their values back."""
+    checksums = {name: zlib.crc32(bytes_of(tensor)) for name, tensor in tensors.items()}
+    for tensor in tensors.values():
+        tensor.zero_()
+    yield
+    for name, tensor in tensors.items():
+        if zlib.crc32(bytes_of(tensor)) != checksums[name]:
+            raise RuntimeError(f"{who} did not load the values that were saved as {name}")
+
+
+def _files_under(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
 def evict(folder: Path) -> None:
-    for path in folder.iterdir():
+    for path in _files_under(folder):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def cache(folder: Path) -> None:
-    for path in folder.iterdir():
+    for path in _files_under(folder):
         with path.open("rb") as file:
             while file.read(1 << 22):
                 pass
 
 
-def run_native(program: Path, job: str, *paths: Path) -> Cost:
-    seconds, extra_bytes = subprocess.check_output([program, job, *paths]).split()
+def run_native(program: Path, job: str, *arguments: str | Path) -> Cost:
+    seconds, extra_bytes = subprocess.check_output([program, job, *arguments]).split()
     return Cost(float(seconds), int(extra_bytes))
 
 
@@ -161,7 +188,7 @@ def timed(job: Callable[..., object], *arguments: object) -> Cost:
 
 def sync(folder: Path) -> None:
     """Makes a save durable, for libraries that do not."""
-    for path in [*folder.iterdir(), folder]:
+    for path in [*folder.rglob("*"), folder]:
         fd = os.open(path, os.O_RDONLY)
         os.fsync(fd)
         os.close(fd)
