@@ -1,1 +1,3 @@
-executable('native', 'native.c', dependencies: libckpt_dep)
+foreach program : ['native', 'scaling']
+  executable(program, program + '.c', 'measure.c', dependencies: libckpt_dep)
+endforeach

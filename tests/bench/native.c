@@ -13,8 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "measure.h"
 
 enum { PAGE = 4096, BARE_CHUNK = 4 << 20, BARE_THREADS = 4 };
 
@@ -27,20 +28,6 @@ struct workload {
     size_t length;
     ckpt_dict *tensors;
 };
-
-static ckpt_error error = {.size = sizeof error};
-
-static void check(ckpt_status status)
-{
-    if (status != CKPT_OK)
-        errx(1, "%s", error.message);
-}
-
-static void check_system(bool succeeded, const char *what)
-{
-    if (!succeeded)
-        err(1, "%s", what);
-}
 
 /* Reads the tensors without the library, which would leave its mark on the peak memory. */
 static void read_tail(const char *path, char *bytes, size_t length)
@@ -205,29 +192,6 @@ static void limit_load(const struct workload *work, const char *path)
     move_file(&(struct bare_io){.work = work, .reusing = true}, path);
 }
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
-/* The most that was ever resident. Unlike getrusage(), it leaves out the parent's memory. */
-static size_t peak_memory(void)
-{
-    char line[256];
-    size_t kib = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    check_system(status, "/proc/self/status");
-    while (fgets(line, sizeof line, status))
-        if (strncmp(line, "VmHWM:", 6) == 0)
-            kib = strtoul(line + 6, NULL, 10);
-    fclose(status);
-    if (kib == 0)
-        errx(1, "this kernel does not report peak memory");
-    return kib * 1024;
-}
-
 static const struct job {
     const char *name;
     void (*run)(const struct workload *work, const char *path);
@@ -262,8 +226,7 @@ int main(int argc, char **argv)
         sweep(argv[2]);
     else
         average(argv[2], argv + 3, (size_t)argc - 3);
-    double seconds = now() - start;
-    printf("%.6f %zu\n", seconds, peak_memory() - work.length);
+    print_cost(start, work.length);
     ckpt_dict_free(work.tensors);
     free(work.memory);
     return 0;
