@@ -5,5 +5,6 @@ lib_sources += files(
   'path.c',
   'sized.c',
   'text.c',
+  'uncached.c',
   'version.c',
 )

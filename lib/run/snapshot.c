@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "base/uncached.h"
 #include "file/pipeline.h"
 #include "os/file.h"
 #include "run/stage.h"
@@ -177,7 +178,11 @@ static ckpt_status copy_piece(void *context, size_t chunk, void *unused, ckpt_er
     (void)unused;
     const struct copy *copy = context;
     const struct piece *piece = &copy->pieces[chunk];
-    return tensor_get(piece->from, piece->offset, copy->buffer + piece->at, piece->length, err);
+    char *to = copy->buffer + piece->at;
+    if (!tensor_is_plain(piece->from))
+        return tensor_get(piece->from, piece->offset, to, piece->length, err);
+    uncached_copy(to, (const char *)piece->from->data + piece->offset, piece->length);
+    return CKPT_OK;
 }
 
 static uint64_t piece_bytes(void *context, size_t chunk)

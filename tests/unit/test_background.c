@@ -154,6 +154,28 @@ static void a_copy_has_the_values_at_the_call(void **state)
     ckpt_job_free(job);
 }
 
+static void a_copy_is_exact_at_any_length_and_alignment(void **state)
+{
+    (void)state;
+    static const size_t lengths[] = {1, 4095, 4096, 4097, 4096 + 64, 4096 + 127, (4U << 20) + 5000};
+    static const char *const names[] = {"a", "b", "c", "d", "e", "f", "g"};
+    const size_t count = sizeof lengths / sizeof *lengths;
+    static uint8_t bytes[5U << 20];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (uint8_t)(i % 251);
+    ckpt_dict *dict = ckpt_dict_new();
+    ckpt_state *saved = ckpt_state_new();
+    for (size_t i = 0; i < count; i++)
+        add_bytes(dict, names[i], lengths[i], (ckpt_tensor){.data = bytes + 3 * i});
+    assert_ok(ckpt_state_add(saved, "model", dict, 0, &err));
+    assert_ok(ckpt_run_start_save(run, 1, saved, 0, NULL, &err));
+    assert_ok(ckpt_run_wait(run, &err));
+    for (size_t i = 0; i < count; i++)
+        assert_saved(names[i], bytes + 3 * i, lengths[i]);
+    ckpt_state_free(saved);
+    ckpt_dict_free(dict);
+}
+
 static void ties_metadata_files_and_metrics_outlive_the_state(void **state)
 {
     (void)state;
@@ -485,6 +507,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CASE(a_copy_has_the_values_at_the_call),
+        CASE(a_copy_is_exact_at_any_length_and_alignment),
         CASE(ties_metadata_files_and_metrics_outlive_the_state),
         CASE(no_copy_reads_at_once_only_what_it_must),
         CASE(tensors_are_captured_before_their_file_is_synced),
