@@ -97,6 +97,19 @@ def test_an_unsupported_value_is_named_by_its_path(bad):
         _nested.flatten({"good": np.ones(1), "x": bad})
 
 
+def test_a_node_inherits_nothing_from_the_one_before():
+    grid = np.arange(6.0).reshape(2, 3)
+    arrays = [grid, grid.T, np.array(1, np.int8), np.ones((1,) * 8), np.ones((2,) * 9), grid[0]]
+    plain = [True, False, 1.5, "text", None, -(2**64), 2**64 - 1, [], 0]
+    value = {"arrays": arrays, 7: b"bytes", "plain": plain, 2**70: grid}
+    assert_same(_nested.read(stored(value)), value)
+
+
+def test_a_bad_array_after_a_good_one_is_named_by_its_path():
+    with pytest.raises(Error, match=re.escape('state["a"][1]: ')):
+        _nested.flatten({"a": [np.zeros(1), np.array(["text"])]})
+
+
 def test_a_cycle_and_a_bottomless_state_are_refused_but_a_repeat_is_not():
     cycle, deep, shared = {"a": []}, [], [1]
     cycle["a"].append(cycle)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from ._modules import is_a, is_module
+from ._modules import class_named, is_a, is_module
 from ._native import View
 
 _Place = tuple[object, tuple[int, ...]]  # An array's address and shape.
@@ -28,19 +28,17 @@ class Loan:
 
     def volatile_in(self, item: object) -> Callable[[View], bool]:
         """The test for the arrays of `item` that must be copied at once."""
-        choosy = self._fenced or is_module(item)
+        choosy, tensor_class = self._fenced or is_module(item), _tensor_class()
 
         def volatile(view: View) -> bool:
             if choosy and (view.data, tuple(view.shape)) not in self._places:
                 return True
-            if is_a(owner := view.owner, "torch", "Tensor"):
-                self._keep(owner)
+            # `tensor.data = ...` takes the memory from a tensor. C borrows only what it addresses.
+            if isinstance(view.owner, tensor_class) and isinstance(view.data, int):
+                self.kept.append(view.owner.untyped_storage())
             return False
 
         return volatile
-
-    def _keep(self, tensor: Any) -> None:
-        self.kept.append(tensor.detach())  # `tensor.data = ...` takes the memory from the tensor.
 
 
 class Fence:
@@ -66,6 +64,10 @@ class Fence:
             self.remove()
 
 
+def _tensor_class() -> Any:
+    return class_named("torch", "Tensor")
+
+
 def _runs_step_hooks(optimizer: Any) -> bool:
     """A wrapper may derive from Optimizer and skip its constructor, which sets the hooks up."""
     return "_optimizer_step_pre_hooks" in vars(optimizer) and hasattr(
@@ -75,17 +77,20 @@ def _runs_step_hooks(optimizer: Any) -> bool:
 
 def _trainable(parameters: Iterable[Any]) -> Iterator[Any]:
     """The others may be averages, or Paddle's batch-norm statistics, which change at any time."""
+    tensor_class = _tensor_class()
     for each in parameters:
-        if each.requires_grad if is_a(each, "torch", "Tensor") else not each.stop_gradient:
+        if each.requires_grad if isinstance(each, tensor_class) else not each.stop_gradient:
             yield each
 
 
 def _guarded_by(optimizer: Any) -> Iterator[Any]:
     for group in optimizer.param_groups:
         yield from _trainable(group["params"])
+    tensor_class = _tensor_class()
     for state in optimizer.state.values():
-        if isinstance(state, dict):
-            yield from (value for value in state.values() if is_a(value, "torch", "Tensor"))
+        for value in state.values() if isinstance(state, dict) else ():
+            if isinstance(value, tensor_class):
+                yield value
 
 
 def _changed_by_forward(modules: Iterable[Any]) -> Iterator[Any]:

@@ -111,6 +111,11 @@ class ModuleState:
             )
 
 
+def class_named(package: str, name: str) -> Any:
+    """What to give isinstance() in place of is_a(), to test many values."""
+    return getattr(sys.modules.get(package), name, ())
+
+
 def is_a(value: object, package: str, name: str) -> bool:
     """isinstance() that imports nothing: a class that is not loaded has no instances."""
     return isinstance(value, getattr(sys.modules.get(package), name, ()))

@@ -93,9 +93,10 @@ class _Builder:
         self.tree = _native.Tree()
         self._filled, self._volatile = filled, volatile
         self._ancestors: set[int] = set()
+        self._adapters: dict[type, Adapter] = {}  # Of the classes of array met so far.
 
     def add(self, key: Key, value: Any, where: str) -> None:
-        if isinstance(value, Mapping):
+        if type(value) is dict or isinstance(value, Mapping):  # The second test is slow.
             self._container(c.NODE_DICT, key, value, where)
         elif isinstance(value, list | tuple):
             kind = c.NODE_LIST if isinstance(value, list) else c.NODE_TUPLE
@@ -117,17 +118,31 @@ class _Builder:
         self.tree.add(kind, key, children=len(items))  # C bounds the depth.
         self._ancestors.add(id(value))
         for label, child in items:
-            label = _key(label, where)
-            self.add(label if kind == c.NODE_DICT else None, child, subscript(where, label))
+            if type(label) not in (str, int):
+                label = _key(label, where)
+            child_key = label if kind == c.NODE_DICT else None
+            if adapter := self._adapters.get(type(child)):
+                try:
+                    self._array(child_key, child, adapter)
+                except Error as error:
+                    locate(error, subscript(where, label))
+                    raise
+            else:
+                self.add(child_key, child, subscript(where, label))
         self._ancestors.remove(id(value))
+
+    def _array(self, key: Key, value: Any, adapter: Adapter) -> None:
+        view = adapter.view(value, self._filled is not None)
+        flagged = self._volatile is not None and self._volatile(view)
+        self.tree.add_array(c.NODE_TENSOR, key, view, adapter.ORIGIN, flagged)
+        if self._filled is not None:
+            self._filled.append(value)
 
     def _leaf(self, key: Key, value: Any) -> None:
         if adapter := adapter_of(value):
-            view = adapter.view(value, self._filled is not None)
-            flagged = self._volatile is not None and self._volatile(view)
-            self.tree.add(c.NODE_TENSOR, key, adapter.ORIGIN, view=view, volatile=flagged)
-            if self._filled is not None:
-                self._filled.append(value)
+            if value.__class__ is type(value):  # The next proxy may stand for something else.
+                self._adapters[type(value)] = adapter
+            self._array(key, value, adapter)
         elif value is None:
             self.tree.add(c.NODE_NONE, key)
         elif isinstance(value, str):
@@ -149,7 +164,7 @@ class _Builder:
     def _numbers(self, kind: int, key: Key, array: Any) -> None:
         if self._filled is not None:
             array = array.copy()  # A load must never write into a bytes object.
-        self.tree.add(kind, key, view=adapter_named("numpy").view(array, False))
+        self.tree.add_array(kind, key, adapter_named("numpy").view(array, False))
 
 
 def read(reader: Reader, adapter: Adapter | None = None, device: Any = None) -> Any:

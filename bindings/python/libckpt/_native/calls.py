@@ -36,6 +36,23 @@ def check(function: Any, *arguments: Any) -> None:
         raise _exception(error)
 
 
+def repeatable(function: Any, handle: ctypes.c_void_p, struct: Any) -> Callable[[], None]:
+    """A quicker `check(function, handle, struct)`, for one thread to call as `struct` changes.
+
+    It converts the arguments only once, and `handle` must outlive it. The calls keep the GIL,
+    which another thread would take milliseconds to give back.
+    """
+    bare = ctypes.cast(function, ctypes.PYFUNCTYPE(function.restype))
+    error = structs.Error(_ERROR_SIZE)
+    arguments = ctypes.c_void_p.from_param(handle.value), ctypes.byref(struct), ctypes.byref(error)
+
+    def checked() -> None:
+        if bare(*arguments) != constants.OK:
+            raise _exception(error)
+
+    return checked
+
+
 class _Call:
     def __init__(self, label: str) -> None:
         self.progress = Progress(label)

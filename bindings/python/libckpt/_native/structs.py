@@ -38,7 +38,7 @@ class Sized(ctypes.Structure):
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)
-        for name, ctype, *_ in self._fields_:
+        for name, ctype, *_ in self._fields_ if fields else ():
             if name in fields and ctype in (c_int32, c_uint32, c_int64, c_uint64):
                 integer(fields[name], name, ctype)
 

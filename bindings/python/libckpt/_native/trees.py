@@ -3,11 +3,11 @@
 import ctypes
 import itertools
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._errors import failure
 from . import constants, structs
-from .calls import check
+from .calls import check, repeatable
 from .dicts import Dict, DictPointer
 from .handles import Handle, owning
 from .library import lib
@@ -18,6 +18,9 @@ _TreePointer = owning(lib.ckpt_tree_free)
 
 Key = str | int | None
 
+_USUAL_RANK = 8
+_NOT_TEXT = (type(None), bool, float)
+
 
 class Node(NamedTuple):
     kind: int
@@ -27,9 +30,15 @@ class Node(NamedTuple):
     entry: Entry | None
 
 
-# Decimal converts integers of any length; str() and int() stop at a few thousand digits.
-def _digits(number: int) -> bytes:
-    return str(Decimal(number)).encode()
+# Decimal converts integers of any length; "%d" and int() stop at a few thousand digits.
+def _spelled(key: Key) -> tuple[int, bytes | None]:
+    """The kind of a key or a value, and its text."""
+    if isinstance(key, str):
+        return constants.NODE_TEXT, encode(key)
+    if key is None:
+        return 0, None
+    digits = b"%d" % key if int.bit_length(key) <= 64 else str(Decimal(key)).encode()
+    return constants.NODE_INTEGER, digits
 
 
 def _parse(kind: int, text: bytes | None) -> str | int | None:
@@ -39,37 +48,51 @@ def _parse(kind: int, text: bytes | None) -> str | int | None:
 
 
 class Tree(Handle):
+    """A background save stalls for as long as this takes, so its structs serve for every node."""
+
     def __init__(self) -> None:
         super().__init__(_TreePointer(lib.ckpt_tree_new()))
         if not self.pointer:
             raise failure("no_memory", "out of memory")
+        self._shape: Any = (ctypes.c_uint64 * _USUAL_RANK)()
+        self._tensor = structs.Tensor()
+        self._tensor.shape = self._shape
+        self._plain, self._array = structs.Node(), structs.Node()
+        self._array.tensor = ctypes.pointer(self._tensor)
+        self._add_plain = repeatable(lib.ckpt_tree_add, self.pointer, self._plain)
+        self._add_array = repeatable(lib.ckpt_tree_add, self.pointer, self._array)
 
     def add(
-        self,
-        kind: int,
-        key: Key,
-        value: bool | int | float | str | None = None,
-        *,
-        children: int = 0,
-        view: View | None = None,
-        volatile: bool = False,
+        self, kind: int, key: Key, value: bool | int | float | str | None = None, children: int = 0
     ) -> None:
-        node = structs.Node()
+        _held, node = self.pointer, self._plain  # Held, so that no close() frees it meanwhile.
         node.kind, node.count = kind, children
-        if isinstance(key, str):
-            node.key_kind, node.key = constants.NODE_TEXT, encode(key)
-        elif key is not None:
-            node.key_kind, node.key = constants.NODE_INTEGER, _digits(key)
-        if isinstance(value, bool):
-            node.truth = value
-        elif isinstance(value, float):
-            node.number = value
-        elif value is not None:
-            node.text = encode(value) if isinstance(value, str) else _digits(value)
-        if view:
-            self.pointer.needs.append(view)
+        node.key_kind, node.key = _spelled(key)
+        node.truth = value is True
+        node.number = value if isinstance(value, float) else 0.0
+        node.text = None if isinstance(value, _NOT_TEXT) else _spelled(value)[1]
+        self._add_plain()
+
+    def add_array(
+        self, kind: int, key: Key, view: View, origin: str | None = None, volatile: bool = False
+    ) -> None:
+        pointer = self.pointer
+        pointer.needs.append(view)
+        dtype, shape, strides, data, _ = view
+        rank = len(shape)
+        usual = strides is None and isinstance(data, int) and rank <= _USUAL_RANK
+        node = self._array if usual else structs.Node()
+        node.kind, node.text = kind, None if origin is None else origin.encode()
+        node.key_kind, node.key = _spelled(key)
+        if usual:
+            tensor = self._tensor
+            tensor.dtype, tensor.rank, tensor.data = dtype, rank, data
+            tensor.flags = constants.TENSOR_VOLATILE if volatile else 0
+            self._shape[:rank] = shape
+            self._add_array()
+        else:
             node.tensor = ctypes.pointer(tensor_struct("", view, volatile))
-        check(lib.ckpt_tree_add, self.pointer, node)
+            check(lib.ckpt_tree_add, pointer, node)
 
     def flatten(self) -> Dict:
         flat = DictPointer(None, self.pointer.needs)
