@@ -1,6 +1,5 @@
 /* What the benchmark's C programs share: they stop at any failure, and print what a job cost. */
-#ifndef BENCH_MEASURE_H
-#define BENCH_MEASURE_H
+#pragma once
 
 #include <libckpt.h>
 #include <stdbool.h>
@@ -16,5 +15,3 @@ double now(void);
 
 /* Prints the seconds since `start`, and the peak memory beyond the `own_bytes` of the tensors. */
 void print_cost(double start, size_t own_bytes);
-
-#endif
