@@ -19,6 +19,9 @@
 #include "tensor/cast.h"
 #include "tensor/dict.h"
 
+/* A thread that casts holds a second buffer, so half the usual number fit the bound on memory. */
+#define MOST_CASTING_THREADS 5
+
 struct job {
     const struct delivery *order;
     const struct reader_origin *origin;
@@ -211,6 +214,8 @@ static ckpt_status write_out(struct job *job, ckpt_error *err)
     const struct delivery *order = job->order;
     if (job->dtype)
         TRY(apply_cast(job, err));
+    if (job->casts && job->io.options.threads > MOST_CASTING_THREADS)
+        job->io.options.threads = MOST_CASTING_THREADS;
     if (order->as_folder)
         return write_folder(job, err);
     struct os_info info;

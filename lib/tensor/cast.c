@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "os/file.h"
 #include "tensor/cast_kernels.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
@@ -13,6 +14,9 @@
 /* The bytes on the stack between two kernels, and between a view and its tensor. */
 #define CAST_BLOCK 4096
 #define VIEW_BLOCK 32768
+
+/* A view reads more bytes than this through huge pages, since a disk wants few large requests. */
+#define SMALL_VIEW_READ (512U << 10)
 
 /* What the exponent field of an F32 exceeds that of an equal F16 by, in place. */
 #define F16_REBIAS ((127 - 15) << 23)
@@ -178,15 +182,14 @@ ckpt_status ckpt_dtype_cast(void *to, ckpt_dtype to_dtype, const void *from, ckp
 }
 
 static ckpt_status view_move(struct cast_view *view, uint64_t offset, char *buffer, uint64_t length,
-                             bool reading, ckpt_error *err)
+                             char *block, size_t room, bool reading, ckpt_error *err)
 {
     const ckpt_tensor *inner = &view->inner;
     const size_t outer_unit = dtype_unit(view->dtype);
     const size_t inner_unit = dtype_unit(inner->dtype);
-    char block[VIEW_BLOCK];
     for (size_t done = 0, count = 0; done < length; done += count * outer_unit) {
         uint64_t at = (offset + done) / outer_unit * inner_unit;
-        count = min_u64((length - done) / outer_unit, sizeof block / inner_unit);
+        count = min_u64((length - done) / outer_unit, room / inner_unit);
         if (reading) {
             TRY(tensor_get(inner, at, block, count * inner_unit, err));
             view->overflows +=
@@ -200,16 +203,26 @@ static ckpt_status view_move(struct cast_view *view, uint64_t offset, char *buff
     return CKPT_OK;
 }
 
-static ckpt_status view_source(void *view, uint64_t offset, void *buffer, uint64_t length,
+static ckpt_status view_source(void *context, uint64_t offset, void *buffer, uint64_t length,
                                ckpt_error *err)
 {
-    return view_move(view, offset, buffer, length, true, err);
+    struct cast_view *view = context;
+    if (length / dtype_unit(view->dtype) * dtype_unit(view->inner.dtype) <= SMALL_VIEW_READ) {
+        char block[VIEW_BLOCK];
+        return view_move(view, offset, buffer, length, block, sizeof block, true, err);
+    }
+    void *pages;
+    TRY(os_map_memory(TRANSFER_MAX, &pages, err));
+    ckpt_status status = view_move(view, offset, buffer, length, pages, TRANSFER_MAX, true, err);
+    os_unmap(pages, TRANSFER_MAX);
+    return status;
 }
 
 static ckpt_status view_sink(void *view, uint64_t offset, void *buffer, uint64_t length,
                              ckpt_error *err)
 {
-    return view_move(view, offset, buffer, length, false, err);
+    char block[VIEW_BLOCK];
+    return view_move(view, offset, buffer, length, block, sizeof block, false, err);
 }
 
 ckpt_tensor cast_view_init(struct cast_view *view, const ckpt_tensor *inner, ckpt_dtype dtype)

@@ -23,5 +23,6 @@ struct cast_view {
     _Atomic uint64_t overflows; /* finite values that became infinite */
 };
 
-/* Gives a tensor of `dtype` that reads and writes `inner`. It is valid while `view` stays put. */
+/* Gives a tensor of `dtype` that reads and writes `inner`. It is valid while `view` stays put.
+ * A read takes up to TRANSFER_MAX bytes of memory while it lasts. */
 ckpt_tensor cast_view_init(struct cast_view *view, const ckpt_tensor *inner, ckpt_dtype dtype);

@@ -43,6 +43,7 @@ unit_tests = [
   'shards',
   'slice',
   'state',
+  'stream',
   'sweep',
   'sweep_export',
   'trainer_state',
