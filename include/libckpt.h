@@ -113,8 +113,11 @@ enum ckpt_option_flag {
     CKPT_NO_CHECKSUM = 2, /**< Write no checksums. Runs refuse this. */
     CKPT_NO_VERIFY = 4,   /**< Load without checking the checksums of tensors. */
     CKPT_DEDUPE = 8,      /**< Write tensors that are the same memory once, with aliases. */
-    CKPT_COMPRESS = 16    /**< Write `.ckptz` rather than safetensors. A path that ends in ".ckptz"
+    CKPT_COMPRESS = 16,   /**< Write `.ckptz` rather than safetensors. A path that ends in ".ckptz"
                              needs no flag, and an export ignores it. */
+    /** Declares that no other process changes these folders meanwhile, which allows deleting on a
+     *  filesystem without locks. The variable `CKPT_SINGLE_WRITER=1` says the same. */
+    CKPT_SINGLE_WRITER = 32
 };
 
 /** How to read and write. A handle opened with options keeps a copy of them. */

@@ -10,7 +10,9 @@
 #include "base/sized.h"
 #include "os/process.h"
 
-#define KNOWN_FLAGS (CKPT_NO_SYNC | CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE | CKPT_COMPRESS)
+#define KNOWN_FLAGS                                                                                \
+    (CKPT_NO_SYNC | CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE | CKPT_COMPRESS |              \
+     CKPT_SINGLE_WRITER)
 #define SECONDS_BETWEEN_REPORTS 0.05
 
 static ckpt_status default_threads(uint32_t *threads, ckpt_error *err)
@@ -46,6 +48,17 @@ static ckpt_status default_io_mode(int32_t *mode, ckpt_error *err)
     return CKPT_OK;
 }
 
+static ckpt_status default_single_writer(uint32_t *flags, ckpt_error *err)
+{
+    const char *text = os_variable("CKPT_SINGLE_WRITER");
+    if (text && strcmp(text, "1") == 0)
+        *flags |= CKPT_SINGLE_WRITER;
+    else if (text && strcmp(text, "0") != 0)
+        return error_set(err, CKPT_INVALID,
+                         "CKPT_SINGLE_WRITER is \"%s\"; set it to 1 or 0, or unset it", text);
+    return CKPT_OK;
+}
+
 ckpt_status io_resolve(ckpt_options *resolved, const ckpt_options *given, ckpt_error *err)
 {
     TRY(SIZED_READ(ckpt_options, resolved, given, err));
@@ -58,7 +71,7 @@ ckpt_status io_resolve(ckpt_options *resolved, const ckpt_options *given, ckpt_e
         TRY(default_threads(&resolved->threads, err));
     if (resolved->io_mode == CKPT_IO_DEFAULT)
         TRY(default_io_mode(&resolved->io_mode, err));
-    return CKPT_OK;
+    return default_single_writer(&resolved->flags, err);
 }
 
 void io_log(const struct io *io, int32_t level, const char *format, ...)

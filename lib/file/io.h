@@ -14,7 +14,7 @@ struct io {
     unsigned mode;
 };
 
-/* Checks a caller's options, and fills in the defaults from CKPT_THREADS and CKPT_IO. */
+/* Checks a caller's options, and fills in the defaults from the environment. */
 MUST_CHECK ckpt_status io_resolve(ckpt_options *resolved, const ckpt_options *given,
                                   ckpt_error *err);
 
@@ -26,6 +26,11 @@ static inline struct io io_start(const ckpt_options *resolved)
 static inline bool io_is_durable(const struct io *io)
 {
     return !(io->options.flags & CKPT_NO_SYNC);
+}
+
+static inline bool io_is_single_writer(const struct io *io)
+{
+    return io->options.flags & CKPT_SINGLE_WRITER;
 }
 
 static inline bool io_compresses(const struct io *io)
