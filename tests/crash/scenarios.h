@@ -1,4 +1,4 @@
-/* What users do to a folder, with what must and may become of it, and the filesystems to do it on. */
+/* What users do to a folder, what must and may become of it, and the filesystems to do it on. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,7 +8,8 @@
 
 enum fact_flag {
     PROMISED = 1, /* it has changed once the act is acknowledged */
-    ASIDE = 2     /* it may be absent, but what it was is never deleted: it moves under .ckpt/ */
+    ASIDE = 2,    /* it may be absent, but what it was is never deleted: it moves under .ckpt/ */
+    VISITED = 4   /* a foreign file lies in it, which must outlive it */
 };
 
 /*
@@ -22,6 +23,9 @@ struct fact {
     unsigned flags;
     const char *needs; /* the path of a fact that must have changed before this one does */
 };
+
+/* What a fact may need instead: that its run has a usable checkpoint of a higher step. */
+#define A_LATER_STEP "a later step"
 
 struct scenario {
     const char *name;

@@ -1,0 +1,96 @@
+/* Lesser filesystems, made by refusing calls on their way to the real one. */
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/checked.h"
+#include "os/calls.h"
+#include "scenarios.h"
+
+const struct filesystem filesystems[] = {
+    {.name = "full"},
+    {.name = "nfs", .basic = true},
+    {.name = "cluster", .basic = true, .no_links = true, .no_folder_sync = true},
+    {.name = "lockless", .basic = true, .no_locks = true},
+};
+const size_t filesystem_count = COUNT_OF(filesystems);
+
+static struct os_calls below;
+static bool single_writer;
+
+static int refuse(int os_error)
+{
+    errno = os_error;
+    return -1;
+}
+
+static int open_buffered(const char *path, int flags, mode_t mode)
+{
+    return flags & O_DIRECT ? refuse(EINVAL) : below.open(path, flags, mode);
+}
+
+static int no_fallocate(int fd, off_t length)
+{
+    (void)fd, (void)length;
+    return refuse(EOPNOTSUPP);
+}
+
+static int rename_plainly(const char *from, const char *to, unsigned flags)
+{
+    return flags ? refuse(EINVAL) : below.rename(from, to, 0);
+}
+
+static int no_reflink(int to_fd, int from_fd)
+{
+    (void)to_fd, (void)from_fd;
+    return refuse(EOPNOTSUPP);
+}
+
+static int no_link(const char *from, const char *to)
+{
+    (void)from, (void)to;
+    return refuse(EPERM);
+}
+
+static int sync_files_only(int fd)
+{
+    struct stat info;
+    return fstat(fd, &info) == 0 && S_ISDIR(info.st_mode) ? refuse(EINVAL) : below.fsync(fd);
+}
+
+static int no_flock(int fd, int operation)
+{
+    (void)fd, (void)operation;
+    return refuse(ENOLCK);
+}
+
+void filesystem_mount(const struct filesystem *filesystem)
+{
+    below = os_calls;
+    single_writer = filesystem->no_locks;
+    if (filesystem->basic) {
+        os_calls.open = open_buffered;
+        os_calls.fallocate = no_fallocate;
+        os_calls.rename = rename_plainly;
+        os_calls.reflink = no_reflink;
+    }
+    if (filesystem->no_links)
+        os_calls.link = no_link;
+    if (filesystem->no_folder_sync)
+        os_calls.fsync = sync_files_only;
+    if (filesystem->no_locks)
+        os_calls.flock = no_flock;
+}
+
+void filesystem_unmount(void)
+{
+    os_calls = below;
+    single_writer = false;
+}
+
+ckpt_options filesystem_options(void)
+{
+    return (ckpt_options){.size = sizeof(ckpt_options),
+                          .flags = single_writer ? CKPT_SINGLE_WRITER : 0,
+                          .threads = 1,
+                          .io_mode = CKPT_IO_AUTO};
+}
