@@ -1,0 +1,10 @@
+"""Options for the tests of real faults, which run the programs that CKPT and CKPT_TRAINER name."""
+
+import pytest
+
+pytest.register_assert_rewrite("training")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--trials", type=int, default=200, help="the number of SIGKILL trials")
+    parser.addoption("--seed", type=int, default=1, help="of the moments of those kills")

@@ -1,0 +1,119 @@
+"""SIGKILL for a trainer that saves at every step."""
+
+import fcntl
+import random
+import shutil
+import signal
+import time
+from collections import Counter
+
+import pytest
+from training import Training, events
+
+# Each way of saving, with its share of the trials.
+SHARES = {"blocking": 0.3, "background": 0.3, "compressed": 0.3, "large": 0.1}
+TRIALS_PER_RUN = 8
+FOR_EVER = 10**9
+
+
+def seconds_per_step(folder, word):
+    """The kills are spread over a few steps, however fast this machine is."""
+    training = Training(folder, word)
+    training.train(3)
+    began = time.monotonic()
+    training.train(6)
+    return (time.monotonic() - began) / 6
+
+
+def kill_after(training, seconds):
+    """Says what the trainer was doing."""
+    with training.start("train", FOR_EVER) as trainer:
+        output = trainer.stdout.readline()
+        time.sleep(seconds)
+        trainer.kill()
+        output += trainer.stdout.read()
+        assert (trainer.wait(), trainer.stderr.read()) == (-signal.SIGKILL, "")
+    training.note(output)
+    said = events(output)
+    for begun, ended in [("saving", "saved"), ("scoring", "scored"), ("exporting", "exported")]:
+        if said[begun] - said[ended]:
+            return begun
+    return "between calls"
+
+
+@pytest.mark.parametrize("word", SHARES)
+def test_a_kill_at_any_moment_loses_nothing(tmp_path, pytestconfig, capsys, word):
+    chance = random.Random(f"{pytestconfig.getoption('seed')} {word}")
+    trials = round(pytestconfig.getoption("trials") * SHARES[word])
+    span = 3 * seconds_per_step(tmp_path / "rehearsal", word)
+    counts = Counter()
+    for trial in range(trials):
+        if trial % TRIALS_PER_RUN == 0:
+            shutil.rmtree(tmp_path)
+            training = Training(tmp_path, word)
+        # A second kill meets the recovery from the first.
+        for _ in range(chance.choice([1, 1, 2])):
+            counts.update(["kills", kill_after(training, chance.uniform(0, span))])
+            counts["left debris"] += bool(training.debris())
+            training.check()
+        training.check_recovery()
+    with capsys.disabled():
+        print(f"\n{word}: {trials} trials,", ", ".join(f"{n} {k}" for k, n in counts.most_common()))
+    assert counts["saving"] > counts["kills"] / 2
+    assert counts["left debris"] > counts["kills"] / 4
+
+
+def test_the_checks_notice_what_is_lost(tmp_path):
+    harms = {
+        "newest": lambda folder: shutil.rmtree(folder / "run/checkpoint-6"),
+        "best": lambda folder: shutil.rmtree(folder / "run/checkpoint-3"),
+        "weights": lambda folder: (folder / "run/checkpoint-5/model.safetensors").write_text(""),
+        "history": lambda folder: (folder / "run/.ckpt/history.jsonl").unlink(),
+        "export": lambda folder: shutil.copy(
+            folder / "run/checkpoint-5/model.safetensors", folder / "export"
+        ),
+        "foreign": lambda folder: (folder / "run/notes.txt").write_text(""),
+        "debris": lambda folder: (folder / "run/.ckpt/work").mkdir(),
+    }
+    for name, harm in harms.items():
+        training = Training(tmp_path / name)
+        training.train(6)
+        training.check_tidy()
+        harm(training.folder)
+        with pytest.raises(AssertionError):
+            training.check_tidy()
+
+
+def held_locks(folder):
+    held = set()
+    for path in folder.glob("run/.ckpt/*lock"):
+        with path.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                held.add(path.name.split("-")[0])
+    return held
+
+
+def echoes(process):
+    process.stdin.write("alive\n")
+    process.stdin.flush()
+    return process.stdout.readline() == "alive\n"
+
+
+@pytest.mark.parametrize("how", ["fork", "spawn"])
+@pytest.mark.parametrize(("moment", "locks"), [("writing", {"work"}), ("locked", {"work", "lock"})])
+def test_a_child_that_outlives_the_trainer_keeps_no_lock(tmp_path, how, moment, locks):
+    training = Training(tmp_path)
+    training.train(2)
+    with training.start("train", 1, how, moment) as trainer:
+        training.note("".join(trainer.stdout.readline() for _ in range(3)))
+        assert training.last("child") > 0
+        assert echoes(trainer)
+        assert held_locks(tmp_path) == locks
+        trainer.kill()
+        trainer.wait()
+        assert held_locks(tmp_path) == set()
+        training.check()
+        training.check_recovery()
+        assert echoes(trainer)
