@@ -1,5 +1,6 @@
 # The suites that need no Python packages. ./dev test runs the others too.
 subdir('unit')
+subdir('crash')
 subdir('bench')
 if get_option('cpp').allowed()
   subdir('cpp')
