@@ -16,6 +16,7 @@ present() {
     case $1 in
     ninja-build) command -v ninja ;;
     python3-venv) python3 -c 'import ensurepip' ;;
+    libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*" ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
     libisal-dev) pkg-config --exists libisal ;;
     libjansson-dev) pkg-config --exists jansson ;;
