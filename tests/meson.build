@@ -1,6 +1,7 @@
 # The suites that need no Python packages. ./dev test runs the others too.
 subdir('unit')
 subdir('crash')
+subdir('fuzz')
 subdir('bench')
 if get_option('cpp').allowed()
   subdir('cpp')

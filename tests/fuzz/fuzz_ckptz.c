@@ -1,4 +1,5 @@
-/* A .ckptz file reads the same whole and in parts; what is packed unpacks, by zlib's inflate too. */
+/* A .ckptz file reads the same whole and in parts; what is packed unpacks, by zlib's inflate too.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>

@@ -1,4 +1,5 @@
-/* trainer_state.json gives the step and the scores that jansson finds, where jansson can read it. */
+/* trainer_state.json gives the step and the scores that jansson finds, where jansson can read it.
+ */
 #include <math.h>
 #include <string.h>
 
@@ -15,8 +16,9 @@ void fuzz_start(void)
     seed("{\"best_global_step\":10,\"best_metric\":0.5,\"best_model_checkpoint\":\"out/c-10/\","
          "\"global_step\":20,\"log_history\":[{\"loss\":2,\"step\":10},{\"loss\":1.5e-1,\"step\":"
          "20},{\"step\":20,\"eval_loss\":-3,\"note\":[\"a\"]}],\"trial_params\":{\"a\":[1,true]}}");
-    seed("\xEF\xBB\xBF{\"best_metric\": -Infinity, \"trial_params\": {\"cap\": NaN, \"s\": \"x\"},"
-         "\n \"log_history\": [{\"loss\": 0.0, \"grad_norm\": NaN, \"step\": 20}], \"flos\": 1e99}");
+    seed(
+        "\xEF\xBB\xBF{\"best_metric\": -Infinity, \"trial_params\": {\"cap\": NaN, \"s\": \"x\"},"
+        "\n \"log_history\": [{\"loss\": 0.0, \"grad_norm\": NaN, \"step\": 20}], \"flos\": 1e99}");
 }
 
 static int64_t step_under(const json_t *object, const char *key)

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "base/checked.h"
+#include "base/text.h"
 #include "format/nested.h"
 #include "fuzz.h"
 #include "tensor/dict.h"
@@ -12,11 +12,11 @@
 static ckpt_dict *stock;
 
 #define KEY(name) .key = (name), .key_kind = CKPT_NODE_TEXT
-#define TENSOR(type, dimensions, at)                                                                   \
+#define TENSOR(type, dimensions, at)                                                               \
     .tensor = &(ckpt_tensor)                                                                       \
     {                                                                                              \
         sizeof(ckpt_tensor), .dtype = (type), .rank = (dimensions), .shape = (uint64_t[]){1, 1},   \
-                             .data = &values[at]                                               \
+                             .data = &values[at]                                                   \
     }
 
 void fuzz_start(void)
@@ -26,7 +26,10 @@ void fuzz_start(void)
         {.kind = CKPT_NODE_DICT, .count = 4},
         {.kind = CKPT_NODE_DICT, KEY("a"), .count = 2},
         {.kind = CKPT_NODE_TENSOR, KEY("b"), .text = "torch", TENSOR(CKPT_F32, 2, 0)},
-        {.kind = CKPT_NODE_LIST, .key = "-7", .key_kind = CKPT_NODE_INTEGER, TENSOR(CKPT_I64, 1, 1)},
+        {.kind = CKPT_NODE_LIST,
+         .key = "-7",
+         .key_kind = CKPT_NODE_INTEGER,
+         TENSOR(CKPT_I64, 1, 1)},
         {.kind = CKPT_NODE_SCALAR, KEY("a.b"), TENSOR(CKPT_F16, 0, 2)},
         {.kind = CKPT_NODE_TUPLE, KEY("t"), .count = 5},
         {.kind = CKPT_NODE_NONE},
