@@ -5,7 +5,7 @@
 #include "disk_model.h"
 #include "support.h"
 
-enum { SEEN_ROOM = 1 << 18 };
+enum { SEEN_ROOM = 1 << 16 };
 
 struct walk {
     const struct disk *disk;

@@ -24,3 +24,34 @@ test(
   env: ['CMOCKA_MESSAGE_OUTPUT=TAP'],
   timeout: 1800,
 )
+
+test(
+  'threads',
+  executable('test_threads', 'test_threads.c', link_with: support, dependencies: [internal_dep, cmocka]),
+  suite: 'crash',
+  protocol: 'tap',
+  env: ['CMOCKA_MESSAGE_OUTPUT=TAP'],
+  timeout: 300,
+)
+
+# pytest runs this one, to kill it and to fill its disk.
+executable('trainer', 'trainer.c', dependencies: libckpt_dep)
+
+test(
+  'power_loss',
+  executable(
+    'test_power_loss',
+    'disk_model_record.c',
+    'disk_model_search.c',
+    'disk_model_states.c',
+    'stories.c',
+    'test_power_loss.c',
+    include_directories: '../unit',
+    link_with: [crash_support, support],
+    dependencies: [internal_dep, cmocka],
+  ),
+  suite: 'crash',
+  protocol: 'tap',
+  env: ['CMOCKA_MESSAGE_OUTPUT=TAP'],
+  timeout: 1800,
+)
