@@ -131,11 +131,11 @@ static ckpt_status plan_tensor(struct gathering *job, struct want *first, struct
 static ckpt_status plan_file(struct gathering *job, struct want *first, struct want *last,
                              int32_t io_mode, ckpt_error *err)
 {
-    const struct stored_file *file = first->place->file;
+    struct stored_file *file = first->place->file;
     uint64_t begin = first->place->offset;
     uint64_t span = end_of(last->place) - begin;
     bool cached = span < SMALL_JOB || file->memory ||
-                  (!file->compressed && os_is_cached(&file->disk, begin, span));
+                  (!file->compressed && stored_is_cached(file, begin, span));
     bool direct =
         file->direct && (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && !cached));
     job->waits_for_disk |= direct || !cached;

@@ -112,7 +112,7 @@ static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_
             continue;
         if (mapped != place->file) {
             mapped = place->file;
-            TRY(os_map(&mapped->disk, &address, err));
+            TRY(stored_map(place->file, &address, err));
             TRY(dict_own(dict, os_unmap, address, mapped->size, err));
         }
         tensors[i].data = (char *)address + place->offset;

@@ -6,13 +6,17 @@
 #include "base/alloc.h"
 #include "file/catalog.h"
 #include "file/model.h"
+#include "file/replace.h"
 #include "format/foreign.h"
 #include "format/index.h"
 #include "format/json.h"
 #include "os/folder.h"
 
-/* With more files than this, descriptors are too scarce to take a second one for direct reads. */
-#define MOST_DIRECT_FILES 256
+/*
+ * Files stay open while that takes no more than a share of the process's descriptors, in percent.
+ * A reader of many files stops sooner, and so leaves some for the readers of few.
+ */
+enum { FEW_FILES = 16, SHARE_FOR_FEW = 75, SHARE_FOR_MANY = 50 };
 
 /* How often to start again when saves keep replacing the model that is being opened. */
 #define OPEN_ATTEMPTS 8
@@ -64,15 +68,22 @@ static ckpt_status hand_over(ckpt_status status, ckpt_reader **reader)
     return status;
 }
 
+static ckpt_status open_stored(ckpt_reader *reader, size_t position, const char *path,
+                               ckpt_error *err)
+{
+    struct stored_file *file = &reader->files[position];
+    TRY(stored_open(file, path, reader->options.io_mode, err));
+    unsigned share = reader->file_count <= FEW_FILES ? SHARE_FOR_FEW : SHARE_FOR_MANY;
+    return stored_park_if_scarce(file, share, err);
+}
+
 /* Opens the reader's file at `position`, which is called `name` in `folder`. */
 static ckpt_status open_member(ckpt_reader *reader, size_t position, const char *folder,
                                const char *name, ckpt_error *err)
 {
     struct path path;
     TRY(path_join(&path, folder, name, err));
-    int32_t io_mode =
-        reader->file_count > MOST_DIRECT_FILES ? CKPT_IO_BUFFERED : reader->options.io_mode;
-    return stored_open(&reader->files[position], path.text, io_mode, err);
+    return open_stored(reader, position, path.text, err);
 }
 
 static ckpt_status open_recorded_file(ckpt_reader *reader, size_t position, const char *folder,
@@ -175,7 +186,7 @@ static ckpt_status open_file(const char *path, const ckpt_options *resolved, ckp
                              ckpt_error *err)
 {
     TRY(start(path, 1, resolved, reader, err));
-    ckpt_status status = stored_open((*reader)->files, path, resolved->io_mode, err);
+    ckpt_status status = open_stored(*reader, 0, path, err);
     if ((status == CKPT_DAMAGED || status == CKPT_LIMIT) && foreign_is_tensorflow(path))
         return foreign_refuse(path, foreign_by_name(path), err);
     TRY(status);
@@ -234,6 +245,40 @@ static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt
     return hand_over(status, reader);
 }
 
+/* Where `path` is, if it or its folder is an export that is between its two renames. */
+static ckpt_status find_pending(const char *path, struct path *actual, bool *found, ckpt_error *err)
+{
+    struct stand_in stand_in;
+    struct path given, parent;
+    *found = false;
+    TRY(path_set(&given, path, err));
+    TRY(path_parent(&parent, given.text, err));
+    TRY(replace_find_stand_in(given.text, &stand_in, err));
+    bool whole = stand_in.found;
+    if (!whole)
+        TRY(replace_find_stand_in(parent.text, &stand_in, err));
+    *found = stand_in.found;
+    if (!*found)
+        return CKPT_OK;
+    return whole ? path_set(actual, stand_in.pending.text, err)
+                 : path_join(actual, stand_in.pending.text, path_name(given.text), err);
+}
+
+static ckpt_status try_open_anywhere(const char *path, const ckpt_options *resolved,
+                                     ckpt_reader **reader, bool *again, ckpt_error *err)
+{
+    ckpt_status status = try_open(path, resolved, reader, again, err);
+    if (status != CKPT_NOT_FOUND)
+        return status;
+    /* What the first look misses is pending at the second, or else back by the third. */
+    struct path actual;
+    bool found;
+    TRY(find_pending(path, &actual, &found, err));
+    if (found)
+        status = try_open(actual.text, resolved, reader, again, err);
+    return status == CKPT_NOT_FOUND ? try_open(path, resolved, reader, again, err) : status;
+}
+
 ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt_reader **reader,
                              ckpt_error *err)
 {
@@ -245,7 +290,7 @@ ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt
     ckpt_status status = CKPT_OK;
     bool again = true;
     for (int attempt = 0; again && attempt < OPEN_ATTEMPTS; attempt++)
-        status = try_open(path, &resolved, reader, &again, err);
+        status = try_open_anywhere(path, &resolved, reader, &again, err);
     return status;
 }
 

@@ -9,13 +9,45 @@
 #include "file/pipeline.h"
 #include "os/folder.h"
 
+/* Gives the open file. For a parked one that is `spare`, which starts as {0} and must be closed. */
+static ckpt_status reach(struct stored_file *file, struct os_file *spare, struct os_file **disk,
+                         ckpt_error *err)
+{
+    *disk = file->parked_at ? spare : &file->disk;
+    if (!file->parked_at || spare->path)
+        return CKPT_OK;
+    ckpt_status status = os_open(spare, file->parked_at, err);
+    if (status != CKPT_OK && status != CKPT_NOT_FOUND && status != CKPT_WRONG_FORMAT)
+        return status;
+    if (status == CKPT_OK &&
+        memcmp(&spare->identity, &file->disk.identity, sizeof spare->identity) == 0)
+        return CKPT_OK;
+    /* Not damage: whatever has the name now may be sound. */
+    return error_set(err, CKPT_IO,
+                     "%s: was changed or removed after it was opened, and there were too few "
+                     "descriptors to hold on to it; open it again, or raise ulimit -n",
+                     file->path);
+}
+
+static ckpt_status read_through(struct stored_file *file, struct os_file *spare, void *buffer,
+                                size_t length, uint64_t offset, ckpt_error *err)
+{
+    if (file->memory) {
+        memcpy(buffer, file->memory + offset, length);
+        return CKPT_OK;
+    }
+    struct os_file *disk;
+    TRY(reach(file, spare, &disk, err));
+    return os_read(disk, buffer, length, offset, err);
+}
+
 ckpt_status stored_read(struct stored_file *file, void *buffer, size_t length, uint64_t offset,
                         ckpt_error *err)
 {
-    if (!file->memory)
-        return os_read(&file->disk, buffer, length, offset, err);
-    memcpy(buffer, file->memory + offset, length);
-    return CKPT_OK;
+    struct os_file spare = {0};
+    ckpt_status status = read_through(file, &spare, buffer, length, offset, err);
+    os_close(&spare);
+    return status;
 }
 
 ckpt_status stored_fetch(struct stored_file *file, void *buffer, size_t length, uint64_t offset,
@@ -23,9 +55,16 @@ ckpt_status stored_fetch(struct stored_file *file, void *buffer, size_t length, 
 {
     if (file->compressed)
         return unpack_fetch(file, buffer, length, offset, err);
-    if (direct)
-        return os_read_direct(&file->disk, buffer, length, offset, err);
-    return stored_read(file, buffer, length, offset, err);
+    if (!direct)
+        return stored_read(file, buffer, length, offset, err);
+    struct os_file spare = {0}, *disk;
+    ckpt_status status = reach(file, &spare, &disk, err);
+    if (status == CKPT_OK && disk == &spare)
+        os_enable_direct(disk, false);
+    if (status == CKPT_OK)
+        status = os_read_direct(disk, buffer, length, offset, err);
+    os_close(&spare);
+    return status;
 }
 
 ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t length,
@@ -36,13 +75,37 @@ ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t l
     *crc = 0;
     /* Strides would cut a compressed file's chunks in two. */
     size_t stride = file->compressed ? length : PIPELINE_STRIDE;
-    for (size_t done = 0; done < length; done += stride) {
+    struct os_file spare = {0};
+    ckpt_status status = CKPT_OK;
+    for (size_t done = 0; status == CKPT_OK && done < length; done += stride) {
         char *part = (char *)buffer + done;
         size_t size = min_u64(length - done, stride);
-        TRY(stored_fetch(file, part, size, offset + done, false, err));
-        *crc = crc32_update(*crc, part, size);
+        status = file->compressed ? unpack_fetch(file, part, size, offset + done, err)
+                                  : read_through(file, &spare, part, size, offset + done, err);
+        if (status == CKPT_OK)
+            *crc = crc32_update(*crc, part, size);
     }
-    return CKPT_OK;
+    os_close(&spare);
+    return status;
+}
+
+bool stored_is_cached(struct stored_file *file, uint64_t offset, uint64_t length)
+{
+    struct os_file spare = {0}, *disk;
+    /* A failure is left for the read to report. */
+    bool cached = reach(file, &spare, &disk, NULL) != CKPT_OK || os_is_cached(disk, offset, length);
+    os_close(&spare);
+    return cached;
+}
+
+ckpt_status stored_map(struct stored_file *file, void **address, ckpt_error *err)
+{
+    struct os_file spare = {0}, *disk;
+    ckpt_status status = reach(file, &spare, &disk, err);
+    if (status == CKPT_OK)
+        status = os_map(disk, address, err);
+    os_close(&spare);
+    return status;
 }
 
 static ckpt_status read_header(struct stored_file *file, ckpt_error *err)
@@ -86,6 +149,21 @@ ckpt_status stored_open(struct stored_file *file, const char *path, int32_t io_m
     return read_header(file, err);
 }
 
+ckpt_status stored_park_if_scarce(struct stored_file *file, unsigned percent, ckpt_error *err)
+{
+    if (os_is_within_share(&file->disk, percent))
+        return CKPT_OK;
+    struct path absolute;
+    TRY(os_absolute(&absolute, file->path, err));
+    file->parked_name = mem_string(file->path);
+    file->parked_at = mem_string(absolute.text);
+    if (!file->parked_name || !file->parked_at)
+        return error_no_memory(err);
+    file->path = file->parked_name;
+    os_close(&file->disk);
+    return CKPT_OK;
+}
+
 ckpt_status stored_open_memory(struct stored_file *file, const char *name, const void *bytes,
                                uint64_t length, ckpt_error *err)
 {
@@ -100,4 +178,6 @@ void stored_close(struct stored_file *file)
     header_clear(&file->header);
     ckptz_table_clear(&file->table);
     os_close(&file->disk);
+    mem_free(file->parked_name);
+    mem_free(file->parked_at);
 }

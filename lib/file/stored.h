@@ -12,7 +12,9 @@ struct stored_file {
     uint64_t size;               /* as it is stored */
     const unsigned char *memory; /* NULL for a file on disk */
     struct os_file disk;
-    bool direct; /* it can be read past the page cache */
+    char *parked_name; /* if `disk` is closed and each read opens the file again: `path` */
+    char *parked_at;   /* and the same from the root */
+    bool direct;       /* it can be read past the page cache */
     struct header header;
     bool compressed;
     struct ckptz_table table;   /* if it is */
@@ -25,6 +27,17 @@ MUST_CHECK ckpt_status stored_open(struct stored_file *file, const char *path, i
 MUST_CHECK ckpt_status stored_open_memory(struct stored_file *file, const char *name,
                                           const void *bytes, uint64_t length, ckpt_error *err);
 void stored_close(struct stored_file *file);
+
+/*
+ * Closes the descriptors of a file that was just opened, if they lie past `percent` of the
+ * process's limit. Reading it still works, and is CKPT_IO once the file has changed or gone.
+ */
+MUST_CHECK ckpt_status stored_park_if_scarce(struct stored_file *file, unsigned percent,
+                                             ckpt_error *err);
+
+/* os_is_cached and os_map, for a file on disk. */
+bool stored_is_cached(struct stored_file *file, uint64_t offset, uint64_t length);
+MUST_CHECK ckpt_status stored_map(struct stored_file *file, void **address, ckpt_error *err);
 
 /* Passes on the `status` of opening `path`, with a better message for a dangling symlink. */
 ckpt_status stored_explain_absence(const char *path, ckpt_status status, ckpt_error *err);

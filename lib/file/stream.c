@@ -60,7 +60,7 @@ static bool should_read_direct(const struct place *place, int32_t io_mode)
     if (!file->direct || file->compressed || place->tensor->bytes <= SMALL_READ)
         return false;
     return io_mode == CKPT_IO_DIRECT ||
-           !os_is_cached(&file->disk, place->offset, place->tensor->bytes);
+           !stored_is_cached(place->file, place->offset, place->tensor->bytes);
 }
 
 static ckpt_status attach_streams(const ckpt_reader *reader, ckpt_dict *dict, ckpt_error *err)

@@ -3,11 +3,18 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/resource.h>
 
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "os/calls.h"
 #include "os/retry.h"
+
+static ckpt_status refuse_special(const char *path, ckpt_error *err)
+{
+    return error_set(err, CKPT_WRONG_FORMAT,
+                     "%s: is a pipe, a socket or a device, not a regular file", path);
+}
 
 static ckpt_status check_regular(struct os_file *file, ckpt_error *err)
 {
@@ -19,9 +26,10 @@ static ckpt_status check_regular(struct os_file *file, ckpt_error *err)
         return CKPT_WRONG_FORMAT;
     }
     if (!S_ISREG(info.st_mode))
-        return error_set(err, CKPT_WRONG_FORMAT, "%s: is a pipe or a device, not a regular file",
-                         file->path);
+        return refuse_special(file->path, err);
     file->size = (uint64_t)info.st_size;
+    file->identity = (struct os_identity){info.st_dev, info.st_ino, file->size, info.st_ctim.tv_sec,
+                                          info.st_ctim.tv_nsec};
     return CKPT_OK;
 }
 
@@ -30,6 +38,8 @@ static ckpt_status open_with(struct os_file *file, const char *path, int flags, 
     *file = (struct os_file){.direct_fd = -1};
     /* O_NONBLOCK keeps a FIFO from hanging the open, and means nothing to a regular file. */
     file->fd = RETRY(os_calls.open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666));
+    if (file->fd < 0 && errno == ENXIO) /* a socket cannot even be opened */
+        return refuse_special(path, err);
     if (file->fd < 0)
         return error_from_os(err, errno, "%s: cannot %s it", path,
                              flags & O_CREAT ? "create" : "open");
@@ -77,6 +87,14 @@ bool os_enable_direct(struct os_file *file, bool writing)
     }
     file->direct_fd = fd;
     return true;
+}
+
+bool os_is_within_share(const struct os_file *file, unsigned percent)
+{
+    /* An open takes the lowest free number, so that number counts the host's descriptors too. */
+    uint64_t highest = (uint64_t)(file->direct_fd > file->fd ? file->direct_fd : file->fd);
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) != 0 || highest * 100 / percent < limit.rlim_cur;
 }
 
 /* Returns an errno. An interrupted close has still released its descriptor. */
@@ -186,8 +204,7 @@ ckpt_status os_reserve(const struct os_file *file, uint64_t size, ckpt_error *er
 
 ckpt_status os_set_mode(const struct os_file *file, unsigned mode, ckpt_error *err)
 {
-    /* A filesystem without modes refuses with EPERM, even to the owner. */
-    if (RETRY(os_calls.fchmod(file->fd, mode)) != 0 && errno != EPERM && !is_unsupported(errno))
+    if (RETRY(os_calls.fchmod(file->fd, mode)) != 0 && !is_withheld(errno))
         return error_from_os(err, errno, "%s: cannot set its mode", file->path);
     return CKPT_OK;
 }

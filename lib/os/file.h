@@ -9,13 +9,22 @@
 /* What direct I/O needs of an address, an offset and a length. */
 #define OS_BLOCK 4096
 
+/* Tells a file from any that takes its name, even one that is given the same inode. */
+struct os_identity {
+    uint64_t device;
+    uint64_t inode;
+    uint64_t size;
+    int64_t changed_s, changed_ns;
+};
+
 /* Start from {0}. Threads may share one for reads and writes. */
 struct os_file {
     char *path; /* NULL when closed */
     int fd;
     int direct_fd; /* -1 without direct I/O */
     _Atomic bool direct_refused;
-    uint64_t size; /* when it was opened */
+    uint64_t size;               /* when it was opened */
+    struct os_identity identity; /* likewise, unless os_create made it */
 };
 
 /* Opens a regular file to read, through symlinks. A folder, FIFO or device is refused at once. */
@@ -29,6 +38,9 @@ MUST_CHECK ckpt_status os_open_or_create(struct os_file *file, const char *path,
 
 /* Readies the two *_direct calls below, if the filesystem allows. Call it right after opening. */
 bool os_enable_direct(struct os_file *file, bool writing);
+
+/* Whether the file's descriptors are in the first `percent` of those that the process may have. */
+bool os_is_within_share(const struct os_file *file, unsigned percent);
 
 /* Closes a file whose writes matter: network filesystems report failures here. */
 MUST_CHECK ckpt_status os_close_written(struct os_file *file, ckpt_error *err);

@@ -9,6 +9,7 @@ unit_tests = [
   'cadence',
   'cast',
   'ckptz',
+  'cluster',
   'columns',
   'commit',
   'compress',
