@@ -1,6 +1,8 @@
 /* Tiny states whose every value follows from a version: a step and a generation, such as "3a". */
 #pragma once
 
+#include <stddef.h>
+
 #include "base/path.h"
 
 #define FOREIGN_NAME "notes.txt"
