@@ -24,6 +24,7 @@ present() {
     libluajit-5.1-dev) pkg-config --exists luajit ;;
     lua-busted) command -v busted ;;
     lua-check) command -v luacheck ;;
+    util-linux) command -v unshare ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     *) command -v "$1" ;;
     esac >/dev/null 2>&1

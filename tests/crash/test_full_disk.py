@@ -85,7 +85,7 @@ def squeeze(operation, resource, disk):
             result = operation(training)
             complained = "warning" in result.stderr or result.returncode != 0
             assert result.returncode in (0, 1), result
-            assert not complained or "No space left on device" in result.stderr, result
+            assert not complained or "no space left on device" in result.stderr, result
             training.check()
             assert result.returncode == 0 or not training.debris(), training.debris()
         training.check_recovery()

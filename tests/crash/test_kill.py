@@ -10,9 +10,8 @@ from collections import Counter
 import pytest
 from training import Training, events
 
-# Each way of saving, with its share of the trials.
-SHARES = {"blocking": 0.3, "background": 0.3, "compressed": 0.3, "large": 0.1}
-TRIALS_PER_RUN = 8
+WAYS = ["large", *3 * ["blocking", "background", "compressed"]]
+TRIALS_PER_RUN = 10
 FOR_EVER = 10**9
 
 
@@ -41,26 +40,26 @@ def kill_after(training, seconds):
     return "between calls"
 
 
-@pytest.mark.parametrize("word", SHARES)
-def test_a_kill_at_any_moment_loses_nothing(tmp_path, pytestconfig, capsys, word):
-    chance = random.Random(f"{pytestconfig.getoption('seed')} {word}")
-    trials = round(pytestconfig.getoption("trials") * SHARES[word])
-    span = 3 * seconds_per_step(tmp_path / "rehearsal", word)
+def test_a_kill_at_any_moment_loses_nothing(tmp_path, pytestconfig, capsys):
+    chance, trials = random.Random(pytestconfig.getoption("seed")), pytestconfig.getoption("trials")
+    spans = {word: 3 * seconds_per_step(tmp_path / word, word) for word in set(WAYS)}
     counts = Counter()
     for trial in range(trials):
+        word = WAYS[trial // TRIALS_PER_RUN % len(WAYS)]
         if trial % TRIALS_PER_RUN == 0:
             shutil.rmtree(tmp_path)
             training = Training(tmp_path, word)
         # A second kill meets the recovery from the first.
         for _ in range(chance.choice([1, 1, 2])):
-            counts.update(["kills", kill_after(training, chance.uniform(0, span))])
+            counts.update(["kills", kill_after(training, chance.uniform(0, spans[word]))])
             counts["left debris"] += bool(training.debris())
             training.check()
         training.check_recovery()
-    with capsys.disabled():
-        print(f"\n{word}: {trials} trials,", ", ".join(f"{n} {k}" for k, n in counts.most_common()))
+        if (trial + 1) % 500 == 0 or trial + 1 == trials:
+            with capsys.disabled():
+                print(f"\n{trial + 1} trials:", *(f"{n} {k};" for k, n in counts.most_common()))
     assert counts["saving"] > counts["kills"] / 2
-    assert counts["left debris"] > counts["kills"] / 4
+    assert counts["left debris"] > counts["kills"] / 2
 
 
 def test_the_checks_notice_what_is_lost(tmp_path):

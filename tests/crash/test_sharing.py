@@ -4,7 +4,7 @@ import itertools
 import time
 
 import pytest
-from training import CKPT, HANG, Training, accuracy
+from training import CKPT, HANG, TRAINER, Training, accuracy
 
 STEPS = 100
 PRUNE = "prune run --keep-last 2 --keep-best 2 --keep-every 16 --keep-training 1"
@@ -18,7 +18,9 @@ def badness(step):
 def test_every_step_is_scored_and_the_best_survive(tmp_path, capsys, words):
     """A hoarding trainer leaves all the deleting to the pruner; the others compete with it."""
     training = Training(tmp_path, "evaluated", words, badness=badness)
-    training.train(1)
+    # Until there is a score, a save that prunes warns of a misspelt metric.
+    training.train(1, "hoarding")
+    training.note(training.run(TRAINER, "evaluate", 1, *training.words).stdout)
     commands, count = itertools.cycle([PRUNE, "verify run", PRUNE, "ls run"]), 0
     deadline = time.monotonic() + HANG
     with (
