@@ -80,6 +80,8 @@ static ckpt_status dispatch(const struct command *command, struct call *call, ck
         show_version(call->json);
         return CKPT_OK;
     }
+    if (call->settings.single_writer)
+        call->settings.io.flags |= CKPT_SINGLE_WRITER;
     progress_attach(&call->settings.io, command->activity);
     ckpt_status status = command->run(call, err);
     progress_erase();

@@ -54,6 +54,8 @@ const struct option options[OPTION_COUNT] = {
                        VALUE("OLD=NEW", read_rename, rename), .repeats = true},
     [OPTION_RULES] = {"--rules", "take rules from this JSON file as well",
                       VALUE("FILE", read_text, rules_file)},
+    [OPTION_SINGLE_WRITER] = {"--single-writer", "nothing else writes there: delete without locks",
+                              SWITCH(single_writer)},
     [OPTION_SKIP] = {"--skip", "leave out the names that match this pattern",
                      VALUE("P", read_pattern, skip), .repeats = true},
     [OPTION_SKIP_LAST] = {"--skip-last", "spare the last N runs in natural order (default: 2)",

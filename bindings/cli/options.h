@@ -12,6 +12,7 @@ struct settings {
     bool version;
     bool dry_run;
     bool final;
+    bool single_writer;
     int64_t step;
     uint32_t last;
     uint32_t best;
@@ -61,6 +62,7 @@ enum option_id {
     OPTION_PREFIX,
     OPTION_RENAME,
     OPTION_RULES,
+    OPTION_SINGLE_WRITER,
     OPTION_SKIP,
     OPTION_SKIP_LAST,
     OPTION_STEP,

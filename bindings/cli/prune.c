@@ -115,7 +115,7 @@ const struct command prune_command = {
                 "  ckpt prune out --keep-best 3 --metric val_loss --mode min\n",
     .options = {OPTION_KEEP_LAST, OPTION_KEEP_BEST, OPTION_KEEP_EVERY, OPTION_KEEP_HOURS,
                 OPTION_KEEP_TRAINING, OPTION_METRIC, OPTION_MODE, OPTION_UNSCORED, OPTION_POLICY,
-                OPTION_PREFIX, OPTION_DRY_RUN, OPTION_THREADS, OPTION_IO},
+                OPTION_PREFIX, OPTION_DRY_RUN, OPTION_SINGLE_WRITER, OPTION_THREADS, OPTION_IO},
     .activity = "verifying",
     .run = prune,
 };

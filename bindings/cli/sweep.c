@@ -68,8 +68,9 @@ const struct command sweep_command = {
     .examples = "  ckpt sweep search --metric eval_loss --mode min --dry-run\n"
                 "  ckpt sweep search --mode min --keep-best 2 --export release --final\n",
     .options = {OPTION_METRIC, OPTION_MODE, OPTION_KEEP_BEST, OPTION_PER_RUN, OPTION_SKIP_LAST,
-                OPTION_MIN_AGE, OPTION_FINAL, OPTION_DRY_RUN, OPTION_EXPORT, OPTION_ITEM,
-                OPTION_DTYPE, OPTION_MAX_SHARD_SIZE, OPTION_EXCLUDE, OPTION_THREADS, OPTION_IO},
+                OPTION_MIN_AGE, OPTION_FINAL, OPTION_DRY_RUN, OPTION_SINGLE_WRITER, OPTION_EXPORT,
+                OPTION_ITEM, OPTION_DTYPE, OPTION_MAX_SHARD_SIZE, OPTION_EXCLUDE, OPTION_THREADS,
+                OPTION_IO},
     .activity = "sweeping",
     .run = sweep,
 };

@@ -102,6 +102,7 @@ local Report = {}
 ---@field weights? string[] The items that are weights. By default, those named model*.
 ---@field save_every_steps? integer
 ---@field save_every_seconds? number
+---@field single_writer? boolean No other process writes there: deleting needs no locks.
 
 ---@class ckpt.EnvOptions: ckpt.RunOptions
 ---@field path? string The folder, unless CKPT_DIR is set.
@@ -147,6 +148,7 @@ local Report = {}
 ---@field skip_last? integer This many runs, the last in natural order, may be live. 0: none.
 ---@field min_age? number So may a run that was written to within this many seconds. 0: none.
 ---@field final? boolean No run is live.
+---@field single_writer? boolean No other process writes there: deleting needs no locks.
 ---@field dry_run? boolean
 
 ---@class ckpt.Trial

@@ -139,6 +139,7 @@ ckpt_options lk_io_options(lua_State *L, int index)
     options.flags |= lk_option_boolean(L, index, "verify", true) ? 0 : CKPT_NO_VERIFY;
     options.flags |= lk_option_boolean(L, index, "dedupe", false) ? CKPT_DEDUPE : 0;
     options.flags |= lk_option_boolean(L, index, "compress", false) ? CKPT_COMPRESS : 0;
+    options.flags |= lk_option_boolean(L, index, "single_writer", false) ? CKPT_SINGLE_WRITER : 0;
     options.max_shard_size = option_size(L, index, "max_shard_size");
     if (lk_option(L, index, "progress", LUA_TFUNCTION))
         lk_set_progress(L);

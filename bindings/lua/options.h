@@ -25,8 +25,9 @@ int lk_option_choice(lua_State *L, int index, const char *key, const char *const
 ckpt_dtype lk_option_dtype(lua_State *L, int index, const char *key);
 
 /*
- * Reads `durable`, `verify`, `dedupe`, `compress`, `max_shard_size` and `progress`. The callbacks
- * serve whichever call is in progress, so a handle may keep the result; `progress` applies to this
- * call alone, also when that goes through a handle that was opened earlier.
+ * Reads `durable`, `verify`, `dedupe`, `compress`, `single_writer`, `max_shard_size` and
+ * `progress`. The callbacks serve whichever call is in progress, so a handle may keep the result;
+ * `progress` applies to this call alone, also when that goes through a handle that was opened
+ * earlier.
  */
 ckpt_options lk_io_options(lua_State *L, int index);

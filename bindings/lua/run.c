@@ -1,7 +1,6 @@
 /* A folder of checkpoints: saving, resuming, ranking and pruning. */
 #include "run.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "arguments.h"
@@ -18,7 +17,7 @@
 
 #define RUN_KEYS                                                                                   \
     LK_POLICY_KEYS, "prefix", "weights", "save_every_steps", "save_every_seconds", "durable",      \
-        "verify", "dedupe", "max_shard_size", "compress"
+        "verify", "dedupe", "max_shard_size", "compress", "single_writer"
 #define SAVE_KEYS "metrics", "files", "if_exists", "rewind", "progress"
 
 static const struct lk_class run_class;
@@ -398,9 +397,7 @@ static void show_amount(lua_State *L, const char *key, double amount)
 {
     if (amount == 0)
         return;
-    char digits[32];
-    snprintf(digits, sizeof digits, "%.15g", amount);
-    lua_pushfstring(L, ", %s = %s", key, digits);
+    lua_pushfstring(L, ", %s = %s", key, lk_figure(amount, 15).text);
     lua_concat(L, 2);
 }
 

@@ -75,7 +75,8 @@ static void push_lines(lua_State *L, const ckpt_leaderboard *board)
     char figures[64];
     for (uint64_t i = 0; i < board->count; i++) {
         const ckpt_trial *trial = board->trials[i];
-        snprintf(figures, sizeof figures, "%-8s %12g", standings[trial->standing], trial->score);
+        snprintf(figures, sizeof figures, "%-8s %12s", standings[trial->standing],
+                 lk_figure(trial->score, 6).text);
         lua_pushfstring(L, "%s  %s: %s\n", figures, trial->name, trial->reason);
         luaL_addvalue(&lines);
     }
@@ -138,8 +139,8 @@ static int sweep(lua_State *L)
     const char *root = lk_check_path(L, ROOT);
     lk_options_check(L, OPTIONS,
                      (const char *[]){"metric", "mode", "keep_best", "per_run", "export",
-                                      "skip_last", "min_age", "final", "dry_run", LK_EXPORT_KEYS,
-                                      NULL});
+                                      "skip_last", "min_age", "final", "dry_run", "single_writer",
+                                      LK_EXPORT_KEYS, NULL});
     ckpt_export_options export_options = lk_export_options(L, OPTIONS);
     ckpt_options io = lk_io_options(L, OPTIONS);
     ckpt_sweep_options options = {

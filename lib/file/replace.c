@@ -1,12 +1,13 @@
 /* Publishing a folder, or replacing one, so that a crash leaves the old or the new. */
 #include "file/replace.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "os/folder.h"
 
-#define PENDING "pending-"
+enum { MAX_LINKS = 40 };
 
 static ckpt_status sync_parent(const char *path, ckpt_error *err)
 {
@@ -15,7 +16,7 @@ static ckpt_status sync_parent(const char *path, ckpt_error *err)
     return os_sync_dir(parent.text, err);
 }
 
-static ckpt_status not_durable(struct workdir *work, const char *target, ckpt_error *err)
+ckpt_status replace_not_durable(struct workdir *work, const char *target, ckpt_error *err)
 {
     work->spared = true;
     return error_append(err, CKPT_NOT_DURABLE, "; %s is saved but may not survive a power cut",
@@ -35,7 +36,7 @@ static ckpt_status exchange_in_steps(struct workdir *work, const char *pending, 
         if (status == CKPT_OK)
             return CKPT_OK;
         if (os_rename_new(work->path, target, NULL) != CKPT_OK)
-            return not_durable(work, pending, err);
+            return replace_not_durable(work, pending, err);
         /* Until the old folder is durably back, a power cut needs the pending one whole. */
         if (sync_parent(target, NULL) != CKPT_OK)
             return status;
@@ -52,7 +53,7 @@ static ckpt_status exchange(const struct workplace *place, struct workdir *work,
     if (swapped)
         return CKPT_OK;
     struct path pending;
-    TRY(workplace_path(&pending, place, PENDING, name, err));
+    TRY(workplace_path(&pending, place, REPLACE_PENDING, name, err));
     return exchange_in_steps(work, pending.text, target, err);
 }
 
@@ -67,7 +68,7 @@ ckpt_status replace_publish(const struct workplace *place, struct workdir *work,
                   : os_rename_new(work->path, target.text, err));
     /* From here the folder is visible, so a failure must not read as "nothing happened". */
     if (io_is_durable(io) && os_sync_dir(place->folder, err) != CKPT_OK)
-        return not_durable(work, target.text, err);
+        return replace_not_durable(work, target.text, err);
     return CKPT_OK;
 }
 
@@ -75,7 +76,7 @@ static ckpt_status finish(const struct workplace *place, const char *name, ckpt_
 {
     struct path pending, target;
     struct os_info replacement, replaced;
-    TRY(workplace_path(&pending, place, PENDING, name, err));
+    TRY(workplace_path(&pending, place, REPLACE_PENDING, name, err));
     TRY(path_join(&target, place->folder, name, err));
     TRY(os_lstat(pending.text, &replacement, err));
     TRY(os_lstat(target.text, &replaced, err));
@@ -94,7 +95,7 @@ static ckpt_status finish(const struct workplace *place, const char *name, ckpt_
 ckpt_status replace_finish(const struct workplace *place, ckpt_error *err)
 {
     struct strings names = {0};
-    ckpt_status status = workplace_list(place, PENDING, &names, err);
+    ckpt_status status = workplace_list(place, REPLACE_PENDING, &names, err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++)
         status = finish(place, names.at[i], err);
     strings_clear(&names);
@@ -117,7 +118,7 @@ ckpt_status replace_list(const struct workplace *place, struct strings *names, c
 {
     /* A name that the first look misses is pending at the second, or else back by the third. */
     TRY(os_list(place->folder, names, err));
-    TRY(workplace_list(place, PENDING, names, err));
+    TRY(workplace_list(place, REPLACE_PENDING, names, err));
     TRY(os_list(place->folder, names, err));
     remove_repeats(names);
     return CKPT_OK;
@@ -132,9 +133,45 @@ ckpt_status replace_locate(const struct workplace *place, const char *name, stru
     if (info.kind != OS_ABSENT)
         return CKPT_OK;
     struct path pending;
-    TRY(workplace_path(&pending, place, PENDING, name, err));
+    TRY(workplace_path(&pending, place, REPLACE_PENDING, name, err));
     TRY(os_lstat(pending.text, &info, err));
     if (info.kind == OS_FOLDER)
         *path = pending;
+    return CKPT_OK;
+}
+
+/* `kind` is OS_SYMLINK only if the links go round in a circle. */
+static ckpt_status follow_links(struct path *path, enum os_kind *kind, ckpt_error *err)
+{
+    for (int links = 0;; links++) {
+        struct os_info info;
+        struct path target, parent;
+        TRY(os_lstat(path->text, &info, err));
+        *kind = info.kind;
+        if (info.kind != OS_SYMLINK || links == MAX_LINKS)
+            return CKPT_OK;
+        TRY(os_read_symlink(&target, path->text, err));
+        TRY(path_parent(&parent, path->text, err));
+        TRY(path_join(&parent, parent.text, target.text, err));
+        TRY(path_set(path, target.text[0] == '/' ? target.text : parent.text, err));
+    }
+}
+
+ckpt_status replace_find_stand_in(const char *path, struct stand_in *stand_in, ckpt_error *err)
+{
+    enum os_kind kind;
+    stand_in->found = false;
+    TRY(path_set(&stand_in->absent, path, err));
+    TRY(follow_links(&stand_in->absent, &kind, err));
+    const char *name = path_name(stand_in->absent.text);
+    if (kind != OS_ABSENT || 2 * strlen(name) + strlen("..ckpt-" REPLACE_PENDING) > NAME_MAX)
+        return CKPT_OK;
+    struct path parent;
+    struct os_info info;
+    TRY(path_parent(&parent, stand_in->absent.text, err));
+    TRY(path_format(&stand_in->pending, err, "%s/" REPLACE_BESIDE REPLACE_PENDING "%s", parent.text,
+                    name, name));
+    TRY(os_lstat(stand_in->pending.text, &info, err));
+    stand_in->found = info.kind == OS_FOLDER;
     return CKPT_OK;
 }

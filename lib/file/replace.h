@@ -12,6 +12,8 @@
 
 #include "file/workdir.h"
 
+#define REPLACE_PENDING "pending-"
+
 /*
  * Syncs the folder `work`, whose files and subfolders are synced already, and durably renames it to
  * `name` in the workplace. With `replacing`, `name` is an existing folder, which goes with
@@ -22,10 +24,14 @@ MUST_CHECK ckpt_status replace_publish(const struct workplace *place, struct wor
                                        const char *name, bool replacing, const struct io *io,
                                        ckpt_error *err);
 
+/* Turns the failure in `err` into CKPT_NOT_DURABLE, and spares what `work` holds. */
+MUST_CHECK ckpt_status replace_not_durable(struct workdir *work, const char *target,
+                                           ckpt_error *err);
+
 /* Completes or discards every replacement that a crash interrupted. */
 MUST_CHECK ckpt_status replace_finish(const struct workplace *place, ckpt_error *err);
 
-/* The two calls below are for readers: they take no lock and write nothing. */
+/* The calls below are for readers: they take no lock and write nothing. */
 
 /* Like os_list on the workplace's folder, with the names that are being replaced among them. */
 MUST_CHECK ckpt_status replace_list(const struct workplace *place, struct strings *names,
@@ -37,3 +43,16 @@ MUST_CHECK ckpt_status replace_list(const struct workplace *place, struct string
  */
 MUST_CHECK ckpt_status replace_locate(const struct workplace *place, const char *name,
                                       struct path *path, ckpt_error *err);
+
+/* The prefix of the hidden names beside a folder that is in no run, given that folder's name. */
+#define REPLACE_BESIDE ".%s.ckpt-"
+
+struct stand_in {
+    bool found;
+    struct path absent; /* the folder that it stands for, past any symlinks that lead to it */
+    struct path pending;
+};
+
+/* Looks for a pending folder beside `path`, which may be a symlink, that stands for it. */
+MUST_CHECK ckpt_status replace_find_stand_in(const char *path, struct stand_in *stand_in,
+                                             ckpt_error *err);

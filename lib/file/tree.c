@@ -99,3 +99,15 @@ ckpt_status tree_sync_folders(const struct tree *tree, const char *root, ckpt_er
 {
     return sync_each(&tree->folders, root, os_sync_dir, err);
 }
+
+ckpt_status tree_sync(const char *root, ckpt_error *err)
+{
+    struct tree tree = {0};
+    ckpt_status status = tree_list(&tree, root, err);
+    if (status == CKPT_OK)
+        status = tree_sync_files(&tree, root, err);
+    if (status == CKPT_OK)
+        status = tree_sync_folders(&tree, root, err);
+    tree_clear(&tree);
+    return status == CKPT_OK ? os_sync_dir(root, err) : status;
+}

@@ -21,6 +21,9 @@ struct tree {
 MUST_CHECK ckpt_status tree_list(struct tree *tree, const char *root, ckpt_error *err);
 void tree_clear(struct tree *tree);
 
+/* Makes durable all that is in `root`, whoever wrote it. */
+MUST_CHECK ckpt_status tree_sync(const char *root, ckpt_error *err);
+
 /* Makes durable the files, and the folders, that were listed below `root`. */
 MUST_CHECK ckpt_status tree_sync_files(const struct tree *tree, const char *root, ckpt_error *err);
 MUST_CHECK ckpt_status tree_sync_folders(const struct tree *tree, const char *root,

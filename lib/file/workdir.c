@@ -10,6 +10,9 @@
 /* The lock lies beside its folder, so that it is held before the folder exists, and never moves. */
 #define LOCK_SUFFIX ".lock"
 
+/* Another machine may have locks: under the usual name it would take this for abandoned. */
+#define UNLOCKED_SUFFIX "-unlocked"
+
 ckpt_status workplace_path(struct path *path, const struct workplace *place, const char *kind,
                            const char *name, ckpt_error *err)
 {
@@ -35,7 +38,8 @@ ckpt_status workplace_list(const struct workplace *place, const char *kind, stru
 
 static ckpt_status lock_path(struct path *lock, const char *folder, ckpt_error *err)
 {
-    return path_format(lock, err, "%s" LOCK_SUFFIX, folder);
+    size_t suffix = text_ends_with(folder, UNLOCKED_SUFFIX) ? strlen(UNLOCKED_SUFFIX) : 0;
+    return path_format(lock, err, "%.*s" LOCK_SUFFIX, (int)(strlen(folder) - suffix), folder);
 }
 
 static ckpt_status new_path(struct path *path, const struct workplace *place, ckpt_error *err)
@@ -54,11 +58,10 @@ ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ck
     *work = (struct workdir){.process = os_process_id()};
     ckpt_status status = os_lock_wait(lock.text, &work->owner, &result, err);
     if (status == CKPT_OK) {
-        /* Another machine may have locks: under the usual name it would take this for abandoned. */
-        work->path = mem_format("%s%s", folder.text, work->owner ? "" : "-unlocked");
+        work->path = mem_format("%s%s", folder.text, result == OS_LOCK_HELD ? "" : UNLOCKED_SUFFIX);
         status = work->path ? os_make_dir(work->path, err) : error_no_memory(err);
     }
-    if (!work->owner || !work->path)
+    if (!work->path)
         os_remove_file(lock.text, NULL);
     if (status != CKPT_OK)
         workdir_close(work);
@@ -76,7 +79,7 @@ void workdir_close(struct workdir *work)
     if (ours && !work->spared)
         os_remove_tree(work->path, NULL);
     struct path lock;
-    if (ours && work->owner && lock_path(&lock, work->path, NULL) == CKPT_OK)
+    if (ours && lock_path(&lock, work->path, NULL) == CKPT_OK)
         os_remove_file(lock.text, NULL);
     os_unlock(work->owner);
     mem_free(work->path);
@@ -101,24 +104,43 @@ static ckpt_status delete_orphan(const struct workplace *place, const char *fold
     return os_remove_tree(folder, err);
 }
 
+static bool is_absent(const char *path)
+{
+    struct os_info info;
+    return os_lstat(path, &info, NULL) == CKPT_OK && info.kind == OS_ABSENT;
+}
+
 /* `name` is that of a work folder or of its lock: a crash can leave either alone. */
-static ckpt_status reap(const struct workplace *place, const char *name, ckpt_error *err)
+static ckpt_status reap(const struct workplace *place, const char *name, const struct io *io,
+                        ckpt_error *err)
 {
     struct os_id id = {0};
     size_t digits = strspn(name, "0123456789abcdef");
-    if (digits != sizeof id.text - 1 || (name[digits] && strcmp(name + digits, LOCK_SUFFIX) != 0))
+    const char *suffix = name + digits;
+    bool unlocked = strcmp(suffix, UNLOCKED_SUFFIX) == 0;
+    if (digits != sizeof id.text - 1 ||
+        (*suffix && !unlocked && strcmp(suffix, LOCK_SUFFIX) != 0) ||
+        (unlocked && !io_is_single_writer(io)))
         return CKPT_OK;
     memcpy(id.text, name, digits);
 
     struct path folder, lock;
     struct os_lock *owner;
     enum os_lock_result result;
-    TRY(workplace_path(&folder, place, WORKDIR_KIND, id.text, err));
+    TRY(workplace_path(&folder, place, WORKDIR_KIND, unlocked ? name : id.text, err));
     TRY(lock_path(&lock, folder.text, err));
-    TRY(os_lock_try(lock.text, &owner, &result, err));
-    if (result != OS_LOCK_HELD)
+    ckpt_status status = os_lock_try(lock.text, &owner, &result, err);
+    /* Freeing space must need none. A folder that outlasts its lock file has no owner. */
+    if (status == CKPT_NO_SPACE && strcmp(suffix, LOCK_SUFFIX) != 0 && is_absent(lock.text))
+        return delete_orphan(place, folder.text, err);
+    TRY(status);
+    bool abandoned =
+        result == OS_LOCK_LOCAL ? io_is_single_writer(io) : result == OS_LOCK_HELD && !unlocked;
+    if (!abandoned) {
+        os_unlock(owner);
         return CKPT_OK;
-    ckpt_status status = delete_orphan(place, folder.text, err);
+    }
+    status = delete_orphan(place, folder.text, err);
     os_remove_file(lock.text, NULL);
     os_unlock(owner);
     return status;
@@ -130,7 +152,7 @@ void workdir_reap(const struct workplace *place, const struct io *io)
     struct strings names = {0};
     bool failed = workplace_list(place, WORKDIR_KIND, &names, &failure) != CKPT_OK;
     for (size_t i = 0; i < names.count; i++)
-        failed |= reap(place, names.at[i], failed ? NULL : &failure) != CKPT_OK;
+        failed |= reap(place, names.at[i], io, failed ? NULL : &failure) != CKPT_OK;
     strings_clear(&names);
     if (failed)
         io_log(io, CKPT_LOG_WARNING, "%s; discarded files still take up space", failure.message);

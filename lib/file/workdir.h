@@ -50,7 +50,8 @@ MUST_CHECK ckpt_status workdir_discard(const struct workplace *place, const char
                                        ckpt_error *err);
 
 /*
- * Deletes the work folders whose owners are gone; without working locks, none. It needs no lock of
- * the caller's, and a failure is a warning.
+ * Deletes the work folders whose owners are gone. Without working locks that is none, or for a
+ * single writer all that this process does not own. It needs no lock of the caller's, and a failure
+ * is a warning.
  */
 void workdir_reap(const struct workplace *place, const struct io *io);

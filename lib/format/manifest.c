@@ -194,6 +194,7 @@ static ckpt_status parse_facts(const json_t *root, struct manifest *manifest, ck
     manifest->step = json_integer_value(step);
     manifest->time = json_number_value(time);
     manifest->pinned = json_is_true(pinned);
+    manifest->unsynced = json_is_true(json_object_get(root, "unsynced"));
     return CKPT_OK;
 }
 
@@ -376,17 +377,16 @@ static bool put_root(json_t *root, const struct manifest *manifest)
            put(root, "id", json_string(manifest->id)) &&
            put(root, "step", json_integer(manifest->step)) &&
            put(root, "time", json_real(manifest->time)) &&
-           put(root, "pinned", json_boolean(manifest->pinned)) && put_metrics(root, manifest) &&
-           put_entries(root, manifest, true) && put_entries(root, manifest, false) &&
-           put_stripped(root, manifest);
+           put(root, "pinned", json_boolean(manifest->pinned)) &&
+           (!manifest->unsynced || put(root, "unsynced", json_true())) &&
+           put_metrics(root, manifest) && put_entries(root, manifest, true) &&
+           put_entries(root, manifest, false) && put_stripped(root, manifest);
 }
 
 /* Writes in the checksum, and makes sure that no save succeeds with a manifest that is useless. */
 static ckpt_status seal(char *text, ckpt_error *err)
 {
     size_t length = strlen(text);
-    if (length > JSON_MAX_BYTES)
-        return error_set(err, CKPT_LIMIT, "a manifest of %zu bytes is too large", length);
     memcpy(text + DIGITS_AT, own_checksum(text, length).text, CRC_DIGITS);
     struct manifest again;
     ckpt_status status = manifest_parse(text, length, "cannot write " MANIFEST_NAME, &again, err);

@@ -21,6 +21,7 @@ struct manifest {
     int64_t step;
     double time;
     bool pinned;
+    bool unsynced; /* it was saved without waiting for the disk */
     char **metric_names;
     double *metric_values;
     size_t metric_count;

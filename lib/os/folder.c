@@ -181,8 +181,29 @@ ckpt_status os_sync_dir(const char *path, ckpt_error *err)
         return error_from_os(err, errno, "%s: cannot open the folder to sync it", path);
     int failure = RETRY(os_calls.fsync(fd)) == 0 ? 0 : errno;
     os_calls.close(fd);
-    if (failure && !is_unsupported(failure))
+    /* EBADF: some sync only what is open for writing, which a folder cannot be. */
+    if (failure && failure != EBADF && !is_unsupported(failure))
         return error_from_os(err, failure, "%s: cannot sync the folder", path);
+    return CKPT_OK;
+}
+
+ckpt_status os_sync_ancestors(const char *path, ckpt_error *err)
+{
+    struct path walk;
+    struct os_info start, above;
+    TRY(os_resolve(&walk, path, err));
+    TRY(os_stat(walk.text, &start, err));
+    while (walk.text[1]) {
+        char *slash = strrchr(walk.text, '/');
+        slash[slash == walk.text] = '\0';
+        TRY(os_stat(walk.text, &above, err));
+        if (above.device != start.device)
+            break;
+        ckpt_error failure = ERROR_INIT;
+        if (os_sync_dir(walk.text, &failure) != CKPT_OK && failure.os_error != EACCES &&
+            failure.os_error != EPERM && failure.os_error != EROFS)
+            return error_copy(err, &failure);
+    }
     return CKPT_OK;
 }
 
@@ -200,7 +221,7 @@ ckpt_status os_rename_new(const char *from, const char *to, ckpt_error *err)
 {
     if (RETRY(os_calls.rename(from, to, OS_RENAME_NOREPLACE)) == 0)
         return CKPT_OK;
-    if (!is_unsupported(errno))
+    if (!is_withheld(errno))
         return rename_failed(from, to, errno, err);
     /* A plain rename never replaces a folder that has anything in it, which settles a race. */
     struct os_info info;
@@ -211,13 +232,13 @@ ckpt_status os_rename_new(const char *from, const char *to, ckpt_error *err)
 ckpt_status os_exchange(const char *a, const char *b, bool *swapped, ckpt_error *err)
 {
     *swapped = RETRY(os_calls.rename(a, b, OS_RENAME_EXCHANGE)) == 0;
-    return *swapped || is_unsupported(errno) ? CKPT_OK : rename_failed(a, b, errno, err);
+    return *swapped || is_withheld(errno) ? CKPT_OK : rename_failed(a, b, errno, err);
 }
 
 ckpt_status os_link(const char *from, const char *to, bool *linked, ckpt_error *err)
 {
     *linked = RETRY(os_calls.link(from, to)) == 0;
-    if (*linked || errno == EPERM || errno == EXDEV || is_unsupported(errno))
+    if (*linked || errno == EXDEV || errno == EMLINK || is_withheld(errno))
         return CKPT_OK;
     return error_from_os(err, errno, "cannot link %s to %s", from, to);
 }

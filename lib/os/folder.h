@@ -46,6 +46,12 @@ MUST_CHECK ckpt_status os_set_dir_mode(const char *path, unsigned mode, ckpt_err
 /* Makes a folder's names durable. A filesystem that has no such call counts as done. */
 MUST_CHECK ckpt_status os_sync_dir(const char *path, ckpt_error *err);
 
+/*
+ * Makes the existing `path` durably reachable, whoever made its folders, by syncing those above it
+ * on its filesystem. One that cannot be read or written was not changed by us, and is passed over.
+ */
+MUST_CHECK ckpt_status os_sync_ancestors(const char *path, ckpt_error *err);
+
 /* Renames over whatever file is at `to`. */
 MUST_CHECK ckpt_status os_rename(const char *from, const char *to, ckpt_error *err);
 

@@ -7,12 +7,12 @@ struct os_lock;
 
 enum os_lock_result {
     OS_LOCK_HELD,
-    OS_LOCK_BUSY,       /* only from os_lock_try */
-    OS_LOCK_UNSUPPORTED /* the filesystem has no locks */
+    OS_LOCK_BUSY, /* only from os_lock_try */
+    OS_LOCK_LOCAL /* the filesystem has no locks: it keeps out this process's threads alone */
 };
 
 /*
- * Locks the file at `path`, making it if need be. `lock` is NULL unless the result is OS_LOCK_HELD.
+ * Locks the file at `path`, making it if need be. `lock` is NULL if the result is OS_LOCK_BUSY.
  * A holder may remove the file before it unlocks: whoever waited then locks a new one.
  */
 MUST_CHECK ckpt_status os_lock_wait(const char *path, struct os_lock **lock,

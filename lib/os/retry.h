@@ -14,7 +14,17 @@
         retried;                                                                                   \
     })
 
+/* The kernel's own ENOTSUPP, which NFS and Lustre let through to programs. */
+enum { KERNEL_NOT_SUPPORTED = 524 };
+
 static inline bool is_unsupported(int os_error)
 {
-    return os_error == EINVAL || os_error == ENOSYS || os_error == EOPNOTSUPP;
+    return os_error == EINVAL || os_error == ENOSYS || os_error == EOPNOTSUPP ||
+           os_error == KERNEL_NOT_SUPPORTED;
+}
+
+/* For a call that can be done without: SMB, FUSE and sandboxes refuse as if for lack of a right. */
+static inline bool is_withheld(int os_error)
+{
+    return os_error == EPERM || os_error == EACCES || is_unsupported(os_error);
 }

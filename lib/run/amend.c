@@ -111,7 +111,7 @@ ckpt_status amend_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint
 ckpt_status amend_finish_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                                const struct io *io, ckpt_error *err)
 {
-    if (!lock->held || !json_object_get(checkpoint->manifest.original, STRIPPING))
+    if (!lock->may_delete || !json_object_get(checkpoint->manifest.original, STRIPPING))
         return CKPT_OK;
     return strip(lock, checkpoint->info.path, false, io, err);
 }

@@ -22,6 +22,17 @@ static ckpt_status move(const char *name, const char *from_root, const char *to_
     return os_sync_dir(parent.text, err);
 }
 
+ckpt_status aside_move_as(struct aside *aside, const struct run_lock *lock, const char *kind,
+                          const char *id, ckpt_error *err)
+{
+    aside->path = mem_format("%s/" RUN_PRIVATE "/%s-%s", lock->place.folder, kind, id);
+    if (!aside->path)
+        return error_no_memory(err);
+    for (size_t i = 0; i < aside->names.count; i++)
+        TRY(move(aside->names.at[i], lock->place.folder, aside->path, err));
+    return CKPT_OK;
+}
+
 ckpt_status aside_move(struct aside *aside, const struct run_lock *lock, const char *kind,
                        ckpt_error *err)
 {
@@ -29,25 +40,31 @@ ckpt_status aside_move(struct aside *aside, const struct run_lock *lock, const c
         return CKPT_OK;
     struct os_id id;
     TRY(os_random_id(&id, err));
-    aside->path = mem_format("%s/" RUN_PRIVATE "/%s-%s", lock->place.folder, kind, id.text);
-    if (!aside->path)
-        return error_no_memory(err);
-
-    ckpt_status status = CKPT_OK;
-    for (size_t i = 0; status == CKPT_OK && i < aside->names.count; i++)
-        status = move(aside->names.at[i], lock->place.folder, aside->path, err);
+    ckpt_status status = aside_move_as(aside, lock, kind, id.text, err);
     if (status != CKPT_OK)
         aside_undo(aside, lock);
     return status;
 }
 
-void aside_undo(const struct aside *aside, const struct run_lock *lock)
+static ckpt_status move_back(const char *name, const char *aside, const char *root)
+{
+    struct path path;
+    struct os_info info;
+    TRY(path_join(&path, aside, name, NULL));
+    TRY(os_lstat(path.text, &info, NULL));
+    return info.kind == OS_ABSENT ? CKPT_OK : move(name, aside, root, NULL);
+}
+
+bool aside_undo(const struct aside *aside, const struct run_lock *lock)
 {
     if (!aside->path)
-        return;
+        return true;
+    bool undone = true;
     for (size_t i = aside->names.count; i-- > 0;)
-        move(aside->names.at[i], aside->path, lock->place.folder, NULL);
-    os_remove_empty_dir(aside->path, NULL);
+        undone &= move_back(aside->names.at[i], aside->path, lock->place.folder) == CKPT_OK;
+    if (undone)
+        os_remove_empty_dir(aside->path, NULL);
+    return undone;
 }
 
 void aside_clear(struct aside *aside)
@@ -91,6 +108,11 @@ ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *che
         status = add_extras(&extras, checkpoint, &tree.files, err);
     if (status == CKPT_OK)
         status = add_extras(&extras, checkpoint, &tree.others, err);
+    /* A writer may have died after moving one out, and before its sync. */
+    if (status == CKPT_OK)
+        status = tree_sync_folders(&tree, checkpoint->info.path, err);
+    if (status == CKPT_OK)
+        status = os_sync_dir(checkpoint->info.path, err);
     if (status == CKPT_OK)
         status = aside_move(&extras, lock, "extra", err);
     if (status == CKPT_OK && extras.path)

@@ -13,8 +13,12 @@ struct aside {
 MUST_CHECK ckpt_status aside_move(struct aside *aside, const struct run_lock *lock,
                                   const char *kind, ckpt_error *err);
 
-/* Puts back as much as it can. */
-void aside_undo(const struct aside *aside, const struct run_lock *lock);
+/* The same into .ckpt/KIND-`id`, which may exist. A failure is left as it is. */
+MUST_CHECK ckpt_status aside_move_as(struct aside *aside, const struct run_lock *lock,
+                                     const char *kind, const char *id, ckpt_error *err);
+
+/* Puts back as much as it can, and tells whether all is durably back. */
+bool aside_undo(const struct aside *aside, const struct run_lock *lock);
 void aside_clear(struct aside *aside);
 
 /* Moves aside the files in a checkpoint that its manifest does not list, before it is deleted. */

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "file/replace.h"
 #include "policy/retention.h"
 #include "run/destination.h"
 #include "run/export.h"
@@ -61,6 +62,10 @@ ckpt_status champion_judge(const ckpt_checkpoint *winner, const ckpt_sweep_optio
     *outcome = CKPT_EXPORT_WRITTEN;
     TRY(export_choose_item(winner, options->export_options, &item, err));
     TRY(destination_locate(options->export_to, &folder, err));
+    struct stand_in stand_in; /* which a dry run leaves where it is */
+    TRY(replace_find_stand_in(folder.text, &stand_in, err));
+    if (stand_in.found)
+        folder = stand_in.pending;
     ckpt_status status = destination_read_marker(folder.text, &marker, err);
     if (status == CKPT_OK && marker.json)
         status = compare(&marker, winner, item, options, outcome, err);

@@ -3,10 +3,12 @@
 
 #include <inttypes.h>
 
+#include "file/tree.h"
 #include "os/folder.h"
 #include "run/aside.h"
 #include "run/history.h"
 #include "run/prune.h"
+#include "run/rewind.h"
 
 /* What a save of one step finds in the run. */
 struct survey {
@@ -15,7 +17,7 @@ struct survey {
     const ckpt_checkpoint *existing; /* usable, at the step */
     bool skip;
     struct aside damaged;
-    struct aside later; /* newest first, so that a crash among the moves leaves no gap */
+    struct aside later; /* newest first, so that other tools never see a gap */
 };
 
 static void survey_clear(struct survey *survey)
@@ -78,6 +80,26 @@ static ckpt_status check_allowed(const struct survey *survey, const ckpt_run *ru
     return CKPT_OK;
 }
 
+/* The run's folders may be the work of the user, of an unsynced save, or of a killed one. */
+static ckpt_status anchor(ckpt_run *run, ckpt_error *err)
+{
+    if (run->anchored)
+        return CKPT_OK;
+    TRY(os_sync_dir(run->path, err));
+    TRY(os_sync_ancestors(run->path, err));
+    run->anchored = true;
+    return CKPT_OK;
+}
+
+/* A skip promises durability too, and the step's writer may have died before its last sync. */
+static ckpt_status secure(ckpt_run *run, const ckpt_checkpoint *existing, ckpt_error *err)
+{
+    TRY(anchor(run, err));
+    if (existing->manifest.unsynced)
+        TRY(tree_sync(existing->info.path, err));
+    return os_sync_dir(run->path, err);
+}
+
 static ckpt_status survey_run(struct survey *survey, ckpt_run *run, int64_t step, uint32_t flags,
                               ckpt_error *err)
 {
@@ -91,8 +113,8 @@ static ckpt_status survey_run(struct survey *survey, ckpt_run *run, int64_t step
             !checkpoint_is_foreign(scan->at[i]))
             survey->existing = scan->at[i];
     survey->skip = survey->existing && (flags & CKPT_SAVE_SKIP);
-    if (survey->skip) /* success promises durability, and its writer may have died before this */
-        return run->options.flags & CKPT_NO_SYNC ? CKPT_OK : os_sync_dir(run->path, err);
+    if (survey->skip)
+        return run->options.flags & CKPT_NO_SYNC ? CKPT_OK : secure(run, survey->existing, err);
     for (size_t i = scan->count; i-- > 0;)
         TRY(sort_out(survey, run, step, scan->at[i], err));
     return check_allowed(survey, run, step, flags, err);
@@ -123,22 +145,23 @@ static ckpt_status clear_the_way(struct survey *survey, const struct run_lock *l
     }
     TRY(aside_move(&survey->damaged, lock, "damaged", err));
     report_moves(&survey->damaged, CKPT_LOG_WARNING, "damaged", io);
-    return aside_move(&survey->later, lock, "rewound", err);
+    return CKPT_OK;
 }
 
 static ckpt_status publish(struct survey *survey, struct stage *stage, const struct run_lock *lock,
                            const struct io *io, ckpt_error *err)
 {
     stage->manifest.pinned = survey->existing && survey->existing->info.pinned;
+    stage->manifest.unsynced = !io_is_durable(io);
     TRY(stage_seal(stage, io, err));
     TRY(clear_the_way(survey, lock, io, err));
-    ckpt_status status = replace_publish(&lock->place, &stage->work, path_name(survey->target.text),
-                                         survey->existing != NULL, io, err);
-    if (status == CKPT_OK || status == CKPT_NOT_DURABLE)
-        report_moves(&survey->later, CKPT_LOG_INFO, "later", io);
-    else
-        aside_undo(&survey->later, lock);
-    return status;
+    bool replacing = survey->existing != NULL;
+    if (survey->later.names.count == 0)
+        return replace_publish(&lock->place, &stage->work, path_name(survey->target.text),
+                               replacing, io, err);
+    TRY(rewind_publish(lock, &stage->work, &stage->manifest, replacing, &survey->later, io, err));
+    report_moves(&survey->later, CKPT_LOG_INFO, "later", io);
+    return CKPT_OK;
 }
 
 static ckpt_status commit(struct survey *survey, ckpt_run *run, struct stage *stage, uint32_t flags,
@@ -147,6 +170,8 @@ static ckpt_status commit(struct survey *survey, ckpt_run *run, struct stage *st
     TRY(survey_run(survey, run, stage->manifest.step, flags, err));
     if (survey->skip)
         return CKPT_OK;
+    if (io_is_durable(io))
+        TRY(anchor(run, err));
     TRY(publish(survey, stage, lock, io, err));
     io_log(io, CKPT_LOG_INFO, "saved %s", survey->target.text);
     history_note(lock, &stage->manifest, io);

@@ -1,9 +1,11 @@
 /* Finding, guarding and replacing the folder that an export goes to. */
 #include "run/destination.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/crc32.h"
 #include "file/plain.h"
 #include "file/reader.h"
 #include "file/replace.h"
@@ -16,6 +18,23 @@
 #include "run/run.h"
 
 #define ADVICE "; export to a new or empty folder instead"
+
+/* A pending folder's name holds both the prefix and the export's name, in 255 bytes. */
+enum { LONGEST_NAME = 200, LONGEST_NAME_IN_PREFIX = 120 };
+
+/* A symlink leads nowhere while its folder is between the two renames of an export. */
+static ckpt_status follow_to_pending(struct path *path, ckpt_error *err)
+{
+    struct stand_in stand_in;
+    struct path parent;
+    TRY(replace_find_stand_in(path->text, &stand_in, err));
+    if (!stand_in.found)
+        return error_set(err, CKPT_EXISTS, "%s exists and is not a folder" ADVICE, path->text);
+    TRY(path_parent(&parent, stand_in.absent.text, err));
+    TRY(os_resolve(&parent, parent.text, err));
+    return path_format(path, err, "%s/%s", parent.text[1] ? parent.text : "",
+                       path_name(stand_in.absent.text));
+}
 
 /* Takes one step down from `path`, which has no symlink in it and need not exist. */
 static ckpt_status descend(struct path *path, const char *name, ckpt_error *err)
@@ -32,9 +51,8 @@ static ckpt_status descend(struct path *path, const char *name, ckpt_error *err)
     if (info.kind == OS_ABSENT || info.kind == OS_FOLDER)
         return CKPT_OK;
     TRY(os_stat(path->text, &info, err));
-    if (info.kind != OS_FOLDER)
-        return error_set(err, CKPT_EXISTS, "%s exists and is not a folder" ADVICE, path->text);
-    return os_resolve(path, path->text, err);
+    return info.kind == OS_FOLDER ? os_resolve(path, path->text, err)
+                                  : follow_to_pending(path, err);
 }
 
 /* A symlink stays, and the folder that it names is what gets replaced. */
@@ -282,15 +300,67 @@ ckpt_status destination_publish(struct destination *destination, const struct io
     return status;
 }
 
-ckpt_status destination_open(struct destination *destination, const char *path, const struct io *io,
-                             ckpt_error *err)
+/* What starts the names of all that an export to `folder` puts beside it. */
+static ckpt_status make_prefix(struct path *prefix, const char *folder, ckpt_error *err)
+{
+    const char *name = path_name(folder);
+    size_t length = strlen(name);
+    if (length > LONGEST_NAME)
+        return error_set(err, CKPT_LIMIT, "%s: the folder's name is over the limit of %d bytes",
+                         folder, LONGEST_NAME);
+    if (length > LONGEST_NAME_IN_PREFIX)
+        return path_format(prefix, err, ".%08" PRIx32 ".ckpt-", crc32_update(0, name, length));
+    return path_format(prefix, err, REPLACE_BESIDE, name);
+}
+
+static ckpt_status name_places(struct destination *destination, const char *path, ckpt_error *err)
 {
     TRY(destination_locate(path, &destination->path, err));
     TRY(path_parent(&destination->parent, destination->path.text, err));
-    TRY(path_format(&destination->prefix, err, ".%s.ckpt-", path_name(destination->path.text)));
+    TRY(make_prefix(&destination->prefix, destination->path.text, err));
     destination->place = (struct workplace){destination->parent.text, destination->prefix.text};
+    return CKPT_OK;
+}
 
-    TRY(os_make_dirs(destination->parent.text, io_is_durable(io), err));
+ckpt_status destination_finish(const char *path, const struct io *io, ckpt_error *err)
+{
+    struct stand_in stand_in;
+    TRY(replace_find_stand_in(path, &stand_in, err));
+    if (!stand_in.found)
+        return CKPT_OK;
+    struct destination destination = {0};
+    TRY(name_places(&destination, path, err));
+    TRY(destination_publish(&destination, io, err));
+    workdir_reap(&destination.place, io);
+    return CKPT_OK;
+}
+
+ckpt_status destination_secure(const char *path, const struct io *io, ckpt_error *err)
+{
+    struct destination destination = {0};
+    TRY(name_places(&destination, path, err));
+    TRY(tree_sync(destination.path.text, err));
+    TRY(os_sync_ancestors(destination.path.text, err));
+    workdir_reap(&destination.place, io);
+
+    struct path lock_path;
+    struct os_lock *lock;
+    enum os_lock_result result;
+    TRY(workplace_path(&lock_path, &destination.place, "lock", "", err));
+    /* The export may be where we cannot write, and then we have left nothing. */
+    if (os_lock_try(lock_path.text, &lock, &result, NULL) == CKPT_OK && lock)
+        (void)os_remove_file(lock_path.text, NULL);
+    os_unlock(lock);
+    return CKPT_OK;
+}
+
+ckpt_status destination_open(struct destination *destination, const char *path, const struct io *io,
+                             ckpt_error *err)
+{
+    TRY(name_places(destination, path, err));
+    TRY(os_make_dirs(destination->parent.text, false, err));
+    if (io_is_durable(io))
+        TRY(os_sync_ancestors(destination->parent.text, err));
     TRY(destination_publish(destination, io, err));
     /* First, since what a killed export left may be the very space that this one needs. */
     workdir_reap(&destination->place, io);

@@ -6,15 +6,40 @@
  */
 #include "run/history.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/crc32.h"
 #include "format/json.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "os/process.h"
 
 #define HISTORY "history.jsonl"
+
+/* A line starts with these bytes and eight digits: the CRC-32 of the rest, without the newline. */
+#define OPENING "{\"checksum\":\""
+
+enum { CRC_DIGITS = 8, COVERED_FROM = sizeof OPENING - 1 + CRC_DIGITS };
+
+struct opening {
+    char text[COVERED_FROM + 1];
+};
+
+static struct opening opening_of(const char *line, size_t length)
+{
+    struct opening opening;
+    snprintf(opening.text, sizeof opening.text, OPENING "%08" PRIx32,
+             crc32_update(0, line + COVERED_FROM, length - COVERED_FROM));
+    return opening;
+}
+
+static bool is_intact(const char *line, size_t length)
+{
+    return length > COVERED_FROM && memcmp(line, opening_of(line, length).text, COVERED_FROM) == 0;
+}
 
 static ckpt_status history_path(struct path *path, const char *root, ckpt_error *err)
 {
@@ -30,8 +55,9 @@ static json_t *make_line(const struct manifest *manifest, double time)
         failed |= json_object_set_new(metrics, manifest->metric_names[i],
                                       json_from_score(manifest->metric_values[i])) != 0;
     json_t *line = failed ? NULL
-                          : json_pack("{sIsssfsO}", "step", (json_int_t)manifest->step, "id",
-                                      manifest->id, "time", time, "metrics", metrics);
+                          : json_pack("{sssIsssfsO}", "checksum", "00000000", "step",
+                                      (json_int_t)manifest->step, "id", manifest->id, "time", time,
+                                      "metrics", metrics);
     json_decref(metrics);
     return line;
 }
@@ -39,6 +65,7 @@ static json_t *make_line(const struct manifest *manifest, double time)
 struct replay {
     json_t *seen; /* id -> metric -> the value last reported */
     size_t news;
+    size_t bad_lines;
     ckpt_score_fn each; /* optional */
     void *context;
 };
@@ -77,7 +104,7 @@ static ckpt_status replay_manifest(struct replay *replay, const struct manifest 
     return status;
 }
 
-/* Starts a replay with the file, passing over torn lines. The caller releases replay->seen. */
+/* Starts a replay with the file, passing over bad lines. The caller releases replay->seen. */
 static ckpt_status replay_file(struct replay *replay, const char *path, ckpt_error *err)
 {
     replay->seen = json_object();
@@ -92,6 +119,10 @@ static ckpt_status replay_file(struct replay *replay, const char *path, ckpt_err
     for (size_t start = 0, end; status == CKPT_OK && start < length; start = end + 1) {
         const char *newline = memchr(bytes + start, '\n', length - start);
         end = newline ? (size_t)(newline - bytes) : length;
+        if (!is_intact(bytes + start, end - start)) {
+            replay->bad_lines++;
+            continue;
+        }
         json_t *line = NULL;
         status = json_parse_object(bytes + start, end - start, path, CKPT_DAMAGED, &line, err);
         if (status == CKPT_OK)
@@ -125,8 +156,10 @@ static ckpt_status append(struct os_file *file, const char *root, const struct m
     json_t *line = make_line(manifest, time);
     char *text = NULL;
     ckpt_status status = line ? json_to_text(line, JSON_COMPACT, &text, err) : error_no_memory(err);
-    if (status == CKPT_OK)
+    if (status == CKPT_OK) {
+        memcpy(text, opening_of(text, strlen(text) - 1).text, COVERED_FROM);
         status = append_text(file, text, err);
+    }
     mem_free(text);
     json_decref(line);
     return status;
@@ -185,6 +218,12 @@ ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context, c
     struct scan scan = {0};
     struct replay replay = {.each = each, .context = context};
     ckpt_status status = replay_file(&replay, path.text, err);
+    struct io io = io_start(&run->options);
+    if (replay.bad_lines)
+        io_log(&io, CKPT_LOG_WARNING,
+               "%s: %zu of its lines are torn or fail their checksums, so scores of deleted "
+               "checkpoints may be missing",
+               path.text, replay.bad_lines);
     if (status == CKPT_OK)
         status = run_scan(run, &scan, err);
     for (size_t i = 0; status == CKPT_OK && i < scan.count; i++)

@@ -2,8 +2,9 @@
 #include "run/lock.h"
 
 #include "os/folder.h"
+#include "run/rewind.h"
 
-static _Thread_local unsigned locks_held;
+static _Thread_local struct run_lock *innermost;
 
 ckpt_status run_require(const char *root, ckpt_error *err)
 {
@@ -36,21 +37,42 @@ ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *i
     TRY(run_prepare(root, io, err));
     TRY(workplace_path(&path, &lock->place, "lock", "", err));
     TRY(os_lock_wait(path.text, &lock->held, &result, err));
-    locks_held += lock->held != NULL;
+    lock->io = io;
+    lock->outer = innermost;
+    innermost = lock;
+    lock->may_delete = result == OS_LOCK_HELD || io_is_single_writer(io);
+    TRY(rewind_finish(lock, io, err)); /* first: its pending folder is no plain replacement */
     return replace_finish(&lock->place, err);
 }
 
 void run_unlock(struct run_lock *lock)
 {
     workdir_close(&lock->scratch);
-    locks_held -= lock->held != NULL;
+    if (innermost == lock)
+        innermost = lock->outer;
     os_unlock(lock->held);
     lock->held = NULL;
+    for (ckpt_run *run; (run = lock->freed);) {
+        lock->freed = run->next_freed;
+        run_free_now(run, lock->io);
+    }
 }
 
 bool run_lock_is_held_by_thread(void)
 {
-    return locks_held > 0;
+    return innermost != NULL;
+}
+
+struct run_lock *run_lock_held_on(const char *root)
+{
+    struct os_info wanted, held;
+    struct run_lock *lock = innermost;
+    /* In doubt it is the same one: to free a handle late is harmless, and to wait is not. */
+    while (lock && os_stat(root, &wanted, NULL) == CKPT_OK &&
+           os_stat(lock->place.folder, &held, NULL) == CKPT_OK &&
+           (wanted.kind == OS_ABSENT || wanted.device != held.device || wanted.inode != held.inode))
+        lock = lock->outer;
+    return lock;
 }
 
 ckpt_status run_lock_scratch(struct run_lock *lock, ckpt_error *err)

@@ -12,13 +12,17 @@ MUST_CHECK ckpt_status run_prepare(const char *root, const struct io *io, ckpt_e
 
 struct run_lock {
     struct workplace place;
-    struct os_lock *held; /* NULL where the filesystem has no locks */
+    struct os_lock *held;
+    bool may_delete; /* other processes are kept out: by the lock, or by the caller's word */
     struct workdir scratch;
+    const struct io *io;    /* of the call that took it */
+    struct run_lock *outer; /* what its thread held before */
+    ckpt_run *freed;        /* the handles that callbacks have freed while their saves need it */
 };
 
 /*
- * Waits for the lock, and finishes any replacement that was interrupted. `root` is borrowed. Call
- * run_unlock whatever the result.
+ * Waits for the lock, and finishes any replacement or rewind that was interrupted. `root` is
+ * borrowed. Call run_unlock whatever the result.
  */
 MUST_CHECK ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *io,
                                 ckpt_error *err);
@@ -26,6 +30,9 @@ void run_unlock(struct run_lock *lock);
 
 /* Whether the calling thread holds any run's lock, as it may when a callback calls back in. */
 bool run_lock_is_held_by_thread(void);
+
+/* The lock of the run at `root`, however that is spelt, if the calling thread holds it. */
+struct run_lock *run_lock_held_on(const char *root);
 
 /* Opens lock->scratch, for files that are about to be renamed into place, unless it is open. */
 MUST_CHECK ckpt_status run_lock_scratch(struct run_lock *lock, ckpt_error *err);

@@ -25,6 +25,7 @@ lib_sources += files(
   'plan.c',
   'prune.c',
   'resume.c',
+  'rewind.c',
   'run.c',
   'save.c',
   'scan.c',

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/alloc.h"
 #include "base/sized.h"
 #include "file/tree.h"
 #include "os/process.h"
@@ -45,10 +46,11 @@ static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
         return CKPT_OK;
     if (verdict->action == CKPT_KEEP)
         return amend_finish_strip(lock, checkpoint, io, err);
-    if (!lock->held)
+    if (!lock->may_delete)
         return error_set(err, CKPT_IO,
                          "%s is on a filesystem without locks, where deleting could race with "
-                         "another process; nothing was deleted",
+                         "another process; nothing was deleted. If no other process writes there, "
+                         "say so with single_writer, --single-writer or CKPT_SINGLE_WRITER=1",
                          lock->place.folder);
 
     bool whole = verdict->action == CKPT_DROP;
@@ -58,17 +60,45 @@ static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
     return CKPT_OK;
 }
 
-/* It goes on past a failure, so that one stuck checkpoint cannot fill the disk with the rest. */
+/*
+ * It goes on past a failure, so that one stuck checkpoint cannot fill the disk with the rest. What
+ * fails for lack of space is tried again once the others have made some.
+ */
 static ckpt_status carry_out_all(struct run_lock *lock, const ckpt_plan *plan, const struct io *io,
                                  ckpt_error *err)
 {
     ckpt_status first = CKPT_OK;
-    for (size_t i = 0; i < plan->scan.count; i++) {
+    size_t count = plan->scan.count;
+    bool *put_off = NULL;
+    for (size_t i = 0; i < count; i++) {
+        ckpt_status status = carry_out(lock, &plan->verdicts[i], io, first == CKPT_OK ? err : NULL);
+        if (status == CKPT_NO_SPACE && (put_off || (put_off = mem_zeroed(count, sizeof *put_off))))
+            put_off[i] = true;
+        else if (first == CKPT_OK)
+            first = status;
+    }
+    for (size_t i = 0; put_off && i < count; i++) {
+        if (!put_off[i])
+            continue;
+        workdir_reap(&lock->place, io);
         ckpt_status status = carry_out(lock, &plan->verdicts[i], io, first == CKPT_OK ? err : NULL);
         if (first == CKPT_OK)
             first = status;
     }
+    mem_free(put_off);
     return first;
+}
+
+/* Any other save synced its files before it was visible, and this one has synced all the names. */
+static ckpt_status sync_unsynced_survivors(const ckpt_plan *plan, ckpt_error *err)
+{
+    for (size_t i = 0; i < plan->scan.count; i++) {
+        const ckpt_checkpoint *checkpoint = plan->scan.at[i];
+        if (checkpoint->manifest.unsynced && checkpoint->info.condition == CKPT_OK &&
+            plan->verdicts[i].action != CKPT_DROP)
+            TRY(tree_sync(checkpoint->info.path, err));
+    }
+    return CKPT_OK;
 }
 
 static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock, const struct io *io,
@@ -81,6 +111,8 @@ static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock, const 
     ckpt_plan *earlier = atomic_exchange(&run->last_plan, NULL), *plan;
     ckpt_status status = plan_make_own(run, earlier, io, &plan, err);
     ckpt_plan_free(earlier);
+    if (status == CKPT_OK && plan_deletes_anything(plan))
+        status = sync_unsynced_survivors(plan, err);
     if (status == CKPT_OK)
         status = carry_out_all(lock, plan, io, err);
     ckpt_plan_free(atomic_exchange(&run->last_plan, plan));
@@ -124,26 +156,12 @@ static ckpt_status verify_newest(ckpt_run *run, struct os_id *sound, struct io *
     return status;
 }
 
-/* It may have been saved without syncing, copied in, or published just before a crash. */
-static ckpt_status make_durable(const ckpt_checkpoint *checkpoint, ckpt_error *err)
-{
-    const char *folder = checkpoint->info.path;
-    struct tree tree = {0};
-    ckpt_status status = tree_list(&tree, folder, err);
-    if (status == CKPT_OK)
-        status = tree_sync_files(&tree, folder, err);
-    if (status == CKPT_OK)
-        status = tree_sync_folders(&tree, folder, err);
-    tree_clear(&tree);
-    return status == CKPT_OK ? os_sync_dir(folder, err) : status;
-}
-
-/* Not only the newest: the best, too, may be what displaces another. */
+/* Each may be unsynced or copied in, and the best, like the newest, may displace another. */
 ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan, ckpt_error *err)
 {
     for (size_t i = 0; i < plan->scan.count; i++)
         if (plan->verdicts[i].action != CKPT_DROP && plan->scan.at[i]->info.condition == CKPT_OK)
-            TRY(make_durable(plan->scan.at[i], err));
+            TRY(tree_sync(plan->scan.at[i]->info.path, err));
     return os_sync_dir(run->path, err);
 }
 

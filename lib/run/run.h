@@ -21,10 +21,12 @@ struct ckpt_run {
     _Atomic int64_t last_step;    /* saved or resumed; -1 at first */
     _Atomic int64_t started_step; /* being saved in the background, or -1 */
     _Atomic double last_save_time;
+    _Atomic bool anchored;              /* the folders that lead to it have been synced */
     struct damage_note *_Atomic damage; /* found by reading, where a scan sees nothing wrong */
     ckpt_plan *_Atomic last_plan;       /* of the last save; a thread takes it out to use it */
 
-    ckpt_job *job; /* the latest background save, or NULL; guarded by the monitor */
+    ckpt_job *job;        /* the latest background save, or NULL; guarded by the monitor */
+    ckpt_run *next_freed; /* in the list of a run_lock */
 };
 
 static inline struct workplace run_workplace(const ckpt_run *run)
@@ -61,7 +63,14 @@ void run_note_end(ckpt_run *run, bool saved, struct cadence before);
 void run_settle(ckpt_run *run);
 
 /* The same for a run that is being freed, which logs the failure and frees the buffer. */
-void run_end_background(ckpt_run *run);
+void run_end_background(ckpt_run *run, const struct io *io);
+
+/*
+ * True if the background save needs a lock that the calling thread holds, so that waiting for it
+ * would never end. Whoever releases that lock then calls run_free_now, with its own log.
+ */
+bool run_put_off_free(ckpt_run *run);
+void run_free_now(ckpt_run *run, const struct io *io);
 
 /* From now on, scans through this handle show `checkpoint` as damaged. */
 MUST_CHECK ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint,

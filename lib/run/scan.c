@@ -7,6 +7,7 @@
 #include "file/replace.h"
 #include "os/folder.h"
 #include "run/notes.h"
+#include "run/rewind.h"
 
 /* To spoil one round, a writer must finish a save or a prune within it. */
 #define MAX_ROUNDS 64
@@ -102,16 +103,47 @@ static ckpt_status add_folder(const ckpt_run *run, const struct scan *earlier, c
     return apply_known_damage(run, found, err);
 }
 
-static int64_t step_of(const ckpt_run *run, const char *name)
+/* A rewind that is under way, or was interrupted, hides the folders from its step up. */
+struct horizon {
+    int64_t step;     /* -1: none */
+    const char *name; /* of its pending folder */
+};
+
+static struct horizon find_horizon(const ckpt_run *run, const struct strings *names)
 {
-    return run->prefix ? checkpoint_number_of(name, run->prefix) : checkpoint_step_of(name);
+    for (size_t i = 0; !run->prefix && i < names->count; i++)
+        if (rewind_step_of(names->at[i]) >= 0)
+            return (struct horizon){rewind_step_of(names->at[i]), names->at[i]};
+    return (struct horizon){.step = -1};
 }
 
-static int64_t highest_step(const ckpt_run *run, const struct strings *names)
+/* An earlier round may have read what is hidden now. */
+static void forget_hidden(struct scan *scan, struct horizon horizon)
+{
+    while (horizon.name && scan->count) {
+        const ckpt_checkpoint_info *last = &scan->at[scan->count - 1]->info;
+        if (last->step < horizon.step || text_ends_with(last->path, horizon.name))
+            return;
+        ckpt_checkpoint_free(scan->at[--scan->count]);
+    }
+}
+
+static int64_t step_of(const ckpt_run *run, struct horizon horizon, const char *name)
+{
+    if (run->prefix)
+        return checkpoint_number_of(name, run->prefix);
+    if (name == horizon.name)
+        return horizon.step;
+    int64_t step = checkpoint_step_of(name);
+    return horizon.name && step >= horizon.step ? -1 : step;
+}
+
+static int64_t highest_step(const ckpt_run *run, struct horizon horizon,
+                            const struct strings *names)
 {
     int64_t highest = 0;
     for (size_t i = 0; i < names->count; i++) {
-        int64_t step = step_of(run, names->at[i]);
+        int64_t step = step_of(run, horizon, names->at[i]);
         highest = step > highest ? step : highest;
     }
     return highest;
@@ -129,15 +161,17 @@ static ckpt_status scan_round(const ckpt_run *run, struct scope scope, struct sc
 {
     struct workplace place = run_workplace(run);
     struct strings names = {0};
-    size_t known = scan->count;
     ckpt_status status = replace_list(&place, &names, err);
     if (status == CKPT_NOT_FOUND && !names.count)
         status = CKPT_OK;
+    struct horizon horizon = find_horizon(run, &names);
+    forget_hidden(scan, horizon);
+    size_t known = scan->count;
     if (scope.step == CKPT_LATEST)
-        scope.step = highest_step(run, &names);
+        scope.step = highest_step(run, horizon, &names);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++) {
         const char *name = names.at[i];
-        int64_t step = step_of(run, name);
+        int64_t step = step_of(run, horizon, name);
         struct position position = {step, run->prefix ? name : NULL};
         if (!covers(&scope, run, step) ||
             (known && bsearch(&position, (void *)scan->at, known, sizeof(ckpt_checkpoint *),

@@ -10,6 +10,7 @@
 #include "policy/contest.h"
 #include "run/champion.h"
 #include "run/deliver.h"
+#include "run/destination.h"
 #include "run/discover.h"
 #include "run/links.h"
 #include "run/prune.h"
@@ -101,7 +102,8 @@ static ckpt_status enter(struct sweep *sweep, const char *root, ckpt_error *err)
         TRY(require_mode(sweep, err));
     TRY(run_lock(&sweep->lock, sweep->root.text, &sweep->io, err));
     workdir_reap(&sweep->lock.place, &sweep->io);
-    return CKPT_OK;
+    const char *export_to = sweep->options.export_to;
+    return export_to ? destination_finish(export_to, &sweep->io, err) : CKPT_OK;
 }
 
 static ckpt_status load_ledger(struct sweep *sweep, ckpt_error *err)
@@ -301,6 +303,9 @@ static ckpt_status secure(struct sweep *sweep, ckpt_error *err)
     if (board->export_outcome == CKPT_EXPORT_WRITTEN)
         TRY(ckpt_checkpoint_export(board->winner->checkpoint, sweep->options.export_to,
                                    &sweep->export_options, err));
+    else if (board->export_outcome == CKPT_EXPORT_UNCHANGED ||
+             board->export_outcome == CKPT_EXPORT_BETTER)
+        TRY(destination_secure(sweep->options.export_to, &sweep->io, err));
     TRY(store_ledger(sweep, err));
     if (!deletes_anything(sweep))
         return CKPT_OK;
@@ -308,6 +313,7 @@ static ckpt_status secure(struct sweep *sweep, ckpt_error *err)
     TRY(path_join(&folder, sweep->root.text, RUN_PRIVATE, err));
     if (!sweep->ledger.changed) /* the sweep that wrote it may have died before this sync */
         TRY(os_sync_dir(folder.text, err));
+    TRY(os_sync_ancestors(folder.text, err));
     for (size_t i = 0; i < sweep->trials->count; i++)
         if (sweep->contest.entrants[i].judged)
             TRY(prune_sync_survivors(sweep->trials->at[i].run, sweep->trials->at[i].plan, err));

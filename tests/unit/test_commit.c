@@ -7,6 +7,7 @@
 
 #include "base/path.h"
 #include "fault_support.h"
+#include "os/calls.h"
 #include "run_support.h"
 
 static ckpt_run *run_with_steps(int64_t first, int64_t last)
@@ -250,47 +251,102 @@ static ckpt_status overwrite_2(void)
     return save_alone(2, CKPT_SAVE_OVERWRITE | CKPT_SAVE_REWIND);
 }
 
-static void a_crashed_rewind_leaves_the_start_of_one_history(void **state)
+static ckpt_status rewind_to_0(void)
 {
-    (void)state;
+    return save_alone(0, CKPT_SAVE_REWIND);
+}
+
+static ckpt_status save_9(void)
+{
+    return save_alone(9, CKPT_SAVE_SKIP);
+}
+
+/* Crashes the rewind at every point, and then each writer that follows a little later. */
+static void crash_rewind(ckpt_status (*job)(void), int64_t step, const char *new_steps)
+{
     bool saw_pending = false;
-    refuse_rename_flags();
     for (int nth = 1, crashed = true; crashed; nth++) {
         char old_id[33];
         ckpt_run *run = run_with_steps(1, 4);
         memcpy(old_id, describe(run, 2)->id, sizeof old_id);
-        crashed = crashes_at(nth, overwrite_2);
-        saw_pending |= !exists("out/checkpoint-2");
+        crashed = crashes_at(nth, job);
+        saw_pending |= strstr(listing("out/.ckpt"), "pending") != NULL;
 
-        int64_t latest = resume_step(run, CKPT_LATEST);
-        assert_true(latest >= 2);
-        assert_int_equal(strlen(steps_of(run)), 2 * latest - 1);
-        if (latest > 2)
-            assert_string_equal(describe(run, 2)->id, old_id);
-        ckpt_checkpoint *second;
-        assert_ok(ckpt_run_find(run, 2, &second, &err));
-        assert_ok(ckpt_checkpoint_pin(second, 1, &err));
-        ckpt_checkpoint_free(second);
-        save_step(run, 9, NO_LOSS);
+        bool old = resume_step(run, CKPT_LATEST) == 4;
+        assert_true(crashed || !old);
+        assert_string_equal(steps_of(run), old ? "1 2 3 4" : new_steps);
+        if (step == 2)
+            assert_int_equal(strcmp(describe(run, 2)->id, old_id) == 0, old);
         assert_verifies();
+        for (int next = 1; strstr(listing("out/.ckpt"), "pending-"); next++) {
+            assert_string_equal(steps_of(run), new_steps);
+            assert_int_equal(resume_step(run, step), step);
+            crashes_at(next, save_9);
+        }
+        assert_ok(save_9());
+        assert_int_equal(resume_step(run, old ? 4 : step), old ? 4 : step);
+        assert_true(old || exists(only_match("out/.ckpt", "rewound-", "/checkpoint-3")));
+        assert_int_equal(exists("out/checkpoint-3"), old);
+        assert_verifies();
+        save_step(run, 10, NO_LOSS);
         assert_null(strstr(listing("out/.ckpt"), "work"));
-        assert_null(strstr(listing("out/.ckpt"), "pending"));
         ckpt_run_free(run);
     }
     assert_true(saw_pending);
 }
 
-static void a_failed_rewind_puts_the_later_steps_back(void **state)
+static int sync_nothing(int fd)
+{
+    (void)fd;
+    return 0;
+}
+
+static void a_crashed_rewind_leaves_the_old_history_or_the_new(void **state)
 {
     (void)state;
-    for (int nth = 1, reached = true; reached; nth++) {
-        ckpt_run *run = run_with_steps(1, 4);
-        fail_change(nth, false);
-        ckpt_status status = overwrite_2();
-        reached = stop_failing();
-        assert_string_equal(steps_of(run), status == CKPT_IO ? "1 2 3 4" : "1 2");
-        assert_verifies();
-        ckpt_run_free(run);
+    os_calls.fsync = sync_nothing; /* for speed: what a dead process wrote is not lost */
+    crash_rewind(rewind_to_0, 0, "0");
+    refuse_rename_flags();
+    crash_rewind(overwrite_2, 2, "1 2");
+}
+
+static void what_was_saved_without_syncs_is_synced_before_it_is_relied_on(void **state)
+{
+    (void)state;
+    ckpt_run *hasty = open_run_with("out", NULL, (ckpt_options){.flags = CKPT_NO_SYNC});
+    ckpt_run *run = open_run("out", POLICY(.keep_best = 1, .metric = "loss", .mode = CKPT_MIN));
+    save_step(run, 1, 0.5);
+    record_changes();
+    save_step(run, 2, 0.75);
+    save_step(run, 3, 0.75);
+    assert_false(happened_in_order("rename checkpoint-3,sync model.safetensors"));
+    save_step(hasty, 4, 0.25);
+    save_step(run, 5, 0.75);
+    assert_true(happened_in_order("rename checkpoint-5,sync model.safetensors,sync checkpoint-4,"
+                                  "rename work-"));
+    assert_string_equal(steps_of(run), "4 5");
+    save_step(hasty, 6, 0.75);
+    assert_ok(try_save(run, 6, 0.75, CKPT_SAVE_SKIP));
+    assert_true(happened_in_order("rename checkpoint-6,sync model.safetensors,sync checkpoint-6"));
+    ckpt_run_free(hasty);
+    ckpt_run_free(run);
+}
+
+static void a_failed_rewind_puts_the_later_steps_back_or_says_so(void **state)
+{
+    (void)state;
+    os_calls.fsync = sync_nothing;
+    for (int lasting = 0; lasting < 2; lasting++) {
+        for (int nth = 1, reached = true; reached; nth++) {
+            ckpt_run *run = run_with_steps(1, 4);
+            fail_change(nth, lasting);
+            ckpt_status status = overwrite_2();
+            reached = stop_failing();
+            assert_string_equal(steps_of(run), status == CKPT_IO ? "1 2 3 4" : "1 2");
+            assert_true(lasting || !strstr(listing("out/.ckpt"), "pending"));
+            assert_verifies();
+            ckpt_run_free(run);
+        }
     }
 }
 
@@ -527,8 +583,9 @@ int main(void)
         TEST(a_half_written_step_is_moved_aside_and_saved_again),
         TEST(all_that_resume_passed_over_is_moved_aside),
         TEST(what_is_not_ours_is_an_error_and_untouched),
-        TEST(a_crashed_rewind_leaves_the_start_of_one_history),
-        TEST(a_failed_rewind_puts_the_later_steps_back),
+        TEST(a_crashed_rewind_leaves_the_old_history_or_the_new),
+        TEST(what_was_saved_without_syncs_is_synced_before_it_is_relied_on),
+        TEST(a_failed_rewind_puts_the_later_steps_back_or_says_so),
         TEST(only_a_durable_save_prunes),
         TEST(an_attached_folder_is_copied_without_the_run_inside_it),
         TEST(staged_tensor_files_become_items_with_checksums),

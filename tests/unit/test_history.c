@@ -68,6 +68,28 @@ static void a_torn_line_costs_no_score(void **state)
     ckpt_run_free(run);
 }
 
+static void a_flipped_bit_gives_a_warning_and_no_wrong_score(void **state)
+{
+    (void)state;
+    ckpt_run *run = open_run("out", NULL);
+    save_step(run, 1, 0.5);
+    save_step(run, 2, NO_LOSS);
+    remove_tree("out/checkpoint-1");
+    assert_string_equal(history_of(run), "1:loss=0.5 ");
+    assert_string_equal(take_warnings(), "");
+    size_t length;
+    unsigned char *bytes = (unsigned char *)get_file(HISTORY, &length);
+    for (size_t bit = 0; bit < 8 * length; bit++) {
+        bytes[bit / 8] ^= 1U << bit % 8;
+        put_file(HISTORY, bytes, length);
+        bytes[bit / 8] ^= 1U << bit % 8;
+        assert_string_equal(history_of(run), "");
+        assert_contains(take_warnings(), "fail their checksums");
+    }
+    free(bytes);
+    ckpt_run_free(run);
+}
+
 static void the_history_is_synced_only_before_a_deletion(void **state)
 {
     (void)state;
@@ -175,6 +197,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(scores_outlive_their_checkpoints_in_the_order_given),
         TEST(a_torn_line_costs_no_score),
+        TEST(a_flipped_bit_gives_a_warning_and_no_wrong_score),
         TEST(the_history_is_synced_only_before_a_deletion),
         TEST(an_unwritable_history_is_a_warning_and_holds_its_checkpoints),
         TEST(a_full_disk_can_be_pruned_if_no_score_is_lost),

@@ -43,6 +43,41 @@ static void only_a_better_model_replaces_the_export(void **state)
     assert_fails(sweep_into_best(NULL), CKPT_DAMAGED, "restore or remove it");
 }
 
+static ckpt_status export_the_better(void)
+{
+    ckpt_run *run = open_run("better", NULL);
+    ckpt_status status = ckpt_run_export(run, 2, "link", NULL, &err);
+    ckpt_run_free(run);
+    return status;
+}
+
+static void an_export_between_its_renames_is_read_and_finished(void **state)
+{
+    (void)state;
+    refuse_rename_flags();
+    make_trainer_checkpoint("run-0", 1, 0.5, 1);
+    assert_int_equal(outcome_of(NULL), CKPT_EXPORT_WRITTEN);
+    make_trainer_checkpoint("run-1", 2, 0.25, 2);
+    assert_int_equal(rename("root/run-1", "better"), 0);
+    assert_int_equal(symlink("root/best", "link"), 0);
+    for (int nth = 1; exists("root/best"); nth++)
+        assert_true(crashes_at(nth, export_the_better));
+
+    uint32_t before = fingerprint();
+    const char *const paths[] = {"root/best", "root/best/", "root/best/" MODEL, "link"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        assert_int_equal(model_value(paths[i]), 2);
+        assert_ok(ckpt_verify(paths[i], NULL, NULL, NULL, &err));
+    }
+    assert_ok(sweep(SWEEP(.metric = "eval_loss", .mode = CKPT_MIN, DRY, .export_to = "link")));
+    assert_int_equal(board->export_outcome, CKPT_EXPORT_BETTER);
+    assert_int_equal(fingerprint(), before);
+
+    assert_int_equal(outcome_of(NULL), CKPT_EXPORT_BETTER);
+    assert_string_equal(listing("root"), ".ckpt best run-0");
+    assert_int_equal(model_value("root/best"), 2);
+}
+
 static void other_options_or_damage_make_the_export_again(void **state)
 {
     (void)state;
@@ -152,6 +187,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SWEEP_TEST(only_a_better_model_replaces_the_export),
+        SWEEP_TEST(an_export_between_its_renames_is_read_and_finished),
         SWEEP_TEST(other_options_or_damage_make_the_export_again),
         SWEEP_TEST(an_export_that_cannot_be_compared_or_made_forbids_deletion),
         SWEEP_TEST(the_export_and_the_ledger_come_before_any_deletion),

@@ -65,6 +65,8 @@ class Run:
     `save_every_steps` and `save_every_seconds` are for should_save(). Without `durable`, a save
     neither waits for the disk nor prunes; without `verify`, a load ignores checksums. `dedupe`
     writes tied tensors once, `max_shard_size` splits larger items, and `compress` writes .ckptz.
+    `single_writer` declares that no other process changes the run, which allows deleting on a
+    filesystem without locks.
 
     The folder may also be the output of Hugging Face's Trainer, where a `mode` without a `metric`
     ranks by its best_metric. With `prefix`, the checkpoints are any tool's numbered folders, such
@@ -92,6 +94,7 @@ class Run:
         weights: Iterable[str] | None = None,
         save_every_steps: int | None = None,
         save_every_seconds: float | None = None,
+        single_writer: bool = False,
         durable: bool = True,
         verify: bool = True,
         dedupe: bool = False,
@@ -112,6 +115,7 @@ class Run:
             unscored=unscored,
         )
         self._options = _native.options(
+            single_writer=single_writer,
             durable=durable,
             verify=verify,
             dedupe=dedupe,

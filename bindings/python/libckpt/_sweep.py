@@ -97,6 +97,7 @@ def sweep(
     min_age: float = 600,
     final: bool = False,
     dry_run: bool = False,
+    single_writer: bool = False,
     item: str | None = None,
     dtype: Any = None,
     max_shard_size: int | str | None = None,
@@ -111,11 +112,11 @@ def sweep(
     written to within `min_age` seconds. 0 turns either off, and `final` both.
 
     Before anything is deleted, `export` is made a model folder of the winner, with the last four
-    keywords as for Run.export(). A `dry_run` writes nothing.
+    keywords as for Run.export(). A `dry_run` writes nothing. `single_writer` is as for Run.
     """
     board = _native.sweep(
         root,
-        _native.options(),
+        _native.options(single_writer=single_writer),
         metric=metric,
         export_to=export,
         export_options=_arguments.export_options(item, dtype, max_shard_size, exclude),

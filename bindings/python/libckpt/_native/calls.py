@@ -132,6 +132,7 @@ def options(
     verify: bool = True,
     dedupe: bool = False,
     compress: bool = False,
+    single_writer: bool = False,
     max_shard_size: int | str | None = None,
 ) -> structs.Options:
     """How to read and write, with logging, progress and Ctrl-C."""
@@ -140,6 +141,7 @@ def options(
         | (0 if verify else constants.NO_VERIFY)
         | (constants.DEDUPE if dedupe else 0)
         | (constants.COMPRESS if compress else 0)
+        | (constants.SINGLE_WRITER if single_writer else 0)
     )
     size = parse_size(max_shard_size)
     return structs.Options(flags=flags, max_shard_size=size, log=_log, progress=_progress)
