@@ -14,6 +14,11 @@ quietly() {
 # Whether what a Debian package provides is here, however it was installed.
 present() {
     case $1 in
+    dpkg-dev) command -v dpkg-source ;;
+    gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
+    libc6-dev-arm64-cross) [[ -f $(aarch64-linux-gnu-gcc -print-file-name=libc.a) ]] ;;
+    musl-tools) command -v musl-gcc ;;
+    qemu-user) command -v qemu-aarch64 ;;
     ninja-build) command -v ninja ;;
     python3-venv) python3 -c 'import ensurepip' ;;
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*" ;;
@@ -22,6 +27,7 @@ present() {
     libjansson-dev) pkg-config --exists jansson ;;
     liblua5.4-dev) pkg-config --exists lua5.4 ;;
     libluajit-5.1-dev) pkg-config --exists luajit ;;
+    locales) test -f /usr/share/i18n/locales/ps_AF ;;
     lua-busted) command -v busted ;;
     lua-check) command -v luacheck ;;
     util-linux) command -v unshare ;;

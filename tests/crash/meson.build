@@ -28,7 +28,7 @@ test(
 test(
   'threads',
   executable('test_threads', 'test_threads.c', link_with: support, dependencies: [internal_dep, cmocka]),
-  suite: 'crash',
+  suite: ['crash', 'quick'],
   protocol: 'tap',
   env: ['CMOCKA_MESSAGE_OUTPUT=TAP'],
   timeout: 300,
