@@ -76,14 +76,15 @@ ckpt_status os_absolute(struct path *absolute, const char *path, ckpt_error *err
 ckpt_status os_resolve(struct path *resolved, const char *path, ckpt_error *err)
 {
     struct path found;
-    if (!os_calls.realpath(path, found.text))
-        return error_from_os(err, errno, "%s: cannot resolve it", path);
+    while (!os_calls.realpath(path, found.text))
+        if (errno != EINTR)
+            return error_from_os(err, errno, "%s: cannot resolve it", path);
     return path_set(resolved, found.text, err);
 }
 
 ckpt_status os_read_symlink(struct path *target, const char *path, ckpt_error *err)
 {
-    ssize_t length = os_calls.readlink(path, target->text, sizeof target->text - 1);
+    ssize_t length = RETRY(os_calls.readlink(path, target->text, sizeof target->text - 1));
     if (length < 0)
         return error_from_os(err, errno, "%s: cannot read the symlink", path);
     target->text[length] = '\0';
