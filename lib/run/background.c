@@ -1,6 +1,7 @@
 /* A run's one background save: starting it after the one before, and waiting for it. */
 #include "os/monitor.h"
 #include "run/job.h"
+#include "run/lock.h"
 #include "run/save.h"
 #include "run/state.h"
 
@@ -37,16 +38,30 @@ static struct snapshot_buffer retire(ckpt_job *job)
     return buffer;
 }
 
-void run_end_background(ckpt_run *run)
+void run_end_background(ckpt_run *run, const struct io *io)
 {
     ckpt_error failure = ERROR_INIT;
-    struct io io = io_start(&run->options);
     /* The join comes first: in a callback of another run, waiting returns before the end. */
     struct snapshot_buffer buffer = retire(job_retain(run->job));
     snapshot_buffer_clear(&buffer);
     if (ckpt_run_wait(run, &failure) != CKPT_OK)
-        io_log(&io, CKPT_LOG_WARNING, "%s", failure.message);
+        io_log(io, CKPT_LOG_WARNING, "%s", failure.message);
     ckpt_job_free(run->job);
+}
+
+bool run_put_off_free(ckpt_run *run)
+{
+    struct run_lock *lock = ckpt_job_is_done(run->job) ? NULL : run_lock_held_on(run->path);
+    if (!lock)
+        return false;
+    /* The caller may free its tensors next, and the context of its log. */
+    ckpt_job_wait_captured(run->job);
+    os_monitor_enter();
+    run->job->silent = true;
+    os_monitor_leave();
+    run->next_freed = lock->freed;
+    lock->freed = run;
+    return true;
 }
 
 /* Inside the monitor. `taken` stays false if another thread's job has got in first. */

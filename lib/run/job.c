@@ -145,8 +145,9 @@ void job_settle(ckpt_job *job)
         lines = job->lines;
         job->lines = NULL;
     }
+    const ckpt_options *options = job->silent ? NULL : &job->options;
     os_monitor_leave();
-    release_lines(lines, &job->options);
+    release_lines(lines, options);
 }
 
 int32_t ckpt_job_is_done(const ckpt_job *job)

@@ -23,7 +23,8 @@ struct ckpt_job {
     bool has_worker;  /* `thread` is ours to join */
     bool captured;
     bool done;
-    bool told; /* a caller has been given the result */
+    bool told;   /* a caller has been given the result */
+    bool silent; /* its log must not be called any more */
     struct held_line *lines;
 };
 

@@ -151,9 +151,15 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
 
 void ckpt_run_free(ckpt_run *run)
 {
-    if (!run)
+    if (!run || run_put_off_free(run))
         return;
-    run_end_background(run);
+    struct io io = io_start(&run->options);
+    run_free_now(run, &io);
+}
+
+void run_free_now(ckpt_run *run, const struct io *io)
+{
+    run_end_background(run, io);
     for (struct damage_note *note = run->damage, *next = NULL; note; note = next) {
         next = note->next;
         mem_free(note);
