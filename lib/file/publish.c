@@ -89,6 +89,7 @@ static ckpt_status remove_stale_shards(const struct publication *job,
 {
     struct strings names = {0};
     struct path path;
+    bool removed = job->after_crash;
     ckpt_status status = os_list(job->to->folder, &names, err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++) {
         if (!is_stale(job, form, names.at[i]))
@@ -96,9 +97,12 @@ static ckpt_status remove_stale_shards(const struct publication *job,
         status = path_join(&path, job->to->folder, names.at[i], err);
         if (status == CKPT_OK)
             status = os_remove_file(path.text, err);
+        removed = true;
     }
     strings_clear(&names);
-    return status;
+    /* A shard must not outlast the staging folder, which is the next save's sign to look for it. */
+    return status == CKPT_OK && removed ? output_sync_folder(job->to->folder, job->io, err)
+                                        : status;
 }
 
 static void warn_untidy(const struct publication *job, const ckpt_error *failure)

@@ -1,11 +1,9 @@
 /* Finding, guarding and replacing the folder that an export goes to. */
 #include "run/destination.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/crc32.h"
 #include "file/plain.h"
 #include "file/reader.h"
 #include "file/replace.h"
@@ -18,9 +16,6 @@
 #include "run/run.h"
 
 #define ADVICE "; export to a new or empty folder instead"
-
-/* A pending folder's name holds both the prefix and the export's name, in 255 bytes. */
-enum { LONGEST_NAME = 200, LONGEST_NAME_IN_PREFIX = 120 };
 
 /* A symlink leads nowhere while its folder is between the two renames of an export. */
 static ckpt_status follow_to_pending(struct path *path, ckpt_error *err)
@@ -300,24 +295,11 @@ ckpt_status destination_publish(struct destination *destination, const struct io
     return status;
 }
 
-/* What starts the names of all that an export to `folder` puts beside it. */
-static ckpt_status make_prefix(struct path *prefix, const char *folder, ckpt_error *err)
-{
-    const char *name = path_name(folder);
-    size_t length = strlen(name);
-    if (length > LONGEST_NAME)
-        return error_set(err, CKPT_LIMIT, "%s: the folder's name is over the limit of %d bytes",
-                         folder, LONGEST_NAME);
-    if (length > LONGEST_NAME_IN_PREFIX)
-        return path_format(prefix, err, ".%08" PRIx32 ".ckpt-", crc32_update(0, name, length));
-    return path_format(prefix, err, REPLACE_BESIDE, name);
-}
-
 static ckpt_status name_places(struct destination *destination, const char *path, ckpt_error *err)
 {
     TRY(destination_locate(path, &destination->path, err));
     TRY(path_parent(&destination->parent, destination->path.text, err));
-    TRY(make_prefix(&destination->prefix, destination->path.text, err));
+    TRY(replace_prefix_beside(&destination->prefix, destination->path.text, err));
     destination->place = (struct workplace){destination->parent.text, destination->prefix.text};
     return CKPT_OK;
 }
