@@ -165,7 +165,8 @@ static int slot_at(const char *path)
 {
     struct path parent;
     struct stat info;
-    disk_require(path_parent(&parent, path, NULL) == CKPT_OK && stat(parent.text, &info) == 0, path);
+    disk_require(path_parent(&parent, path, NULL) == CKPT_OK && stat(parent.text, &info) == 0,
+                 path);
     int folder = node_of(recorder.disk, info.st_ino);
     disk_require(folder != NO_NODE, "every change to be inside the recorded folder");
     return slot_of(recorder.disk, folder, path_name(path));

@@ -87,7 +87,8 @@ static void try_combinations(struct walk *walk)
         uint64_t digits = i;
         for (int nth = 0; nth < walk->count; nth++) {
             unsigned fates = fate_count(walk, nth);
-            set_fate(walk, nth, (total <= samples ? digits : next_random(&walk->seed) >> 8) % fates);
+            set_fate(walk, nth,
+                     (total <= samples ? digits : next_random(&walk->seed) >> 8) % fates);
             digits /= fates;
         }
         try_cut(walk);

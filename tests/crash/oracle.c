@@ -106,6 +106,9 @@ static bool is_aside(const struct inquiry *inquiry, const struct fact *fact, boo
                                  FOREIGN_TEXT);
         if (!visitor && (text_starts_with(name, "rewound-") || text_starts_with(name, "damaged-")))
             found = same(observe_checkpoint(aside.text, step_of(fact)).text, fact->before);
+        /* An unfinished rewind hides the steps that it has yet to move. */
+        if (!visitor && text_starts_with(name, "pending-rewind-"))
+            found = same(observe_model(path_in(inquiry->folder, fact->path).text).text, fact->before);
     }
     strings_clear(&names);
     return found;
@@ -264,7 +267,7 @@ static ckpt_status check_next_saves(struct inquiry *inquiry)
 static bool is_debris(const char *name)
 {
     return strstr(name, "work-") || strstr(name, "pending-") || strstr(name, "ckpt-lock") ||
-           text_starts_with(name, ".ckpt-") ||
+           (text_starts_with(name, ".ckpt-") && !same(name, ".ckpt-export.json")) ||
            (text_starts_with(name, "ckpt-") && !text_ends_with(name, ".json"));
 }
 

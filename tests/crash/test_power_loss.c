@@ -14,7 +14,10 @@
 
 /* Where the library is recorded, and where a state is written out. */
 static struct path scratch, live, crashed;
-static int samples = 16;
+
+/* With CKPT_POWER_SAMPLES, it takes that many samples, and every filesystem for everything. */
+static int samples = 4;
+static bool thorough;
 
 /* A recording that is being judged. */
 struct trial {
@@ -159,14 +162,14 @@ static void every_state_after_a_power_cut_recovers(void **state)
 {
     (void)state;
     for (size_t i = 0; i < filesystem_count; i++)
-        play_scenarios(&filesystems[i], judge_closely);
+        play_scenarios(&filesystems[i], thorough || i == 0 ? judge_closely : judge_without_debris);
     report("one power cut");
 }
 
 static void what_a_killed_process_left_unsynced_is_not_relied_on(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < filesystem_count; i++)
+    for (size_t i = 0; i < (thorough ? filesystem_count : 2); i++)
         play_stories(&filesystems[i], judge_without_debris);
     report("a kill, the next process, and a power cut");
 }
@@ -260,6 +263,8 @@ static void omit_each_sync(struct disk *disk, const struct trial *trial)
         if (disk->events[i].kind != EVENT_SYNC)
             continue;
         struct kind *kind = kind_of(disk, i);
+        if (kind->missed && !thorough)
+            continue;
         kind->count++;
         disk->omitted = i;
         kind->missed +=
@@ -309,13 +314,15 @@ static int remove_scratch(void **state)
 
 int main(int argc, char **argv)
 {
+    const char *given = getenv("CKPT_POWER_SAMPLES");
+    thorough = given != NULL;
+    samples = given ? (int)strtol(given, NULL, 10) : samples;
     if (argc > 1)
-        samples = (int)strtol(argv[1], NULL, 10);
-    if (argc > 2)
-        cmocka_set_test_filter(argv[2]);
+        cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(every_state_after_a_power_cut_recovers, start_counting),
-        cmocka_unit_test_setup(what_a_killed_process_left_unsynced_is_not_relied_on, start_counting),
+        cmocka_unit_test_setup(what_a_killed_process_left_unsynced_is_not_relied_on,
+                               start_counting),
         cmocka_unit_test_setup(a_second_power_cut_during_recovery_loses_nothing, start_counting),
         cmocka_unit_test_setup(leaving_out_a_sync_is_noticed, start_counting),
     };
