@@ -1,7 +1,6 @@
 /* One checkpoint: its facts, its contents, its scores and its export. */
 #include "checkpoint.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "arguments.h"
@@ -251,9 +250,7 @@ static int checkpoint_tostring(lua_State *L)
     int metrics = lua_gettop(L);
     lua_pushfstring(L, "ckpt.Checkpoint(\"%s\"", info->path);
     for (const struct lk_score *score = lk_check_scores(L, metrics); score->name; score++) {
-        char value[32];
-        snprintf(value, sizeof value, "%g", score->value);
-        lua_pushfstring(L, ", %s = %s", score->name, value);
+        lua_pushfstring(L, ", %s = %s", score->name, lk_figure(score->value, 6).text);
         lua_concat(L, 2);
     }
     lua_pushstring(L, pinned ? ", pinned)" : ")");

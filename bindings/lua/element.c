@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "integer.h"
+#include "text.h"
 
 enum family { TRUTH, SIGNED, UNSIGNED, FLOATING };
 
@@ -98,7 +99,7 @@ static const char *describe(lua_State *L, int index)
     if (digits)
         return digits;
     if (lua_type(L, index) == LUA_TNUMBER)
-        return lua_pushfstring(L, "the float %f", lua_tonumber(L, index));
+        return lua_pushfstring(L, "the float %s", lk_figure(lua_tonumber(L, index), 14).text);
     return lua_pushfstring(L, "a %s", luaL_typename(L, index));
 }
 

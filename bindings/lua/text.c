@@ -1,6 +1,7 @@
 /* Strings, between Lua and libckpt, which spells U+0000 as C0 80. */
 #include "text.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static const char spelt_nul[] = "\xc0\x80";
@@ -68,4 +69,17 @@ void lk_push_text(lua_State *L, const char *text)
     }
     luaL_addstring(&plain, text);
     luaL_pushresult(&plain);
+}
+
+struct lk_figure lk_figure(double number, int digits)
+{
+    struct lk_figure figure;
+    snprintf(figure.text, sizeof figure.text, "%.*g", digits, number);
+    char *point = figure.text + strspn(figure.text, "0123456789+-aefin");
+    if (*point) {
+        const char *fraction = point + strcspn(point, "0123456789");
+        *point = '.';
+        memmove(point + 1, fraction, strlen(fraction) + 1);
+    }
+    return figure;
 }

@@ -15,3 +15,10 @@ const char *lk_check_path(lua_State *L, int index);
 
 /* Pushes a name or other text from libckpt, or nil for NULL. */
 void lk_push_text(lua_State *L, const char *text);
+
+/* A number of at most `digits` digits as "%g" prints it, but with a dot in every locale. */
+struct lk_figure {
+    char text[40];
+};
+
+struct lk_figure lk_figure(double number, int digits);

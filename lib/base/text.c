@@ -167,6 +167,19 @@ int text_compare_naturally(const char *a, const char *b)
     return order ? order : strcmp(a, b);
 }
 
+struct figure text_figure(double number)
+{
+    struct figure figure;
+    snprintf(figure.text, sizeof figure.text, "%g", number);
+    char *point = figure.text + strspn(figure.text, DIGITS "+-aefin");
+    if (*point) {
+        const char *fraction = point + strcspn(point, DIGITS);
+        *point = '.';
+        memmove(point + 1, fraction, strlen(fraction) + 1);
+    }
+    return figure;
+}
+
 size_t utf8_character_length(const char *bytes, size_t available)
 {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};

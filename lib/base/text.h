@@ -43,6 +43,13 @@ bool text_ends_with(const char *string, const char *suffix);
 /* Like strcmp, but digits compare as numbers: "run-9" comes before "run-10". */
 int text_compare_naturally(const char *a, const char *b);
 
+/* A number as "%g" prints it, but with a dot in every locale. */
+struct figure {
+    char text[32];
+};
+
+struct figure text_figure(double number);
+
 /* The length of the well-formed UTF-8 character that starts `bytes`, or 0. */
 size_t utf8_character_length(const char *bytes, size_t available);
 

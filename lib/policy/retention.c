@@ -256,7 +256,7 @@ static void keep_periodic(struct hearing *hearing)
             continue;
         }
         first = &hearing->places[i];
-        text_format(keep(hearing, first->index), "one per %g h", hours);
+        text_format(keep(hearing, first->index), "one per %s h", text_figure(hours).text);
     }
 }
 

@@ -99,9 +99,10 @@ static ckpt_status check_direction(const struct trial *trial, int32_t mode, ckpt
         if (before->scored && after->scored && !isnan(after->score) &&
             retention_is_better(before->score, after->score, mode))
             return error_set(err, CKPT_INVALID,
-                             "in %s, Trainer took %g for better than %g, so the mode is not %s; "
+                             "in %s, Trainer took %s for better than %s, so the mode is not %s; "
                              "give the other one, or name a metric",
-                             trial->shown.name, after->score, before->score, rules_modes[mode - 1]);
+                             trial->shown.name, text_figure(after->score).text,
+                             text_figure(before->score).text, rules_modes[mode - 1]);
     }
     return CKPT_OK;
 }
