@@ -1,10 +1,11 @@
 /* Publishing a folder, or replacing one, so that a crash leaves the old or the new. */
 #include "file/replace.h"
 
-#include <limits.h>
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/crc32.h"
 #include "os/folder.h"
 
 enum { MAX_LINKS = 40 };
@@ -157,6 +158,21 @@ static ckpt_status follow_links(struct path *path, enum os_kind *kind, ckpt_erro
     }
 }
 
+/* A pending folder's name holds both the prefix and the folder's own name, in 255 bytes. */
+enum { LONGEST_NAME = 200, LONGEST_NAME_IN_PREFIX = 120 };
+
+ckpt_status replace_prefix_beside(struct path *prefix, const char *folder, ckpt_error *err)
+{
+    const char *name = path_name(folder);
+    size_t length = strlen(name);
+    if (length > LONGEST_NAME)
+        return error_set(err, CKPT_LIMIT, "%s: the folder's name is over the limit of %d bytes",
+                         folder, LONGEST_NAME);
+    if (length > LONGEST_NAME_IN_PREFIX)
+        return path_format(prefix, err, ".%08" PRIx32 ".ckpt-", crc32_update(0, name, length));
+    return path_format(prefix, err, ".%s.ckpt-", name);
+}
+
 ckpt_status replace_find_stand_in(const char *path, struct stand_in *stand_in, ckpt_error *err)
 {
     enum os_kind kind;
@@ -164,13 +180,14 @@ ckpt_status replace_find_stand_in(const char *path, struct stand_in *stand_in, c
     TRY(path_set(&stand_in->absent, path, err));
     TRY(follow_links(&stand_in->absent, &kind, err));
     const char *name = path_name(stand_in->absent.text);
-    if (kind != OS_ABSENT || 2 * strlen(name) + strlen("..ckpt-" REPLACE_PENDING) > NAME_MAX)
+    if (kind != OS_ABSENT || strlen(name) > LONGEST_NAME)
         return CKPT_OK;
-    struct path parent;
+    struct path parent, prefix;
     struct os_info info;
     TRY(path_parent(&parent, stand_in->absent.text, err));
-    TRY(path_format(&stand_in->pending, err, "%s/" REPLACE_BESIDE REPLACE_PENDING "%s", parent.text,
-                    name, name));
+    TRY(replace_prefix_beside(&prefix, name, err));
+    TRY(path_format(&stand_in->pending, err, "%s/%s" REPLACE_PENDING "%s", parent.text, prefix.text,
+                    name));
     TRY(os_lstat(stand_in->pending.text, &info, err));
     stand_in->found = info.kind == OS_FOLDER;
     return CKPT_OK;

@@ -44,8 +44,9 @@ MUST_CHECK ckpt_status replace_list(const struct workplace *place, struct string
 MUST_CHECK ckpt_status replace_locate(const struct workplace *place, const char *name,
                                       struct path *path, ckpt_error *err);
 
-/* The prefix of the hidden names beside a folder that is in no run, given that folder's name. */
-#define REPLACE_BESIDE ".%s.ckpt-"
+/* The prefix of the hidden names beside a `folder` that is in no run. */
+MUST_CHECK ckpt_status replace_prefix_beside(struct path *prefix, const char *folder,
+                                             ckpt_error *err);
 
 struct stand_in {
     bool found;
