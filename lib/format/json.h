@@ -9,14 +9,21 @@
 /* The largest JSON document, other than a safetensors header, that is read. */
 #define JSON_MAX_BYTES (256u << 20)
 
+/* jansson takes up to 100 times the text's size for its tree, and recurses as it nests. */
+#define JSON_MAX_VALUES 4000000
+#define JSON_MAX_NESTING 255
+
 /*
  * Parses a document that must be an object, after any byte order mark. Duplicate keys are refused.
- * Bad text gives `failure`, with a message that starts with `path`.
+ * Bad text gives `failure`, with a message that starts with `path`; too much of it, CKPT_LIMIT.
  */
 MUST_CHECK ckpt_status json_parse_object(const char *bytes, size_t length, const char *path,
                                          ckpt_status failure, json_t **object, ckpt_error *err);
 
-/* Writes `value` with jansson's `flags`, and a newline. Free `text` with mem_free. */
+/*
+ * Writes `value` with jansson's `flags`, and a newline. Free `text` with mem_free. What could not
+ * be read back is CKPT_LIMIT.
+ */
 MUST_CHECK ckpt_status json_to_text(const json_t *value, size_t flags, char **text,
                                     ckpt_error *err);
 

@@ -138,14 +138,17 @@ ckpt_status restore_rules_parse(const char *bytes, size_t length, const char *pa
                                 ckpt_restore_rules **rules, ckpt_error *err)
 {
     json_t *document;
-    TRY(json_parse_object(bytes, length, path, CKPT_INVALID, &document, err));
+    ckpt_status status = json_parse_object(bytes, length, path, CKPT_INVALID, &document, err);
+    if (status == CKPT_INVALID)
+        return error_append(err, status, "; rules look like {\"skip\": [\"head\"]}");
+    TRY(status);
     struct parsed *parsed = mem_zeroed(1, sizeof *parsed);
     if (!parsed) {
         json_decref(document);
         return error_no_memory(err);
     }
     parsed->document = document;
-    ckpt_status status = read_rules(parsed, err);
+    status = read_rules(parsed, err);
     if (status != CKPT_OK) {
         ckpt_restore_rules_free(&parsed->rules);
         return error_prepend(err, status, "%s: ", path);

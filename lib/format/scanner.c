@@ -230,7 +230,8 @@ static ckpt_status scan_items(struct scanner *in, bool keyed, scan_fn each, void
     const char *close = keyed ? "}" : "]";
     TRY(scan_expect(in, keyed ? "{" : "["));
     if (in->depth == MAX_DEPTH)
-        return expected(in, "less nesting");
+        return error_set(in->err, CKPT_LIMIT, "the %s is nested deeper than the limit of %d",
+                         in->document, MAX_DEPTH);
     if (scan_take(in, close))
         return CKPT_OK;
     in->depth++;

@@ -1,6 +1,6 @@
 /*
  * Reading JSON in one pass, without building a tree. It takes what the reference reader of
- * safetensors takes. Bad syntax gives CKPT_DAMAGED.
+ * safetensors takes. Bad syntax gives CKPT_DAMAGED, and too deep a nesting CKPT_LIMIT.
  */
 #pragma once
 

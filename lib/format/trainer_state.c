@@ -12,6 +12,9 @@
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
+/* Of the text of "trial_params", the one part that becomes a tree in memory. */
+#define PARAMETERS_MAX_BYTES (256 << 10)
+
 /* A number as it stands in the text. Converting is slow, so few are. */
 struct number {
     const char *key;
@@ -120,7 +123,7 @@ static ckpt_status keep_logged(struct manifest *manifest, struct number number, 
     if (manifest_check_name(number.key, "a metric", NULL) != CKPT_OK)
         return CKPT_OK;
     if (manifest->metric_count == TRAINER_MAX_METRICS)
-        return error_set(err, CKPT_LIMIT, "logs %d or more metrics", TRAINER_MAX_METRICS);
+        return error_set(err, CKPT_LIMIT, "logs more metrics than the limit of %d", TRAINER_MAX_METRICS);
     TRY(json_read_double(number.text, &value, err));
     return manifest_set_metric(manifest, number.key, value, err);
 }
@@ -169,9 +172,19 @@ static ckpt_status read_scalar(struct scanner *in, json_t **value)
     return CKPT_OK;
 }
 
-/* Adds a value to the jansson object or array `parent`. */
-static ckpt_status read_into(struct scanner *in, const char *key, void *parent)
+struct container {
+    json_t *json;
+    const char *start; /* of the outermost one's text */
+};
+
+/* Adds a value to a container. */
+static ckpt_status read_into(struct scanner *in, const char *key, void *context)
 {
+    const struct container *container = context;
+    json_t *parent = container->json;
+    if (in->at - container->start > PARAMETERS_MAX_BYTES)
+        return error_set(in->err, CKPT_LIMIT, "\"trial_params\" is over the limit of %d bytes",
+                         PARAMETERS_MAX_BYTES);
     if (key && strstr(key, "\xC0\x80"))
         return skip(in, key, NULL);
     char next = scan_peek(in);
@@ -182,8 +195,9 @@ static ckpt_status read_into(struct scanner *in, const char *key, void *parent)
         TRY(read_scalar(in, &value));
     if ((key ? json_object_set_new(parent, key, value) : json_array_append_new(parent, value)) != 0)
         return error_no_memory(in->err);
+    struct container inner = {value, container->start};
     if (next == '{' || next == '[')
-        return (next == '{' ? scan_object : scan_array)(in, read_into, value);
+        return (next == '{' ? scan_object : scan_array)(in, read_into, &inner);
     return CKPT_OK;
 }
 
@@ -194,7 +208,8 @@ static ckpt_status read_parameters(struct scanner *in, char **parameters)
     if (scan_peek(in) != '{')
         return skip(in, NULL, NULL);
     json_t *object = json_object();
-    ckpt_status status = object ? scan_object(in, read_into, object) : error_no_memory(in->err);
+    struct container root = {object, in->at};
+    ckpt_status status = object ? scan_object(in, read_into, &root) : error_no_memory(in->err);
     if (status == CKPT_OK)
         status = json_to_text(object, JSON_COMPACT, parameters, in->err);
     json_decref(object);

@@ -167,9 +167,7 @@ ckpt_status rules_parse(const char *bytes, size_t length, const char *path, ckpt
     *policy = NULL;
     ckpt_status status = json_parse_object(bytes, length, path, CKPT_INVALID, &object, err);
     if (status == CKPT_INVALID)
-        return error_append(
-            err, status,
-            "; a policy looks like {\"keep_last\": 2}, with no comments or trailing commas");
+        return error_append(err, status, "; a policy looks like {\"keep_last\": 2}");
     TRY(status);
     status = read_policy(object, policy, err);
     if (status == CKPT_OK)

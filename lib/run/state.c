@@ -66,8 +66,6 @@ static const char *item_name_fault(const char *name)
 {
     if (name[0] == '.')
         return "starts with a dot";
-    if (strlen(name) > ITEM_NAME_MAX)
-        return "is longer than 200 bytes";
     for (const char *at = name; *at; at++) {
         const char *rest = after_shard_number(at);
         if (rest && !*rest)
@@ -83,6 +81,9 @@ static const char *item_name_fault(const char *name)
 ckpt_status state_check_item_name(const char *name, ckpt_error *err)
 {
     TRY(manifest_check_name(name, "an item", err));
+    if (strlen(name) > ITEM_NAME_MAX)
+        return error_set(err, CKPT_LIMIT, "an item's name is over the limit of %d bytes: \"%s\"",
+                         ITEM_NAME_MAX, name);
     const char *fault = item_name_fault(name);
     if (fault)
         return error_set(err, CKPT_INVALID,

@@ -308,7 +308,7 @@ static void rank_nesting_and_length_are_bounded(void **state)
         assert_int_equal(read_json(json, 1), over ? CKPT_LIMIT : CKPT_OK);
         snprintf(json, sizeof json, WITH_FIELD("%s%s"), repeat(open, "[", 125 + over),
                  repeat(close, "]", 125 + over));
-        assert_int_equal(read_json(json, 1), over ? CKPT_DAMAGED : CKPT_OK);
+        assert_int_equal(read_json(json, 1), over ? CKPT_LIMIT : CKPT_OK);
     }
     assert_fails(read_bytes("\x01\xe1\xf5\x05\0\0\0\0{", 9, 1 << 30), CKPT_LIMIT, "100000001");
 

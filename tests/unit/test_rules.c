@@ -132,6 +132,9 @@ static void senseless_rules_are_refused(void **state)
         {POLICY(.keep_hours = -0.5), "keep_hours"},
         {POLICY(.unscored = 4), "wait, keep or drop"},
         {POLICY(.also = &cycle), "ranked twice"},
+        {POLICY(.mode = CKPT_MIN,
+                .also = RANKING(.metric = "best_metric", .mode = CKPT_MAX, .keep_best = 1)),
+         "ranked twice"},
         {POLICY(.metric = "accuracy", .mode = CKPT_MAX, .also = &by_accuracy), "ranked twice"},
         {POLICY(.also = RANKING(.metric = "loss", .mode = CKPT_MIN)), "needs a metric and keep"},
     };
@@ -220,7 +223,7 @@ static void each_refusal_of_json_names_its_cause(void **state)
         {"{\"keep_last\": 1e300}", "whole number"},
         {"{\"keep_last\": -1}", "cannot be negative"},
         {"{\"keep_last\": 1, \"keep_last\": 2}", "duplicate"},
-        {"{\"keep_last\": 1,}", "no comments or trailing commas"},
+        {"{\"keep_last\": 1,}", "remove the trailing comma"},
         {"{\"metric\": 1}", "metric must be text"},
         {"{\"metric\": \"loss\", \"mode\": \"auto\"}", "mode cannot be \"auto\"; use min or max"},
         {"{\"unscored\": 1}", "use wait, keep or drop"},

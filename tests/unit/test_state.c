@@ -33,7 +33,7 @@ static void an_item_name_must_make_a_file_name(void **unused)
     assert_ok(add(state, "best-1-of-3-seeds", 0));
     assert_fails(add(state, "best-1-of-3-seeds", 0), CKPT_EXISTS, "already");
     assert_ok(add(state, memset(longest, 'a', 200), 0));
-    assert_fails(add(state, memset(longest, 'a', 201), 0), CKPT_INVALID, "200 bytes");
+    assert_fails(add(state, memset(longest, 'a', 201), 0), CKPT_LIMIT, "200 bytes");
     ckpt_state_free(state);
 }
 

@@ -124,7 +124,7 @@ static void what_python_would_not_read_is_damage(void **state)
     assert_fails(parse("{} {}"), CKPT_DAMAGED, "white space");
     char deep[4096] = "{\"trial_params\": {\"a\": ";
     memset(deep + strlen(deep), '[', 4000);
-    assert_fails(parse(deep), CKPT_DAMAGED, "less nesting");
+    assert_fails(parse(deep), CKPT_LIMIT, "limit of 127");
 }
 
 int main(void)
