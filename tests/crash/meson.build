@@ -13,6 +13,7 @@ test(
   'fault_sweep',
   executable(
     'test_fault_sweep',
+    'image.c',
     'injector.c',
     'probes.c',
     'test_fault_sweep.c',

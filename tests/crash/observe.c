@@ -61,8 +61,9 @@ static ckpt_status read_checkpoint(const ckpt_checkpoint *checkpoint, struct spe
     if (!observe_text(info->path, "config.json", specimen_config(version.text).text) ||
         metric_of(info, "loss") != specimen_loss(version.text))
         return error_set(err, CKPT_MISMATCH, "%s with another's files or scores", version.text);
-    *words = words_of("%s%s%s%s", version.text, stripped ? " stripped" : "",
-                      info->pinned ? " pinned" : "", metric_of(info, "late") == 0.5 ? " scored" : "");
+    *words =
+        words_of("%s%s%s%s", version.text, stripped ? " stripped" : "",
+                 info->pinned ? " pinned" : "", metric_of(info, "late") == 0.5 ? " scored" : "");
     return CKPT_OK;
 }
 

@@ -108,7 +108,8 @@ static bool is_aside(const struct inquiry *inquiry, const struct fact *fact, boo
             found = same(observe_checkpoint(aside.text, step_of(fact)).text, fact->before);
         /* An unfinished rewind hides the steps that it has yet to move. */
         if (!visitor && text_starts_with(name, "pending-rewind-"))
-            found = same(observe_model(path_in(inquiry->folder, fact->path).text).text, fact->before);
+            found =
+                same(observe_model(path_in(inquiry->folder, fact->path).text).text, fact->before);
     }
     strings_clear(&names);
     return found;
@@ -123,7 +124,8 @@ static ckpt_status check_fact(struct inquiry *inquiry, size_t index, enum outcom
     if (!is_old && !is_new && !(aside && same(seen, "absent")))
         return OBJECT(inquiry, "%s was %s, and is %s", fact->path, fact->before, seen);
     if (promised && outcome == ACKNOWLEDGED && !is_new)
-        return OBJECT(inquiry, "%s was acknowledged as %s, but is %s", fact->path, fact->after, seen);
+        return OBJECT(inquiry, "%s was acknowledged as %s, but is %s", fact->path, fact->after,
+                      seen);
     if (promised && outcome == REFUSED && inquiry->scenario->atomic && is_new)
         return OBJECT(inquiry, "%s became %s, though the call said it failed", fact->path, seen);
     if (!is_old && !need_is_met(inquiry, fact))

@@ -34,18 +34,29 @@ static ckpt_status open_run(const char *folder, const char *name, struct manner 
     return ckpt_run_open(path_in(folder, name).text, &options, run, err);
 }
 
-/* The caller writes an item without checksums, and has a file copied into a subfolder. */
+static ckpt_status write_without_checksums(const ckpt_dict *dict, const char *path, ckpt_error *err)
+{
+    char bytes[4 * OS_BLOCK];
+    uint64_t length;
+    struct os_file file;
+    ckpt_options io = {.size = sizeof io, .flags = CKPT_NO_CHECKSUM, .threads = 1};
+    TRY(ckpt_dict_serialize(dict, &io, bytes, sizeof bytes, &length, err));
+    TRY(os_create(&file, path, err));
+    ckpt_status status = os_write(&file, bytes, length, 0, err);
+    os_close(&file);
+    return status;
+}
+
+/* The caller writes one item itself, and has a file copied into a subfolder. */
 static ckpt_status save_staged(const char *folder, ckpt_run *run, int64_t step,
                                const struct specimen *specimen, ckpt_error *err)
 {
     ckpt_staging *staging;
-    ckpt_options io = filesystem_options();
-    io.flags |= CKPT_NO_CHECKSUM | CKPT_NO_SYNC;
     TRY(ckpt_state_attach(specimen->state, "more/copy.txt", path_in(folder, FOREIGN_NAME).text, 0,
                           err));
     TRY(ckpt_run_begin(run, step, 0, &staging, err));
-    ckpt_status status = ckpt_dict_save(
-        specimen->model, path_in(ckpt_staging_path(staging), "ema.safetensors").text, &io, err);
+    ckpt_status status = write_without_checksums(
+        specimen->model, path_in(ckpt_staging_path(staging), "ema.safetensors").text, err);
     if (status == CKPT_OK)
         status = ckpt_staging_commit(staging, specimen->state, err);
     ckpt_staging_free(staging);
@@ -372,10 +383,10 @@ const struct scenario scenarios[] = {
         BECOMES(STEP(2), "absent", "2a", 0)}},
     {"overwrite", one_step_visited, overwrite, .atomic = true, .repeatable = true, .facts = {
         BECOMES(STEP(1), "1a", "1b", VISITED)}},
-    {"rewind", three_steps, rewind_run, .repeatable = true, .facts = {
+    {"rewind", three_steps, rewind_run, .atomic = true, .repeatable = true, .facts = {
         {STEP(1), "1a", "1b", PROMISED, STEP(2)},
         GOES(STEP(2), "2a", PROMISED | ASIDE, STEP(3)),
-        GOES(STEP(3), "3a", PROMISED | ASIDE, NULL)}},
+        GOES(STEP(3), "3a", PROMISED | ASIDE, STEP(1))}},
     {"save_over_damage", second_step_damaged, save_second_anew, .atomic = true, .facts = {
         STAYS(STEP(1), "1a"),
         BECOMES(STEP(2), "damaged", "2b", ASIDE)}},

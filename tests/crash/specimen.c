@@ -45,6 +45,8 @@ ckpt_status specimen_open(struct specimen *specimen, const char *version, ckpt_e
 {
     *specimen = (struct specimen){
         .model = ckpt_dict_new(), .optimizer = ckpt_dict_new(), .state = ckpt_state_new()};
+    if (!specimen->model || !specimen->optimizer || !specimen->state)
+        return error_no_memory(err);
     const char *names[] = {"first", "second", "moment"};
     for (int t = 0; t < 3; t++) {
         for (int i = 0; i < SPECIMEN_LENGTH; i++)

@@ -15,11 +15,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/checked.h"
+#include "image.h"
 #include "injector.h"
 #include "oracle.h"
-#include "os/file.h"
 #include "os/folder.h"
 #include "probes.h"
 
@@ -42,8 +41,8 @@ struct sweep {
     const struct scenario *scenario;
     const struct probe *probe; /* or NULL */
     const struct filesystem *filesystem;
-    uint64_t pristine;            /* the fingerprint of the prepared folder */
-    uint64_t judged[MOST_STATES]; /* those that the oracle has passed, with their outcomes */
+    struct image pristine;
+    uint64_t judged[MOST_STATES]; /* hashes that the oracle has passed, plus their outcomes */
     size_t judged_count;
     int problems;
 };
@@ -54,40 +53,6 @@ static unsigned short seed[3] = {8, 8, 8};
 static struct {
     long cases, failed, judged;
 } totals;
-
-static uint64_t mix(uint64_t hash, const char *bytes, size_t length)
-{
-    for (size_t i = 0; i < length; i += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, bytes + i, min_u64(sizeof word, length - i));
-        hash = (hash ^ word) * 0x9E3779B97F4A7C15;
-        hash ^= hash >> 32;
-    }
-    return hash + length;
-}
-
-/* Of every name and byte at or below `path`. */
-static uint64_t fingerprint(const char *path)
-{
-    ckpt_error err = ERROR_INIT;
-    struct os_info info;
-    must(os_lstat(path, &info, &err), &err);
-    uint64_t hash = mix(info.kind, path, strlen(path));
-    if (info.kind == OS_FILE) {
-        char *bytes;
-        size_t length;
-        must(os_read_whole(path, 1 << 20, &bytes, &length, &err), &err);
-        hash = mix(hash, bytes, length);
-        mem_free(bytes);
-        return hash;
-    }
-    struct strings names = {0};
-    must(os_list(path, &names, &err), &err);
-    for (size_t i = 0; i < names.count; i++)
-        hash += fingerprint(path_in(path, names.at[i]).text);
-    strings_clear(&names);
-    return hash;
-}
 
 static void prepare(const struct scenario *scenario, bool acted)
 {
@@ -120,7 +85,9 @@ static const char *judge_folder(struct sweep *sweep, ckpt_status status)
     enum outcome outcome = status == CKPT_OK            ? ACKNOWLEDGED
                            : status == CKPT_NOT_DURABLE ? INTERRUPTED
                                                         : REFUSED;
-    uint64_t state = fingerprint(folder.text);
+    struct image left;
+    image_take(&left, folder.text);
+    uint64_t state = left.hash;
     bool known = false;
     for (size_t i = 0; i < sweep->judged_count; i++)
         known |= sweep->judged[i] == state + outcome;
@@ -128,8 +95,12 @@ static const char *judge_folder(struct sweep *sweep, ckpt_status status)
     totals.judged += !known;
     if (!known && !objection && sweep->judged_count < MOST_STATES)
         sweep->judged[sweep->judged_count++] = state + outcome;
-    if (!known || state != sweep->pristine)
-        prepare(sweep->scenario, false);
+    if (!known) {
+        image_clear(&left);
+        image_take(&left, folder.text);
+    }
+    image_restore(&sweep->pristine, &left);
+    image_clear(&left);
     return objection;
 }
 
@@ -169,12 +140,17 @@ static int sweep_on(const struct filesystem *filesystem, const struct scenario *
     struct sweep sweep = {.scenario = scenario, .probe = probe, .filesystem = filesystem};
     filesystem_mount(filesystem);
     prepare(scenario, probe != NULL);
-    sweep.pristine = fingerprint(folder.text);
+    image_take(&sweep.pristine, folder.text);
     for (size_t i = 0; i < 2 * COUNT_OF(faults); i++)
         for (long nth = 1 + nrand48(seed) % stride; try_fault(&sweep, &faults[i / 2], nth, i % 2);)
             nth += stride;
     filesystem_unmount();
-    assert_true(fingerprint(folder.text) == sweep.pristine);
+
+    struct image left; /* a probe writes nothing */
+    image_take(&left, folder.text);
+    sweep.problems += left.hash != sweep.pristine.hash;
+    image_clear(&left);
+    image_clear(&sweep.pristine);
     return sweep.problems;
 }
 
@@ -210,7 +186,7 @@ static void the_oracle_objects_to_each_kind_of_harm(void **state)
         {"first_save", NULL, "run/.ckpt/work-stuck", "left over", true, ACKNOWLEDGED},
         {"save_and_prune", "run/checkpoint-2", NULL, "ahead of", false, INTERRUPTED},
         {"overwrite", "run/checkpoint-1", NULL, "is absent", false, INTERRUPTED},
-        {"rewind", "run/checkpoint-3", NULL, "nor set aside", false, INTERRUPTED},
+        {"save_over_damage", "run/checkpoint-2", NULL, "nor set aside", false, INTERRUPTED},
         {"prune", "run/.ckpt/history.jsonl", NULL, "the score", true, ACKNOWLEDGED},
         {"export_over_old", "release/config.json", NULL, "another's files", true, INTERRUPTED},
     };
