@@ -61,8 +61,10 @@ ckpt_status marker_to_text(const struct manifest *source, const char *item,
                            const ckpt_export_options *options, const struct file_records *files,
                            char **text, ckpt_error *err)
 {
-    json_t *marker = json_pack("{s:i, s:s*, s:{}}", "version", MARKER_VERSION, "dtype",
-                               ckpt_dtype_name(options->dtype), "files");
+    /* Not "s*", which also leaves a member out when there is no memory for it. */
+    json_t *marker = options->dtype ? json_pack("{s:i, s:s, s:{}}", "version", MARKER_VERSION,
+                                                "dtype", ckpt_dtype_name(options->dtype), "files")
+                                    : json_pack("{s:i, s:{}}", "version", MARKER_VERSION, "files");
     bool built = marker && (!source || add_source(marker, source, item)) &&
                  add_options(marker, options) && add_files(json_object_get(marker, "files"), files);
     ckpt_status status =

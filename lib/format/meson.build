@@ -11,6 +11,7 @@ lib_sources += files(
   'huffman.c',
   'index.c',
   'json.c',
+  'json_tree.c',
   'ledger.c',
   'manifest.c',
   'marker.c',
