@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# ./dev test portability: the C tests with another compiler, another C library and another processor.
+# ./dev test portability: the C tests with another compiler, C library and processor.
 
 ports=$PWD/build/ports
 
@@ -38,7 +38,7 @@ fetch_source() {
 fetch_sources() {
     [[ ! $ports/sources -nt .ci/portability.sh ]] || return 0
     say "fetching the sources of jansson, zlib and CMocka with apt-get"
-    rm -rf "$ports"
+    rm -rf "$ports" build/port-*
     configure_private_apt
     apt-get -qq -c "$ports/apt/apt.conf" update ||
         say "some source lists could not be fetched; trying those at hand"
@@ -103,7 +103,9 @@ cross_port() {
 c = '$2'
 ar = 'ar'
 objcopy = 'objcopy'
-pkgconfig = 'pkg-config'
+strip = 'strip'
+pkg-config = 'pkg-config'
+pkgconfig = 'pkg-config' # before meson 1.3
 ${4:+"exe_wrapper = '$4'"}
 [built-in options]
 c_link_args = ['-static']
@@ -119,10 +121,11 @@ END
     run_port "port-$1" --cross-file "$ports/$1.ini"
 }
 
+# test_portability PACKAGE...: takes the packages that an ordinary build of the tests needs.
 test_portability() {
     local processor emulator=()
     processor=$(uname -m)
-    need "${base[@]}" libcmocka-dev clang musl-tools dpkg-dev
+    need "$@" clang musl-tools dpkg-dev
     if [[ $processor != aarch64 ]]; then
         need gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
         emulator=(qemu-aarch64)

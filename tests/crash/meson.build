@@ -56,3 +56,21 @@ test(
   env: ['CMOCKA_MESSAGE_OUTPUT=TAP'],
   timeout: 1800,
 )
+
+# Sanitizers make frames larger.
+if get_option('b_sanitize') == 'none'
+  test(
+    'small_stack',
+    executable(
+      'test_small_stack',
+      'test_small_stack.c',
+      include_directories: '../unit',
+      link_with: [crash_support, support],
+      dependencies: [internal_dep, cmocka],
+    ),
+    suite: ['crash', 'quick'],
+    protocol: 'tap',
+    env: ['CMOCKA_MESSAGE_OUTPUT=TAP'],
+    timeout: 300,
+  )
+endif
