@@ -37,12 +37,18 @@ static size_t find_ranking(const struct draft *draft, const char *metric)
     return draft->count;
 }
 
+static ckpt_status check_unranked(const struct draft *draft, const char *metric, ckpt_error *err)
+{
+    if (metric && find_ranking(draft, metric) < draft->count)
+        return error_set(err, CKPT_INVALID, "the metric \"%s\" is ranked twice; name it once",
+                         metric);
+    return CKPT_OK;
+}
+
 static ckpt_status add_ranking(struct draft *draft, const ckpt_ranking *ranking, ckpt_error *err)
 {
     /* This also ends a list that leads back into itself. */
-    if (ranking->metric && find_ranking(draft, ranking->metric) < draft->count)
-        return error_set(err, CKPT_INVALID, "the metric \"%s\" is ranked twice; name it once",
-                         ranking->metric);
+    TRY(check_unranked(draft, ranking->metric, err));
     if (draft->count == RULES_MAX_RANKINGS)
         return error_set(err, CKPT_LIMIT, "a policy can rank by at most %d metrics",
                          RULES_MAX_RANKINGS);
@@ -185,9 +191,11 @@ struct block {
 
 static ckpt_status finish(struct draft *draft, ckpt_policy **policy, ckpt_error *err)
 {
-    if (draft->rankings[0].mode && !draft->rankings[0].metric)
-        draft->rankings[0].metric = TRAINER_BEST_METRIC;
     drop_idle_rankings(draft);
+    if (draft->rankings[0].mode && !draft->rankings[0].metric) {
+        TRY(check_unranked(draft, TRAINER_BEST_METRIC, err));
+        draft->rankings[0].metric = TRAINER_BEST_METRIC;
+    }
     TRY(check_draft(draft, err));
 
     size_t size = sizeof(struct block) + draft->count * sizeof(ckpt_ranking);
