@@ -50,7 +50,7 @@ def test_lua(lua, action, check):
         "prune": 'assert(ckpt.Run("search/run", { keep_last = 1, single_writer = %s })):prune()',
         "sweep": f'ckpt.sweep("search", {{ {SWEEP}, final = true, single_writer = %s }})',
     }[action]
-    check(lambda declared: [lua, "-lckpt", "-e", script % str(declared).lower()])
+    check(lambda declared: [lua, "-e", "ckpt = require 'ckpt' " + script % str(declared).lower()])
 
 
 def test_python(action, check):
