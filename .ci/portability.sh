@@ -88,7 +88,7 @@ build_dependencies() {
 run_port() {
     say "building in build/$1"
     configure "$@" -Dauto_features=disabled -Dtests=enabled -Dbuildtype=plain &&
-        meson_tests "$1" --suite unit --suite quick
+        meson_tests "$1" --suite quick --timeout-multiplier=3
 }
 
 clang_port() {
@@ -121,20 +121,25 @@ END
     run_port "port-$1" --cross-file "$ports/$1.ini"
 }
 
+# The default processor signs pointers, which is slow to emulate. And glib's own allocator can stay
+# locked in the child of a fork, which hangs qemu 7.
+emulated_port() {
+    local slow=a_tensor_past_4_gib_streams
+    say "leaving out $slow: an emulator is too slow to checksum 4 GiB twice"
+    QEMU_CPU=cortex-a72 G_SLICE=always-malloc CKPT_SKIP_TEST=$slow \
+        cross_port aarch64 aarch64-linux-gnu-gcc aarch64 qemu-aarch64
+}
+
 # test_portability PACKAGE...: takes the packages that an ordinary build of the tests needs.
 test_portability() {
-    local processor emulator=()
-    processor=$(uname -m)
     need "$@" clang musl-tools dpkg-dev
-    if [[ $processor != aarch64 ]]; then
-        need gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
-        emulator=(qemu-aarch64)
-        # The default processor signs pointers, which is slow to emulate. And glib's own allocator
-        # can stay locked in the child of a fork, which hangs qemu 7.
-        export QEMU_CPU=cortex-a72 G_SLICE=always-malloc
-    fi
     fetch_sources
     step clang_port
-    step cross_port musl musl-gcc "$processor"
-    step cross_port aarch64 aarch64-linux-gnu-gcc aarch64 "${emulator[@]}"
+    step cross_port musl musl-gcc "$(uname -m)"
+    if [[ $(uname -m) == aarch64 ]]; then
+        step cross_port aarch64 gcc aarch64
+    else
+        need gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+        step emulated_port
+    fi
 }

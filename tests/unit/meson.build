@@ -61,5 +61,7 @@ foreach name : unit_tests
     link_with: support,
     dependencies: [internal_dep, cmocka],
   )
-  test(name, program, suite: 'unit', protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'], timeout: 300)
+  # The suite `quick` is what ./dev test portability runs. Flipping every bit would take it minutes.
+  suites = name == 'bit_flips' ? ['unit'] : ['unit', 'quick']
+  test(name, program, suite: suites, protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'], timeout: 300)
 endforeach

@@ -353,6 +353,7 @@ int main(void)
         TEST(a_flipped_bit_is_found_unless_checksums_are_off),
         TEST(tied_tensors_are_stored_once_only_on_request),
     };
+    cmocka_set_skip_filter(getenv("CKPT_SKIP_TEST"));
     real = os_calls;
     noise = malloc(NOISE_BYTES);
     fill_random(noise, NOISE_BYTES, 1);
