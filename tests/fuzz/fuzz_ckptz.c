@@ -64,10 +64,10 @@ void fuzz_start(void)
     seed_of_kind(VALUES, sample->data, sizeof stream);
     seed_of_kind(STREAM, stream, huffman_deflate(sample->data, sizeof stream, stream));
     ckpt_dict_free(dict);
-    unsigned char doubling[17];
-    for (size_t i = 0; i < sizeof doubling; i++)
-        doubling[i] = (unsigned char)(i * 15);
-    seed_of_kind(RUNS, doubling, sizeof doubling);
+    unsigned char rising[16];
+    for (size_t i = 0; i < sizeof rising; i++)
+        rising[i] = (unsigned char)(i * 16);
+    seed_of_kind(RUNS, rising, sizeof rising);
 }
 
 static void repair_checksums(unsigned char *bytes, size_t size)
@@ -168,13 +168,15 @@ static void try_values(const unsigned char *values, uint32_t size, uint32_t widt
     free(back);
 }
 
-/* Each byte asks for a run of up to 2^14, since only very uneven counts make the longest codes. */
+/* Each byte asks for a run. Counts that grow as these do make the longest codes from few bytes. */
 static void try_runs(const unsigned char *bytes, size_t count, uint32_t width)
 {
-    static unsigned char values[1 << 16];
+    static const uint16_t runs[] = {1,  2,  3,   5,   8,   13,  21,  34,
+                                    55, 89, 144, 233, 377, 610, 987, 1597};
+    static unsigned char values[6000];
     uint32_t size = 0;
     for (size_t i = 0; i < count; i++) {
-        uint32_t run = (uint32_t)min_u64(1U << bytes[i] / 18, sizeof values - size);
+        uint32_t run = (uint32_t)min_u64(runs[bytes[i] / 16], sizeof values - size);
         memset(values + size, (int)(bytes[i] + i), run);
         size += run;
     }

@@ -63,7 +63,7 @@ static ckpt_dict *dict_for(const char *json)
             CHECK_OK(dict_append(dict, ckpt_dict_at(stock, i), &err));
         text_clear(&quoted);
     }
-    CHECK_OK(dict_set_tree(dict, json, &err));
+    CHECK(accepted(dict_set_tree(dict, json, &err)) == text_is_valid(json));
     return dict;
 }
 

@@ -15,4 +15,4 @@ if ! "$program" "${extent[@]}" -max_len=4096 -timeout=60 -malloc_limit_mb=256 -r
     tail -n 80 log
     exit 1
 fi
-tail -n 2 log
+grep DONE log

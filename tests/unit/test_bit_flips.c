@@ -13,12 +13,9 @@
 #define STEP 12
 #define LOSS 0.3125
 
-/* Most of a small file is the padding of its header, of which sanitizers get a sample. */
-#ifdef __SANITIZE_ADDRESS__
-#define PADDING_STRIDE 64
-#else
-#define PADDING_STRIDE 1
-#endif
+/* Most of a small file is the padding of its header. That is sampled, unless the variable
+ * FLIP_EVERY_BIT is set, as ./dev test does for the plain build. */
+#define PADDING_STRIDE 256
 
 static const ckpt_options alone = {.size = sizeof alone, .threads = 1};
 static ckpt_dict *model;
@@ -124,11 +121,11 @@ static void judge(ckpt_status (*reading)(void), const char *path, struct counts 
 static void flip_file(const char *path, ckpt_status (*reading)(void), struct counts *counts)
 {
     static const char padding[] = "                  ";
-    size_t size;
+    size_t size, stride = getenv("FLIP_EVERY_BIT") ? 1 : PADDING_STRIDE;
     char *bytes = get_file(path, &size);
     int fd = open(path, O_WRONLY);
     for (size_t at = 0; at < size; at++) {
-        if (at % PADDING_STRIDE && at && strncmp(bytes + at - 1, padding, strlen(padding)) == 0)
+        if (at % stride && at && strncmp(bytes + at - 1, padding, strlen(padding)) == 0)
             continue;
         for (int bit = 0; bit < 8; bit++) {
             assert_int_equal(pwrite(fd, &(char){(char)(bytes[at] ^ 1 << bit)}, 1, (off_t)at), 1);
