@@ -1,6 +1,7 @@
 /* libFuzzer's entry points, and what the targets share. */
 #include "fuzz.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdio.h>
@@ -88,6 +89,16 @@ char *copy_of(const void *bytes, size_t size, size_t spare)
     char *copy = calloc(size + spare, 1);
     CHECK(copy);
     return memcpy(copy, bytes, size);
+}
+
+void repair_checksum(char *bytes, size_t size, const char *opening)
+{
+    char digits[sizeof "00000000"];
+    size_t at = strlen(opening), rest = at + sizeof digits - 1;
+    if (size < rest)
+        return;
+    snprintf(digits, sizeof digits, "%08" PRIx32, crc32_update(0, bytes + rest, size - rest));
+    memcpy(bytes + at, digits, rest - at);
 }
 
 bool same_text(const char *a, const char *b)

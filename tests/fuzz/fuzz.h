@@ -31,6 +31,10 @@ bool accepted(ckpt_status status);
 /* A block of `size` + `spare` bytes that starts with `bytes`, and goes on with zeros. */
 char *copy_of(const void *bytes, size_t size, size_t spare);
 
+/* Puts after `opening` the eight digits of the CRC-32 of all that follows them, if there is room.
+ */
+void repair_checksum(char *bytes, size_t size, const char *opening);
+
 /* NULL equals NULL, and NaN equals NaN. */
 bool same_text(const char *a, const char *b);
 bool same_number(double a, double b);

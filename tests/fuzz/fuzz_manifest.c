@@ -1,16 +1,11 @@
 /* A manifest that parses can be rewritten, as by a score or a strip, and means the same. */
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/crc32.h"
 #include "format/manifest.h"
 #include "fuzz.h"
-
-enum { DIGITS_AT = sizeof "{\n  \"checksum\": \"" - 1, DIGITS = 8, COVERED = DIGITS_AT + DIGITS };
 
 static void add_entry(struct manifest *manifest, const char *name, uint32_t role,
                       struct file_record record)
@@ -38,15 +33,6 @@ void fuzz_start(void)
         mem_free(text);
     }
     manifest_clear(&manifest);
-}
-
-static void repair_checksum(char *bytes, size_t size)
-{
-    char digits[DIGITS + 1];
-    if (size < COVERED)
-        return;
-    snprintf(digits, sizeof digits, "%08" PRIx32, crc32_update(0, bytes + COVERED, size - COVERED));
-    memcpy(bytes + DIGITS_AT, digits, DIGITS);
 }
 
 static void compare_entries(const struct manifest_entry *a, const struct manifest_entry *b)
@@ -88,7 +74,7 @@ void fuzz_one(const char *bytes, size_t size)
 {
     struct manifest manifest, scored, stripped;
     char *repaired = copy_of(bytes, size, 0);
-    repair_checksum(repaired, size);
+    repair_checksum(repaired, size, "{\n  \"checksum\": \"");
     if (accepted(manifest_parse(repaired, size, "fuzz", &manifest, &err))) {
         CHECK_OK(manifest_set_metric(&manifest, "late", 0.25, &err));
         rewrite(&manifest, &scored);

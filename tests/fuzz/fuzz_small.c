@@ -16,6 +16,8 @@
 
 enum { LEDGER, MARKER, HISTORY, CONFIG, SIZE, KINDS };
 
+#define LINE_OPENING "{\"checksum\":\""
+
 static struct manifest checkpoint = {"0123456789abcdef0123456789abcdef", .step = 20};
 
 /* A run without checkpoints, its open history, and a line to put after the input. */
@@ -23,7 +25,8 @@ static char folder[] = "scratch-XXXXXX";
 static ckpt_run *run;
 static int history;
 static const char last_line[] =
-    "\n{\"step\":7,\"id\":\"appended\",\"time\":1,\"metrics\":{\"last\":0.25}}\n";
+    "\n" LINE_OPENING
+    "00000000\",\"step\":7,\"id\":\"appended\",\"time\":1,\"metrics\":{\"last\":0.25}}\n";
 
 static void seed_text(char kind, char *text)
 {
@@ -159,10 +162,15 @@ static void try_marker(const char *bytes, size_t size)
 /* No line makes the history unreadable, or hides a later one. */
 static void try_history(const char *bytes, size_t size)
 {
-    size_t more = strlen(last_line);
-    CHECK(pwrite(history, bytes, size, 0) == (ssize_t)size);
-    CHECK(pwrite(history, last_line, more, (off_t)size) == (ssize_t)more);
-    CHECK(ftruncate(history, (off_t)(size + more)) == 0);
+    size_t total = size + strlen(last_line);
+    char *text = copy_of(bytes, size, sizeof last_line);
+    memcpy(text + size, last_line, sizeof last_line);
+    for (char *line = text, *end; (end = memchr(line, '\n', total - (size_t)(line - text)));
+         line = end + 1)
+        repair_checksum(line, (size_t)(end - line), LINE_OPENING);
+    CHECK(pwrite(history, text, total, 0) == (ssize_t)total);
+    CHECK(ftruncate(history, (off_t)total) == 0);
+    free(text);
     struct scores scores = {0};
     CHECK_OK(ckpt_run_history(run, take_score, &scores, &err));
     /* The fuzzer can learn the id, and a score that is repeated is rightly left out. */

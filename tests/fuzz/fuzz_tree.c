@@ -13,11 +13,8 @@ static ckpt_dict *stock;
 
 #define KEY(name) .key = (name), .key_kind = CKPT_NODE_TEXT
 #define TENSOR(type, dimensions, at)                                                               \
-    .tensor = &(ckpt_tensor)                                                                       \
-    {                                                                                              \
-        sizeof(ckpt_tensor), .dtype = (type), .rank = (dimensions), .shape = (uint64_t[]){1, 1},   \
-                             .data = &values[at]                                                   \
-    }
+    (&(ckpt_tensor){sizeof(ckpt_tensor), .dtype = (type), .rank = (dimensions),                    \
+                    .shape = (uint64_t[]){1, 1}, .data = &values[at]})
 
 void fuzz_start(void)
 {
@@ -25,18 +22,18 @@ void fuzz_start(void)
     ckpt_node nodes[] = {
         {.kind = CKPT_NODE_DICT, .count = 4},
         {.kind = CKPT_NODE_DICT, KEY("a"), .count = 2},
-        {.kind = CKPT_NODE_TENSOR, KEY("b"), .text = "torch", TENSOR(CKPT_F32, 2, 0)},
+        {.kind = CKPT_NODE_TENSOR, KEY("b"), .text = "torch", .tensor = TENSOR(CKPT_F32, 2, 0)},
         {.kind = CKPT_NODE_LIST,
          .key = "-7",
          .key_kind = CKPT_NODE_INTEGER,
-         TENSOR(CKPT_I64, 1, 1)},
-        {.kind = CKPT_NODE_SCALAR, KEY("a.b"), TENSOR(CKPT_F16, 0, 2)},
+         .tensor = TENSOR(CKPT_I64, 1, 1)},
+        {.kind = CKPT_NODE_SCALAR, KEY("a.b"), .tensor = TENSOR(CKPT_F16, 0, 2)},
         {.kind = CKPT_NODE_TUPLE, KEY("t"), .count = 5},
         {.kind = CKPT_NODE_NONE},
         {.kind = CKPT_NODE_BOOL, .truth = 1},
         {.kind = CKPT_NODE_INTEGER, .text = "12"},
         {.kind = CKPT_NODE_FLOAT, .number = 0.5},
-        {.kind = CKPT_NODE_BYTES, TENSOR(CKPT_U8, 1, 3)},
+        {.kind = CKPT_NODE_BYTES, .tensor = TENSOR(CKPT_U8, 1, 3)},
         {.kind = CKPT_NODE_TEXT, KEY("s"), .text = "\xC3\xA9\xC0\x80"},
     };
     ckpt_tree *tree = ckpt_tree_new();

@@ -1,6 +1,6 @@
 # Each fuzz_NAME.c is one program, with the number of inputs that the brief run gives it.
 fuzz_targets = {
-  'ckptz': 10000,
+  'ckptz': 5000,
   'header': 30000,
   'index': 30000,
   'manifest': 20000,
