@@ -94,7 +94,10 @@ int disk_unsynced(const struct disk *disk, int point, int events[DISK_EVENTS]);
 /* Keeps whatever the kept renames depend on. */
 void disk_settle(const struct disk *disk, struct cut *cut);
 
-/* Equal for cuts of one disk that leave the same; without `debris`, but for work and locks. */
+/* Whether it names a work folder or a lock. */
+bool disk_is_debris(const char *name);
+
+/* Equal for cuts of one disk that leave the same, with or without regard to debris. */
 uint64_t disk_digest(const struct disk *disk, const struct cut *cut, bool debris);
 
 /* Makes `folder` with what the cut leaves. `twins` is NULL, or gets the nodes' new inodes. */

@@ -85,7 +85,7 @@ static uint64_t mix(uint64_t a, uint64_t b)
     return next_random(&seed) * 0xff51afd7ed558ccd >> 1;
 }
 
-static bool is_debris(const char *name)
+bool disk_is_debris(const char *name)
 {
     return strstr(name, "work-") || text_ends_with(name, "lock");
 }
@@ -97,7 +97,7 @@ static uint64_t digest_below(const struct view *view, int folder, const uint64_t
     uint64_t digest = mix((uint64_t)folder, contents[folder]);
     for (int slot = 0; S_ISDIR(disk->nodes[folder].mode) && slot < disk->slot_count; slot++)
         if (disk->slots[slot].folder == folder && view->held[slot] != NO_NODE &&
-            (debris || !is_debris(disk->slots[slot].name)))
+            (debris || !disk_is_debris(disk->slots[slot].name)))
             digest = mix(mix(digest, (uint64_t)slot),
                          digest_below(view, view->held[slot], contents, debris));
     return digest;

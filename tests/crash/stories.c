@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "observe.h"
+#include "os/folder.h"
 #include "support.h"
 
 /* The oracle, and the two records that only their own commands read. */
@@ -83,6 +84,11 @@ static ckpt_status save_third_keeping_two(const char *folder, ckpt_error *error)
     return save(folder, "3a", (struct manner){.policy.keep_last = 2}, error);
 }
 
+static ckpt_status save_third_keeping_all(const char *folder, ckpt_error *error)
+{
+    return save(folder, "3a", (struct manner){.policy.keep_last = 3}, error);
+}
+
 static ckpt_status prune(const char *folder, ckpt_error *error)
 {
     ckpt_run *run;
@@ -114,6 +120,48 @@ static void step_with_subfolder(const char *folder)
     must(save_second(folder, &error), &error);
 }
 
+/* As if the power had taken the unsynced appends of the saves. */
+static void steps_without_history(const char *folder)
+{
+    step_with_subfolder(folder);
+    must(os_remove_file(path_in(folder, "run/.ckpt/history.jsonl").text, &err), &err);
+}
+
+static void two_trials(const char *folder)
+{
+    scenario_named("sweep_with_export")->prepare(folder);
+}
+
+static ckpt_status sweep(const char *folder, ckpt_error *error)
+{
+    return scenario_named("sweep_with_export")->act(folder, error);
+}
+
+static ckpt_status export_winner_unsynced(const char *folder, ckpt_error *error)
+{
+    ckpt_checkpoint *winner;
+    ckpt_options io = filesystem_options();
+    io.flags |= CKPT_NO_SYNC;
+    TRY(ckpt_checkpoint_open(path_in(folder, "trials/run-2/checkpoint-4").text, &io, &winner,
+                             error));
+    ckpt_status status =
+        ckpt_checkpoint_export(winner, path_in(folder, "release").text, NULL, error);
+    ckpt_checkpoint_free(winner);
+    return status;
+}
+
+static const char *check_sweep(const struct scenario *scenario, const char *folder,
+                               enum outcome outcome)
+{
+    (void)scenario, (void)outcome;
+    struct path release = path_in(folder, "release");
+    if (exists(path_in(folder, "trials/run-1/checkpoint-3").text))
+        return NULL;
+    return strcmp(observe_export(release.text).text, "4a") == 0 && sweep(folder, &err) == CKPT_OK
+               ? NULL
+               : "a sweep deleted ahead of its export";
+}
+
 static bool is_whole(const char *folder, const char *version)
 {
     struct path run = path_in(folder, "run");
@@ -131,6 +179,15 @@ static const char *check_displacement(const struct scenario *scenario, const cha
     return is_whole(folder, "1a") || is_whole(folder, "2a")
                ? NULL
                : "a durable checkpoint made way for one that was not";
+}
+
+static const char *check_policy(const struct scenario *scenario, const char *folder,
+                                enum outcome outcome)
+{
+    (void)scenario;
+    return outcome != ACKNOWLEDGED || exists(path_in(folder, "run/.ckpt/policy.json").text)
+               ? NULL
+               : "the stored policy is lost";
 }
 
 static const char *check_skip(const struct scenario *scenario, const char *folder,
@@ -162,6 +219,14 @@ const struct story stories[] = {
     {&(const struct scenario){"export_of_subfolder", step_with_subfolder, export_latest,
         .repeatable = true, .facts = {{"release", "absent", "2a", PROMISED, NULL}}},
      export_latest, false, check_export},
+    {&(const struct scenario){"prune_without_history", steps_without_history, prune, .facts = {
+        {"run/checkpoint-1", "1a", "absent", PROMISED, NULL},
+        {"run/checkpoint-2", "2a", NULL, 0, NULL}}},
+     prune, false, oracle_check},
+    {&(const struct scenario){"sweep_after_unsynced_export", two_trials, .act = sweep},
+     export_winner_unsynced, true, check_sweep},
+    {&(const struct scenario){"rules_that_delete_nothing", one_step, .act = save_third_keeping_all},
+     save_second_unsynced, true, check_policy},
     {&(const struct scenario){"skip_after_unsynced_save", one_step, .act = save_second},
      save_second_unsynced, true, check_skip},
     {&(const struct scenario){"prune_after_unsynced_save", one_step, .act = prune},

@@ -195,10 +195,10 @@ static void a_second_power_cut_during_recovery_loses_nothing(void **state)
     report("a power cut, a restart, and another");
 }
 
-/* Syncs of one kind have the same path and are followed by the same change, numbers aside. */
+/* Syncs of one kind have the same path and the same effect, numbers aside. */
 static struct kind {
     char name[2 * DISK_PATH + 32];
-    size_t count, missed;
+    bool noticed; /* when one of them was left out */
 } kinds[512];
 static size_t kind_count;
 
@@ -213,16 +213,29 @@ static void blank_numbers(char *to, const char *from)
     *to = '\0';
 }
 
-static struct kind *kind_of(const struct disk *disk, int sync)
+/* The last event, debris aside, that only the omitted sync makes durable before more is done. */
+static const struct event *sole_effect(struct disk *disk)
 {
-    int next = sync + 1;
-    while (next < disk->event_count && disk->events[next].kind != EVENT_SYNC &&
-           strcmp(disk->events[next].call, "rename") != 0)
-        next++;
-    struct words name = next < disk->event_count
-                            ? words_of("%s, before %s %s", disk->events[sync].path,
-                                       disk->events[next].call, disk->events[next].path)
-                            : words_of("%s, last", disk->events[sync].path);
+    int sync = disk->omitted, point = sync, with[DISK_EVENTS], without[DISK_EVENTS];
+    while (point < disk->event_count && disk->events[point].kind == EVENT_SYNC)
+        point++;
+    int count = disk_unsynced(disk, point, without);
+    disk->omitted = NO_EVENT;
+    int others = disk_unsynced(disk, point, with);
+    disk->omitted = sync;
+    while (count-- > 0) {
+        const struct event *event = &disk->events[without[count]];
+        if (others > 0 && with[others - 1] == without[count])
+            others--;
+        else if (event->name_count == 2 || !disk_is_debris(path_name(event->path)))
+            return event;
+    }
+    return NULL;
+}
+
+static struct kind *kind_of(const struct event *sync, const struct event *effect)
+{
+    struct words name = words_of("%s, for %s %s", sync->path, effect->call, effect->path);
     disk_require(kind_count < COUNT_OF(kinds), "room for a kind of sync");
     blank_numbers(kinds[kind_count].name, name.text);
     size_t i = 0;
@@ -262,25 +275,59 @@ static void omit_each_sync(struct disk *disk, const struct trial *trial)
     for (int i = disk->start; i < disk->event_count; i++) {
         if (disk->events[i].kind != EVENT_SYNC)
             continue;
-        struct kind *kind = kind_of(disk, i);
-        if (kind->missed && !thorough)
-            continue;
-        kind->count++;
         disk->omitted = i;
-        kind->missed +=
+        const struct event *effect = sole_effect(disk);
+        struct kind *kind = effect ? kind_of(&disk->events[i], effect) : NULL;
+        if (!kind || kind->noticed)
+            continue;
+        kind->noticed =
             !disk_search(disk, i + 1, &(struct search){0, false, goes_unnoticed, &omission});
     }
+}
+
+/* The kinds whose effect nothing here depends on, each with what its sync is there for. */
+static const char *const incidental[] = {
+    /* A note or a ledger in a new private folder. A save syncs the run again. */
+    "run, for mkdir run/.ckpt",
+    /* The name of a new history. */
+    "run/.ckpt, for rename run/.ckpt/work-*",
+    "trials/run-*/.ckpt, for rename trials/run-*/.ckpt/work-*",
+    /* Scores that the history lacks, as in the story without one. */
+    "trials/run-*/.ckpt/history.jsonl, for write trials/run-*/.ckpt/history.jsonl",
+    /* The intent, which the making of rewound-ID happens to sync as well. */
+    "run/.ckpt, for rename run/.ckpt/pending-rewind-*-checkpoint-*",
+    /* Old shards, which only a next save of a single file would overlook. */
+    "model, for remove model/ckpt-*-*-*-of-*.safetensors",
+    /* The reaper's, for an orphan that was once published. */
+    "run, for rename run/.ckpt/damaged-*/checkpoint-*",
+    "., for rename .release.ckpt-work-*",
+    "model/.ckpt-*, for create model/.ckpt-*/publish",
+};
+
+static bool is_incidental(const struct kind *kind)
+{
+    for (size_t i = 0; i < COUNT_OF(incidental); i++)
+        if (strcmp(kind->name, incidental[i]) == 0)
+            return true;
+    return false;
 }
 
 static void leaving_out_a_sync_is_noticed(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < 2; i++) {
-        play_scenarios(&filesystems[i], omit_each_sync);
-        play_stories(&filesystems[i], omit_each_sync);
+    play_scenarios(&filesystems[0], omit_each_sync);
+    play_scenarios(&filesystems[1], omit_each_sync);
+    play_stories(&filesystems[1], omit_each_sync);
+    size_t noticed = 0;
+    for (size_t i = 0; i < kind_count; i++) {
+        noticed += kinds[i].noticed;
+        if (kinds[i].noticed || is_incidental(&kinds[i]))
+            continue;
+        printf("# no story needs the sync of %s\n", kinds[i].name);
+        tally.failures++;
     }
-    for (size_t i = 0; i < kind_count; i++)
-        printf("# %3zu/%3zu %s\n", kinds[i].missed, kinds[i].count, kinds[i].name);
+    printf("# %zu of %zu kinds of sync are needed\n", noticed, kind_count);
+    assert_true(noticed > COUNT_OF(incidental));
     report("one sync left out");
 }
 
