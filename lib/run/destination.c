@@ -329,6 +329,11 @@ ckpt_status destination_secure(const char *path, const struct io *io, ckpt_error
     struct os_lock *lock;
     enum os_lock_result result;
     TRY(workplace_path(&lock_path, &destination.place, "lock", "", err));
+    /* Trying a lock creates it, and with no debris to clear nothing may be written. */
+    struct os_info left;
+    TRY(os_lstat(lock_path.text, &left, err));
+    if (left.kind == OS_ABSENT)
+        return CKPT_OK;
     /* The export may be where we cannot write, and then we have left nothing. */
     if (os_lock_try(lock_path.text, &lock, &result, NULL) == CKPT_OK && lock)
         (void)os_remove_file(lock_path.text, NULL);
