@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Usage: run.sh PROGRAM RUNS [SECONDS]. Fuzzes from the program's own seeds: RUNS inputs with a fixed
-# random seed, or else for SECONDS with a new one. An input that fails is kept beside the program.
+# Usage: run.sh PROGRAM RUNS [SECONDS]. Fuzzes from the seeds that the program makes: RUNS inputs
+# with a fixed random seed, or for SECONDS with a new one. An input that fails is kept beside it.
 set -euo pipefail
 program=$(realpath "$1")
 extent=(-seed=1 "-runs=$2")
