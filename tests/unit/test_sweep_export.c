@@ -64,7 +64,7 @@ static void an_export_between_its_renames_is_read_and_finished(void **state)
         assert_true(crashes_at(nth, export_the_better));
 
     uint32_t before = fingerprint();
-    const char *const paths[] = {"root/best", "root/best/", "root/best/" MODEL, "link"};
+    const char *const paths[] = {"root/best", "root/best/", ("root/best/" MODEL), "link"};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         assert_int_equal(model_value(paths[i]), 2);
         assert_ok(ckpt_verify(paths[i], NULL, NULL, NULL, &err));
