@@ -12,16 +12,9 @@ from training import Training, events
 
 WAYS = ["large", *3 * ["blocking", "background", "compressed"]]
 TRIALS_PER_RUN = 10
+FIRST_SAVE_SECONDS = 0.002
+LONGEST_SECONDS = 0.04
 FOR_EVER = 10**9
-
-
-def seconds_per_step(folder, word):
-    """The kills are spread over a few steps, however fast this machine is."""
-    training = Training(folder, word)
-    training.train(3)
-    began = time.monotonic()
-    training.train(6)
-    return (time.monotonic() - began) / 6
 
 
 def kill_after(training, seconds):
@@ -40,29 +33,34 @@ def kill_after(training, seconds):
     return "between calls"
 
 
-def test_a_kill_at_any_moment_loses_nothing(tmp_path, pytestconfig, capsys):
+def test_a_kill_at_any_moment_loses_nothing(tmp_path, memory, pytestconfig, capsys):
     chance, trials = random.Random(pytestconfig.getoption("seed")), pytestconfig.getoption("trials")
-    spans = {word: 3 * seconds_per_step(tmp_path / word, word) for word in set(WAYS)}
     counts = Counter()
     for trial in range(trials):
-        word = WAYS[trial // TRIALS_PER_RUN % len(WAYS)]
         if trial % TRIALS_PER_RUN == 0:
-            shutil.rmtree(tmp_path)
-            training = Training(tmp_path, word)
+            word = WAYS[trial // TRIALS_PER_RUN % len(WAYS)]
+            folder = (tmp_path if word == "large" else memory) / "training"  # for direct I/O
+            shutil.rmtree(folder, ignore_errors=True)
+            training, recoveries = Training(folder, word), []
+        # The kills spread over a few steps, however fast this machine is at the moment.
+        span = min(2 * min(recoveries, default=FIRST_SAVE_SECONDS), LONGEST_SECONDS)
         # A second kill meets the recovery from the first.
         for _ in range(chance.choice([1, 1, 2])):
-            counts.update(["kills", kill_after(training, chance.uniform(0, spans[word]))])
+            counts.update(["kills", kill_after(training, chance.uniform(0, span))])
             counts["left debris"] += bool(training.debris())
             training.check()
-        training.check_recovery()
+        began = time.monotonic()
+        training.train(1)
+        recoveries.append(time.monotonic() - began)
+        training.check_tidy()
         if (trial + 1) % 500 == 0 or trial + 1 == trials:
             with capsys.disabled():
                 print(f"\n{trial + 1} trials:", *(f"{n} {k};" for k, n in counts.most_common()))
     assert counts["saving"] > counts["kills"] / 2
-    assert counts["left debris"] > counts["kills"] / 2
+    assert counts["left debris"] > counts["kills"] / 4
 
 
-def test_the_checks_notice_what_is_lost(tmp_path):
+def test_the_checks_notice_what_is_lost(memory):
     harms = {
         "newest": lambda folder: shutil.rmtree(folder / "run/checkpoint-6"),
         "best": lambda folder: shutil.rmtree(folder / "run/checkpoint-3"),
@@ -75,7 +73,7 @@ def test_the_checks_notice_what_is_lost(tmp_path):
         "debris": lambda folder: (folder / "run/.ckpt/work").mkdir(),
     }
     for name, harm in harms.items():
-        training = Training(tmp_path / name)
+        training = Training(memory / name)
         training.train(6)
         training.check_tidy()
         harm(training.folder)

@@ -15,9 +15,9 @@ def badness(step):
 
 
 @pytest.mark.parametrize("words", ["hoarding", "background", "compressed"])
-def test_every_step_is_scored_and_the_best_survive(tmp_path, capsys, words):
+def test_every_step_is_scored_and_the_best_survive(memory, capsys, words):
     """A hoarding trainer leaves all the deleting to the pruner; the others compete with it."""
-    training = Training(tmp_path, "evaluated", words, badness=badness)
+    training = Training(memory, "evaluated", words, badness=badness)
     # Until there is a score, a save that prunes warns of a misspelt metric.
     training.train(1, "hoarding")
     training.note(training.run(TRAINER, "evaluate", 1, *training.words).stdout)
