@@ -318,10 +318,9 @@ static ckpt_status first_complaint(const ckpt_leaderboard *board, ckpt_error *er
         if (trial->standing == CKPT_TRIAL_FAILED)
             return error_set(err, CKPT_IO, "%s", trial->reason);
         for (uint64_t i = 0; i < ckpt_plan_count(trial->plan); i++) {
-            const ckpt_checkpoint_info *info =
-                ckpt_checkpoint_describe(ckpt_plan_at(trial->plan, i)->checkpoint);
-            if (info->condition != CKPT_OK)
-                return error_set(err, info->condition, "%s", info->problem);
+            const ckpt_verdict *verdict = ckpt_plan_at(trial->plan, i);
+            if (verdict->action == CKPT_KEEP && verdict != board->winner)
+                return error_set(err, CKPT_IO, "%s", verdict->reason);
         }
     }
     return CKPT_OK;

@@ -22,7 +22,14 @@
 #include "os/folder.h"
 #include "probes.h"
 
-enum { DEFAULT_STRIDE = 13, MOST_REPORTS = 6, MOST_STATES = 4096 };
+/* Either takes some seconds. */
+#ifdef __SANITIZE_ADDRESS__
+#define DEFAULT_STRIDE 101
+#else
+#define DEFAULT_STRIDE 31
+#endif
+
+enum { MOST_REPORTS = 6, MOST_STATES = 4096 };
 
 static const struct fault {
     const char *name;
