@@ -107,6 +107,7 @@ static ckpt_status remove_stale_shards(const struct publication *job,
 
 static void warn_untidy(const struct publication *job, const ckpt_error *failure)
 {
+    *job->untidy = true;
     io_log(job->io, CKPT_LOG_WARNING, "%s/%s is saved, but files of an earlier form remain: %s",
            job->to->folder, job->to->name, failure->message);
 }
@@ -230,27 +231,30 @@ static ckpt_status publish_shards(const struct publication *job, ckpt_error *err
     return CKPT_OK;
 }
 
-static ckpt_status remove_if_there(const struct publication *job, const char *name, bool *removed,
-                                   ckpt_error *err)
-{
-    struct path path;
-    struct os_info info;
-    TRY(path_join(&path, job->to->folder, name, err));
-    TRY(os_lstat(path.text, &info, err));
-    if (info.kind == OS_ABSENT)
-        return CKPT_OK;
-    TRY(os_remove_file(path.text, err));
-    *removed = true;
-    return output_sync_published(job->to->folder, job->io, err);
-}
-
 /* The index goes first, so that the removal of a single file never uncovers an older model. */
 static ckpt_status remove_rival(const struct publication *job, ckpt_error *err)
 {
     const struct destination *rival = job->to->rival;
-    bool removed = false;
-    TRY(remove_if_there(job, path_name(rival->index), &removed, err));
-    TRY(remove_if_there(job, rival->name, &removed, err));
+    struct path index, single;
+    struct os_info index_info, single_info;
+    TRY(path_join(&index, job->to->folder, path_name(rival->index), err));
+    TRY(path_join(&single, job->to->folder, rival->name, err));
+    TRY(os_lstat(index.text, &index_info, err));
+    TRY(os_lstat(single.text, &single_info, err));
+    bool has_index = index_info.kind != OS_ABSENT, has_single = single_info.kind != OS_ABSENT;
+    bool removed = has_index || has_single;
+    if (has_index)
+        TRY(os_remove_file(index.text, err));
+    ckpt_status status =
+        has_index && has_single ? output_sync_folder(job->to->folder, job->io, err) : CKPT_OK;
+    if (status == CKPT_OK && has_single)
+        status = os_remove_file(single.text, err);
+    if (status == CKPT_OK && removed)
+        status = output_sync_published(job->to->folder, job->io, err);
+    if (status != CKPT_OK) {
+        *job->untidy |= has_index;
+        return status;
+    }
     ckpt_error failure = ERROR_INIT;
     if ((removed || job->after_crash) && remove_stale_shards(job, rival, &failure) != CKPT_OK)
         warn_untidy(job, &failure);

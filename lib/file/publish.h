@@ -26,6 +26,7 @@ struct publication {
     const struct file_records *files; /* and what it wrote */
     const struct io *io;
     bool after_crash; /* a killed save may have left shards that no index names */
+    bool *untidy;     /* set if this one may have */
 };
 
 /*

@@ -40,6 +40,7 @@ struct save {
     bool to_folder;
     struct path hidden; /* the folder that holds the staging */
     bool hidden_existed;
+    bool untidy; /* old shards remain, so the hidden folder stays as a sign for the next save */
 };
 
 static ckpt_status find_path(struct save *save, const char *given, ckpt_error *err)
@@ -210,6 +211,7 @@ static ckpt_status publish_in_turn(struct save *save, const char *staging,
         .files = files,
         .io = &save->io,
         .after_crash = save->hidden_existed,
+        .untidy = &save->untidy,
     };
     ckpt_status status = publish_model(&job, err);
     (void)os_remove_file(lock_path.text, NULL);
@@ -230,7 +232,8 @@ static ckpt_status stage_and_publish(struct save *save, ckpt_error *err)
     file_records_clear(&files);
     workdir_close(&work);
     /* This fails while another save is at work in it, and that one removes it. */
-    (void)os_remove_empty_dir(save->hidden.text, NULL);
+    if (!save->untidy)
+        (void)os_remove_empty_dir(save->hidden.text, NULL);
     return status;
 }
 
