@@ -109,7 +109,7 @@ static bool is_unchanged(const struct job *job)
            expanded == reader_bytes(job->order->source) && (!limit || expanded <= limit);
 }
 
-/* Any failure leaves no file, and the way open for an ordinary copy, which will report it. */
+/* Any failure leaves it to an ordinary copy, which will report it. */
 static bool try_reflink(struct job *job)
 {
     struct path from, to;
@@ -161,6 +161,10 @@ static ckpt_status write_model(struct job *job, ckpt_error *err)
         TRY(verify_index(job, err));
         if (is_unchanged(job) && try_reflink(job))
             return verify_reflink(job, err);
+        /* A clone that could not be removed would pass for a destination that is taken. */
+        struct path clone;
+        TRY(path_join(&clone, job->destination.work.path, MODEL_FILE, err));
+        TRY(os_remove_file(clone.text, err));
     }
     TRY(writer_measure(job->order->tensors, &job->io, &bytes, err));
     io_expect(&job->io, bytes);
