@@ -20,6 +20,7 @@ struct ckpt_checkpoint {
     bool recognised;          /* it has a sound manifest: only then may it be deleted */
     ckpt_options options;     /* resolved */
     struct stamp stamp;       /* from just before it was read; only a save's plan takes one */
+    bool synced_since;        /* a save's plan has synced it, though its manifest says unsynced */
     uint64_t inode;           /* of the folder */
     double modified;  /* when its folder, or another tool's file in it, was last written to */
     char *parameters; /* of Trainer's trial, as a JSON object; or NULL */

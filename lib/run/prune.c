@@ -93,10 +93,12 @@ static ckpt_status carry_out_all(struct run_lock *lock, const ckpt_plan *plan, c
 static ckpt_status sync_unsynced_survivors(const ckpt_plan *plan, ckpt_error *err)
 {
     for (size_t i = 0; i < plan->scan.count; i++) {
-        const ckpt_checkpoint *checkpoint = plan->scan.at[i];
-        if (checkpoint->manifest.unsynced && checkpoint->info.condition == CKPT_OK &&
-            plan->verdicts[i].action != CKPT_DROP)
-            TRY(tree_sync(checkpoint->info.path, err));
+        ckpt_checkpoint *checkpoint = plan->scan.at[i];
+        if (!checkpoint->manifest.unsynced || checkpoint->synced_since ||
+            checkpoint->info.condition != CKPT_OK || plan->verdicts[i].action == CKPT_DROP)
+            continue;
+        TRY(tree_sync(checkpoint->info.path, err));
+        checkpoint->synced_since = true;
     }
     return CKPT_OK;
 }

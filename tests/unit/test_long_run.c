@@ -126,10 +126,12 @@ static void a_save_with_rules_reads_only_what_is_new_or_at_stake(void **state)
     ckpt_run *run = open_long_run(POLICY(.keep_last = 2, .keep_every = 10));
     assert_int_equal(reads_of_save(run, 1001), LENGTH + 1);
     assert_int_equal(reads_of_save(run, 1002), 1);
-    assert_int_equal(reads_of_save(run, 1003), 3);
+    /* The first deletion opens the unsynced checkpoints that stay, to sync them. No later one does.
+     */
+    assert_int_equal(reads_of_save(run, 1003), LENGTH + 3);
     assert_false(exists("run/checkpoint-1001"));
     pin_from_elsewhere(10);
-    assert_int_equal(reads_of_save(run, 1004), 4);
+    assert_int_equal(reads_of_save(run, 1004), 5); /* the pinned one is read and synced anew */
     ckpt_run_free(run);
 }
 
