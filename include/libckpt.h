@@ -199,25 +199,33 @@ typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *bu
 enum ckpt_tensor_flag {
     CKPT_TENSOR_OWNED = 1, /**< The dict holds the bytes: a copy of `data`, or zeros if NULL. */
     CKPT_TENSOR_CONCURRENT = 2, /**< The callbacks may run on many threads, in any order. */
-    CKPT_TENSOR_TIED = 4, /**< Tensors with this flag and one `context` are the same memory. */
-    CKPT_TENSOR_VOLATILE =
-        8 /**< A background save copies it at once, even with ::CKPT_SAVE_NO_COPY. */
+    CKPT_TENSOR_TIED = 4,     /**< Tensors with this flag and one `context` are the same memory. */
+    CKPT_TENSOR_VOLATILE = 8, /**< A background save always copies it at once. */
+    CKPT_TENSOR_REPLICA = 16  /**< A block that another rank saves too: this one only loads it. */
 };
 
-/** A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`. */
+/**
+ * A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`.
+ *
+ * With a `whole_shape` it is a *block*: the part, of this `shape` and at `start`, of a tensor that
+ * the ranks of a ::ckpt_group hold between them. A run saves blocks, and any load fills one with
+ * its part of the stored tensor. A rank that holds none of the tensor gives an empty block.
+ */
 typedef struct ckpt_tensor {
-    uint32_t size;           /**< `sizeof(ckpt_tensor)`. */
-    uint32_t flags;          /**< Any of ::ckpt_tensor_flag. */
-    const char *name;        /**< Any text but "__metadata__". */
-    ckpt_dtype dtype;        /**< The type of the elements. */
-    uint32_t rank;           /**< The number of dimensions; 0 for a scalar. */
-    const uint64_t *shape;   /**< `rank` dimensions. */
-    const int64_t *strides;  /**< `rank` steps in bytes, of any sign; NULL for row-major. */
-    void *data;              /**< The first element. A save only reads it. */
-    ckpt_transfer_fn source; /**< Gives the bytes to a save, when `data` is NULL. */
-    ckpt_transfer_fn sink;   /**< Takes the bytes from a load, when `data` is NULL. */
-    void *context;           /**< Passed to `source` and `sink`. */
-    uint64_t bytes;          /**< The row-major size. The library sets it and ignores yours. */
+    uint32_t size;               /**< `sizeof(ckpt_tensor)`. */
+    uint32_t flags;              /**< Any of ::ckpt_tensor_flag. */
+    const char *name;            /**< Any text but "__metadata__". */
+    ckpt_dtype dtype;            /**< The type of the elements. */
+    uint32_t rank;               /**< The number of dimensions; 0 for a scalar. */
+    const uint64_t *shape;       /**< `rank` dimensions. */
+    const int64_t *strides;      /**< `rank` steps in bytes, of any sign; NULL for row-major. */
+    void *data;                  /**< The first element. A save only reads it. */
+    ckpt_transfer_fn source;     /**< Gives the bytes to a save, when `data` is NULL. */
+    ckpt_transfer_fn sink;       /**< Takes the bytes from a load, when `data` is NULL. */
+    void *context;               /**< Passed to `source` and `sink`. */
+    uint64_t bytes;              /**< The row-major size. The library sets it and ignores yours. */
+    const uint64_t *whole_shape; /**< For a block, `rank` dimensions of the whole; else NULL. */
+    const uint64_t *start;       /**< For a block, the index in the whole of its first element. */
 } ckpt_tensor;
 
 /** Tensors by name, in the order they were added, plus string metadata. */
@@ -601,7 +609,9 @@ enum ckpt_item_flag {
     CKPT_ITEM_TRAINING = 2, /**< Needed only to go on training: may be stripped. */
     CKPT_ITEM_OPTIONAL = 4, /**< A resume leaves it alone if the checkpoint lacks it. */
     CKPT_ITEM_ALLOCATE = 8, /**< A resume replaces the dict's contents instead of filling them. */
-    CKPT_ITEM_GROW = 16     /**< A resume fills the dict, and adds what else is stored. */
+    CKPT_ITEM_GROW = 16,    /**< A resume fills the dict, and adds what else is stored. */
+    CKPT_ITEM_PER_RANK = 32 /**< Each rank of a ::ckpt_group has its own, such as a random
+                                 generator. A rank that a resume finds none for keeps its own. */
 };
 
 /** The role of an item called @p name that is given none; 0 if @p name is NULL. */
@@ -619,6 +629,21 @@ CKPT_API void ckpt_state_free(ckpt_state *state);
  */
 CKPT_CHECKED ckpt_status ckpt_state_add(ckpt_state *state, const char *name, ckpt_dict *dict,
                                         uint32_t flags, ckpt_error *err);
+
+/**
+ * Chooses the block of a @p stored tensor that this rank loads, by changing @p start and @p shape,
+ * which describe all of it at first. Any status but ::CKPT_OK fails the resume.
+ */
+typedef ckpt_status (*ckpt_block_fn)(void *context, const ckpt_tensor *stored, uint64_t *start,
+                                     uint64_t *shape, ckpt_error *err);
+
+/**
+ * Has a resume allocate only a block of each tensor that it adds to the @p item, which has
+ * ::CKPT_ITEM_ALLOCATE or ::CKPT_ITEM_GROW. The state keeps @p choose and @p context.
+ */
+CKPT_CHECKED ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char *item,
+                                                  ckpt_block_fn choose, void *context,
+                                                  ckpt_error *err);
 
 /**
  * Has each save copy the file or folder at @p path into the checkpoint, as the relative path
@@ -728,7 +753,8 @@ typedef struct ckpt_checkpoint_info {
     const uint32_t *item_roles;      /**< ::CKPT_ITEM_WEIGHTS or ::CKPT_ITEM_TRAINING for each. */
     const char *const *file_names;   /**< The attached files, relative to `path`. */
     const uint32_t *file_roles;      /**< ::CKPT_ITEM_WEIGHTS or ::CKPT_ITEM_TRAINING for each. */
-    int64_t layout;                  /**< One of ::ckpt_layout. */
+    int32_t layout;                  /**< One of ::ckpt_layout. */
+    uint32_t ranks;                  /**< How many processes saved it. */
 } ckpt_checkpoint_info;
 
 /** Opens the checkpoint folder @p path; ::CKPT_NOT_FOUND if it is no such thing. */
@@ -871,6 +897,34 @@ enum ckpt_run_flag {
     CKPT_RUN_FROM_ENV = 1
 };
 
+/**
+ * Gives every rank the @p length bytes that each has at @p mine, back to back by rank at @p all, as
+ * `MPI_Allgather` does. @p length is the same on every rank. It must fail, not wait for ever, when
+ * a rank has died, unless the launcher then ends the others.
+ */
+typedef ckpt_status (*ckpt_allgather_fn)(void *context, const void *mine, void *all,
+                                         uint64_t length, ckpt_error *err);
+
+/**
+ * The processes that share a run's checkpoints, and its folder.
+ *
+ * These calls are then *collective*: ckpt_run_resume(), ckpt_run_should_save(), ckpt_run_save(),
+ * ckpt_run_start_save(), ckpt_run_begin() and ckpt_staging_commit(). Every rank makes them in the
+ * same order, from one thread at a time, with the same step, flags, items and tensor names, and all
+ * get the same result. Each rank saves its blocks and its ::CKPT_ITEM_PER_RANK items; all else is
+ * taken from rank 0. Any one process may make the other calls.
+ */
+typedef struct ckpt_group {
+    uint32_t size;               /**< `sizeof(ckpt_group)`. */
+    uint32_t flags;              /**< None is defined: 0. */
+    uint32_t rank;               /**< This process, from 0. */
+    uint32_t ranks;              /**< How many there are. */
+    ckpt_allgather_fn allgather; /**< Required with more than one rank. */
+    void *context;               /**< Passed to `allgather` on the thread that made the call. */
+    void *background_context;    /**< Passed to it on the thread of a background save: a second
+                                      channel. Without one, such a save ends before it returns. */
+} ckpt_group;
+
 /** How a run saves, and what it keeps. */
 typedef struct ckpt_run_options {
     uint32_t size;             /**< `sizeof(ckpt_run_options)`. */
@@ -882,6 +936,7 @@ typedef struct ckpt_run_options {
     double save_every_seconds; /**< For ckpt_run_should_save(). */
     const char *prefix; /**< Take every folder named this and a number, such as "model_1200", for a
                            checkpoint. Such a run cannot be saved into. Optional. */
+    const ckpt_group *group; /**< NULL: this process alone. */
 } ckpt_run_options;
 
 /** Opens the run at @p path. Nothing is written: the first save makes the folder. */
@@ -914,7 +969,8 @@ CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state
 /**
  * 1 if a save is due: @p step is a multiple of ckpt_run_options::save_every_steps, enough seconds
  * have passed since the last save (or the opening), or one was requested. It is never due at the
- * step that this handle last saved or resumed. It does no I/O.
+ * step that this handle last saved or resumed. It does no I/O. In a group, a save that is due on
+ * one rank is due on all.
  */
 CKPT_API int32_t ckpt_run_should_save(ckpt_run *run, int64_t step);
 
