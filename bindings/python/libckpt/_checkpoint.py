@@ -61,6 +61,11 @@ class Checkpoint:
         return _LAYOUTS[self._info.layout]
 
     @property
+    def ranks(self) -> int:
+        """How many processes saved it."""
+        return self._info.ranks
+
+    @property
     def metrics(self) -> dict[str, float]:
         """Its scores."""
         return dict(self._info.metrics)

@@ -80,6 +80,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_state_new": (_handle,),
     "ckpt_state_free": (None, _handle),
     "ckpt_state_add": _fallible(_handle, _text, _handle, c_uint32),
+    "ckpt_state_choose_blocks": _fallible(_handle, _text, s.BlockFn, ctypes.py_object),
     "ckpt_state_attach": _fallible(_handle, _text, _text, c_uint32),
     "ckpt_state_attach_bytes": _fallible(_handle, _text, c_void_p, c_uint64, c_uint32),
     "ckpt_state_set_metric": _fallible(_handle, _text, c_double),

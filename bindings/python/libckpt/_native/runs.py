@@ -101,6 +101,7 @@ class CheckpointInfo:
     items: dict[str, int]  # The role of each.
     files: dict[str, int]
     layout: int
+    ranks: int
 
 
 class Checkpoint(Handle):
@@ -127,6 +128,7 @@ class Checkpoint(Handle):
             items={decode(info.item_names[i]): info.item_roles[i] for i in items},
             files={os.fsdecode(info.file_names[i]): info.file_roles[i] for i in files},
             layout=info.layout,
+            ranks=info.ranks,
         )
 
     def open_item(self, item: str | None) -> Reader:

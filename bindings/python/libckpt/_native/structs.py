@@ -95,7 +95,14 @@ class Tensor(Sized):
         ("sink", TransferFn),
         ("context", c_void_p),
         ("bytes", c_uint64),
+        ("whole_shape", POINTER(c_uint64)),
+        ("start", POINTER(c_uint64)),
     ]
+
+
+BlockFn = CFUNCTYPE(
+    c_int32, py_object, POINTER(Tensor), POINTER(c_uint64), POINTER(c_uint64), POINTER(Error)
+)
 
 
 class Columns(Sized):
@@ -211,7 +218,8 @@ class CheckpointInfo(Sized):
         ("item_roles", POINTER(c_uint32)),
         ("file_names", POINTER(c_char_p)),
         ("file_roles", POINTER(c_uint32)),
-        ("layout", c_int64),
+        ("layout", c_int32),
+        ("ranks", c_uint32),
     ]
 
 
@@ -224,6 +232,20 @@ class ExportOptions(Sized):
     ]
 
 
+AllgatherFn = CFUNCTYPE(c_int32, py_object, c_void_p, c_void_p, c_uint64, POINTER(Error))
+
+
+class Group(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("rank", c_uint32),
+        ("ranks", c_uint32),
+        ("allgather", AllgatherFn),
+        ("context", c_void_p),
+        ("background_context", c_void_p),
+    ]
+
+
 class RunOptions(Sized):
     _fields_ = [
         ("flags", c_uint32),
@@ -232,6 +254,7 @@ class RunOptions(Sized):
         ("save_every_steps", c_int64),
         ("save_every_seconds", c_double),
         ("prefix", c_char_p),
+        ("group", POINTER(Group)),
     ]
 
 
