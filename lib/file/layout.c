@@ -2,6 +2,7 @@
 #include "file/layout.h"
 
 #include "base/alloc.h"
+#include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/transfer.h"
 
@@ -54,7 +55,7 @@ static ckpt_status arrange(struct layout *layout, const ckpt_options *options, c
     return fill_shards(layout, options->max_shard_size, err);
 }
 
-ckpt_status layout_init(struct layout *layout, const ckpt_dict *dict, const ckpt_options *options,
+static ckpt_status lay_out(struct layout *layout, const ckpt_dict *dict, const ckpt_options *options,
                         ckpt_error *err)
 {
     *layout = (struct layout){
@@ -69,8 +70,56 @@ ckpt_status layout_init(struct layout *layout, const ckpt_dict *dict, const ckpt
     return status;
 }
 
+ckpt_status layout_init(struct layout *layout, const ckpt_dict *dict, const ckpt_options *options,
+                        ckpt_error *err)
+{
+    *layout = (struct layout){0};
+    const ckpt_tensor *block = dict_first_block(dict);
+    if (block)
+        return error_set(err, CKPT_INVALID,
+                         "tensor \"%s\" is a block of a larger one, and only a run saves those, in "
+                         "items that are not per-rank; save to a run, and export the checkpoint",
+                         block->name);
+    return lay_out(layout, dict, options, err);
+}
+
+static ckpt_status take_share(ckpt_dict *share, const ckpt_dict *dict, uint32_t rank,
+                              ckpt_error *err)
+{
+    for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
+        const ckpt_tensor *tensor = ckpt_dict_at(dict, i);
+        ckpt_tensor whole = tensor_whole(tensor);
+        if (tensor_is_block(tensor) && whole.bytes) {
+            if (tensor->bytes && !(tensor->flags & CKPT_TENSOR_REPLICA))
+                TRY(dict_append(share, tensor, err));
+        } else if (rank == 0) {
+            /* Every block of a tensor without elements is empty, so that one is stored whole. */
+            TRY(dict_append(share, tensor_is_block(tensor) ? &whole : tensor, err));
+        }
+    }
+    return rank == 0 ? dict_copy_metadata(share, dict, err) : CKPT_OK;
+}
+
+ckpt_status layout_init_rank(struct layout *layout, const ckpt_dict *dict, uint32_t rank,
+                             const ckpt_options *options, ckpt_error *err)
+{
+    *layout = (struct layout){0};
+    ckpt_options one_file = *options;
+    one_file.max_shard_size = 0;
+    ckpt_dict *share = ckpt_dict_new();
+    ckpt_status status = share ? take_share(share, dict, rank, err) : error_no_memory(err);
+    if (status == CKPT_OK)
+        status = lay_out(layout, share, &one_file, err);
+    if (status == CKPT_OK)
+        layout->share = share;
+    else
+        ckpt_dict_free(share);
+    return status;
+}
+
 void layout_clear(struct layout *layout)
 {
+    ckpt_dict_free(layout->share);
     mem_free(layout->stored_as);
     mem_free(layout->shard);
     mem_free((void *)layout->request.tensors);
@@ -92,7 +141,7 @@ const struct header_request *layout_request(struct layout *layout, size_t shard)
             request->tensors[request->count++] = tensor;
         else
             request->aliases[request->alias_count++] =
-                (struct alias){tensor->name, ckpt_dict_at(layout->dict, stored)->name};
+                (struct alias){tensor->name, ckpt_dict_at(layout->dict, stored)};
     }
     return request;
 }

@@ -5,6 +5,7 @@
 
 struct layout {
     const ckpt_dict *dict;
+    ckpt_dict *share; /* NULL, or else `dict`, which is then the layout's own */
     size_t count;
     size_t *stored_as;  /* the position of the tensor that has the bytes: its own unless an alias */
     size_t *shard;      /* of each stored tensor */
@@ -13,9 +14,13 @@ struct layout {
     struct header_request request;
 };
 
-/* Also checks that every tensor can be saved. On failure `layout` is left clear. */
+/* Also checks that every tensor can be saved, which a block cannot. On failure `layout` is left clear. */
 MUST_CHECK ckpt_status layout_init(struct layout *layout, const ckpt_dict *dict,
                                    const ckpt_options *options, ckpt_error *err);
+
+/* The same for the one file that `rank` writes of a sharded item. */
+MUST_CHECK ckpt_status layout_init_rank(struct layout *layout, const ckpt_dict *dict, uint32_t rank,
+                                        const ckpt_options *options, ckpt_error *err);
 void layout_clear(struct layout *layout);
 
 /* What one shard holds. It is valid until the next call. */

@@ -1,6 +1,7 @@
 /* Writing a dict as new tensor files, or as the bytes of one. */
 #include "file/writer.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -108,6 +109,29 @@ ckpt_status writer_write(const ckpt_dict *dict, const char *folder, const char *
     struct layout layout;
     TRY(layout_init(&layout, dict, &io->options, err));
     ckpt_status status = write_files(&layout, folder, stem, io, written, err);
+    layout_clear(&layout);
+    return status;
+}
+
+ckpt_status writer_measure_rank(const ckpt_dict *dict, uint32_t rank, const struct io *io,
+                                uint64_t *bytes, ckpt_error *err)
+{
+    struct layout layout;
+    TRY(layout_init_rank(&layout, dict, rank, &io->options, err));
+    *bytes = layout.bytes;
+    layout_clear(&layout);
+    return CKPT_OK;
+}
+
+ckpt_status writer_write_rank(const ckpt_dict *dict, uint32_t rank, const char *folder,
+                              const char *stem, struct io *io, struct file_records *written,
+                              ckpt_error *err)
+{
+    struct path ranked;
+    struct layout layout;
+    TRY(path_format(&ranked, err, "%s.rank-%05" PRIu32, stem, rank));
+    TRY(layout_init_rank(&layout, dict, rank, &io->options, err));
+    ckpt_status status = write_files(&layout, folder, ranked.text, io, written, err);
     layout_clear(&layout);
     return status;
 }

@@ -21,6 +21,18 @@ MUST_CHECK ckpt_status writer_write(const ckpt_dict *dict, const char *folder, c
                                     struct io *io, struct file_records *written, ckpt_error *err);
 
 /*
+ * The same two for a sharded item, whose blocks those refuse. `rank` writes exactly one file,
+ * `stem`.rank-0000R and the suffix, even if it has nothing to put there. That holds its blocks, but
+ * for the empty and the replicas. Rank 0's also holds the whole tensors, the metadata and the tree;
+ * a tensor without any elements counts as whole.
+ */
+MUST_CHECK ckpt_status writer_measure_rank(const ckpt_dict *dict, uint32_t rank,
+                                           const struct io *io, uint64_t *bytes, ckpt_error *err);
+MUST_CHECK ckpt_status writer_write_rank(const ckpt_dict *dict, uint32_t rank, const char *folder,
+                                         const char *stem, struct io *io,
+                                         struct file_records *written, ckpt_error *err);
+
+/*
  * Makes the new file `path` an index of the `shards` that writer_write added for this dict and
  * these options, as if they had been named for `stem`. `record` is optional.
  */

@@ -23,6 +23,8 @@ struct header {
     ckpt_dict *dict;        /* tensors without data, by rising offset and then the aliases; the
                                user's metadata; the tree */
     struct extent *extents; /* one for each tensor of `dict` */
+    ckpt_dict *blocks;      /* NULL, or those of `dict` that "ckpt.blocks" places, aliases too, again
+                               and with `whole_shape` and `start`, which none has in `dict` */
     size_t stored;          /* how many are not aliases */
     uint64_t data_start;
     bool checksummed;
@@ -42,10 +44,10 @@ void header_clear(struct header *header);
 /* A name that shares the bytes of a stored tensor. */
 struct alias {
     const char *name;
-    const char *stored_as;
+    const ckpt_tensor *stored_as;
 };
 
-/* What a new file is to hold. */
+/* What a new file is to hold. Blocks among the tensors go into "ckpt.blocks" too. */
 struct header_request {
     const ckpt_tensor **tensors; /* header_draft sorts these into their stored order */
     size_t count;

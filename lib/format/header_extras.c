@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "format/header_blocks.h"
 #include "format/header_checksums.h"
 #include "format/scanner.h"
 
@@ -16,6 +17,8 @@ ckpt_status extras_take(struct extras *extras, ckpt_dict *dict, const char *key,
         extras->added = value;
     else if (strcmp(key, KEY_ALIASES) == 0)
         extras->aliases = value;
+    else if (strcmp(key, KEY_BLOCKS) == 0)
+        extras->blocks = value;
     else if (strcmp(key, KEY_CHECKSUMS) == 0)
         extras->checksums = value;
     else if (strcmp(key, KEY_TREE) == 0)
@@ -78,6 +81,8 @@ ckpt_status extras_apply(const struct extras *extras, struct header *header, ckp
         TRY(checksums_read(extras->checksums, header, err));
     if (extras->aliases)
         TRY(add_aliases(extras->aliases, header, err));
+    if (extras->blocks)
+        TRY(blocks_read(extras->blocks, header, err));
     TRY(hide_added_format(extras->added, header->dict, err));
     return dict_set_tree(header->dict, extras->tree, err);
 }

@@ -7,6 +7,7 @@
 struct extras {
     const char *added;
     const char *aliases;
+    const char *blocks;
     const char *checksums;
     const char *tree;
 };

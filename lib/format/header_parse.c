@@ -178,6 +178,7 @@ ckpt_status header_parse(char *bytes, uint64_t data_start, uint64_t file_size, c
 void header_clear(struct header *header)
 {
     ckpt_dict_free(header->dict);
+    ckpt_dict_free(header->blocks);
     mem_free(header->extents);
     *header = (struct header){0};
 }

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "format/header_checksums.h"
+#include "tensor/block.h"
 
 struct pair {
     const char *key;
@@ -62,19 +63,48 @@ static ckpt_status spell_aliases(const struct header_request *request, char **js
     qsort(request->aliases, request->alias_count, sizeof *request->aliases, by_name);
     text_add(&out, "{");
     for (size_t i = 0; i < request->alias_count; i++)
-        add_pair(&out, i == 0, request->aliases[i].name, request->aliases[i].stored_as);
+        add_pair(&out, i == 0, request->aliases[i].name, request->aliases[i].stored_as->name);
+    text_add(&out, "}");
+    return text_finish(&out, json, err);
+}
+
+static void add_place(struct text *out, const char *name, const ckpt_tensor *tensor)
+{
+    if (!tensor_is_block(tensor))
+        return;
+    text_add(out, out->length ? "," : "{");
+    text_add_quoted(out, name);
+    text_add(out, ":{\"start\":[");
+    add_numbers(out, tensor->start, tensor->rank);
+    text_add(out, "],\"whole\":[");
+    add_numbers(out, tensor->whole_shape, tensor->rank);
+    text_add(out, "]}");
+}
+
+/* Once the tensors and the aliases are sorted. Without blocks it leaves `json` alone. */
+static ckpt_status spell_blocks(const struct header_request *request, char **json, ckpt_error *err)
+{
+    struct text out = {0};
+    for (size_t i = 0; i < request->count; i++)
+        add_place(&out, request->tensors[i]->name, request->tensors[i]);
+    for (size_t i = 0; i < request->alias_count; i++)
+        add_place(&out, request->aliases[i].name, request->aliases[i].stored_as);
+    if (!out.length && !out.failed)
+        return CKPT_OK;
     text_add(&out, "}");
     return text_finish(&out, json, err);
 }
 
 /* The user's metadata and the extras but for checksums, sorted. NULL without memory. */
-static struct pair *gather_pairs(const ckpt_dict *dict, const char *aliases, size_t *count)
+static struct pair *gather_pairs(const ckpt_dict *dict, const char *aliases, const char *blocks,
+                                 size_t *count)
 {
     const char *format = ckpt_dict_metadata(dict, "format");
     const struct pair extras[] = {
         {"format", format ? NULL : "pt"}, /* transformers 4 refuses a file without one */
         {KEY_ADDED, format ? NULL : "format"},
         {KEY_ALIASES, aliases},
+        {KEY_BLOCKS, blocks},
         {KEY_TREE, dict_tree(dict)},
     };
     for (*count = 0; ckpt_dict_metadata_key(dict, *count);)
@@ -99,17 +129,21 @@ static ckpt_status add_metadata(struct text *out, const struct header_request *r
     char *aliases = NULL;
     if (request->alias_count)
         TRY(spell_aliases(request, &aliases, err));
+    char *blocks = NULL;
+    ckpt_status status = spell_blocks(request, &blocks, err);
     if (request->checksummed)
         checksums_leave_room(out, request->count);
     else
         text_add(out, HEADER_OPENING);
     size_t count = 0;
-    struct pair *pairs = gather_pairs(request->metadata, aliases, &count);
-    ckpt_status status = pairs ? CKPT_OK : error_no_memory(err);
+    struct pair *pairs = gather_pairs(request->metadata, aliases, blocks, &count);
+    if (!pairs)
+        status = error_no_memory(err);
     for (size_t i = 0; pairs && i < count; i++)
         add_pair(out, i == 0 && !request->checksummed, pairs[i].key, pairs[i].value);
     text_add(out, "}");
     mem_free(pairs);
+    mem_free(blocks);
     mem_free(aliases);
     return status;
 }

@@ -2,6 +2,7 @@ lib_sources += files(
   'ckptz_chunk.c',
   'ckptz_table.c',
   'foreign.c',
+  'header_blocks.c',
   'header_checksums.c',
   'header_extras.c',
   'header_layout.c',

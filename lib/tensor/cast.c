@@ -241,5 +241,7 @@ ckpt_tensor cast_view_init(struct cast_view *view, const ckpt_tensor *inner, ckp
         .sink = tensor_check_target(inner, NULL) == CKPT_OK ? view_sink : NULL,
         .context = view,
         .bytes = inner->bytes / dtype_unit(inner->dtype) * dtype_unit(dtype),
+        .whole_shape = inner->whole_shape,
+        .start = inner->start,
     };
 }

@@ -133,6 +133,13 @@ ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *
         copy.strides = arena_copy(&has->arena, tensor->strides, copy.rank * sizeof *copy.strides);
     if (!copy.name || !copy.shape || (tensor->strides && !copy.strides))
         return error_no_memory(err);
+    if (tensor->whole_shape) {
+        copy.whole_shape =
+            arena_copy(&has->arena, tensor->whole_shape, copy.rank * sizeof *copy.whole_shape);
+        copy.start = arena_copy(&has->arena, tensor->start, copy.rank * sizeof *copy.start);
+        if (!copy.whole_shape || !copy.start)
+            return error_no_memory(err);
+    }
     TRY(dict_reserve(dict, has->count + 1, err));
     size_t *position = names_enter(&has->names, copy.name);
     TRY(check_name_is_free(copy.name, *position, err));
@@ -257,7 +264,8 @@ static void remove_pair(struct contents *has, const char *key)
 static bool is_our_key(const char *key)
 {
     return strcmp(key, KEY_ADDED) == 0 || strcmp(key, KEY_ALIASES) == 0 ||
-           strcmp(key, KEY_CHECKSUMS) == 0 || strcmp(key, KEY_TREE) == 0;
+           strcmp(key, KEY_BLOCKS) == 0 || strcmp(key, KEY_CHECKSUMS) == 0 ||
+           strcmp(key, KEY_TREE) == 0;
 }
 
 ckpt_status ckpt_dict_set_metadata(ckpt_dict *dict, const char *key, const char *value,

@@ -16,6 +16,7 @@
 #define KEY_PREFIX "ckpt."
 #define KEY_ADDED KEY_PREFIX "added"
 #define KEY_ALIASES KEY_PREFIX "aliases"
+#define KEY_BLOCKS KEY_PREFIX "blocks"
 #define KEY_CHECKSUMS KEY_PREFIX "checksums"
 #define KEY_TREE KEY_PREFIX "tree"
 
@@ -29,7 +30,7 @@ MUST_CHECK ckpt_status dict_reserve(ckpt_dict *dict, size_t count, ckpt_error *e
 MUST_CHECK ckpt_status tensor_import(ckpt_tensor *ours, const ckpt_tensor *theirs, ckpt_error *err);
 
 /* Adds a tensor that is known to be sound, with `bytes` set. It may have no data and no callback.
- * Its name, shape and strides are copied. A name that is taken gives CKPT_EXISTS. */
+ * Its name and its arrays are copied. A name that is taken gives CKPT_EXISTS. */
 MUST_CHECK ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *err);
 
 /* The position of the tensor called `name`, or DICT_ABSENT. */
@@ -56,7 +57,8 @@ MUST_CHECK ckpt_status dict_set_tree(ckpt_dict *dict, const char *tree, ckpt_err
 MUST_CHECK ckpt_status dict_copy_metadata(ckpt_dict *to, const ckpt_dict *from, ckpt_error *err);
 
 /*
- * Finds tied tensors: the same memory with the same dtype, shape and strides, and not empty.
+ * Finds tied tensors: the same memory with the same dtype, shape, strides and place in a whole. An
+ * empty one has no memory, so only a block can be tied then, and only by CKPT_TENSOR_TIED.
  * twin[i] becomes the position of the one whose name sorts first among them, or i itself.
  */
 MUST_CHECK ckpt_status dict_find_twins(const ckpt_dict *dict, size_t *twin, ckpt_error *err);

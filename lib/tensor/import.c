@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/sized.h"
 #include "base/text.h"
+#include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
@@ -33,6 +34,18 @@ static ckpt_status measure(ckpt_tensor *tensor, ckpt_error *err)
     if (problem)
         return error_set(err, CKPT_INVALID, "as %s %s, %s", ckpt_dtype_name(tensor->dtype),
                          shape_text(tensor).text, problem);
+    return CKPT_OK;
+}
+
+static ckpt_status check_place(const ckpt_tensor *tensor, ckpt_error *err)
+{
+    if (tensor_is_block(tensor) && tensor->rank && !tensor->start)
+        return error_set(err, CKPT_INVALID, "it has a whole_shape, but its start is NULL");
+    if (tensor_is_block(tensor))
+        return block_check(tensor, err);
+    if (tensor->start || tensor->flags & CKPT_TENSOR_REPLICA)
+        return error_set(err, CKPT_INVALID, "only a block has %s, but its whole_shape is NULL",
+                         tensor->start ? "a start" : "CKPT_TENSOR_REPLICA");
     return CKPT_OK;
 }
 
@@ -86,10 +99,12 @@ ckpt_status tensor_import(ckpt_tensor *ours, const ckpt_tensor *theirs, ckpt_err
     ours->size = sizeof *ours;
     TRY(sized_check_flags(ours->flags,
                           CKPT_TENSOR_OWNED | CKPT_TENSOR_CONCURRENT | CKPT_TENSOR_TIED |
-                              CKPT_TENSOR_VOLATILE,
+                              CKPT_TENSOR_VOLATILE | CKPT_TENSOR_REPLICA,
                           "ckpt_tensor", err));
     TRY(check_name(ours->name, err));
     ckpt_status status = measure(ours, err);
+    if (status == CKPT_OK)
+        status = check_place(ours, err);
     if (status == CKPT_OK)
         status = locate(ours, err);
     return status == CKPT_OK ? status : error_prepend(err, status, "tensor \"%s\": ", ours->name);

@@ -1,5 +1,6 @@
 lib_sources += files(
   'arena.c',
+  'block.c',
   'cast.c',
   'cast_vector.c',
   'columns.c',

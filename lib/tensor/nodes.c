@@ -89,6 +89,8 @@ static ckpt_status check_key(const ckpt_tree *tree, const ckpt_node *node, ckpt_
 bool node_fits_tensor(const ckpt_node *node)
 {
     const ckpt_tensor *tensor = node->tensor;
+    if (tensor && tensor->whole_shape) /* the other kinds are values, which are never in parts */
+        return node->kind == CKPT_NODE_TENSOR;
     switch (node->kind) {
     case CKPT_NODE_LIST:
     case CKPT_NODE_TUPLE:

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "tensor/block.h"
 #include "tensor/dict.h"
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
@@ -10,9 +11,11 @@
 /* What identifies a tensor's memory, or 0. Unless told, callbacks may be streams that differ. */
 static uintptr_t memory_of(const ckpt_tensor *tensor)
 {
-    if (tensor->data)
+    if (tensor->data && tensor->bytes)
         return (uintptr_t)tensor->data;
-    return tensor->flags & CKPT_TENSOR_TIED ? (uintptr_t)tensor->context : 0;
+    /* A rank that holds none of two tied tensors must see them as the other ranks do. */
+    bool can_tie = tensor->bytes || tensor_is_block(tensor);
+    return can_tie && tensor->flags & CKPT_TENSOR_TIED ? (uintptr_t)tensor->context : 0;
 }
 
 static int compare_views(const ckpt_tensor *a, const ckpt_tensor *b)
@@ -28,7 +31,7 @@ static int compare_views(const ckpt_tensor *a, const ckpt_tensor *b)
         if (!order && a->strides && b->strides && a->shape[i] > 1)
             order = ORDER(a->strides[i], b->strides[i]);
     }
-    return order;
+    return order ? order : block_compare_places(a, b);
 }
 
 static int by_view_then_name(const void *left, const void *right)
@@ -48,7 +51,7 @@ ckpt_status dict_find_twins(const ckpt_dict *dict, size_t *twin, ckpt_error *err
     size_t count = 0;
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
         twin[i] = i;
-        if (memory_of(&all[i]) && all[i].bytes)
+        if (memory_of(&all[i]))
             sorted[count++] = &all[i];
     }
     qsort(sorted, count, sizeof(const ckpt_tensor *), by_view_then_name);

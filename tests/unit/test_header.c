@@ -61,8 +61,8 @@ static ckpt_status write_samples(struct header_draft *draft, const ckpt_dict *me
     for (size_t i = 0; i < COUNT_OF(samples); i++)
         tensors[i] = &samples[(first + i) % COUNT_OF(samples)];
     struct alias aliases[2];
-    aliases[first % 2] = (struct alias){"tied", "b"};
-    aliases[1 - first % 2] = (struct alias){ODD_NAME "2", ODD_NAME};
+    aliases[first % 2] = (struct alias){"tied", &(ckpt_tensor){.name = "b"}};
+    aliases[1 - first % 2] = (struct alias){ODD_NAME "2", &(ckpt_tensor){.name = ODD_NAME}};
     struct header_request request = {tensors, COUNT_OF(samples), aliases, 2, metadata, checksummed};
     TRY(header_draft(&request, draft, &err));
     header_seal(draft, (uint32_t[]){10, 11, 12, 13, 0xfffffffe});
