@@ -182,6 +182,7 @@ static ckpt_status parse_facts(const json_t *root, struct manifest *manifest, ck
     const json_t *step = json_object_get(root, "step");
     const json_t *time = json_object_get(root, "time");
     const json_t *pinned = json_object_get(root, "pinned");
+    const json_t *ranks = json_object_get(root, "ranks");
     if (json_string_length(id) != sizeof(manifest->id) - 1)
         return bad("id", err);
     if (!is_count(step))
@@ -190,6 +191,9 @@ static ckpt_status parse_facts(const json_t *root, struct manifest *manifest, ck
         return bad("time", err);
     if (!json_is_boolean(pinned))
         return bad("pinned", err);
+    if (ranks && (json_integer_value(ranks) < 1 || json_integer_value(ranks) > UINT32_MAX))
+        return bad("ranks", err);
+    manifest->ranks = (uint32_t)json_integer_value(ranks);
     memcpy(manifest->id, json_string_value(id), sizeof(manifest->id));
     manifest->step = json_integer_value(step);
     manifest->time = json_number_value(time);
@@ -378,6 +382,7 @@ static bool put_root(json_t *root, const struct manifest *manifest)
            put(root, "step", json_integer(manifest->step)) &&
            put(root, "time", json_real(manifest->time)) &&
            put(root, "pinned", json_boolean(manifest->pinned)) &&
+           (manifest->ranks <= 1 || put(root, "ranks", json_integer(manifest->ranks))) &&
            (!manifest->unsynced || put(root, "unsynced", json_true())) &&
            put_metrics(root, manifest) && put_entries(root, manifest, true) &&
            put_entries(root, manifest, false) && put_stripped(root, manifest);

@@ -20,6 +20,7 @@ struct manifest {
     char id[33];
     int64_t step;
     double time;
+    uint32_t ranks; /* that saved it; 0 stands for 1 */
     bool pinned;
     bool unsynced; /* it was saved without waiting for the disk */
     char **metric_names;

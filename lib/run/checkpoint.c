@@ -167,6 +167,7 @@ static ckpt_status describe(ckpt_checkpoint *checkpoint, ckpt_error *err)
     info->time = manifest->time;
     info->bytes = manifest_bytes(manifest, ROLE_MASK);
     info->pinned = manifest->pinned;
+    info->ranks = manifest->ranks ? manifest->ranks : 1;
     describe_metrics(checkpoint);
     return CKPT_OK;
 }

@@ -15,6 +15,7 @@ lib_sources += files(
   'export.c',
   'find.c',
   'foreign_folder.c',
+  'group.c',
   'history.c',
   'job.c',
   'leaderboard.c',

@@ -83,6 +83,18 @@ static ckpt_status take_prefix(ckpt_run *run, ckpt_error *err)
     return run->prefix ? CKPT_OK : error_no_memory(err);
 }
 
+static ckpt_status join_group(ckpt_run *run, ckpt_error *err)
+{
+    const ckpt_group *members = &run->members;
+    TRY(group_import(&run->members, run->settings.group, err));
+    if (run->settings.group)
+        run->settings.group = members;
+    TRY(group_open(&run->group, members, members->context, err));
+    if (members->ranks > 1 && !members->background_context)
+        return CKPT_OK;
+    return group_open(&run->background, members, members->background_context, err);
+}
+
 static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool *mode_alone,
                              ckpt_error *err)
 {
@@ -103,6 +115,7 @@ static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool 
         return error_set(err, CKPT_INVALID,
                          "a run needs checksums to tell damage; leave out CKPT_NO_CHECKSUM");
     TRY(take_prefix(run, err));
+    TRY(join_group(run, err));
     *mode_alone = policy.mode && !policy.metric;
     TRY(rules_merge(&policy, NULL, &run->policy, err));
     settings->size = sizeof *settings;
@@ -166,6 +179,8 @@ void run_free_now(ckpt_run *run, const struct io *io)
     }
     ckpt_plan_free(run->last_plan);
     ckpt_policy_free(run->policy);
+    group_close(&run->group);
+    group_close(&run->background);
     mem_free(run->prefix);
     mem_free(run->path);
     mem_free(run);
@@ -181,14 +196,23 @@ const ckpt_run_options *ckpt_run_describe(const ckpt_run *run)
     return run ? &run->settings : NULL;
 }
 
-int32_t ckpt_run_should_save(ckpt_run *run, int64_t step)
+static bool is_due(const ckpt_run *run, int64_t step)
 {
-    if (!run || step < 0 || step == run->started_step || step == run->last_step)
-        return 0;
+    if (step < 0 || step == run->started_step || step == run->last_step)
+        return false;
     return run->requests != run->requests_met ||
            (run->settings.save_every_steps && step % run->settings.save_every_steps == 0) ||
            (run->settings.save_every_seconds > 0 &&
             os_monotonic_time() - run->last_save_time >= run->settings.save_every_seconds);
+}
+
+int32_t ckpt_run_should_save(ckpt_run *run, int64_t step)
+{
+    if (!run)
+        return 0;
+    struct group_call call = {.kind = GROUP_SHOULD_SAVE, .step = step, .wanted = is_due(run, step)};
+    /* It has no way to report a failure, but the save that follows has. */
+    return group_enter(&run->group, CKPT_OK, &call, NULL) != CKPT_OK || call.wanted;
 }
 
 void ckpt_run_request_save(ckpt_run *run)

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "file/workdir.h"
 #include "run/checkpoint.h"
+#include "run/group.h"
 
 /* The folder, inside a run, of all that is not a checkpoint. */
 #define RUN_PRIVATE ".ckpt"
@@ -13,7 +14,10 @@ struct ckpt_run {
     ckpt_options options;      /* resolved */
     ckpt_policy *policy;       /* as opened; may have no rules */
     char *prefix;              /* of plain numbered folders, or NULL */
-    ckpt_run_options settings; /* the cadence, and pointers to the three above */
+    ckpt_group members;        /* as opened; one rank if none was given */
+    ckpt_run_options settings; /* the cadence, and pointers to the four above */
+    struct group group;        /* for the thread that makes a collective call */
+    struct group background;   /* for that of a background save; unopened without a channel */
 
     /* What changes is atomic. A mutex could be held at a fork, and then hang the child. */
     _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */

@@ -13,7 +13,8 @@
 /* With any suffix of a shard or an index, it is still a file name of at most 255 bytes. */
 #define ITEM_NAME_MAX 200
 
-#define ITEM_FLAGS (ROLE_MASK | CKPT_ITEM_OPTIONAL | CKPT_ITEM_ALLOCATE | CKPT_ITEM_GROW)
+#define ITEM_FLAGS                                                                                 \
+    (ROLE_MASK | CKPT_ITEM_OPTIONAL | CKPT_ITEM_ALLOCATE | CKPT_ITEM_GROW | CKPT_ITEM_PER_RANK)
 
 /* What follows `prefix` in `text`. NULL if `text` starts otherwise, or is NULL. */
 static const char *after(const char *text, const char *prefix)
@@ -33,6 +34,11 @@ static const char *after_shard_number(const char *text)
     return after_digits(after(after_digits(after(text, "-")), "-of-"));
 }
 
+static const char *after_rank(const char *text)
+{
+    return after_digits(after(text, RANK_INFIX));
+}
+
 static bool ends_component(const char *rest)
 {
     return rest && (*rest == '\0' || *rest == '/');
@@ -42,7 +48,8 @@ static bool ends_item_file(const char *rest, const char *suffix)
 {
     return ends_component(after(rest, suffix)) ||
            ends_component(after(after(rest, suffix), INDEX_SUFFIX)) ||
-           ends_component(after(after_shard_number(rest), suffix));
+           ends_component(after(after_shard_number(rest), suffix)) ||
+           ends_component(after(after_rank(rest), suffix));
 }
 
 /* Whether the relative path `file` is, or lies under, a name that saving `item` may use. */
@@ -70,6 +77,9 @@ static const char *item_name_fault(const char *name)
         const char *rest = after_shard_number(at);
         if (rest && !*rest)
             return "ends as the name of a shard does";
+        rest = after_rank(at);
+        if (rest && !*rest)
+            return "ends as the name of a rank's file does";
         if (*at == '/')
             return "has a slash";
         if ((unsigned char)*at < ' ' || *at == '\x7f')
@@ -161,12 +171,19 @@ void ckpt_state_free(ckpt_state *state)
     mem_free(state);
 }
 
-static ckpt_status check_item_is_new(const ckpt_state *state, const char *name, ckpt_error *err)
+static struct state_item *find_item(const ckpt_state *state, const char *name)
 {
     for (size_t i = 0; i < state->item_count; i++) {
         if (strcmp(state->items[i].name, name) == 0)
-            return error_set(err, CKPT_EXISTS, "the state already has an item \"%s\"", name);
+            return &state->items[i];
     }
+    return NULL;
+}
+
+static ckpt_status check_item_is_new(const ckpt_state *state, const char *name, ckpt_error *err)
+{
+    if (find_item(state, name))
+        return error_set(err, CKPT_EXISTS, "the state already has an item \"%s\"", name);
     for (size_t i = 0; i < state->file_count; i++)
         TRY(check_apart(name, state->files[i].name, err));
     return CKPT_OK;
@@ -187,8 +204,38 @@ ckpt_status ckpt_state_add(ckpt_state *state, const char *name, ckpt_dict *dict,
         return error_no_memory(err);
     if (!(flags & ROLE_MASK))
         flags |= ckpt_item_default_role(name);
-    state->items[state->item_count++] = (struct state_item){copy, dict_retain(dict), flags};
+    state->items[state->item_count++] =
+        (struct state_item){.name = copy, .dict = dict_retain(dict), .flags = flags};
     return CKPT_OK;
+}
+
+ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char *item, ckpt_block_fn choose,
+                                     void *context, ckpt_error *err)
+{
+    REQUIRE(state);
+    REQUIRE(item);
+    REQUIRE(choose);
+    struct state_item *found = find_item(state, item);
+    if (!found)
+        return error_set(err, CKPT_NOT_FOUND, "the state has no item \"%s\"; add it first", item);
+    if (!(found->flags & (CKPT_ITEM_ALLOCATE | CKPT_ITEM_GROW)))
+        return error_set(err, CKPT_INVALID,
+                         "a resume allocates nothing for \"%s\", so there are no blocks to choose; "
+                         "add it with CKPT_ITEM_ALLOCATE or CKPT_ITEM_GROW",
+                         item);
+    if (found->flags & CKPT_ITEM_PER_RANK)
+        return error_set(err, CKPT_INVALID,
+                         "each rank has all of its own \"%s\", so there are no blocks to choose",
+                         item);
+    found->choose = choose;
+    found->choose_context = context;
+    return CKPT_OK;
+}
+
+int32_t ckpt_state_was_loaded(const ckpt_state *state, const char *item)
+{
+    const struct state_item *found = state && item ? find_item(state, item) : NULL;
+    return found && found->loaded;
 }
 
 static ckpt_status attach(ckpt_state *state, const char *name, const char *path, const void *bytes,

@@ -8,10 +8,16 @@
 
 #define ROLE_MASK ((uint32_t)(CKPT_ITEM_WEIGHTS | CKPT_ITEM_TRAINING))
 
+/* With a number after it, it ends the names of what one rank of a group has written. */
+#define RANK_INFIX ".rank-"
+
 struct state_item {
     char *name;
     ckpt_dict *dict;
-    uint32_t flags; /* with exactly one role */
+    uint32_t flags;       /* with exactly one role */
+    ckpt_block_fn choose; /* optional: which part of a tensor a resume allocates */
+    void *choose_context;
+    bool loaded; /* by the last resume, on this rank */
 };
 
 /* With neither `path` nor `bytes`, it gives a role to what the caller stages under `name`. */

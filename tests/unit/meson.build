@@ -1,4 +1,8 @@
-support = static_library('support', 'fault_support.c', 'run_support.c', 'support.c', dependencies: [internal_dep, cmocka])
+support = static_library(
+  'support',
+  ['fault_support.c', 'group_support.c', 'run_support.c', 'support.c'],
+  dependencies: [internal_dep, cmocka],
+)
 
 # Each test_NAME.c is one program.
 unit_tests = [
