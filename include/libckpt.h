@@ -646,6 +646,12 @@ CKPT_CHECKED ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char 
                                                   ckpt_error *err);
 
 /**
+ * 1 if the last ckpt_run_resume() of @p state succeeded and loaded this @p item, which an optional
+ * or a per-rank one may not be.
+ */
+CKPT_API int32_t ckpt_state_was_loaded(const ckpt_state *state, const char *item);
+
+/**
  * Has each save copy the file or folder at @p path into the checkpoint, as the relative path
  * @p name (NULL: the last component of @p path). A NULL @p path only gives the role in @p flags to
  * something that the caller writes into a ::ckpt_staging. Attaching a name again replaces it.
