@@ -209,7 +209,8 @@ enum ckpt_tensor_flag {
  *
  * With a `whole_shape` it is a *block*: the part, of this `shape` and at `start`, of a tensor that
  * the ranks of a ::ckpt_group hold between them. A run saves blocks, and any load fills one with
- * its part of the stored tensor. A rank that holds none of the tensor gives an empty block.
+ * its part of the stored tensor. A rank that holds none of the tensor gives an empty block. Every
+ * block lies inside its whole, and one of F4 or F6 does not split a byte of it.
  */
 typedef struct ckpt_tensor {
     uint32_t size;               /**< `sizeof(ckpt_tensor)`. */
@@ -292,7 +293,8 @@ CKPT_CHECKED ckpt_status ckpt_dict_add_columns(ckpt_dict *dict, const ckpt_colum
 
 /**
  * Lists the tensors of @p dict, in its order, as new @p columns that copy all but the data. The
- * data pointer is NULL for a tensor that is not row-major in memory.
+ * data pointer is NULL for a tensor that is not row-major in memory. Columns cannot tell where a
+ * block lies, so a dict with one is ::CKPT_INVALID: use ckpt_dict_at().
  */
 CKPT_CHECKED ckpt_status ckpt_dict_columns(const ckpt_dict *dict, ckpt_columns **columns,
                                            ckpt_error *err);
@@ -395,7 +397,7 @@ CKPT_CHECKED ckpt_status ckpt_dict_structure(const ckpt_dict *dict, int32_t *nes
 
 /**
  * Writes @p dict to @p path as a safetensors file: atomically, durably and with checksums. The same
- * tensors and metadata always give the same bytes.
+ * tensors and metadata always give the same bytes. A block is ::CKPT_INVALID: only a run saves it.
  *
  * Past ckpt_options::max_shard_size, `model.safetensors` becomes `model-00001-of-0000N.safetensors`
  * and an index. Whichever form @p path had before is removed. A @p path that is an existing folder
@@ -581,7 +583,10 @@ CKPT_CHECKED ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ck
                                              const ckpt_restore_rules *rules, ckpt_report **report,
                                              ckpt_error *err);
 
-/** The tensors, without data, that had this ::ckpt_outcome; NULL if it is not one. */
+/**
+ * The tensors, without data, that had this ::ckpt_outcome; NULL if it is not one. A block is listed
+ * as its whole.
+ */
 CKPT_API const ckpt_dict *ckpt_report_tensors(const ckpt_report *report, int32_t outcome);
 
 /** The pattern at @p index among those that matched nothing, or NULL past the end. */

@@ -5,8 +5,7 @@
 
 #include "tensor/dtype.h"
 
-/* Each contiguous run of a block that has elements must start and end between bytes of the whole.
- */
+/* Whether each run of a block that is not empty starts and ends between bytes of the whole. */
 static bool falls_on_bytes(const ckpt_tensor *block)
 {
     uint64_t bits = ckpt_dtype_bits(block->dtype);
