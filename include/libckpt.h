@@ -293,8 +293,8 @@ CKPT_CHECKED ckpt_status ckpt_dict_add_columns(ckpt_dict *dict, const ckpt_colum
 
 /**
  * Lists the tensors of @p dict, in its order, as new @p columns that copy all but the data. The
- * data pointer is NULL for a tensor that is not row-major in memory. Columns cannot tell where a
- * block lies, so a dict with one is ::CKPT_INVALID: use ckpt_dict_at().
+ * data pointer is NULL for a tensor that is not row-major in memory. A block is listed with its own
+ * shape and bytes: only ckpt_dict_at() tells that it is one, and where it lies.
  */
 CKPT_CHECKED ckpt_status ckpt_dict_columns(const ckpt_dict *dict, ckpt_columns **columns,
                                            ckpt_error *err);

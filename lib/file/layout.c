@@ -55,8 +55,8 @@ static ckpt_status arrange(struct layout *layout, const ckpt_options *options, c
     return fill_shards(layout, options->max_shard_size, err);
 }
 
-static ckpt_status lay_out(struct layout *layout, const ckpt_dict *dict, const ckpt_options *options,
-                        ckpt_error *err)
+static ckpt_status lay_out(struct layout *layout, const ckpt_dict *dict,
+                           const ckpt_options *options, ckpt_error *err)
 {
     *layout = (struct layout){
         .dict = dict,

@@ -14,7 +14,8 @@ struct layout {
     struct header_request request;
 };
 
-/* Also checks that every tensor can be saved, which a block cannot. On failure `layout` is left clear. */
+/* Also checks that every tensor can be saved, which a block cannot. On failure `layout` is left
+ * clear. */
 MUST_CHECK ckpt_status layout_init(struct layout *layout, const ckpt_dict *dict,
                                    const ckpt_options *options, ckpt_error *err);
 

@@ -4,7 +4,6 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/transfer.h"
 
@@ -87,12 +86,6 @@ ckpt_status ckpt_dict_columns(const ckpt_dict *dict, ckpt_columns **columns, ckp
     REQUIRE(columns);
     *columns = NULL;
     REQUIRE(dict);
-    const ckpt_tensor *block = dict_first_block(dict);
-    if (block)
-        return error_set(err, CKPT_INVALID,
-                         "tensor \"%s\" is a block, and columns would show it as a whole tensor; "
-                         "use ckpt_dict_at",
-                         block->name);
     const ckpt_tensor *tensors = ckpt_dict_at(dict, 0);
     ckpt_columns sizes = {.size = sizeof sizes, .count = ckpt_dict_count(dict)};
     for (size_t i = 0; i < sizes.count; i++) {
