@@ -1,11 +1,10 @@
-/* Loading a checkpoint into a state, and falling back past damage. */
+/* Choosing the checkpoint that a group resumes from, and falling back past damage. */
 #include <inttypes.h>
+#include <string.h>
 
-#include "base/alloc.h"
-#include "file/reader.h"
+#include "run/intake.h"
 #include "run/run.h"
 #include "run/state.h"
-#include "tensor/dict.h"
 
 /* How often to choose again when a writer takes the chosen checkpoint away. */
 #define MAX_ATTEMPTS 32
@@ -13,187 +12,27 @@
 struct resume {
     ckpt_run *run;
     ckpt_state *state;
-    struct strings damage; /* what is wrong with each checkpoint that was passed over */
-    bool raced;            /* the last checkpoint changed while it was read */
+    int64_t step;
+    int attempt;
+    ckpt_checkpoint *chosen;
+
+    /* These are the same on every rank. */
+    bool raced; /* the chosen checkpoint changed while it was read */
     bool bound; /* an optional item has been touched, which another checkpoint might not replace */
-    ckpt_checkpoint *loaded;
+
+    /* These are rank 0's. */
+    struct scan scan;      /* the checkpoints that are still to be tried */
+    struct strings damage; /* what is wrong with each that was passed over */
 };
 
-/* One item of the state, and where it comes from. */
-struct source {
-    const struct state_item *item;
-    const struct manifest_entry *entry; /* NULL for an optional item that is not stored */
-    ckpt_reader *reader;
-    ckpt_dict *allocated;
-    ckpt_dict *gains; /* the stored tensors that a growing item lacks */
+/* What tells rank 0's choice from any other checkpoint. */
+struct proposal {
+    int64_t step; /* -1: the run has none */
+    uint64_t entry_count;
+    char id[sizeof((struct manifest *)NULL)->id];
 };
 
-struct load {
-    struct resume *resume;
-    const ckpt_checkpoint *checkpoint;
-    struct io io;
-};
-
-typedef ckpt_status (*load_step)(struct load *load, struct source *source, ckpt_error *err);
-
-static bool is_optional_in_place(const struct source *source)
-{
-    return (source->item->flags & (CKPT_ITEM_OPTIONAL | CKPT_ITEM_ALLOCATE)) == CKPT_ITEM_OPTIONAL;
-}
-
-static bool needs_trial(const struct load *load, const struct source *source)
-{
-    return is_optional_in_place(source) && !(load->io.options.flags & CKPT_NO_VERIFY);
-}
-
-static void expect_plain(struct load *load, const struct manifest_entry *entry)
-{
-    for (size_t i = 0; i < entry->files.count; i++)
-        io_expect(&load->io, entry->files.at[i].tensors ? 0 : entry->files.at[i].size);
-}
-
-static ckpt_status open_source(struct load *load, struct source *source, ckpt_error *err)
-{
-    const ckpt_checkpoint *checkpoint = load->checkpoint;
-    const struct state_item *item = source->item;
-    if (checkpoint_find_item(checkpoint, item->name, &source->entry, err) != CKPT_OK) {
-        if (item->flags & CKPT_ITEM_OPTIONAL)
-            return CKPT_OK;
-        return error_append(err, CKPT_MISMATCH, "; mark it optional, or resume from another step");
-    }
-    TRY(reader_open_recorded(checkpoint->info.path, &source->entry->files, &checkpoint->options,
-                             &source->reader, err));
-    expect_plain(load, source->entry);
-    io_expect(&load->io, reader_bytes(source->reader) * (needs_trial(load, source) ? 2 : 1));
-    if (item->flags & CKPT_ITEM_ALLOCATE)
-        return CKPT_OK;
-    ckpt_status status =
-        reader_check(source->reader, item->dict, !(item->flags & CKPT_ITEM_GROW), err);
-    return status == CKPT_NOT_FOUND ? error_reclassify(err, CKPT_MISMATCH) : status;
-}
-
-static ckpt_status load_gains(struct load *load, struct source *source, ckpt_error *err)
-{
-    const ckpt_dict *stored = ckpt_reader_contents(source->reader);
-    source->gains = ckpt_dict_new();
-    if (!source->gains)
-        return error_no_memory(err);
-    for (uint64_t i = 0; i < ckpt_dict_count(stored); i++) {
-        ckpt_tensor tensor = *ckpt_dict_at(stored, i);
-        tensor.flags = CKPT_TENSOR_OWNED;
-        if (!ckpt_dict_find(source->item->dict, tensor.name))
-            TRY(ckpt_dict_add_tensor(source->gains, &tensor, err));
-    }
-    return reader_read(source->reader, source->gains, &load->io, err);
-}
-
-/* Finds what damage it can while every target is still untouched. */
-static ckpt_status try_out(struct load *load, struct source *source, ckpt_error *err)
-{
-    TRY(checkpoint_verify_plain(load->checkpoint, source->entry, &load->io, err));
-    if (source->item->flags & CKPT_ITEM_ALLOCATE)
-        return reader_load(source->reader, &source->allocated, &load->io, err);
-    if (source->item->flags & CKPT_ITEM_GROW)
-        TRY(load_gains(load, source, err));
-    return needs_trial(load, source) ? reader_verify(source->reader, &load->io, err) : CKPT_OK;
-}
-
-/* If this meets damage, the older checkpoint overwrites all that it wrote. */
-static ckpt_status fill_required(struct load *load, struct source *source, ckpt_error *err)
-{
-    if (source->allocated || is_optional_in_place(source))
-        return CKPT_OK;
-    return reader_read(source->reader, source->item->dict, &load->io, err);
-}
-
-static ckpt_status fill_optional(struct load *load, struct source *source, ckpt_error *err)
-{
-    if (!is_optional_in_place(source))
-        return CKPT_OK;
-    load->resume->bound = true;
-    return reader_read(source->reader, source->item->dict, &load->io, err);
-}
-
-static void release_dict(void *dict, size_t size)
-{
-    (void)size;
-    ckpt_dict_free(dict);
-}
-
-/* This comes last, so that nothing is gained from a checkpoint that turns out to be damaged. */
-static ckpt_status grow(struct load *load, struct source *source, ckpt_error *err)
-{
-    (void)load;
-    if (!source->gains)
-        return CKPT_OK;
-    ckpt_dict *dict = source->item->dict;
-    TRY(dict_own(dict, release_dict, dict_retain(source->gains), 0, err));
-    for (uint64_t i = 0; i < ckpt_dict_count(source->gains); i++)
-        TRY(dict_append(dict, ckpt_dict_at(source->gains, i), err));
-    TRY(dict_set_tree(dict, NULL, err));
-    return dict_copy_metadata(dict, ckpt_reader_contents(source->reader), err);
-}
-
-static ckpt_status verify_attached(struct load *load, ckpt_error *err)
-{
-    const struct manifest *manifest = &load->checkpoint->manifest;
-    for (size_t i = 0; i < manifest->entry_count; i++) {
-        if (!manifest->entries[i].is_item)
-            expect_plain(load, &manifest->entries[i]);
-    }
-    for (size_t i = 0; i < manifest->entry_count; i++) {
-        if (!manifest->entries[i].is_item)
-            TRY(checkpoint_verify_plain(load->checkpoint, &manifest->entries[i], &load->io, err));
-    }
-    return CKPT_OK;
-}
-
-static ckpt_status each_stored(struct load *load, struct source *sources, load_step step,
-                               ckpt_error *err)
-{
-    for (size_t i = 0; i < load->resume->state->item_count; i++) {
-        if (sources[i].reader)
-            TRY(step(load, &sources[i], err));
-    }
-    return CKPT_OK;
-}
-
-static ckpt_status load_sources(struct load *load, struct source *sources, ckpt_error *err)
-{
-    const ckpt_state *state = load->resume->state;
-    for (size_t i = 0; i < state->item_count; i++) {
-        sources[i].item = &state->items[i];
-        TRY(open_source(load, &sources[i], err));
-    }
-    TRY(verify_attached(load, err));
-    TRY(each_stored(load, sources, try_out, err));
-    TRY(each_stored(load, sources, fill_required, err));
-    TRY(each_stored(load, sources, fill_optional, err));
-    return each_stored(load, sources, grow, err);
-}
-
-static ckpt_status load_state(struct resume *resume, const ckpt_checkpoint *checkpoint,
-                              ckpt_error *err)
-{
-    size_t count = resume->state->item_count;
-    struct source *sources = mem_zeroed(count, sizeof(*sources));
-    if (!sources)
-        return error_no_memory(err);
-    struct load load = {resume, checkpoint, io_start(&checkpoint->options)};
-    ckpt_status status = load_sources(&load, sources, err);
-    for (size_t i = 0; i < count; i++) {
-        if (status == CKPT_OK && sources[i].allocated)
-            dict_swap(sources[i].item->dict, sources[i].allocated);
-        ckpt_dict_free(sources[i].allocated);
-        ckpt_dict_free(sources[i].gains);
-        ckpt_reader_free(sources[i].reader);
-    }
-    mem_free(sources);
-    return status;
-}
-
-static ckpt_status resume_from(struct resume *resume, const ckpt_checkpoint *checkpoint,
-                               ckpt_error *err)
+static ckpt_status check_usable(const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
     if (checkpoint_is_foreign(checkpoint))
         return error_set(err, CKPT_WRONG_FORMAT,
@@ -201,77 +40,186 @@ static ckpt_status resume_from(struct resume *resume, const ckpt_checkpoint *che
                          checkpoint->info.path,
                          checkpoint->info.layout == CKPT_LAYOUT_TRAINER ? "the Hugging Face Trainer"
                                                                         : "another tool");
-    TRY(checkpoint_condition(checkpoint, err));
-    ckpt_status status = load_state(resume, checkpoint, err);
-    if (status == CKPT_OK)
-        resume->loaded = checkpoint_retain(checkpoint);
-    if (status != CKPT_DAMAGED)
-        return status;
-    status = checkpoint_explain(checkpoint, status, err);
-    resume->raced = status == CKPT_NOT_FOUND;
-    if (status == CKPT_DAMAGED)
-        TRY(run_note_damage(resume->run, checkpoint, err));
-    return status;
+    return checkpoint_condition(checkpoint, err);
 }
 
-static ckpt_status resume_newest(struct resume *resume, const struct scan *scan, ckpt_error *err)
+/* `status` is that of the last choice: CKPT_DAMAGED, or CKPT_OK if there has been none. */
+static ckpt_status choose_older(struct resume *resume, ckpt_status status, ckpt_error *err)
 {
-    for (size_t i = scan->count; i-- > 0;) {
-        ckpt_status status = resume_from(resume, scan->at[i], err);
-        if (status != CKPT_DAMAGED || resume->bound)
+    for (;;) {
+        if (status == CKPT_DAMAGED)
+            TRY(strings_add(&resume->damage, err->message, err));
+        if (!resume->scan.count)
+            break;
+        ckpt_checkpoint_free(resume->chosen);
+        resume->chosen = resume->scan.at[--resume->scan.count];
+        status = check_usable(resume->chosen, err);
+        if (status != CKPT_DAMAGED)
             return status;
-        TRY(strings_add(&resume->damage, err->message, err));
     }
     return error_set(err, CKPT_DAMAGED,
                      "every checkpoint in %s is damaged; to start afresh, move them away: %s",
                      resume->run->path, resume->damage.at[0]);
 }
 
-static ckpt_status resume_latest(struct resume *resume, bool first_attempt, ckpt_error *err)
+static ckpt_status choose_latest(struct resume *resume, ckpt_error *err)
+{
+    struct scan *scan = &resume->scan;
+    scan_clear(scan);
+    strings_clear(&resume->damage);
+    TRY(run_scan(resume->run, scan, err));
+    /* Passing over it would silently throw away the training that someone linked in. */
+    if (scan->linked_step > (scan->count ? scan->at[scan->count - 1]->info.step : -1))
+        return error_set(err, CKPT_WRONG_FORMAT,
+                         "%s/" CHECKPOINT_PREFIX "%" PRId64 " is a symlink, which is never taken "
+                         "for a checkpoint; put a copy in its place, or remove it",
+                         resume->run->path, scan->linked_step);
+    if (scan->count)
+        return choose_older(resume, CKPT_OK, err);
+    if (resume->attempt > 1)
+        return error_set(err, CKPT_NOT_FOUND, "the checkpoints in %s were deleted during a resume",
+                         resume->run->path);
+    return CKPT_OK;
+}
+
+static ckpt_status choose(struct resume *resume, ckpt_status last, ckpt_error *err)
+{
+    if (last == CKPT_DAMAGED)
+        return choose_older(resume, last, err);
+    if (resume->step == CKPT_LATEST)
+        return choose_latest(resume, err);
+    TRY(ckpt_run_find(resume->run, resume->step, &resume->chosen, err));
+    return check_usable(resume->chosen, err);
+}
+
+/* Finds rank 0's choice by this rank's own path to the run. */
+static ckpt_status follow(struct resume *resume, const struct proposal *proposal, ckpt_error *err)
 {
     struct scan scan;
-    strings_clear(&resume->damage);
-    TRY(run_scan(resume->run, &scan, err));
+    TRY(run_scan_for(resume->run, proposal->step, &scan, err));
+    const ckpt_checkpoint *seen = scan_find(&scan, proposal->step);
     ckpt_status status = CKPT_OK;
-    /* Passing over it would silently throw away the training that someone linked in. */
-    if (scan.linked_step > (scan.count ? scan.at[scan.count - 1]->info.step : -1))
-        status = error_set(err, CKPT_WRONG_FORMAT,
-                           "%s/" CHECKPOINT_PREFIX "%" PRId64 " is a symlink, which is never taken "
-                           "for a checkpoint; put a copy in its place, or remove it",
-                           resume->run->path, scan.linked_step);
-    else if (scan.count)
-        status = resume_newest(resume, &scan, err);
-    else if (!first_attempt)
+    if (seen && strcmp(seen->info.id, proposal->id) == 0 &&
+        seen->manifest.entry_count == proposal->entry_count)
+        resume->chosen = checkpoint_retain(seen);
+    else if (seen && seen->info.condition != CKPT_OK && seen->info.condition != CKPT_DAMAGED)
+        status = checkpoint_condition(seen, err);
+    else
         status = error_set(err, CKPT_NOT_FOUND,
-                           "the checkpoints in %s were deleted during a resume", resume->run->path);
+                           "%s does not hold the step %" PRId64 " that rank 0 found; all ranks "
+                           "must share the folder",
+                           resume->run->path, proposal->step);
     scan_clear(&scan);
     return status;
 }
 
-static ckpt_status resume_step(struct resume *resume, int64_t step, ckpt_error *err)
+/* Gives every rank a handle on the next checkpoint to try, or none if the run has none. */
+static ckpt_status choose_together(struct resume *resume, ckpt_status last, ckpt_error *err)
 {
-    ckpt_checkpoint *checkpoint = NULL;
-    TRY(ckpt_run_find(resume->run, step, &checkpoint, err));
-    ckpt_status status = resume_from(resume, checkpoint, err);
-    ckpt_checkpoint_free(checkpoint);
+    struct group *group = &resume->run->group;
+    ckpt_checkpoint_free(resume->chosen);
+    resume->chosen = NULL;
+    ckpt_status status = group->rank == 0 ? choose(resume, last, err) : CKPT_OK;
+    struct proposal proposal;
+    memset(&proposal, 0, sizeof proposal);
+    proposal.step = resume->chosen ? resume->chosen->info.step : -1;
+    if (resume->chosen) {
+        proposal.entry_count = resume->chosen->manifest.entry_count;
+        memcpy(proposal.id, resume->chosen->manifest.id, sizeof proposal.id);
+    }
+    TRY(group_broadcast(group, status, &proposal, sizeof proposal, err));
+    if (group->rank > 0 && proposal.step >= 0)
+        status = follow(resume, &proposal, err);
+    status = group_agree(group, status, err);
+    resume->raced = status == CKPT_NOT_FOUND;
     return status;
 }
 
-static ckpt_status choose_and_load(struct resume *resume, int64_t step, ckpt_error *err)
+/* Some rank has met damage, as `err` says. It is believed unless any rank sees a race in it. */
+static ckpt_status weigh_damage(struct resume *resume, bool touched_optional, ckpt_error *err)
 {
-    for (int attempt = 1;; attempt++) {
+    struct group *group = &resume->run->group;
+    TRY(group_gather(group, CKPT_OK, &touched_optional, sizeof touched_optional, err));
+    for (uint32_t rank = 0; rank < group->ranks; rank++)
+        resume->bound |= *(const bool *)group_part(group, rank);
+
+    ckpt_status status = checkpoint_explain(resume->chosen, CKPT_DAMAGED, err);
+    status = group_agree(group, status == CKPT_DAMAGED ? CKPT_OK : status, err);
+    resume->raced = status == CKPT_NOT_FOUND;
+    TRY(status);
+    TRY(group_agree(group, run_note_damage(resume->run, resume->chosen, err), err));
+    return CKPT_DAMAGED;
+}
+
+static ckpt_status load_chosen(struct resume *resume, ckpt_error *err)
+{
+    bool touched_optional = false;
+    ckpt_status status =
+        intake_load(&resume->run->group, resume->chosen, resume->state, &touched_optional, err);
+    return status == CKPT_DAMAGED ? weigh_damage(resume, touched_optional, err) : status;
+}
+
+/* Chooses and loads, until a checkpoint loads or fails for another reason than damage. */
+static ckpt_status attempt(struct resume *resume, ckpt_error *err)
+{
+    ckpt_status status = CKPT_OK;
+    do {
+        TRY(choose_together(resume, status, err));
+        status = resume->chosen ? load_chosen(resume, err) : CKPT_OK;
+    } while (status == CKPT_DAMAGED && resume->step == CKPT_LATEST && !resume->bound);
+    return status;
+}
+
+static ckpt_status enter(struct resume *resume, ckpt_error *err)
+{
+    ckpt_state *state = resume->state;
+    for (size_t i = 0; state && i < state->item_count; i++)
+        state->items[i].loaded = false;
+    struct group_call call = {.kind = GROUP_RESUME, .step = resume->step, .state = state};
+    return group_enter(&resume->run->group,
+                       state ? CKPT_OK
+                             : error_set(err, CKPT_INVALID, "ckpt_run_resume: state is NULL"),
+                       &call, err);
+}
+
+static ckpt_status choose_and_load(struct resume *resume, ckpt_error *err)
+{
+    TRY(enter(resume, err));
+    for (resume->attempt = 1;; resume->attempt++) {
         resume->raced = false;
-        ckpt_status status = step == CKPT_LATEST ? resume_latest(resume, attempt == 1, err)
-                                                 : resume_step(resume, step, err);
-        if (!resume->raced || resume->bound || attempt == MAX_ATTEMPTS)
+        ckpt_status status = attempt(resume, err);
+        if (!resume->raced || resume->bound || resume->attempt == MAX_ATTEMPTS)
             return status;
+    }
+}
+
+static void warn_of_other_ranks(const struct resume *resume, const struct io *io)
+{
+    const ckpt_checkpoint *checkpoint = resume->chosen;
+    uint32_t ranks = resume->run->group.ranks;
+    for (size_t i = 0; i < resume->state->item_count; i++) {
+        const struct state_item *item = &resume->state->items[i];
+        if (!(item->flags & CKPT_ITEM_PER_RANK) || !item->loaded)
+            continue;
+        uint32_t savers = 1;
+        while (intake_find_own(checkpoint, item->name, savers))
+            savers++;
+        if (savers == ranks)
+            continue;
+        io_log(io, CKPT_LOG_WARNING,
+               "%s has \"%s\" for %" PRIu32 " rank%s, not %" PRIu32 "; %s from %" PRIu32 " up %s",
+               checkpoint->info.path, item->name, savers, savers == 1 ? "" : "s", ranks,
+               savers < ranks ? "ranks" : "the per-rank items of ranks",
+               savers < ranks ? savers : ranks,
+               savers < ranks ? "keep the per-rank items that they have" : "are not loaded");
+        return;
     }
 }
 
 static void log_outcome(const struct resume *resume)
 {
     struct io io = io_start(&resume->run->options);
-    const ckpt_checkpoint_info *loaded = ckpt_checkpoint_describe(resume->loaded);
+    const ckpt_checkpoint_info *loaded = ckpt_checkpoint_describe(resume->chosen);
     for (size_t i = 0; i < resume->damage.count; i++) {
         if (loaded)
             io_log(&io, CKPT_LOG_WARNING, "%s; resuming from step %" PRId64, resume->damage.at[i],
@@ -279,8 +227,10 @@ static void log_outcome(const struct resume *resume)
         else
             io_log(&io, CKPT_LOG_WARNING, "%s", resume->damage.at[i]);
     }
-    if (loaded)
-        io_log(&io, CKPT_LOG_INFO, "resumed step %" PRId64 " from %s", loaded->step, loaded->path);
+    if (!loaded)
+        return;
+    warn_of_other_ranks(resume, &io);
+    io_log(&io, CKPT_LOG_INFO, "resumed step %" PRId64 " from %s", loaded->step, loaded->path);
 }
 
 ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt_checkpoint **found,
@@ -289,19 +239,24 @@ ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt
     if (found)
         *found = NULL;
     REQUIRE(run);
-    REQUIRE(state);
     run_settle(run);
     /* Warnings quote the messages of failures, even if the caller takes none. */
     ckpt_error failure = ERROR_INIT;
-    struct resume resume = {.run = run, .state = state};
-    ckpt_status status = choose_and_load(&resume, step, &failure);
-    if (resume.loaded)
-        run->last_step = resume.loaded->info.step;
-    log_outcome(&resume);
+    struct resume resume = {.run = run, .state = state, .step = step};
+    ckpt_status status = choose_and_load(&resume, &failure);
+    if (status != CKPT_OK) {
+        ckpt_checkpoint_free(resume.chosen);
+        resume.chosen = NULL;
+    }
+    if (resume.chosen)
+        run->last_step = resume.chosen->info.step;
+    if (run->group.rank == 0)
+        log_outcome(&resume);
     strings_clear(&resume.damage);
+    scan_clear(&resume.scan);
     if (found)
-        *found = resume.loaded;
+        *found = resume.chosen;
     else
-        ckpt_checkpoint_free(resume.loaded);
+        ckpt_checkpoint_free(resume.chosen);
     return status == CKPT_OK ? CKPT_OK : error_copy(err, &failure);
 }

@@ -1,0 +1,590 @@
+/* Resuming as a group: each rank gets its part, and all fall back or fail together. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "group_support.h"
+#include "os/calls.h"
+
+enum { ROWS = 24, COLUMNS = 1024, WHOLE_BYTES = ROWS * COLUMNS * 4, MOST_RANKS = 6, UNSET = -1 };
+
+/* One rank's state: "model" is on all, "optimizer" is split by rows, and "rng" is its own. */
+struct member {
+    int64_t weight, generator;
+    int32_t moments[ROWS * COLUMNS];
+    uint64_t first, rows;
+    ckpt_dict *optimizer, *rng;
+    ckpt_state *state;
+    int64_t step, found;
+    uint64_t bytes_read;
+    bool opened_attached;
+};
+
+static struct ranks *ranks;
+static struct member members[MOST_RANKS], *end;
+static struct os_calls real;
+
+static int32_t moment_at(int64_t step, uint64_t index)
+{
+    return step == UNSET ? 0 : (int32_t)(step * 100000 + (int64_t)index);
+}
+
+static int64_t generator_at(int64_t step, const struct member *member)
+{
+    return step == UNSET ? UNSET : step * 10 + (member - members);
+}
+
+static void set_values(int64_t step)
+{
+    for (struct member *member = members; member < end; member++) {
+        member->weight = step;
+        member->generator = generator_at(step, member);
+        for (uint64_t i = 0; i < member->rows * COLUMNS; i++)
+            member->moments[i] = moment_at(step, member->first * COLUMNS + i);
+    }
+}
+
+static bool holds_rows(const struct member *member, const int32_t *moments, int64_t step)
+{
+    for (uint64_t i = 0; i < member->rows * COLUMNS; i++)
+        if (moments[i] != moment_at(step, member->first * COLUMNS + i))
+            return false;
+    return true;
+}
+
+static void assert_all_at(int64_t step)
+{
+    for (struct member *member = members; member < end; member++) {
+        assert_int_equal(member->weight, step);
+        assert_int_equal(member->generator, generator_at(step, member));
+        assert_true(holds_rows(member, member->moments, step));
+    }
+}
+
+static ckpt_dict *add_item(struct member *member, const char *name, uint32_t flags)
+{
+    ckpt_dict *dict = ckpt_dict_new();
+    assert_ok(ckpt_state_add(member->state, name, dict, flags, &err));
+    ckpt_dict_free(dict);
+    return dict;
+}
+
+static void add_scalar(ckpt_dict *dict, const char *name, int64_t *value)
+{
+    assert_ok(ckpt_dict_add(dict, name, CKPT_I64, 0, NULL, value, &err));
+}
+
+static void describe(struct member *member, uint32_t optimizer_flags, uint32_t rng_flags)
+{
+    member->state = ckpt_state_new();
+    add_scalar(add_item(member, "model", 0), "w", &member->weight);
+    member->optimizer = add_item(member, "optimizer", optimizer_flags);
+    member->rng = add_item(member, "rng", rng_flags);
+    add_scalar(member->rng, "x", &member->generator);
+    ckpt_tensor block = {.size = sizeof block,
+                         .name = "m",
+                         .dtype = CKPT_I32,
+                         .rank = 2,
+                         .shape = (uint64_t[]){member->rows, COLUMNS},
+                         .data = member->moments,
+                         .whole_shape = (uint64_t[]){ROWS, COLUMNS},
+                         .start = (uint64_t[]){member->first, 0}};
+    if (!(optimizer_flags & (CKPT_ITEM_ALLOCATE | CKPT_ITEM_GROW))) {
+        assert_ok(ckpt_dict_add_tensor(member->optimizer, &block, &err));
+        add_scalar(member->optimizer, "step", &member->weight);
+    }
+    assert_ok(ckpt_state_attach_bytes(member->state, "notes.txt", "notes", 5, 0, &err));
+}
+
+static void disband(void)
+{
+    if (!ranks)
+        return;
+    for (struct member *member = members; member < end; member++)
+        ckpt_state_free(member->state);
+    ranks_free(ranks);
+    ranks = NULL;
+}
+
+/* With one thread each, all of a rank's reads are made by the thread that stands for it. */
+static void form_with(uint32_t count, uint32_t optimizer_flags, uint32_t rng_flags)
+{
+    disband();
+    ranks = ranks_new(count);
+    ranks_open(ranks, "run", &(ckpt_run_options){.io = &(ckpt_options){.threads = 1}});
+    memset(members, 0, sizeof members);
+    end = members + count;
+    for (uint32_t i = 0; i < count; i++) {
+        members[i].first = ROWS * i / count;
+        members[i].rows = ROWS * (i + 1) / count - members[i].first;
+        describe(&members[i], optimizer_flags, rng_flags);
+    }
+    set_values(UNSET);
+}
+
+static void form(uint32_t count)
+{
+    form_with(count, 0, CKPT_ITEM_PER_RANK);
+}
+
+static ckpt_status save_job(struct rank *rank)
+{
+    struct member *member = &members[rank->index];
+    return ckpt_run_save(rank->run, member->weight, member->state, 0, &rank->err);
+}
+
+static void save(int64_t step)
+{
+    set_values(step);
+    assert_ok(ranks_run(ranks, save_job));
+    set_values(UNSET);
+}
+
+static ckpt_status resume_job(struct rank *rank)
+{
+    struct member *member = &members[rank->index];
+    ckpt_checkpoint *found = NULL;
+    rank->warnings[0] = '\0';
+    ckpt_status status =
+        ckpt_run_resume(rank->run, member->step, member->state, &found, &rank->err);
+    member->found = found ? ckpt_checkpoint_describe(found)->step : UNSET;
+    ckpt_checkpoint_free(found);
+    return status;
+}
+
+static ckpt_status resume(int64_t step)
+{
+    for (struct member *member = members; member < end; member++)
+        member->step = step;
+    return ranks_run(ranks, resume_job);
+}
+
+static void assert_resumes(int64_t step, int64_t found)
+{
+    assert_ok(resume(step));
+    for (struct member *member = members; member < end; member++)
+        assert_int_equal(member->found, found);
+}
+
+static void assert_one_warning(const char *words)
+{
+    const char *warnings = ranks->at[0].warnings;
+    assert_contains(warnings, words);
+    assert_string_equal(strchr(warnings, '\n'), "\n");
+    for (uint32_t i = 1; i < ranks->count; i++)
+        assert_string_equal(ranks->at[i].warnings, "");
+}
+
+/* Each test has steps 1 and 2 of four ranks, which are at no step. */
+static int set_up(void **state)
+{
+    int result = enter_scratch(state);
+    real = os_calls;
+    form(4);
+    save(1);
+    save(2);
+    return result;
+}
+
+static int tear_down(void **state)
+{
+    disband();
+    return leave_scratch(state);
+}
+
+#define GROUP_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+static void all_load_the_latest_the_best_or_a_numbered_step(void **state)
+{
+    (void)state;
+    assert_resumes(CKPT_LATEST, 2);
+    assert_all_at(2);
+    assert_string_equal(ranks->at[0].warnings, "");
+    assert_resumes(1, 1);
+    assert_all_at(1);
+    assert_fails(resume(7), CKPT_NOT_FOUND, "rank 0: ");
+    assert_false(ckpt_state_was_loaded(members[1].state, "model"));
+
+    ranks_open(ranks, "run",
+               &(ckpt_run_options){.policy = POLICY(.metric = "loss", .mode = CKPT_MIN)});
+    for (int step = 3; step <= 4; step++) {
+        assert_ok(ckpt_state_set_metric(members[0].state, "loss", step, &err));
+        save(step);
+    }
+    assert_resumes(CKPT_BEST, 3);
+    assert_all_at(3);
+}
+
+static void an_empty_run_touches_nothing(void **state)
+{
+    (void)state;
+    ranks_open(ranks, "empty", NULL);
+    assert_resumes(CKPT_LATEST, UNSET);
+    assert_all_at(UNSET);
+    assert_false(ckpt_state_was_loaded(members[0].state, "model"));
+}
+
+static void any_number_of_ranks_gets_its_blocks_and_what_generators_there_are(void **state)
+{
+    (void)state;
+    static const uint32_t counts[] = {1, 2, 3, 5, 6};
+    for (size_t i = 0; i < 5; i++) {
+        form(counts[i]);
+        assert_resumes(CKPT_LATEST, 2);
+        for (struct member *member = members; member < end; member++) {
+            bool had_one = member < members + 4;
+            assert_true(member->weight == 2 && holds_rows(member, member->moments, 2));
+            assert_int_equal(member->generator, had_one ? generator_at(2, member) : UNSET);
+            assert_int_equal(ckpt_state_was_loaded(member->state, "rng"), had_one);
+            assert_true(ckpt_state_was_loaded(member->state, "optimizer"));
+        }
+        assert_one_warning("has \"rng\" for 4 ranks");
+    }
+}
+
+static void rank_0_takes_the_generator_of_a_lone_process(void **state)
+{
+    (void)state;
+    form(1);
+    save(3);
+    form_with(2, 0, CKPT_ITEM_PER_RANK | CKPT_ITEM_ALLOCATE);
+    assert_resumes(CKPT_LATEST, 3);
+    assert_int_equal(*(int64_t *)ckpt_dict_find(members[0].rng, "x")->data, 30);
+    assert_ptr_equal(ckpt_dict_find(members[1].rng, "x")->data, &members[1].generator);
+    assert_one_warning("ranks from 1 up keep");
+}
+
+static void a_per_rank_item_that_no_rank_saved_is_a_mismatch_unless_optional(void **state)
+{
+    (void)state;
+    for (struct member *member = members; member < end; member++)
+        add_item(member, "loader", CKPT_ITEM_PER_RANK | CKPT_ITEM_OPTIONAL);
+    assert_resumes(CKPT_LATEST, 2);
+    assert_false(ckpt_state_was_loaded(members[0].state, "loader"));
+    assert_string_equal(ranks->at[0].warnings, "");
+    for (struct member *member = members; member < end; member++)
+        add_item(member, "sampler", CKPT_ITEM_PER_RANK);
+    assert_fails(resume(CKPT_LATEST), CKPT_MISMATCH, "has no item \"sampler\"");
+
+    form_with(4, 0, 0);
+    assert_fails(resume(CKPT_LATEST), CKPT_MISMATCH, "mark it per-rank");
+    form_with(4, CKPT_ITEM_OPTIONAL, CKPT_ITEM_PER_RANK);
+    assert_ok(ckpt_run_prune(ranks->at[0].run, POLICY(.keep_training = 1), 0, NULL, &err));
+    assert_fails(resume(1), CKPT_MISMATCH, "stripped of its item \"rng");
+}
+
+static ssize_t counting_pread(int fd, void *buffer, size_t length, off_t offset)
+{
+    ssize_t got = real.pread(fd, buffer, length, offset);
+    members[this_rank->index].bytes_read += got > 0 ? (uint64_t)got : 0;
+    return got;
+}
+
+static int watching_open(const char *path, int flags, mode_t mode)
+{
+    members[this_rank->index].opened_attached |= strstr(path, "notes.txt") != NULL;
+    return real.open(path, flags, mode);
+}
+
+/* Besides `stored_blocks` quarters of "m", a rank reads only headers and the manifest. */
+static void assert_each_reads(uint64_t stored_blocks)
+{
+    os_calls.pread = counting_pread;
+    os_calls.open = watching_open;
+    assert_resumes(CKPT_LATEST, 2);
+    os_calls = real;
+    uint64_t least = stored_blocks * WHOLE_BYTES / 4;
+    for (struct member *member = members; member < end; member++) {
+        assert_in_range(member->bytes_read, least, least + WHOLE_BYTES / 8);
+        assert_int_equal(member->opened_attached, member == members);
+    }
+}
+
+static ckpt_status choose_rows(void *context, const ckpt_tensor *stored, uint64_t *start,
+                               uint64_t *shape, ckpt_error *error)
+{
+    (void)error;
+    const struct member *member = context;
+    if (stored->rank) {
+        start[0] = member->first;
+        shape[0] = member->rows;
+    }
+    return CKPT_OK;
+}
+
+static void form_choosing(uint32_t count, uint32_t flags)
+{
+    form_with(count, flags, CKPT_ITEM_PER_RANK);
+    for (struct member *member = members; member < end; member++)
+        assert_ok(ckpt_state_choose_blocks(member->state, "optimizer", choose_rows, member, &err));
+}
+
+static void each_rank_reads_only_its_part(void **state)
+{
+    (void)state;
+    assert_each_reads(1);
+    form(2);
+    assert_each_reads(2);
+    form_choosing(4, CKPT_ITEM_ALLOCATE);
+    assert_each_reads(1);
+    /* An optional item is checked before it is filled. */
+    form_with(4, CKPT_ITEM_OPTIONAL, CKPT_ITEM_PER_RANK);
+    assert_each_reads(2);
+    assert_all_at(2);
+}
+
+static void what_is_allocated_is_the_chosen_block_and_can_be_saved_again(void **state)
+{
+    (void)state;
+    static const uint32_t flags[] = {CKPT_ITEM_ALLOCATE, CKPT_ITEM_GROW};
+    for (int i = 0; i < 2; i++) {
+        form_choosing(3 + 2 * i, flags[i]);
+        assert_resumes(CKPT_LATEST, 2 + i);
+        for (struct member *member = members; member < end; member++) {
+            const ckpt_tensor *block = ckpt_dict_find(member->optimizer, "m");
+            assert_true(block->whole_shape[0] == ROWS && block->whole_shape[1] == COLUMNS);
+            assert_true(block->start[0] == member->first && block->start[1] == 0);
+            assert_true(block->shape[0] == member->rows && holds_rows(member, block->data, 2));
+            const ckpt_tensor *step = ckpt_dict_find(member->optimizer, "step");
+            assert_true(!step->whole_shape && *(int64_t *)step->data == 2);
+        }
+        save(3 + i);
+    }
+    form_choosing(1, CKPT_ITEM_ALLOCATE);
+    assert_resumes(CKPT_LATEST, 4);
+    const ckpt_tensor *whole = ckpt_dict_find(members[0].optimizer, "m");
+    assert_true(!whole->whole_shape && holds_rows(members, whole->data, 2));
+}
+
+static void without_a_choice_every_rank_allocates_the_whole(void **state)
+{
+    (void)state;
+    form_with(2, CKPT_ITEM_ALLOCATE, CKPT_ITEM_PER_RANK);
+    assert_resumes(CKPT_LATEST, 2);
+    const ckpt_tensor *whole = ckpt_dict_find(members[1].optimizer, "m");
+    assert_true(!whole->whole_shape && whole->bytes == WHOLE_BYTES);
+    assert_true(holds_rows(&(struct member){.rows = ROWS}, whole->data, 2));
+}
+
+static ckpt_status refuse_to_choose(void *context, const ckpt_tensor *stored, uint64_t *start,
+                                    uint64_t *shape, ckpt_error *error)
+{
+    (void)context, (void)stored;
+    start[0] = shape[0] = 0;
+    return error_set(error, CKPT_DAMAGED, "no layout");
+}
+
+static void a_bad_choice_on_one_rank_changes_nothing_on_any(void **state)
+{
+    (void)state;
+    form_choosing(3, CKPT_ITEM_ALLOCATE);
+    members[2].first++;
+    assert_fails(resume(CKPT_LATEST), CKPT_INVALID, "rank 2: tensor \"m\"");
+    ckpt_state *other = members[1].state;
+    assert_ok(ckpt_state_choose_blocks(other, "optimizer", refuse_to_choose, NULL, &err));
+    assert_fails(resume(CKPT_LATEST), CKPT_INVALID, "of \"optimizer\": no layout");
+    for (struct member *member = members; member < end; member++)
+        assert_true(member->weight == UNSET && ckpt_dict_count(member->optimizer) == 0);
+
+    assert_fails(ckpt_state_choose_blocks(other, "model", choose_rows, NULL, &err), CKPT_INVALID,
+                 "allocates nothing");
+    assert_fails(ckpt_state_choose_blocks(other, "lost", choose_rows, NULL, &err), CKPT_NOT_FOUND,
+                 "no item \"lost\"");
+    add_item(&members[1], "own", CKPT_ITEM_PER_RANK | CKPT_ITEM_GROW);
+    assert_fails(ckpt_state_choose_blocks(other, "own", choose_rows, NULL, &err), CKPT_INVALID,
+                 "all of its own");
+}
+
+static void damage_that_one_rank_finds_sends_all_back_and_is_saved_over(void **state)
+{
+    (void)state;
+    static const char *const victims[] = {"run/checkpoint-2/optimizer.rank-00002.safetensors",
+                                          "run/checkpoint-2/rng.rank-00003.safetensors",
+                                          "run/checkpoint-2/notes.txt"};
+    for (size_t i = 0; i < 3; i++) {
+        flip_bit(victims[i], -1);
+        assert_resumes(CKPT_LATEST, 1);
+        assert_all_at(1);
+        assert_one_warning(victims[i]);
+        save(2);
+        assert_resumes(CKPT_LATEST, 2);
+        assert_all_at(2);
+    }
+}
+
+static void a_missing_file_sends_all_back_until_nothing_is_left(void **state)
+{
+    (void)state;
+    assert_int_equal(unlink("run/checkpoint-2/optimizer.rank-00003.safetensors"), 0);
+    assert_resumes(CKPT_LATEST, 1);
+    assert_all_at(1);
+    assert_one_warning("rank-00003.safetensors is missing; resuming from step 1");
+    assert_fails(resume(2), CKPT_DAMAGED, "is missing");
+    flip_bit("run/checkpoint-1/optimizer.rank-00001.safetensors", -1);
+    assert_fails(resume(1), CKPT_DAMAGED, "rank 1: ");
+    assert_fails(resume(CKPT_LATEST), CKPT_DAMAGED, "every checkpoint");
+}
+
+static void nothing_stays_of_a_damaged_step_that_an_older_one_lacks(void **state)
+{
+    (void)state;
+    form(6);
+    save(3);
+    flip_bit("run/checkpoint-3/optimizer.rank-00001.safetensors", -1);
+    assert_resumes(CKPT_LATEST, 2);
+    assert_true(members[4].generator == UNSET && members[5].generator == UNSET);
+
+    form_choosing(6, CKPT_ITEM_ALLOCATE);
+    assert_fails(resume(3), CKPT_DAMAGED, "rank 1: ");
+    for (struct member *member = members; member < end; member++)
+        assert_true(member->weight == UNSET && ckpt_dict_count(member->optimizer) == 0);
+}
+
+static void a_mismatch_on_one_rank_touches_no_target_anywhere(void **state)
+{
+    (void)state;
+    int64_t extra = 0;
+    add_scalar(members[2].rng, "y", &extra);
+    assert_fails(resume(CKPT_LATEST), CKPT_MISMATCH, "rank 2: ");
+    assert_contains(err.message, "\"y\"");
+    assert_all_at(UNSET);
+    add_scalar(members[3].optimizer, "v", &extra);
+    assert_fails(resume(CKPT_LATEST), CKPT_MISMATCH, "rank 3: ");
+    assert_all_at(UNSET);
+}
+
+static void a_rank_with_another_step_or_no_state_fails_all(void **state)
+{
+    (void)state;
+    for (struct member *member = members; member < end; member++)
+        member->step = member == &members[1] ? 1 : CKPT_LATEST;
+    assert_fails(ranks_run(ranks, resume_job), CKPT_MISMATCH, "rank 1: ");
+    ckpt_state_free(members[3].state);
+    members[3].state = NULL;
+    assert_fails(resume(CKPT_LATEST), CKPT_INVALID, "rank 3: ckpt_run_resume: state is NULL");
+    assert_all_at(UNSET);
+}
+
+static void ranks_find_the_run_by_their_own_paths_but_must_share_it(void **state)
+{
+    (void)state;
+    rank_open(&ranks->at[2], "elsewhere", NULL);
+    assert_fails(resume(CKPT_LATEST), CKPT_NOT_FOUND, "must share the folder");
+    assert_all_at(UNSET);
+    assert_int_equal(symlink("run", "elsewhere"), 0);
+    assert_resumes(CKPT_LATEST, 2);
+    assert_all_at(2);
+}
+
+static uint32_t victim;
+static int countdown;
+
+static bool is_due(void)
+{
+    return this_rank && this_rank->index == victim && --countdown == 0;
+}
+
+static ssize_t failing_pread(int fd, void *buffer, size_t length, off_t offset)
+{
+    if (!is_due())
+        return real.pread(fd, buffer, length, offset);
+    errno = EIO;
+    return -1;
+}
+
+static void a_read_that_fails_on_one_rank_fails_all_and_is_not_damage(void **state)
+{
+    (void)state;
+    os_calls.pread = failing_pread;
+    for (victim = 0; victim < 4; victim += 2) {
+        int failures = 0;
+        for (int nth = 1; countdown <= 0 || nth == 1; nth++) {
+            set_values(UNSET);
+            countdown = nth;
+            ckpt_status status = resume(CKPT_LATEST);
+            if (status == CKPT_OK) {
+                assert_all_at(2);
+            } else {
+                assert_fails(status, CKPT_IO, victim ? "rank 2: " : "rank 0: ");
+                failures++;
+            }
+        }
+        assert_true(failures >= 8);
+    }
+}
+
+static void a_channel_that_fails_ends_the_resume_on_every_rank(void **state)
+{
+    (void)state;
+    flip_bit("run/checkpoint-2/optimizer.rank-00002.safetensors", -1);
+    form(4);
+    assert_resumes(CKPT_LATEST, 1);
+    int exchanges = ranks->at[1].allgathers;
+    for (int nth = 1; nth <= exchanges; nth++) {
+        form(4);
+        for (struct member *member = members; member < end; member++)
+            member->step = CKPT_LATEST;
+        ranks->at[1].failing_gather = nth;
+        ranks_try(ranks, resume_job);
+        for (uint32_t i = 0; i < 4; i++)
+            assert_true(ranks->at[i].status == CKPT_IO && members[i].found == UNSET);
+    }
+}
+
+static int pruning_open(const char *path, int flags, mode_t mode)
+{
+    if (strstr(path, "/checkpoint-2/") && is_due()) {
+        rename("run/checkpoint-2", "pruned");
+        rename("newer", "run/checkpoint-3");
+    }
+    return real.open(path, flags, mode);
+}
+
+static void a_prune_at_any_moment_leads_all_to_the_save_that_caused_it(void **state)
+{
+    (void)state;
+    save(3);
+    os_calls.open = pruning_open;
+    victim = 2;
+    for (int nth = 1;; nth++) {
+        assert_int_equal(rename("run/checkpoint-3", "newer"), 0);
+        set_values(UNSET);
+        countdown = nth;
+        assert_ok(resume(CKPT_LATEST));
+        if (countdown > 0) {
+            assert_true(nth > 4);
+            break;
+        }
+        assert_all_at(3);
+        assert_string_equal(ranks->at[0].warnings, "");
+        assert_int_equal(rename("pruned", "run/checkpoint-2"), 0);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        GROUP_TEST(all_load_the_latest_the_best_or_a_numbered_step),
+        GROUP_TEST(an_empty_run_touches_nothing),
+        GROUP_TEST(any_number_of_ranks_gets_its_blocks_and_what_generators_there_are),
+        GROUP_TEST(rank_0_takes_the_generator_of_a_lone_process),
+        GROUP_TEST(a_per_rank_item_that_no_rank_saved_is_a_mismatch_unless_optional),
+        GROUP_TEST(each_rank_reads_only_its_part),
+        GROUP_TEST(what_is_allocated_is_the_chosen_block_and_can_be_saved_again),
+        GROUP_TEST(without_a_choice_every_rank_allocates_the_whole),
+        GROUP_TEST(a_bad_choice_on_one_rank_changes_nothing_on_any),
+        GROUP_TEST(damage_that_one_rank_finds_sends_all_back_and_is_saved_over),
+        GROUP_TEST(a_missing_file_sends_all_back_until_nothing_is_left),
+        GROUP_TEST(nothing_stays_of_a_damaged_step_that_an_older_one_lacks),
+        GROUP_TEST(a_mismatch_on_one_rank_touches_no_target_anywhere),
+        GROUP_TEST(a_rank_with_another_step_or_no_state_fails_all),
+        GROUP_TEST(ranks_find_the_run_by_their_own_paths_but_must_share_it),
+        GROUP_TEST(a_read_that_fails_on_one_rank_fails_all_and_is_not_damage),
+        GROUP_TEST(a_channel_that_fails_ends_the_resume_on_every_rank),
+        GROUP_TEST(a_prune_at_any_moment_leads_all_to_the_save_that_caused_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
