@@ -4,7 +4,9 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "file/gather.h"
+#include "tensor/block.h"
 #include "tensor/cast.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
@@ -13,7 +15,7 @@
 
 struct adapter {
     ckpt_tensor sink; /* takes the stored dtype and shape, but for the rows of a remap */
-    uint64_t *shape;  /* of the remapped rows */
+    uint64_t *shape;  /* of the remapped rows; or of a resized block's overlap, and its start */
     struct resize_view resize;
     struct cast_view cast;
 };
@@ -35,13 +37,14 @@ static ckpt_status check_dtype(const struct fit *fit, uint32_t flags, ckpt_error
 static const char *shape_advice(const struct fit *fit, uint32_t flags)
 {
     const ckpt_tensor *stored = fit->place->tensor;
-    if (stored->rank != fit->target->rank)
+    ckpt_tensor whole = tensor_whole(fit->target);
+    if (stored->rank != whole.rank)
         return "a resize keeps the rank, so add it to skip";
     bool differs = false;
     bool shrinks = false;
     for (uint32_t i = fit->remap.pattern ? 1 : 0; i < stored->rank; i++) {
-        differs |= stored->shape[i] != fit->target->shape[i];
-        shrinks |= stored->shape[i] > fit->target->shape[i];
+        differs |= stored->shape[i] != whole.shape[i];
+        shrinks |= stored->shape[i] > whole.shape[i];
     }
     if (differs && !fit->may_resize)
         return "add it to resize or skip";
@@ -66,6 +69,33 @@ static ckpt_status reshape_by_remap(struct fit *fit, ckpt_tensor *arriving, ckpt
     return CKPT_OK;
 }
 
+static ckpt_status splits_bytes(const struct fit *fit, ckpt_error *err)
+{
+    return error_set(err, CKPT_MISMATCH,
+                     "resizing \"%s\" would split the bytes of its packed dtype; add it to skip",
+                     fit->target->name);
+}
+
+/* Makes `arriving`, a copy of the stored tensor, the block of it that the target overlaps. */
+static ckpt_status narrow_to_block(struct fit *fit, ckpt_tensor *arriving, ckpt_error *err)
+{
+    const ckpt_tensor *target = fit->target;
+    uint64_t *shape = fit->adapter->shape = mem_zeroed(target->rank, 2 * sizeof *shape);
+    if (!shape)
+        return error_no_memory(err);
+    uint64_t *start = shape + target->rank;
+    for (uint32_t i = 0; i < target->rank; i++) {
+        start[i] = min_u64(target->start[i], arriving->shape[i]);
+        shape[i] = min_u64(target->shape[i], arriving->shape[i] - start[i]);
+    }
+    arriving->whole_shape = arriving->shape;
+    arriving->shape = shape;
+    arriving->start = start;
+    bool sound = !shape_bytes(arriving->dtype, arriving->rank, shape, &arriving->bytes) &&
+                 block_check(arriving, NULL) == CKPT_OK;
+    return sound ? CKPT_OK : splits_bytes(fit, err);
+}
+
 static ckpt_status adapt(struct fit *fit, ckpt_error *err)
 {
     struct adapter *adapter = fit->adapter = mem_zeroed(1, sizeof *adapter);
@@ -74,15 +104,16 @@ static ckpt_status adapt(struct fit *fit, ckpt_error *err)
     ckpt_tensor arriving = *fit->place->tensor;
     if (fit->remap.pattern)
         TRY(reshape_by_remap(fit, &arriving, err));
+    else if (tensor_is_block(fit->target))
+        TRY(narrow_to_block(fit, &arriving, err));
     adapter->sink = arriving.dtype == fit->target->dtype
                         ? *fit->target
                         : cast_view_init(&adapter->cast, fit->target, arriving.dtype);
     if (!shape_equal(&arriving, fit->target) &&
         !resize_view_init(&adapter->resize, &adapter->sink, &arriving))
-        return error_set(
-            err, CKPT_MISMATCH,
-            "resizing \"%s\" would split the bytes of its packed dtype; add it to skip",
-            fit->target->name);
+        return splits_bytes(fit, err);
+    adapter->sink.whole_shape = arriving.whole_shape;
+    adapter->sink.start = arriving.start;
     return CKPT_OK;
 }
 
@@ -90,14 +121,20 @@ static ckpt_status prepare(struct fit *fit, uint32_t flags, ckpt_error *err)
 {
     const ckpt_tensor *stored = fit->place->tensor;
     const ckpt_tensor *target = fit->target;
+    ckpt_tensor whole = tensor_whole(target);
+    if (fit->remap.pattern && tensor_is_block(target))
+        return error_set(err, CKPT_INVALID,
+                         "remap \"%s\": \"%s\" is a block, and those are not remapped; restore it "
+                         "whole, and divide it afterwards",
+                         fit->remap.pattern, target->name);
     TRY(check_dtype(fit, flags, err));
     const char *advice = shape_advice(fit, flags);
     if (advice)
         return error_set(err, CKPT_MISMATCH, "\"%s\" is %s in the file and %s in the model; %s",
-                         target->name, shape_text(stored).text, shape_text(target).text, advice);
+                         target->name, shape_text(stored).text, shape_text(&whole).text, advice);
     TRY(tensor_check_target(target, err));
     bool as_stored = !fit->remap.pattern && stored->dtype == target->dtype;
-    return as_stored && shape_equal(stored, target) ? CKPT_OK : adapt(fit, err);
+    return as_stored && shape_equal(stored, &whole) ? CKPT_OK : adapt(fit, err);
 }
 
 ckpt_status fit_prepare(struct fit *fit, uint32_t flags, ckpt_error *err)

@@ -2,6 +2,7 @@
 #include "transform/report.h"
 
 #include "base/alloc.h"
+#include "tensor/block.h"
 #include "tensor/dict.h"
 
 ckpt_report *report_new(void)
@@ -21,11 +22,7 @@ ckpt_status report_note(ckpt_report *report, int32_t outcome, const ckpt_tensor 
                         ckpt_error *err)
 {
     ckpt_dict *noted = report->tensors[outcome - 1];
-    ckpt_tensor bare = {.name = tensor->name,
-                        .dtype = tensor->dtype,
-                        .rank = tensor->rank,
-                        .shape = tensor->shape,
-                        .bytes = tensor->bytes};
+    ckpt_tensor bare = tensor_whole(tensor);
     return ckpt_dict_find(noted, tensor->name) ? CKPT_OK : dict_append(noted, &bare, err);
 }
 

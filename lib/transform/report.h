@@ -14,7 +14,8 @@ struct ckpt_report {
 /* An empty report, or NULL without memory. */
 ckpt_report *report_new(void);
 
-/* Notes the name, dtype and shape of `tensor` under a ckpt_outcome, unless that name is there. */
+/* Notes the name, dtype and shape of `tensor` under a ckpt_outcome, unless that name is there.
+ * A block is noted as its whole, so that every rank has the same report. */
 MUST_CHECK ckpt_status report_note(ckpt_report *report, int32_t outcome, const ckpt_tensor *tensor,
                                    ckpt_error *err);
 

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
+#include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
 #include "transform/fit.h"
@@ -94,7 +95,8 @@ static ckpt_status note_target(struct restore *job, size_t index, ckpt_error *er
         return report_note(report, CKPT_SKIPPED, target, err);
     if (!fit->place)
         return report_note(report, CKPT_MISSING, target, err);
-    if (fit->remap.pattern || !shape_equal(fit->place->tensor, target))
+    ckpt_tensor whole = tensor_whole(target);
+    if (fit->remap.pattern || !shape_equal(fit->place->tensor, &whole))
         TRY(report_note(report, CKPT_RESIZED, target, err));
     if (fit->place->tensor->dtype != target->dtype)
         TRY(report_note(report, CKPT_CAST, target, err));

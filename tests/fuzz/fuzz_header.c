@@ -4,8 +4,11 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "file/layout.h"
 #include "format/header_checksums.h"
 #include "fuzz.h"
+#include "tensor/block.h"
+#include "tensor/dtype.h"
 
 /* The last two are JSON alone, for which the rest of a file is made to fit. */
 enum { WHOLE_FILE, BARE, SEALED, KINDS };
@@ -27,8 +30,35 @@ static void seed_header(const ckpt_dict *dict, uint32_t flags)
     free(file);
 }
 
+/* The header of a rank's file, with a block, an alias of it and a whole tensor. */
+static void seed_blocks(uint32_t flags)
+{
+    ckpt_dict *dict = ckpt_dict_new();
+    add_sample(dict, "whole", CKPT_F4, 2, 4);
+    ckpt_tensor block = *ckpt_dict_at(dict, 0);
+    block.flags = 0;
+    block.whole_shape = (const uint64_t[]){5, 8};
+    block.start = (const uint64_t[]){3, 2};
+    block.name = "block";
+    CHECK_OK(ckpt_dict_add_tensor(dict, &block, &err));
+    block.name = "tied";
+    CHECK_OK(ckpt_dict_add_tensor(dict, &block, &err));
+    struct layout layout;
+    struct header_draft draft;
+    CHECK_OK(layout_init_rank(&layout, dict, 0, OPTIONS(flags | CKPT_DEDUPE), &err));
+    CHECK_OK(header_draft(layout_request(&layout, 0), &draft, &err));
+    const char *json = draft.bytes + HEADER_PREFIX_BYTES;
+    seed_of_kind(flags & CKPT_NO_CHECKSUM ? BARE : SEALED, json,
+                 (size_t)(strrchr(json, '}') + 1 - json));
+    header_draft_clear(&draft);
+    layout_clear(&layout);
+    ckpt_dict_free(dict);
+}
+
 void fuzz_start(void)
 {
+    seed_blocks(0);
+    seed_blocks(CKPT_NO_CHECKSUM);
     ckpt_dict *dict = ckpt_dict_new();
     seed_header(dict, 0);
     add_sample(dict, "w", CKPT_F32, 2, 3);
@@ -112,6 +142,28 @@ static void compare_metadata(const ckpt_dict *dict, json_t *metadata)
     CHECK(!ckpt_dict_metadata_key(dict, shown));
 }
 
+static void compare_blocks(const struct header *header, const json_t *metadata)
+{
+    CHECK(!dict_first_block(header->dict));
+    json_t *places = json_loads(json_string_value(json_object_get(metadata, KEY_BLOCKS)), 0, NULL);
+    for (size_t i = 0; i < ckpt_dict_count(header->blocks); i++) {
+        const ckpt_tensor *block = ckpt_dict_at(header->blocks, i);
+        const ckpt_tensor *tensor = ckpt_dict_find(header->dict, block->name);
+        const json_t *place = json_object_get(places, block->name);
+        CHECK(tensor && shape_equal(tensor, block) && tensor->bytes == block->bytes);
+        for (uint32_t d = 0; d < block->rank; d++) {
+            uint64_t end = 0;
+            CHECK(checked_add(block->start[d], block->shape[d], &end));
+            CHECK(end <= block->whole_shape[d]);
+            if (!places) /* beyond jansson */
+                continue;
+            CHECK(number_at(json_object_get(place, "start"), d) == block->start[d]);
+            CHECK(number_at(json_object_get(place, "whole"), d) == block->whole_shape[d]);
+        }
+    }
+    json_decref(places);
+}
+
 static void compare(const struct header *header, json_t *root, uint64_t file_size)
 {
     json_t *metadata = json_object_get(root, METADATA_NAME);
@@ -124,6 +176,7 @@ static void compare(const struct header *header, json_t *root, uint64_t file_siz
     }
     CHECK(end == file_size);
     compare_metadata(header->dict, metadata);
+    compare_blocks(header, metadata);
 }
 
 static ckpt_status load(const char *file, size_t size, uint32_t flags, ckpt_dict **dict)

@@ -1,6 +1,6 @@
 support = static_library(
   'support',
-  ['fault_support.c', 'group_support.c', 'run_support.c', 'support.c'],
+  ['crowd_support.c', 'fault_support.c', 'group_support.c', 'run_support.c', 'support.c'],
   dependencies: [internal_dep, cmocka],
 )
 
@@ -10,6 +10,7 @@ unit_tests = [
   'background',
   'base',
   'bit_flips',
+  'blocks',
   'cadence',
   'cast',
   'ckptz',
@@ -18,6 +19,7 @@ unit_tests = [
   'commit',
   'compress',
   'convert',
+  'crowd',
   'descriptors',
   'dict',
   'diff',
@@ -25,6 +27,7 @@ unit_tests = [
   'environment',
   'export',
   'foreign',
+  'group_resume',
   'header',
   'history',
   'huffman',
@@ -39,6 +42,7 @@ unit_tests = [
   'reader',
   'replace',
   'restore',
+  'restore_blocks',
   'restore_names',
   'restore_shapes',
   'resume',
@@ -65,7 +69,7 @@ foreach name : unit_tests
     link_with: support,
     dependencies: [internal_dep, cmocka],
   )
-  # The suite `quick` is what ./dev test portability runs. Flipping every bit would take it minutes.
-  suites = name == 'bit_flips' ? ['unit'] : ['unit', 'quick']
+  # The suite `quick` is what ./dev test portability runs. These two would take it minutes.
+  suites = name in ['bit_flips', 'crowd'] ? ['unit'] : ['unit', 'quick']
   test(name, program, suite: suites, protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'], timeout: 300)
 endforeach
