@@ -68,6 +68,12 @@ ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ck
     return status;
 }
 
+ckpt_status workdir_visit(struct workdir *work, const char *path, ckpt_error *err)
+{
+    *work = (struct workdir){.path = mem_string(path), .process = os_process_id(), .visited = true};
+    return work->path ? CKPT_OK : error_no_memory(err);
+}
+
 bool workdir_is_ours(const struct workdir *work)
 {
     return work->path && work->process == os_process_id();
@@ -75,7 +81,7 @@ bool workdir_is_ours(const struct workdir *work)
 
 void workdir_close(struct workdir *work)
 {
-    bool ours = workdir_is_ours(work);
+    bool ours = workdir_is_ours(work) && !work->visited;
     if (ours && !work->spared)
         os_remove_tree(work->path, NULL);
     struct path lock;

@@ -32,12 +32,17 @@ struct workdir {
     char *path; /* NULL when closed */
     struct os_lock *owner;
     long process; /* that opened it */
-    bool spared;  /* a power cut could bring its contents back into use: leave them to the reaper */
+    bool
+        spared; /* its contents may be in use, now or after a power cut: leave them to the reaper */
+    bool visited; /* it is another process's, which holds the lock and will remove it */
 };
 
 /* Makes an empty folder under a random name. On failure `work` is left closed. */
 MUST_CHECK ckpt_status workdir_open(struct workdir *work, const struct workplace *place,
                                     ckpt_error *err);
+
+/* Opens a folder that another process owns. Closing it removes nothing. */
+MUST_CHECK ckpt_status workdir_visit(struct workdir *work, const char *path, ckpt_error *err);
 
 /* Whether it is open and this process opened it. A forked child has neither it nor its lock. */
 bool workdir_is_ours(const struct workdir *work);

@@ -104,6 +104,7 @@ void manifest_remove_entry(struct manifest *manifest, size_t index)
     struct manifest_entry *entry = &manifest->entries[index];
     mem_free(entry->name);
     file_records_clear(&entry->files);
+    json_decref(entry->shapes);
     manifest->entry_count--;
     memmove(entry, entry + 1, (manifest->entry_count - index) * sizeof(*entry));
 }
@@ -117,6 +118,43 @@ const struct manifest_entry *manifest_find(const struct manifest *manifest, cons
             return entry;
     }
     return NULL;
+}
+
+ckpt_status manifest_set_shape(struct manifest_entry *entry, const ckpt_tensor *whole,
+                               ckpt_error *err)
+{
+    if (strstr(whole->name, "\xC0\x80"))
+        return CKPT_OK;
+    if (!entry->shapes)
+        entry->shapes = json_object();
+    json_t *shape = json_array();
+    bool done = json_object_set_new(entry->shapes, whole->name, shape) == 0;
+    for (uint32_t i = 0; done && i < whole->rank; i++)
+        done = json_array_append_new(shape, json_integer((json_int_t)whole->shape[i])) == 0;
+    return done ? CKPT_OK : error_no_memory(err);
+}
+
+static bool has_shape(const ckpt_tensor *tensor, const json_t *shape)
+{
+    bool same = tensor && json_is_array(shape) && json_array_size(shape) == tensor->rank;
+    for (uint32_t i = 0; same && i < tensor->rank; i++)
+        same = (uint64_t)json_integer_value(json_array_get(shape, i)) == tensor->shape[i];
+    return same;
+}
+
+ckpt_status manifest_check_shapes(const struct manifest_entry *entry, const ckpt_dict *contents,
+                                  ckpt_error *err)
+{
+    json_t *shapes = entry->shapes;
+    for (void *at = json_object_iter(shapes); at; at = json_object_iter_next(shapes, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!has_shape(ckpt_dict_find(contents, name), json_object_iter_value(at)))
+            return error_set(err, CKPT_DAMAGED,
+                             "the files of item \"%s\" do not hold tensor \"%s\" in the shape "
+                             "that " MANIFEST_NAME " records",
+                             entry->name, name);
+    }
+    return CKPT_OK;
 }
 
 bool manifest_was_stripped(const struct manifest *manifest, const char *item)
@@ -258,6 +296,9 @@ static ckpt_status parse_item(const char *name, const json_t *value, void *manif
     TRY(parse_role(name, value, &role, err));
     TRY(manifest_add_entry(manifest, name, role, true, &entry, err));
     TRY(parse_members(value, "files", parse_record, &entry->files, err));
+    entry->shapes = json_incref(json_object_get(value, "shapes"));
+    if (entry->shapes && !json_is_object(entry->shapes))
+        return bad("shapes", err);
     return entry->files.count ? CKPT_OK : bad(name, err);
 }
 
@@ -329,7 +370,7 @@ static bool put_entry(json_t *group, const json_t *old_group, const struct manif
         done = file_record_to_json(
             file, put_object(files, file->name, json_object_get(old_files, file->name)));
     }
-    return done;
+    return done && (!entry->shapes || put(object, "shapes", json_incref(entry->shapes)));
 }
 
 static bool put_entries(json_t *root, const struct manifest *manifest, bool items)

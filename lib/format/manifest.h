@@ -13,6 +13,7 @@ struct manifest_entry {
     uint32_t role; /* CKPT_ITEM_WEIGHTS or CKPT_ITEM_TRAINING */
     bool is_item;
     struct file_records files;
+    json_t *shapes; /* of the tensors that are stored as blocks, by name; or NULL */
 };
 
 /* Start from {0}. Every file name in a parsed manifest stays inside the checkpoint's folder. */
@@ -56,6 +57,14 @@ MUST_CHECK ckpt_status manifest_add_entry(struct manifest *manifest, const char 
 void manifest_remove_entry(struct manifest *manifest, size_t index);
 const struct manifest_entry *manifest_find(const struct manifest *manifest, const char *name,
                                            bool is_item);
+
+/* Records the shape of a `whole` tensor of a sharded item, unless its name holds U+0000. */
+MUST_CHECK ckpt_status manifest_set_shape(struct manifest_entry *entry, const ckpt_tensor *whole,
+                                          ckpt_error *err);
+
+/* CKPT_DAMAGED unless each recorded shape is that of a tensor among the item's `contents`. */
+MUST_CHECK ckpt_status manifest_check_shapes(const struct manifest_entry *entry,
+                                             const ckpt_dict *contents, ckpt_error *err);
 
 /* Whether an earlier version of a parsed manifest had this item. Rewrites keep track of that. */
 bool manifest_was_stripped(const struct manifest *manifest, const char *item);

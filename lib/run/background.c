@@ -95,12 +95,19 @@ static ckpt_status take_turn(ckpt_job *job, ckpt_error *err)
     return CKPT_OK;
 }
 
+/* Without one, the worker would exchange on the channel that the caller goes on to use. */
+static bool has_own_channel(const ckpt_run *run)
+{
+    return run->background.ranks != 0;
+}
+
 static void *work(void *argument)
 {
     ckpt_job *job = argument;
     struct io io = job_io(job);
+    struct group *group = has_own_channel(job->run) ? &job->run->background : &job->run->group;
     ckpt_status status =
-        save_write(job->run, job->step, job->snapshot.state, job->flags, &io, &job->result);
+        save_write(job->run, group, job->step, job->snapshot.state, job->flags, &io, &job->result);
     run_note_end(job->run, status == CKPT_OK, job->cadence_before);
     job_end(job, status);
     return NULL;
@@ -111,7 +118,8 @@ static void launch(ckpt_job *job)
     pthread_t worker;
     os_monitor_enter(); /* so that the job cannot end before its thread is known */
     job->captured = !job->snapshot.borrows;
-    bool started = job->has_worker = os_thread_start(&worker, work, job);
+    bool started = job->has_worker =
+        has_own_channel(job->run) && os_thread_start(&worker, work, job);
     if (started)
         job->thread = worker;
     os_monitor_leave();
@@ -121,17 +129,33 @@ static void launch(ckpt_job *job)
     }
 }
 
-static ckpt_status start(ckpt_job *job, const ckpt_state *state, bool borrow, ckpt_error *err)
+static ckpt_status capture(ckpt_job *job, const ckpt_state *state, bool borrow, ckpt_error *err)
 {
     ckpt_run *run = job->run;
-    TRY(save_check(run, job->step, state, job->flags, err));
-    TRY(take_turn(job, err));
+    if (run->background.broken)
+        return error_set(err, CKPT_IO, "its background channel failed earlier; open the run again");
+    return snapshot_take(&job->snapshot, run, state, borrow || !has_own_channel(run), &job->buffer,
+                         err);
+}
+
+static ckpt_status start(ckpt_job *job, const ckpt_state *state, uint32_t flags, ckpt_error *err)
+{
+    ckpt_run *run = job->run;
+    ckpt_status status = state ? save_check(run, job->step, state, job->flags, err)
+                               : error_set(err, CKPT_INVALID, "ckpt_run_start_save: state is NULL");
+    if (status == CKPT_OK)
+        status = take_turn(job, err);
+    bool has_turn = status == CKPT_OK;
     uint32_t requests = run->requests;
-    ckpt_status status = snapshot_take(&job->snapshot, run, state, borrow, &job->buffer, err);
-    if (status == CKPT_OK && job_is_inherited(job)) /* the fork has wiped the buffer */
+    if (has_turn)
+        status = capture(job, state, flags & CKPT_SAVE_NO_COPY, err);
+    if (!job_is_inherited(job))
+        status = save_enter(run, GROUP_START_SAVE, job->step, state, job->flags, status, err);
+    else if (status == CKPT_OK) /* the fork has wiped the buffer */
         status = error_set(err, CKPT_INVALID, "a forked child cannot finish its parent's save");
     if (status != CKPT_OK) {
-        job_end(job, CKPT_OK); /* this call reports the failure, so the job has none */
+        if (has_turn)
+            job_end(job, CKPT_OK); /* this call reports the failure, so the job has none */
         return status;
     }
     job->cadence_before = run_note_start(run, job->step, requests);
@@ -145,11 +169,13 @@ ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state, 
     if (job)
         *job = NULL;
     REQUIRE(run);
-    REQUIRE(state);
+    ckpt_error *told = ERROR_OR_OWN(err);
     ckpt_job *made = job_new(run, step, flags & ~(uint32_t)CKPT_SAVE_NO_COPY);
     ckpt_status status =
-        made ? start(made, state, flags & CKPT_SAVE_NO_COPY, err) : error_no_memory(err);
-    state_forget_metrics(state);
+        made ? start(made, state, flags, told)
+             : save_enter(run, GROUP_START_SAVE, step, NULL, flags, error_no_memory(told), told);
+    if (state)
+        state_forget_metrics(state);
     if (status == CKPT_OK && job)
         *job = made;
     else

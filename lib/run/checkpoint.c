@@ -368,6 +368,19 @@ static ckpt_status check_weights_open(const ckpt_checkpoint *checkpoint, ckpt_er
     return model_locate(checkpoint->info.path, &found, err);
 }
 
+ckpt_status checkpoint_open_entry(const ckpt_checkpoint *checkpoint,
+                                  const struct manifest_entry *entry, ckpt_reader **reader,
+                                  ckpt_error *err)
+{
+    const char *path = checkpoint->info.path;
+    TRY(reader_open_recorded(path, &entry->files, &checkpoint->options, reader, err));
+    if (manifest_check_shapes(entry, ckpt_reader_contents(*reader), err) == CKPT_OK)
+        return CKPT_OK;
+    ckpt_reader_free(*reader);
+    *reader = NULL;
+    return error_prepend(err, CKPT_DAMAGED, "%s: ", path);
+}
+
 ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const char *item,
                                       ckpt_reader **reader, ckpt_error *err)
 {
@@ -383,8 +396,7 @@ ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const c
                                    .release = ckpt_checkpoint_free};
     if (origin.whole_folder && !(origin.folder = mem_string(checkpoint->info.path)))
         return error_no_memory(err);
-    ckpt_status status = reader_open_recorded(checkpoint->info.path, &entry->files,
-                                              &checkpoint->options, reader, err);
+    ckpt_status status = checkpoint_open_entry(checkpoint, entry, reader, err);
     if (status != CKPT_OK) {
         mem_free(origin.folder);
         return checkpoint_explain(checkpoint, status, err);
@@ -434,10 +446,12 @@ ckpt_status ckpt_checkpoint_verify_file(const ckpt_checkpoint *checkpoint, const
 }
 
 static ckpt_status verify_tensors(const ckpt_checkpoint *checkpoint,
-                                  const struct file_records *files, struct io *io, ckpt_error *err)
+                                  const struct manifest_entry *entry, struct io *io,
+                                  ckpt_error *err)
 {
+    const struct file_records *files = &entry->files;
     ckpt_reader *reader = NULL;
-    TRY(reader_open_recorded(checkpoint->info.path, files, &checkpoint->options, &reader, err));
+    TRY(checkpoint_open_entry(checkpoint, entry, &reader, err));
     uint64_t file_bytes = 0;
     for (size_t i = 0; i < files->count; i++)
         file_bytes += files->at[i].tensors ? files->at[i].size : 0;
@@ -457,7 +471,7 @@ ckpt_status checkpoint_verify(const ckpt_checkpoint *checkpoint, struct io *io, 
         const struct manifest_entry *entry = &checkpoint->manifest.entries[i];
         status = checkpoint_verify_plain(checkpoint, entry, io, err);
         if (status == CKPT_OK && entry->is_item)
-            status = verify_tensors(checkpoint, &entry->files, io, err);
+            status = verify_tensors(checkpoint, entry, io, err);
     }
     return checkpoint_explain(checkpoint, status, err);
 }

@@ -84,6 +84,11 @@ MUST_CHECK ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, c
 MUST_CHECK ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char *item,
                                               const struct manifest_entry **entry, ckpt_error *err);
 
+/* Opens the files of an item, which must be what the manifest records. Races are not explained. */
+MUST_CHECK ckpt_status checkpoint_open_entry(const ckpt_checkpoint *checkpoint,
+                                             const struct manifest_entry *entry,
+                                             ckpt_reader **reader, ckpt_error *err);
+
 /* Reads a folder's manifest as it is now. */
 MUST_CHECK ckpt_status checkpoint_read_manifest(const char *path, struct manifest *manifest,
                                                 ckpt_error *err);

@@ -20,6 +20,9 @@ struct group_slot {
     _Alignas(uint64_t) char payload[GROUP_PAYLOAD];
 };
 
+/* A run without a group may be used by several threads at once. */
+static _Thread_local struct group_slot alone;
+
 ckpt_status group_import(ckpt_group *ours, const ckpt_group *theirs, ckpt_error *err)
 {
     TRY(SIZED_READ(ckpt_group, ours, theirs, err));
@@ -45,8 +48,10 @@ ckpt_status group_open(struct group *group, const ckpt_group *imported, void *co
     *group = (struct group){.rank = imported->rank,
                             .ranks = imported->ranks,
                             .allgather = imported->allgather,
-                            .context = context,
-                            .slots = mem_zeroed(imported->ranks, sizeof *group->slots)};
+                            .context = context};
+    if (group->ranks == 1)
+        return CKPT_OK;
+    group->slots = mem_zeroed(group->ranks, sizeof *group->slots);
     return group->slots ? CKPT_OK : error_no_memory(err);
 }
 
@@ -122,7 +127,7 @@ ckpt_status group_gather(struct group *group, ckpt_status status, const void *mi
     if (status == CKPT_OK && length)
         memcpy(slot.payload, mine, length);
     if (group->ranks == 1) {
-        group->slots[0] = slot;
+        alone = slot;
         return status;
     }
     ckpt_error failure = ERROR_INIT;
@@ -142,7 +147,7 @@ ckpt_status group_gather(struct group *group, ckpt_status status, const void *mi
 
 const void *group_part(const struct group *group, uint32_t rank)
 {
-    return group->slots[rank].payload;
+    return group->ranks == 1 ? alone.payload : group->slots[rank].payload;
 }
 
 ckpt_status group_agree(struct group *group, ckpt_status status, ckpt_error *err)

@@ -13,6 +13,9 @@
 
 #include "base/error.h"
 
+/* The other ranks want the message, even if this one's caller does not. It lasts for the block. */
+#define ERROR_OR_OWN(err) ((err) ? (err) : &ERROR_INIT)
+
 /* The most that a rank can add to one exchange. */
 enum { GROUP_PAYLOAD = 112 };
 

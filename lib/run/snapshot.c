@@ -8,6 +8,7 @@
 #include "os/file.h"
 #include "run/stage.h"
 #include "run/state.h"
+#include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
@@ -31,6 +32,8 @@ struct piece {
 struct copy {
     struct snapshot *snapshot;
     bool borrow;
+    uint32_t rank;
+    bool per_rank; /* of the item in hand */
     struct move *moves;
     size_t move_count, move_capacity;
     struct piece *pieces;
@@ -62,6 +65,14 @@ static bool can_be_borrowed(const ckpt_tensor *tensor)
            !tensor_is_serial(tensor);
 }
 
+/* What another rank saves is described in the snapshot, but never read. */
+static bool is_ours_to_save(const struct copy *copy, const ckpt_tensor *tensor)
+{
+    if (tensor_is_block(tensor))
+        return !(tensor->flags & CKPT_TENSOR_REPLICA);
+    return copy->rank == 0 || copy->per_rank;
+}
+
 /* Twins share one copy, and so stay twins. `place` is scratch, with an element for each tensor. */
 static ckpt_status plan_moves(struct copy *copy, const ckpt_dict *from, ckpt_dict *to,
                               const size_t *twin, size_t *place, ckpt_error *err)
@@ -72,7 +83,8 @@ static ckpt_status plan_moves(struct copy *copy, const ckpt_dict *from, ckpt_dic
         place[i] = borrowed;
     for (size_t i = 0; i < count; i++) {
         const ckpt_tensor *tensor = ckpt_dict_at(from, i);
-        if (place[twin[i]] != borrowed || (copy->borrow && can_be_borrowed(tensor)))
+        if (place[twin[i]] != borrowed || !is_ours_to_save(copy, tensor) ||
+            (copy->borrow && can_be_borrowed(tensor)))
             continue;
         place[twin[i]] = copy->size;
         TRY(add_pieces(copy, tensor, err));
@@ -81,7 +93,7 @@ static ckpt_status plan_moves(struct copy *copy, const ckpt_dict *from, ckpt_dic
     for (size_t i = 0; i < count; i++) {
         if (place[twin[i]] != borrowed)
             copy->moves[copy->move_count++] = (struct move){&dict_tensors(to)[i], place[twin[i]]};
-        else if (ckpt_dict_at(from, i)->bytes)
+        else if (ckpt_dict_at(from, i)->bytes && is_ours_to_save(copy, ckpt_dict_at(from, i)))
             copy->snapshot->borrows = true;
     }
     return CKPT_OK;
@@ -102,7 +114,8 @@ static ckpt_status describe_dict(struct copy *copy, const ckpt_dict *from, ckpt_
     TRY(dict_copy_metadata(to, from, err));
     TRY(dict_reserve(to, count, err));
     for (size_t i = 0; i < count; i++) {
-        TRY(tensor_check_source(ckpt_dict_at(from, i), err));
+        if (is_ours_to_save(copy, ckpt_dict_at(from, i)))
+            TRY(tensor_check_source(ckpt_dict_at(from, i), err));
         TRY(dict_append(to, ckpt_dict_at(from, i), err));
     }
     size_t *twin = mem_zeroed(count, 2 * sizeof *twin);
@@ -115,6 +128,7 @@ static ckpt_status describe_dict(struct copy *copy, const ckpt_dict *from, ckpt_
 
 static ckpt_status describe_item(struct copy *copy, const struct state_item *item, ckpt_error *err)
 {
+    copy->per_rank = item->flags & CKPT_ITEM_PER_RANK;
     ckpt_dict *dict = ckpt_dict_new();
     ckpt_status status = dict ? describe_dict(copy, item->dict, dict, err) : error_no_memory(err);
     if (status == CKPT_OK)
@@ -151,7 +165,7 @@ static ckpt_status describe(struct copy *copy, const ckpt_run *run, const ckpt_s
         TRY(ckpt_state_set_metric(to, from->metrics[i].name, from->metrics[i].value, err));
     for (size_t i = 0; i < from->item_count; i++)
         TRY(describe_item(copy, &from->items[i], err));
-    return stage_each_file(run->path, from, keep_file, to, err);
+    return copy->rank == 0 ? stage_each_file(run->path, from, keep_file, to, err) : CKPT_OK;
 }
 
 void snapshot_buffer_clear(struct snapshot_buffer *buffer)
@@ -225,7 +239,7 @@ ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run, const 
                           bool borrow, struct snapshot_buffer *buffer, ckpt_error *err)
 {
     *snapshot = (struct snapshot){.state = ckpt_state_new()};
-    struct copy copy = {.snapshot = snapshot, .borrow = borrow};
+    struct copy copy = {.snapshot = snapshot, .borrow = borrow, .rank = run->group.rank};
     ckpt_status status = snapshot->state ? describe(&copy, run, state, err) : error_no_memory(err);
     if (status == CKPT_OK)
         status = fill(&copy, run, buffer, err);

@@ -9,6 +9,7 @@
 #include "file/writer.h"
 #include "os/process.h"
 #include "run/state.h"
+#include "tensor/block.h"
 
 ckpt_status stage_add_file(struct stage *stage, const char *name, uint32_t role,
                            struct file_record record, ckpt_error *err)
@@ -54,18 +55,30 @@ static ckpt_status list_attached(const char *root, const char *path, struct tree
     return status;
 }
 
+static ckpt_status measure_item(const struct state_item *item, uint32_t rank, const struct io *io,
+                                uint64_t *bytes, ckpt_error *err)
+{
+    *bytes = 0;
+    if (item->flags & CKPT_ITEM_PER_RANK)
+        return writer_measure(item->dict, io, bytes, err);
+    if (dict_first_block(item->dict))
+        return writer_measure_rank(item->dict, rank, io, bytes, err);
+    return rank == 0 ? writer_measure(item->dict, io, bytes, err) : CKPT_OK;
+}
+
 ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state, const struct io *io,
                           uint64_t *bytes, ckpt_error *err)
 {
     *bytes = 0;
     for (size_t i = 0; i < state->item_count; i++) {
         uint64_t item_bytes;
-        ckpt_status status = writer_measure(state->items[i].dict, io, &item_bytes, err);
+        ckpt_status status =
+            measure_item(&state->items[i], stage->group->rank, io, &item_bytes, err);
         if (status != CKPT_OK)
             return error_prepend(err, status, "item \"%s\": ", state->items[i].name);
         *bytes += item_bytes;
     }
-    for (size_t i = 0; i < state->file_count; i++) {
+    for (size_t i = 0; stage->group->rank == 0 && i < state->file_count; i++) {
         if (!state->files[i].path)
             continue;
         struct tree tree = {0};
@@ -135,19 +148,60 @@ ckpt_status stage_each_file(const char *root, const ckpt_state *state, stage_fil
     return CKPT_OK;
 }
 
-ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
-                        ckpt_error *err)
+static ckpt_status write_plain(struct stage *stage, const struct state_item *item, const char *name,
+                               struct io *io, ckpt_error *err)
+{
+    struct manifest_entry *entry;
+    TRY(stage_add_item(stage, name, item->flags & ROLE_MASK, &entry, err));
+    return writer_write(item->dict, stage->work.path, name, io, &entry->files, err);
+}
+
+/* It is one file, however large, so that what a rank has to tell rank 0 has a fixed size. */
+static ckpt_status write_own(struct stage *stage, const struct state_item *item, struct io *io,
+                             ckpt_error *err)
+{
+    if (manifest_find(&stage->manifest, item->name, true))
+        return error_set(err, CKPT_EXISTS, "the checkpoint would have two items called \"%s\"",
+                         item->name);
+    struct rank_name name = group_rank_name(item->name, stage->group->rank);
+    uint64_t shard_size = io->options.max_shard_size;
+    io->options.max_shard_size = 0;
+    ckpt_status status = write_plain(stage, item, name.text, io, err);
+    io->options.max_shard_size = shard_size;
+    return status;
+}
+
+static ckpt_status write_item(struct stage *stage, const struct state_item *item, struct io *io,
+                              ckpt_error *err)
+{
+    uint32_t rank = stage->group->rank;
+    if (item->flags & CKPT_ITEM_PER_RANK && stage->group->ranks > 1)
+        return write_own(stage, item, io, err);
+    if (!dict_first_block(item->dict))
+        return rank == 0 ? write_plain(stage, item, item->name, io, err) : CKPT_OK;
+    struct manifest_entry *entry;
+    TRY(stage_add_item(stage, item->name, item->flags & ROLE_MASK, &entry, err));
+    return writer_write_rank(item->dict, rank, stage->work.path, item->name, io, &entry->files,
+                             err);
+}
+
+static ckpt_status write_common(struct stage *stage, const ckpt_state *state, struct io *io,
+                                ckpt_error *err)
 {
     for (size_t i = 0; i < state->metric_count; i++)
         TRY(manifest_set_metric(&stage->manifest, state->metrics[i].name, state->metrics[i].value,
                                 err));
-    TRY(stage_each_file(stage->place.folder, state, write_file, &(struct writing){stage, io}, err));
-    for (size_t i = 0; i < state->item_count; i++) {
-        const struct state_item *item = &state->items[i];
-        struct manifest_entry *entry;
-        TRY(stage_add_item(stage, item->name, item->flags & ROLE_MASK, &entry, err));
-        TRY(writer_write(item->dict, stage->work.path, item->name, io, &entry->files, err));
-    }
+    return stage_each_file(stage->place.folder, state, write_file, &(struct writing){stage, io},
+                           err);
+}
+
+ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
+                        ckpt_error *err)
+{
+    if (stage->group->rank == 0)
+        TRY(write_common(stage, state, io, err));
+    for (size_t i = 0; i < state->item_count; i++)
+        TRY(write_item(stage, &state->items[i], io, err));
     return CKPT_OK;
 }
 

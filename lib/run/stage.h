@@ -3,12 +3,14 @@
 
 #include "file/workdir.h"
 #include "format/manifest.h"
+#include "run/group.h"
 #include "run/state.h"
 
 struct stage {
     struct workplace place; /* the run */
     struct workdir work;
-    struct manifest manifest;
+    struct manifest manifest; /* on a rank but 0, only of that rank's files */
+    struct group *group;
 };
 
 /* Checks that `state` can be saved, and gives the bytes that stage_write adds to `io`. */
@@ -22,7 +24,7 @@ typedef ckpt_status (*stage_file_fn)(void *context, const struct state_file *fil
 MUST_CHECK ckpt_status stage_each_file(const char *root, const ckpt_state *state,
                                        stage_file_fn visit, void *context, ckpt_error *err);
 
-/* Writes the items and files of `state`, and takes its metrics. */
+/* Writes this rank's part of the items of `state`. Rank 0 also writes its files and its metrics. */
 MUST_CHECK ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
                                    ckpt_error *err);
 
