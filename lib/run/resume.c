@@ -193,25 +193,24 @@ static ckpt_status choose_and_load(struct resume *resume, ckpt_error *err)
     }
 }
 
+/* One warning, however many per-rank items were saved by another number of ranks. */
 static void warn_of_other_ranks(const struct resume *resume, const struct io *io)
 {
-    const ckpt_checkpoint *checkpoint = resume->chosen;
+    const ckpt_checkpoint_info *info = &resume->chosen->info;
     uint32_t ranks = resume->run->group.ranks;
     for (size_t i = 0; i < resume->state->item_count; i++) {
         const struct state_item *item = &resume->state->items[i];
         if (!(item->flags & CKPT_ITEM_PER_RANK) || !item->loaded)
             continue;
-        uint32_t savers = 1;
-        while (intake_find_own(checkpoint, item->name, savers))
-            savers++;
+        uint32_t savers = intake_find_own(resume->chosen, item->name, 1) ? info->ranks : 1;
         if (savers == ranks)
             continue;
         io_log(io, CKPT_LOG_WARNING,
-               "%s has \"%s\" for %" PRIu32 " rank%s, not %" PRIu32 "; %s from %" PRIu32 " up %s",
-               checkpoint->info.path, item->name, savers, savers == 1 ? "" : "s", ranks,
-               savers < ranks ? "ranks" : "the per-rank items of ranks",
+               "%s has \"%s\" for %" PRIu32 " rank%s, not %" PRIu32
+               "; the per-rank items of ranks from %" PRIu32 " up %s",
+               info->path, item->name, savers, savers == 1 ? "" : "s", ranks,
                savers < ranks ? savers : ranks,
-               savers < ranks ? "keep the per-rank items that they have" : "are not loaded");
+               savers < ranks ? "stay as they are" : "are not loaded");
         return;
     }
 }
@@ -219,7 +218,7 @@ static void warn_of_other_ranks(const struct resume *resume, const struct io *io
 static void log_outcome(const struct resume *resume)
 {
     struct io io = io_start(&resume->run->options);
-    const ckpt_checkpoint_info *loaded = ckpt_checkpoint_describe(resume->chosen);
+    const ckpt_checkpoint_info *loaded = resume->chosen ? &resume->chosen->info : NULL;
     for (size_t i = 0; i < resume->damage.count; i++) {
         if (loaded)
             io_log(&io, CKPT_LOG_WARNING, "%s; resuming from step %" PRId64, resume->damage.at[i],

@@ -254,7 +254,7 @@ static void rank_0_takes_the_generator_of_a_lone_process(void **state)
     assert_resumes(CKPT_LATEST, 3);
     assert_int_equal(*(int64_t *)ckpt_dict_find(members[0].rng, "x")->data, 30);
     assert_ptr_equal(ckpt_dict_find(members[1].rng, "x")->data, &members[1].generator);
-    assert_one_warning("ranks from 1 up keep");
+    assert_one_warning("ranks from 1 up stay as they are");
 }
 
 static void a_per_rank_item_that_no_rank_saved_is_a_mismatch_unless_optional(void **state)
