@@ -6,9 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The slots of a call's table. The first three exist from the start, so setting one cannot fail.
+/* The slots of a call's table. The first four exist from the start, so setting one cannot fail.
  * What the call holds comes after them; a light userdata there stands for the use of a resource. */
-enum { CALLBACK_ERROR = 1, PROGRESS = 2, RESULTS = 3, FIXED_SLOTS = 3, EXPECTED_SLOTS = 7 };
+enum {
+    CALLBACK_ERROR = 1,
+    PROGRESS = 2,
+    RESULTS = 3,
+    GROUP = 4,
+    FIXED_SLOTS = 4,
+    EXPECTED_SLOTS = 8
+};
 
 /* The stack slots that the steps which must not raise can count on. */
 #define HEADROOM 8
@@ -225,15 +232,36 @@ static int call_protected(lua_State *L, lua_CFunction function, void *data)
 #endif
 }
 
-bool lk_protect(lua_CFunction function, void *data)
+bool lk_protect_anyway(lua_CFunction function, void *data)
 {
-    if (!current || current->callback_raised)
+    if (!current)
         return false;
     if (call_protected(current->L, function, data) == LUA_OK)
         return true;
-    pop_to_slot(current->L, CALLBACK_ERROR);
+    if (current->callback_raised)
+        lua_pop(current->L, 1);
+    else
+        pop_to_slot(current->L, CALLBACK_ERROR);
     current->callback_raised = true;
     return false;
+}
+
+bool lk_protect(lua_CFunction function, void *data)
+{
+    return current && !current->callback_raised && lk_protect_anyway(function, data);
+}
+
+void lk_set_current_group(lua_State *L)
+{
+    if (lua_isnil(L, -1))
+        lua_pop(L, 1);
+    else
+        pop_to_slot(L, GROUP);
+}
+
+void lk_push_current_group(lua_State *L)
+{
+    push_slot(L, GROUP);
 }
 
 void lk_set_progress(lua_State *L)

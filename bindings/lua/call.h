@@ -53,6 +53,15 @@ void lk_resource_leave(struct lk_resource *resource);
  */
 bool lk_protect(lua_CFunction function, void *data);
 
+/* The same, but it is never skipped: other processes wait for it. The first error is kept. */
+bool lk_protect_anyway(lua_CFunction function, void *data);
+
+/* Pops the group that this call talks to, or nil. */
+void lk_set_current_group(lua_State *L);
+
+/* Pushes that group, or false. */
+void lk_push_current_group(lua_State *L);
+
 /* Pops the function that hears the progress of this call. */
 void lk_set_progress(lua_State *L);
 

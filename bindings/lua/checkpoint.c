@@ -57,6 +57,8 @@ static void push_checkpoint(lua_State *L, struct borrowed borrowed, int owner, b
     lk_set_field(L, -2, "path");
     lua_pushstring(L, layouts[info->layout]);
     lk_set_field(L, -2, "layout");
+    lk_push_uint64(L, info->ranks);
+    lk_set_field(L, -2, "ranks");
     push_metrics(L, info);
     lk_set_field(L, -2, "metrics");
     lua_pushnumber(L, info->time);

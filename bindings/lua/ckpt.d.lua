@@ -95,6 +95,12 @@ local Report = {}
 ---@field keep_training? integer|"off"
 ---@field unscored? "wait"|"keep"|"drop"
 
+---The processes that share a run. `allgather` gives the strings of all, with that of rank 0 first.
+---@class ckpt.Group
+---@field rank integer From 0.
+---@field ranks integer
+---@field allgather fun(bytes: string): string[]?, string?
+
 ---@class ckpt.RunOptions: ckpt.Rules, ckpt.WriteOptions
 ---@field verify? boolean False skips the checksums.
 ---@field compress? boolean Writes .ckptz files.
@@ -103,6 +109,8 @@ local Report = {}
 ---@field save_every_steps? integer
 ---@field save_every_seconds? number
 ---@field single_writer? boolean No other process writes there: deleting needs no locks.
+---@field group? ckpt.Group
+---@field per_rank? string[] The items that each rank has its own of.
 
 ---@class ckpt.EnvOptions: ckpt.RunOptions
 ---@field path? string The folder, unless CKPT_DIR is set.
@@ -190,6 +198,14 @@ function ckpt.tensor(dtype, shape, data) end
 ---@param options? {strides?: integer[], offset?: integer, owner?: any}
 ---@return ckpt.Tensor
 function ckpt.wrap(pointer, dtype, shape, options) end
+
+---Shares the elements of `tensor`, as the part at `start` (from 1) of one that many ranks hold.
+---@param tensor ckpt.Tensor
+---@param whole_shape integer[]
+---@param start integer[]
+---@param options? {replica?: boolean} A replica is saved by another rank, and only loaded here.
+---@return ckpt.Tensor
+function ckpt.block(tensor, whole_shape, start, options) end
 
 ---@param digits string
 ---@return ckpt.Integer
@@ -452,6 +468,7 @@ function Job:done() end
 ---@field step integer
 ---@field path string
 ---@field layout "libckpt"|"trainer"|"plain"
+---@field ranks integer How many processes saved it.
 ---@field metrics ckpt.Scores
 ---@field time number
 ---@field pinned boolean

@@ -9,6 +9,7 @@ lua_sources = files(
   'fields.c',
   'files.c',
   'flatten.c',
+  'group.c',
   'handle.c',
   'integer.c',
   'job.c',

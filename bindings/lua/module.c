@@ -10,8 +10,10 @@
 #include "transforms.h"
 
 static const luaL_Reg value_functions[] = {
-    {"integer", lk_integer}, {"mark", lk_mark}, {"set_logger", lk_set_logger},
-    {"tensor", lk_tensor},   {"wrap", lk_wrap}, {NULL, NULL},
+    {"block", lk_block},   {"integer", lk_integer},
+    {"mark", lk_mark},     {"set_logger", lk_set_logger},
+    {"tensor", lk_tensor}, {"wrap", lk_wrap},
+    {NULL, NULL},
 };
 
 int luaopen_ckpt(lua_State *L)

@@ -9,6 +9,7 @@
 #include "evaluate.h"
 #include "fallback.h"
 #include "fields.h"
+#include "group.h"
 #include "integer.h"
 #include "job.h"
 #include "options.h"
@@ -17,7 +18,7 @@
 
 #define RUN_KEYS                                                                                   \
     LK_POLICY_KEYS, "prefix", "weights", "save_every_steps", "save_every_seconds", "durable",      \
-        "verify", "dedupe", "max_shard_size", "compress", "single_writer"
+        "verify", "dedupe", "max_shard_size", "compress", "single_writer", "group", "per_rank"
 #define SAVE_KEYS "metrics", "files", "if_exists", "rewind", "progress"
 
 static const struct lk_class run_class;
@@ -34,7 +35,7 @@ static void check_options(lua_State *L, int index, const char *const *keys)
     lk_io_options(L, index);
 }
 
-static int run_resume(lua_State *L)
+static int resume(lua_State *L)
 {
     ckpt_run *run = check_run(L);
     lua_settop(L, 3);
@@ -42,12 +43,13 @@ static int run_resume(lua_State *L)
     lk_push_field(L, 1, "_weights");
     struct lk_fallback fallback = lk_check_fallback(L, 2, 3, lua_gettop(L));
     int64_t step = lk_option_step_choice(L, 3, CKPT_LATEST);
-    ckpt_state *state = lk_state_to_resume(L, 2, 3);
+    lk_push_field(L, 1, "_per_rank");
+    ckpt_state *state = lk_state_to_resume(L, 2, 3, lua_gettop(L));
     int record = lua_gettop(L);
     ckpt_checkpoint **found = lk_handle_new(L, &lk_found_class);
     lk_check(L, ckpt_run_resume(run, step, state, found, lk_error(L)));
     if (*found) {
-        lk_state_resumed(L, record, *found);
+        lk_state_resumed(L, record, state);
         lk_wrap_found(L, true);
         return 1;
     }
@@ -59,6 +61,11 @@ static int run_resume(lua_State *L)
     lua_setfield(L, -2, "resumed");
     lk_fall_back(L, &fallback);
     return 1;
+}
+
+static int run_resume(lua_State *L)
+{
+    return lk_collective(L, check_run(L), resume);
 }
 
 /* The arguments of save and stage. */
@@ -83,11 +90,12 @@ static struct save check_save(lua_State *L, const char *const *keys)
     if (lk_option_boolean(L, OPTIONS, "rewind", false))
         save.flags |= CKPT_SAVE_REWIND;
     lk_push_field(L, 1, "_weights");
-    save.state = lk_state_to_save(L, STATE, OPTIONS, lua_gettop(L));
+    lk_push_field(L, 1, "_per_rank");
+    save.state = lk_state_to_save(L, STATE, OPTIONS, lua_gettop(L) - 1, lua_gettop(L));
     return save;
 }
 
-static int run_save(lua_State *L)
+static int save_state(lua_State *L)
 {
     lua_settop(L, OPTIONS);
     struct save save = check_save(L, (const char *[]){SAVE_KEYS, "wait", "copy", NULL});
@@ -101,6 +109,11 @@ static int run_save(lua_State *L)
     lk_end_loan(L, 1);
     lk_check(L, ckpt_run_save(save.run, save.step, save.state, save.flags, lk_error(L)));
     return lk_push_saved(L, save.run, save.step);
+}
+
+static int run_save(lua_State *L)
+{
+    return lk_collective(L, check_run(L), save_state);
 }
 
 static int run_wait(lua_State *L)
@@ -158,12 +171,13 @@ static void spread_stage_arguments(lua_State *L)
     }
 }
 
-static int run_stage(lua_State *L)
+static int stage(lua_State *L)
 {
     spread_stage_arguments(L);
     struct save save = check_save(L, (const char *[]){SAVE_KEYS, NULL});
     ckpt_staging **staging = lk_scratch(L, release_staging);
     lk_check(L, ckpt_run_begin(save.run, save.step, save.flags, staging, lk_error(L)));
+    lk_owe_collective(L);
     lua_pushvalue(L, OPTIONS + 1);
     lua_pushstring(L, ckpt_staging_path(*staging));
     lk_call_user(L, 1, CKPT_CANCELLED, "the function given to stage cancelled the save");
@@ -171,11 +185,21 @@ static int run_stage(lua_State *L)
     return lk_push_saved(L, save.run, save.step);
 }
 
-static int run_should_save(lua_State *L)
+static int run_stage(lua_State *L)
+{
+    return lk_collective(L, check_run(L), stage);
+}
+
+static int should_save(lua_State *L)
 {
     ckpt_run *run = check_run(L);
     lua_pushboolean(L, ckpt_run_should_save(run, lk_check_step(L, 2)));
     return 1;
+}
+
+static int run_should_save(lua_State *L)
+{
+    return lk_collective(L, check_run(L), should_save);
 }
 
 static int run_request_save(lua_State *L)
@@ -448,10 +472,15 @@ static int open_run(lua_State *L, const char *path, int index, uint32_t flags)
         .save_every_seconds = lk_option_duration(L, index, "save_every_seconds"),
         .prefix = lk_option_text(L, index, "prefix"),
     };
+    options.group = lk_push_group(L, index);
     ckpt_run **run = lk_handle_new(L, &run_class);
+    lua_pushvalue(L, -2);
+    lk_set_field(L, -2, "_group");
     lk_check(L, ckpt_run_open(path, &options, run, lk_error(L)));
     if (lk_option_names(L, index, "weights"))
         lk_set_field(L, -2, "_weights");
+    if (lk_option_names(L, index, "per_rank"))
+        lk_set_field(L, -2, "_per_rank");
     lua_pushstring(L, ckpt_run_path(*run));
     lk_set_field(L, -2, "path");
     push_description(L, *run);

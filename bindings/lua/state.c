@@ -169,6 +169,11 @@ static uint32_t role(lua_State *L, int weights, const char *name)
     return lk_has_name(L, weights, name) ? CKPT_ITEM_WEIGHTS : CKPT_ITEM_TRAINING;
 }
 
+static uint32_t scope(lua_State *L, int per_rank, const char *name)
+{
+    return !lua_isnil(L, per_rank) && lk_has_name(L, per_rank, name) ? CKPT_ITEM_PER_RANK : 0;
+}
+
 /* For the items that the function given to stage may write itself. */
 static void declare_weights(lua_State *L, ckpt_state *contents, int state, int weights)
 {
@@ -179,7 +184,7 @@ static void declare_weights(lua_State *L, ckpt_state *contents, int state, int w
             lk_check(L, ckpt_state_attach(contents, *name, NULL, CKPT_ITEM_WEIGHTS, lk_error(L)));
 }
 
-ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights)
+ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, int per_rank)
 {
     const char **names = item_names(L, state);
     int top = lua_gettop(L);
@@ -191,7 +196,8 @@ ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights)
         const char *where = lk_push_item(L, state, *name);
         lk_push_item_value(L, top + 2, where);
         ckpt_dict *dict = lk_flatten(L, top + 3, where, true);
-        lk_check(L, ckpt_state_add(contents, *name, dict, role(L, weights, *name), lk_error(L)));
+        const uint32_t flags = role(L, weights, *name) | scope(L, per_rank, *name);
+        lk_check(L, ckpt_state_add(contents, *name, dict, flags, lk_error(L)));
         lua_settop(L, top);
     }
     return contents;
@@ -238,7 +244,7 @@ static ckpt_dict *push_entry(lua_State *L, int state, const char *name, uint32_t
     return dict;
 }
 
-ckpt_state *lk_state_to_resume(lua_State *L, int state, int options)
+ckpt_state *lk_state_to_resume(lua_State *L, int state, int options, int per_rank)
 {
     const char **names = item_names(L, state);
     ckpt_state *targets = new_state(L);
@@ -256,17 +262,16 @@ ckpt_state *lk_state_to_resume(lua_State *L, int state, int options)
         lua_rawset(L, record);
         if (lk_has_name(L, optional, *name))
             flags |= CKPT_ITEM_OPTIONAL;
+        flags |= scope(L, per_rank, *name);
         lk_check(L, ckpt_state_add(targets, *name, dict, flags, lk_error(L)));
     }
     lua_settop(L, record);
     return targets;
 }
 
-/* Completes the item `name`, if the state has it and it is of the kind that `objects` says. */
+/* Completes the item `name`, if it is of the kind that `objects` says. */
 static void finish(lua_State *L, int record, const char *name, bool objects)
 {
-    if (!lk_has_name(L, record, name))
-        return;
     lk_push_named(L, record, name);
     int entry = lua_gettop(L);
     for (int part = ITEM; part <= IS_OBJECT; part++)
@@ -282,12 +287,12 @@ static void finish(lua_State *L, int record, const char *name, bool objects)
     lua_settop(L, entry - 1);
 }
 
-void lk_state_resumed(lua_State *L, int record, const ckpt_checkpoint *found)
+void lk_state_resumed(lua_State *L, int record, const ckpt_state *targets)
 {
-    const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(found);
+    const char **names = lk_sorted_keys(L, record, "a state");
     /* Objects go first, since one may still refuse its state. */
-    for (uint32_t i = 0; i < info->item_count; i++)
-        finish(L, record, info->item_names[i], true);
-    for (uint32_t i = 0; i < info->item_count; i++)
-        finish(L, record, info->item_names[i], false);
+    for (int objects = 1; objects >= 0; objects--)
+        for (const char **name = names; *name; name++)
+            if (ckpt_state_was_loaded(targets, *name))
+                finish(L, record, *name, objects);
 }

@@ -21,9 +21,10 @@ void lk_load_object(lua_State *L, int object, int value, const char *where);
 
 /*
  * What to save of the table at `state`, with the `metrics` and `files` of `options`. It lasts until
- * the call ends. At `weights` is the set of items that are weights, or nil for the default.
+ * the call ends. At `weights` is the set of items that are weights, or nil for the default,
+ * and at `per_rank` the set of those that each rank has its own of.
  */
-ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights);
+ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, int per_rank);
 
 /* The NULL-ended names of the items that are weights, with "model" first. */
 const char **lk_weight_names(lua_State *L, int state, int weights);
@@ -32,7 +33,7 @@ const char **lk_weight_names(lua_State *L, int state, int weights);
  * What a resume loads for the table at `state`, given the `optional` of `options`. It touches
  * nothing, and pushes a record for lk_state_resumed.
  */
-ckpt_state *lk_state_to_resume(lua_State *L, int state, int options);
+ckpt_state *lk_state_to_resume(lua_State *L, int state, int options, int per_rank);
 
-/* Hands the items that `found` holds to their owners. */
-void lk_state_resumed(lua_State *L, int record, const ckpt_checkpoint *found);
+/* Hands the items that a resume has loaded into `targets` to their owners. */
+void lk_state_resumed(lua_State *L, int record, const ckpt_state *targets);

@@ -7,6 +7,7 @@
 #include "arguments.h"
 #include "element.h"
 #include "integer.h"
+#include "options.h"
 #include "text.h"
 
 static void release_dict(void *dict)
@@ -115,20 +116,28 @@ struct lk_tensor *lk_tensor_loaded(lua_State *L, int dict, const ckpt_tensor *vi
     return push_view(L, dict, view);
 }
 
+/* The list at `index`, whose numbers are `least` or more, each lessened by that. */
+static const uint64_t *check_dimensions(lua_State *L, int index, uint32_t *rank, int least)
+{
+    luaL_checktype(L, index, LUA_TTABLE);
+    *rank = (uint32_t)lk_count_keys(L, index);
+    uint64_t *numbers = lk_scratch_array(L, *rank, sizeof *numbers);
+    for (uint32_t axis = 0; axis < *rank; axis++) {
+        lua_rawgeti(L, index, (int)axis + 1);
+        if (!lk_to_uint64(L, -1, &numbers[axis]) || numbers[axis] < (uint64_t)least)
+            luaL_argerror(L, index,
+                          lua_pushfstring(L, "a list of integers of %d or more expected", least));
+        numbers[axis] -= least;
+        lua_pop(L, 1);
+    }
+    return numbers;
+}
+
 ckpt_tensor lk_check_layout(lua_State *L, int index)
 {
     ckpt_tensor layout = {.size = sizeof layout, .name = LK_UNNAMED};
     lk_check(L, ckpt_dtype_parse(lk_check_text(L, index), &layout.dtype, lk_error(L)));
-    luaL_checktype(L, ++index, LUA_TTABLE);
-    layout.rank = (uint32_t)lk_count_keys(L, index);
-    uint64_t *shape = lk_scratch_array(L, layout.rank, sizeof *shape);
-    for (uint32_t axis = 0; axis < layout.rank; axis++) {
-        lua_rawgeti(L, index, (int)axis + 1);
-        luaL_argcheck(L, lk_to_uint64(L, -1, &shape[axis]), index,
-                      "a list of integers of 0 or more expected");
-        lua_pop(L, 1);
-    }
-    layout.shape = shape;
+    layout.shape = check_dimensions(L, index + 1, &layout.rank, 0);
     return layout;
 }
 
@@ -147,6 +156,23 @@ int lk_tensor(lua_State *L)
         lua_pushvalue(L, 3);
         lk_elements_pop(L, view);
     }
+    return 1;
+}
+
+int lk_block(lua_State *L)
+{
+    lua_settop(L, 4);
+    ckpt_tensor layout = *lk_tensor_check(L, 1)->view;
+    uint32_t whole_rank, start_rank;
+    layout.whole_shape = check_dimensions(L, 2, &whole_rank, 0);
+    layout.start = check_dimensions(L, 3, &start_rank, 1);
+    luaL_argcheck(L, whole_rank == layout.rank && start_rank == layout.rank,
+                  whole_rank == layout.rank ? 3 : 2, "one number for each dimension expected");
+    lk_options_check(L, 4, (const char *[]){"replica", NULL});
+    layout.name = LK_UNNAMED;
+    layout.flags &= CKPT_TENSOR_VOLATILE;
+    layout.flags |= lk_option_boolean(L, 4, "replica", false) ? CKPT_TENSOR_REPLICA : 0;
+    lk_tensor_from(L, &layout, 1);
     return 1;
 }
 

@@ -41,3 +41,6 @@ void lk_push_shape(lua_State *L, const ckpt_tensor *view);
 /* ckpt.tensor(dtype, shape, data) and ckpt.wrap(pointer, dtype, shape, options) */
 int lk_tensor(lua_State *L);
 int lk_wrap(lua_State *L);
+
+/* ckpt.block(tensor, whole_shape, start, options) */
+int lk_block(lua_State *L);

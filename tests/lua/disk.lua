@@ -17,6 +17,11 @@ function disk.make_folder(path)
   shell(("mkdir -p '%s'"):format(path))
 end
 
+function disk.make_pipes(folder, names)
+  shell(("cd '%s' && rm -f %s && mkfifo %s"):format(folder, table.concat(names, " "),
+                                                    table.concat(names, " ")))
+end
+
 function disk.remove(path)
   shell(("rm -rf '%s'"):format(path))
 end
