@@ -130,6 +130,8 @@ static void print_checkpoint(const ckpt_checkpoint_info *info)
         say("Step     %" PRId64 "%s", info->step, info->pinned ? " (pinned)" : "");
     if (info->layout != CKPT_LAYOUT_LIBCKPT)
         say("Layout   %s", layout_name(info->layout));
+    if (info->ranks > 1)
+        say("Ranks    %s", figure_count(info->ranks).text);
     if (info->time > 0)
         say("Saved    %s (%s ago)", figure_date(info->time).text, figure_age(info->time).text);
     say("Size     %s", figure_bytes(info->bytes).text);
@@ -159,6 +161,29 @@ static ckpt_status show_item(struct json *json, const ckpt_checkpoint *checkpoin
     return CKPT_OK;
 }
 
+/* The length of NAME if `item` is NAME.rank-NUMBER, as each rank's own items are; else 0. */
+static size_t per_rank_stem(const char *item)
+{
+    static const char mark[] = ".rank-";
+    const char *suffix = strrchr(item, '.');
+    if (!suffix || strncmp(suffix, mark, strlen(mark)) != 0)
+        return 0;
+    const char *number = suffix + strlen(mark);
+    return *number && !number[strspn(number, "0123456789")] ? (size_t)(suffix - item) : 0;
+}
+
+/* How many of the items after that at `index` are the same item of further ranks. */
+static uint32_t count_siblings(const ckpt_checkpoint_info *info, uint32_t index)
+{
+    const char *first = info->item_names[index];
+    const size_t stem = info->ranks > 1 ? per_rank_stem(first) : 0;
+    uint32_t next = index + 1;
+    while (stem && next < info->item_count && per_rank_stem(info->item_names[next]) == stem &&
+           strncmp(info->item_names[next], first, stem) == 0)
+        next++;
+    return next - index - 1;
+}
+
 static ckpt_status show_checkpoint(struct json *json, const ckpt_checkpoint *checkpoint,
                                    ckpt_error *err)
 {
@@ -172,8 +197,14 @@ static ckpt_status show_checkpoint(struct json *json, const ckpt_checkpoint *che
     }
     if (info->condition != CKPT_OK)
         return fail(err, info->condition, "%s", info->problem);
-    for (uint32_t i = 0; i < info->item_count; i++)
+    for (uint32_t i = 0; i < info->item_count; i++) {
         TRY(show_item(json, checkpoint, i, err));
+        const uint32_t siblings = json ? 0 : count_siblings(info, i);
+        i += siblings;
+        if (siblings)
+            say("Not shown: this item of %s, up to %s", figure_count_of(siblings, "more rank").text,
+                info->item_names[i]);
+    }
     return CKPT_OK;
 }
 

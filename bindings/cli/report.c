@@ -75,6 +75,7 @@ void report_checkpoint(struct json *json, const ckpt_checkpoint_info *info)
     json_put_text(json, "id", *info->id ? info->id : NULL);
     report_real_or_null(json, "time", info->time);
     json_put_count(json, "bytes", info->bytes);
+    json_put_count(json, "ranks", info->ranks);
     json_put_bool(json, "pinned", info->pinned);
     json_put_problem(json, "problem", info->condition, info->problem);
     report_parts(json, "files", info->file_names, info->file_roles, info->file_count);

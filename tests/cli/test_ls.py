@@ -27,6 +27,7 @@ def test_json_describes_each_checkpoint_oldest_first(tmp_path):
         "path": str(run / "checkpoint-9"),
         "metrics": {"loss": 0.1},
         "layout": "libckpt",
+        "ranks": 1,
         "pinned": False,
         "problem": None,
         "files": [{"name": "config.json", "role": "weights"}],
