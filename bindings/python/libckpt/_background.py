@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 
 from . import _native
@@ -76,6 +77,9 @@ class Background:
 
     def wait_and_log(self) -> None:
         """Like wait(), for where an exception would reach nobody or hide another."""
+        if _native.on_saving_thread():  # The cycle collector runs anywhere, even inside the save.
+            threading.Thread(target=self.wait_and_log, daemon=False).start()
+            return
         try:
             self.wait()
         except Error as error:

@@ -51,17 +51,17 @@ class Fallbacks:
                 "Run(weights=[...])"
             )
 
-    def load(self) -> Fallback | None:
-        """Fills the weights from the first source that is there."""
+    def load(self, group: _native.Group) -> Fallback | None:
+        """Fills the weights from the first source that is there for rank 0."""
         absent = []
         for source in map(localise, self._sources):
             path = source.path if isinstance(source, Checkpoint) else Path(os.fsdecode(source))
-            if isinstance(source, Checkpoint) or not _is_absent(path):
+            if group.agree(isinstance(source, Checkpoint) or not _is_absent(path)):
                 logger.info("starting from the weights in %s", path)
                 return Fallback(path, self._fill(source, _items_in(path)))
             logger.info("the fallback %s is absent, and is passed over", path)
             absent.append(str(path))
-        if absent:
+        if absent and group.rank == 0:
             logger.warning(
                 "the run has no checkpoint, and no fallback exists (%s); nothing is loaded",
                 ", ".join(absent),

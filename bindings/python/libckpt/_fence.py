@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from ._arrays import is_dtensor
 from ._modules import class_named, is_a, is_module
 from ._native import View
 
@@ -104,8 +105,9 @@ def _changed_by_forward(modules: Iterable[Any]) -> Iterator[Any]:
 def _places(tensors: Iterable[Any]) -> set[_Place]:
     places: set[_Place] = set()
     for tensor in tensors:
+        held = tensor._local_tensor if is_dtensor(tensor) else tensor
         try:
-            places.add((tensor.data_ptr(), tuple(tensor.shape)))
+            places.add((held.data_ptr(), tuple(held.shape)))
         except (RuntimeError, ValueError):  # Sparse or lazy: it has no memory to lend.
             continue
     return places

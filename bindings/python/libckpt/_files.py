@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _native, _nested
-from ._errors import invalid
+from ._arrays import is_dtensor, subscript
+from ._errors import invalid, unsupported
 from ._native import Dict, Path, Reader
 from ._safe_open import adapter_for
 
@@ -20,6 +21,12 @@ _WORTH_MAPPING = 16384
 def _flatten(tensors: State, metadata: Metadata) -> Dict:
     if not isinstance(tensors, Mapping):
         raise invalid(f"expected a dict of tensors, not {type(tensors).__name__}")
+    for name in dict(zip(map(type, tensors.values()), tensors, strict=True)).values():
+        if is_dtensor(tensors[name]):  # C refuses nested ones, in its own words.
+            raise unsupported(
+                f"{subscript('tensors', name)}: this process holds only part of a DTensor; "
+                "save it with a Run, or gather it with full_tensor()"
+            )
     flat = _nested.flatten(tensors, "tensors", origin=False)
     flat.set_metadata(metadata)
     return flat

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple, Protocol
 
 from . import _nested
 from ._arrays import subscript
@@ -15,12 +15,17 @@ from ._modules import ModuleState, is_a, is_module
 from ._native import Dict
 from ._native import constants as c
 from ._rng import GlobalGenerators, as_generator
+from ._shards import Shards, may_be_sharded
 
 _EXAMPLE = '{"model": model, "optimizer": optimizer}'
 _MASTER_WEIGHT = re.compile(r"(?P<parameter>.+)_fp32_master_\d+")
 
-# The dict that C loads, the item's flags, and what completes the load.
-Target = tuple[Dict, int, Callable[[], None]]
+
+class Target(NamedTuple):
+    flat: Dict  # What C loads.
+    flags: int
+    finish: Callable[[], None]  # Completes the load.
+    shards: Shards | None = None
 
 
 class Item(Protocol):
@@ -39,6 +44,11 @@ def items_of(state: Any) -> dict[str, Item]:
         )
     ordered = sorted(state.items(), key=lambda pair: _is_generator(pair[1]))
     return {name: _item(name, value) for name, value in ordered}
+
+
+def own_items(state: Mapping[str, Any], per_rank: Collection[str]) -> set[str]:
+    """The names of the items that each rank has for itself."""
+    return {name for name, value in state.items() if name in per_rank or _is_generator(value)}
 
 
 def _is_generator(value: object) -> bool:
@@ -73,10 +83,10 @@ class _Module:
     def target(self) -> Iterator[Target]:
         if self._state.fillable:
             with _nested.targets(self._state.entries, self._where) as flat:
-                yield flat, 0, self._state.commit
+                yield Target(flat, 0, self._state.commit)
         else:
             with Merge(self._state.fixed, self._where) as merge:
-                yield merge.flat, merge.flags, lambda: self._load(merge.saved())
+                yield Target(merge.flat, merge.flags, lambda: self._load(merge.saved()))
 
     def _load(self, saved: Any) -> None:
         for strays, side in zip(self._state.compare(saved), ("module", "checkpoint"), strict=True):
@@ -97,12 +107,12 @@ class _Dict:
         if not isinstance(self._live, MutableMapping):
             raise unsupported(f"{self._where} cannot be updated in place; put it inside a dict")
         with Merge(self._live, self._where) as merge:
-            yield merge.flat, merge.flags, merge.apply
+            yield Target(merge.flat, merge.flags, merge.apply)
 
 
 class _Object:
     def __init__(self, stateful: Any, where: str) -> None:
-        self._stateful = stateful
+        self._stateful, self._where = stateful, where
         loaders = (getattr(stateful, name, None) for name in ("load_state_dict", "set_state_dict"))
         load = next(filter(callable, loaders), None)
         if load is None:
@@ -114,17 +124,21 @@ class _Object:
 
     @contextlib.contextmanager
     def target(self) -> Iterator[Target]:
+        shards = Shards(self._stateful, self._live(), self._where) if may_be_sharded() else None
         with Dict() as flat:
-            yield flat, c.ITEM_ALLOCATE, lambda: self._finish(_nested.unflatten(flat))
+            yield Target(flat, c.ITEM_ALLOCATE, lambda: self._finish(flat, shards), shards)
 
-    def _finish(self, saved: Any) -> None:
+    def _live(self) -> Any:
         try:
-            live = self.value()
+            return self.value()
         except Exception:  # Some objects have no state to show until they are used.
-            live = None
+            return None
+
+    def _finish(self, flat: Dict, shards: Shards | None) -> None:
+        saved = _nested.unflatten_through(flat, shards.wrap) if shards else _nested.unflatten(flat)
         if is_a(self._stateful, "paddle.optimizer", "Optimizer"):
             _name_master_weights(saved)
-        self._load(_nested.conform(saved, live))
+        self._load(_nested.conform(saved, self._live()))
         if is_a(self._stateful, "torch.optim", "Optimizer"):
             _undo_casts(self._stateful, saved)
 

@@ -177,6 +177,15 @@ def unflatten(held: Dict, adapter: Adapter | None = None, device: Any = None) ->
     return _rebuild(held, functools.partial(_arrays.wrap, held), adapter, device)
 
 
+def unflatten_through(held: Dict, convert: Callable[[str, Any], Any]) -> Any:
+    """Like unflatten(), with `convert(name, array)` in place of each array."""
+
+    def fetch(listing: Columns, adapter: Adapter, device: Any) -> list[Any]:
+        return list(map(convert, listing.names, _arrays.wrap(held, listing, adapter)))
+
+    return _rebuild(held, fetch, None, None)
+
+
 def unflatten_grown(held: Dict, filled: Mapping[str, Any]) -> Any:
     """Like unflatten(), for a dict that borrows the `filled` arrays and holds only the others."""
 

@@ -16,7 +16,8 @@ from ._checkpoint import Checkpoint, StrPath
 from ._errors import Error, invalid
 from ._evaluation import Evaluator, score_each
 from ._fallback import Fallback, Fallbacks
-from ._items import Item, items_of
+from ._groups import group_of
+from ._items import Item, items_of, own_items
 from ._native import Score
 from ._native import constants as c
 from ._saving import Contents, weights_of
@@ -71,6 +72,12 @@ class Run:
     The folder may also be the output of Hugging Face's Trainer, where a `mode` without a `metric`
     ranks by its best_metric. With `prefix`, the checkpoints are any tool's numbered folders, such
     as "model_1200" for "model_".
+
+    The ranks of a `group` share each checkpoint: all of them call resume(), should_save(), save()
+    and stage(), and an exception on one is raised on all. It is a torch.distributed ProcessGroup,
+    an mpi4py communicator, or False for this process alone; by default, torch's default group if
+    there is one at the first such call. Each rank saves its part of a DTensor, its generators and
+    the items named in `per_rank`. All else is taken from rank 0.
     """
 
     __module__ = "libckpt"
@@ -92,6 +99,8 @@ class Run:
         unscored: _Unscored | None = None,
         prefix: str | None = None,
         weights: Iterable[str] | None = None,
+        group: Any = None,
+        per_rank: Iterable[str] = (),
         save_every_steps: int | None = None,
         save_every_seconds: float | None = None,
         single_writer: bool = False,
@@ -101,6 +110,10 @@ class Run:
         compress: bool = False,
         max_shard_size: int | str | None = None,
     ) -> None:
+        group_of(group)  # A wrong one fails now.
+        self._choice, self._per_rank = group, _arguments.names(per_rank)
+        self._place: tuple[int, int] | None = None  # The rank and the ranks, once they are settled.
+        self._requested = False
         self._also = list(also)
         self._weights = None if weights is None else _arguments.names(weights)
         policy = _arguments.policy(
@@ -152,6 +165,16 @@ class Run:
         """The run's folder, made absolute."""
         return self._path
 
+    @property
+    def rank(self) -> int:
+        """This process's number in the run's group, from 0."""
+        return self._place[0] if self._place else group_of(self._choice).rank
+
+    @property
+    def ranks(self) -> int:
+        """How many processes share the run."""
+        return self._place[1] if self._place else group_of(self._choice).ranks
+
     def resume(
         self,
         state: Mapping[str, Any],
@@ -171,29 +194,33 @@ class Run:
         A run without checkpoints takes its weights from the first `fallback` that is there, as
         restore() would with `item` and the other keywords. The result is then a Fallback.
         """
-        choice = _arguments.step_choice("latest" if step is None else step)
-        items = items_of(state)
-        fallbacks = Fallbacks(fallback, weights_of(state, self._weights), item, rules)
-        return self._resume(choice, items, _arguments.names(optional)) or fallbacks.load()
+        with self._collective("resume()"):
+            choice = _arguments.step_choice("latest" if step is None else step)
+            items, own = items_of(state), own_items(state, self._per_rank)
+            fallbacks = Fallbacks(fallback, weights_of(state, self._weights), item, rules)
+            found = self._resume(choice, items, _arguments.names(optional), own)
+            return found or fallbacks.load(self._handle.group)
 
     def _resume(
-        self, choice: int, items: Mapping[str, Item], optional: list[str]
+        self, choice: int, items: Mapping[str, Item], optional: list[str], own: set[str]
     ) -> Checkpoint | None:
         if unknown := [name for name in optional if name not in items]:
             raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
         with contextlib.ExitStack() as stack, _native.State() as targets:
             finishers = {}
             for name, item in items.items():
-                flat, flags, finishers[name] = stack.enter_context(item.target())
-                targets.add(name, flat, flags | (c.ITEM_OPTIONAL if name in optional else 0))
+                flat, flags, finishers[name], shards = stack.enter_context(item.target())
+                flags |= c.ITEM_OPTIONAL if name in optional else 0
+                targets.add(name, flat, flags | (c.ITEM_PER_RANK if name in own else 0))
+                if shards:
+                    targets.choose_blocks(name, shards.choose)
             handle = self._handle.resume(choice, targets)
             if handle is None:
                 return None
-            found = Checkpoint._of(handle, resumed=True)
             for name, finish in finishers.items():
-                if name in found.items:
+                if targets.was_loaded(name):
                     finish()
-            return found
+            return Checkpoint._of(handle, resumed=True)
 
     @overload
     def save(
@@ -246,19 +273,22 @@ class Run:
         leave the state unchanged until job.wait_captured(), which a torch optimizer in the state
         calls by itself before its next step.
         """
-        step, flags = _arguments.step(step), _save_flags(if_exists, rewind)
-        if wait and not copy:
-            raise invalid("copy=False is for background saves; add wait=False")
-        self.wait()
-        with Contents(state, metrics, files, self._weights, copy) as contents:
-            if not wait:
-                return self._start(step, contents, flags)
-            if contents.needs_folder:
-                with self._staged(step, contents, flags):
-                    pass
-            else:
-                self._handle.save(step, contents, flags)
-        return _find(self._handle, step)
+        with self._collective("save()" if wait else "save(wait=False)"):
+            step, flags = _arguments.step(step), _save_flags(if_exists, rewind)
+            if wait and not copy:
+                raise invalid("copy=False is for background saves; add wait=False")
+            self.wait()
+            with self._contents(state, metrics, files, copy) as contents:
+                if not wait:
+                    return self._start(step, contents, flags)
+                if self._handle.group.agree(contents.needs_folder):
+                    with self._handle.begin(step, flags) as staging:
+                        contents.write(Path(staging.path))
+                        contents.complete(Path(staging.path))
+                        staging.commit(contents)
+                else:
+                    self._handle.save(step, contents, flags)
+            return _find(self._handle, step)
 
     def wait(self) -> None:
         """Waits for the background save, and raises its failure unless its Job has done so."""
@@ -281,19 +311,32 @@ class Run:
         Leaving the block commits, unless by an exception. Each NAME.safetensors in the folder
         becomes an item, and any other file an attached one. Do not change `state` in the block.
         """
-        step, flags = _arguments.step(step), _save_flags(if_exists, rewind)
-        with (
-            Contents({} if state is None else state, metrics, files, self._weights) as contents,
-            self._staged(step, contents, flags) as folder,
-        ):
-            yield folder
+        with contextlib.ExitStack() as stack:
+            with self._collective("stage()"):
+                step, flags = _arguments.step(step), _save_flags(if_exists, rewind)
+                given = {} if state is None else state
+                contents = stack.enter_context(self._contents(given, metrics, files))
+                staging = stack.enter_context(self._handle.begin(step, flags))
+                folder, group = Path(staging.path), self._handle.group
+                contents.write(folder)
+            try:
+                yield folder
+            except BaseException:
+                with group.collective("stage()"):
+                    raise
+            with group.collective("stage()"):
+                group.agree()  # Every rank has written its files.
+                contents.complete(folder)
+                staging.commit(contents)
 
     def should_save(self, step: SupportsIndex) -> bool:
         """Whether the cadence or a request makes a save due at `step`. It does no I/O."""
-        return self._handle.should_save(_arguments.step(step))
+        with self._collective("should_save()", confirm=False):  # One exchange for each step.
+            return self._handle.should_save(_arguments.step(step))
 
     def request_save(self) -> None:
         """Makes a save due until one succeeds. Safe in a signal handler, even after close()."""
+        self._requested = True
         with contextlib.suppress(Error):
             self._handle.request_save()
 
@@ -425,9 +468,24 @@ class Run:
 
     def __repr__(self) -> str:
         settings = {name: _arguments.spelled(name, value) for name, value in self._settings.items()}
-        settings |= {"also": self._also, "weights": self._weights}
+        settings |= {"also": self._also, "weights": self._weights, "per_rank": self._per_rank}
         shown = "".join(f", {name}={value!r}" for name, value in sorted(settings.items()) if value)
         return f"Run({str(self._path)!r}{shown})"
+
+    def _collective(
+        self, call: str, confirm: bool = True
+    ) -> contextlib.AbstractContextManager[None]:
+        if self._place is None:
+            group = group_of(self._choice)
+            if group.ranks > 1:
+                self._handle = self._handle.shared_by(group, self._options)
+                if self._requested:
+                    self._handle.request_save()
+            self._place = group.rank, group.ranks
+        return self._handle.group.collective(call, confirm)
+
+    def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> Contents:
+        return Contents(state, metrics, files, self._weights, self._per_rank, self.rank == 0, copy)
 
     def _start(self, step: int, contents: Contents, flags: int) -> Job:
         contents.render()
@@ -440,15 +498,6 @@ class Run:
         prefix = self._settings.get("prefix")
         with _native.Run.open(self._path, self._options, prefix=prefix) as handle:
             return _find(handle, step)
-
-    @contextlib.contextmanager
-    def _staged(self, step: int, contents: Contents, flags: int) -> Iterator[Path]:
-        with self._handle.begin(step, flags) as staging:
-            folder = Path(staging.path)
-            contents.write(folder)
-            yield folder
-            contents.complete(folder)
-            staging.commit(contents)
 
     def _chosen(self, step: StepChoice) -> Checkpoint:
         return Checkpoint._of(self._handle.find(_arguments.step_choice(step)))

@@ -12,14 +12,15 @@ from . import _arguments, _native, _nested, _pretrained
 from ._arrays import subscript
 from ._errors import failure, unsupported
 from ._fence import Loan
-from ._items import items_of
+from ._items import items_of, own_items
 from ._native import constants as c
 
 
 class Contents(_native.State):
     """Building it writes nothing. If it `needs_folder`, call `write` and then `complete`.
 
-    A background save has no folder yet, and calls `render` instead.
+    A background save has no folder yet, and calls `render` instead. Only the `leading` rank
+    looks at the files and configs.
     """
 
     def __init__(
@@ -28,6 +29,8 @@ class Contents(_native.State):
         metrics: Mapping[str, Any] | None,
         files: Any,
         weights: Collection[str] | None,
+        per_rank: Collection[str],
+        leading: bool,
         copy: bool = True,
     ) -> None:
         super().__init__()
@@ -35,16 +38,17 @@ class Contents(_native.State):
         self._savers: list[tuple[str, Any]] = []  # Each with its folder in the checkpoint.
         for name, value in _arguments.scores(metrics).items():
             self.set_metric(name, value)
-        items = items_of(state)
+        items, own = items_of(state), own_items(state, per_rank)
         self.loan = None if copy else Loan(state)
         for name, item in items.items():
             volatile = self.loan.volatile_in(state[name]) if self.loan else None
             flat = _nested.flatten(item.value(), subscript("state", name), volatile=volatile)
-            self.add(name, flat, _role(name, weights))
-        for label, source in _attachments(files):
+            self.add(name, flat, _role(name, weights) | (c.ITEM_PER_RANK if name in own else 0))
+        for label, source in _attachments(files if leading else ()):
             self._attach(label, source)
-        self._weights = weights
-        self._model = _pretrained.find_model(state[name] for name in _exported(state, weights))
+        self._weights = weights if leading else None
+        exported = _exported(state, weights) if leading else []
+        self._model = _pretrained.find_model(state[name] for name in exported)
 
     @property
     def needs_folder(self) -> bool:

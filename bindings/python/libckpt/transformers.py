@@ -92,7 +92,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
                 f"mode is {mode!r} for {theirs}, but Trainer ranks it the other way; "
                 f"set greater_is_better={not args.greater_is_better}"
             )
-        return Run(folder, **rules)
+        return Run(folder, group=False, **rules)
 
     def _clear_ahead(self, args: TrainingArguments, step: int) -> None:
         """Trainer saves into a folder as it finds it, where stale files would pass for new ones."""

@@ -10,14 +10,16 @@ from typing import Any, cast
 
 from .._errors import Error
 from .._native import Columns, Dict, Reader, View
-from .adapter import Adapter
+from .adapter import Adapter, Part
 
 __all__ = [
     "Adapter",
+    "Part",
     "Volatile",
     "adapter_named",
     "adapter_of",
     "add",
+    "is_dtensor",
     "mark_filled",
     "read",
     "wrap",
@@ -43,7 +45,11 @@ def adapter_of(value: object) -> Adapter | None:
     for module, name in _ARRAY_CLASSES.items():
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return adapter_named(module)
-    return None
+    return adapter_named("torch") if isinstance(value, Part) else None
+
+
+def is_dtensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
 def subscript(where: str, key: object) -> str:
@@ -82,9 +88,9 @@ def add(
         except Error as error:
             locate(error, subscript(where, names[index]))
             raise
-        dtype, shape, strides, data, owner = view
+        dtype, shape, strides, data, owner, block = view
         flagged = volatile is not None and volatile(view)
-        if strides is None and isinstance(data, int) and not flagged:
+        if strides is None and isinstance(data, int) and not flagged and not block:
             dtypes.append(dtype)
             shapes.append(tuple(shape))  # The cycle collector soon ignores a plain tuple.
             addresses.append(data)

@@ -1,9 +1,19 @@
 """What libckpt needs from a framework."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .._native import Bytes, View
+
+
+@dataclass(frozen=True)
+class Part:
+    """A torch tensor that stands for the block at `start` of a larger one."""
+
+    tensor: Any
+    whole_shape: Sequence[int]
+    start: Sequence[int]
 
 
 class Adapter(Protocol):

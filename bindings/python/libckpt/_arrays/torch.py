@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from .._errors import invalid, unsupported
-from .._native import Bytes, View, dtype_name
+from .._native import Block, Bytes, View, dtype_name
 from .._native import constants as c
+from . import is_dtensor
+from .adapter import Part
 from .numpy import NAMES
 from .staged import Index, Staged
 
@@ -80,7 +82,20 @@ def _transfer(tensor: torch.Tensor, target: bool) -> Staged:
     return _transfers.setdefault(key, _staged(tensor))
 
 
-def view(tensor: torch.Tensor, target: bool) -> View:
+def _part_view(part: Part, target: bool) -> View:
+    local, whole, start = view(part.tensor, target), list(part.whole_shape), list(part.start)
+    if local.dtype == c.F4:
+        whole[-1], start[-1] = 2 * whole[-1], 2 * start[-1]
+    return local._replace(block=Block(whole, start))
+
+
+def view(tensor: torch.Tensor | Part, target: bool) -> View:
+    if isinstance(tensor, Part):
+        return _part_view(tensor, target)
+    if type(tensor) not in _PLAIN and is_dtensor(tensor):
+        from . import dtensor
+
+        return dtensor.view(tensor, target)
     _check_dense(tensor)
     dtype = _CODES.get(tensor.dtype)
     if dtype is None:
@@ -103,7 +118,8 @@ def view(tensor: torch.Tensor, target: bool) -> View:
 
 def mark_filled(arrays: Sequence[Any]) -> None:
     """Has autograd refuse a backward pass that would use the old values."""
-    for tensor in arrays:
+    for array in arrays:
+        tensor = array.tensor if isinstance(array, Part) else array
         if not tensor.is_inference():
             torch.autograd.graph.increment_version(tensor)
 

@@ -3,6 +3,7 @@
 from . import constants
 from .calls import logger, options, parse_size
 from .dicts import Columns, Dict
+from .groups import Group, on_saving_thread
 from .library import VERSION
 from .readers import Finding, Reader, Report, verify
 from .rules import Rules, load_rules
@@ -22,13 +23,14 @@ from .runs import (
 )
 from .structs import Options, Policy
 from .sweeps import Trial, sweep
-from .tensors import Bytes, Entry, Transfer, View, dtype_bits, dtype_name, parse_dtype
+from .tensors import Block, Bytes, Entry, Transfer, View, dtype_bits, dtype_name, parse_dtype
 from .text import Path, encode_path
 from .transforms import Difference, average, diff
 from .trees import Key, Node, Tree, unflatten
 
 __all__ = [
     "VERSION",
+    "Block",
     "Bytes",
     "Checkpoint",
     "CheckpointInfo",
@@ -37,6 +39,7 @@ __all__ = [
     "Difference",
     "Entry",
     "Finding",
+    "Group",
     "Job",
     "Key",
     "Node",
@@ -66,6 +69,7 @@ __all__ = [
     "load_policy",
     "load_rules",
     "logger",
+    "on_saving_thread",
     "options",
     "parse_dtype",
     "parse_size",

@@ -1,9 +1,10 @@
 """Calls into C and back: statuses become exceptions, and a callback's exception ends its call."""
 
+import contextlib
 import ctypes
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._errors import Error, failure
@@ -16,7 +17,16 @@ from .text import decode, encode
 logger = logging.getLogger("libckpt")
 
 _ERROR_SIZE = ctypes.sizeof(structs.Error)
-_this_thread = threading.local()
+
+
+class _Thread(threading.local):
+    call: "_Call | None" = None
+    interrupted: Sequence[BaseException] = ()
+    hushed = False
+
+
+_this_thread = _Thread()
+logger.addFilter(lambda record: record.levelno > logging.INFO or not _this_thread.hushed)
 
 
 def status_name(status: int) -> str:
@@ -61,7 +71,7 @@ class _Call:
 
 def call(label: str, function: Any, *arguments: Any) -> None:
     """Like check(), for a function that may log, transfer, or show progress under `label`."""
-    this, outer = _Call(label), getattr(_this_thread, "call", None)
+    this, outer = _Call(label), _this_thread.call
     error = structs.Error(_ERROR_SIZE)
     shield = Shield(this.raised.append)
     try:
@@ -85,24 +95,59 @@ def call(label: str, function: Any, *arguments: Any) -> None:
         raise _exception(error)
 
 
+@contextlib.contextmanager
+def interruptions() -> Iterator[list[BaseException]]:
+    """Lists what signal handlers raise in the block, and cancels its calls once there is any.
+
+    What is still in the list is raised at the end.
+    """
+    raised: list[BaseException] = []
+    shield, outer = Shield(raised.append), _this_thread.interrupted
+    try:
+        shield.install()
+        _this_thread.interrupted = raised
+        yield raised
+    finally:
+        _this_thread.interrupted = outer
+        try:
+            shield.remove()
+        finally:
+            shield.active = False
+        if raised:
+            raise raised.pop()
+
+
+@contextlib.contextmanager
+def hushed(quiet: bool) -> Iterator[None]:
+    """If `quiet`, the block shows neither progress nor lines of mere information."""
+    outer, _this_thread.hushed = _this_thread.hushed, quiet
+    try:
+        yield
+    finally:
+        _this_thread.hushed = outer
+
+
+def immortal(thunk: Any) -> Any:
+    """A daemon thread may call a callback while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thunk))
+    return thunk
+
+
 def callback(prototype: Any) -> Callable[[Callable[..., None]], Any]:
     """Makes a function a C callback, which cancels the call once anything in it has raised."""
 
     def decorate(function: Callable[..., None]) -> Any:
         def guarded(*arguments: Any) -> int:
             # Freeing a run may log, outside any call.
-            this = getattr(_this_thread, "call", None)
+            this = _this_thread.call
             raised = this.raised if this else []
             try:
                 function(*arguments)
             except BaseException as error:
                 raised.append(error)
-            return constants.CANCELLED if raised else constants.OK
+            return constants.CANCELLED if raised or _this_thread.interrupted else constants.OK
 
-        thunk = prototype(guarded)
-        # Never freed: a daemon thread may call it while the interpreter shuts down.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(thunk))
-        return thunk
+        return immortal(prototype(guarded))
 
     return decorate
 
@@ -114,7 +159,8 @@ def _log(_context: None, level: int, message: bytes) -> None:
 
 @callback(structs.ProgressFn)
 def _progress(_context: None, done: int, total: int) -> None:
-    _this_thread.call.progress.update(done, total)
+    if _this_thread.call and not _this_thread.hushed:
+        _this_thread.call.progress.update(done, total)
 
 
 def parse_size(size: int | str | None) -> int:

@@ -3,14 +3,15 @@
 import ctypes
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .._errors import failure, invalid
 from . import constants, structs
 from .calls import call, callback, check, parse_size, status_name
 from .dicts import Dict
+from .groups import Group
 from .handles import Handle, Pointer, owning
 from .library import lib
 from .readers import Reader, ReaderPointer
@@ -30,6 +31,27 @@ def default_role(item: str) -> int:
     return int(lib.ckpt_item_default_role(encode(item)))
 
 
+# From the name and shape of a stored tensor, the start and shape of the block to load.
+Chooser = Callable[[str, Sequence[int]], tuple[Sequence[int], Sequence[int]]]
+
+
+@callback(structs.BlockFn)
+def _choose_block(choose: Chooser, stored: Any, start: Any, shape: Any, _error: Any) -> None:
+    tensor = stored.contents
+    corner, sizes = choose(decode(tensor.name), tensor.shape[: tensor.rank])
+    for axis in range(tensor.rank):
+        start[axis], shape[axis] = corner[axis], sizes[axis]
+
+
+def _together(group: Group, label: str, function: Any, *arguments: Any) -> None:
+    """Makes a collective call, unless a rank has failed on its way to it."""
+    try:
+        group.agree()
+        call(label, function, *arguments)
+    finally:
+        del arguments  # A traceback must not keep the handles open.
+
+
 class State(Handle):
     """What one checkpoint holds. It belongs to the one thread that builds it."""
 
@@ -41,6 +63,13 @@ class State(Handle):
     def add(self, name: str, item: Dict, flags: int = 0) -> None:
         self.pointer.needs.append(item.pointer)
         check(lib.ckpt_state_add, self.pointer, encode(name), item.pointer, flags)
+
+    def choose_blocks(self, item: str, choose: Chooser) -> None:
+        self.pointer.needs.append(choose)
+        check(lib.ckpt_state_choose_blocks, self.pointer, encode(item), _choose_block, choose)
+
+    def was_loaded(self, item: str) -> bool:
+        return bool(lib.ckpt_state_was_loaded(self.pointer, encode(item)))
 
     def attach(self, name: Path | None, path: Path | None, flags: int = 0) -> None:
         paths = [None if each is None else encode_path(each) for each in (name, path)]
@@ -153,15 +182,17 @@ class Checkpoint(Handle):
 class Staging(Handle):
     """A save in progress. Closing it removes its folder, unless it was committed."""
 
-    def __init__(self, pointer: Pointer) -> None:
+    def __init__(self, pointer: Pointer, group: Group) -> None:
         super().__init__(pointer)
+        self._group = group
         self.path: str = os.fsdecode(lib.ckpt_staging_path(pointer))
         self._attempt = threading.Lock()
 
     def commit(self, state: State | None) -> None:
         if not self._attempt.acquire(blocking=False):
             raise invalid("a staging gets one attempt to commit")
-        call("saving", lib.ckpt_staging_commit, self.pointer, state and state.pointer)
+        commit = lib.ckpt_staging_commit
+        _together(self._group, "saving", commit, self.pointer, state and state.pointer)
 
 
 class Verdict(NamedTuple):
@@ -220,11 +251,13 @@ class Job(Handle):
 
 
 class Run(Handle):
-    def __init__(self, pointer: Pointer) -> None:
+    """Its collective calls belong inside a `group.collective()` block."""
+
+    def __init__(self, pointer: Pointer, group: Group) -> None:
         super().__init__(pointer)
         # Freeing a run waits for its save, so what the pointer needs outlasts every read.
         self._loans: dict[object, object] = {}
-        pointer.needs.append(self._loans)
+        pointer.needs += self._loans, group
 
     @classmethod
     def open(
@@ -249,7 +282,21 @@ class Run(Handle):
         pointer = _RunPointer()
         folder = None if path is None else encode_path(path)
         call("opening", lib.ckpt_run_open, folder, settings, pointer)
-        return cls(pointer)
+        return cls(pointer, Group())
+
+    def shared_by(self, group: Group, options: Options) -> "Run":
+        """Another handle with the same settings, for one rank of `group`. Nothing is sent."""
+        alone, pointer = self.pointer, _RunPointer()
+        settings = structs.RunOptions.from_buffer_copy(lib.ckpt_run_describe(alone).contents)
+        settings.flags &= ~constants.RUN_FROM_ENV
+        settings.io, settings.group = ctypes.pointer(options), ctypes.pointer(group.struct())
+        call("opening", lib.ckpt_run_open, lib.ckpt_run_path(alone), settings, pointer)
+        return Run(pointer, group)
+
+    @property
+    def group(self) -> Group:
+        """Only the pointer holds it, so that closing the run hangs up on the other ranks."""
+        return cast(Group, self.pointer.needs[-1])
 
     @property
     def path(self) -> str:
@@ -270,7 +317,8 @@ class Run(Handle):
 
     def resume(self, step: int, state: State) -> Checkpoint | None:
         step, found = integer(step, "step"), _CheckpointPointer()
-        call("resuming", lib.ckpt_run_resume, self.pointer, step, state.pointer, found)
+        resume = lib.ckpt_run_resume
+        _together(self.group, "resuming", resume, self.pointer, step, state.pointer, found)
         return Checkpoint(found) if found else None
 
     def should_save(self, step: int) -> bool:
@@ -280,16 +328,18 @@ class Run(Handle):
         lib.ckpt_run_request_save(self.pointer)
 
     def save(self, step: int, state: State, flags: int = 0) -> None:
-        call("saving", lib.ckpt_run_save, self.pointer, integer(step, "step"), state.pointer, flags)
+        step = integer(step, "step")
+        _together(self.group, "saving", lib.ckpt_run_save, self.pointer, step, state.pointer, flags)
 
     def start_save(self, step: int, state: State, flags: int, kept: object = None) -> Job:
         """Without a snapshot, `state` and `kept` stay alive until they are captured."""
         step, job = integer(step, "step"), Job(self._loans)
+        self.group.connect_background()
         if flags & constants.SAVE_NO_COPY:
             self._loans[job.key] = state.pointer, kept
         try:
             arguments = step, state.pointer, flags, job.pointer
-            call("saving", lib.ckpt_run_start_save, self.pointer, *arguments)
+            _together(self.group, "saving", lib.ckpt_run_start_save, self.pointer, *arguments)
         except BaseException:  # After a Ctrl-C the save may be running, with no fence.
             job.wait_captured()
             raise
@@ -301,8 +351,9 @@ class Run(Handle):
     def begin(self, step: int, flags: int = 0) -> Staging:
         step = integer(step, "step")
         with Handle(_StagingPointer(None, self.pointer)) as staging:
-            call("saving", lib.ckpt_run_begin, self.pointer, step, flags, staging.pointer)
-            return Staging(staging.pointer)
+            begin = lib.ckpt_run_begin
+            _together(self.group, "saving", begin, self.pointer, step, flags, staging.pointer)
+            return Staging(staging.pointer, self.group)
 
     def find(self, step: int) -> Checkpoint:
         found = _CheckpointPointer()

@@ -41,6 +41,14 @@ class Transfer(Protocol):
     def sink(self, offset: int, buffer: Bytes) -> None: ...
 
 
+class Block(NamedTuple):
+    """Where an array lies in a tensor that the ranks hold between them."""
+
+    whole_shape: Sequence[int]
+    start: Sequence[int]
+    replica: bool = False
+
+
 class View(NamedTuple):
     """An array as C sees it."""
 
@@ -49,6 +57,7 @@ class View(NamedTuple):
     strides: Sequence[int] | None  # In bytes; None for row-major.
     data: int | Transfer  # The address of the first element, or what moves the bytes.
     owner: object  # Keeps `data` valid.
+    block: Block | None = None
 
 
 class Entry(NamedTuple):
@@ -88,6 +97,9 @@ def tensor_struct(name: str, view: View, volatile: bool = False) -> structs.Tens
     tensor.flags = constants.TENSOR_VOLATILE if volatile else 0
     if view.strides is not None:
         tensor.strides = dimensions(view.strides, ctypes.c_int64)
+    if block := view.block:
+        tensor.whole_shape, tensor.start = dimensions(block.whole_shape), dimensions(block.start)
+        tensor.flags |= constants.TENSOR_REPLICA if block.replica else 0
     if isinstance(view.data, int):
         tensor.data = view.data
     else:

@@ -78,9 +78,9 @@ class Tree(Handle):
     ) -> None:
         pointer = self.pointer
         pointer.needs.append(view)
-        dtype, shape, strides, data, _ = view
+        dtype, shape, strides, data, _, block = view
         rank = len(shape)
-        usual = strides is None and isinstance(data, int) and rank <= _USUAL_RANK
+        usual = strides is None and isinstance(data, int) and rank <= _USUAL_RANK and not block
         node = self._array if usual else structs.Node()
         node.kind, node.text = kind, None if origin is None else origin.encode()
         node.key_kind, node.key = _spelled(key)
