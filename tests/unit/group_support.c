@@ -56,14 +56,16 @@ static ckpt_status allgather(void *context, const void *mine, void *all, uint64_
     channel->length = length;
     channel->mine[rank->index] = mine;
     channel->all[rank->index] = all;
-    if (!channel->cut && ++channel->waiting == rank->count)
+    const bool last = !channel->cut && ++channel->waiting == rank->count;
+    if (last)
         deliver(channel, rank->count);
     while (channel->round == round && !channel->cut && !channel->deserted)
         pthread_cond_wait(&channel->changed, &channel->mutex);
     bool done = channel->round != round;
     if (!done && !channel->cut)
         channel->cut = channel->misused = true;
-    pthread_cond_broadcast(&channel->changed);
+    if (last || channel->cut) /* if each rank woke all, a round would take quadratic time */
+        pthread_cond_broadcast(&channel->changed);
     pthread_mutex_unlock(&channel->mutex);
     return done ? CKPT_OK : error_set(error, CKPT_IO, "the channel is cut");
 }
