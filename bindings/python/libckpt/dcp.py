@@ -1,0 +1,143 @@
+"""A run as the storage of torch.distributed.checkpoint."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, SupportsFloat, SupportsIndex
+
+import torch
+import torch.distributed.checkpoint as dcp
+
+from . import _arguments
+from ._arguments import StepChoice
+from ._checkpoint import Checkpoint
+from ._dcp_reading import Catalogue
+from ._dcp_writing import state_of
+from ._errors import failure, invalid, unsupported
+from ._run import Run, _IfExists
+
+__all__ = ["StorageReader", "StorageWriter"]
+
+
+class _Storage:
+    """The run and the step say where a checkpoint is, so no checkpoint_id does."""
+
+    checkpoint: Checkpoint | None = None
+
+    def reset(self, checkpoint_id: Any = None) -> None:
+        if checkpoint_id is not None:
+            raise invalid(f"{type(self).__name__} has a run and a step; leave out checkpoint_id")
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Any) -> bool:
+        return False
+
+
+class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc,unused-ignore]
+    """Has `dcp.save()` or `dcp.async_save()` commit checkpoint `step` of `run`, and prune.
+
+    The other arguments are those of Run.save(), whose result becomes `checkpoint`. The ranks of the
+    save must be those of the run, which takes no other collective call until the save has ended.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        step: SupportsIndex,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+    ) -> None:
+        if not isinstance(run, Run):
+            raise unsupported(f"StorageWriter needs a libckpt.Run, not {run!r}")
+        self._run, self._step, self._metrics = run, copy.copy(step), copy.copy(metrics)
+        self._files, self._if_exists, self._rewind = files, if_exists, rewind
+
+    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        self.checkpoint = None
+
+    def prepare_local_plan(self, plan: dcp.SavePlan) -> dcp.SavePlan:
+        return plan
+
+    def prepare_global_plan(self, plans: list[dcp.SavePlan]) -> list[dcp.SavePlan]:
+        if len(plans) != self._run.ranks:
+            raise invalid(
+                f"torch plans this save for {len(plans)} of the run's {self._run.ranks} ranks; "
+                "leave use_collectives on, and give Run(group=) the save's process group, or "
+                "False for no_dist"
+            )
+        return plans
+
+    def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Any:
+        """The commit is here too: it takes every rank, and torch calls finish() on only one."""
+        run = self._run
+        with run._collective("save"):
+            state = state_of(plan, planner, run._handle.group)
+            if run.ranks > 1 and (own := state.keys() & run._per_rank):
+                raise invalid(
+                    f'"{min(own)}" is in per_rank, but torch keeps only one value for each key; '
+                    "put the rank in the key"
+                )
+        self.checkpoint = run.save(
+            self._step, state, self._metrics, self._files, self._if_exists, rewind=self._rewind
+        )
+        return _done([])
+
+    def finish(self, metadata: dcp.Metadata, results: list[list[Any]]) -> None:
+        """Does nothing, since the checkpoint describes itself."""
+
+
+class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc,unused-ignore]
+    """Has `dcp.load()` read `source`, a Checkpoint or a `step` of a Run (by default the latest).
+
+    Any number of ranks may read it, and `checkpoint` then tells which one they have.
+    """
+
+    def __init__(self, source: Run | Checkpoint, step: StepChoice | None = None) -> None:
+        if not isinstance(source, Run | Checkpoint):
+            raise unsupported(f"StorageReader needs a libckpt.Run or Checkpoint, not {source!r}")
+        if isinstance(source, Checkpoint) and step is not None:
+            raise invalid("a step chooses among the checkpoints of a Run; leave it out")
+        self._source, self._step = source, "latest" if step is None else step
+        _arguments.step_choice(self._step)
+
+    def read_metadata(self) -> dcp.Metadata:  # With **kwargs, a rank that fails would go on alone.
+        source = self._source
+        self.checkpoint = source._chosen(self._step) if isinstance(source, Run) else source
+        self._catalogue = Catalogue(self.checkpoint)
+        return self._catalogue.metadata()
+
+    def set_up_storage_reader(
+        self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        """Does nothing, since read_metadata() has opened the checkpoint."""
+
+    def prepare_local_plan(self, plan: dcp.LoadPlan) -> dcp.LoadPlan:
+        assert self.checkpoint
+        found = self.checkpoint.step, self.checkpoint._info.id
+        return dataclasses.replace(plan, storage_data=found)
+
+    def prepare_global_plan(self, plans: list[dcp.LoadPlan]) -> list[dcp.LoadPlan]:
+        for rank, plan in enumerate(plans):
+            if plan.storage_data != plans[0].storage_data:
+                raise failure(
+                    "mismatch",
+                    f"rank {rank} and rank 0 have found different checkpoints, of steps "
+                    f"{plan.storage_data[0]} and {plans[0].storage_data[0]}; nothing was loaded",
+                )
+        return plans
+
+    def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> Any:
+        with self._catalogue as catalogue:
+            catalogue.read(plan.items, planner)
+        return _done(None)
+
+
+def _done(result: object) -> Any:
+    future: Any = torch.futures.Future()
+    future.set_result(result)
+    return future
