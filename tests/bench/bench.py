@@ -14,6 +14,7 @@ import chart
 import libckpt
 import safetensors.torch
 import scaling
+import sharding
 import training
 from averaging import COLD_AVERAGE, SOURCES, WARM_AVERAGE, Averager, write_sources
 from compressing import (
@@ -83,6 +84,8 @@ SPEED_TARGETS = [
     (SWEEP, MANY_RUNS, FEW_RUNS, 1 / 12),
     (scaling.SCALED_SAVE, scaling.MORE_BYTES, scaling.BASE, 1 / 12),
     (scaling.SCALED_LOAD, scaling.MORE_BYTES, scaling.BASE, 1 / 12),
+    (sharding.SHARED_SAVE, sharding.RUN, sharding.FILE_SYSTEM, 2.0),
+    (sharding.SHARED_SAVE, sharding.STORAGE, sharding.FILE_SYSTEM, 2.0),
     (STALL, COPYING, ASYNC_SAVE, 4.0),
     (STALL, BORROWING, ASYNC_SAVE, 50.0),
     (COMPRESS["BF16"], CKPTZ_ALONE, ZLIB, 10.0),
@@ -249,6 +252,16 @@ def measure_sweep(arguments: argparse.Namespace, scratch: Path) -> Results:
     return race(turns, scratch / "turn", arguments.rounds)
 
 
+def measure_ranks(arguments: argparse.Namespace, scratch: Path) -> Results:
+    workload = scratch / "workload.safetensors"
+    safetensors.torch.save_file(gpt2_with_adam(arguments.shrink), workload)
+    print(f"ranks: {workload.stat().st_size / 1e9:.2f} GB between {sharding.RANKS} processes")
+    with sharding.launched(scratch, arguments.shrink) as contestants:
+        contestants[LIMIT] = Native(arguments.native, workload, prefix="limit-")
+        turns = {name: partial(sharding.shared_turn, each) for name, each in contestants.items()}
+        return race(turns, scratch / "turn", arguments.rounds)
+
+
 def measure_stall(arguments: argparse.Namespace, scratch: Path) -> Results:
     state = trainer_state(gpt2(arguments.shrink))
     turns: dict[str, Turn] = {ASYNC_SAVE: partial(async_save_turn, state)}
@@ -299,6 +312,7 @@ PARTS = {
     "many": measure_many,
     "average": measure_average,
     "sweep": measure_sweep,
+    "ranks": measure_ranks,
     "stall": measure_stall,
     "loop": measure_loop,
     "scale": measure_scale,
