@@ -6,15 +6,32 @@
 
 #include "file/reader.h"
 #include "file/stored.h"
+#include "tensor/box.h"
 
-/* Where the bytes of one tensor are. */
-struct place {
-    const ckpt_tensor *tensor; /* in the reader's contents */
+/* The bytes of one tensor of one file. */
+struct tile {
+    const ckpt_tensor *tensor; /* in the file's header */
     struct stored_file *file;
     uint64_t offset;
-    struct place *stored; /* itself, unless the tensor is an alias */
     uint32_t crc;
     atomic_bool verified; /* all of it has been seen to match `crc` */
+};
+
+/* A box of a tensor, and the tile that fills it. The parts of aliases share their tiles. */
+struct part {
+    struct box box;
+    struct tile *tile;
+};
+
+/* Where the bytes of one tensor are: in one part, or in one from each rank, or none if it is empty.
+ */
+struct place {
+    const ckpt_tensor *tensor; /* in the reader's contents */
+    struct stored_file *file;  /* the first that has it, for messages */
+    struct place *stored;      /* itself, unless the tensor is an alias */
+    struct part *parts;        /* they tile it exactly */
+    size_t part_count;
+    bool checksummed; /* any of them is */
 };
 
 struct ckpt_reader {
@@ -26,10 +43,14 @@ struct ckpt_reader {
     struct unpack_cache cache;
     ckpt_dict *contents;
     struct place *places; /* for each tensor of `contents`: by file and offset, then the aliases */
-    size_t stored;        /* how many are not aliases */
+    struct part *parts;   /* by place, and then by file */
+    size_t part_count;
+    struct tile *tiles; /* by file and offset */
+    bool joins_blocks;  /* a file has blocks, and they stand for their wholes */
 };
 
-/* Lists the tensors of the reader's open files as one. A name in two files is CKPT_DAMAGED. */
+/* Lists the tensors of the reader's open files as one. A name in two files is CKPT_DAMAGED, unless
+ * the reader joins blocks. */
 MUST_CHECK ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err);
 
 /* The place of the tensor called `name`, or NULL. */
@@ -55,12 +76,12 @@ static inline bool catalog_verifies(const ckpt_options *options)
     return !(options->flags & CKPT_NO_VERIFY);
 }
 
-/* The checksum of a tensor so far, as threads bring its pieces in any order. Start from {0}. */
+/* The checksum of a tile so far, as threads bring its pieces in any order. Start from {0}. */
 struct tally {
     _Atomic uint32_t crc;
     _Atomic uint64_t bytes;
 };
 
 /* Adds a piece with checksum `crc`. The last one gives the verdict, and empties the tally. */
-MUST_CHECK ckpt_status tally_add(struct tally *tally, struct place *place, uint64_t offset,
+MUST_CHECK ckpt_status tally_add(struct tally *tally, struct tile *tile, uint64_t offset,
                                  uint64_t length, uint32_t crc, ckpt_error *err);

@@ -5,7 +5,10 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "file/gather.h"
+#include "file/mosaic.h"
 #include "file/pipeline.h"
+#include "file/weave.h"
+#include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
@@ -61,10 +64,11 @@ ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *store
 static ckpt_status check_fit(const struct place *place, const ckpt_tensor *target, ckpt_error *err)
 {
     TRY(catalog_check_dtype(place, target, err));
-    if (!shape_equal(place->tensor, target))
+    ckpt_tensor whole = tensor_whole(target);
+    if (!shape_equal(place->tensor, &whole))
         return error_set(err, CKPT_MISMATCH, "%s: \"%s\" is %s in the file and %s in the target",
                          place->file->path, target->name, shape_text(place->tensor).text,
-                         shape_text(target).text);
+                         shape_text(&whole).text);
     return tensor_check_target(target, err);
 }
 
@@ -72,29 +76,43 @@ static ckpt_status compare_bytes(const struct place *a, const struct place *b, b
                                  ckpt_error *err)
 {
     uint64_t bytes = a->tensor->bytes;
-    size_t stride = min_u64(bytes, PIPELINE_STRIDE);
+    size_t stride =
+        min_u64(bytes, PIPELINE_STRIDE - PIPELINE_STRIDE % dtype_unit(a->tensor->dtype));
     char *buffer = mem_alloc(2 * stride);
     ckpt_status status = buffer ? CKPT_OK : error_no_memory(err);
     *equal = true;
     for (uint64_t done = 0; status == CKPT_OK && *equal && done < bytes; done += stride) {
         size_t length = min_u64(stride, bytes - done);
-        status = stored_fetch(a->file, buffer, length, a->offset + done, false, err);
+        status = weave_peek(a, done, buffer, length, err);
         if (status == CKPT_OK)
-            status = stored_fetch(b->file, buffer + stride, length, b->offset + done, false, err);
+            status = weave_peek(b, done, buffer + stride, length, err);
         *equal = status == CKPT_OK && memcmp(buffer, buffer + stride, length) == 0;
     }
     mem_free(buffer);
     return status;
 }
 
+/* False if the checksums cannot tell. */
+static bool compare_checksums(const struct place *a, const struct place *b, bool *equal)
+{
+    if (!mosaic_is_cut_alike(a, b))
+        return false;
+    *equal = true;
+    for (size_t i = 0; i < a->part_count; i++) {
+        const struct tile *ours = a->parts[i].tile, *theirs = b->parts[i].tile;
+        if (!ours->file->header.checksummed || !theirs->file->header.checksummed)
+            return false;
+        *equal &= ours->crc == theirs->crc;
+    }
+    return true;
+}
+
 ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
                                const struct place *b, ckpt_error *err)
 {
-    bool alike = a->tensor->dtype == b->tensor->dtype && shape_equal(a->tensor, b->tensor);
-    bool equal = alike && a->stored->crc == b->stored->crc;
-    if (alike && a->stored != b->stored &&
-        !(a->file->header.checksummed && b->file->header.checksummed))
-        TRY(compare_bytes(a->stored, b->stored, &equal, err));
+    bool equal = a->tensor->dtype == b->tensor->dtype && shape_equal(a->tensor, b->tensor);
+    if (equal && a->stored != b->stored && !compare_checksums(a, b, &equal))
+        TRY(compare_bytes(a, b, &equal, err));
     if (!equal)
         return error_set(err, CKPT_MISMATCH,
                          "%s: \"%s\" and \"%s\" are stored with different values, but their "
@@ -122,7 +140,7 @@ static ckpt_status list_wants(const ckpt_reader *reader, const ckpt_dict *target
         const struct place *skipped = catalog_find(reader, ckpt_dict_at(targets, i)->name);
         TRY(reader_check_twins(reader, filled, skipped, err));
         if (skipped == skipped->stored && skipped != filled->stored)
-            match->tied_bytes += skipped->tensor->bytes;
+            match->tied_bytes += ckpt_dict_at(targets, i)->bytes;
     }
     return CKPT_OK;
 }
@@ -148,6 +166,16 @@ ckpt_status reader_check(const ckpt_reader *reader, const ckpt_dict *targets, bo
 {
     struct match match = {0};
     ckpt_status status = match_targets(reader, targets, exact, &match, err);
+    mem_free(match.wants);
+    return status;
+}
+
+ckpt_status reader_measure(const ckpt_reader *reader, const ckpt_dict *targets, uint64_t *bytes,
+                           ckpt_error *err)
+{
+    struct match match = {0};
+    ckpt_status status = match_targets(reader, targets, false, &match, err);
+    *bytes = status == CKPT_OK ? gather_sort(match.wants, match.count) + match.tied_bytes : 0;
     mem_free(match.wants);
     return status;
 }

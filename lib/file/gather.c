@@ -1,9 +1,7 @@
 /*
- * Reading whole stored tensors: cutting them into chunks, and each chunk's way to its targets.
- *
- * Bytes that are not in the page cache come by direct reads into the pipeline's buffer, and are
- * checksummed and copied from there. Cached bytes go straight into a plain target. Either way,
- * small neighbours share one read.
+ * Choosing each target's route. Memory takes bytes in any order, so it is filled as the files are
+ * read from front to back. A callback wants long ranges at rising offsets: unless it is exactly one
+ * part, its bytes are woven together in its own order.
  */
 #include "file/gather.h"
 
@@ -11,42 +9,41 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
-#include "base/crc32.h"
 #include "file/pipeline.h"
-#include "tensor/dtype.h"
+#include "file/scatter.h"
+#include "file/weave.h"
 #include "tensor/transfer.h"
 
-/* Fewer bytes than this repay neither threads nor a look at the page cache. */
-#define SMALL_JOB (1u << 20)
-
-/* Up to this size, a second copy of a cached tensor costs less than a read of its own. */
-#define SMALL_TENSOR (16u << 10)
-
-/* A range of one file, and the wants that have bytes in it. */
-struct chunk {
-    struct want *first;
-    struct want *last;
-    uint64_t begin;
-    uint64_t end;
-    uint64_t bytes; /* of the range, those that are wanted */
-    bool direct;
-    bool serial; /* some target takes its bytes on the calling thread only */
-};
-
-struct gathering {
-    struct chunk *chunks;
-    size_t count;
-    size_t capacity;
-    bool verify;
-    bool waits_for_disk;
-};
-
-/* The part of one tensor that is in a chunk. */
-struct piece {
-    uint64_t offset; /* in the tensor */
+/* A range of a target that is woven. */
+struct strip {
+    const ckpt_tensor *target;
+    struct weave weave; /* the strip at offset 0 owns the tallies */
+    uint64_t offset;
     size_t length;
-    size_t at; /* in the chunk's buffer */
 };
+
+struct routes {
+    struct take *takes;
+    size_t take_count, take_capacity;
+    struct strip *strips;
+    size_t strip_count, strip_capacity;
+};
+
+static struct box wanted_box(const struct want *want)
+{
+    return box_of(want->target ? want->target : want->place->tensor);
+}
+
+static bool is_woven(const struct want *want)
+{
+    if (!want->target || want->target->data)
+        return false;
+    struct box box = wanted_box(want);
+    for (size_t i = 0; i < want->place->part_count; i++)
+        if (box_equal(&want->place->parts[i].box, &box))
+            return false;
+    return want->target->bytes > 0;
+}
 
 static int by_place(const void *a, const void *b)
 {
@@ -55,250 +52,120 @@ static int by_place(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+/* Whether a want from `first` on, and before `want`, has a take of `part`. */
+static bool is_taken(const struct want *first, const struct want *want, const struct part *part)
+{
+    for (; first < want; first++) {
+        struct box box = wanted_box(first);
+        if (box_overlaps(&part->box, &box) && !is_woven(first))
+            return true;
+    }
+    return false;
+}
+
 uint64_t gather_sort(struct want *wants, size_t count)
 {
     qsort(wants, count, sizeof *wants, by_place);
     uint64_t bytes = 0;
-    for (size_t i = 0; i < count; i++)
-        if (i == 0 || wants[i].place != wants[i - 1].place)
-            bytes += wants[i].place->tensor->bytes;
+    for (const struct want *want = wants, *first = wants; want < wants + count; want++) {
+        if (first->place != want->place)
+            first = want;
+        struct box box = wanted_box(want);
+        bool woven = is_woven(want);
+        for (size_t i = 0; i < want->place->part_count; i++) {
+            const struct part *part = &want->place->parts[i];
+            if (box_overlaps(&part->box, &box) && (woven || !is_taken(first, want, part)))
+                bytes += part->tile->tensor->bytes;
+        }
+    }
     return bytes;
 }
 
-/* The last of the wants, up to `limit`, that name the same tensor as `want`. */
-static struct want *last_sharer(struct want *want, const struct want *limit)
+static ckpt_status add_takes(struct routes *routes, const struct want *want, ckpt_error *err)
 {
-    while (want < limit && want[1].place == want->place)
-        want++;
-    return want;
-}
-
-static uint64_t end_of(const struct place *place)
-{
-    return place->offset + place->tensor->bytes;
-}
-
-static bool is_serial(const struct want *want)
-{
-    return want->target && tensor_is_serial(want->target);
-}
-
-/* Whether one read should bring both `chunk` and `next`. */
-static bool should_join(const struct chunk *chunk, const struct chunk *next)
-{
-    if (chunk->first->place->file != next->first->place->file ||
-        next->begin - chunk->end >= OS_BLOCK)
-        return false;
-    if (chunk->direct || chunk->first->place->file->compressed)
-        return next->end - chunk->begin <= PIPELINE_CHUNK;
-    return next->end - chunk->begin <= PIPELINE_STRIDE && next->bytes <= SMALL_TENSOR &&
-           chunk->last->place->tensor->bytes <= SMALL_TENSOR;
-}
-
-static ckpt_status add_chunk(struct gathering *job, const struct chunk *next, ckpt_error *err)
-{
-    if (job->count && should_join(&job->chunks[job->count - 1], next)) {
-        struct chunk *chunk = &job->chunks[job->count - 1];
-        chunk->last = next->last;
-        chunk->end = next->end;
-        chunk->bytes += next->bytes;
-        chunk->serial |= next->serial;
-        return CKPT_OK;
-    }
-    TRY(MEM_RESERVE(job->chunks, job->capacity, job->count + 1, err));
-    job->chunks[job->count++] = *next;
-    return CKPT_OK;
-}
-
-/* Cuts are counted from the tensor's start: in another tool's file it may be misaligned. */
-static ckpt_status plan_tensor(struct gathering *job, struct want *first, struct want *last,
-                               bool direct, ckpt_error *err)
-{
-    const struct place *place = first->place;
-    uint64_t most = PIPELINE_CHUNK - PIPELINE_CHUNK % dtype_unit(place->tensor->dtype);
-    struct chunk chunk = {.first = first, .last = last, .end = place->offset, .direct = direct};
-    for (const struct want *want = first; want <= last; want++)
-        chunk.serial |= is_serial(want);
-    while (chunk.end < end_of(place)) {
-        chunk.begin = chunk.end;
-        chunk.bytes = min_u64(most, end_of(place) - chunk.begin);
-        chunk.end += chunk.bytes;
-        TRY(add_chunk(job, &chunk, err));
-    }
-    return CKPT_OK;
-}
-
-static ckpt_status plan_file(struct gathering *job, struct want *first, struct want *last,
-                             int32_t io_mode, ckpt_error *err)
-{
-    struct stored_file *file = first->place->file;
-    uint64_t begin = first->place->offset;
-    uint64_t span = end_of(last->place) - begin;
-    bool cached = span < SMALL_JOB || file->memory ||
-                  (!file->compressed && stored_is_cached(file, begin, span));
-    bool direct =
-        file->direct && (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && !cached));
-    job->waits_for_disk |= direct || !cached;
-    while (first <= last) {
-        struct want *sharer = last_sharer(first, last);
-        TRY(plan_tensor(job, first, sharer, direct, err));
-        first = sharer + 1;
-    }
-    return CKPT_OK;
-}
-
-static ckpt_status plan(struct gathering *job, struct want *wants, size_t count, int32_t io_mode,
-                        ckpt_error *err)
-{
-    size_t first = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (i + 1 < count && wants[i + 1].place->file == wants[i].place->file)
+    struct box box = wanted_box(want);
+    for (size_t i = 0; i < want->place->part_count; i++) {
+        const struct part *part = &want->place->parts[i];
+        if (!box_overlaps(&part->box, &box))
             continue;
-        TRY(plan_file(job, &wants[first], &wants[i], io_mode, err));
-        first = i + 1;
+        TRY(MEM_RESERVE(routes->takes, routes->take_capacity, routes->take_count + 1, err));
+        routes->takes[routes->take_count++] =
+            (struct take){.tile = part->tile, .box = &part->box, .target = want->target};
     }
     return CKPT_OK;
 }
 
-/* The offset in the file that the start of the chunk's buffer stands for. */
-static uint64_t buffer_origin(const struct chunk *chunk)
+static ckpt_status add_strips(struct routes *routes, const struct want *want, bool verify,
+                              int32_t io_mode, ckpt_error *err)
 {
-    return chunk->direct ? chunk->begin - chunk->begin % OS_BLOCK : chunk->begin;
-}
-
-static struct piece piece_of(const struct chunk *chunk, const struct place *place)
-{
-    uint64_t begin = max_u64(chunk->begin, place->offset);
-    return (struct piece){.offset = begin - place->offset,
-                          .length = min_u64(chunk->end, end_of(place)) - begin,
-                          .at = begin - buffer_origin(chunk)};
-}
-
-static bool goes_straight(const struct chunk *chunk)
-{
-    const ckpt_tensor *target = chunk->first->target;
-    return !chunk->direct && chunk->first == chunk->last && target && tensor_is_plain(target);
-}
-
-static ckpt_status read_straight(const struct chunk *chunk, bool verify, ckpt_error *err)
-{
-    struct want *want = chunk->first;
-    struct piece piece = piece_of(chunk, want->place);
-    uint32_t crc = 0;
-    TRY(stored_fetch_summed(want->place->file, (char *)want->target->data + piece.offset,
-                            piece.length, chunk->begin, verify ? &crc : NULL, err));
-    if (!verify)
-        return CKPT_OK;
-    return tally_add(&want->tally, want->place, piece.offset, piece.length, crc, err);
-}
-
-/* Checksums one tensor's piece, and hands it to those of its targets that any thread may fill. */
-static ckpt_status deliver(struct want *first, const struct want *last, struct piece piece,
-                           const char *buffer, bool verify, ckpt_error *err)
-{
-    size_t stride = PIPELINE_STRIDE - PIPELINE_STRIDE % dtype_unit(first->place->tensor->dtype);
-    uint32_t crc = 0;
-    for (size_t done = 0; done < piece.length; done += stride) {
-        const char *bytes = buffer + piece.at + done;
-        size_t length = min_u64(stride, piece.length - done);
-        if (verify)
-            crc = crc32_update(crc, bytes, length);
-        for (const struct want *want = first; want <= last; want++)
-            if (want->target && !is_serial(want))
-                TRY(tensor_put(want->target, piece.offset + done, bytes, length, err));
-    }
-    if (!verify)
-        return CKPT_OK;
-    return tally_add(&first->tally, first->place, piece.offset, piece.length, crc, err);
-}
-
-static ckpt_status read_chunk(void *context, size_t index, void *buffer, ckpt_error *err)
-{
-    const struct gathering *job = context;
-    const struct chunk *chunk = &job->chunks[index];
-    struct stored_file *file = chunk->first->place->file;
-    bool verify = job->verify && file->header.checksummed;
-    if (goes_straight(chunk))
-        return read_straight(chunk, verify, err);
-
-    uint64_t origin = buffer_origin(chunk);
-    TRY(stored_fetch(file, buffer, chunk->end - origin, origin, chunk->direct, err));
-    for (struct want *want = chunk->first; want <= chunk->last;) {
-        struct want *sharer = last_sharer(want, chunk->last);
-        TRY(deliver(want, sharer, piece_of(chunk, want->place), buffer, verify, err));
-        want = sharer + 1;
-    }
+    const ckpt_tensor *target = want->target;
+    size_t most = PIPELINE_CHUNK - PIPELINE_CHUNK % dtype_unit(target->dtype);
+    TRY(MEM_RESERVE(routes->strips, routes->strip_capacity,
+                    routes->strip_count + target->bytes / most + 1, err));
+    struct weave weave = {.place = want->place,
+                          .box = box_of(target),
+                          .direct = weave_should_be_direct(want->place, io_mode)};
+    if (verify && !(weave.tallies = mem_zeroed(want->place->part_count, sizeof *weave.tallies)))
+        return error_no_memory(err);
+    uint64_t offset = 0;
+    do {
+        size_t length = min_u64(most, target->bytes - offset);
+        routes->strips[routes->strip_count++] = (struct strip){target, weave, offset, length};
+        offset += length;
+    } while (offset < target->bytes);
     return CKPT_OK;
 }
 
-static ckpt_status feed_serial_targets(void *context, size_t index, void *buffer, ckpt_error *err)
+static ckpt_status fetch_strip(void *strips, size_t index, void *buffer, ckpt_error *err)
 {
-    const struct chunk *chunk = &((const struct gathering *)context)->chunks[index];
-    for (const struct want *want = chunk->first; chunk->serial && want <= chunk->last; want++) {
-        struct piece piece = piece_of(chunk, want->place);
-        if (is_serial(want))
-            TRY(tensor_put(want->target, piece.offset, (char *)buffer + piece.at, piece.length,
-                           err));
-    }
-    return CKPT_OK;
+    const struct strip *strip = (const struct strip *)strips + index;
+    return weave_fetch(&strip->weave, strip->offset, buffer, strip->length, err);
 }
 
-static uint64_t chunk_bytes(void *context, size_t index)
+static ckpt_status put_strip(void *strips, size_t index, void *buffer, ckpt_error *err)
 {
-    return ((const struct gathering *)context)->chunks[index].bytes;
+    const struct strip *strip = (const struct strip *)strips + index;
+    return tensor_put(strip->target, strip->offset, buffer, strip->length, err);
 }
 
-static enum pipeline_serial chunk_order(void *context, size_t index)
+static uint64_t strip_bytes(void *strips, size_t index)
 {
-    const struct gathering *job = context;
-    return job->chunks[index].serial ? PIPELINE_SERIAL_DRAIN : PIPELINE_ANY_THREAD;
+    const struct strip *strip = (const struct strip *)strips + index;
+    return weave_bytes(&strip->weave, strip->offset, strip->length);
 }
 
-/* Does a small job on the calling thread, with no more buffer than it needs. */
-static ckpt_status run_here(struct gathering *job, size_t buffer_size, struct io *io,
-                            ckpt_error *err)
+static enum pipeline_serial strip_order(void *strips, size_t index)
 {
-    void *buffer = mem_alloc(buffer_size);
-    ckpt_status status = buffer ? CKPT_OK : error_no_memory(err);
-    for (size_t i = 0; status == CKPT_OK && i < job->count; i++) {
-        status = read_chunk(job, i, buffer, err);
-        if (status == CKPT_OK)
-            status = feed_serial_targets(job, i, buffer, err);
-        if (status == CKPT_OK)
-            status = io_advance(io, job->chunks[i].bytes, err);
-    }
-    mem_free(buffer);
-    return status;
+    const struct strip *strip = (const struct strip *)strips + index;
+    return tensor_is_serial(strip->target) ? PIPELINE_SERIAL_DRAIN : PIPELINE_ANY_THREAD;
 }
 
-static ckpt_status run(struct gathering *job, struct io *io, ckpt_error *err)
+static ckpt_status serve(struct routes *routes, const struct want *wants, size_t count, bool verify,
+                         struct io *io, ckpt_error *err)
 {
-    uint64_t bytes = 0;
-    size_t buffer_size = 0;
-    for (size_t i = 0; i < job->count; i++) {
-        const struct chunk *chunk = &job->chunks[i];
-        bytes += chunk->bytes;
-        if (!goes_straight(chunk))
-            buffer_size = max_u64(buffer_size, chunk->end - chunk->begin);
-    }
-    if (bytes < SMALL_JOB && !job->waits_for_disk)
-        return run_here(job, buffer_size, io, err);
-    struct pipeline pipeline = {.chunks = job->count,
-                                .context = job,
-                                .fill = read_chunk,
-                                .drain = feed_serial_targets,
-                                .bytes = chunk_bytes,
-                                .serial = chunk_order,
-                                .cpu_bound = !job->waits_for_disk};
+    for (const struct want *want = wants; want < wants + count; want++)
+        TRY(is_woven(want) ? add_strips(routes, want, verify, io->options.io_mode, err)
+                           : add_takes(routes, want, err));
+    if (routes->take_count)
+        TRY(scatter(routes->takes, routes->take_count, verify, io, err));
+    struct pipeline pipeline = {.chunks = routes->strip_count,
+                                .context = routes->strips,
+                                .fill = fetch_strip,
+                                .drain = put_strip,
+                                .bytes = strip_bytes,
+                                .serial = strip_order};
     return pipeline_run(&pipeline, io, err);
 }
 
-ckpt_status gather(struct want *wants, size_t count, bool verify, struct io *io, ckpt_error *err)
+ckpt_status gather(const struct want *wants, size_t count, bool verify, struct io *io,
+                   ckpt_error *err)
 {
-    struct gathering job = {.verify = verify};
-    ckpt_status status = plan(&job, wants, count, io->options.io_mode, err);
-    if (status == CKPT_OK)
-        status = run(&job, io, err);
-    mem_free(job.chunks);
+    struct routes routes = {0};
+    ckpt_status status = serve(&routes, wants, count, verify, io, err);
+    for (size_t i = 0; i < routes.strip_count; i++)
+        if (routes.strips[i].offset == 0)
+            mem_free(routes.strips[i].weave.tallies);
+    mem_free(routes.strips);
+    mem_free(routes.takes);
     return status;
 }

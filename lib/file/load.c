@@ -19,14 +19,20 @@ static ckpt_status make_arena(ckpt_dict *owner, size_t size, void **arena, ckpt_
     return dict_own_block(owner, *arena, err);
 }
 
+static bool is_alias(const struct place *place)
+{
+    return place->stored != place;
+}
+
 /* Gives memory to each stored tensor of `dict` that has none, and makes it its want's target. */
 static ckpt_status allocate_targets(const ckpt_reader *reader, ckpt_dict *dict, struct want *wants,
                                     ckpt_error *err)
 {
     ckpt_tensor *tensors = dict_tensors(dict);
+    size_t count = ckpt_dict_count(dict);
     uint64_t size = 0;
-    for (size_t i = 0; i < reader->stored; i++)
-        if (!tensors[i].data)
+    for (size_t i = 0; i < count; i++)
+        if (!tensors[i].data && !is_alias(&reader->places[i]))
             size += round_up(tensors[i].bytes, TENSOR_ALIGNMENT);
     if (size != (size_t)size)
         return error_no_memory(err);
@@ -34,23 +40,24 @@ static ckpt_status allocate_targets(const ckpt_reader *reader, ckpt_dict *dict, 
     void *arena = NULL;
     TRY(make_arena(dict, size, &arena, err));
     char *next = arena;
-    for (size_t i = 0; i < reader->stored; i++) {
-        if (tensors[i].data)
+    for (size_t i = 0; i < count; i++) {
+        if (tensors[i].data || is_alias(&reader->places[i]))
             continue;
         tensors[i].data = next;
         next += round_up(tensors[i].bytes, TENSOR_ALIGNMENT);
         wants[i].target = &tensors[i];
     }
-    for (size_t i = reader->stored; i < ckpt_dict_count(dict); i++)
+    for (size_t i = 0; i < count; i++)
         tensors[i].data = tensors[reader->places[i].stored - reader->places].data;
     return CKPT_OK;
 }
 
-/* A want without a target for every stored tensor; NULL without memory. */
+/* A want without a target for every tensor; NULL without memory. */
 static struct want *want_everything(const ckpt_reader *reader)
 {
-    struct want *wants = mem_zeroed(reader->stored, sizeof *wants);
-    for (size_t i = 0; wants && i < reader->stored; i++)
+    size_t count = ckpt_dict_count(reader->contents);
+    struct want *wants = mem_zeroed(count, sizeof *wants);
+    for (size_t i = 0; wants && i < count; i++)
         wants[i].place = &reader->places[i];
     return wants;
 }
@@ -60,7 +67,7 @@ static size_t drop_idle(struct want *wants, size_t count, bool verify)
 {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++)
-        if (wants[i].target || (verify && wants[i].place->file->header.checksummed))
+        if (wants[i].target || (verify && wants[i].place->checksummed && !is_alias(wants[i].place)))
             wants[kept++] = wants[i];
     return kept;
 }
@@ -73,7 +80,7 @@ static ckpt_status load_rest(const ckpt_reader *reader, ckpt_dict *dict, bool wh
     struct want *wants = want_everything(reader);
     ckpt_status status = wants ? allocate_targets(reader, dict, wants, err) : error_no_memory(err);
     if (status == CKPT_OK) {
-        size_t count = drop_idle(wants, reader->stored, verify);
+        size_t count = drop_idle(wants, ckpt_dict_count(dict), verify);
         if (whole_job)
             io_expect(io, gather_sort(wants, count));
         status = gather(wants, count, verify, io, err);
@@ -99,23 +106,26 @@ ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict **dict, ckpt_e
 }
 
 /* Points each aligned tensor into a map of its file. Borrowed memory may not outlive the reader,
- * so what lies there is left to be copied, like what is compressed. */
+ * so what lies there is left to be copied, like what is compressed or in several parts. */
 static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_error *err)
 {
     ckpt_tensor *tensors = dict_tensors(dict);
     const struct stored_file *mapped = NULL;
     void *address = NULL;
-    for (size_t i = 0; i < reader->stored; i++) {
+    for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
         const struct place *place = &reader->places[i];
-        uint64_t alignment = max_u64(ckpt_dtype_bits(tensors[i].dtype) / 8, 1);
-        if (place->file->memory || place->file->compressed || place->offset % alignment)
+        if (place->part_count != 1 || is_alias(place))
             continue;
-        if (mapped != place->file) {
-            mapped = place->file;
-            TRY(stored_map(place->file, &address, err));
+        const struct tile *tile = place->parts->tile;
+        uint64_t alignment = max_u64(ckpt_dtype_bits(tensors[i].dtype) / 8, 1);
+        if (tile->file->memory || tile->file->compressed || tile->offset % alignment)
+            continue;
+        if (mapped != tile->file) {
+            mapped = tile->file;
+            TRY(stored_map(tile->file, &address, err));
             TRY(dict_own(dict, os_unmap, address, mapped->size, err));
         }
-        tensors[i].data = (char *)address + place->offset;
+        tensors[i].data = (char *)address + tile->offset;
     }
     return CKPT_OK;
 }
@@ -141,7 +151,7 @@ ckpt_status reader_verify(const ckpt_reader *reader, struct io *io, ckpt_error *
     struct want *wants = want_everything(reader);
     if (!wants)
         return error_no_memory(err);
-    ckpt_status status = gather(wants, reader->stored, true, io, err);
+    ckpt_status status = gather(wants, ckpt_dict_count(reader->contents), true, io, err);
     mem_free(wants);
     return status;
 }

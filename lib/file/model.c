@@ -33,6 +33,20 @@ static bool is_shard(const char *name)
     return false;
 }
 
+/* Whether `name` is that of a file with one rank's share of an item. */
+static bool is_rank_file(const char *name)
+{
+    const char *suffix = index_tensor_suffix(name);
+    if (!suffix)
+        return false;
+    const char *end = name + strlen(name) - strlen(suffix), *number = end;
+    while (number > name && number[-1] >= '0' && number[-1] <= '9')
+        number--;
+    size_t mark = strlen(".rank-");
+    return number < end && (size_t)(number - name) > mark &&
+           text_starts_with(number - mark, ".rank-");
+}
+
 /* Whether the name at `position` of a listing is a whole model that nothing overrides. */
 static bool is_model(const struct strings *names, size_t position)
 {
@@ -97,6 +111,12 @@ static ckpt_status pick_only_model(const char *folder, const struct strings *nam
                                    struct path *found, ckpt_error *err)
 {
     const char *only = NULL;
+    for (size_t i = 0; i < names->count; i++)
+        if (is_rank_file(names->at[i]))
+            return error_set(err, CKPT_INVALID,
+                             "%s: holds the files of ranks, such as %s, and none of them is a "
+                             "model; open the folder as a checkpoint, or export it",
+                             folder, names->at[i]);
     for (size_t i = 0; i < names->count; i++) {
         if (!is_model(names, i))
             continue;

@@ -33,6 +33,8 @@ void ckpt_reader_free(ckpt_reader *reader)
     unpack_cache_clear(&reader->cache);
     ckpt_dict_free(reader->contents);
     mem_free(reader->places);
+    mem_free(reader->parts);
+    mem_free(reader->tiles);
     mem_free(reader->files);
     if (reader->origin.checkpoint)
         reader->origin.release(reader->origin.checkpoint);
@@ -117,6 +119,8 @@ static ckpt_status open_recorded(const char *folder, const struct file_records *
     for (size_t i = 0, position = 0; i < files->count; i++)
         if (files->at[i].tensors)
             TRY(open_recorded_file(*reader, position++, folder, &files->at[i], err));
+    for (size_t i = 0; i < count; i++)
+        (*reader)->joins_blocks |= (*reader)->files[i].header.blocks != NULL;
     return catalog_build(*reader, err);
 }
 
@@ -375,6 +379,11 @@ bool reader_is_compressed(const ckpt_reader *reader)
         if (reader->files[i].compressed)
             return true;
     return false;
+}
+
+bool reader_joins_blocks(const ckpt_reader *reader)
+{
+    return reader->joins_blocks;
 }
 
 ckpt_status reader_records(const ckpt_reader *reader, struct file_records *records, ckpt_error *err)

@@ -6,7 +6,8 @@
 
 /*
  * Opens the tensor files among `files`, in `folder`, as one reader. A file that is missing, or is
- * not the one recorded, is CKPT_DAMAGED.
+ * not the one recorded, is CKPT_DAMAGED. The blocks in ranks' files are joined into whole tensors,
+ * and are CKPT_DAMAGED too unless they tile those exactly.
  */
 MUST_CHECK ckpt_status reader_open_recorded(const char *folder, const struct file_records *files,
                                             const ckpt_options *resolved, ckpt_reader **reader,
@@ -38,6 +39,9 @@ uint64_t reader_bytes(const ckpt_reader *reader);
 /* Whether any of its files is a .ckptz, whatever its name. */
 bool reader_is_compressed(const ckpt_reader *reader);
 
+/* Whether its tensors are put together from blocks, so that no one file is a copy of them. */
+bool reader_joins_blocks(const ckpt_reader *reader);
+
 /* Adds a record of each tensor file, by its name without the folder. */
 MUST_CHECK ckpt_status reader_records(const ckpt_reader *reader, struct file_records *records,
                                       ckpt_error *err);
@@ -50,6 +54,10 @@ MUST_CHECK ckpt_status reader_check(const ckpt_reader *reader, const ckpt_dict *
 /* Its check on the names, as if the reader held `stored`. */
 MUST_CHECK ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *stored,
                                           const ckpt_dict *targets, bool exact, ckpt_error *err);
+
+/* The bytes that reader_read adds to an `io` for these targets. It fails as reader_check does. */
+MUST_CHECK ckpt_status reader_measure(const ckpt_reader *reader, const ckpt_dict *targets,
+                                      uint64_t *bytes, ckpt_error *err);
 
 MUST_CHECK ckpt_status reader_read(const ckpt_reader *reader, const ckpt_dict *targets,
                                    struct io *io, ckpt_error *err);

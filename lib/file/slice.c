@@ -6,21 +6,23 @@
 #include "base/checked.h"
 #include "file/gather.h"
 #include "file/pipeline.h"
+#include "file/scatter.h"
+#include "file/weave.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
 
-/* A slice as equal runs of bytes in the file, at rising offsets. */
+/* A slice as equal runs of bytes in the stored tensor, at rising offsets. */
 struct slice {
     const ckpt_tensor *target;
-    struct stored_file *file;
+    const struct place *place;
     uint64_t first;                  /* the offset of the first run */
     uint64_t run;                    /* the bytes in each */
     uint32_t rank;                   /* how many leading dimensions count runs */
     uint64_t jumps[TENSOR_MAX_RANK]; /* the bytes that a step in each of those advances by */
 };
 
-/* What one read brings: `length` bytes of the target, spread over `span` bytes of the file. */
+/* What one read brings: `length` bytes of the target, spread over `span` of the tensor. */
 struct window {
     uint64_t begin;
     size_t span;
@@ -83,12 +85,12 @@ static ckpt_status lay_out(struct slice *slice, const struct place *place, const
         return error_set(err, CKPT_INVALID,
                          "%s: a slice of the %s tensor \"%s\" must fall on whole bytes",
                          place->file->path, ckpt_dtype_name(target->dtype), target->name);
-    slice->first = place->offset + first / 8;
+    slice->first = first / 8;
     slice->run = run / 8;
     return CKPT_OK;
 }
 
-/* Where in the file the target's byte at `position` is, and how many follow it in its run. */
+/* Where in the tensor the target's byte at `position` is, and how many follow it in its run. */
 static uint64_t locate(const struct slice *slice, uint64_t position, uint64_t *rest)
 {
     uint64_t offset = slice->first + position % slice->run;
@@ -121,9 +123,9 @@ static ckpt_status read_window(const struct slice *slice, uint64_t done, struct 
                                char *buffer, ckpt_error *err)
 {
     if (window.span == window.length && tensor_is_plain(slice->target))
-        return stored_fetch(slice->file, (char *)slice->target->data + done, window.span,
-                            window.begin, false, err);
-    TRY(stored_fetch(slice->file, buffer, window.span, window.begin, false, err));
+        return weave_peek(slice->place, window.begin, (char *)slice->target->data + done,
+                          window.span, err);
+    TRY(weave_peek(slice->place, window.begin, buffer, window.span, err));
     for (size_t packed = 0; packed < window.length;) {
         uint64_t rest = 0;
         uint64_t at = locate(slice, done + packed, &rest) - window.begin;
@@ -153,21 +155,31 @@ static ckpt_status read_runs(const struct slice *slice, struct io *io, ckpt_erro
     return status;
 }
 
-static ckpt_status read_slice(const struct slice *slice, struct place *place, struct io *io,
-                              ckpt_error *err)
+/* Checks, once for each reader, the parts that lie between the slice's first and last indices. */
+static ckpt_status verify_parts(const struct slice *slice, const uint64_t *start,
+                                const uint64_t *steps, struct io *io, ckpt_error *err)
 {
-    bool verify = catalog_verifies(&io->options) && place->file->header.checksummed;
-    struct want whole = {.place = place};
-    io_expect(io, slice->target->bytes);
-    if (slice->target->bytes == place->tensor->bytes) {
-        whole.target = slice->target;
-        return gather(&whole, 1, verify, io, err);
+    const struct place *place = slice->place;
+    uint64_t reach[TENSOR_MAX_RANK];
+    struct box bounds = {.start = start, .shape = reach, .rank = slice->target->rank};
+    for (uint32_t d = 0; d < bounds.rank; d++)
+        reach[d] = (slice->target->shape[d] - 1) * (steps ? steps[d] : 1) + 1;
+
+    struct take *takes = NULL;
+    size_t count = 0;
+    for (const struct part *part = place->parts; part < place->parts + place->part_count; part++) {
+        struct tile *tile = part->tile;
+        if (!tile->file->header.checksummed || atomic_load(&tile->verified) ||
+            !box_overlaps(&part->box, &bounds))
+            continue;
+        if (!takes && !(takes = mem_zeroed(place->part_count, sizeof *takes)))
+            return error_no_memory(err);
+        takes[count++].tile = tile;
+        io_expect(io, tile->tensor->bytes);
     }
-    if (verify && !atomic_load(&place->verified)) {
-        io_expect(io, place->tensor->bytes);
-        TRY(gather(&whole, 1, true, io, err));
-    }
-    return read_runs(slice, io, err);
+    ckpt_status status = count ? scatter(takes, count, true, io, err) : CKPT_OK;
+    mem_free(takes);
+    return status;
 }
 
 ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader, const ckpt_tensor *target,
@@ -186,8 +198,16 @@ ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader, const ckpt_tensor 
     if (ours.bytes == 0)
         return CKPT_OK;
 
-    struct slice slice = {.target = &ours, .file = place->file};
-    TRY(lay_out(&slice, place->stored, start, step, err));
+    struct slice slice = {.target = &ours, .place = place};
+    TRY(lay_out(&slice, place, start, step, err));
     struct io io = io_start(&reader->options);
-    return read_slice(&slice, place->stored, &io, err);
+    bool verify = catalog_verifies(&io.options);
+    io_expect(&io, ours.bytes);
+    if (ours.bytes == place->tensor->bytes) {
+        ours.whole_shape = NULL; /* `start` alone says where a slice lies */
+        return gather(&(struct want){place->stored, &ours}, 1, verify, &io, err);
+    }
+    if (verify)
+        TRY(verify_parts(&slice, start, step, &io, err));
+    return read_runs(&slice, &io, err);
 }

@@ -104,7 +104,7 @@ static bool is_unchanged(const struct job *job)
     for (size_t i = 0; i < ckpt_dict_count(job->order->tensors); i++)
         expanded += ckpt_dict_at(job->order->tensors, i)->bytes;
     return !job->casts && job->item->files.count == 1 &&
-           !reader_is_compressed(job->order->source) &&
+           !reader_is_compressed(job->order->source) && !reader_joins_blocks(job->order->source) &&
            ckpt_reader_has_checksums(job->order->source) &&
            expanded == reader_bytes(job->order->source) && (!limit || expanded <= limit);
 }

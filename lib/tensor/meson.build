@@ -1,6 +1,7 @@
 lib_sources += files(
   'arena.c',
   'block.c',
+  'box.c',
   'cast.c',
   'cast_vector.c',
   'columns.c',
@@ -9,6 +10,7 @@ lib_sources += files(
   'import.c',
   'names.c',
   'nodes.c',
+  'tiling.c',
   'transfer.c',
   'twins.c',
 )

@@ -165,7 +165,7 @@ static ckpt_status gather_fits(const struct fit *fits, size_t count, struct io *
         const ckpt_tensor *sink = fit->adapter ? &fit->adapter->sink : fit->target;
         if (fit->remap.pattern)
             io_expect(io, sink->bytes);
-        if (!fit->remap.pattern || (verify && fit->place->file->header.checksummed))
+        if (!fit->remap.pattern || (verify && fit->place->checksummed))
             wants[wanted++] = (struct want){.place = fit->place->stored,
                                             .target = fit->remap.pattern ? NULL : sink};
     }

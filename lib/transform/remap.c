@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "file/pipeline.h"
+#include "file/weave.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
 #include "transform/resize.h"
@@ -71,9 +72,9 @@ static ckpt_status move_chunk(struct remapping *job, size_t chunk, char *buffer,
         int64_t row = job->rows[at / job->row_bytes];
         if (row < 0)
             continue;
-        uint64_t from = job->place->offset + (uint64_t)row * job->row_bytes + at % job->row_bytes;
+        uint64_t from = (uint64_t)row * job->row_bytes + at % job->row_bytes;
         char *bytes = buffer + (at - begin);
-        TRY(fetching ? stored_fetch(job->place->file, bytes, end - at, from, false, err)
+        TRY(fetching ? weave_peek(job->place, from, bytes, end - at, err)
                      : tensor_put(job->target, at, bytes, end - at, err));
     }
     return CKPT_OK;

@@ -34,6 +34,7 @@ unit_tests = [
   'long_run',
   'manifest',
   'model',
+  'mosaic',
   'nested',
   'os',
   'pipeline',
