@@ -50,31 +50,24 @@ static bool is_partial(const struct source *source)
     return source->item->choose || (!is_replaced(source) && dict_first_block(source->item->dict));
 }
 
-static uint64_t bytes_of(const ckpt_dict *dict)
-{
-    uint64_t bytes = 0;
-    for (uint64_t i = 0; i < ckpt_dict_count(dict); i++)
-        bytes += ckpt_dict_at(dict, i)->bytes;
-    return bytes;
-}
-
 static void expect_plain(struct load *load, const struct manifest_entry *entry)
 {
     for (size_t i = 0; i < entry->files.count; i++)
         io_expect(&load->io, entry->files.at[i].tensors ? 0 : entry->files.at[i].size);
 }
 
-static void expect_source(struct load *load, const struct source *source)
+static ckpt_status expect_source(struct load *load, const struct source *source, ckpt_error *err)
 {
-    uint64_t passes = needs_trial(load, source) ? 2 : 1;
+    uint64_t gained = 0, filled = 0;
+    if (!is_partial(source))
+        filled = reader_bytes(source->reader);
+    else if (!is_replaced(source))
+        TRY(reader_measure(source->reader, source->item->dict, &filled, err));
+    if (is_partial(source) && source->gains)
+        TRY(reader_measure(source->reader, source->gains, &gained, err));
     expect_plain(load, source->entry);
-    if (!is_partial(source)) {
-        io_expect(&load->io, reader_bytes(source->reader) * passes);
-        return;
-    }
-    io_expect(&load->io, bytes_of(source->gains));
-    if (!is_replaced(source))
-        io_expect(&load->io, bytes_of(source->item->dict) * passes);
+    io_expect(&load->io, gained + filled * (needs_trial(load, source) ? 2 : 1));
+    return CKPT_OK;
 }
 
 const struct manifest_entry *intake_find_own(const ckpt_checkpoint *checkpoint, const char *item,
@@ -170,8 +163,7 @@ static ckpt_status open_source(struct load *load, struct source *source, ckpt_er
     }
     if (item->flags & CKPT_ITEM_GROW || item->choose)
         TRY(allocate_gains(source, err));
-    expect_source(load, source);
-    return CKPT_OK;
+    return expect_source(load, source, err);
 }
 
 static ckpt_status open_sources(struct load *load, ckpt_error *err)

@@ -9,7 +9,7 @@
 #include "group_support.h"
 #include "os/calls.h"
 
-enum { ROWS = 24, COLUMNS = 1024, WHOLE_BYTES = ROWS * COLUMNS * 4, MOST_RANKS = 6, UNSET = -1 };
+enum { ROWS = 24, COLUMNS = 4096, WHOLE_BYTES = ROWS * COLUMNS * 4, MOST_RANKS = 6, UNSET = -1 };
 
 /* One rank's state: "model" is on all, "optimizer" is split by rows, and "rng" is its own. */
 struct member {
@@ -19,8 +19,8 @@ struct member {
     ckpt_dict *optimizer, *rng;
     ckpt_state *state;
     int64_t step, found;
-    uint64_t bytes_read;
-    bool opened_attached;
+    uint64_t bytes_read, done, total;
+    bool opened_attached, cancels;
 };
 
 static struct ranks *ranks;
@@ -336,6 +336,34 @@ static void each_rank_reads_only_its_part(void **state)
     assert_all_at(2);
 }
 
+static ckpt_status note_progress(void *context, uint64_t done, uint64_t total)
+{
+    (void)context;
+    struct member *member = &members[this_rank->index];
+    member->done = done;
+    member->total = total;
+    return member->cancels ? CKPT_CANCELLED : CKPT_OK;
+}
+
+static void each_rank_has_its_own_progress_and_any_may_cancel(void **state)
+{
+    (void)state;
+    ckpt_options io = {.threads = 1, .progress = note_progress};
+    for (int choosing = 0; choosing < 2; choosing++) {
+        if (choosing)
+            form_choosing(3, CKPT_ITEM_GROW);
+        else
+            form_with(3, CKPT_ITEM_OPTIONAL, CKPT_ITEM_PER_RANK);
+        ranks_open(ranks, "run", &(ckpt_run_options){.io = &io});
+        members[1].cancels = true;
+        assert_fails(resume(CKPT_LATEST), CKPT_CANCELLED, "rank 1: ");
+        members[1].cancels = false;
+        assert_resumes(CKPT_LATEST, 2);
+        for (struct member *member = members; member < end; member++)
+            assert_true(member->done == member->total && member->done >= WHOLE_BYTES / 3);
+    }
+}
+
 static void what_is_allocated_is_the_chosen_block_and_can_be_saved_again(void **state)
 {
     (void)state;
@@ -573,6 +601,7 @@ int main(void)
         GROUP_TEST(rank_0_takes_the_generator_of_a_lone_process),
         GROUP_TEST(a_per_rank_item_that_no_rank_saved_is_a_mismatch_unless_optional),
         GROUP_TEST(each_rank_reads_only_its_part),
+        GROUP_TEST(each_rank_has_its_own_progress_and_any_may_cancel),
         GROUP_TEST(what_is_allocated_is_the_chosen_block_and_can_be_saved_again),
         GROUP_TEST(without_a_choice_every_rank_allocates_the_whole),
         GROUP_TEST(a_bad_choice_on_one_rank_changes_nothing_on_any),
