@@ -422,6 +422,7 @@ typedef struct ckpt_reader ckpt_reader;
 /**
  * Opens a safetensors file, a shard index or a model folder. The name that a sharded model was
  * saved under opens it too. The reader goes on seeing these bytes if the files are replaced.
+ * A folder of ranks' files is ::CKPT_INVALID: ckpt_reader_open_source() joins those.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options,
                                           ckpt_reader **reader, ckpt_error *err);
@@ -464,7 +465,8 @@ CKPT_CHECKED ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict *
  * Fills the tensors of @p targets, which may be any subset of what is stored. Names, dtypes and
  * shapes are checked before any target is touched, and checksums while loading: after
  * ::CKPT_DAMAGED, ::CKPT_IO or ::CKPT_CANCELLED the targets hold a mixture. Targets that are the
- * same memory must have equal stored values.
+ * same memory must have equal stored values. For a block it reads and checks all of each stored
+ * block or tensor that it overlaps, and no other.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_read(const ckpt_reader *reader, const ckpt_dict *targets,
                                           ckpt_error *err);
@@ -474,7 +476,7 @@ CKPT_CHECKED ckpt_status ckpt_reader_read(const ckpt_reader *reader, const ckpt_
  * the part has the target's size, begins at @p start and advances by @p step (NULL: by 1).
  *
  * A checksum covers a whole tensor, so the first slice of each reads all of it, in bounded memory.
- * ::CKPT_NO_VERIFY reads the slice alone.
+ * Of one saved in blocks, it reads those that it spans. ::CKPT_NO_VERIFY reads the slice alone.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader,
                                                 const ckpt_tensor *target, const uint64_t *start,
@@ -482,8 +484,9 @@ CKPT_CHECKED ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader,
 
 /**
  * Like ckpt_reader_load(), but @p dict points into a private map of the files: nothing is copied
- * but misaligned tensors, and writes to it never reach the disk. Checksums are checked first. As
- * with any map, truncating the file in place afterwards raises `SIGBUS`; libckpt never does that.
+ * but tensors that are misaligned or in several blocks, and writes to it never reach the disk.
+ * Checksums are checked first. As with any map, truncating the file in place afterwards raises
+ * `SIGBUS`; libckpt never does that.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_map(const ckpt_reader *reader, ckpt_dict **dict,
                                          ckpt_error *err);
