@@ -27,6 +27,8 @@ unit_tests = [
   'environment',
   'export',
   'foreign',
+  'group',
+  'group_faults',
   'group_resume',
   'header',
   'history',
