@@ -55,6 +55,16 @@ static int by_tile(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+/* Those of one file, or of one rank's, come in order already. */
+static void sort_takes(struct take *takes, size_t count)
+{
+    size_t sorted = 1;
+    while (sorted < count && takes[sorted - 1].tile <= takes[sorted].tile)
+        sorted++;
+    if (sorted < count)
+        qsort(takes, count, sizeof *takes, by_tile);
+}
+
 /* The last of the takes, up to `limit`, that name the same tile as `take`. */
 static struct take *last_sharer(struct take *take, const struct take *limit)
 {
@@ -306,7 +316,7 @@ static ckpt_status run(struct scattering *job, struct io *io, ckpt_error *err)
 ckpt_status scatter(struct take *takes, size_t count, bool verify, struct io *io, ckpt_error *err)
 {
     struct scattering job = {.verify = verify};
-    qsort(takes, count, sizeof *takes, by_tile);
+    sort_takes(takes, count);
     ckpt_status status = plan(&job, takes, count, io->options.io_mode, err);
     if (status == CKPT_OK)
         status = run(&job, io, err);

@@ -18,6 +18,7 @@ unit_tests = [
   'columns',
   'commit',
   'compress',
+  'consolidate',
   'convert',
   'crowd',
   'descriptors',
