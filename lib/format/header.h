@@ -23,9 +23,9 @@ struct header {
     ckpt_dict *dict;        /* tensors without data, by rising offset and then the aliases; the
                                user's metadata; the tree */
     struct extent *extents; /* one for each tensor of `dict` */
-    ckpt_dict *blocks;      /* NULL, or those of `dict` that "ckpt.blocks" places, aliases too, again
-                               and with `whole_shape` and `start`, which none has in `dict` */
-    size_t stored;          /* how many are not aliases */
+    ckpt_dict *blocks; /* NULL, or those of `dict` that "ckpt.blocks" places, aliases too, again
+                          and with `whole_shape` and `start`, which none has in `dict` */
+    size_t stored;     /* how many are not aliases */
     uint64_t data_start;
     bool checksummed;
     uint32_t crc; /* of the header's bytes; it identifies the file, if that is checksummed */

@@ -101,10 +101,9 @@ static struct pair *gather_pairs(const ckpt_dict *dict, const char *aliases, con
 {
     const char *format = ckpt_dict_metadata(dict, "format");
     const struct pair extras[] = {
-        {"format", format ? NULL : "pt"}, /* transformers 4 refuses a file without one */
-        {KEY_ADDED, format ? NULL : "format"},
-        {KEY_ALIASES, aliases},
-        {KEY_BLOCKS, blocks},
+        /* transformers 4 refuses a file without one. */
+        {"format", format ? NULL : "pt"}, {KEY_ADDED, format ? NULL : "format"},
+        {KEY_ALIASES, aliases},           {KEY_BLOCKS, blocks},
         {KEY_TREE, dict_tree(dict)},
     };
     for (*count = 0; ckpt_dict_metadata_key(dict, *count);)
