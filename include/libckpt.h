@@ -633,7 +633,8 @@ CKPT_API void ckpt_state_free(ckpt_state *state);
 
 /**
  * Adds the item @p name, stored as `name.safetensors`, with any of ::ckpt_item_flag. The state
- * shares @p dict with the caller, and sees tensors that are added to it later.
+ * shares @p dict with the caller, and sees tensors that are added to it later. A name may not end
+ * in `.rank-` and a number.
  */
 CKPT_CHECKED ckpt_status ckpt_state_add(ckpt_state *state, const char *name, ckpt_dict *dict,
                                         uint32_t flags, ckpt_error *err);
@@ -926,7 +927,8 @@ typedef ckpt_status (*ckpt_allgather_fn)(void *context, const void *mine, void *
  * ckpt_run_start_save(), ckpt_run_begin() and ckpt_staging_commit(). Every rank makes them in the
  * same order, from one thread at a time, with the same step, flags, items and tensor names, and all
  * get the same result. Each rank saves its blocks and its ::CKPT_ITEM_PER_RANK items; all else is
- * taken from rank 0. Any one process may make the other calls.
+ * taken from rank 0. Any one process may make the other calls. Only a NULL run or staging, or a
+ * failed allgather, fails a call on one rank alone; after the latter, open the run again.
  */
 typedef struct ckpt_group {
     uint32_t size;               /**< `sizeof(ckpt_group)`. */
@@ -984,7 +986,7 @@ CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state
  * 1 if a save is due: @p step is a multiple of ckpt_run_options::save_every_steps, enough seconds
  * have passed since the last save (or the opening), or one was requested. It is never due at the
  * step that this handle last saved or resumed. It does no I/O. In a group, a save that is due on
- * one rank is due on all.
+ * one rank is due on all; so is one when they cannot agree, and that save then reports why.
  */
 CKPT_API int32_t ckpt_run_should_save(ckpt_run *run, int64_t step);
 
@@ -1062,7 +1064,10 @@ CKPT_API const char *ckpt_staging_path(const ckpt_staging *staging);
 CKPT_CHECKED ckpt_status ckpt_staging_commit(ckpt_staging *staging, ckpt_state *state,
                                              ckpt_error *err);
 
-/** Frees @p staging, and removes its folder unless it was committed. */
+/**
+ * Frees @p staging, and removes its folder unless it was committed. In a group that has not tried
+ * to commit it, other ranks may still write there, so the next save removes it.
+ */
 CKPT_API void ckpt_staging_free(ckpt_staging *staging);
 
 /**

@@ -154,8 +154,7 @@ static ckpt_status open_source(struct load *load, struct source *source, ckpt_er
     TRY(find_entry(load, source, err));
     if (!source->entry)
         return CKPT_OK;
-    TRY(reader_open_recorded(checkpoint->info.path, &source->entry->files, &checkpoint->options,
-                             &source->reader, err));
+    TRY(checkpoint_open_entry(checkpoint, source->entry, &source->reader, err));
     if (!is_replaced(source)) {
         ckpt_status status =
             reader_check(source->reader, item->dict, !(item->flags & CKPT_ITEM_GROW), err);

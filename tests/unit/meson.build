@@ -73,7 +73,7 @@ foreach name : unit_tests
     link_with: support,
     dependencies: [internal_dep, cmocka],
   )
-  # The suite `quick` is what ./dev test portability runs. These two would take it minutes.
-  suites = name in ['bit_flips', 'crowd'] ? ['unit'] : ['unit', 'quick']
+  # The suite `quick` is what ./dev test portability runs. These three would take it minutes.
+  suites = name in ['bit_flips', 'crowd', 'group_faults'] ? ['unit'] : ['unit', 'quick']
   test(name, program, suite: suites, protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'], timeout: 300)
 endforeach

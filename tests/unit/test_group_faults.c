@@ -106,7 +106,9 @@ static void install_faults(void)
 static bool save_with_fault(ckpt_status (*way)(struct rank *), enum fault kind, uint32_t victim,
                             int nth)
 {
-    struct ranks *ranks = start_group(RANKS, &(ckpt_run_options){.policy = POLICY(.keep_last = 2)});
+    ckpt_run_options options = {.policy = POLICY(.keep_last = 2),
+                                .io = &(ckpt_options){.io_mode = CKPT_IO_BUFFERED}};
+    struct ranks *ranks = start_group(RANKS, &options);
     struct rank *rank = &ranks->at[victim];
     set_step(ranks, 2, 0);
     plan.victim = rank;
