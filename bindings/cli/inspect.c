@@ -161,27 +161,15 @@ static ckpt_status show_item(struct json *json, const ckpt_checkpoint *checkpoin
     return CKPT_OK;
 }
 
-/* The length of NAME if `item` is NAME.rank-NUMBER, as each rank's own items are; else 0. */
-static size_t per_rank_stem(const char *item)
+/* N if `item` is NAME.rank-N, as each rank's own items are; else -1. */
+static long owner_of(const char *item)
 {
     static const char mark[] = ".rank-";
     const char *suffix = strrchr(item, '.');
     if (!suffix || strncmp(suffix, mark, strlen(mark)) != 0)
-        return 0;
+        return -1;
     const char *number = suffix + strlen(mark);
-    return *number && !number[strspn(number, "0123456789")] ? (size_t)(suffix - item) : 0;
-}
-
-/* How many of the items after that at `index` are the same item of further ranks. */
-static uint32_t count_siblings(const ckpt_checkpoint_info *info, uint32_t index)
-{
-    const char *first = info->item_names[index];
-    const size_t stem = info->ranks > 1 ? per_rank_stem(first) : 0;
-    uint32_t next = index + 1;
-    while (stem && next < info->item_count && per_rank_stem(info->item_names[next]) == stem &&
-           strncmp(info->item_names[next], first, stem) == 0)
-        next++;
-    return next - index - 1;
+    return *number && !number[strspn(number, "0123456789")] ? strtol(number, NULL, 10) : -1;
 }
 
 static ckpt_status show_checkpoint(struct json *json, const ckpt_checkpoint *checkpoint,
@@ -197,13 +185,17 @@ static ckpt_status show_checkpoint(struct json *json, const ckpt_checkpoint *che
     }
     if (info->condition != CKPT_OK)
         return fail(err, info->condition, "%s", info->problem);
+    uint64_t left_out = 0;
     for (uint32_t i = 0; i < info->item_count; i++) {
-        TRY(show_item(json, checkpoint, i, err));
-        const uint32_t siblings = json ? 0 : count_siblings(info, i);
-        i += siblings;
-        if (siblings)
-            say("Not shown: this item of %s, up to %s", figure_count_of(siblings, "more rank").text,
-                info->item_names[i]);
+        if (!json && info->ranks > 1 && owner_of(info->item_names[i]) > 0)
+            left_out++;
+        else
+            TRY(show_item(json, checkpoint, i, err));
+    }
+    if (left_out) {
+        putchar('\n');
+        say("Not shown: %s of the other ranks; see --json.",
+            figure_count_of(left_out, "per-rank item").text);
     }
     return CKPT_OK;
 }
