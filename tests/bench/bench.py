@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import chart
+import crowding
 import libckpt
 import safetensors.torch
 import scaling
@@ -262,6 +263,18 @@ def measure_ranks(arguments: argparse.Namespace, scratch: Path) -> Results:
         return race(turns, scratch / "turn", arguments.rounds)
 
 
+def measure_crowd(arguments: argparse.Namespace, scratch: Path) -> Results:
+    program = arguments.native.with_name("crowd")
+    weights = max(1, crowding.WEIGHTS // arguments.shrink)
+    crowds = {f"{n:,} ranks": crowding.Crowd(program, n, weights) for n in crowding.RANKS}
+    turns: dict[str, Turn] = {name: crowd.take_turn for name, crowd in crowds.items()}
+    results = race(turns, scratch / "turn", min(arguments.rounds, LONG_ROUNDS))
+    columns = [crowd.figures for crowd in crowds.values()]
+    rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
+    print_table([f"crowd: {3 * weights} sharded tensors", *crowds], rows)
+    return results
+
+
 def measure_stall(arguments: argparse.Namespace, scratch: Path) -> Results:
     state = trainer_state(gpt2(arguments.shrink))
     turns: dict[str, Turn] = {ASYNC_SAVE: partial(async_save_turn, state)}
@@ -313,6 +326,7 @@ PARTS = {
     "average": measure_average,
     "sweep": measure_sweep,
     "ranks": measure_ranks,
+    "crowd": measure_crowd,
     "stall": measure_stall,
     "loop": measure_loop,
     "scale": measure_scale,

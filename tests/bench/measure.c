@@ -2,6 +2,7 @@
 #include "measure.h"
 
 #include <err.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,20 +29,47 @@ double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* The most that was ever resident. Unlike getrusage(), it leaves out the parent's memory. */
-static size_t peak_memory(void)
+int64_t number(const char *text)
+{
+    char *end;
+    int64_t value = strtoll(text, &end, 10);
+    if (*end || value < 1)
+        errx(2, "%s is not a positive number", text);
+    return value;
+}
+
+static size_t figure_in(const char *path, const char *label)
 {
     char line[256];
-    size_t kib = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    check_system(status, "/proc/self/status");
-    while (fgets(line, sizeof line, status))
-        if (strncmp(line, "VmHWM:", 6) == 0)
-            kib = strtoul(line + 6, NULL, 10);
-    fclose(status);
-    if (kib == 0)
-        errx(1, "this kernel does not report peak memory");
-    return kib * 1024;
+    size_t figure = 0;
+    FILE *file = fopen(path, "r");
+    check_system(file, path);
+    while (fgets(line, sizeof line, file))
+        if (strncmp(line, label, strlen(label)) == 0)
+            figure = strtoul(line + strlen(label), NULL, 10);
+    fclose(file);
+    if (figure == 0)
+        errx(1, "this kernel does not report %s in %s", label, path);
+    return figure;
+}
+
+size_t bytes_read(void)
+{
+    return figure_in("/proc/self/io", "rchar:");
+}
+
+size_t peak_memory(void)
+{
+    return figure_in("/proc/self/status", "VmHWM:") * 1024;
+}
+
+void forget_peak_memory(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0); /* or the next job would reuse freed memory unseen */
+#endif
+    FILE *file = fopen("/proc/self/clear_refs", "w");
+    check_system(file && fputs("5", file) >= 0 && fclose(file) == 0, "/proc/self/clear_refs");
 }
 
 void print_cost(double start, size_t own_bytes)

@@ -1,3 +1,12 @@
 foreach program : ['native', 'scaling']
   executable(program, program + '.c', 'measure.c', dependencies: libckpt_dep)
 endforeach
+
+# Its ranks are threads, as in the unit tests.
+executable(
+  'crowd',
+  ['crowd.c', 'measure.c'],
+  include_directories: '../unit',
+  link_with: support,
+  dependencies: [internal_dep, cmocka],
+)

@@ -131,15 +131,6 @@ static void save_into_run(bool first, int64_t step, const char *path)
     ckpt_run_free(run);
 }
 
-static int64_t number(const char *text)
-{
-    char *end;
-    int64_t value = strtoll(text, &end, 10);
-    if (*end || value < 1)
-        errx(2, "%s is not a positive number", text);
-    return value;
-}
-
 int main(int argc, char **argv)
 {
     const char *job = argc > 1 ? argv[1] : "";
