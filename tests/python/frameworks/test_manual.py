@@ -1,7 +1,8 @@
 """The manual's examples are true.
 
 The `python` blocks of a page make one program, which is run in an empty folder. A new page or block
-is picked up unasked; code that cannot run here is fenced as `py`.
+is picked up unasked; code that cannot run here is fenced as `py`. The page on many ranks is run by
+test_distributed_page.py.
 """
 
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from manual import ROOT, blocks, pages, program
 
 README = ROOT / "README.md"
+PAGES = [page for page in pages("python") if page.name != "distributed.md"]
 
 
 def run_page(page, folder):
@@ -20,7 +22,7 @@ def run_page(page, folder):
     subprocess.run([sys.executable, script], cwd=folder, check=True)
 
 
-@pytest.mark.parametrize("page", pages("python"), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, tmp_path):
     run_page(page, tmp_path)
 
