@@ -27,9 +27,11 @@ present() {
     libjansson-dev) pkg-config --exists jansson ;;
     liblua5.4-dev) pkg-config --exists lua5.4 ;;
     libluajit-5.1-dev) pkg-config --exists luajit ;;
+    libopenmpi-dev) pkg-config --exists ompi-c ;;
     locales) test -f /usr/share/i18n/locales/ps_AF ;;
     lua-busted) command -v busted ;;
     lua-check) command -v luacheck ;;
+    openmpi-bin) command -v ompi_info && command -v mpirun ;;
     util-linux) command -v unshare ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     *) command -v "$1" ;;

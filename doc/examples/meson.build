@@ -15,3 +15,9 @@ endif
 foreach version, lua : get_variable('lua_host_deps', {})
   executable('host-' + version, 'host.c', 'mlp.c', dependencies: lua)
 endforeach
+
+mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
+if mpi.found()
+  mpi_source = files('mpi.c')
+  mpi_example = executable('mpi', mpi_source, dependencies: [libckpt_dep, mpi])
+endif

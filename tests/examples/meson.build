@@ -12,3 +12,22 @@ if is_variable('ckpt_program')
     timeout: 300,
   )
 endif
+
+if mpi.found() and is_variable('ckpt_program')
+  killable = executable('mpi-killable', mpi_source, 'mpi_killer.c', dependencies: [libckpt_dep, mpi])
+  foreach name : [
+    'a_rank_killed_in_a_save_loses_nothing',
+    'an_interrupted_run_ends_on_the_same_bits',
+    'four_ranks_resume_on_three_then_one_then_two',
+    'the_command_verifies_and_exports_what_ranks_saved',
+  ]
+    test(
+      name,
+      find_program('test_mpi.sh'),
+      args: [name, mpi_example, killable, ckpt_program],
+      suite: 'mpi',
+      is_parallel: false,
+      timeout: 300,
+    )
+  endforeach
+endif
