@@ -1,6 +1,8 @@
 // The C++ layer: what it deduces, refuses, keeps alive and throws.
 #include <cerrno>
+#include <condition_variable>
 #include <cstring>
+#include <future>
 #include <libckpt.hpp>
 
 extern "C" {
@@ -460,6 +462,66 @@ static void a_background_failure_is_thrown_or_else_logged(void **)
     assert_non_null(strstr(heard.c_str(), error.what()));
 }
 
+// An allgather between two threads.
+class Pair
+{
+public:
+    ckpt::Allgather end(size_t rank)
+    {
+        return [this, rank](const void *mine, void *all, uint64_t length) {
+            std::unique_lock lock(mutex_);
+            size_t turn = sent_.at(rank).size();
+            sent_.at(rank).emplace_back(static_cast<const char *>(mine), length);
+            arrived_.notify_all();
+            arrived_.wait(lock, [&] { return sent_.at(1 - rank).size() > turn; });
+            (sent_[0][turn] + sent_[1][turn]).copy(static_cast<char *>(all), 2 * length);
+        };
+    }
+
+private:
+    std::mutex mutex_;
+    std::condition_variable arrived_;
+    std::array<std::vector<std::string>, 2> sent_;
+};
+
+static ckpt::State state_of(const ckpt::Block &block, Floats &values, int64_t &seed)
+{
+    ckpt::Dict model, rng;
+    model.add_block("w", block, values);
+    rng.add("seed", seed);
+    ckpt::State state;
+    state.add("model", model);
+    state.add("rng", rng, CKPT_ITEM_PER_RANK);
+    return state;
+}
+
+static void two_ranks_save_rows_and_resume_columns(void **)
+{
+    Pair calls, background;
+    auto work = [&](uint32_t rank) {
+        ckpt::RunOptions options;
+        options.group = {rank, 2, calls.end(rank), background.end(rank)};
+        ckpt::Run run("out", options);
+        options = {};
+
+        Floats values = rank ? Floats{3, 4} : Floats{1, 2};
+        int64_t seed = 70 + rank;
+        ckpt::State rows = state_of({{2, 2}, {rank, 0}, {1, 2}}, values, seed);
+        run.start_save(1, rows).wait();
+        seed = 0;
+        ckpt::State columns = state_of({{2, 2}, {0, rank}, {2, 1}}, values, seed);
+        run.resume(columns);
+        return std::tuple(values, seed, columns.was_loaded("rng"));
+    };
+    auto second = std::async(std::launch::async, work, 1);
+    assert_true(work(0) == std::tuple(Floats{1, 3}, 70, true));
+    assert_true(second.get() == std::tuple(Floats{2, 4}, 71, true));
+
+    Floats values(2);
+    ckpt::Error error = thrown_by([&] { ckpt::Dict().add_block("w", {{4}, {}, {2}}, values); });
+    assert_int_equal(error.status(), CKPT_INVALID);
+}
+
 int main()
 {
     const CMUnitTest tests[] = {
@@ -483,6 +545,7 @@ int main()
         TEST(a_run_that_dies_finishes_the_snapshot_of_a_discarded_job),
         TEST(what_a_dict_keeps_outlives_a_save_without_a_copy),
         TEST(a_background_failure_is_thrown_or_else_logged),
+        TEST(two_ranks_save_rows_and_resume_columns),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -17,6 +17,13 @@ namespace ckpt {
 
 using Shape = std::vector<uint64_t>; /**< The dimensions of a tensor; none for a scalar. */
 
+/** The part of a tensor that one rank of a Group holds. */
+struct Block {
+    Shape whole; /**< The dimensions of the whole tensor. */
+    Shape start; /**< The index in it of the block's first element. */
+    Shape shape; /**< The dimensions of the block. */
+};
+
 /** A ::ckpt_transfer_fn, which runs on the calling thread. Throwing fails the call. */
 using Transfer = std::function<void(uint64_t offset, void *buffer, uint64_t length)>;
 
@@ -150,6 +157,21 @@ public:
         tensor.data = data;
         tensor.strides = strides;
         insert(name, dtype, shape, tensor);
+    }
+    /** Borrows a contiguous container as this rank's @p block, with any ::ckpt_tensor_flag. */
+    template <class Values, class = detail::Writable<Values>>
+    void add_block(std::string_view name, const Block &block, Values &values, uint32_t flags = 0)
+    {
+        if (block.start.size() != block.whole.size() || block.shape.size() != block.whole.size())
+            throw Error(CKPT_INVALID, "tensor \"" + std::string(name) +
+                                          "\": a block's whole, start and shape differ in length");
+        auto *first = detail::elements(name, block.shape, values);
+        Sized<ckpt_tensor> tensor;
+        tensor.flags = flags;
+        tensor.data = first;
+        tensor.whole_shape = block.whole.data();
+        tensor.start = block.start.data();
+        insert(name, dtype_of<std::remove_pointer_t<decltype(first)>>, block.shape, tensor);
     }
     /** Adds a tensor that saves take from @p source and loads give to @p sink, if not empty. */
     void add(std::string_view name, ckpt_dtype dtype, const Shape &shape, Transfer source,

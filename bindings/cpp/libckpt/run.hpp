@@ -16,10 +16,22 @@ struct ExportOptions : Sized<ckpt_export_options> {
     std::vector<std::string> exclude; /**< Patterns of further files to leave out. */
 };
 
+/** A ::ckpt_allgather_fn. Throwing fails the call. */
+using Allgather = std::function<void(const void *mine, void *all, uint64_t length)>;
+
+/** ::ckpt_group, with closures for its two channels. */
+struct Group {
+    uint32_t rank = 0;         /**< This process, from 0. */
+    uint32_t ranks = 1;        /**< How many there are. */
+    Allgather allgather = {};  /**< Required with more than one rank. */
+    Allgather background = {}; /**< For the thread of a background save. Optional. */
+};
+
 /** ::ckpt_run_options, with values for pointers. */
 struct RunOptions : Sized<ckpt_run_options> {
     Policy policy; /**< What to keep. */
     Options io;    /**< How to read and write. */
+    Group group;   /**< The processes that share the run. */
 };
 
 /** What one checkpoint holds: a ::ckpt_state. */
@@ -33,6 +45,11 @@ public:
     {
         keep(dict.owner());
         call(ckpt_state_add, get(), detail::Text(name), const_cast<ckpt_dict *>(dict.get()), flags);
+    }
+    /** ckpt_state_was_loaded(). */
+    bool was_loaded(std::string_view item) const
+    {
+        return ckpt_state_was_loaded(get(), detail::Text(item)) != 0;
     }
     /** ckpt_state_attach(). */
     void attach(std::string_view name, const Path &path, uint32_t flags = 0)
@@ -111,6 +128,21 @@ private:
     TextList exclude_;
     ckpt_export_options raw_;
 };
+
+// The C form of a group, whose callback leads to its closures.
+inline ckpt_group bind(Group &group)
+{
+    Sized<ckpt_group> raw;
+    raw.rank = group.rank;
+    raw.ranks = group.ranks;
+    raw.context = &group.allgather;
+    raw.background_context = group.background ? &group.background : nullptr;
+    if (group.allgather)
+        raw.allgather = [](void *self, const void *mine, void *all, uint64_t length, ckpt_error *) {
+            return guard([&] { (*static_cast<Allgather *>(self))(mine, all, length); });
+        };
+    return raw;
+}
 
 inline Plan verdicts(const ckpt_plan *plan, const std::shared_ptr<Owner> &owner)
 {
@@ -220,8 +252,13 @@ private:
         ckpt_run_options raw = options;
         raw.policy = &options.policy;
         raw.io = io.get();
+        auto group = std::make_shared<Group>(options.group);
+        ckpt_group raw_group = detail::bind(*group);
+        raw.group = &raw_group;
         const char *folder = path.empty() ? nullptr : path.c_str();
-        return Handle(detail::make(ckpt_run_free, ckpt_run_open, folder, &raw), io);
+        Handle run(detail::make(ckpt_run_free, ckpt_run_open, folder, &raw), io);
+        run.keep(group);
+        return run;
     }
     std::optional<Checkpoint> checkpoint(detail::Owned<ckpt_checkpoint> found) const
     {
