@@ -212,8 +212,10 @@ static ckpt_status read_once(const char *root, const char *path, int64_t step, i
     if (!made)
         return error_no_memory(err);
     atomic_init(&made->holders, 1);
-    made->info = (ckpt_checkpoint_info){
-        .size = sizeof(made->info), .path = mem_string(path), .step = step, .layout = assumed};
+    made->info = (ckpt_checkpoint_info){.size = sizeof(made->info),
+                                        .path = mem_string(path),
+                                        .step = step,
+                                        .layout = (int32_t)assumed};
     made->root = mem_string(root);
     made->options = *resolved;
     ckpt_status status = made->root && made->info.path ? look(made, err) : error_no_memory(err);
