@@ -485,7 +485,12 @@ class Run:
         return self._handle.group.collective(call, confirm)
 
     def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> Contents:
-        return Contents(state, metrics, files, self._weights, self._per_rank, self.rank == 0, copy)
+        leading = self.rank == 0
+        contents = Contents(state, metrics, files, self._weights, self._per_rank, leading, copy)
+        for name in self._per_rank if leading and state else ():
+            if name not in state:  # After a typo, every rank would resume with rank 0's.
+                _native.logger.warning('per_rank names "%s", which is not in the state', name)
+        return contents
 
     def _start(self, step: int, contents: Contents, flags: int) -> Job:
         contents.render()

@@ -21,12 +21,13 @@ def may_be_sharded() -> bool:
 class Shards:
     """A stored tensor is spread as the DTensor in its place in `live` is.
 
-    A fresh torch optimizer has no state yet, so there its parameter is the model.
+    A fresh torch optimizer has no state yet, so there its parameters stand in.
     """
 
     def __init__(self, stateful: Any, live: Any, where: str) -> None:
         found: list[Any] = []
-        with _nested.flatten(_only_dtensors(live, found), where) as flat:
+        skeleton = _only_dtensors(live, found)
+        with _nested.flatten(skeleton if found else {}, where) as flat:
             self._live = dict(zip(flat.names(), found, strict=True))
         groups = stateful.param_groups if is_a(stateful, "torch.optim", "Optimizer") else ()
         parameters = enumerate(each for group in groups for each in group["params"])

@@ -51,6 +51,8 @@ class _Channel:
         for rank, frame in enumerate(frames):
             if frame[:3] != frames[0][:3]:
                 self.failure = "invalid", _out_of_step(rank, frame, frames[0])
+                if not all(each[1] for each in frames):  # C takes no further part on some ranks.
+                    self._lost = f"the run must be opened anew, since {self.failure[1]}"
                 raise failure(*self.failure)
         size = max(len(mine) - _ROOM, 0)
         rest = self._transmit(mine[_ROOM:]) if size else b""
