@@ -10,8 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.metadata import TensorProperties
+from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
+from torch.distributed.checkpoint.metadata import (
+    BytesStorageMetadata,
+    ChunkStorageMetadata,
+    Metadata,
+    TensorProperties,
+    TensorStorageMetadata,
+)
 
 from . import _arrays, _native, _nested
 from ._arrays import Part
@@ -48,7 +54,7 @@ class Catalogue(contextlib.ExitStack):
         """Each tensor is one chunk, so a rank asks for its block and C finds where that is."""
         described = {key: _described(item.tensors.get(key)) for key, item in self._owners.items()}
         paths = {key: item.paths[key] for key, item in self._owners.items()}
-        return dcp.Metadata(described, planner_data=paths)
+        return Metadata(described, planner_data=paths)
 
     def read(self, requests: Iterable[Any], planner: Any) -> None:
         by_item = collections.defaultdict(list)
@@ -60,10 +66,10 @@ class Catalogue(contextlib.ExitStack):
 
 def _described(entry: Entry | None) -> Any:
     if entry is None:
-        return dcp.BytesStorageMetadata()
+        return BytesStorageMetadata()
     dtype, shape = tensors._native(entry.dtype, entry.shape)
-    chunk = dcp.ChunkStorageMetadata(torch.Size([0] * len(shape)), torch.Size(shape))
-    return dcp.TensorStorageMetadata(TensorProperties(dtype), chunk.sizes, [chunk])
+    chunk = ChunkStorageMetadata(torch.Size([0] * len(shape)), torch.Size(shape))
+    return TensorStorageMetadata(TensorProperties(dtype), chunk.sizes, [chunk])
 
 
 class _Item:
@@ -102,7 +108,7 @@ class _Item:
         arrays = {node.entry.name: array_for(node) for node in self._nodes if node.entry}
         value = _nested._assemble(iter(self._nodes), arrays)[1]
         at_root = self.name == ROOT_ITEM and isinstance(value, dict)
-        planner = dcp.DefaultSavePlanner(flatten_sharded_tensors=False)
+        planner = DefaultSavePlanner(flatten_sharded_tensors=False)
         planner.set_up_planner(value if at_root else {self.name: value})
         return planner.state_dict, planner.mappings
 

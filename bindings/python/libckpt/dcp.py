@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from typing import Any, SupportsFloat, SupportsIndex
 
 import torch
-import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint import storage
+from torch.distributed.checkpoint.metadata import Metadata
+from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, SavePlan, SavePlanner
 
 from . import _arguments
 from ._arguments import StepChoice
@@ -35,7 +37,7 @@ class _Storage:
         return False
 
 
-class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc,unused-ignore]
+class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unused-ignore]
     """Has `dcp.save()` or `dcp.async_save()` commit checkpoint `step` of `run`, and prune.
 
     The other arguments are those of Run.save(), whose result becomes `checkpoint`. The ranks of the
@@ -60,10 +62,10 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc,unused-ig
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         self.checkpoint = None
 
-    def prepare_local_plan(self, plan: dcp.SavePlan) -> dcp.SavePlan:
+    def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan
 
-    def prepare_global_plan(self, plans: list[dcp.SavePlan]) -> list[dcp.SavePlan]:
+    def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         if len(plans) != self._run.ranks:
             raise invalid(
                 f"torch plans this save for {len(plans)} of the run's {self._run.ranks} ranks; "
@@ -72,7 +74,7 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc,unused-ig
             )
         return plans
 
-    def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Any:
+    def write_data(self, plan: SavePlan, planner: SavePlanner) -> Any:
         """The commit is here too: it takes every rank, and torch calls finish() on only one."""
         run = self._run
         with run._collective("save"):
@@ -87,11 +89,11 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc,unused-ig
         )
         return _done([])
 
-    def finish(self, metadata: dcp.Metadata, results: list[list[Any]]) -> None:
+    def finish(self, metadata: Metadata, results: list[list[Any]]) -> None:
         """Does nothing, since the checkpoint describes itself."""
 
 
-class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc,unused-ignore]
+class StorageReader(_Storage, storage.StorageReader):  # type: ignore[misc,unused-ignore]
     """Has `dcp.load()` read `source`, a Checkpoint or a `step` of a Run (by default the latest).
 
     Any number of ranks may read it, and `checkpoint` then tells which one they have.
@@ -105,23 +107,23 @@ class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc,unused-ig
         self._source, self._step = source, "latest" if step is None else step
         _arguments.step_choice(self._step)
 
-    def read_metadata(self) -> dcp.Metadata:  # With **kwargs, a rank that fails would go on alone.
+    def read_metadata(self) -> Metadata:  # With **kwargs, a rank that fails would go on alone.
         source = self._source
         self.checkpoint = source._chosen(self._step) if isinstance(source, Run) else source
         self._catalogue = Catalogue(self.checkpoint)
         return self._catalogue.metadata()
 
     def set_up_storage_reader(
-        self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
         """Does nothing, since read_metadata() has opened the checkpoint."""
 
-    def prepare_local_plan(self, plan: dcp.LoadPlan) -> dcp.LoadPlan:
+    def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
         assert self.checkpoint
         found = self.checkpoint.step, self.checkpoint._info.id
         return dataclasses.replace(plan, storage_data=found)
 
-    def prepare_global_plan(self, plans: list[dcp.LoadPlan]) -> list[dcp.LoadPlan]:
+    def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         for rank, plan in enumerate(plans):
             if plan.storage_data != plans[0].storage_data:
                 raise failure(
@@ -131,7 +133,7 @@ class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc,unused-ig
                 )
         return plans
 
-    def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> Any:
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Any:
         with self._catalogue as catalogue:
             catalogue.read(plan.items, planner)
         return _done(None)
