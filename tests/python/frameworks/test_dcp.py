@@ -1,6 +1,6 @@
 """The storage for torch.distributed.checkpoint, in one process."""
 
-import collections
+import enum
 import io
 
 import libckpt
@@ -13,7 +13,7 @@ from libckpt.dcp import StorageReader, StorageWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
-Point = collections.namedtuple("Point", "x y")
+Phase = enum.IntEnum("Phase", ["WARM_UP", "DECAY"], start=0)
 
 
 def save(state, run, step, planner=None, **keywords):
@@ -87,7 +87,8 @@ def test_values_come_back_and_no_pickle_is_stored(tmp_path):
             "rows": [torch.full((2,), n), {"bytes": b"\x80" * n}],
             "data": {
                 "order": list(range(100 * n)),
-                "point": Point(n, torch.tensor([n])),
+                "pair": (n, torch.tensor([n])),
+                "phase": Phase(n),
                 "array": np.arange(n + 1),
                 "scalar": np.float32(n),
                 "nothing": torch.empty(0, 3),
