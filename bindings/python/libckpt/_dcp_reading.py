@@ -50,7 +50,7 @@ class Catalogue(contextlib.ExitStack):
                     both = f'"{owner.name}" and "{item.name}"'
                     raise failure("mismatch", f'the items {both} both have the key "{key}"')
 
-    def metadata(self) -> Any:
+    def metadata(self) -> Metadata:
         """Each tensor is one chunk, so a rank asks for its block and C finds where that is."""
         described = {key: _described(item.tensors.get(key)) for key, item in self._owners.items()}
         paths = {key: item.paths[key] for key, item in self._owners.items()}
