@@ -29,9 +29,10 @@ struct place {
     const ckpt_tensor *tensor; /* in the reader's contents */
     struct stored_file *file;  /* the first that has it, for messages */
     struct place *stored;      /* itself, unless the tensor is an alias */
-    struct part *parts;        /* they tile it exactly */
+    struct part *parts;        /* they tile it exactly, unless it has gaps */
     size_t part_count;
     bool checksummed; /* any of them is */
+    bool has_gaps;    /* the rest is in files that a partial reader has not opened */
 };
 
 struct ckpt_reader {
@@ -47,6 +48,7 @@ struct ckpt_reader {
     size_t part_count;
     struct tile *tiles; /* by file and offset */
     bool joins_blocks;  /* a file has blocks, and they stand for their wholes */
+    bool partial;       /* it has only some of the ranks' files */
 };
 
 /* Lists the tensors of the reader's open files as one. A name in two files is CKPT_DAMAGED, unless

@@ -69,6 +69,8 @@ static ckpt_status check_fit(const struct place *place, const ckpt_tensor *targe
         return error_set(err, CKPT_MISMATCH, "%s: \"%s\" is %s in the file and %s in the target",
                          place->file->path, target->name, shape_text(place->tensor).text,
                          shape_text(&whole).text);
+    struct box box = box_of(target);
+    TRY(mosaic_check_held(place, &box, err));
     return tensor_check_target(target, err);
 }
 

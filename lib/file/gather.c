@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "file/mosaic.h"
 #include "file/pipeline.h"
 #include "file/scatter.h"
 #include "file/weave.h"
@@ -84,6 +85,7 @@ uint64_t gather_sort(struct want *wants, size_t count)
 static ckpt_status add_takes(struct routes *routes, const struct want *want, ckpt_error *err)
 {
     struct box box = wanted_box(want);
+    TRY(mosaic_check_held(want->place, &box, err));
     for (size_t i = 0; i < want->place->part_count; i++) {
         const struct part *part = &want->place->parts[i];
         if (!box_overlaps(&part->box, &box))

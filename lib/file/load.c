@@ -114,7 +114,7 @@ static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_
     void *address = NULL;
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
         const struct place *place = &reader->places[i];
-        if (place->part_count != 1 || is_alias(place))
+        if (place->part_count != 1 || place->has_gaps || is_alias(place))
             continue;
         const struct tile *tile = place->parts->tile;
         uint64_t alignment = max_u64(ckpt_dtype_bits(tensors[i].dtype) / 8, 1);

@@ -42,9 +42,9 @@ static bool is_rank_file(const char *name)
     const char *end = name + strlen(name) - strlen(suffix), *number = end;
     while (number > name && number[-1] >= '0' && number[-1] <= '9')
         number--;
-    size_t mark = strlen(".rank-");
+    size_t mark = strlen(RANK_INFIX);
     return number < end && (size_t)(number - name) > mark &&
-           text_starts_with(number - mark, ".rank-");
+           text_starts_with(number - mark, RANK_INFIX);
 }
 
 /* Whether the name at `position` of a listing is a whole model that nothing overrides. */

@@ -16,7 +16,7 @@ static const char *file_of(const struct place *place, const struct box *box)
 }
 
 /* Boxes within the tensor that do not overlap cover it if they add up to its size. */
-static ckpt_status check_place(const ckpt_reader *reader, const struct place *place,
+static ckpt_status check_place(const ckpt_reader *reader, struct place *place,
                                struct tiling_entry *entries, ckpt_error *err)
 {
     const ckpt_tensor *tensor = place->tensor;
@@ -30,7 +30,8 @@ static ckpt_status check_place(const ckpt_reader *reader, const struct place *pl
         return error_set(err, CKPT_DAMAGED, "%s: the blocks of \"%s\" in %s and %s overlap",
                          reader->path, tensor->name, file_of(place, entries[0].box),
                          file_of(place, entries[1].box));
-    if (covered != tensor->bytes)
+    place->has_gaps = covered != tensor->bytes;
+    if (place->has_gaps && !reader->partial)
         return error_set(err, CKPT_DAMAGED,
                          "%s: the blocks of \"%s\" leave a gap: they hold %" PRIu64
                          " of the %" PRIu64 " bytes of %s",
@@ -39,7 +40,7 @@ static ckpt_status check_place(const ckpt_reader *reader, const struct place *pl
     return CKPT_OK;
 }
 
-ckpt_status mosaic_check(const ckpt_reader *reader, ckpt_error *err)
+ckpt_status mosaic_check(ckpt_reader *reader, ckpt_error *err)
 {
     struct tiling_entry *entries = mem_zeroed(reader->file_count, sizeof *entries);
     ckpt_status status = entries ? CKPT_OK : error_no_memory(err);
@@ -47,6 +48,17 @@ ckpt_status mosaic_check(const ckpt_reader *reader, ckpt_error *err)
         status = check_place(reader, &reader->places[i], entries, err);
     mem_free(entries);
     return status;
+}
+
+ckpt_status mosaic_check_held(const struct place *place, const struct box *box, ckpt_error *err)
+{
+    bool held = !place->has_gaps || (box && box_bytes(box) == 0);
+    for (size_t i = 0; !held && box && i < place->part_count; i++)
+        held = box_equal(&place->parts[i].box, box);
+    if (held)
+        return CKPT_OK;
+    return error_set(err, CKPT_INVALID, "%s: some of \"%s\" is in files that were not opened",
+                     place->file->path, place->tensor->name);
 }
 
 bool mosaic_is_cut_alike(const struct place *a, const struct place *b)

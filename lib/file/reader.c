@@ -104,7 +104,7 @@ static ckpt_status open_recorded_file(ckpt_reader *reader, size_t position, cons
     return CKPT_OK;
 }
 
-static ckpt_status open_recorded(const char *folder, const struct file_records *files,
+static ckpt_status open_recorded(const char *folder, const struct file_records *files, bool partial,
                                  const ckpt_options *resolved, ckpt_reader **reader,
                                  ckpt_error *err)
 {
@@ -116,6 +116,7 @@ static ckpt_status open_recorded(const char *folder, const struct file_records *
     if (count == 0)
         return error_set(err, CKPT_DAMAGED, "%s: no tensor file is recorded", folder);
     TRY(start(count == 1 ? path.text : folder, count, resolved, reader, err));
+    (*reader)->partial = partial;
     for (size_t i = 0, position = 0; i < files->count; i++)
         if (files->at[i].tensors)
             TRY(open_recorded_file(*reader, position++, folder, &files->at[i], err));
@@ -129,7 +130,14 @@ ckpt_status reader_open_recorded(const char *folder, const struct file_records *
                                  ckpt_error *err)
 {
     *reader = NULL;
-    return hand_over(open_recorded(folder, files, resolved, reader, err), reader);
+    return hand_over(open_recorded(folder, files, false, resolved, reader, err), reader);
+}
+
+ckpt_status reader_open_partial(const char *folder, const struct file_records *files,
+                                const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
+{
+    *reader = NULL;
+    return hand_over(open_recorded(folder, files, true, resolved, reader, err), reader);
 }
 
 static ckpt_status open_shard(ckpt_reader *reader, size_t position, const struct file_record *shard,

@@ -13,6 +13,14 @@ MUST_CHECK ckpt_status reader_open_recorded(const char *folder, const struct fil
                                             const ckpt_options *resolved, ckpt_reader **reader,
                                             ckpt_error *err);
 
+/*
+ * The same for only some of the ranks' files. It lists the tensors that those have any of. Where
+ * they leave gaps, a target must be empty or equal a stored block: all else is CKPT_INVALID.
+ */
+MUST_CHECK ckpt_status reader_open_partial(const char *folder, const struct file_records *files,
+                                           const ckpt_options *resolved, ckpt_reader **reader,
+                                           ckpt_error *err);
+
 /* Where a reader came from. It owns what this points to. */
 struct reader_origin {
     char *folder; /* absolute: the one that holds its files; NULL for an item, or if none does */

@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/crc32.h"
+#include "file/mosaic.h"
 #include "file/pipeline.h"
 
 /* Up to this length, the page cache's read-ahead serves better than a direct read. */
@@ -158,6 +159,7 @@ static ckpt_status fetch_stretch(struct fetch *fetch, size_t index, struct range
 ckpt_status weave_fetch(const struct weave *weave, uint64_t offset, void *buffer, size_t length,
                         ckpt_error *err)
 {
+    TRY(mosaic_check_held(weave->place, NULL, err));
     struct fetch fetch = {.weave = weave, .offset = offset, .buffer = buffer};
     struct range span = span_of(weave, offset, length);
     ckpt_status status = CKPT_OK;

@@ -1,7 +1,6 @@
 /* Writing a dict as new tensor files, or as the bytes of one. */
 #include "file/writer.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -129,7 +128,7 @@ ckpt_status writer_write_rank(const ckpt_dict *dict, uint32_t rank, const char *
 {
     struct path ranked;
     struct layout layout;
-    TRY(path_format(&ranked, err, "%s.rank-%05" PRIu32, stem, rank));
+    TRY(path_format(&ranked, err, "%s" RANK_FORMAT, stem, rank));
     TRY(layout_init_rank(&layout, dict, rank, &io->options, err));
     ckpt_status status = write_files(&layout, folder, ranked.text, io, written, err);
     layout_clear(&layout);

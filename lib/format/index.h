@@ -1,6 +1,7 @@
 /* The index of a sharded model, to and from bytes, and the names of its files. */
 #pragma once
 
+#include <inttypes.h>
 #include <jansson.h>
 
 #include "base/path.h"
@@ -11,6 +12,10 @@
 
 /* Added to a model's file name: "model.safetensors.index.json". */
 #define INDEX_SUFFIX ".index.json"
+
+/* It ends the stems of what one rank of a group has written: "model.rank-00003". */
+#define RANK_INFIX ".rank-"
+#define RANK_FORMAT RANK_INFIX "%05" PRIu32
 
 /* Whichever of TENSOR_SUFFIX and COMPRESSED_SUFFIX `name` ends in, or NULL. */
 const char *index_tensor_suffix(const char *name);

@@ -120,11 +120,18 @@ const struct manifest_entry *manifest_find(const struct manifest *manifest, cons
     return NULL;
 }
 
+bool manifest_can_name_all(const ckpt_dict *dict)
+{
+    for (uint64_t i = 0; i < ckpt_dict_count(dict); i++) {
+        if (strstr(ckpt_dict_at(dict, i)->name, "\xC0\x80"))
+            return false;
+    }
+    return true;
+}
+
 ckpt_status manifest_set_shape(struct manifest_entry *entry, const ckpt_tensor *whole,
                                ckpt_error *err)
 {
-    if (strstr(whole->name, "\xC0\x80"))
-        return CKPT_OK;
     if (!entry->shapes)
         entry->shapes = json_object();
     json_t *shape = json_array();

@@ -58,7 +58,10 @@ void manifest_remove_entry(struct manifest *manifest, size_t index);
 const struct manifest_entry *manifest_find(const struct manifest *manifest, const char *name,
                                            bool is_item);
 
-/* Records the shape of a `whole` tensor of a sharded item, unless its name holds U+0000. */
+/* False if a name holds U+0000. Record no shapes then: a resume takes the list to be complete. */
+bool manifest_can_name_all(const ckpt_dict *dict);
+
+/* Records the shape of a `whole` tensor of a sharded item. */
 MUST_CHECK ckpt_status manifest_set_shape(struct manifest_entry *entry, const ckpt_tensor *whole,
                                           ckpt_error *err);
 

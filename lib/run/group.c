@@ -9,6 +9,7 @@
 #include "base/checked.h"
 #include "base/crc32.h"
 #include "base/sized.h"
+#include "format/index.h"
 #include "run/state.h"
 
 /* Every exchange is of one slot, so that even ranks in different calls agree on the length. */
@@ -288,7 +289,7 @@ ckpt_status group_enter(struct group *group, ckpt_status status, struct group_ca
 struct rank_name group_rank_name(const char *item, uint32_t rank)
 {
     struct rank_name name;
-    snprintf(name.text, sizeof name.text, "%s" RANK_INFIX "%05" PRIu32, item, rank);
+    snprintf(name.text, sizeof name.text, "%s" RANK_FORMAT, item, rank);
     return name;
 }
 

@@ -1,8 +1,11 @@
 /* Loading one checkpoint into a state, on all the ranks of a group in step. */
 #include "run/intake.h"
 
+#include <string.h>
+
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "base/text.h"
 #include "file/reader.h"
 #include "run/state.h"
 #include "tensor/block.h"
@@ -15,6 +18,7 @@ struct source {
     const struct manifest_entry *entry; /* NULL if nothing is stored for it on this rank */
     ckpt_reader *reader;
     ckpt_dict *gains; /* the new tensors of an item that grows or is replaced */
+    bool nearby;      /* the reader has only rank 0's file and this rank's */
 };
 
 struct load {
@@ -147,21 +151,71 @@ static ckpt_status allocate_gains(struct source *source, ckpt_error *err)
     return is_replaced(source) ? dict_copy_metadata(source->gains, stored, err) : CKPT_OK;
 }
 
+static bool is_file_of(const struct file_record *file, const struct rank_name *stem)
+{
+    return text_starts_with(file->name, stem->text) && file->name[strlen(stem->text)] == '.';
+}
+
+/*
+ * Opens only rank 0's file and this rank's, if they name every tensor: were each rank to read all
+ * the headers, a job's reads would grow as the square of its ranks. The commit has proved the
+ * tiling, and with as many ranks as files, each file is still checked by one.
+ */
+static ckpt_status open_nearby(const struct load *load, struct source *source, ckpt_error *err)
+{
+    const struct manifest_entry *entry = source->entry;
+    if (!is_partial(source) || !entry->shapes || entry->files.count != load->group->ranks)
+        return CKPT_OK;
+    uint32_t rank = load->group->rank;
+    struct file_record pair[] = {entry->files.at[0], entry->files.at[rank]};
+    struct rank_name first = group_rank_name(entry->name, 0);
+    if (entry->files.count == 1 || !is_file_of(pair, &first))
+        return CKPT_OK;
+    struct file_records files = {.at = pair, .count = rank ? 2 : 1};
+    TRY(reader_open_partial(load->checkpoint->info.path, &files, &load->checkpoint->options,
+                            &source->reader, err));
+    source->nearby =
+        manifest_check_shapes(entry, ckpt_reader_contents(source->reader), NULL) == CKPT_OK;
+    return CKPT_OK;
+}
+
+static ckpt_status open_all(const struct load *load, struct source *source, ckpt_error *err)
+{
+    ckpt_reader_free(source->reader);
+    source->reader = NULL;
+    source->nearby = false;
+    return checkpoint_open_entry(load->checkpoint, source->entry, &source->reader, err);
+}
+
+/* Whatever two files cannot serve is judged by all of them. */
+static ckpt_status check_targets(const struct load *load, struct source *source,
+                                 const ckpt_dict *targets, bool exact, ckpt_error *err)
+{
+    if (source->nearby) {
+        ckpt_status status = reader_check(source->reader, targets, exact, err);
+        if (status == CKPT_OK || status == CKPT_NO_MEMORY)
+            return status;
+        TRY(open_all(load, source, err));
+    }
+    ckpt_status status = reader_check(source->reader, targets, exact, err);
+    return status == CKPT_NOT_FOUND ? error_reclassify(err, CKPT_MISMATCH) : status;
+}
+
 static ckpt_status open_source(struct load *load, struct source *source, ckpt_error *err)
 {
-    const ckpt_checkpoint *checkpoint = load->checkpoint;
     const struct state_item *item = source->item;
     TRY(find_entry(load, source, err));
     if (!source->entry)
         return CKPT_OK;
-    TRY(checkpoint_open_entry(checkpoint, source->entry, &source->reader, err));
-    if (!is_replaced(source)) {
-        ckpt_status status =
-            reader_check(source->reader, item->dict, !(item->flags & CKPT_ITEM_GROW), err);
-        TRY(status == CKPT_NOT_FOUND ? error_reclassify(err, CKPT_MISMATCH) : status);
-    }
+    TRY(open_nearby(load, source, err));
+    if (!source->nearby)
+        TRY(open_all(load, source, err));
+    if (!is_replaced(source))
+        TRY(check_targets(load, source, item->dict, !(item->flags & CKPT_ITEM_GROW), err));
     if (item->flags & CKPT_ITEM_GROW || item->choose)
         TRY(allocate_gains(source, err));
+    if (source->nearby && source->gains)
+        TRY(check_targets(load, source, source->gains, false, err));
     return expect_source(load, source, err);
 }
 

@@ -127,6 +127,7 @@ static ckpt_status check_present(const struct stage *stage, const struct file_re
 static ckpt_status record_shapes(struct manifest_entry *entry, const ckpt_dict *dict,
                                  const ckpt_dict *stored, ckpt_error *err)
 {
+    bool recordable = manifest_can_name_all(dict);
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
         const ckpt_tensor *tensor = ckpt_dict_at(dict, i);
         if (!tensor_is_block(tensor))
@@ -137,7 +138,7 @@ static ckpt_status record_shapes(struct manifest_entry *entry, const ckpt_dict *
                              "no rank saves any of tensor \"%s\": each block of it is empty or a "
                              "replica",
                              tensor->name);
-        if (whole->bytes)
+        if (whole->bytes && recordable)
             TRY(manifest_set_shape(entry, whole, err));
     }
     return CKPT_OK;

@@ -8,9 +8,6 @@
 
 #define ROLE_MASK ((uint32_t)(CKPT_ITEM_WEIGHTS | CKPT_ITEM_TRAINING))
 
-/* With a number after it, it ends the names of what one rank of a group has written. */
-#define RANK_INFIX ".rank-"
-
 struct state_item {
     char *name;
     ckpt_dict *dict;

@@ -1,12 +1,14 @@
 /* Simulates a job of many ranks, and prints what its checkpoint costs, as JSON.
  *
- * Usage: crowd save|resume RANKS WEIGHTS RUN. All ranks save, as threads. Only the last resumes,
- * without a group, which is its share of a resume but for the exchanges. */
+ * Usage: crowd save|resume|resize RANKS WEIGHTS RUN. All ranks save, as threads. Only the last
+ * resumes: in a group of that size, or for `resize` without a group, as at any other size. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "crowd_support.h"
 #include "group_support.h"
@@ -89,29 +91,70 @@ static void save_by_all(uint32_t count, size_t weights, const char *path)
     free(members);
 }
 
-static void resume_last(uint32_t count, size_t weights, const char *path)
+/* From rank 0, a child process, to the last rank. */
+static int line[2];
+
+/* Every rank says what rank 0 does, but for its number, with which a rank's bytes begin. */
+static ckpt_status echo_first(void *context, const void *mine, void *all, uint64_t length,
+                              ckpt_error *failure)
+{
+    (void)failure;
+    const ckpt_group *group = context;
+    memcpy(all, mine, length);
+    ssize_t moved = group->rank ? read(line[0], all, length) : write(line[1], all, length);
+    insist(moved == (ssize_t)length, "rank 0 and the last rank are out of step");
+    for (uint32_t rank = 1; rank < group->ranks; rank++)
+        memcpy(memcpy((char *)all + rank * length, all, length), &rank, sizeof rank);
+    return CKPT_OK;
+}
+
+static struct usage resume_one(uint32_t rank, uint32_t count, bool grouped, size_t weights,
+                               const char *path)
 {
     ckpt_run *run;
-    struct member member = member_new(count - 1, count, weights, true);
-    check(ckpt_run_open(path, NULL, &run, &error));
+    struct member member = member_new(rank, count, weights, true);
+    ckpt_group group = {.size = sizeof group,
+                        .rank = rank,
+                        .ranks = count,
+                        .allgather = echo_first,
+                        .context = &group};
+    ckpt_run_options options = {.size = sizeof options, .group = grouped ? &group : NULL};
+    check(ckpt_run_open(path, &options, &run, &error));
     struct usage start = start_usage();
     check(ckpt_run_resume(run, CKPT_LATEST, member.state, NULL, &error));
     struct usage cost = usage_since(start);
-    insist(member_is(&member, count - 1), "a resume gave other values than were saved");
-    printf("{");
-    print_usage(cost);
+    insist(member_is(&member, rank), "a resume gave other values than were saved");
     ckpt_run_free(run);
     member_free(&member);
+    return cost;
+}
+
+static void resume_last(uint32_t count, bool grouped, size_t weights, const char *path)
+{
+    if (grouped) {
+        insist(pipe(line) == 0, "cannot make a pipe");
+        if (fork() == 0) {
+            (void)resume_one(0, count, true, weights, path);
+            _exit(0);
+        }
+        int status = 0;
+        insist(wait(&status) > 0 && status == 0, "rank 0 did not resume");
+        close(line[1]);
+    }
+    struct usage cost = resume_one(count - 1, count, grouped, weights, path);
+    printf("{");
+    print_usage(cost);
 }
 
 int main(int argc, char **argv)
 {
-    insist(argc == 5 && (strcmp(argv[1], "save") == 0 || strcmp(argv[1], "resume") == 0),
-           "usage: crowd save|resume RANKS WEIGHTS RUN");
+    insist(argc == 5 && (strcmp(argv[1], "save") == 0 || strcmp(argv[1], "resume") == 0 ||
+                         strcmp(argv[1], "resize") == 0),
+           "usage: crowd save|resume|resize RANKS WEIGHTS RUN");
     const uint32_t count = (uint32_t)number(argv[2]);
     if (strcmp(argv[1], "save") == 0)
         save_by_all(count, (size_t)number(argv[3]), argv[4]);
     else
-        resume_last(count, (size_t)number(argv[3]), argv[4]);
+        resume_last(count, strcmp(argv[1], "resume") == 0, (size_t)number(argv[3]), argv[4]);
     return 0;
 }

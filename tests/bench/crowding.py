@@ -8,6 +8,7 @@ from pathlib import Path
 from contestants import Cost
 
 COMMIT, RESUME = "rank 0's commit", "one rank's resume"
+RESIZE = "one rank's resume at another size"
 RANKS = (4, 64, 1024)
 WEIGHTS = 300  # As in a model of 8 billion parameters. AdamW adds twice as many moments.
 
@@ -24,7 +25,8 @@ class Crowd:
         return json.loads(subprocess.check_output(command))
 
     def take_turn(self, folder: Path) -> dict[str, Cost]:
-        jobs = {COMMIT: self.run("save", folder), RESUME: self.run("resume", folder)}
+        commands = {COMMIT: "save", RESUME: "resume", RESIZE: "resize"}
+        jobs = {job: self.run(command, folder) for job, command in commands.items()}
         checkpoint = folder / "checkpoint-1"
         self.figures = {
             "Files": f"{len(list(checkpoint.iterdir())):,}",

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "file/reader.h"
 #include "members.h"
 #include "os/calls.h"
+#include "run/checkpoint.h"
 
 static struct os_calls real;
 
@@ -167,6 +169,9 @@ static ssize_t counting_pread(int fd, void *buffer, size_t length, off_t offset)
 static int watching_open(const char *path, int flags, mode_t mode)
 {
     members[this_rank->index].opened_attached |= strstr(path, "notes.txt") != NULL;
+    const char *share = strstr(path, "optimizer.rank-");
+    if (share)
+        members[this_rank->index].opened_shares |= 1U << strtoul(strchr(share, '-') + 1, NULL, 10);
     return real.open(path, flags, mode);
 }
 
@@ -215,6 +220,95 @@ static void each_rank_reads_only_its_part(void **state)
     form_with(4, CKPT_ITEM_OPTIONAL, CKPT_ITEM_PER_RANK);
     assert_each_reads(2);
     assert_all_at(2);
+}
+
+/* Resumes `step`. The ranks in the mask `widely` open all four files, and the others two or one. */
+static void assert_opens(int64_t step, unsigned widely)
+{
+    for (struct member *member = members; member < end; member++)
+        member->opened_shares = 0;
+    os_calls.open = watching_open;
+    assert_resumes(CKPT_LATEST, step);
+    os_calls = real;
+    for (uint32_t i = 0; i < ranks->count; i++)
+        assert_int_equal(members[i].opened_shares, widely >> i & 1 ? 0xF : 1 | 1U << i);
+}
+
+static void a_rank_opens_two_files_unless_its_block_is_in_others(void **state)
+{
+    (void)state;
+    assert_opens(2, 0);
+    assert_all_at(2);
+    form(3);
+    assert_opens(2, 0x7);
+
+    static const uint32_t flags[] = {CKPT_ITEM_ALLOCATE, CKPT_ITEM_GROW};
+    for (int i = 0; i < 2; i++) {
+        form_choosing(4, flags[i]);
+        members[0].rows = 0;
+        members[1].first = 0;
+        members[2].rows++;
+        assert_opens(2, 0x4);
+        for (struct member *member = members; member < end; member++)
+            assert_true(holds_rows(member, ckpt_dict_find(member->optimizer, "m")->data, 2));
+    }
+}
+
+/* Adds a block of the two `values` to each optimizer: all on rank 3, and else empty. */
+static void add_far_tensor(const char *name, int64_t *values)
+{
+    for (uint32_t i = 0; i < 4; i++) {
+        ckpt_tensor block = {.size = sizeof block,
+                             .name = name,
+                             .dtype = CKPT_I64,
+                             .rank = 1,
+                             .shape = (uint64_t[]){i == 3 ? 2 : 0},
+                             .data = values,
+                             .whole_shape = (uint64_t[]){2},
+                             .start = (uint64_t[]){0}};
+        assert_ok(ckpt_dict_add_tensor(members[i].optimizer, &block, &err));
+    }
+}
+
+static void a_name_that_only_a_far_file_has_is_not_overlooked(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"far", "f\xC0\x80r"};
+    for (int i = 0; i < 2; i++) {
+        int64_t values[] = {7, 8};
+        form(4);
+        add_far_tensor(names[i], values);
+        save(3 + i);
+        values[1] = 0;
+        assert_opens(3 + i, i ? 0xF : 0x7);
+        assert_int_equal(values[1], 8);
+        form(4);
+        assert_fails(resume(CKPT_LATEST), CKPT_MISMATCH, "rank 0: ");
+        assert_contains(err.message, "1 unexpected tensor");
+    }
+}
+
+static void a_reader_of_some_files_refuses_to_leave_gaps(void **state)
+{
+    (void)state;
+    ckpt_checkpoint *found;
+    ckpt_reader *reader;
+    assert_ok(ckpt_run_find(ranks->at[0].run, 2, &found, &err));
+    struct file_records files = manifest_find(&found->manifest, "optimizer", true)->files;
+    files.count = 1;
+    assert_ok(reader_open_partial(found->info.path, &files, &found->options, &reader, &err));
+    assert_ok(ckpt_reader_read(reader, members[0].optimizer, &err));
+    assert_true(holds_rows(members, members[0].moments, 2));
+
+    ckpt_dict *dict;
+    ckpt_tensor slice = *ckpt_dict_find(members[1].optimizer, "m");
+    assert_fails(ckpt_reader_read(reader, members[1].optimizer, &err), CKPT_INVALID, "not opened");
+    assert_fails(ckpt_reader_read_slice(reader, &slice, slice.start, NULL, &err), CKPT_INVALID,
+                 "not opened");
+    assert_fails(ckpt_reader_load(reader, &dict, &err), CKPT_INVALID, "not opened");
+    assert_fails(ckpt_reader_map(reader, &dict, &err), CKPT_INVALID, "not opened");
+    ckpt_reader_free(reader);
+    ckpt_checkpoint_free(found);
 }
 
 static ckpt_status note_progress(void *context, uint64_t done, uint64_t total)
@@ -482,6 +576,9 @@ int main(void)
         GROUP_TEST(rank_0_takes_the_generator_of_a_lone_process),
         GROUP_TEST(a_per_rank_item_that_no_rank_saved_is_a_mismatch_unless_optional),
         GROUP_TEST(each_rank_reads_only_its_part),
+        GROUP_TEST(a_rank_opens_two_files_unless_its_block_is_in_others),
+        GROUP_TEST(a_name_that_only_a_far_file_has_is_not_overlooked),
+        GROUP_TEST(a_reader_of_some_files_refuses_to_leave_gaps),
         GROUP_TEST(each_rank_has_its_own_progress_and_any_may_cancel),
         GROUP_TEST(what_is_allocated_is_the_chosen_block_and_can_be_saved_again),
         GROUP_TEST(without_a_choice_every_rank_allocates_the_whole),
