@@ -210,6 +210,27 @@ def test_a_sharded_model_restores_from_shards_and_from_a_pretrained_folder(origi
     assert not (tmp_path / "part.safetensors").exists()
 
 
+def restore_one_row(file, staged):
+    """Rank 1 holds nothing of the tied `wte` and `head`, nor of `other`, which has their shape."""
+    if staged:  # As on an accelerator.
+        torch.Tensor.is_cpu = False
+    model = torch.nn.Sequential()
+    for name in ("wte", "head", "other"):
+        model.add_module(name, torch.nn.Linear(4, 1, bias=False))
+    model.head.weight = model.wte.weight
+    fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+    assert model.head.weight.to_local().numel() == (0 if dist.get_rank() else 4)
+    assert not libckpt.restore(model, file).missing
+    return [weight.full_tensor().sum().item() for weight in model.state_dict().values()]
+
+
+@pytest.mark.parametrize("staged", [False, True])
+def test_a_rank_that_holds_none_of_some_tensors_knows_which_are_tied(tmp_path, staged):
+    file = tmp_path / "model.safetensors"
+    save_file({"wte.weight": torch.ones(1, 4), "other.weight": torch.zeros(1, 4)}, file)
+    assert launch(2, restore_one_row, file, staged) == [[4, 4, 0]] * 2
+
+
 def save_behind_the_training(folder):
     state, seen = build(9), {}
     run = libckpt.Run(folder)

@@ -96,6 +96,8 @@ def view(tensor: Any, target: bool) -> View:
     part = plain.view(local, target)
     if not shape:  # A scalar can only be replicated.
         return part
+    if not local.numel():  # This rank must see the same ties as those that hold the values.
+        part = part._replace(strides=None, data=plain.transfer(local, target))
     whole = list(tensor.shape)
     if part.dtype == c.F4:
         whole[-1], start[-1] = 2 * whole[-1], 2 * start[-1]

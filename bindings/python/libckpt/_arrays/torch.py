@@ -72,13 +72,16 @@ def _staged(tensor: torch.Tensor) -> Staged:
     return Staged(tensor.shape, tensor.itemsize, get, put)
 
 
-def _transfer(tensor: torch.Tensor, target: bool) -> Staged:
+def transfer(tensor: torch.Tensor, target: bool) -> Staged:
+    """What moves the bytes of `tensor`. Tied tensors get the same one, even if they are empty."""
     layout = tuple(zip(tensor.shape, tensor.stride(), strict=True))
-    if target and any(size > 1 and not stride for size, stride in layout):
+    if target and tensor.numel() and any(size > 1 and not stride for size, stride in layout):
         raise invalid("an expanded tensor cannot be filled")
     if tensor.device.type in ("lazy", "xla"):  # These have no addresses to compare.
         return _staged(tensor)
-    key = tensor.device, _address(tensor), tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
+    # Every empty tensor has the address 0.
+    place = _address(tensor) or (tensor.untyped_storage()._cdata, tensor.storage_offset())
+    key = tensor.device, place, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
     return _transfers.setdefault(key, _staged(tensor))
 
 
@@ -113,7 +116,7 @@ def view(tensor: torch.Tensor | Part, target: bool) -> View:
         if dtype != c.F4:
             strides = [stride * tensor.itemsize for stride in tensor.stride()]
             return View(dtype, shape, strides, _address(tensor), tensor)
-    return View(dtype, shape, None, _transfer(tensor, target), tensor)
+    return View(dtype, shape, None, transfer(tensor, target), tensor)
 
 
 def mark_filled(arrays: Sequence[Any]) -> None:
