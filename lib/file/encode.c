@@ -91,8 +91,7 @@ static ckpt_status copy_piece(struct encoding *encoding, size_t index, uint64_t 
 {
     const ckpt_tensor *tensor = encoding->tensors[index];
     /* A call of a source may cost far more than a miss of the cache. */
-    size_t stride = tensor->data ? PIPELINE_STRIDE : TRANSFER_MAX;
-    stride -= stride % dtype_unit(tensor->dtype);
+    size_t stride = dtype_round_down(tensor->dtype, tensor->data ? PIPELINE_STRIDE : TRANSFER_MAX);
 
     uint32_t crc = 0;
     for (size_t done = 0; done < length; done += stride) {

@@ -78,8 +78,7 @@ static ckpt_status compare_bytes(const struct place *a, const struct place *b, b
                                  ckpt_error *err)
 {
     uint64_t bytes = a->tensor->bytes;
-    size_t stride =
-        min_u64(bytes, PIPELINE_STRIDE - PIPELINE_STRIDE % dtype_unit(a->tensor->dtype));
+    size_t stride = min_u64(bytes, dtype_round_down(a->tensor->dtype, PIPELINE_STRIDE));
     char *buffer = mem_alloc(2 * stride);
     ckpt_status status = buffer ? CKPT_OK : error_no_memory(err);
     *equal = true;

@@ -101,7 +101,7 @@ static ckpt_status add_strips(struct routes *routes, const struct want *want, bo
                               int32_t io_mode, ckpt_error *err)
 {
     const ckpt_tensor *target = want->target;
-    size_t most = PIPELINE_CHUNK - PIPELINE_CHUNK % dtype_unit(target->dtype);
+    size_t most = dtype_round_down(target->dtype, PIPELINE_CHUNK);
     TRY(MEM_RESERVE(routes->strips, routes->strip_capacity,
                     routes->strip_count + target->bytes / most + 1, err));
     struct weave weave = {.place = want->place,

@@ -114,7 +114,7 @@ static ckpt_status plan_tile(struct scattering *job, struct take *first, struct 
                              bool direct, ckpt_error *err)
 {
     const struct tile *tile = first->tile;
-    uint64_t most = PIPELINE_CHUNK - PIPELINE_CHUNK % dtype_unit(tile->tensor->dtype);
+    uint64_t most = dtype_round_down(tile->tensor->dtype, PIPELINE_CHUNK);
     struct chunk chunk = {.first = first, .last = last, .end = tile->offset, .direct = direct};
     for (const struct take *take = first; take <= last; take++)
         chunk.serial |= is_serial(take);
@@ -216,7 +216,7 @@ static ckpt_status put(const struct take *take, uint64_t offset, const char *byt
 static ckpt_status deliver(struct take *first, const struct take *last, struct piece piece,
                            const char *buffer, bool verify, ckpt_error *err)
 {
-    size_t stride = PIPELINE_STRIDE - PIPELINE_STRIDE % dtype_unit(first->tile->tensor->dtype);
+    size_t stride = dtype_round_down(first->tile->tensor->dtype, PIPELINE_STRIDE);
     uint32_t crc = 0;
     for (size_t done = 0; done < piece.length; done += stride) {
         const char *bytes = buffer + piece.at + done;

@@ -141,7 +141,7 @@ static ckpt_status read_runs(const struct slice *slice, struct io *io, ckpt_erro
     const ckpt_tensor *target = slice->target;
     uint64_t rest = 0;
     uint64_t span = locate(slice, target->bytes - 1, &rest) + 1 - slice->first;
-    size_t room = min_u64(span, PIPELINE_STRIDE - PIPELINE_STRIDE % dtype_unit(target->dtype));
+    size_t room = min_u64(span, dtype_round_down(target->dtype, PIPELINE_STRIDE));
     char *buffer = mem_alloc(room);
     ckpt_status status = buffer ? CKPT_OK : error_no_memory(err);
     for (uint64_t done = 0; status == CKPT_OK && done < target->bytes;) {

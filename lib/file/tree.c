@@ -29,7 +29,7 @@ static ckpt_status visit(struct walk *walk, unsigned depth, ckpt_error *err)
     }
     if (info.kind != OS_FOLDER)
         return strings_add(&tree->others, name, err);
-    if (tree->except && tree->except->device == info.device && tree->except->inode == info.inode)
+    if (tree->except && os_is_same_file(&info, tree->except))
         return CKPT_OK;
     TRY(strings_add(&tree->folders, name, err));
     return visit_folder(walk, depth + 1, err);

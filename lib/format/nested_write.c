@@ -145,16 +145,10 @@ static ckpt_status add_node(struct flattening *job, size_t index, ckpt_error *er
     return CKPT_OK;
 }
 
-static void release_dict(void *dict, size_t size)
-{
-    (void)size;
-    ckpt_dict_free(dict);
-}
-
 static ckpt_status flatten(struct flattening *job, ckpt_error *err)
 {
     const ckpt_tree *tree = job->tree;
-    TRY(dict_own(job->dict, release_dict, dict_retain(tree->tensors), 0, err));
+    TRY(dict_hold(job->dict, tree->tensors, err));
     for (size_t i = 0; i < tree->count; i++)
         if (tree->at[i].node.tensor)
             TRY(claim_name(job, i, err));

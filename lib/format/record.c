@@ -1,6 +1,8 @@
 /* File records, as JSON and in lists. */
 #include "format/record.h"
 
+#include <string.h>
+
 #include "base/alloc.h"
 #include "format/json.h"
 
@@ -35,6 +37,22 @@ ckpt_status file_records_add(struct file_records *list, const struct file_record
         return error_no_memory(err);
     list->at[list->count++] = copy;
     return CKPT_OK;
+}
+
+bool file_records_contain(const struct file_records *list, const char *name)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->at[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+uint64_t file_records_bytes(const struct file_records *list, bool tensors)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < list->count; i++)
+        bytes += list->at[i].tensors == tensors ? list->at[i].size : 0;
+    return bytes;
 }
 
 void file_records_clear(struct file_records *list)

@@ -30,4 +30,9 @@ struct file_records {
 /* Adds a copy of `record`. */
 MUST_CHECK ckpt_status file_records_add(struct file_records *list, const struct file_record *record,
                                         ckpt_error *err);
+bool file_records_contain(const struct file_records *list, const char *name);
+
+/* The size of the tensor files, or else of the others. */
+uint64_t file_records_bytes(const struct file_records *list, bool tensors);
+
 void file_records_clear(struct file_records *list);

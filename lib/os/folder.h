@@ -18,6 +18,12 @@ struct os_info {
     int64_t changed_ns; /* of the content or the inode; no program can set it back */
 };
 
+/* False for what is absent. */
+static inline bool os_is_same_file(const struct os_info *a, const struct os_info *b)
+{
+    return a->kind != OS_ABSENT && a->device == b->device && a->inode == b->inode;
+}
+
 /* A path that does not exist is OS_ABSENT, not a failure. Only os_stat follows a last symlink. */
 MUST_CHECK ckpt_status os_stat(const char *path, struct os_info *info, ckpt_error *err);
 MUST_CHECK ckpt_status os_lstat(const char *path, struct os_info *info, ckpt_error *err);

@@ -137,18 +137,21 @@ static struct metric_names metrics_of(const struct candidate *candidates, size_t
     return names;
 }
 
-void retention_explain_no_best(const struct candidate *candidates, size_t count, const char *metric,
-                               const char *run, struct text *text)
+ckpt_status retention_explain_no_best(const struct candidate *candidates, size_t count,
+                                      const char *metric, const char *run, char **why,
+                                      ckpt_error *err)
 {
+    struct text text = {0};
     if (newest_scored(candidates, count, metric) != RETENTION_NONE) {
-        text_format(text, "every score for \"%s\" in %s is NaN", metric, run);
-        return;
+        text_format(&text, "every score for \"%s\" in %s is NaN", metric, run);
+        return text_finish(&text, why, err);
     }
     struct metric_names names = metrics_of(candidates, count);
-    text_format(text, "no checkpoint in %s has the metric \"%s\" (found: ", run, metric);
+    text_format(&text, "no checkpoint in %s has the metric \"%s\" (found: ", run, metric);
     for (size_t i = 0; i < names.count; i++)
-        text_format(text, "%s%s", i ? ", " : "", i < NAMED_METRICS ? names.at[i] : "...");
-    text_add(text, names.count ? ")" : "none)");
+        text_format(&text, "%s%s", i ? ", " : "", i < NAMED_METRICS ? names.at[i] : "...");
+    text_add(&text, names.count ? ")" : "none)");
+    return text_finish(&text, why, err);
 }
 
 static ckpt_status warn_of_missing_metric(struct hearing *hearing, const char *metric,
@@ -157,13 +160,14 @@ static ckpt_status warn_of_missing_metric(struct hearing *hearing, const char *m
     /* Before the first score of any kind, there is no sign of a mistake. */
     if (!metrics_of(hearing->candidates, hearing->count).count)
         return CKPT_OK;
-    struct text text = {0};
-    char *warning;
-    retention_explain_no_best(hearing->candidates, hearing->count, metric, hearing->run, &text);
-    text_add(&text, "; nothing was deleted");
-    TRY(text_finish(&text, &warning, err));
-    ckpt_status status = strings_add(&hearing->decisions->warnings, warning, err);
+    char *why;
+    TRY(retention_explain_no_best(hearing->candidates, hearing->count, metric, hearing->run, &why,
+                                  err));
+    char *warning = mem_format("%s; nothing was deleted", why);
+    ckpt_status status =
+        warning ? strings_add(&hearing->decisions->warnings, warning, err) : error_no_memory(err);
     mem_free(warning);
+    mem_free(why);
     return status;
 }
 

@@ -70,6 +70,7 @@ size_t retention_rank(const struct candidate *candidates, size_t count, const ch
 size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,
                       int32_t mode);
 
-/* Adds to `text` why `metric` has no best in `run`, with the metrics that there are instead. */
-void retention_explain_no_best(const struct candidate *candidates, size_t count, const char *metric,
-                               const char *run, struct text *text);
+/* Why `metric` has no best in `run`, and which metrics there are. Free `why` with mem_free. */
+MUST_CHECK ckpt_status retention_explain_no_best(const struct candidate *candidates, size_t count,
+                                                 const char *metric, const char *run, char **why,
+                                                 ckpt_error *err);

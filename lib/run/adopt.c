@@ -80,10 +80,7 @@ static ckpt_status record_item(struct adoption *adoption, const ckpt_reader *rea
                                const char *path, struct file_records *files, ckpt_error *err)
 {
     TRY(reader_records(reader, files, err));
-    uint64_t size = 0;
-    for (size_t i = 0; i < files->count; i++)
-        size += files->at[i].size;
-    TRY(io_advance(adoption->io, size - reader_bytes(reader), err));
+    TRY(io_advance(adoption->io, file_records_bytes(files, true) - reader_bytes(reader), err));
     if (text_ends_with(path, INDEX_SUFFIX)) {
         struct file_record index = {.name = (char *)path_name(path)};
         TRY(plain_measure(path, adoption->io, &index, err));

@@ -76,12 +76,9 @@ void aside_clear(struct aside *aside)
 
 static bool is_ours(const struct manifest *manifest, const char *name)
 {
-    for (size_t i = 0; i < manifest->entry_count; i++) {
-        const struct file_records *files = &manifest->entries[i].files;
-        for (size_t j = 0; j < files->count; j++)
-            if (strcmp(files->at[j].name, name) == 0)
-                return true;
-    }
+    for (size_t i = 0; i < manifest->entry_count; i++)
+        if (file_records_contain(&manifest->entries[i].files, name))
+            return true;
     return strcmp(name, MANIFEST_NAME) == 0 || amend_is_stripping(manifest, name);
 }
 

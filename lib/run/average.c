@@ -3,14 +3,13 @@
 
 #include "file/reader.h"
 #include "run/deliver.h"
-#include "run/source.h"
 
 static size_t find_newest(const ckpt_reader *const *readers, size_t count)
 {
     size_t newest = 0;
     int64_t highest = 0;
     for (size_t i = 0; i < count; i++) {
-        const ckpt_checkpoint *checkpoint = source_checkpoint(readers[i]);
+        const ckpt_checkpoint *checkpoint = reader_origin(readers[i])->checkpoint;
         int64_t step = checkpoint ? ckpt_checkpoint_describe(checkpoint)->step : -1;
         if (step < 0)
             return count - 1;

@@ -451,12 +451,9 @@ static ckpt_status verify_tensors(const ckpt_checkpoint *checkpoint,
                                   const struct manifest_entry *entry, struct io *io,
                                   ckpt_error *err)
 {
-    const struct file_records *files = &entry->files;
     ckpt_reader *reader = NULL;
     TRY(checkpoint_open_entry(checkpoint, entry, &reader, err));
-    uint64_t file_bytes = 0;
-    for (size_t i = 0; i < files->count; i++)
-        file_bytes += files->at[i].tensors ? files->at[i].size : 0;
+    uint64_t file_bytes = file_records_bytes(&entry->files, true);
     /* Opening has checked the headers. */
     ckpt_status status = io_advance(io, file_bytes - reader_bytes(reader), err);
     if (status == CKPT_OK)

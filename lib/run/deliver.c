@@ -148,9 +148,7 @@ static ckpt_status verify_reflink(struct job *job, ckpt_error *err)
 /* An item's index is not copied, but damage to it should not pass unnoticed. */
 static ckpt_status verify_index(struct job *job, ckpt_error *err)
 {
-    const struct file_records *files = &job->item->files;
-    for (size_t i = 0; i < files->count; i++)
-        io_expect(&job->io, files->at[i].tensors ? 0 : files->at[i].size);
+    io_expect(&job->io, file_records_bytes(&job->item->files, false));
     return checkpoint_verify_plain(job->checkpoint, job->item, &job->io, err);
 }
 

@@ -236,8 +236,7 @@ static ckpt_status check_movable(const char *folder, const struct os_info *info,
     struct os_info parent, current;
     TRY(path_parent(&above, folder, err));
     TRY(os_stat(above.text, &parent, err));
-    bool is_current = os_stat(".", &current, NULL) == CKPT_OK && current.device == info->device &&
-                      current.inode == info->inode;
+    bool is_current = os_stat(".", &current, NULL) == CKPT_OK && os_is_same_file(info, &current);
     if (is_current || parent.device != info->device)
         return error_set(err, CKPT_INVALID,
                          "an export replaces its whole folder, and %s is %s; export to a folder "

@@ -55,10 +55,9 @@ static ckpt_status find_latest(struct search *search, ckpt_error *err)
 static ckpt_status explain_no_best(const struct search *search, const struct candidate *candidates,
                                    const char *metric, ckpt_error *err)
 {
-    struct text text = {0};
     char *why;
-    retention_explain_no_best(candidates, search->scan.count, metric, search->run->path, &text);
-    TRY(text_finish(&text, &why, err));
+    TRY(retention_explain_no_best(candidates, search->scan.count, metric, search->run->path, &why,
+                                  err));
     error_fill(err, CKPT_NOT_FOUND, 0, "%s, so none is the best", why);
     mem_free(why);
     return CKPT_NOT_FOUND;

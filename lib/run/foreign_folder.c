@@ -251,10 +251,7 @@ static ckpt_status read_state(struct examination *exam, ckpt_error *err)
 static bool is_in_model(const struct manifest *manifest, const char *name)
 {
     const struct manifest_entry *model = manifest->entries;
-    for (size_t i = 0; manifest->entry_count && model->is_item && i < model->files.count; i++)
-        if (strcmp(model->files.at[i].name, name) == 0)
-            return true;
-    return false;
+    return manifest->entry_count && model->is_item && file_records_contain(&model->files, name);
 }
 
 static ckpt_status attach(ckpt_checkpoint *checkpoint, char *name, ckpt_error *err)

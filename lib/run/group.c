@@ -292,11 +292,3 @@ struct rank_name group_rank_name(const char *item, uint32_t rank)
     snprintf(name.text, sizeof name.text, "%s" RANK_FORMAT, item, rank);
     return name;
 }
-
-struct rank_name group_own_item(const struct group *group, const char *item, uint32_t rank)
-{
-    struct rank_name name = group_rank_name(item, rank);
-    if (group->ranks == 1)
-        snprintf(name.text, sizeof name.text, "%s", item);
-    return name;
-}

@@ -79,6 +79,3 @@ struct rank_name {
 
 /* "ITEM.rank-00003": the stem of that rank's file of a sharded item, or its own per-rank item. */
 struct rank_name group_rank_name(const char *item, uint32_t rank);
-
-/* What `rank` stores its CKPT_ITEM_PER_RANK `item` as: plain `item` in a group of one. */
-struct rank_name group_own_item(const struct group *group, const char *item, uint32_t rank);

@@ -34,11 +34,11 @@ static ckpt_status settle_unscored(struct trial *trial, const char *metric, ckpt
     struct candidate *candidates = plan_candidates(scan);
     if (!candidates)
         return error_no_memory(err);
-    struct text text = {0};
     char *reason;
-    retention_explain_no_best(candidates, scan->count, metric, trial->shown.name, &text);
+    ckpt_status status =
+        retention_explain_no_best(candidates, scan->count, metric, trial->shown.name, &reason, err);
     mem_free(candidates);
-    TRY(text_finish(&text, &reason, err));
+    TRY(status);
     return trial_settle(trial, CKPT_TRIAL_UNSCORED, reason, err);
 }
 

@@ -98,8 +98,7 @@ static ckpt_status keep_if_needed(struct links *links, ckpt_verdict *verdict, ck
     ckpt_status status = os_resolve(&folder, verdict->checkpoint->info.path, err);
     if (status != CKPT_OK || !any_inside(&links->needed, folder.text))
         return status == CKPT_NOT_FOUND ? CKPT_OK : status;
-    *verdict = (ckpt_verdict){sizeof *verdict, CKPT_KEEP, verdict->checkpoint,
-                              "a kept checkpoint links to it", 0};
+    plan_spare(verdict, "a kept checkpoint links to it");
     return add_survivor(links, verdict, err);
 }
 

@@ -69,8 +69,7 @@ struct run_lock *run_lock_held_on(const char *root)
     struct run_lock *lock = innermost;
     /* In doubt it is the same one: to free a handle late is harmless, and to wait is not. */
     while (lock && os_stat(root, &wanted, NULL) == CKPT_OK &&
-           os_stat(lock->place.folder, &held, NULL) == CKPT_OK &&
-           (wanted.kind == OS_ABSENT || wanted.device != held.device || wanted.inode != held.inode))
+           os_stat(lock->place.folder, &held, NULL) == CKPT_OK && !os_is_same_file(&wanted, &held))
         lock = lock->outer;
     return lock;
 }

@@ -108,6 +108,12 @@ ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
     return add_verdicts(plan, candidates, err);
 }
 
+void plan_spare(ckpt_verdict *verdict, const char *reason)
+{
+    if (verdict->action != CKPT_KEEP)
+        *verdict = (ckpt_verdict){sizeof *verdict, CKPT_KEEP, verdict->checkpoint, reason, 0};
+}
+
 bool plan_deletes_anything(const ckpt_plan *plan)
 {
     for (size_t i = 0; i < plan->count; i++)

@@ -27,6 +27,9 @@ MUST_CHECK ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
                                   ckpt_error *err);
 bool plan_deletes_anything(const ckpt_plan *plan);
 
+/* Turns a verdict that would delete something into CKPT_KEEP. `reason` is borrowed. */
+void plan_spare(ckpt_verdict *verdict, const char *reason);
+
 /* Scans the run and applies `policy`, which is copied. The policy's warnings are logged. */
 MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
                                  ckpt_plan **plan, ckpt_error *err);

@@ -238,12 +238,6 @@ static bool is_as_scanned(const ckpt_checkpoint *now, const struct scan *scan)
                              (const void *)now->info.metric_values, count * sizeof(double)) == 0);
 }
 
-static void spare(ckpt_verdict *verdict, const char *reason)
-{
-    if (verdict->action != CKPT_KEEP)
-        *verdict = (ckpt_verdict){sizeof *verdict, CKPT_KEEP, verdict->checkpoint, reason, 0};
-}
-
 static ckpt_status drop_again(struct run_lock *lock, ckpt_verdict *verdict, const struct scan *now,
                               const struct io *io, ckpt_error *err)
 {
@@ -252,9 +246,9 @@ static ckpt_status drop_again(struct run_lock *lock, ckpt_verdict *verdict, cons
     if (!fresh.checkpoint)
         return CKPT_OK;
     if (fresh.checkpoint->info.pinned)
-        spare(verdict, "pinned");
+        plan_spare(verdict, "pinned");
     else if (fresh.checkpoint->info.condition != CKPT_OK)
-        spare(verdict, "no longer usable");
+        plan_spare(verdict, "no longer usable");
     return verdict->action == CKPT_DROP ? carry_out(lock, &fresh, io, err) : CKPT_OK;
 }
 
@@ -285,7 +279,7 @@ ckpt_status prune_as_planned(ckpt_run *run, ckpt_plan *plan, const struct io *io
         if (status == CKPT_OK)
             status = drop_again(&lock, verdict, &now, io, err);
         if (status != CKPT_OK)
-            spare(verdict, "its run is left alone");
+            plan_spare(verdict, "its run is left alone");
     }
     scan_clear(&now);
     run_unlock(&lock);

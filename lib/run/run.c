@@ -130,10 +130,8 @@ static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
         return error_set(err, CKPT_INVALID, "CKPT_DIR is not set; set it to the run's folder");
     if (!path)
         return error_set(err, CKPT_INVALID, "ckpt_run_open: path is NULL");
-    struct path given;
     struct path absolute;
-    TRY(path_set(&given, path, err));
-    TRY(os_absolute(&absolute, given.text, err));
+    TRY(os_absolute(&absolute, path, err));
     TRY(check_place(absolute.text, run->prefix != NULL, err));
     run->path = mem_string(absolute.text);
     return run->path ? CKPT_OK : error_no_memory(err);

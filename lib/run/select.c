@@ -64,11 +64,9 @@ static ckpt_status warn_of_gaps(const struct selection *selection, ckpt_error *e
         selection->plan->best != RETENTION_NONE)
         return CKPT_OK;
 
-    struct text text = {0};
     char *why;
-    retention_explain_no_best(selection->candidates, scan->count, selection->metric,
-                              selection->run->path, &text);
-    TRY(text_finish(&text, &why, err));
+    TRY(retention_explain_no_best(selection->candidates, scan->count, selection->metric,
+                                  selection->run->path, &why, err));
     io_log(&io, CKPT_LOG_WARNING, "%s", why);
     mem_free(why);
     return CKPT_OK;

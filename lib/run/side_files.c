@@ -110,7 +110,7 @@ static ckpt_status list_beside(struct side_files *side, const struct reader_orig
     TRY(os_stat(side->folder, &from, err));
     TRY(os_stat(destination, &to, err));
     /* An export that is converted onto itself must not lose any of its other files. */
-    bool in_place = to.kind == OS_FOLDER && to.device == from.device && to.inode == from.inode;
+    bool in_place = to.kind == OS_FOLDER && os_is_same_file(&to, &from);
     if (!in_place && !origin->whole_folder)
         return CKPT_OK;
 

@@ -48,14 +48,14 @@ static ckpt_status add_pieces(struct copy *copy, const ckpt_tensor *from, ckpt_e
 {
     if (from->bytes > SIZE_MAX / 2 || copy->size > SIZE_MAX / 2 - from->bytes)
         return error_no_memory(err);
-    size_t most = PIPELINE_CHUNK - PIPELINE_CHUNK % dtype_unit(from->dtype);
+    size_t most = dtype_round_down(from->dtype, PIPELINE_CHUNK);
     TRY(MEM_RESERVE(copy->pieces, copy->piece_capacity, copy->piece_count + from->bytes / most + 1,
                     err));
     for (uint64_t offset = 0; offset < from->bytes; offset += most)
         copy->pieces[copy->piece_count++] =
             (struct piece){from, offset, min_u64(most, from->bytes - offset), copy->size + offset};
     copy->bytes += from->bytes;
-    copy->size += (from->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    copy->size += round_up(from->bytes, ALIGNMENT);
     return CKPT_OK;
 }
 
@@ -99,18 +99,12 @@ static ckpt_status plan_moves(struct copy *copy, const ckpt_dict *from, ckpt_dic
     return CKPT_OK;
 }
 
-static void release_dict(void *dict, size_t size)
-{
-    (void)size;
-    ckpt_dict_free(dict);
-}
-
 static ckpt_status describe_dict(struct copy *copy, const ckpt_dict *from, ckpt_dict *to,
                                  ckpt_error *err)
 {
     size_t count = ckpt_dict_count(from);
     if (copy->borrow) /* a loaded dict holds the memory of its tensors */
-        TRY(dict_own(to, release_dict, dict_retain(from), 0, err));
+        TRY(dict_hold(to, from, err));
     TRY(dict_copy_metadata(to, from, err));
     TRY(dict_reserve(to, count, err));
     for (size_t i = 0; i < count; i++) {

@@ -1,13 +1,7 @@
 /* Opening whatever holds weights: a tensor file, a model folder or a checkpoint. */
-#include "run/source.h"
 
 #include "file/reader.h"
 #include "run/run.h"
-
-const ckpt_checkpoint *source_checkpoint(const ckpt_reader *reader)
-{
-    return reader_origin(reader)->checkpoint;
-}
 
 static ckpt_status open_item(const char *path, const char *item, const ckpt_options *options,
                              ckpt_reader **reader, ckpt_error *err)

@@ -20,12 +20,18 @@ ckpt_status stage_add_file(struct stage *stage, const char *name, uint32_t role,
     return file_records_add(&entry->files, &record, err);
 }
 
-ckpt_status stage_add_item(struct stage *stage, const char *name, uint32_t role,
-                           struct manifest_entry **entry, ckpt_error *err)
+static ckpt_status check_item_is_new(const struct stage *stage, const char *name, ckpt_error *err)
 {
     if (manifest_find(&stage->manifest, name, true))
         return error_set(err, CKPT_EXISTS, "the checkpoint would have two items called \"%s\"",
                          name);
+    return CKPT_OK;
+}
+
+ckpt_status stage_add_item(struct stage *stage, const char *name, uint32_t role,
+                           struct manifest_entry **entry, ckpt_error *err)
+{
+    TRY(check_item_is_new(stage, name, err));
     return manifest_add_entry(&stage->manifest, name, role, true, entry, err);
 }
 
@@ -38,7 +44,7 @@ static ckpt_status list_attached(const char *root, const char *path, struct tree
     TRY(os_stat(root, &run, err));
     if (source.kind == OS_ABSENT)
         return error_set(err, CKPT_NOT_FOUND, "cannot attach %s: it does not exist", path);
-    if (source.device == run.device && source.inode == run.inode)
+    if (os_is_same_file(&source, &run))
         return error_set(err, CKPT_INVALID, "cannot attach %s: it is the run itself", path);
     *is_folder = source.kind == OS_FOLDER;
     if (!*is_folder) {
@@ -160,9 +166,7 @@ static ckpt_status write_plain(struct stage *stage, const struct state_item *ite
 static ckpt_status write_own(struct stage *stage, const struct state_item *item, struct io *io,
                              ckpt_error *err)
 {
-    if (manifest_find(&stage->manifest, item->name, true))
-        return error_set(err, CKPT_EXISTS, "the checkpoint would have two items called \"%s\"",
-                         item->name);
+    TRY(check_item_is_new(stage, item->name, err));
     struct rank_name name = group_rank_name(item->name, stage->group->rank);
     uint64_t shard_size = io->options.max_shard_size;
     io->options.max_shard_size = 0;

@@ -88,9 +88,7 @@ static ckpt_status require_mode(const struct sweep *sweep, ckpt_error *err)
 /* A folder without runs may be the wrong one, and gets no private folder. */
 static ckpt_status enter(struct sweep *sweep, const char *root, ckpt_error *err)
 {
-    struct path given;
-    TRY(path_set(&given, root, err));
-    TRY(os_absolute(&sweep->root, given.text, err));
+    TRY(os_absolute(&sweep->root, root, err));
     TRY(discover_runs(sweep->root.text, &sweep->names, &sweep->own, err));
     if (sweep->own.count)
         io_log(&sweep->io, CKPT_LOG_WARNING,
@@ -286,11 +284,9 @@ static ckpt_status warn_without_scores(struct sweep *sweep, ckpt_error *err)
         retention_best(contest->candidates, contest->candidate_count, contest->metric,
                        contest->mode) != RETENTION_NONE)
         return CKPT_OK;
-    struct text text = {0};
     char *warning;
-    retention_explain_no_best(contest->candidates, contest->candidate_count, contest->metric,
-                              sweep->root.text, &text);
-    TRY(text_finish(&text, &warning, err));
+    TRY(retention_explain_no_best(contest->candidates, contest->candidate_count, contest->metric,
+                                  sweep->root.text, &warning, err));
     io_log(&sweep->io, CKPT_LOG_WARNING, "%s; nothing was deleted", warning);
     mem_free(warning);
     return CKPT_OK;

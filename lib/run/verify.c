@@ -32,8 +32,7 @@ static ckpt_status check_reader(struct verification *job, const ckpt_reader *rea
 {
     struct file_records files = {0};
     ckpt_status status = reader_records(reader, &files, err);
-    for (size_t i = 0; i < files.count; i++)
-        finding->bytes += files.at[i].size;
+    finding->bytes = file_records_bytes(&files, true);
     file_records_clear(&files);
     finding->checksummed = ckpt_reader_has_checksums(reader);
     io_expect(&job->io, reader_bytes(reader));

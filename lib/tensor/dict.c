@@ -109,6 +109,17 @@ ckpt_status dict_own_block(ckpt_dict *dict, void *block, ckpt_error *err)
     return block ? dict_own(dict, free_block, block, 0, err) : error_no_memory(err);
 }
 
+static void release_dict(void *dict, size_t size)
+{
+    (void)size;
+    ckpt_dict_free(dict);
+}
+
+ckpt_status dict_hold(ckpt_dict *dict, const ckpt_dict *other, ckpt_error *err)
+{
+    return dict_own(dict, release_dict, dict_retain(other), 0, err);
+}
+
 ckpt_status dict_reserve(ckpt_dict *dict, size_t count, ckpt_error *err)
 {
     TRY(MEM_RESERVE(dict->has.tensors, dict->has.capacity, count, err));

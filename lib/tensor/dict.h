@@ -46,6 +46,9 @@ MUST_CHECK ckpt_status dict_own(ckpt_dict *dict, void (*release)(void *, size_t)
 /* The same for a `block` to free with mem_free. NULL is an allocation that failed. */
 MUST_CHECK ckpt_status dict_own_block(ckpt_dict *dict, void *block, ckpt_error *err);
 
+/* Keeps `other`, and so the memory that it owns, for as long as `dict` lives. */
+MUST_CHECK ckpt_status dict_hold(ckpt_dict *dict, const ckpt_dict *other, ckpt_error *err);
+
 /* Swaps all that two dicts contain and own. Their holders stay. */
 void dict_swap(ckpt_dict *a, ckpt_dict *b);
 

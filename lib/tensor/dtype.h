@@ -14,6 +14,12 @@ ckpt_dtype dtype_from_name(const char *name, size_t length);
 /* The fewest bytes that hold whole elements: 1 for F4, 3 for F6, otherwise the element's size. */
 unsigned dtype_unit(ckpt_dtype dtype);
 
+/* The most bytes, up to `limit`, that end between elements. */
+static inline size_t dtype_round_down(ckpt_dtype dtype, size_t limit)
+{
+    return limit - limit % dtype_unit(dtype);
+}
+
 /* The row-major size. Returns NULL, or the reason that there is none, as words for a message. */
 const char *shape_bytes(ckpt_dtype dtype, uint32_t rank, const uint64_t *shape, uint64_t *bytes);
 

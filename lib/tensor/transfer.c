@@ -162,7 +162,7 @@ static ckpt_status move_by_callback(const ckpt_tensor *tensor, uint64_t offset, 
 {
     TRY(direction == GET ? tensor_check_source(tensor, err) : tensor_check_target(tensor, err));
     ckpt_transfer_fn callback = direction == GET ? tensor->source : tensor->sink;
-    size_t most = TRANSFER_MAX - TRANSFER_MAX % dtype_unit(tensor->dtype);
+    size_t most = dtype_round_down(tensor->dtype, TRANSFER_MAX);
     for (size_t done = 0; done < length; done += most) {
         ckpt_error said = ERROR_INIT;
         ckpt_status status = callback(tensor->context, offset + done, buffer + done,
