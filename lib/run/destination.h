@@ -5,6 +5,9 @@
 #include "file/workdir.h"
 #include "format/marker.h"
 
+/* How a refusal of the folder ends. */
+#define EXPORT_ELSEWHERE "; export to a new or empty folder instead"
+
 /* Start from {0}. It must stay put while it is open. */
 struct destination {
     struct path path; /* absolute, with no symlink in it */

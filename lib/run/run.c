@@ -1,58 +1,16 @@
-/* A run handle: opening it, the cadence of its saves, and the damage that it has seen. */
+/* Opening and freeing a run handle. */
 #include "run/run.h"
 
 #include <math.h>
-#include <stdatomic.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "file/writer.h"
 #include "os/folder.h"
 #include "os/process.h"
 #include "policy/rules.h"
 #include "run/environment.h"
 #include "run/plan.h"
-
-_Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a signal handler must be able to request a save");
-
-/* One link of a list that only grows, at its head. */
-struct damage_note {
-    struct damage_note *next;
-    struct os_id id;
-    int64_t step;
-};
-
-static enum path_kind identify_folder(const struct strings *names)
-{
-    if (strings_contain(names, MANIFEST_NAME))
-        return PLACE_CHECKPOINT;
-    for (size_t i = 0; i < names->count; i++) {
-        if (strcmp(names->at[i], RUN_PRIVATE) == 0 || checkpoint_step_of(names->at[i]) >= 0)
-            return PLACE_RUN;
-    }
-    if (strings_contain(names, "model" TENSOR_SUFFIX) ||
-        strings_contain(names, "model" TENSOR_SUFFIX INDEX_SUFFIX) ||
-        strings_contain(names, "model" COMPRESSED_SUFFIX) ||
-        strings_contain(names, "model" COMPRESSED_SUFFIX INDEX_SUFFIX))
-        return PLACE_MODEL;
-    return PLACE_FOLDER;
-}
-
-ckpt_status run_identify(const char *path, enum path_kind *place, ckpt_error *err)
-{
-    struct os_info info;
-    TRY(os_stat(path, &info, err));
-    if (info.kind != OS_FOLDER) {
-        *place = info.kind == OS_ABSENT ? PLACE_ABSENT : PLACE_FILE;
-        return CKPT_OK;
-    }
-    struct strings names = {0};
-    ckpt_status status = os_list(path, &names, err);
-    *place = identify_folder(&names);
-    strings_clear(&names);
-    return status;
-}
 
 /* Each of these would look like an empty run, and training would quietly start afresh. */
 static ckpt_status check_place(const char *path, bool numbered, ckpt_error *err)
@@ -171,10 +129,7 @@ void ckpt_run_free(ckpt_run *run)
 void run_free_now(ckpt_run *run, const struct io *io)
 {
     run_end_background(run, io);
-    for (struct damage_note *note = run->damage, *next = NULL; note; note = next) {
-        next = note->next;
-        mem_free(note);
-    }
+    run_forget_damage(run);
     ckpt_plan_free(run->last_plan);
     ckpt_policy_free(run->policy);
     group_close(&run->group);
@@ -192,89 +147,4 @@ const char *ckpt_run_path(const ckpt_run *run)
 const ckpt_run_options *ckpt_run_describe(const ckpt_run *run)
 {
     return run ? &run->settings : NULL;
-}
-
-static bool is_due(const ckpt_run *run, int64_t step)
-{
-    if (step < 0 || step == run->started_step || step == run->last_step)
-        return false;
-    return run->requests != run->requests_met ||
-           (run->settings.save_every_steps && step % run->settings.save_every_steps == 0) ||
-           (run->settings.save_every_seconds > 0 &&
-            os_monotonic_time() - run->last_save_time >= run->settings.save_every_seconds);
-}
-
-int32_t ckpt_run_should_save(ckpt_run *run, int64_t step)
-{
-    if (!run)
-        return 0;
-    struct group_call call = {.kind = GROUP_SHOULD_SAVE, .step = step, .wanted = is_due(run, step)};
-    /* It has no way to report a failure, but the save that follows has. */
-    return group_enter(&run->group, CKPT_OK, &call, NULL) != CKPT_OK || call.wanted;
-}
-
-void ckpt_run_request_save(ckpt_run *run)
-{
-    if (run)
-        atomic_fetch_add(&run->requests, 1);
-}
-
-void run_note_save(ckpt_run *run, int64_t step, uint32_t requests)
-{
-    run->last_step = step;
-    run->last_save_time = os_monotonic_time();
-    run->requests_met = requests;
-}
-
-struct cadence run_note_start(ckpt_run *run, int64_t step, uint32_t requests)
-{
-    struct cadence before = {run->requests_met, run->last_save_time};
-    run->started_step = step; /* the commit needs last_step as it is */
-    run->last_save_time = os_monotonic_time();
-    run->requests_met = requests;
-    return before;
-}
-
-void run_note_end(ckpt_run *run, bool saved, struct cadence before)
-{
-    if (saved) {
-        run->last_step = run->started_step;
-    } else {
-        run->requests_met = before.requests_met;
-        run->last_save_time = before.last_save_time;
-    }
-    run->started_step = -1;
-}
-
-bool run_knows_damage(const ckpt_run *run, const ckpt_checkpoint *checkpoint)
-{
-    for (const struct damage_note *note = run->damage; note; note = note->next) {
-        if (strcmp(note->id.text, checkpoint->info.id) == 0)
-            return true;
-    }
-    return false;
-}
-
-bool run_knew_damage_at(const ckpt_run *run, int64_t step)
-{
-    const struct damage_note *note = run->damage;
-    while (note && note->step != step)
-        note = note->next;
-    return note != NULL;
-}
-
-ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint, ckpt_error *err)
-{
-    /* What a scan can see, it sees again for as long as it is so. */
-    if (checkpoint->info.condition != CKPT_OK || run_knows_damage(run, checkpoint))
-        return CKPT_OK;
-    struct damage_note *note = mem_alloc(sizeof(*note));
-    if (!note)
-        return error_no_memory(err);
-    memcpy(note->id.text, checkpoint->manifest.id, sizeof(note->id.text));
-    note->step = checkpoint->info.step;
-    note->next = run->damage;
-    while (!atomic_compare_exchange_weak(&run->damage, &note->next, note))
-        continue;
-    return CKPT_OK;
 }

@@ -83,6 +83,9 @@ MUST_CHECK ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *che
 bool run_knows_damage(const ckpt_run *run, const ckpt_checkpoint *checkpoint);
 bool run_knew_damage_at(const ckpt_run *run, int64_t step);
 
+/* Only for a run that is being freed. */
+void run_forget_damage(ckpt_run *run);
+
 /* The checkpoint folders of a run, usable or not, by rising step. Symlinks are not among them. */
 struct scan {
     ckpt_checkpoint **at;
