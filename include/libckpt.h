@@ -41,8 +41,8 @@ extern "C" {
 /** @defgroup basics Versions, errors and options
  *  @{ */
 
-#define CKPT_VERSION_MAJOR 0 /**< Major version of this header. */
-#define CKPT_VERSION_MINOR 1 /**< Minor version of this header. */
+#define CKPT_VERSION_MAJOR 1 /**< Major version of this header. */
+#define CKPT_VERSION_MINOR 0 /**< Minor version of this header. */
 #define CKPT_VERSION_PATCH 0 /**< Patch version of this header. */
 
 /** The version of the library in use, as "major.minor.patch". */

@@ -17,7 +17,7 @@ PROGRAM = """
     "lua, version, folder, rockspec",
     [
         ("lua5.4", "5.4", "bindings/lua", []),
-        ("luajit", "5.1", ".", ["bindings/lua/ckpt-scm-1.rockspec"]),
+        ("luajit", "5.1", ".", [f"bindings/lua/ckpt-{libckpt.__version__}-1.rockspec"]),
     ],
     ids=["lua5.4", "luajit"],
 )
