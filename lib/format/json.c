@@ -165,6 +165,11 @@ ckpt_status json_read_double(const char *text, double *value, ckpt_error *err)
     return CKPT_OK;
 }
 
+bool json_has_text(const json_t *value, const char *text)
+{
+    return text ? json_is_string(value) && strcmp(json_string_value(value), text) == 0 : !value;
+}
+
 json_t *json_from_score(double score)
 {
     if (isfinite(score))

@@ -30,6 +30,9 @@ MUST_CHECK ckpt_status json_to_text(const json_t *value, size_t flags, char **te
 /* Converts the number that starts `text`. One that is too large becomes an infinity. */
 MUST_CHECK ckpt_status json_read_double(const char *text, double *value, ckpt_error *err);
 
+/* Whether `value` is the string `text`. A NULL `text` stands for an absent value. */
+bool json_has_text(const json_t *value, const char *text);
+
 /* A score as JSON: a number, or one of the strings "NaN", "Infinity" and "-Infinity". */
 json_t *json_from_score(double score);
 bool json_to_score(const json_t *value, double *score);

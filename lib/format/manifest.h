@@ -50,6 +50,13 @@ MUST_CHECK ckpt_status manifest_set_metric(struct manifest *manifest, const char
                                            double value, ckpt_error *err);
 void manifest_forget_metrics(struct manifest *manifest);
 
+/* Adds a metric whose name is known to be sound and new. */
+MUST_CHECK ckpt_status manifest_append_metric(struct manifest *manifest, const char *name,
+                                              double value, ckpt_error *err);
+
+/* A new object of the scores by their names. NULL without memory. */
+json_t *manifest_metrics_to_json(const struct manifest *manifest);
+
 /* Adds an entry without files. The pointer is valid until the entries change. */
 MUST_CHECK ckpt_status manifest_add_entry(struct manifest *manifest, const char *name,
                                           uint32_t role, bool is_item,

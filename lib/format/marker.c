@@ -14,20 +14,12 @@ static json_int_t shard_size_of(const ckpt_export_options *options)
 }
 
 /* These return false when memory is short. */
-static bool add_metrics(json_t *metrics, const struct manifest *source)
-{
-    for (size_t i = 0; i < source->metric_count; i++)
-        if (json_object_set_new(metrics, source->metric_names[i],
-                                json_from_score(source->metric_values[i])))
-            return false;
-    return true;
-}
-
 static bool add_source(json_t *marker, const struct manifest *source, const char *item)
 {
-    json_t *fields = json_pack("{s:I, s:s, s:s, s:{}}", "step", (json_int_t)source->step, "id",
-                               source->id, "item", item, "metrics");
-    bool added = fields && add_metrics(json_object_get(fields, "metrics"), source) &&
+    json_t *fields = json_pack("{s:I, s:s, s:s}", "step", (json_int_t)source->step, "id",
+                               source->id, "item", item);
+    bool added = fields &&
+                 json_object_set_new(fields, "metrics", manifest_metrics_to_json(source)) == 0 &&
                  json_object_update(marker, fields) == 0;
     json_decref(fields);
     return added;
@@ -106,15 +98,9 @@ void marker_clear(struct marker *marker)
     file_records_clear(&marker->files);
 }
 
-/* A NULL `text` is an absent value. */
-static bool is_text(const json_t *value, const char *text)
-{
-    return text ? json_is_string(value) && strcmp(json_string_value(value), text) == 0 : !value;
-}
-
 bool marker_is_of(const struct marker *marker, const struct manifest *source)
 {
-    return is_text(json_object_get(marker->json, "id"), source->id);
+    return json_has_text(json_object_get(marker->json, "id"), source->id);
 }
 
 bool marker_has_options(const struct marker *marker, const char *item,
@@ -123,10 +109,11 @@ bool marker_has_options(const struct marker *marker, const char *item,
     const json_t *json = marker->json, *exclude = json_object_get(json, "exclude");
     size_t count = 0;
     for (; options->exclude && options->exclude[count]; count++)
-        if (!is_text(json_array_get(exclude, count), options->exclude[count]))
+        if (!json_has_text(json_array_get(exclude, count), options->exclude[count]))
             return false;
-    return count == json_array_size(exclude) && is_text(json_object_get(json, "item"), item) &&
-           is_text(json_object_get(json, "dtype"), ckpt_dtype_name(options->dtype)) &&
+    return count == json_array_size(exclude) &&
+           json_has_text(json_object_get(json, "item"), item) &&
+           json_has_text(json_object_get(json, "dtype"), ckpt_dtype_name(options->dtype)) &&
            json_integer_value(json_object_get(json, "max_shard_size")) == shard_size_of(options);
 }
 

@@ -15,6 +15,7 @@ lib_sources += files(
   'json_tree.c',
   'ledger.c',
   'manifest.c',
+  'manifest_json.c',
   'marker.c',
   'model_config.c',
   'nested_read.c',

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/json.h"
 #include "format/manifest.h"
 #include "os/process.h"
 #include "policy/rules.h"
@@ -55,13 +56,10 @@ static ckpt_status read_word(const char *name, const char *const *words, const c
                              int64_t *choice, ckpt_error *err)
 {
     const char *text = os_variable(name);
-    for (int64_t i = 0; text && words[i]; i++) {
-        if (strcmp(text, words[i]) == 0) {
-            *choice = i + 1;
-            return CKPT_OK;
-        }
-    }
-    return text ? refuse(name, wanted, err) : CKPT_OK;
+    if (!text)
+        return CKPT_OK;
+    *choice = json_find_word(words, text);
+    return *choice ? CKPT_OK : refuse(name, wanted, err);
 }
 
 static ckpt_status read_ranking(ckpt_policy *policy, ckpt_error *err)

@@ -18,6 +18,7 @@
 #include "os/process.h"
 
 #define HISTORY "history.jsonl"
+#define LINE_VERSION 1 /* which a line without a "version" has */
 
 /* A line starts with these bytes and eight digits: the CRC-32 of the rest, without the newline. */
 #define OPENING "{\"checksum\":\""
@@ -49,15 +50,12 @@ static ckpt_status history_path(struct path *path, const char *root, ckpt_error 
 /* NULL without memory. */
 static json_t *make_line(const struct manifest *manifest, double time)
 {
-    json_t *metrics = json_object();
-    bool failed = false;
-    for (size_t i = 0; i < manifest->metric_count; i++)
-        failed |= json_object_set_new(metrics, manifest->metric_names[i],
-                                      json_from_score(manifest->metric_values[i])) != 0;
-    json_t *line = failed ? NULL
-                          : json_pack("{sssIsssfsO}", "checksum", "00000000", "step",
-                                      (json_int_t)manifest->step, "id", manifest->id, "time", time,
-                                      "metrics", metrics);
+    json_t *metrics = manifest_metrics_to_json(manifest);
+    if (!metrics)
+        return NULL;
+    json_t *line =
+        json_pack("{sssIsssfsO}", "checksum", "00000000", "step", (json_int_t)manifest->step, "id",
+                  manifest->id, "time", time, "metrics", metrics);
     json_decref(metrics);
     return line;
 }
@@ -125,7 +123,9 @@ static ckpt_status replay_file(struct replay *replay, const char *path, ckpt_err
         }
         json_t *line = NULL;
         status = json_parse_object(bytes + start, end - start, path, CKPT_DAMAGED, &line, err);
-        if (status == CKPT_OK)
+        if (json_integer_value(json_object_get(line, "version")) > LINE_VERSION)
+            status = error_set(err, CKPT_TOO_NEW, "%s: has lines by a later libckpt", path);
+        else if (status == CKPT_OK)
             status = replay_line(replay, line, err);
         else if (status != CKPT_NO_MEMORY)
             status = CKPT_OK;
