@@ -9,9 +9,15 @@
  * - **Handles** are opaque. Each has a free function that accepts NULL.
  * - **Structs** start with `size`, which the caller sets to the `sizeof` of the struct, and grow
  *   only at the end. A zero field means the default, and a NULL struct means all defaults. A
- *   nonzero field or flag that this version does not know fails with ::CKPT_TOO_NEW.
+ *   nonzero field or flag that this version does not know fails with ::CKPT_TOO_NEW. A struct that
+ *   the library makes may be longer than yours, so structs never form arrays.
+ * - **Enums** only name constants, and are never a type: the size of one is the compiler's choice.
+ *   Later versions may add constants, so expect a value that you do not know. A truth is an
+ *   `int32_t`.
  * - **Pointers** passed in are read during the call and not kept, unless the comment says so. A
  *   returned `const` pointer belongs to the handle that it came from.
+ * - **Callbacks** called `each` hear every result, on the thread that made the call. To stop a long
+ *   call, use ckpt_options::progress.
  * - **Text** is UTF-8. Names and metadata may hold U+0000, which this API spells as the two bytes
  *   `C0 80`, so that every string is a C string.
  * - **Threads.** Any number of threads may use a handle through `const` pointers, and a run through
@@ -197,11 +203,11 @@ typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *bu
 
 /** The bits of ckpt_tensor::flags. */
 enum ckpt_tensor_flag {
-    CKPT_TENSOR_OWNED = 1, /**< The dict holds the bytes: a copy of `data`, or zeros if NULL. */
+    CKPT_TENSOR_OWNED = 1,      /**< The dict holds a copy of `data`, or zeros if it is NULL. */
     CKPT_TENSOR_CONCURRENT = 2, /**< The callbacks may run on many threads, in any order. */
-    CKPT_TENSOR_TIED = 4,     /**< Tensors with this flag and one `context` are the same memory. */
-    CKPT_TENSOR_VOLATILE = 8, /**< A background save always copies it at once. */
-    CKPT_TENSOR_REPLICA = 16  /**< A block that another rank saves too: this one only loads it. */
+    CKPT_TENSOR_TIED = 4,       /**< Those with this flag and one `context` are the same memory. */
+    CKPT_TENSOR_VOLATILE = 8,   /**< A background save always copies it at once. */
+    CKPT_TENSOR_REPLICA = 16    /**< A block that another rank saves: this one only loads it. */
 };
 
 /**
@@ -308,8 +314,8 @@ CKPT_API void ckpt_columns_free(ckpt_columns *columns);
 
 /** The limits of nested state. */
 enum ckpt_tree_limit {
-    CKPT_ORIGIN_SIZE = 16, /**< The most bytes in an origin, with its NUL. */
-    CKPT_MAX_DEPTH = 100   /**< The most containers that a node can be inside. */
+    CKPT_ORIGIN_SIZE = 16,    /**< The most bytes in an origin, with its NUL. */
+    CKPT_TREE_MAX_DEPTH = 100 /**< The most containers that a node can be inside. */
 };
 
 /** What a node is, and which fields of ::ckpt_node hold its value. */
@@ -422,31 +428,27 @@ typedef struct ckpt_reader ckpt_reader;
 /**
  * Opens a safetensors file, a shard index or a model folder. The name that a sharded model was
  * saved under opens it too. The reader goes on seeing these bytes if the files are replaced.
- * A folder of ranks' files is ::CKPT_INVALID: ckpt_reader_open_source() joins those.
+ * A folder of ranks' files is ::CKPT_INVALID: ckpt_reader_open_item() joins those.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options,
                                           ckpt_reader **reader, ckpt_error *err);
 
-/** Opens a file's bytes in memory. They are borrowed until the reader is freed. */
-CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length,
-                                                 const ckpt_options *options, ckpt_reader **reader,
-                                                 ckpt_error *err);
-
 /**
- * Like ckpt_reader_open_memory(), for bytes made from the file or folder at @p path, which is in
- * another format. Messages name @p path, and a conversion takes such a folder's other files along.
+ * Opens a file's @p bytes in memory, which are borrowed until the reader is freed. @p path
+ * (optional) is the file or folder, in another format, that they were made from: messages name it,
+ * and a conversion takes such a folder's other files along.
  */
-CKPT_CHECKED ckpt_status ckpt_reader_open_memory_as(const void *bytes, uint64_t length,
-                                                    const char *path, const ckpt_options *options,
-                                                    ckpt_reader **reader, ckpt_error *err);
+CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length,
+                                                 const char *path, const ckpt_options *options,
+                                                 ckpt_reader **reader, ckpt_error *err);
 
 /**
  * Like ckpt_reader_open(), but if @p path is a checkpoint it opens its @p item, as
  * ckpt_checkpoint_open_item() does. Naming an item of anything else gives ::CKPT_INVALID.
  */
-CKPT_CHECKED ckpt_status ckpt_reader_open_source(const char *path, const char *item,
-                                                 const ckpt_options *options, ckpt_reader **reader,
-                                                 ckpt_error *err);
+CKPT_CHECKED ckpt_status ckpt_reader_open_item(const char *path, const char *item,
+                                               const ckpt_options *options, ckpt_reader **reader,
+                                               ckpt_error *err);
 
 /** Closes @p reader. Dicts that were loaded or mapped from it live on. */
 CKPT_API void ckpt_reader_free(ckpt_reader *reader);
@@ -491,14 +493,15 @@ CKPT_CHECKED ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader,
 CKPT_CHECKED ckpt_status ckpt_reader_map(const ckpt_reader *reader, ckpt_dict **dict,
                                          ckpt_error *err);
 
-/** What ckpt_verify() found out about one file, model or checkpoint. */
+/** What ckpt_verify() or ckpt_run_verify() found out about one file, model or checkpoint. */
 typedef struct ckpt_finding {
     uint32_t size;       /**< `sizeof(ckpt_finding)`. */
     ckpt_status status;  /**< ::CKPT_OK if nothing is wrong with it. */
     const char *path;    /**< What was checked. */
     const char *message; /**< What is wrong, or NULL. */
     uint64_t bytes;      /**< Its size. */
-    int64_t checksummed; /**< 0 if it has no checksums: then it is unverified rather than good. */
+    int32_t checksummed; /**< 0 if it has no checksums: then it is unverified rather than good. */
+    uint32_t reserved;   /**< 0. */
 } ckpt_finding;
 
 /** Receives a finding, which is valid during the call. */
@@ -519,7 +522,7 @@ CKPT_CHECKED ckpt_status ckpt_verify(const char *path, const ckpt_options *optio
 enum ckpt_restore_flag {
     CKPT_RESTORE_PARTIAL = 1, /**< Not strict: missing and unexpected names are only reported. */
     CKPT_RESTORE_NO_CAST = 2, /**< F64, F32, F16 and BF16 are not cast to a target's dtype. */
-    CKPT_RESTORE_SHRINK = 4 /**< A resize may drop stored values that the target has no room for. */
+    CKPT_RESTORE_SHRINK = 4   /**< A resize may drop values that the target has no room for. */
 };
 
 /** Takes the rows of some tensors in another order, as for a reordered vocabulary. */
@@ -540,12 +543,12 @@ typedef struct ckpt_remap {
  * first, and the other patterns see the new names and those of the targets.
  */
 typedef struct ckpt_restore_rules {
-    uint32_t size;           /**< `sizeof(ckpt_restore_rules)`. */
-    uint32_t flags;          /**< Any of ::ckpt_restore_flag. */
-    const char *const *skip; /**< Patterns of names to leave out, stored and target alike. */
-    const char *const *only; /**< If there are any, names that match none are left out. */
-    const char *const
-        *rename; /**< Pairs: a pattern of stored names, and what replaces that part. */
+    uint32_t size;             /**< `sizeof(ckpt_restore_rules)`. */
+    uint32_t flags;            /**< Any of ::ckpt_restore_flag. */
+    const char *const *skip;   /**< Patterns of names to leave out, stored and target alike. */
+    const char *const *only;   /**< If there are any, names that match none are left out. */
+    const char *const *rename; /**< Pairs: a pattern of stored names, and what replaces the
+ part that it matches. */
     const char *const *resize; /**< Patterns of targets that may be larger than what is stored.
                                     The rest of such a target is left as it is. */
     const ckpt_remap *remap;   /**< Rows to take in another order, or NULL. */
@@ -562,12 +565,12 @@ CKPT_API void ckpt_restore_rules_free(ckpt_restore_rules *rules);
 
 /** What a restore makes of a name. Each name has one of the first four. */
 enum ckpt_outcome {
-    CKPT_LOADED = 1,     /**< A target that is stored, or is the same memory as one that is. */
-    CKPT_MISSING = 2,    /**< A target that is not. It is left as it was. */
-    CKPT_UNEXPECTED = 3, /**< Stored, and without a target. */
-    CKPT_SKIPPED = 4,    /**< A target or a stored name that the rules leave out. */
-    CKPT_RESIZED = 5,    /**< Loaded, into another shape or by a remap. */
-    CKPT_CAST = 6        /**< Loaded, into another dtype. */
+    CKPT_OUTCOME_LOADED = 1,     /**< A target that is stored, or is tied to one that is. */
+    CKPT_OUTCOME_MISSING = 2,    /**< A target that is not. It is left as it was. */
+    CKPT_OUTCOME_UNEXPECTED = 3, /**< Stored, and without a target. */
+    CKPT_OUTCOME_SKIPPED = 4,    /**< A target or a stored name that the rules leave out. */
+    CKPT_OUTCOME_RESIZED = 5,    /**< Loaded, into another shape or by a remap. */
+    CKPT_OUTCOME_CAST = 6        /**< Loaded, into another dtype. */
 };
 
 /** The outcome for each name of a restore. It outlives the reader and the targets. */
@@ -694,9 +697,9 @@ enum ckpt_unscored {
     CKPT_UNSCORED_DROP = 3  /**< Keep none, unless another rule does. */
 };
 
-/** A special value for the rules of a ::ckpt_policy. */
+/** A special value for the overrides of a ::ckpt_policy, and for ::ckpt_sweep_options. */
 enum ckpt_rule_value {
-    CKPT_RULE_OFF = -1 /**< In overrides, where 0 leaves a rule as it is: go without this rule. */
+    CKPT_RULE_OFF = -1 /**< Go without this rule, where 0 would leave it as it is. */
 };
 
 /** One more metric to keep the best checkpoints of. */
@@ -724,7 +727,8 @@ typedef struct ckpt_policy {
     double keep_hours;        /**< Keep one checkpoint per this many hours. */
     int64_t keep_training;    /**< Strip training state from all but this many of the newest, and
                                    the pinned. */
-    int64_t unscored;         /**< One of ::ckpt_unscored. */
+    int32_t unscored;         /**< One of ::ckpt_unscored. */
+    uint32_t reserved;        /**< 0. */
     const ckpt_ranking *also; /**< Further metrics, or NULL. */
 } ckpt_policy;
 
@@ -758,7 +762,7 @@ typedef struct ckpt_checkpoint_info {
     int64_t step;                    /**< Its step. */
     double time;                     /**< When it was saved, in seconds since 1970; 0 if unknown. */
     uint64_t bytes;                  /**< The size of its files. */
-    uint32_t pinned;                 /**< 1 if retention never deletes it. */
+    int32_t pinned;                  /**< 1 if retention never deletes it. */
     uint32_t metric_count;           /**< The number of metrics. */
     const char *const *metric_names; /**< Their names. */
     const double *metric_values;     /**< Their values. */
@@ -852,9 +856,9 @@ CKPT_CHECKED ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const ch
 
 /**
  * Writes the mean of @p count @p readers, by @p weights (NULL: equal) in proportion to their sum.
- * Floats are summed as F64 and rounded once. Integers, booleans, metadata and other
- * files come from the newest: the highest step if all are checkpoints, or else the last. Other
- * names, dtypes or shapes give ::CKPT_MISMATCH, as do floats narrower than 16 bits.
+ * Floats are summed as F64 and rounded once. Integers, booleans, metadata and other files come from
+ * the newest: the highest step if all are checkpoints, or else the last. Other names, dtypes or
+ * shapes give ::CKPT_MISMATCH, as do floats narrower than 16 bits.
  */
 CKPT_CHECKED ckpt_status ckpt_average(const ckpt_reader *const *readers, const double *weights,
                                       uint64_t count, const char *destination,
@@ -862,10 +866,10 @@ CKPT_CHECKED ckpt_status ckpt_average(const ckpt_reader *const *readers, const d
 
 /** What became of a tensor between two readers. */
 enum ckpt_change {
-    CKPT_SAME = 1,    /**< The same dtype, shape and bytes. */
-    CKPT_CHANGED = 2, /**< Another dtype, shape or bytes. */
-    CKPT_ADDED = 3,   /**< Only in the second. */
-    CKPT_REMOVED = 4  /**< Only in the first. */
+    CKPT_DIFF_SAME = 1,    /**< The same dtype, shape and bytes. */
+    CKPT_DIFF_CHANGED = 2, /**< Another dtype, shape or bytes. */
+    CKPT_DIFF_ADDED = 3,   /**< Only in the second. */
+    CKPT_DIFF_REMOVED = 4  /**< Only in the first. */
 };
 
 /** What ckpt_diff() found out about one name. */
@@ -983,6 +987,12 @@ CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state
                                          ckpt_checkpoint **found, ckpt_error *err);
 
 /**
+ * Where a training loop starts: the step after the one that this handle last resumed, or @p fresh
+ * if it has resumed none.
+ */
+CKPT_API int64_t ckpt_run_first_step(const ckpt_run *run, int64_t fresh);
+
+/**
  * 1 if a save is due: @p step is a multiple of ckpt_run_options::save_every_steps, enough seconds
  * have passed since the last save (or the opening), or one was requested. It is never due at the
  * step that this handle last saved or resumed. It does no I/O. In a group, a save that is due on
@@ -1086,22 +1096,35 @@ CKPT_CHECKED ckpt_status ckpt_run_find(ckpt_run *run, int64_t step, ckpt_checkpo
 CKPT_CHECKED ckpt_status ckpt_run_export(ckpt_run *run, int64_t step, const char *destination,
                                          const ckpt_export_options *options, ckpt_error *err);
 
-/** Receives one score, with its time in seconds since 1970. */
-typedef void (*ckpt_score_fn)(void *context, int64_t step, const char *metric, double value,
-                              double time);
+/** One line of a run's history. */
+typedef struct ckpt_score {
+    uint32_t size;      /**< `sizeof(ckpt_score)`. */
+    uint32_t reserved;  /**< 0. */
+    int64_t step;       /**< The step that was scored. */
+    const char *metric; /**< The metric's name. */
+    double value;       /**< Its value. */
+    double time;        /**< When it was recorded, in seconds since 1970. */
+} ckpt_score;
+
+/** Receives a score, which is valid during the call. */
+typedef void (*ckpt_score_fn)(void *context, const ckpt_score *score);
 
 /** Tells @p each of every score in the order recorded, those of deleted checkpoints too. */
 CKPT_CHECKED ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context,
                                           ckpt_error *err);
+
+/** Like ckpt_verify(), for the checkpoints that @p run sees, such as those under its prefix. */
+CKPT_CHECKED ckpt_status ckpt_run_verify(ckpt_run *run, ckpt_finding_fn each, void *context,
+                                         ckpt_error *err);
 
 /** The checkpoints of a run, oldest first, with the policy's verdict on each. */
 typedef struct ckpt_plan ckpt_plan;
 
 /** What retention does with a checkpoint. */
 enum ckpt_action {
-    CKPT_KEEP = 1,  /**< Leave it as it is. */
-    CKPT_STRIP = 2, /**< Delete its training state and keep its weights. */
-    CKPT_DROP = 3   /**< Delete it. */
+    CKPT_ACTION_KEEP = 1,  /**< Leave it as it is. */
+    CKPT_ACTION_STRIP = 2, /**< Delete its training state and keep its weights. */
+    CKPT_ACTION_DROP = 3   /**< Delete it. */
 };
 
 /** One line of a plan. */
@@ -1131,9 +1154,9 @@ enum ckpt_selection {
 CKPT_CHECKED ckpt_status ckpt_run_select(ckpt_run *run, int32_t selection, uint64_t count,
                                          const char *metric, ckpt_plan **plan, ckpt_error *err);
 
-/** How to prune. */
+/** The flags of ckpt_run_prune(). */
 enum ckpt_prune_flag {
-    CKPT_DRY_RUN = 1 /**< Make the same plan, and write nothing. */
+    CKPT_PRUNE_DRY_RUN = 1 /**< Make the same plan, and write nothing. */
 };
 
 /**
@@ -1174,13 +1197,14 @@ typedef struct ckpt_sweep_options {
     uint32_t size;      /**< `sizeof(ckpt_sweep_options)`. */
     uint32_t flags;     /**< Any of ::ckpt_sweep_flag. */
     const char *metric; /**< NULL: that of the runs' stored policies, or Trainer's "best_metric". */
-    int64_t mode;      /**< One of ::ckpt_mode. Required, unless the stored policies agree on it. */
-    int64_t per_run;   /**< How many of its best checkpoints each run puts forward. 0: 1. */
-    int64_t keep_best; /**< How many of all those to keep. 0: 4. */
-    int64_t skip_last; /**< This many runs, the last in natural order, may be live. 0: 2;
-                          ::CKPT_RULE_OFF: none. */
-    double min_age;    /**< So may a run that was written to within this many seconds. 0: 600;
-                          ::CKPT_RULE_OFF: none. */
+    int32_t mode;       /**< One of ::ckpt_mode. 0: the one that the stored policies agree on. */
+    uint32_t reserved;  /**< 0. */
+    int64_t per_run;    /**< How many of its best checkpoints each run puts forward. 0: 1. */
+    int64_t keep_best;  /**< How many of all those to keep. 0: 4. */
+    int64_t skip_last;  /**< The last so many runs, in natural order, may be live. 0: 2;
+                           ::CKPT_RULE_OFF: none. */
+    double min_age;     /**< So may a run that was written to within so many seconds. 0: 600;
+ ::CKPT_RULE_OFF: none. */
     const char *export_to; /**< Where to keep an export of the winner. Optional. */
     const ckpt_export_options *export_options; /**< How to make it. Optional. */
     const ckpt_options *io;                    /**< Optional. */
@@ -1224,7 +1248,8 @@ typedef struct ckpt_leaderboard {
     const ckpt_trial *const *trials; /**< The trials, by their standing. */
     const ckpt_verdict *winner;      /**< The best checkpoint that is there, or NULL. */
     uint64_t bytes_freed;            /**< What the verdicts free. */
-    int64_t export_outcome;          /**< One of ::ckpt_export_outcome. */
+    int32_t export_outcome;          /**< One of ::ckpt_export_outcome. */
+    uint32_t reserved;               /**< 0. */
 } ckpt_leaderboard;
 
 /**

@@ -69,8 +69,8 @@ static ckpt_status open_named(const struct call *call, struct sources *sources, 
         TRY(read_weights(settings->weights, sources, err));
     for (size_t i = 0; i < sources->count; i++) {
         const char *path = call->operands[i];
-        ckpt_status status = ckpt_reader_open_source(path, settings->export.item, &settings->io,
-                                                     &sources->readers[i], err);
+        ckpt_status status = ckpt_reader_open_item(path, settings->export.item, &settings->io,
+                                                   &sources->readers[i], err);
         TRY(point_to_selection(path, status, err));
     }
     return CKPT_OK;

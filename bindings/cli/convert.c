@@ -25,9 +25,9 @@ static void put_names(struct json *json, const char *key, const ckpt_report *rep
 
 static void put_report(struct json *json, const ckpt_report *report)
 {
-    put_names(json, "written", report, CKPT_LOADED);
-    put_names(json, "skipped", report, CKPT_SKIPPED);
-    put_names(json, "cast", report, CKPT_CAST);
+    put_names(json, "written", report, CKPT_OUTCOME_LOADED);
+    put_names(json, "skipped", report, CKPT_OUTCOME_SKIPPED);
+    put_names(json, "cast", report, CKPT_OUTCOME_CAST);
     json_open_array(json, "unmatched");
     for (uint64_t i = 0; ckpt_report_unmatched(report, i); i++)
         json_put_text(json, NULL, ckpt_report_unmatched(report, i));
@@ -61,8 +61,8 @@ static ckpt_status convert_by(struct call *call, ckpt_restore_rules rules, ckpt_
 
     ckpt_reader *reader = NULL;
     ckpt_report *report = NULL;
-    TRY(ckpt_reader_open_source(call->operands[0], settings->export.item, &settings->io, &reader,
-                                err));
+    TRY(ckpt_reader_open_item(call->operands[0], settings->export.item, &settings->io, &reader,
+                              err));
     ckpt_status status = ckpt_reader_convert(reader, call->operands[1], &rules, &how, &report, err);
     progress_erase();
     if (status == CKPT_OK)

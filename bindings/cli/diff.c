@@ -11,23 +11,23 @@
 #include "text.h"
 
 static const char *const change_names[] = {
-    [CKPT_SAME] = "same",
-    [CKPT_CHANGED] = "changed",
-    [CKPT_ADDED] = "added",
-    [CKPT_REMOVED] = "removed",
+    [CKPT_DIFF_SAME] = "same",
+    [CKPT_DIFF_CHANGED] = "changed",
+    [CKPT_DIFF_ADDED] = "added",
+    [CKPT_DIFF_REMOVED] = "removed",
 };
 
 struct comparison {
     struct json *json; /* or else the tables */
     struct table tensors, metadata;
-    uint64_t counts[CKPT_REMOVED + 1]; /* by change */
+    uint64_t counts[CKPT_DIFF_REMOVED + 1]; /* by change */
     uint64_t keys_differing;
     bool nested_differs;
 };
 
 static const char *name_of(const ckpt_difference *difference)
 {
-    return (difference->change == CKPT_ADDED ? difference->after : difference->before)->name;
+    return (difference->change == CKPT_DIFF_ADDED ? difference->after : difference->before)->name;
 }
 
 static void report_side(struct json *json, const char *key, const ckpt_tensor *tensor,
@@ -71,12 +71,13 @@ static void add_transition(struct table *table, const char *before, const char *
 static void add_difference(struct table *table, const ckpt_difference *difference)
 {
     /* The one side of an added or removed tensor stands for both. */
-    bool added = difference->change == CKPT_ADDED, removed = difference->change == CKPT_REMOVED;
+    bool added = difference->change == CKPT_DIFF_ADDED,
+         removed = difference->change == CKPT_DIFF_REMOVED;
     const ckpt_tensor *before = added ? difference->after : difference->before;
     const ckpt_tensor *after = removed ? difference->before : difference->after;
     uint64_t nans_before = added ? difference->nans_after : difference->nans_before;
     uint64_t nans_after = removed ? difference->nans_before : difference->nans_after;
-    bool measured = difference->change == CKPT_CHANGED && !isnan(difference->largest);
+    bool measured = difference->change == CKPT_DIFF_CHANGED && !isnan(difference->largest);
     char *shapes[] = {spell_shape(before), spell_shape(after)};
 
     table_add(table, "%s", *before->name ? before->name : "\"\"");
@@ -94,7 +95,7 @@ static void note_difference(void *context, const ckpt_difference *difference)
 {
     struct comparison *comparison = context;
     comparison->counts[difference->change]++;
-    if (difference->change == CKPT_SAME && !difference->nans_before)
+    if (difference->change == CKPT_DIFF_SAME && !difference->nans_before)
         return;
     if (comparison->json)
         report_difference(comparison->json, difference);
@@ -177,7 +178,7 @@ static ckpt_status compare_nested(const ckpt_dict *a, const ckpt_dict *b, bool *
 static bool is_identical(const struct comparison *comparison)
 {
     const uint64_t *counts = comparison->counts;
-    return !counts[CKPT_CHANGED] && !counts[CKPT_ADDED] && !counts[CKPT_REMOVED] &&
+    return !counts[CKPT_DIFF_CHANGED] && !counts[CKPT_DIFF_ADDED] && !counts[CKPT_DIFF_REMOVED] &&
            !comparison->keys_differing && !comparison->nested_differs;
 }
 
@@ -192,7 +193,7 @@ static ckpt_status report_comparison(struct comparison *comparison, ckpt_reader 
     compare_metadata(comparison, ckpt_reader_contents(readers[0]),
                      ckpt_reader_contents(readers[1]));
     json_close(json);
-    for (int32_t change = CKPT_SAME; change <= CKPT_REMOVED; change++)
+    for (int32_t change = CKPT_DIFF_SAME; change <= CKPT_DIFF_REMOVED; change++)
         json_put_count(json, change_names[change], comparison->counts[change]);
     json_put_bool(json, "nested_differs", comparison->nested_differs);
     json_put_bool(json, "identical", is_identical(comparison));
@@ -212,11 +213,13 @@ static ckpt_status print_comparison(struct comparison *comparison, ckpt_reader *
     if (comparison->nested_differs)
         say("The nested state differs in its structure, or in values that are not tensors");
     if (is_identical(comparison))
-        say("Identical: %s", figure_count_of(counts[CKPT_SAME], "tensor").text);
+        say("Identical: %s", figure_count_of(counts[CKPT_DIFF_SAME], "tensor").text);
     else
         say("Tensors: %s changed, %s added, %s removed, %s the same",
-            figure_count(counts[CKPT_CHANGED]).text, figure_count(counts[CKPT_ADDED]).text,
-            figure_count(counts[CKPT_REMOVED]).text, figure_count(counts[CKPT_SAME]).text);
+            figure_count(counts[CKPT_DIFF_CHANGED]).text,
+            figure_count(counts[CKPT_DIFF_ADDED]).text,
+            figure_count(counts[CKPT_DIFF_REMOVED]).text,
+            figure_count(counts[CKPT_DIFF_SAME]).text);
     return CKPT_OK;
 }
 
@@ -230,8 +233,8 @@ static ckpt_status compare(struct call *call, ckpt_reader **readers, ckpt_error 
         .metadata = {.layout = "<<<", .headings = {"METADATA", "BEFORE", "AFTER"}},
     };
     for (int i = 0; i < 2; i++)
-        TRY(ckpt_reader_open_source(call->operands[i], call->settings.export.item,
-                                    &call->settings.io, &readers[i], err));
+        TRY(ckpt_reader_open_item(call->operands[i], call->settings.export.item, &call->settings.io,
+                                  &readers[i], err));
     TRY(compare_nested(ckpt_reader_contents(readers[0]), ckpt_reader_contents(readers[1]),
                        &comparison.nested_differs, err));
     TRY((call->json ? report_comparison : print_comparison)(&comparison, readers, err));

@@ -177,7 +177,7 @@ static uint64_t print_fates(const ckpt_leaderboard *board, uint64_t ranked)
         const ckpt_trial *trial = board->trials[i];
         for (uint64_t at = 0, alike; at < ckpt_plan_count(trial->plan); at += alike) {
             alike = add_fate(&table, trial, at);
-            dropped += ckpt_plan_at(trial->plan, at)->action == CKPT_DROP ? alike : 0;
+            dropped += ckpt_plan_at(trial->plan, at)->action == CKPT_ACTION_DROP ? alike : 0;
         }
     }
     table_finish(&table);

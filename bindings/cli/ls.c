@@ -88,8 +88,9 @@ static struct figure score_of(const ckpt_checkpoint_info *info, const char *metr
 static void add_row(struct table *table, const ckpt_verdict *verdict, bool best,
                     const struct metrics *metrics)
 {
-    static const char *const outlooks[] = {
-        [CKPT_KEEP] = "", [CKPT_STRIP] = "would strip: ", [CKPT_DROP] = "would go: "};
+    static const char *const outlooks[] = {[CKPT_ACTION_KEEP] = "",
+                                           [CKPT_ACTION_STRIP] = "would strip: ",
+                                           [CKPT_ACTION_DROP] = "would go: "};
     const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(verdict->checkpoint);
     table_add(table, "%s%" PRId64, best ? "* " : "", info->step);
     table_add(table, "%s", figure_age(info->time).text);

@@ -34,17 +34,16 @@ struct canvas {
     unsigned char cells[ROWS][COLUMNS]; /* each an enum ink; row 0 is the lowest */
 };
 
-static void hear_score(void *context, int64_t step, const char *metric, double value, double time)
+static void hear_score(void *context, const ckpt_score *score)
 {
-    (void)time;
     struct series *series = context;
-    if (strcmp(metric, series->metric) != 0)
+    if (strcmp(score->metric, series->metric) != 0)
         return;
     if (series->count == series->capacity) {
         series->capacity = 2 * series->capacity + COLUMNS;
         series->points = or_exit(realloc(series->points, series->capacity * sizeof(struct point)));
     }
-    series->points[series->count] = (struct point){step, series->count, value};
+    series->points[series->count] = (struct point){score->step, series->count, score->value};
     series->count++;
 }
 

@@ -9,7 +9,7 @@
 #include "text.h"
 
 struct outcome {
-    uint64_t counts[CKPT_DROP + 1]; /* by action */
+    uint64_t counts[CKPT_ACTION_DROP + 1]; /* by action */
     uint64_t bytes_freed;
 };
 
@@ -62,8 +62,8 @@ static void show_plan(const struct call *call, const ckpt_plan *plan)
     } else {
         print_verdicts(plan);
         print_policy(ckpt_plan_policy(plan));
-        print_deletions(outcome.counts[CKPT_DROP], outcome.counts[CKPT_STRIP], outcome.bytes_freed,
-                        call->settings.dry_run);
+        print_deletions(outcome.counts[CKPT_ACTION_DROP], outcome.counts[CKPT_ACTION_STRIP],
+                        outcome.bytes_freed, call->settings.dry_run);
     }
     explain_keeping_all(&call->settings.policy, ckpt_plan_policy(plan));
 }
@@ -89,7 +89,7 @@ static ckpt_status prune(struct call *call, ckpt_error *err)
     ckpt_run *run = NULL;
     ckpt_plan *plan = NULL;
     TRY(open_with_policy_file(call, &run, err));
-    uint32_t flags = call->settings.dry_run ? CKPT_DRY_RUN : 0;
+    uint32_t flags = call->settings.dry_run ? CKPT_PRUNE_DRY_RUN : 0;
     const ckpt_policy *rules = &call->settings.policy;
     ckpt_status status = ckpt_run_prune(run, rules, flags, &plan, err);
     progress_erase();

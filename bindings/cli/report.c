@@ -11,7 +11,7 @@
 const char *action_name(int32_t action)
 {
     static const char *const names[] = {
-        [CKPT_KEEP] = "keep", [CKPT_STRIP] = "strip", [CKPT_DROP] = "drop"};
+        [CKPT_ACTION_KEEP] = "keep", [CKPT_ACTION_STRIP] = "strip", [CKPT_ACTION_DROP] = "drop"};
     return names[action];
 }
 

@@ -176,7 +176,7 @@ ckpt_status read_io_mode(const char *text, void *field, ckpt_error *err)
 
 ckpt_status read_unscored(const char *text, void *field, ckpt_error *err)
 {
-    int64_t *unscored = field;
+    int32_t *unscored = field;
     *unscored = choice(text, unscored_choices);
     return expect(*unscored != 0, "wait, keep or drop", text, err);
 }
@@ -186,7 +186,7 @@ const char *mode_name(int32_t mode)
     return modes[mode];
 }
 
-const char *unscored_name(int64_t unscored)
+const char *unscored_name(int32_t unscored)
 {
     return unscored_choices[unscored ? unscored : CKPT_UNSCORED_WAIT];
 }

@@ -30,8 +30,8 @@ value_reader read_size;     /* uint64_t: not 0 */
 value_reader read_dtype;    /* ckpt_dtype */
 value_reader read_mode;     /* int32_t: a ckpt_mode */
 value_reader read_io_mode;  /* int32_t: a ckpt_io_mode */
-value_reader read_unscored; /* int64_t: a ckpt_unscored */
+value_reader read_unscored; /* int32_t: a ckpt_unscored */
 
 /* The words that read_mode and read_unscored take. */
 const char *mode_name(int32_t mode);
-const char *unscored_name(int64_t unscored);
+const char *unscored_name(int32_t unscored);

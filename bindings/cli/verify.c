@@ -75,40 +75,11 @@ static void print_tally(const struct tally *tally)
     putchar('\n');
 }
 
-/* Goes on past a bad checkpoint, and returns the first failure. */
-static ckpt_status verify_each(const struct call *call, const ckpt_plan *plan, struct tally *tally,
-                               ckpt_error *err)
-{
-    ckpt_status first = CKPT_OK;
-    for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
-        const char *path = ckpt_checkpoint_describe(ckpt_plan_at(plan, i)->checkpoint)->path;
-        ckpt_error problem = {.size = sizeof problem};
-        uint64_t heard = tally->total;
-        ckpt_status status = ckpt_verify(path, &call->settings.io, hear_finding, tally, &problem);
-        if (status == CKPT_CANCELLED)
-            return fail(err, status, "%s", problem.message);
-        if (status != CKPT_OK && tally->total == heard)
-            hear_finding(
-                tally, &(ckpt_finding){.status = status, .path = path, .message = problem.message});
-        if (status != CKPT_OK && first == CKPT_OK)
-            first = fail(err, status, "%s", problem.message);
-    }
-    return first;
-}
-
-/* ckpt_verify() cannot know such folders for a run, so it is given them one by one. */
 static ckpt_status verify_by_prefix(const struct call *call, struct tally *tally, ckpt_error *err)
 {
     ckpt_run *run = NULL;
-    ckpt_plan *plan = NULL;
     TRY(open_run(call, NULL, &run, err));
-    ckpt_status status = ckpt_run_list(run, &plan, err);
-    if (status == CKPT_OK && ckpt_plan_count(plan) == 0)
-        status = fail(err, CKPT_NOT_FOUND, "%s has no folder named %s and a number",
-                      call->operands[0], call->settings.prefix);
-    if (status == CKPT_OK)
-        status = verify_each(call, plan, tally, err);
-    ckpt_plan_free(plan);
+    ckpt_status status = ckpt_run_verify(run, hear_finding, tally, err);
     ckpt_run_free(run);
     return status;
 }

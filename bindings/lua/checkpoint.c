@@ -82,7 +82,7 @@ void lk_push_listed(lua_State *L, const ckpt_checkpoint *checkpoint, int owner,
 void lk_push_verdicts(lua_State *L, const ckpt_plan *plan, int owner, const struct lk_class *class)
 {
     static const char *const actions[] = {
-        [CKPT_KEEP] = "keep", [CKPT_STRIP] = "strip", [CKPT_DROP] = "drop"};
+        [CKPT_ACTION_KEEP] = "keep", [CKPT_ACTION_STRIP] = "strip", [CKPT_ACTION_DROP] = "drop"};
 
     lua_newtable(L);
     const ckpt_verdict *verdict;
@@ -157,7 +157,7 @@ const ckpt_reader *lk_open_source_item(lua_State *L, int source, const char *ite
         return open_item(L, lk_checkpoint_check(L, source), item);
     const char *path = lk_check_path(L, source);
     ckpt_reader **reader = lk_scratch_reader(L);
-    lk_check(L, ckpt_reader_open_source(path, item, &io, reader, lk_error(L)));
+    lk_check(L, ckpt_reader_open_item(path, item, &io, reader, lk_error(L)));
     return *reader;
 }
 

@@ -70,8 +70,8 @@ static int load(lua_State *L)
     lk_options_check(L, 2, load_keys);
     ckpt_options options = lk_io_options(L, 2);
     ckpt_reader **reader = lk_scratch_reader(L);
-    lk_check(L, ckpt_reader_open_memory(lua_tostring(L, 1), lua_rawlen(L, 1), &options, reader,
-                                        lk_error(L)));
+    lk_check(L, ckpt_reader_open_memory(lua_tostring(L, 1), lua_rawlen(L, 1), NULL, &options,
+                                        reader, lk_error(L)));
     lk_push_loaded(L, *reader);
     return 1;
 }

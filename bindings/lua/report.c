@@ -50,11 +50,12 @@ static void push_unmatched(lua_State *L, const ckpt_report *report)
 void lk_push_report(lua_State *L, const ckpt_report *report)
 {
     static const char *const outcomes[] = {
-        [CKPT_LOADED] = "loaded",   [CKPT_MISSING] = "missing", [CKPT_UNEXPECTED] = "unexpected",
-        [CKPT_SKIPPED] = "skipped", [CKPT_RESIZED] = "resized", [CKPT_CAST] = "cast"};
+        [CKPT_OUTCOME_LOADED] = "loaded",         [CKPT_OUTCOME_MISSING] = "missing",
+        [CKPT_OUTCOME_UNEXPECTED] = "unexpected", [CKPT_OUTCOME_SKIPPED] = "skipped",
+        [CKPT_OUTCOME_RESIZED] = "resized",       [CKPT_OUTCOME_CAST] = "cast"};
 
     lk_object_new(L, &report_class, 0);
-    for (int32_t outcome = CKPT_LOADED; outcome <= CKPT_CAST; outcome++) {
+    for (int32_t outcome = CKPT_OUTCOME_LOADED; outcome <= CKPT_OUTCOME_CAST; outcome++) {
         lk_push_names(L, ckpt_report_tensors(report, outcome));
         lk_set_field(L, -2, outcomes[outcome]);
     }

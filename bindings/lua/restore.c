@@ -11,7 +11,7 @@
 /* Any other value would keep what it had, without a word. */
 static void require_tensors(lua_State *L, int table, const char *where, int depth)
 {
-    if (depth > CKPT_MAX_DEPTH)
+    if (depth > CKPT_TREE_MAX_DEPTH)
         lk_fail(L, CKPT_INVALID, "%s is nested too deeply, or contains itself", where);
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {

@@ -281,15 +281,9 @@ static int run_best(lua_State *L)
     return find_or_false(L, CKPT_BEST);
 }
 
-struct history_line {
-    int64_t step;
-    const char *metric;
-    double value, time;
-};
-
 static int append_line(lua_State *L)
 {
-    const struct history_line *line = lua_touserdata(L, 1);
+    const ckpt_score *line = lua_touserdata(L, 1);
     lua_newtable(L);
     lk_push_int64(L, line->step);
     lua_setfield(L, -2, "step");
@@ -303,10 +297,10 @@ static int append_line(lua_State *L)
     return 0;
 }
 
-static void on_score(void *context, int64_t step, const char *metric, double value, double time)
+static void on_score(void *context, const ckpt_score *score)
 {
     (void)context;
-    lk_protect(append_line, &(struct history_line){step, metric, value, time});
+    lk_protect(append_line, (void *)score);
 }
 
 static int run_history(lua_State *L)
@@ -322,7 +316,7 @@ static int run_prune(lua_State *L)
     ckpt_run *run = check_run(L);
     check_options(L, 2, (const char *[]){LK_POLICY_KEYS, "dry_run", "progress", NULL});
     ckpt_policy overrides = lk_policy(L, 2, true);
-    uint32_t flags = lk_option_boolean(L, 2, "dry_run", false) ? CKPT_DRY_RUN : 0;
+    uint32_t flags = lk_option_boolean(L, 2, "dry_run", false) ? CKPT_PRUNE_DRY_RUN : 0;
     ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
     int owner = lua_gettop(L);
     lk_check(L, ckpt_run_prune(run, &overrides, flags, plan, lk_error(L)));

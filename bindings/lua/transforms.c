@@ -87,8 +87,9 @@ static void set_side(lua_State *L, const ckpt_tensor *tensor, const char *dtype,
 
 static int append_difference(lua_State *L)
 {
-    static const char *const changes[] = {
-        [CKPT_CHANGED] = "changed", [CKPT_ADDED] = "added", [CKPT_REMOVED] = "removed"};
+    static const char *const changes[] = {[CKPT_DIFF_CHANGED] = "changed",
+                                          [CKPT_DIFF_ADDED] = "added",
+                                          [CKPT_DIFF_REMOVED] = "removed"};
 
     const ckpt_difference *difference = lua_touserdata(L, 1);
     lua_newtable(L);
@@ -111,7 +112,7 @@ static int append_difference(lua_State *L)
 static void on_difference(void *context, const ckpt_difference *difference)
 {
     (void)context;
-    if (difference->change != CKPT_SAME)
+    if (difference->change != CKPT_DIFF_SAME)
         lk_protect(append_difference, (void *)difference);
 }
 

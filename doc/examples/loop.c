@@ -33,21 +33,18 @@ int main(void)
     check(ckpt_state_add(state, "model", model, 0, &err));
 
     ckpt_run *run;
-    ckpt_checkpoint *found;
     ckpt_policy keep = {sizeof keep, .keep_best = 3, .metric = "loss", .mode = CKPT_MIN};
     ckpt_run_options options = {sizeof options, .policy = &keep, .save_every_steps = 100};
     check(ckpt_run_open("out", &options, &run, &err));
-    check(ckpt_run_resume(run, CKPT_LATEST, state, &found, &err));
-    int64_t done = found ? ckpt_checkpoint_describe(found)->step : 0;
+    check(ckpt_run_resume(run, CKPT_LATEST, state, NULL, &err));
 
-    for (int64_t step = done + 1; step <= 500; step++) {
+    for (int64_t step = ckpt_run_first_step(run, 1); step <= 500; step++) {
         check(ckpt_state_set_metric(state, "loss", train_step(), &err));
         if (ckpt_run_should_save(run, step))
             check(ckpt_run_save(run, step, state, 0, &err));
     }
     check(ckpt_run_export(run, CKPT_BEST, "release", NULL, &err));
 
-    ckpt_checkpoint_free(found);
     ckpt_run_free(run);
     ckpt_state_free(state);
     ckpt_dict_free(model);

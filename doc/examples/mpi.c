@@ -119,10 +119,9 @@ static void train(const char *folder, int64_t last)
                                 .group = &group};
     ckpt_state *state = describe_state();
     ckpt_run *run;
-    ckpt_checkpoint *found;
     check(ckpt_run_open(folder, &options, &run, &err));
-    check(ckpt_run_resume(run, CKPT_LATEST, state, &found, &err));
-    int64_t done = found ? ckpt_checkpoint_describe(found)->step : 0;
+    check(ckpt_run_resume(run, CKPT_LATEST, state, NULL, &err));
+    int64_t done = ckpt_run_first_step(run, 1) - 1;
     if (!ckpt_state_was_loaded(state, "rng"))
         generator = (uint64_t)(done * MAX_RANKS + rank);
     report("starting from", done);
@@ -134,7 +133,6 @@ static void train(const char *folder, int64_t last)
             report("saved", step);
         }
     }
-    ckpt_checkpoint_free(found);
     ckpt_run_free(run);
     ckpt_state_free(state);
 }

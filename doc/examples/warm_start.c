@@ -26,7 +26,7 @@ static void start(ckpt_run *run, ckpt_state *state, ckpt_dict *model, ckpt_check
                                     .resize = wanted};
         ckpt_reader *source;
         ckpt_report *report;
-        check(ckpt_reader_open_source("pretrained", NULL, NULL, &source, &err));
+        check(ckpt_reader_open_item("pretrained", NULL, NULL, &source, &err));
         check(ckpt_reader_restore(source, model, &rules, &report, &err));
         puts(ckpt_report_table(report));
         ckpt_report_free(report);

@@ -309,30 +309,23 @@ ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt
 static ckpt_status open_memory(const void *bytes, uint64_t length, const char *path,
                                const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
 {
-    TRY(start(path, 1, resolved, reader, err));
+    TRY(start(path ? path : MEMORY_NAME, 1, resolved, reader, err));
     TRY(stored_open_memory((*reader)->files, (*reader)->path, bytes, length, err));
     struct os_info info = {.kind = OS_ABSENT};
-    if (strcmp(path, MEMORY_NAME) != 0)
+    if (path)
         TRY(os_stat(path, &info, err));
     if (info.kind == OS_FOLDER)
         TRY(note_folder(*reader, path, true, err));
     return catalog_build(*reader, err);
 }
 
-ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length, const ckpt_options *options,
-                                    ckpt_reader **reader, ckpt_error *err)
-{
-    return ckpt_reader_open_memory_as(bytes, length, MEMORY_NAME, options, reader, err);
-}
-
-ckpt_status ckpt_reader_open_memory_as(const void *bytes, uint64_t length, const char *path,
-                                       const ckpt_options *options, ckpt_reader **reader,
-                                       ckpt_error *err)
+ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length, const char *path,
+                                    const ckpt_options *options, ckpt_reader **reader,
+                                    ckpt_error *err)
 {
     REQUIRE(reader);
     *reader = NULL;
     REQUIRE(bytes);
-    REQUIRE(path);
     ckpt_options resolved;
     TRY(io_resolve(&resolved, options, err));
     return hand_over(open_memory(bytes, length, path, &resolved, reader, err), reader);

@@ -158,8 +158,9 @@ void ledger_scores(const struct ledger *ledger, const char *run, const char *met
     json_t *all = part_of(ledger, run, "checkpoints");
     for (void *at = json_object_iter(all); at; at = json_object_iter_next(all, at)) {
         const json_t *checkpoint = json_object_iter_value(at);
-        double score;
-        if (json_to_score(json_object_get(json_object_get(checkpoint, "metrics"), metric), &score))
-            each(context, step_of(checkpoint), metric, score, 0);
+        ckpt_score score = {sizeof score, .step = step_of(checkpoint), .metric = metric};
+        if (json_to_score(json_object_get(json_object_get(checkpoint, "metrics"), metric),
+                          &score.value))
+            each(context, &score);
     }
 }

@@ -127,7 +127,7 @@ static ckpt_status judge(const struct final *final, struct entrant *entrant, ckp
         bool kept = stays(final, entrant, showing, entrant->first + i, &reason);
         if (!kept)
             explain_drop(final, showing, entrant->first + i, &reason);
-        decision->action = kept ? CKPT_KEEP : CKPT_DROP;
+        decision->action = kept ? CKPT_ACTION_KEEP : CKPT_ACTION_DROP;
         TRY(text_finish(&reason, &decision->reason, err));
     }
     return CKPT_OK;

@@ -204,7 +204,7 @@ static void keep_best(struct hearing *hearing, const ckpt_ranking *ranking)
 /* No score will come for it, and wherever it stands in the run, it may be the second best. */
 static void keep_unranked(struct hearing *hearing, size_t index, const ckpt_ranking *ranking)
 {
-    int64_t treatment = hearing->policy->unscored;
+    int32_t treatment = hearing->policy->unscored;
     bool beaten = hearing->candidates[index].beaten && ranking->keep_best == 1;
     if (treatment == CKPT_UNSCORED_KEEP || (treatment != CKPT_UNSCORED_DROP && !beaten))
         text_format(keep(hearing, index), "cannot be ranked by %s", ranking->metric);
@@ -214,7 +214,7 @@ static ckpt_status keep_unscored(struct hearing *hearing, const ckpt_ranking *ra
                                  ckpt_error *err)
 {
     const char *metric = ranking->metric;
-    int64_t treatment = hearing->policy->unscored;
+    int32_t treatment = hearing->policy->unscored;
     size_t scored = newest_scored(hearing->candidates, hearing->count, metric);
     for (size_t i = 0; i < hearing->count; i++) {
         if (hearing->candidates[i].unusable || retention_score(&hearing->candidates[i], metric))
@@ -292,14 +292,14 @@ static void strip_older(struct hearing *hearing)
     for (size_t i = hearing->count; i-- > 0;) {
         const struct candidate *candidate = &hearing->candidates[i];
         struct decision *decision = &hearing->decisions->at[i];
-        if (candidate->unusable || !candidate->has_training || decision->action == CKPT_DROP)
+        if (candidate->unusable || !candidate->has_training || decision->action == CKPT_ACTION_DROP)
             continue;
         bool recent = with_training < slots || (candidate->has_training_item && with_item < slots);
         decision->displaces |= recent;
         with_training++;
         with_item += candidate->has_training_item;
         if (!recent && !candidate->pinned && !candidate->held && candidate->has_weights) {
-            decision->action = CKPT_STRIP;
+            decision->action = CKPT_ACTION_STRIP;
             text_add(keep(hearing, i), "weights only");
         }
     }
@@ -335,13 +335,13 @@ static ckpt_status decide(struct hearing *hearing, ckpt_error *err)
 
     /* A reason that was lost for lack of memory fails text_finish, so it cannot become a drop. */
     for (size_t i = 0; i < hearing->count; i++)
-        decisions[i].action = hearing->reasons[i].length ? CKPT_KEEP : CKPT_DROP;
+        decisions[i].action = hearing->reasons[i].length ? CKPT_ACTION_KEEP : CKPT_ACTION_DROP;
     if (policy->keep_training && !hearing->metric_missing)
         strip_older(hearing);
     if (policy->keep_training)
         TRY(warn_of_unstrippable(hearing, err));
     for (size_t i = 0; i < hearing->count; i++) {
-        if (decisions[i].action == CKPT_DROP)
+        if (decisions[i].action == CKPT_ACTION_DROP)
             text_add(&hearing->reasons[i], "no rule keeps it");
         TRY(text_finish(&hearing->reasons[i], &decisions[i].reason, err));
     }

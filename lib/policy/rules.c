@@ -59,6 +59,7 @@ static ckpt_status add_ranking(struct draft *draft, const ckpt_ranking *ranking,
 static ckpt_status read_draft(struct draft *draft, const ckpt_policy *policy, ckpt_error *err)
 {
     TRY(SIZED_READ(ckpt_policy, &draft->rules, policy, err));
+    TRY(sized_check_flags(draft->rules.reserved, 0, "ckpt_policy.reserved", err));
     ckpt_ranking ranking = rules_rankings(&draft->rules);
     draft->rankings[0] = ranking;
     draft->count = 1;
@@ -94,7 +95,10 @@ static void override_rules(ckpt_policy *rules, const ckpt_policy *overrides)
     override_count(&rules->keep_last, overrides->keep_last);
     override_count(&rules->keep_every, overrides->keep_every);
     override_count(&rules->keep_training, overrides->keep_training);
-    override_count(&rules->unscored, overrides->unscored);
+    if (overrides->unscored)
+        rules->unscored = overrides->unscored;
+    if (rules->unscored == CKPT_RULE_OFF)
+        rules->unscored = 0;
     if (overrides->keep_hours != 0)
         rules->keep_hours = overrides->keep_hours;
     if (rules->keep_hours == CKPT_RULE_OFF)

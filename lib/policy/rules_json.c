@@ -26,7 +26,7 @@ static uint32_t crc_number(uint32_t crc, uint64_t number)
     return crc32_update(crc, bytes, sizeof bytes);
 }
 
-static int64_t treatment_of(const ckpt_policy *policy)
+static int32_t treatment_of(const ckpt_policy *policy)
 {
     return policy->unscored ? policy->unscored : CKPT_UNSCORED_WAIT;
 }

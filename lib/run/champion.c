@@ -19,7 +19,7 @@ static double score_of(const ckpt_checkpoint *checkpoint, const char *metric)
 }
 
 static ckpt_status compare(const struct marker *marker, const ckpt_checkpoint *winner,
-                           const char *item, const ckpt_sweep_options *options, int64_t *outcome,
+                           const char *item, const ckpt_sweep_options *options, int32_t *outcome,
                            ckpt_error *err)
 {
     double ours = score_of(winner, options->metric), theirs = NAN;
@@ -33,7 +33,7 @@ static ckpt_status compare(const struct marker *marker, const ckpt_checkpoint *w
                          "%s holds an export that has no score for \"%s\", and may be the better "
                          "model; remove it, or export to another folder",
                          options->export_to, options->metric);
-    } else if (!retention_is_better(ours, theirs, (int32_t)options->mode)) {
+    } else if (!retention_is_better(ours, theirs, options->mode)) {
         *outcome = CKPT_EXPORT_BETTER;
     }
     return CKPT_OK;
@@ -41,7 +41,7 @@ static ckpt_status compare(const struct marker *marker, const ckpt_checkpoint *w
 
 /* An export that is to stay must be whole. If the winner is its source, it can be made again. */
 static ckpt_status check_whole(const struct marker *marker, const char *folder, struct io *io,
-                               int64_t *outcome, ckpt_error *err)
+                               int32_t *outcome, ckpt_error *err)
 {
     ckpt_status status = destination_verify(folder, marker, io, err);
     if (status != CKPT_DAMAGED)
@@ -54,7 +54,7 @@ static ckpt_status check_whole(const struct marker *marker, const char *folder, 
 }
 
 ckpt_status champion_judge(const ckpt_checkpoint *winner, const ckpt_sweep_options *options,
-                           struct io *io, int64_t *outcome, ckpt_error *err)
+                           struct io *io, int32_t *outcome, ckpt_error *err)
 {
     const char *item;
     struct path folder;

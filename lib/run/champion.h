@@ -10,4 +10,4 @@
  */
 MUST_CHECK ckpt_status champion_judge(const ckpt_checkpoint *winner,
                                       const ckpt_sweep_options *options, struct io *io,
-                                      int64_t *outcome, ckpt_error *err);
+                                      int32_t *outcome, ckpt_error *err);

@@ -59,7 +59,7 @@ static ckpt_status note_casts(const struct match *match, const ckpt_dict *writte
 {
     for (size_t i = 0; i < ckpt_dict_count(written); i++)
         if (ckpt_dict_at(written, i)->dtype != ckpt_dict_at(match->kept, i)->dtype)
-            TRY(report_note(match->report, CKPT_CAST, ckpt_dict_at(written, i), err));
+            TRY(report_note(match->report, CKPT_OUTCOME_CAST, ckpt_dict_at(written, i), err));
     return CKPT_OK;
 }
 

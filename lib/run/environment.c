@@ -53,7 +53,7 @@ static ckpt_status read_duration(const char *name, double *duration, ckpt_error 
 
 /* The words stand for 1, 2 and so on. */
 static ckpt_status read_word(const char *name, const char *const *words, const char *wanted,
-                             int64_t *choice, ckpt_error *err)
+                             int32_t *choice, ckpt_error *err)
 {
     const char *text = os_variable(name);
     if (!text)
@@ -64,7 +64,7 @@ static ckpt_status read_word(const char *name, const char *const *words, const c
 
 static ckpt_status read_ranking(ckpt_policy *policy, ckpt_error *err)
 {
-    int64_t mode = 0;
+    int32_t mode = 0;
     TRY(read_word("CKPT_MODE", rules_modes, "min or max", &mode, err));
     TRY(read_count("CKPT_KEEP_BEST", &policy->keep_best, err));
     const char *metric = os_variable("CKPT_METRIC");
@@ -79,7 +79,7 @@ static ckpt_status read_ranking(ckpt_policy *policy, ckpt_error *err)
         policy->metric = metric;
     }
     if (mode)
-        policy->mode = (int32_t)mode;
+        policy->mode = mode;
     if (!policy->metric && (mode || (policy->keep_best && os_variable("CKPT_KEEP_BEST"))))
         return error_set(err, CKPT_INVALID, "%s needs a metric to rank by; set CKPT_METRIC",
                          mode ? "CKPT_MODE" : "CKPT_KEEP_BEST");

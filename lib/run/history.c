@@ -86,9 +86,10 @@ static ckpt_status replay_line(struct replay *replay, const json_t *line, ckpt_e
         if (!json_to_score(value, &score) || json_equal(value, json_object_get(before, metric)))
             continue;
         replay->news++;
+        ckpt_score told = {sizeof told, .step = json_integer_value(step), .metric = metric,
+                           .value = score, .time = json_number_value(time)};
         if (replay->each)
-            replay->each(replay->context, json_integer_value(step), metric, score,
-                         json_number_value(time));
+            replay->each(replay->context, &told);
     }
     return json_object_set(replay->seen, id, metrics) == 0 ? CKPT_OK : error_no_memory(err);
 }

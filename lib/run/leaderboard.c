@@ -12,19 +12,18 @@ struct tally {
 };
 
 /* The ledger has every checkpoint, but one that is there and unusable does not rank. */
-static void count_score(void *context, int64_t step, const char *metric, double score, double time)
+static void count_score(void *context, const ckpt_score *score)
 {
-    (void)metric, (void)time;
     struct tally *tally = context;
     ckpt_trial *shown = &tally->trial->shown;
-    const ckpt_checkpoint *present = scan_find(&tally->trial->plan->scan, step);
+    const ckpt_checkpoint *present = scan_find(&tally->trial->plan->scan, score->step);
     if (present && present->info.condition != CKPT_OK)
         return;
     tally->scored = true;
-    bool earlier_tie = score == shown->score && step < shown->step;
-    if (earlier_tie || retention_is_better(score, shown->score, tally->mode)) {
-        shown->score = score;
-        shown->step = step;
+    bool earlier_tie = score->value == shown->score && score->step < shown->step;
+    if (earlier_tie || retention_is_better(score->value, shown->score, tally->mode)) {
+        shown->score = score->value;
+        shown->step = score->step;
     }
 }
 
@@ -45,7 +44,7 @@ static ckpt_status settle_unscored(struct trial *trial, const char *metric, ckpt
 static const char *fate_of(const ckpt_plan *plan)
 {
     for (size_t i = 0; i < plan->count; i++)
-        if (plan->verdicts[i].action == CKPT_KEEP)
+        if (plan->verdicts[i].action == CKPT_ACTION_KEEP)
             return "some of its checkpoints stay";
     return plan->count ? "its checkpoints go" : "its checkpoints are gone";
 }

@@ -75,7 +75,7 @@ static ckpt_status add_folder(struct links *links, const char *folder, bool usab
 static ckpt_status add_survivor(struct links *links, const ckpt_verdict *verdict, ckpt_error *err)
 {
     const ckpt_checkpoint_info *info = &verdict->checkpoint->info;
-    return verdict->action == CKPT_DROP
+    return verdict->action == CKPT_ACTION_DROP
                ? CKPT_OK
                : add_folder(links, info->path, info->condition == CKPT_OK, err);
 }
@@ -92,7 +92,7 @@ static bool any_inside(const struct strings *paths, const char *folder)
 
 static ckpt_status keep_if_needed(struct links *links, ckpt_verdict *verdict, ckpt_error *err)
 {
-    if (verdict->action == CKPT_KEEP)
+    if (verdict->action == CKPT_ACTION_KEEP)
         return CKPT_OK;
     struct path folder;
     ckpt_status status = os_resolve(&folder, verdict->checkpoint->info.path, err);

@@ -4,8 +4,8 @@
 #include "run/plan.h"
 
 /*
- * Turns such verdicts into CKPT_KEEP, across all of `plans`. `others` (optional) has the paths of
- * checkpoints that stay and are in no plan.
+ * Turns such verdicts into CKPT_ACTION_KEEP, across all of `plans`. `others` (optional) has the
+ * paths of checkpoints that stay and are in no plan.
  */
 MUST_CHECK ckpt_status links_keep_targets(ckpt_plan *const *plans, size_t count,
                                           const struct strings *others, ckpt_error *err);

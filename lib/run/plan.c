@@ -72,9 +72,9 @@ struct candidate *plan_candidates(const struct scan *scan)
 static ckpt_verdict verdict_on(const ckpt_checkpoint *checkpoint, const struct decision *decision)
 {
     ckpt_verdict verdict = {sizeof verdict, decision->action, checkpoint, decision->reason, 0};
-    if (decision->action == CKPT_DROP)
+    if (decision->action == CKPT_ACTION_DROP)
         verdict.bytes_freed = checkpoint->info.bytes;
-    else if (decision->action == CKPT_STRIP)
+    else if (decision->action == CKPT_ACTION_STRIP)
         verdict.bytes_freed = manifest_bytes(&checkpoint->manifest, CKPT_ITEM_TRAINING);
     return verdict;
 }
@@ -110,14 +110,15 @@ ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
 
 void plan_spare(ckpt_verdict *verdict, const char *reason)
 {
-    if (verdict->action != CKPT_KEEP)
-        *verdict = (ckpt_verdict){sizeof *verdict, CKPT_KEEP, verdict->checkpoint, reason, 0};
+    if (verdict->action != CKPT_ACTION_KEEP)
+        *verdict =
+            (ckpt_verdict){sizeof *verdict, CKPT_ACTION_KEEP, verdict->checkpoint, reason, 0};
 }
 
 bool plan_deletes_anything(const ckpt_plan *plan)
 {
     for (size_t i = 0; i < plan->count; i++)
-        if (plan->verdicts[i].action != CKPT_KEEP)
+        if (plan->verdicts[i].action != CKPT_ACTION_KEEP)
             return true;
     return false;
 }
@@ -191,7 +192,7 @@ static bool deletions_are_founded(const ckpt_plan *plan, const struct scan *earl
     for (size_t i = 0; i < plan->count; i++) {
         const struct decision *decision = &plan->decisions.at[i];
         const ckpt_checkpoint *checkpoint = plan->scan.at[i];
-        if ((decision->action != CKPT_KEEP || decision->displaces) &&
+        if ((decision->action != CKPT_ACTION_KEEP || decision->displaces) &&
             scan_find(earlier, checkpoint->info.step) == checkpoint && !reads_the_same(checkpoint))
             return false;
     }

@@ -27,7 +27,7 @@ MUST_CHECK ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
                                   ckpt_error *err);
 bool plan_deletes_anything(const ckpt_plan *plan);
 
-/* Turns a verdict that would delete something into CKPT_KEEP. `reason` is borrowed. */
+/* Turns a verdict that would delete something into CKPT_ACTION_KEEP. `reason` is borrowed. */
 void plan_spare(ckpt_verdict *verdict, const char *reason);
 
 /* Scans the run and applies `policy`, which is copied. The policy's warnings are logged. */

@@ -44,7 +44,7 @@ static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
     const ckpt_checkpoint *checkpoint = verdict->checkpoint;
     if (!checkpoint->recognised || checkpoint->info.condition != CKPT_OK)
         return CKPT_OK;
-    if (verdict->action == CKPT_KEEP)
+    if (verdict->action == CKPT_ACTION_KEEP)
         return amend_finish_strip(lock, checkpoint, io, err);
     if (!lock->may_delete)
         return error_set(err, CKPT_IO,
@@ -53,7 +53,7 @@ static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
                          "say so with single_writer, --single-writer or CKPT_SINGLE_WRITER=1",
                          lock->place.folder);
 
-    bool whole = verdict->action == CKPT_DROP;
+    bool whole = verdict->action == CKPT_ACTION_DROP;
     TRY(whole ? drop(lock, checkpoint, io, err) : amend_strip(lock, checkpoint, io, err));
     io_log(io, CKPT_LOG_INFO, "deleted %s%s (%s)", whole ? "" : "the training state of ",
            checkpoint->info.path, verdict->reason);
@@ -95,7 +95,7 @@ static ckpt_status sync_unsynced_survivors(const ckpt_plan *plan, ckpt_error *er
     for (size_t i = 0; i < plan->scan.count; i++) {
         ckpt_checkpoint *checkpoint = plan->scan.at[i];
         if (!checkpoint->manifest.unsynced || checkpoint->synced_since ||
-            checkpoint->info.condition != CKPT_OK || plan->verdicts[i].action == CKPT_DROP)
+            checkpoint->info.condition != CKPT_OK || plan->verdicts[i].action == CKPT_ACTION_DROP)
             continue;
         TRY(tree_sync(checkpoint->info.path, err));
         checkpoint->synced_since = true;
@@ -162,7 +162,8 @@ static ckpt_status verify_newest(ckpt_run *run, struct os_id *sound, struct io *
 ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan, ckpt_error *err)
 {
     for (size_t i = 0; i < plan->scan.count; i++)
-        if (plan->verdicts[i].action != CKPT_DROP && plan->scan.at[i]->info.condition == CKPT_OK)
+        if (plan->verdicts[i].action != CKPT_ACTION_DROP &&
+            plan->scan.at[i]->info.condition == CKPT_OK)
             TRY(tree_sync(plan->scan.at[i]->info.path, err));
     return os_sync_dir(run->path, err);
 }
@@ -211,14 +212,14 @@ ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t
     if (plan)
         *plan = NULL;
     REQUIRE(run);
-    TRY(sized_check_flags(flags, CKPT_DRY_RUN, "ckpt_run_prune", err));
+    TRY(sized_check_flags(flags, CKPT_PRUNE_DRY_RUN, "ckpt_run_prune", err));
     run_settle(run);
     TRY(run_require(run->path, err));
 
     struct io io = io_start(&run->options);
     io.options.flags &= ~(uint32_t)CKPT_NO_SYNC; /* deleting is never safe without syncs */
     ckpt_plan *made = NULL;
-    ckpt_status status = flags & CKPT_DRY_RUN
+    ckpt_status status = flags & CKPT_PRUNE_DRY_RUN
                              ? make_plan(run, overrides, &(struct os_id){0}, &io, &made, err)
                              : prune(run, overrides, &io, &made, err);
     if (status == CKPT_OK && plan)
@@ -249,7 +250,7 @@ static ckpt_status drop_again(struct run_lock *lock, ckpt_verdict *verdict, cons
         plan_spare(verdict, "pinned");
     else if (fresh.checkpoint->info.condition != CKPT_OK)
         plan_spare(verdict, "no longer usable");
-    return verdict->action == CKPT_DROP ? carry_out(lock, &fresh, io, err) : CKPT_OK;
+    return verdict->action == CKPT_ACTION_DROP ? carry_out(lock, &fresh, io, err) : CKPT_OK;
 }
 
 static ckpt_status rescan(ckpt_run *run, const ckpt_plan *plan, struct scan *now, ckpt_error *err)

@@ -247,8 +247,10 @@ ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt
         ckpt_checkpoint_free(resume.chosen);
         resume.chosen = NULL;
     }
-    if (resume.chosen)
+    if (resume.chosen) {
         run->last_step = resume.chosen->info.step;
+        run->resumed_step = resume.chosen->info.step;
+    }
     if (run->group.rank == 0)
         log_outcome(&resume);
     strings_clear(&resume.damage);
@@ -258,4 +260,12 @@ ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt
     else
         ckpt_checkpoint_free(resume.chosen);
     return status == CKPT_OK ? CKPT_OK : error_copy(err, &failure);
+}
+
+int64_t ckpt_run_first_step(const ckpt_run *run, int64_t fresh)
+{
+    int64_t resumed = run ? run->resumed_step : -1;
+    if (resumed < 0)
+        return fresh;
+    return resumed < INT64_MAX ? resumed + 1 : INT64_MAX;
 }

@@ -104,6 +104,7 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
     if (!made)
         return error_no_memory(err);
     run_note_save(made, -1, 0);
+    made->resumed_step = -1;
     made->started_step = -1;
     bool mode_alone = false;
     ckpt_status status = configure(made, options, &mode_alone, err);

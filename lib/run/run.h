@@ -23,6 +23,7 @@ struct ckpt_run {
     _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
     _Atomic uint32_t requests_met;
     _Atomic int64_t last_step;    /* saved or resumed; -1 at first */
+    _Atomic int64_t resumed_step; /* -1 at first */
     _Atomic int64_t started_step; /* being saved in the background, or -1 */
     _Atomic double last_save_time;
     _Atomic bool anchored;              /* the folders that lead to it have been synced */

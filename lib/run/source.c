@@ -13,8 +13,8 @@ static ckpt_status open_item(const char *path, const char *item, const ckpt_opti
     return status;
 }
 
-ckpt_status ckpt_reader_open_source(const char *path, const char *item, const ckpt_options *options,
-                                    ckpt_reader **reader, ckpt_error *err)
+ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt_options *options,
+                                  ckpt_reader **reader, ckpt_error *err)
 {
     REQUIRE(reader);
     *reader = NULL;

@@ -42,6 +42,7 @@ static ckpt_status read_options(struct sweep *sweep, const ckpt_sweep_options *g
     TRY(SIZED_READ(ckpt_sweep_options, options, given, err));
     TRY(sized_check_flags(options->flags, CKPT_SWEEP_DRY_RUN | CKPT_SWEEP_FINAL,
                           "ckpt_sweep_options.flags", err));
+    TRY(sized_check_flags(options->reserved, 0, "ckpt_sweep_options.reserved", err));
     if (options->mode && options->mode != CKPT_MIN && options->mode != CKPT_MAX)
         return error_set(err, CKPT_INVALID, "the mode must be min or max");
     if (options->metric)
@@ -160,7 +161,7 @@ static ckpt_status open_contest(struct sweep *sweep, ckpt_error *err)
     sweep->verified = mem_zeroed(total, sizeof *sweep->verified);
     struct contest *contest = &sweep->contest;
     *contest = (struct contest){.metric = options->metric,
-                                .mode = (int32_t)options->mode,
+                                .mode = options->mode,
                                 .per_run = (uint64_t)options->per_run,
                                 .keep_best = (uint64_t)options->keep_best,
                                 .candidates = sweep->candidates,
@@ -252,7 +253,7 @@ static ckpt_status verify_survivors(struct sweep *sweep, bool *sound, ckpt_error
         const struct entrant *entrant = &sweep->contest.entrants[i];
         const ckpt_plan *plan = sweep->trials->at[i].plan;
         for (size_t c = 0, at = entrant->first; entrant->judged && c < plan->count; c++, at++) {
-            if (plan->verdicts[c].action != CKPT_KEEP || sweep->candidates[at].unusable ||
+            if (plan->verdicts[c].action != CKPT_ACTION_KEEP || sweep->candidates[at].unusable ||
                 sweep->verified[at])
                 continue;
             TRY(verify(sweep, &plan->scan, c, at, err));

@@ -113,7 +113,7 @@ ckpt_status trials_choose_metric(struct trials *trials, const ckpt_sweep_options
     const struct trial *agreed;
     TRY(find_agreed(trials, options, &agreed, err));
     const char *metric = agreed ? agreed->stored->metric : options->metric;
-    trials->shown.mode = agreed && !options->mode ? agreed->stored->mode : (int32_t)options->mode;
+    trials->shown.mode = agreed && !options->mode ? agreed->stored->mode : options->mode;
     if (!trials->count)
         return CKPT_OK;
     if (!metric)

@@ -77,11 +77,8 @@ static ckpt_status verify_folder(struct verification *job, const char *path, ckp
     return status;
 }
 
-static ckpt_status verify_scan(struct verification *job, const char *path, const struct scan *scan,
-                               ckpt_error *err)
+static ckpt_status verify_scan(struct verification *job, const struct scan *scan, ckpt_error *err)
 {
-    if (!scan->count)
-        return error_set(err, CKPT_NOT_FOUND, "%s has no checkpoints", path);
     for (size_t i = 0; i < scan->count; i++)
         io_expect(&job->io, scan->at[i]->info.bytes);
     for (size_t i = 0; i < scan->count; i++) {
@@ -94,16 +91,28 @@ static ckpt_status verify_scan(struct verification *job, const char *path, const
     return CKPT_OK;
 }
 
-static ckpt_status verify_run(struct verification *job, const char *path, ckpt_error *err)
+static ckpt_status verify_run(struct verification *job, ckpt_run *run, const char *path,
+                              ckpt_error *err)
+{
+    struct scan scan = {0};
+    ckpt_status status = run_scan(run, &scan, err);
+    if (status == CKPT_OK && scan.count)
+        status = verify_scan(job, &scan, err);
+    else if (status == CKPT_OK && run->prefix)
+        status = error_set(err, CKPT_NOT_FOUND, "%s has no folder named %s and a number", path,
+                           run->prefix);
+    else if (status == CKPT_OK)
+        status = error_set(err, CKPT_NOT_FOUND, "%s has no checkpoints", path);
+    scan_clear(&scan);
+    return status;
+}
+
+static ckpt_status verify_run_at(struct verification *job, const char *path, ckpt_error *err)
 {
     ckpt_run_options options = {.size = sizeof(options), .io = &job->io.options};
     ckpt_run *run = NULL;
-    struct scan scan = {0};
     TRY(ckpt_run_open(path, &options, &run, err));
-    ckpt_status status = run_scan(run, &scan, err);
-    if (status == CKPT_OK)
-        status = verify_scan(job, path, &scan, err);
-    scan_clear(&scan);
+    ckpt_status status = verify_run(job, run, path, err);
     ckpt_run_free(run);
     return status;
 }
@@ -113,12 +122,23 @@ static ckpt_status verify_path(struct verification *job, const char *path, ckpt_
     enum path_kind place = PLACE_ABSENT;
     TRY(run_identify(path, &place, err));
     if (place == PLACE_RUN)
-        return verify_run(job, path, err);
+        return verify_run_at(job, path, err);
     /* A checkpoint that has lost its manifest must not pass for a sound model folder. */
     bool named_as_one = checkpoint_step_of(path_name(path)) >= 0;
     if (place == PLACE_CHECKPOINT || (named_as_one && place != PLACE_ABSENT && place != PLACE_FILE))
         return verify_folder(job, path, err);
     return verify_model(job, path, err);
+}
+
+static struct verification start(ckpt_options options, ckpt_finding_fn each, void *context)
+{
+    options.flags &= ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY);
+    return (struct verification){io_start(&options), each, context, ERROR_INIT};
+}
+
+static ckpt_status conclude(const struct verification *job, ckpt_error *err)
+{
+    return job->first_failure.status == CKPT_OK ? CKPT_OK : error_copy(err, &job->first_failure);
 }
 
 ckpt_status ckpt_verify(const char *path, const ckpt_options *options, ckpt_finding_fn each,
@@ -129,8 +149,16 @@ ckpt_status ckpt_verify(const char *path, const ckpt_options *options, ckpt_find
     struct path trimmed;
     TRY(io_resolve(&resolved, options, err));
     TRY(path_set(&trimmed, path, err));
-    resolved.flags &= ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY);
-    struct verification job = {io_start(&resolved), each, context, ERROR_INIT};
+    struct verification job = start(resolved, each, context);
     TRY(verify_path(&job, trimmed.text, err));
-    return job.first_failure.status == CKPT_OK ? CKPT_OK : error_copy(err, &job.first_failure);
+    return conclude(&job, err);
+}
+
+ckpt_status ckpt_run_verify(ckpt_run *run, ckpt_finding_fn each, void *context, ckpt_error *err)
+{
+    REQUIRE(run);
+    run_settle(run);
+    struct verification job = start(run->options, each, context);
+    TRY(verify_run(&job, run, run->path, err));
+    return conclude(&job, err);
 }

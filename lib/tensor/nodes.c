@@ -197,10 +197,10 @@ static ckpt_status place(const ckpt_tree *tree, struct branch *branch, ckpt_erro
         return blame(tree, parent, status, err);
     branch->position = parent->children;
     branch->depth = parent->depth + 1;
-    if (branch->depth > CKPT_MAX_DEPTH)
+    if (branch->depth > CKPT_TREE_MAX_DEPTH)
         return error_set(err, CKPT_LIMIT,
                          "the state is nested over %d deep; does it contain itself?",
-                         CKPT_MAX_DEPTH);
+                         CKPT_TREE_MAX_DEPTH);
     return CKPT_OK;
 }
 

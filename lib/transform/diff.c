@@ -243,9 +243,9 @@ static int32_t change_of(const struct pair *pair)
 {
     const ckpt_tensor *a = pair->sides[BEFORE], *b = pair->sides[AFTER];
     if (!a || !b)
-        return a ? CKPT_REMOVED : CKPT_ADDED;
+        return a ? CKPT_DIFF_REMOVED : CKPT_DIFF_ADDED;
     bool same = a->dtype == b->dtype && shape_equal(a, b) && !pair->findings.bytes_differ;
-    return same ? CKPT_SAME : CKPT_CHANGED;
+    return same ? CKPT_DIFF_SAME : CKPT_DIFF_CHANGED;
 }
 
 /* The caller is given the reader's own tensor, which has no source. */

@@ -95,7 +95,7 @@ static ckpt_status sift(struct match *match, size_t index, ckpt_error *err)
     if (choice != CHOICE_KEPT)
         return ckpt_dict_find(match->targets, tensor.name)
                    ? CKPT_OK
-                   : report_note(match->report, CKPT_SKIPPED, &tensor, err);
+                   : report_note(match->report, CKPT_OUTCOME_SKIPPED, &tensor, err);
     size_t earlier = dict_index(match->kept, tensor.name);
     if (earlier != DICT_ABSENT)
         return error_set(err, CKPT_MISMATCH,
@@ -164,10 +164,11 @@ ckpt_status match_note_unmatched(struct match *match, ckpt_error *err)
 
 ckpt_status match_check_loaded(const struct match *match, ckpt_error *err)
 {
-    if (!match->names.count || report_count(match->report, CKPT_LOADED))
+    if (!match->names.count || report_count(match->report, CKPT_OUTCOME_LOADED))
         return CKPT_OK;
     error_fill(err, CKPT_MISMATCH, 0, "%s: nothing would be loaded", match->reader->path);
-    const ckpt_tensor *stray = ckpt_dict_at(ckpt_report_tensors(match->report, CKPT_UNEXPECTED), 0);
+    const ckpt_tensor *stray =
+        ckpt_dict_at(ckpt_report_tensors(match->report, CKPT_OUTCOME_UNEXPECTED), 0);
     if (stray)
         error_append(err, CKPT_MISMATCH,
                      ", as no target has a stored name such as \"%s\"; use rename", stray->name);
@@ -185,7 +186,7 @@ ckpt_status match_stored(struct match *match, const ckpt_reader *reader,
 {
     TRY(match_begin(match, reader, NULL, rules, err));
     for (size_t i = 0; i < ckpt_dict_count(match->kept); i++)
-        TRY(report_note(match->report, CKPT_LOADED, ckpt_dict_at(match->kept, i), err));
+        TRY(report_note(match->report, CKPT_OUTCOME_LOADED, ckpt_dict_at(match->kept, i), err));
     TRY(match_note_unmatched(match, err));
     return match_check_loaded(match, err);
 }

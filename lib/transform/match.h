@@ -24,10 +24,10 @@ struct match {
 };
 
 /*
- * Renames the tensors of `reader`, notes those that `rules` (optional) leave out as CKPT_SKIPPED
- * and the others as CKPT_LOADED, and warns of unmatched patterns through the reader's log. Two
- * names mapped to one, or rules that leave nothing, are CKPT_MISMATCH. Rules that need targets
- * (resize, remap, base_prefix) are CKPT_INVALID.
+ * Renames the tensors of `reader`, notes those that `rules` (optional) leave out as
+ * CKPT_OUTCOME_SKIPPED and the others as CKPT_OUTCOME_LOADED, and warns of unmatched patterns
+ * through the reader's log. Two names mapped to one, or rules that leave nothing, are
+ * CKPT_MISMATCH. Rules that need targets (resize, remap, base_prefix) are CKPT_INVALID.
  */
 MUST_CHECK ckpt_status match_stored(struct match *match, const ckpt_reader *reader,
                                     const ckpt_restore_rules *rules, ckpt_error *err);

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 
-#define OUTCOMES CKPT_CAST
+#define OUTCOMES CKPT_OUTCOME_CAST
 
 struct ckpt_report {
     ckpt_dict *tensors[OUTCOMES];

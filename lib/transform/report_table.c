@@ -98,8 +98,8 @@ static struct label prefix_of(const char *name, unsigned depth)
 
 static const char *describe(const ckpt_report *report, int32_t outcome, const char *name)
 {
-    bool resized = ckpt_dict_find(ckpt_report_tensors(report, CKPT_RESIZED), name);
-    if (ckpt_dict_find(ckpt_report_tensors(report, CKPT_CAST), name))
+    bool resized = ckpt_dict_find(ckpt_report_tensors(report, CKPT_OUTCOME_RESIZED), name);
+    if (ckpt_dict_find(ckpt_report_tensors(report, CKPT_OUTCOME_CAST), name))
         return resized ? "loaded, resized, cast" : "loaded, cast";
     return resized ? "loaded, resized" : outcome_words[outcome - 1];
 }
@@ -137,8 +137,9 @@ static struct row *find_row(struct table *table, const struct row *wanted)
 static void group(struct table *table, const ckpt_report *report, unsigned depth)
 {
     /* What went wrong has the first claim on the rows. */
-    static const int32_t order[OUTCOMES] = {CKPT_MISSING, CKPT_UNEXPECTED, CKPT_SKIPPED,
-                                            CKPT_LOADED,  CKPT_RESIZED,    CKPT_CAST};
+    static const int32_t order[OUTCOMES] = {CKPT_OUTCOME_MISSING, CKPT_OUTCOME_UNEXPECTED,
+                                            CKPT_OUTCOME_SKIPPED, CKPT_OUTCOME_LOADED,
+                                            CKPT_OUTCOME_RESIZED, CKPT_OUTCOME_CAST};
     *table = (struct table){0};
     for (size_t k = 0; k < OUTCOMES; k++) {
         size_t index = (size_t)order[k] - 1;
@@ -148,7 +149,7 @@ static void group(struct table *table, const ckpt_report *report, unsigned depth
         for (size_t i = 0; i < ckpt_dict_count(tensors); i++) {
             const ckpt_tensor *tensor = ckpt_dict_at(tensors, i);
             count_in(&table->totals[index], tensor);
-            if (order[k] > CKPT_SKIPPED)
+            if (order[k] > CKPT_OUTCOME_SKIPPED)
                 continue;
             struct row *row =
                 find_row(table, &(struct row){.prefix = prefix_of(tensor->name, depth),

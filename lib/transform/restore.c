@@ -92,15 +92,15 @@ static ckpt_status note_target(struct restore *job, size_t index, ckpt_error *er
     const struct ruling *ruling = &job->rulings[job->twin[index]];
     const struct fit *fit = &job->fits[job->twin[index]];
     if (ruling->skipped_as || !ruling->kept)
-        return report_note(report, CKPT_SKIPPED, target, err);
+        return report_note(report, CKPT_OUTCOME_SKIPPED, target, err);
     if (!fit->place)
-        return report_note(report, CKPT_MISSING, target, err);
+        return report_note(report, CKPT_OUTCOME_MISSING, target, err);
     ckpt_tensor whole = tensor_whole(target);
     if (fit->remap.pattern || !shape_equal(fit->place->tensor, &whole))
-        TRY(report_note(report, CKPT_RESIZED, target, err));
+        TRY(report_note(report, CKPT_OUTCOME_RESIZED, target, err));
     if (fit->place->tensor->dtype != target->dtype)
-        TRY(report_note(report, CKPT_CAST, target, err));
-    return report_note(report, CKPT_LOADED, target, err);
+        TRY(report_note(report, CKPT_OUTCOME_CAST, target, err));
+    return report_note(report, CKPT_OUTCOME_LOADED, target, err);
 }
 
 /* Any other idle rule leaves a name or a shape that does not fit. This one leaves no sign. */
@@ -128,7 +128,7 @@ static ckpt_status judge_names(struct restore *job, ckpt_error *err)
     for (size_t i = 0; i < ckpt_dict_count(job->match.kept); i++) {
         const ckpt_tensor *tensor = ckpt_dict_at(job->match.kept, i);
         if (!ckpt_dict_find(job->targets, tensor->name))
-            TRY(report_note(job->match.report, CKPT_UNEXPECTED, tensor, err));
+            TRY(report_note(job->match.report, CKPT_OUTCOME_UNEXPECTED, tensor, err));
     }
     TRY(match_note_unmatched(&job->match, err));
     return check_remaps_used(&job->match, err);
@@ -137,8 +137,9 @@ static ckpt_status judge_names(struct restore *job, ckpt_error *err)
 static ckpt_status check_strays(const struct match *match, ckpt_error *err)
 {
     if (match->rules.flags & CKPT_RESTORE_PARTIAL ||
-        reader_check_names(match->reader, ckpt_report_tensors(match->report, CKPT_UNEXPECTED),
-                           ckpt_report_tensors(match->report, CKPT_MISSING), true, err) == CKPT_OK)
+        reader_check_names(
+            match->reader, ckpt_report_tensors(match->report, CKPT_OUTCOME_UNEXPECTED),
+            ckpt_report_tensors(match->report, CKPT_OUTCOME_MISSING), true, err) == CKPT_OK)
         return CKPT_OK;
     return error_append(err, CKPT_MISMATCH, "; use rename or skip, or turn strict off");
 }

@@ -112,7 +112,7 @@ def test_verify_by_prefix_goes_past_the_bad(plain):
     cut.write_bytes(cut.read_bytes()[:-1])
     (plain / "model_1000/model.safetensors").rename(plain / "model_1000/model.pt")
     findings = report("verify", plain, *PREFIX, status=1)["findings"]
-    assert [each["result"] for each in findings] == ["damaged", "unreadable", "unverified"]
+    assert [each["result"] for each in findings] == ["damaged", "unverified", "unverified"]
     assert report("verify", plain, "--prefix", "step_", status=1)["result"] is None
 
 

@@ -320,9 +320,9 @@ static void a_run_ranks_plans_and_exports(void **)
     ckpt::call(ckpt_checkpoint_pin, best.get(), 1);
     ckpt::Policy newest;
     newest.keep_last = 1;
-    ckpt::Plan plan = run.prune(newest, CKPT_DRY_RUN);
-    assert_int_equal(plan.at(0).action, CKPT_DROP);
-    assert_int_equal(plan.at(1).action, CKPT_KEEP);
+    ckpt::Plan plan = run.prune(newest, CKPT_PRUNE_DRY_RUN);
+    assert_int_equal(plan.at(0).action, CKPT_ACTION_DROP);
+    assert_int_equal(plan.at(1).action, CKPT_ACTION_KEEP);
     assert_int_equal(run.list().size(), 3);
     run.prune(newest);
     assert_int_equal(run.list().size(), 2);
@@ -388,7 +388,7 @@ static void a_sweep_keeps_the_best_and_its_winner_outlives_the_leaderboard(void 
     ckpt::Leaderboard board = ckpt::sweep("search", options);
     assert_int_equal(board.export_outcome, CKPT_EXPORT_WRITTEN);
     assert_true(board.trials.at(0).name == "theirs" && board.trials.at(1).score == 2);
-    assert_int_equal(board.trials.at(1).plan.at(0).action, CKPT_DROP);
+    assert_int_equal(board.trials.at(1).plan.at(0).action, CKPT_ACTION_DROP);
     assert_false(exists("search/ours/checkpoint-1"));
     assert_true(exists("best/config.json") && !exists("best/vocab.json"));
 

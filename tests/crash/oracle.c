@@ -152,13 +152,11 @@ struct search {
     bool found;
 };
 
-static void look_for_score(void *context, int64_t step, const char *metric, double value,
-                           double time)
+static void look_for_score(void *context, const ckpt_score *score)
 {
-    (void)time;
     struct search *search = context;
-    search->found |= step == specimen_step(search->version) && same(metric, "loss") &&
-                     value == specimen_loss(search->version);
+    search->found |= score->step == specimen_step(search->version) && same(score->metric, "loss") &&
+                     score->value == specimen_loss(search->version);
 }
 
 static ckpt_status check_history(struct inquiry *inquiry, size_t index)

@@ -59,10 +59,11 @@ static ckpt_status list(const char *folder, struct words *answer, ckpt_error *er
     return status;
 }
 
-static void add_score(void *context, int64_t step, const char *metric, double value, double time)
+static void add_score(void *context, const ckpt_score *score)
 {
     struct words *answer = context;
-    *answer = words_of("%s%" PRId64 ":%s=%g@%.3f ", answer->text, step, metric, value, time);
+    *answer = words_of("%s%" PRId64 ":%s=%g@%.3f ", answer->text, score->step, score->metric,
+                       score->value, score->time);
 }
 
 static ckpt_status history(const char *folder, struct words *answer, ckpt_error *err)

@@ -319,7 +319,7 @@ static ckpt_status first_complaint(const ckpt_leaderboard *board, ckpt_error *er
             return error_set(err, CKPT_IO, "%s", trial->reason);
         for (uint64_t i = 0; i < ckpt_plan_count(trial->plan); i++) {
             const ckpt_verdict *verdict = ckpt_plan_at(trial->plan, i);
-            if (verdict->action == CKPT_KEEP && verdict != board->winner)
+            if (verdict->action == CKPT_ACTION_KEEP && verdict != board->winner)
                 return error_set(err, CKPT_IO, "%s", verdict->reason);
         }
     }

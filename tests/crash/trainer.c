@@ -281,10 +281,10 @@ static void check_score(const char *place, int64_t step, const char *metric, dou
     printf("%s-%s %" PRId64 "\n", place, metric, step);
 }
 
-static void hear_score(void *context, int64_t step, const char *metric, double value, double time)
+static void hear_score(void *context, const ckpt_score *score)
 {
-    (void)context, (void)time;
-    check_score("history", step, metric, value);
+    (void)context;
+    check_score("history", score->step, score->metric, score->value);
 }
 
 static void witness_checkpoint(const ckpt_checkpoint *checkpoint)

@@ -43,7 +43,7 @@ static void seed_container(const ckpt_dict *dict)
     }
     ckptz_write_front(&table, file, packed);
     ckpt_reader *reader;
-    CHECK_OK(ckpt_reader_open_memory(packed, end, NULL, &reader, &err));
+    CHECK_OK(ckpt_reader_open_memory(packed, end, NULL, NULL, &reader, &err));
     ckpt_reader_free(reader);
     seed_of_kind(CONTAINER, packed, end);
     ckptz_table_clear(&table);
@@ -106,7 +106,7 @@ static void try_container(const unsigned char *bytes, size_t size)
     repair_checksums((unsigned char *)file, size);
     ckpt_reader *reader;
     ckpt_dict *dict = NULL;
-    if (accepted(ckpt_reader_open_memory(file, size, OPTIONS(0), &reader, &err)) &&
+    if (accepted(ckpt_reader_open_memory(file, size, NULL, OPTIONS(0), &reader, &err)) &&
         accepted(ckpt_reader_load(reader, &dict, &err)))
         for (size_t i = 0; i < ckpt_dict_count(dict); i++)
             read_alone(reader, ckpt_dict_at(dict, i));

@@ -182,7 +182,7 @@ static void compare(const struct header *header, json_t *root, uint64_t file_siz
 static ckpt_status load(const char *file, size_t size, uint32_t flags, ckpt_dict **dict)
 {
     ckpt_reader *reader;
-    ckpt_status status = ckpt_reader_open_memory(file, size, OPTIONS(flags), &reader, &err);
+    ckpt_status status = ckpt_reader_open_memory(file, size, NULL, OPTIONS(flags), &reader, &err);
     if (status == CKPT_OK)
         CHECK_OK(ckpt_reader_load(reader, dict, &err));
     ckpt_reader_free(reader);

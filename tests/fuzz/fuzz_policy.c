@@ -74,8 +74,8 @@ static void decide(const ckpt_policy *policy)
     if (accepted(retention_decide(policy, candidates, CANDIDATES, "run", &decisions, &err))) {
         for (int i = 0; i < CANDIDATES; i++) {
             bool stays = i == PINNED || i == CANDIDATES - 1 || !rules_can_delete(policy);
-            CHECK(!stays || decisions.at[i].action == CKPT_KEEP);
-            CHECK(CANDIDATES - i > policy->keep_last || decisions.at[i].action != CKPT_DROP);
+            CHECK(!stays || decisions.at[i].action == CKPT_ACTION_KEEP);
+            CHECK(CANDIDATES - i > policy->keep_last || decisions.at[i].action != CKPT_ACTION_DROP);
         }
     }
     decisions_clear(&decisions);

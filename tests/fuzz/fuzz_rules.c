@@ -26,7 +26,7 @@ void fuzz_start(void)
     add_sample(targets, "base.new.w", CKPT_I16, 3, 3);
     size_t size;
     file = serialized(stored, 0, &size);
-    CHECK_OK(ckpt_reader_open_memory(file, size, OPTIONS(0), &reader, &err));
+    CHECK_OK(ckpt_reader_open_memory(file, size, NULL, OPTIONS(0), &reader, &err));
 
     /* People write these: the library has no writer for them. */
     seed("{\"rename\":{\"old\":\"base.new\",\"h.*.[v-x]\":\"h.*.w\"},\"resize\":[\"wte\"]}");
@@ -102,12 +102,14 @@ static void restore(const ckpt_restore_rules *rules)
     CHECK(!report || ckpt_report_table(report));
     for (size_t i = 0; i < ckpt_dict_count(targets); i++) {
         const ckpt_tensor *target = ckpt_dict_at(targets, i);
-        int loaded = restored && had(report, CKPT_LOADED, target);
-        CHECK(!restored ||
-              loaded + had(report, CKPT_MISSING, target) + had(report, CKPT_SKIPPED, target) == 1);
+        int loaded = restored && had(report, CKPT_OUTCOME_LOADED, target);
+        CHECK(!restored || loaded + had(report, CKPT_OUTCOME_MISSING, target) +
+                                   had(report, CKPT_OUTCOME_SKIPPED, target) ==
+                               1);
         if (!loaded)
             CHECK(is_blank(target));
-        else if (!had(report, CKPT_RESIZED, target) && !had(report, CKPT_CAST, target))
+        else if (!had(report, CKPT_OUTCOME_RESIZED, target) &&
+                 !had(report, CKPT_OUTCOME_CAST, target))
             CHECK(is_stored(target));
     }
     ckpt_report_free(report);

@@ -105,11 +105,12 @@ struct scores {
     bool ends_with_last;
 };
 
-static void take_score(void *context, int64_t step, const char *metric, double value, double time)
+static void take_score(void *context, const ckpt_score *score)
 {
     struct scores *scores = context;
-    scores->has_own |= value == 0.125;
-    scores->ends_with_last = step == 7 && same_text(metric, "last") && value == 0.25 && time == 1;
+    scores->has_own |= score->value == 0.125;
+    scores->ends_with_last = score->step == 7 && same_text(score->metric, "last") &&
+                             score->value == 0.25 && score->time == 1;
 }
 
 /* Whatever it held, it takes a new score, and has that when it is read again. */

@@ -146,7 +146,7 @@ static inline const char *kept(void)
         text_format(&text, "%s%s:", i ? " " : "", board->trials[i]->name);
         for (uint64_t v = 0; (verdict = ckpt_plan_at(board->trials[i]->plan, v)); v++) {
             const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(verdict->checkpoint);
-            if (verdict->action != CKPT_KEEP)
+            if (verdict->action != CKPT_ACTION_KEEP)
                 continue;
             assert_true(exists(info->path));
             text_format(&text, "%d", (int)info->step);

@@ -108,8 +108,7 @@ static void newest_of_checkpoints_is_the_highest_step(void **state)
     ckpt_run_free(run);
     const char *paths[] = {"run/checkpoint-1", "run/checkpoint-3", "run/checkpoint-2"};
     for (size_t i = 0; i < 3; i++)
-        assert_ok(
-            ckpt_reader_open_source(paths[i], "optimizer", NULL, &inputs[input_count++], &err));
+        assert_ok(ckpt_reader_open_item(paths[i], "optimizer", NULL, &inputs[input_count++], &err));
     assert_ok(average((double[]){1, 0, 1}, 0));
     assert_result("step", CKPT_I64, &(int64_t){3}, 8);
 }

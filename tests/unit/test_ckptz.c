@@ -40,7 +40,8 @@ static ckpt_status load_bytes(const void *bytes, size_t length)
 {
     ckpt_reader *reader = NULL;
     ckpt_dict *dict = NULL;
-    TRY(ckpt_reader_open_memory(bytes, length, OPTIONS(.flags = CKPT_NO_VERIFY), &reader, &err));
+    TRY(ckpt_reader_open_memory(bytes, length, NULL, OPTIONS(.flags = CKPT_NO_VERIFY), &reader,
+                                &err));
     ckpt_status status = ckpt_reader_load(reader, &dict, &err);
     ckpt_dict_free(dict);
     ckpt_reader_free(reader);

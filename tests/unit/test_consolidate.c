@@ -58,7 +58,7 @@ static ckpt_status export_step(int64_t step, const char *destination)
 static ckpt_reader *open_source(const char *path)
 {
     ckpt_reader *reader;
-    assert_ok(ckpt_reader_open_source(path, NULL, NULL, &reader, &err));
+    assert_ok(ckpt_reader_open_item(path, NULL, NULL, &reader, &err));
     return reader;
 }
 

@@ -30,7 +30,7 @@ static ckpt_status convert(const char *source, const char *destination)
     ckpt_restore_rules rules = {.size = sizeof rules, .rename = rename};
     ckpt_reader *reader;
     ckpt_report *report = NULL;
-    ckpt_status status = ckpt_reader_open_source(source, NULL, NULL, &reader, &err);
+    ckpt_status status = ckpt_reader_open_item(source, NULL, NULL, &reader, &err);
     if (status == CKPT_OK)
         status = ckpt_reader_convert(reader, destination, &rules, HOW(.dtype = CKPT_BF16), &report,
                                      &err);
@@ -70,7 +70,7 @@ static void a_reader_of_memory_takes_the_files_of_its_folder(void **state)
     ckpt_reader *reader;
     make_sources();
     char *bytes = get_file("model/model.safetensors", &length);
-    assert_ok(ckpt_reader_open_memory_as(bytes, length, "model", NULL, &reader, &err));
+    assert_ok(ckpt_reader_open_memory(bytes, length, "model", NULL, &reader, &err));
     assert_fails(ckpt_reader_convert(reader, "out", NULL, HOW(.item = "ema"), NULL, &err),
                  CKPT_INVALID, "item must be NULL");
     assert_ok(ckpt_reader_convert(reader, "out", NULL, NULL, NULL, &err));

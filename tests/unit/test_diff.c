@@ -74,12 +74,12 @@ static void every_name_gets_its_change_and_its_nans(void **state)
     add(0, 'i', CKPT_F32, 2, values);
     add(1, 'i', CKPT_I32, 2, values);
     diff();
-    assert_found('s', CKPT_SAME, 0, 0, 2, 2);
-    assert_found('e', CKPT_SAME, 0, 0, 0, 0);
-    assert_found('r', CKPT_REMOVED, NAN, 0, 1, 0);
-    assert_found('a', CKPT_ADDED, NAN, 0, 0, 2);
-    assert_found('l', CKPT_CHANGED, NAN, 0, 1, 2);
-    assert_found('i', CKPT_CHANGED, NAN, 0, 1, 0);
+    assert_found('s', CKPT_DIFF_SAME, 0, 0, 2, 2);
+    assert_found('e', CKPT_DIFF_SAME, 0, 0, 0, 0);
+    assert_found('r', CKPT_DIFF_REMOVED, NAN, 0, 1, 0);
+    assert_found('a', CKPT_DIFF_ADDED, NAN, 0, 0, 2);
+    assert_found('l', CKPT_DIFF_CHANGED, NAN, 0, 1, 2);
+    assert_found('i', CKPT_DIFF_CHANGED, NAN, 0, 1, 0);
 }
 
 static void floats_are_compared_by_value(void **state)
@@ -95,11 +95,11 @@ static void floats_are_compared_by_value(void **state)
     add(0, 'h', CKPT_F32, 5, before);
     add(1, 'h', CKPT_F16, 5, halves);
     diff();
-    assert_found('f', CKPT_CHANGED, 2.5, 2, 2, 1);
-    assert_found('z', CKPT_CHANGED, 0, 0, 0, 0);
-    assert_found('i', CKPT_CHANGED, INFINITY, 1, 0, 0);
-    assert_found('c', CKPT_CHANGED, 5, 2, 1, 0);
-    assert_found('h', CKPT_CHANGED, 0, 0, 2, 2);
+    assert_found('f', CKPT_DIFF_CHANGED, 2.5, 2, 2, 1);
+    assert_found('z', CKPT_DIFF_CHANGED, 0, 0, 0, 0);
+    assert_found('i', CKPT_DIFF_CHANGED, INFINITY, 1, 0, 0);
+    assert_found('c', CKPT_DIFF_CHANGED, 5, 2, 1, 0);
+    assert_found('h', CKPT_DIFF_CHANGED, 0, 0, 2, 2);
 }
 
 static void integer_differences_are_neither_lost_nor_wrapped(void **state)
@@ -112,10 +112,10 @@ static void integer_differences_are_neither_lost_nor_wrapped(void **state)
     add_both('c', CKPT_U64, 1, &wide[0], &wide[1]);
     add_both('d', CKPT_I8, 1, &narrow[0], &narrow[1]);
     diff();
-    assert_found('a', CKPT_CHANGED, 0x1p64, 1, 0, 0);
-    assert_found('b', CKPT_CHANGED, 1, 1, 0, 0);
-    assert_found('c', CKPT_CHANGED, 1, 1, 0, 0);
-    assert_found('d', CKPT_CHANGED, 255, 1, 0, 0);
+    assert_found('a', CKPT_DIFF_CHANGED, 0x1p64, 1, 0, 0);
+    assert_found('b', CKPT_DIFF_CHANGED, 1, 1, 0, 0);
+    assert_found('c', CKPT_DIFF_CHANGED, 1, 1, 0, 0);
+    assert_found('d', CKPT_DIFF_CHANGED, 255, 1, 0, 0);
 }
 
 static void packed_floats_are_unpacked(void **state)
@@ -129,8 +129,8 @@ static void packed_floats_are_unpacked(void **state)
     add(0, 'b', CKPT_F6_E2M3, 4, &packed_sixes);
     add(1, 'b', CKPT_F32, 4, sixes);
     diff();
-    assert_found('a', CKPT_CHANGED, 0, 0, 0, 0);
-    assert_found('b', CKPT_CHANGED, 0, 0, 0, 0);
+    assert_found('a', CKPT_DIFF_CHANGED, 0, 0, 0, 0);
+    assert_found('b', CKPT_DIFF_CHANGED, 0, 0, 0, 0);
 }
 
 static void findings_add_up_over_chunks_and_damage_fails(void **state)
@@ -143,7 +143,7 @@ static void findings_add_up_over_chunks_and_damage_fails(void **state)
     after[COUNT - 2] = before[5] = before[COUNT - 1] = NAN;
     add_both('w', CKPT_F32, COUNT, before, after);
     diff();
-    assert_found('w', CKPT_CHANGED, 7, 5, 2, 1);
+    assert_found('w', CKPT_DIFF_CHANGED, 7, 5, 2, 1);
     flip_bit(paths[1], -5000000);
     assert_fails(diff_files(), CKPT_DAMAGED, "after.safetensors: tensor \"w\" fails its checksum");
 }

@@ -351,10 +351,9 @@ static void a_note_that_cannot_be_read_forbids_deletion(void **state)
     assert_string_equal(steps_of(run), "1 2 3");
 }
 
-static void add_up(void *sum, int64_t step, const char *metric, double value, double time)
+static void add_up(void *sum, const ckpt_score *score)
 {
-    (void)step, (void)metric, (void)time;
-    *(double *)sum += value;
+    *(double *)sum += score->value;
 }
 
 static void the_history_has_the_scores_of_the_deleted(void **state)

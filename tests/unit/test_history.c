@@ -14,11 +14,12 @@
 
 enum { TEXT_BYTES = 1024 };
 
-static void add_score(void *text, int64_t step, const char *metric, double value, double time)
+static void add_score(void *text, const ckpt_score *score)
 {
     size_t used = strlen(text);
-    assert_true(time > 0);
-    snprintf((char *)text + used, TEXT_BYTES - used, "%d:%s=%g ", (int)step, metric, value);
+    assert_true(score->time > 0);
+    snprintf((char *)text + used, TEXT_BYTES - used, "%d:%s=%g ", (int)score->step, score->metric,
+             score->value);
 }
 
 static const char *history_of(ckpt_run *run)

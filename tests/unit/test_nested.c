@@ -193,7 +193,7 @@ static void bad_nodes_are_refused_by_their_path(void **state)
 static void nesting_ends_at_the_limit(void **state)
 {
     (void)state;
-    ckpt_node nodes[CKPT_MAX_DEPTH + 2];
+    ckpt_node nodes[CKPT_TREE_MAX_DEPTH + 2];
     for (size_t i = 0; i < COUNT_OF(nodes); i++)
         nodes[i] = (ckpt_node)NODE(LIST, .count = i + 1 < COUNT_OF(nodes));
     ckpt_dict *dict = NULL;

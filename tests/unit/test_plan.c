@@ -64,10 +64,10 @@ static void a_plan_says_what_each_verdict_frees(void **state)
     ckpt_run_free(run);
 
     const ckpt_verdict *dropped = ckpt_plan_at(plan, 0), *best = ckpt_plan_at(plan, 1);
-    assert_int_equal(dropped->action, CKPT_DROP);
+    assert_int_equal(dropped->action, CKPT_ACTION_DROP);
     assert_int_equal(dropped->bytes_freed, ckpt_checkpoint_describe(dropped->checkpoint)->bytes);
     assert_ptr_equal(ckpt_plan_best(plan), best);
-    assert_int_equal(best->action, CKPT_STRIP);
+    assert_int_equal(best->action, CKPT_ACTION_STRIP);
     assert_int_equal(best->bytes_freed, size_of("run/checkpoint-2/optimizer.safetensors"));
     assert_string_equal(ckpt_plan_at(plan, 3)->reason, "newest");
     assert_int_equal(ckpt_plan_at(plan, 3)->bytes_freed, 0);
@@ -158,7 +158,7 @@ static void check_forbids_deletion(const char *text, ckpt_status status, const c
 
     assert_ok(ckpt_run_list(run, &plan, &err));
     assert_contains(take_warnings(), "every checkpoint is kept");
-    assert_int_equal(ckpt_plan_at(plan, 0)->action, CKPT_KEEP);
+    assert_int_equal(ckpt_plan_at(plan, 0)->action, CKPT_ACTION_KEEP);
     assert_ptr_equal(ckpt_plan_best(plan), ckpt_plan_at(plan, 1));
     ckpt_plan_free(plan);
     ckpt_run_free(run);

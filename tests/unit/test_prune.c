@@ -182,9 +182,9 @@ static void a_damaged_newest_fills_no_slot_even_in_a_dry_run(void **state)
     flip_bit("out/checkpoint-3/model.safetensors", -1);
     flip_bit("out/checkpoint-4/optimizer.safetensors", -1);
     remove_tree("out/.ckpt");
-    assert_ok(ckpt_run_prune(run, POLICY(.keep_last = 1), CKPT_DRY_RUN, &plan, &err));
-    assert_int_equal(ckpt_plan_at(plan, 0)->action, CKPT_DROP);
-    assert_int_equal(ckpt_plan_at(plan, 1)->action, CKPT_KEEP);
+    assert_ok(ckpt_run_prune(run, POLICY(.keep_last = 1), CKPT_PRUNE_DRY_RUN, &plan, &err));
+    assert_int_equal(ckpt_plan_at(plan, 0)->action, CKPT_ACTION_DROP);
+    assert_int_equal(ckpt_plan_at(plan, 1)->action, CKPT_ACTION_KEEP);
     assert_string_equal(listing("out"), "checkpoint-1 checkpoint-2 checkpoint-3 checkpoint-4");
     assert_ok(keep_the_last());
     assert_contains(take_warnings(), "fills no slot");

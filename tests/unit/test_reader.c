@@ -368,11 +368,11 @@ static void map_of_memory_outlives_that_memory(void **state)
     char *bytes = get_file(PATH, &length);
     ckpt_reader *reader = NULL;
     ckpt_dict *mapped = NULL;
-    assert_fails(ckpt_reader_open_memory(bytes, length - 1, NULL, &reader, &err), CKPT_DAMAGED,
-                 "<memory>");
-    assert_fails(ckpt_reader_open_memory_as(bytes, length - 1, "old.pt", NULL, &reader, &err),
+    assert_fails(ckpt_reader_open_memory(bytes, length - 1, NULL, NULL, &reader, &err),
+                 CKPT_DAMAGED, "<memory>");
+    assert_fails(ckpt_reader_open_memory(bytes, length - 1, "old.pt", NULL, &reader, &err),
                  CKPT_DAMAGED, "old.pt");
-    assert_ok(ckpt_reader_open_memory(bytes, length, NULL, &reader, &err));
+    assert_ok(ckpt_reader_open_memory(bytes, length, NULL, NULL, &reader, &err));
     assert_ok(ckpt_reader_map(reader, &mapped, &err));
     ckpt_reader_free(reader);
     free(bytes);

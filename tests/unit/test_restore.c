@@ -48,9 +48,9 @@ static void assert_outcome(int32_t outcome, const char *names)
 
 static void assert_report(const char *loaded, const char *missing, const char *unexpected)
 {
-    assert_outcome(CKPT_LOADED, loaded);
-    assert_outcome(CKPT_MISSING, missing);
-    assert_outcome(CKPT_UNEXPECTED, unexpected);
+    assert_outcome(CKPT_OUTCOME_LOADED, loaded);
+    assert_outcome(CKPT_OUTCOME_MISSING, missing);
+    assert_outcome(CKPT_OUTCOME_UNEXPECTED, unexpected);
 }
 
 static void strict_fails_on_stray_names_and_still_reports_them(void **state)

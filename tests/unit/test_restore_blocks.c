@@ -83,9 +83,10 @@ static void restore_random_block(const uint64_t *whole, bool cast, uint64_t *see
         }
         assert_true((cast ? doubles[i] : (double)floats[i]) == expected);
     }
-    assert_names(CKPT_CAST, cast ? "w" : "");
-    assert_names(CKPT_RESIZED, whole[0] == 5 && whole[1] == 6 ? "" : "w");
-    const ckpt_tensor *noted = ckpt_dict_at(ckpt_report_tensors(last()->report, CKPT_LOADED), 0);
+    assert_names(CKPT_OUTCOME_CAST, cast ? "w" : "");
+    assert_names(CKPT_OUTCOME_RESIZED, whole[0] == 5 && whole[1] == 6 ? "" : "w");
+    const ckpt_tensor *noted =
+        ckpt_dict_at(ckpt_report_tensors(last()->report, CKPT_OUTCOME_LOADED), 0);
     assert_null(noted->whole_shape);
     assert_memory_equal(noted->shape, whole, sizeof shape);
     assert_int_equal(noted->bytes, whole[0] * whole[1] * (cast ? 8 : 4));
@@ -149,10 +150,10 @@ static void tied_blocks_need_one_stored_name_even_where_they_are_empty(void **st
     store_w(3, 2);
     float values[2] = {0};
     assert_ok(restore_stored(tied_blocks(1, values), NULL));
-    assert_names(CKPT_LOADED, "head w");
+    assert_names(CKPT_OUTCOME_LOADED, "head w");
     assert_memory_equal(values, ((float[]){200, 201}), sizeof values);
     assert_ok(restore_stored(tied_blocks(0, NULL), NULL));
-    assert_names(CKPT_LOADED, "head w");
+    assert_names(CKPT_OUTCOME_LOADED, "head w");
 }
 
 static void tied_blocks_must_be_stored_with_equal_values(void **state)

@@ -40,7 +40,7 @@ static void the_most_specific_pattern_wins(void **state)
     assert_ok(restore(TRANSLATOR, TRANSLATOR,
                       RULES(.only = LIST("encoder"), .skip = LIST("encoder/w_embs"))));
     assert_values(0, 0, 3, 4);
-    assert_names(CKPT_SKIPPED, "decoder.bias decoder.embed encoder/w_embs step");
+    assert_names(CKPT_OUTCOME_SKIPPED, "decoder.bias decoder.embed encoder/w_embs step");
     assert_ok(restore(TRANSLATOR, TRANSLATOR,
                       RULES(.skip = LIST("decoder"), .only = LIST("decoder.embed"))));
     assert_values(0, 2);
@@ -70,7 +70,7 @@ static void a_skip_accounts_for_names_on_either_side(void **state)
     (void)state;
     assert_ok(restore("a[0] adam/m w", "head w", RULES(.skip = LIST("a[0]", "adam", "head"))));
     assert_values(0, 3);
-    assert_names(CKPT_SKIPPED, "a[0] adam/m head");
+    assert_names(CKPT_OUTCOME_SKIPPED, "a[0] adam/m head");
     assert_string_equal(last()->warnings, "");
 }
 
@@ -109,7 +109,7 @@ static void base_prefix_is_added_or_dropped_but_spares_the_head(void **state)
     assert_values(1, 2);
     assert_ok(restore("h.mask h.w lm_head", "gpt.h.w",
                       RULES(.base_prefix = "gpt", .flags = CKPT_RESTORE_PARTIAL)));
-    assert_names(CKPT_UNEXPECTED, "gpt.h.mask lm_head");
+    assert_names(CKPT_OUTCOME_UNEXPECTED, "gpt.h.mask lm_head");
     assert_ok(
         restore("gpt.wte lm_head", "wte", RULES(.base_prefix = "gpt", .skip = LIST("lm_head"))));
     assert_values(1);

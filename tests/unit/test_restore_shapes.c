@@ -59,7 +59,7 @@ static void resize_keeps_new_rows_and_shrinks_only_if_allowed(void **state)
     assert_ok(restore(LIST("w"), 12, 4, RULES(.resize = LIST("w"))));
     assert_memory_equal(memory, counting, sizeof(float[40]));
     assert_floats(memory + 40, -1, -1, -1, -1, -1, -1, -1, -1);
-    assert_names(CKPT_RESIZED, "w");
+    assert_names(CKPT_OUTCOME_RESIZED, "w");
     assert_fails(restore(LIST("w"), 9, 4, RULES(.resize = LIST("w"))), CKPT_MISMATCH,
                  "allow shrink");
     assert_ok(restore(LIST("w"), 9, 4, RULES(.resize = LIST("w"), .flags = CKPT_RESTORE_SHRINK)));
@@ -100,7 +100,7 @@ static void a_rule_for_one_twin_concerns_the_other(void **state)
         store(counted(both + first, 2, 1));
         assert_ok(restore(both, 3, 1, RULES(.resize = LIST("wte"))));
         assert_floats(memory, 1, 2, -1);
-        assert_names(CKPT_RESIZED, "lm_head wte");
+        assert_names(CKPT_OUTCOME_RESIZED, "lm_head wte");
         assert_ok(restore(both, 3, 1, RULES(.remap = REMAP("lm_head", 1, -1, 0))));
         assert_floats(memory, 2, -1, 1);
         assert_fails(restore(both, 2, 1, RULES(.skip = LIST("lm_head"))), CKPT_MISMATCH, "nothing");
@@ -123,7 +123,7 @@ static void conflicting_twins_stay_an_error_when_cast_or_resized(void **state)
                  "different values");
     assert_ok(restore(LIST("a", "b"), 1, 1, RULES(.only = LIST("b"))));
     assert_floats(memory, 6);
-    assert_names(CKPT_LOADED, "a b");
+    assert_names(CKPT_OUTCOME_LOADED, "a b");
 }
 
 static void a_cast_is_reported_and_warns_of_overflow(void **state)
@@ -134,7 +134,7 @@ static void a_cast_is_reported_and_warns_of_overflow(void **state)
     store(dict);
     assert_ok(restore(LIST("w"), 2, 1, NULL));
     assert_floats(memory, 0.1F, INFINITY);
-    assert_names(CKPT_CAST, "w");
+    assert_names(CKPT_OUTCOME_CAST, "w");
     assert_warned("casting \"w\" to F32 turned 1 finite value into infinity");
     assert_fails(restore(LIST("w"), 2, 1, RULES(.flags = CKPT_RESTORE_NO_CAST)), CKPT_MISMATCH,
                  "allow cast");

@@ -494,6 +494,19 @@ static void newer_symlink_is_not_passed_over_in_silence(void **state)
     assert_fails(resume(CKPT_LATEST), CKPT_WRONG_FORMAT, "checkpoint-3 is a symlink");
 }
 
+static void a_loop_starts_after_the_resumed_step_or_afresh(void **state)
+{
+    (void)state;
+    assert_int_equal(ckpt_run_first_step(run, 0), 0);
+    assert_int_equal(resume(7), CKPT_NOT_FOUND);
+    assert_int_equal(ckpt_run_first_step(run, 1), 1);
+    assert_ok(resume(CKPT_LATEST));
+    assert_int_equal(ckpt_run_first_step(run, 1), 3);
+    assert_ok(resume(1));
+    assert_int_equal(ckpt_run_first_step(run, 0), 2);
+    assert_int_equal(ckpt_run_first_step(NULL, 5), 5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -501,6 +514,7 @@ int main(void)
         RUN_TEST(the_newest_is_resumed_with_one_line),
         RUN_TEST(a_run_without_checkpoints_touches_and_writes_nothing),
         RUN_TEST(a_step_or_the_best_can_be_chosen),
+        RUN_TEST(a_loop_starts_after_the_resumed_step_or_afresh),
         RUN_TEST(sharded_items_resume),
         RUN_TEST(damage_falls_back_with_a_warning_and_the_step_can_be_saved_again),
         RUN_TEST(every_kind_of_damage_falls_back),

@@ -120,6 +120,7 @@ static void bad_arguments_are_refused(void **state)
     make_search(1);
     assert_fails(sweep(SWEEP(BY_LOSS, .keep_best = -1)), CKPT_INVALID, "keep_best");
     assert_fails(sweep(SWEEP(BY_LOSS, .min_age = NAN)), CKPT_INVALID, "min_age");
+    assert_fails(sweep(SWEEP(.reserved = 1)), CKPT_TOO_NEW, "reserved");
     assert_fails(sweep(SWEEP(.mode = 3)), CKPT_INVALID, "min or max");
     assert_fails(ckpt_sweep("root/run-0", &SWEEP(BY_LOSS), NULL, &err), CKPT_INVALID,
                  "is itself a run");

@@ -63,12 +63,12 @@ private:
 
 /** What a restore made of each name: a ::ckpt_report. */
 struct Report {
-    std::vector<TensorInfo> loaded;     /**< ::CKPT_LOADED. */
-    std::vector<TensorInfo> missing;    /**< ::CKPT_MISSING. */
-    std::vector<TensorInfo> unexpected; /**< ::CKPT_UNEXPECTED. */
-    std::vector<TensorInfo> skipped;    /**< ::CKPT_SKIPPED. */
-    std::vector<TensorInfo> resized;    /**< ::CKPT_RESIZED. */
-    std::vector<TensorInfo> cast;       /**< ::CKPT_CAST. */
+    std::vector<TensorInfo> loaded;     /**< ::CKPT_OUTCOME_LOADED. */
+    std::vector<TensorInfo> missing;    /**< ::CKPT_OUTCOME_MISSING. */
+    std::vector<TensorInfo> unexpected; /**< ::CKPT_OUTCOME_UNEXPECTED. */
+    std::vector<TensorInfo> skipped;    /**< ::CKPT_OUTCOME_SKIPPED. */
+    std::vector<TensorInfo> resized;    /**< ::CKPT_OUTCOME_RESIZED. */
+    std::vector<TensorInfo> cast;       /**< ::CKPT_OUTCOME_CAST. */
     std::vector<std::string> unmatched; /**< The patterns that matched nothing. */
     std::string table;                  /**< ckpt_report_table(). */
 };
@@ -102,10 +102,10 @@ public:
         std::vector<std::string> unmatched;
         while (const char *pattern = ckpt_report_unmatched(report.get(), unmatched.size()))
             unmatched.push_back(detail::text(pattern));
-        return {list(CKPT_LOADED),     list(CKPT_MISSING),
-                list(CKPT_UNEXPECTED), list(CKPT_SKIPPED),
-                list(CKPT_RESIZED),    list(CKPT_CAST),
-                std::move(unmatched),  detail::text(ckpt_report_table(report.get()))};
+        return {list(CKPT_OUTCOME_LOADED),     list(CKPT_OUTCOME_MISSING),
+                list(CKPT_OUTCOME_UNEXPECTED), list(CKPT_OUTCOME_SKIPPED),
+                list(CKPT_OUTCOME_RESIZED),    list(CKPT_OUTCOME_CAST),
+                std::move(unmatched),          detail::text(ckpt_report_table(report.get()))};
     }
 };
 

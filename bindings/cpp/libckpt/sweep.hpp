@@ -34,7 +34,7 @@ struct Leaderboard {
     std::vector<Trial> trials;        /**< The trials, by their standing. */
     std::optional<Checkpoint> winner; /**< The best checkpoint that is there. */
     uint64_t bytes_freed;             /**< What the verdicts free. */
-    int64_t export_outcome;           /**< One of ::ckpt_export_outcome. */
+    int32_t export_outcome;           /**< One of ::ckpt_export_outcome. */
 };
 
 /** ckpt_sweep(). */

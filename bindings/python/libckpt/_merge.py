@@ -46,7 +46,7 @@ class Merge(contextlib.ExitStack):
         """`value` with None for all that holds no array, since that may have any size."""
         if not isinstance(value, _CONTAINERS):
             return self._target(value, where) if adapter_of(value) else None
-        if depth > c.MAX_DEPTH:
+        if depth > c.TREE_MAX_DEPTH:
             raise invalid(f"{self._where} is nested too deeply, or contains itself")
         before = len(self._arrays)
         pairs = value.items() if isinstance(value, Mapping) else enumerate(value)

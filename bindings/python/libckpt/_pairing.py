@@ -39,5 +39,7 @@ def pair(stored: Iterable[str], targets: Iterable[str], rules: Rules) -> Pairing
                 raise
         origins = {name: names[slot] for name, slot in slots.items() if slot >= 0}
         return Pairing(
-            origins, report.tensors(c.MISSING).names(), report.tensors(c.UNEXPECTED).names()
+            origins,
+            report.tensors(c.OUTCOME_MISSING).names(),
+            report.tensors(c.OUTCOME_UNEXPECTED).names(),
         )

@@ -56,12 +56,12 @@ def reported(work: Callable[[_native.Report], None]) -> Report:
 
 def _copy(outcomes: _native.Report) -> Report:
     return Report(
-        loaded=outcomes.tensors(c.LOADED).names(),
-        skipped=outcomes.tensors(c.SKIPPED).names(),
-        missing=outcomes.tensors(c.MISSING).names(),
-        unexpected=outcomes.tensors(c.UNEXPECTED).names(),
-        resized=outcomes.tensors(c.RESIZED).names(),
-        cast=outcomes.tensors(c.CAST).names(),
+        loaded=outcomes.tensors(c.OUTCOME_LOADED).names(),
+        skipped=outcomes.tensors(c.OUTCOME_SKIPPED).names(),
+        missing=outcomes.tensors(c.OUTCOME_MISSING).names(),
+        unexpected=outcomes.tensors(c.OUTCOME_UNEXPECTED).names(),
+        resized=outcomes.tensors(c.OUTCOME_RESIZED).names(),
+        cast=outcomes.tensors(c.OUTCOME_CAST).names(),
         unmatched=outcomes.unmatched(),
         _table=outcomes.table().rstrip("\n"),
     )

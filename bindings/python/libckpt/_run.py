@@ -31,7 +31,11 @@ _IfExists = Literal["error", "skip", "overwrite"]
 _Off = Literal["off"]
 _Unscored = Literal["wait", "keep", "drop"]
 
-_ACTIONS: dict[int, _Action] = {c.KEEP: "keep", c.STRIP: "strip", c.DROP: "drop"}
+_ACTIONS: dict[int, _Action] = {
+    c.ACTION_KEEP: "keep",
+    c.ACTION_STRIP: "strip",
+    c.ACTION_DROP: "drop",
+}
 
 
 @dataclass(frozen=True)
@@ -413,7 +417,9 @@ class Run:
             keep_training=keep_training,
             unscored=unscored,
         )
-        return list(map(Verdict._of, self._handle.prune(overrides, c.DRY_RUN if dry_run else 0)))
+        return list(
+            map(Verdict._of, self._handle.prune(overrides, c.PRUNE_DRY_RUN if dry_run else 0))
+        )
 
     def pin(self, step: StepChoice) -> None:
         """Exempts a checkpoint from retention."""

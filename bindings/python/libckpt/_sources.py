@@ -24,7 +24,7 @@ def open_source(source: Source, item: str | None, *, side_files: bool = False) -
     if isinstance(source, Checkpoint):
         return source._open_item(item)
     path, options = os.fsdecode(_native.encode_path(source)), _native.options()
-    return _foreign.open_reader(path, item, options) or Reader.open_source(path, item, options)
+    return _foreign.open_reader(path, item, options) or Reader.open_item(path, item, options)
 
 
 def several(sources: Any) -> list[Source]:

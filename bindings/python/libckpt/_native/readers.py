@@ -50,21 +50,21 @@ class Reader(Handle):
         return cls(pointer)
 
     @classmethod
-    def open_source(cls, path: Path, item: str | None, options: Options) -> "Reader":
+    def open_item(cls, path: Path, item: str | None, options: Options) -> "Reader":
         pointer, where = ReaderPointer(), (encode_path(path), encode_optional(item))
-        call("opening", lib.ckpt_reader_open_source, *where, options, pointer)
+        call("opening", lib.ckpt_reader_open_item, *where, options, pointer)
         return cls(pointer)
 
     @classmethod
     def open_memory(
-        cls, data: bytes | bytearray | memoryview, options: Options, path: Path = "<memory>"
+        cls, data: bytes | bytearray | memoryview, options: Options, path: Path | None = None
     ) -> "Reader":
         try:
             held = np.frombuffer(memoryview(data), np.uint8)  # A bytearray cannot resize now.
         except (BufferError, TypeError, ValueError):
             raise unsupported(f"expected contiguous bytes, not {type(data).__name__}") from None
         pointer = ReaderPointer(None, held)
-        function, name = lib.ckpt_reader_open_memory_as, encode_path(path)
+        function, name = lib.ckpt_reader_open_memory, None if path is None else encode_path(path)
         call("opening", function, held.ctypes.data, held.size, name, options, pointer)
         return cls(pointer)
 

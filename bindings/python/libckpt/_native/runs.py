@@ -226,8 +226,9 @@ class Score(NamedTuple):
 
 
 @callback(structs.ScoreFn)
-def _collect_score(scores: list[Score], step: int, metric: bytes, *numbers: Any) -> None:
-    scores.append(Score(step, decode(metric), *numbers))
+def _collect_score(scores: list[Score], pointer: Any) -> None:
+    score = pointer.contents
+    scores.append(Score(score.step, decode(score.metric), score.value, score.time))
 
 
 class Job(Handle):

@@ -59,7 +59,18 @@ class Finding(Sized):
         ("path", c_char_p),
         ("message", c_char_p),
         ("bytes", c_uint64),
-        ("checksummed", c_int64),
+        ("checksummed", c_int32),
+        ("reserved", c_uint32),
+    ]
+
+
+class Score(Sized):
+    _fields_ = [
+        ("reserved", c_uint32),
+        ("step", c_int64),
+        ("metric", c_char_p),
+        ("value", c_double),
+        ("time", c_double),
     ]
 
 
@@ -67,7 +78,7 @@ LogFn = CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 ProgressFn = CFUNCTYPE(c_int32, c_void_p, c_uint64, c_uint64)
 TransferFn = CFUNCTYPE(c_int32, py_object, c_uint64, c_void_p, c_uint64, c_void_p)
 FindingFn = CFUNCTYPE(None, py_object, POINTER(Finding))
-ScoreFn = CFUNCTYPE(None, py_object, c_int64, c_char_p, c_double, c_double)
+ScoreFn = CFUNCTYPE(None, py_object, POINTER(Score))
 
 
 class Options(Sized):
@@ -194,7 +205,8 @@ class Policy(Sized):
         ("keep_every", c_int64),
         ("keep_hours", c_double),
         ("keep_training", c_int64),
-        ("unscored", c_int64),
+        ("unscored", c_int32),
+        ("reserved", c_uint32),
         ("also", POINTER(Ranking)),
     ]
 
@@ -208,7 +220,7 @@ class CheckpointInfo(Sized):
         ("step", c_int64),
         ("time", c_double),
         ("bytes", c_uint64),
-        ("pinned", c_uint32),
+        ("pinned", c_int32),
         ("metric_count", c_uint32),
         ("metric_names", POINTER(c_char_p)),
         ("metric_values", POINTER(c_double)),
@@ -271,7 +283,8 @@ class SweepOptions(Sized):
     _fields_ = [
         ("flags", c_uint32),
         ("metric", c_char_p),
-        ("mode", c_int64),
+        ("mode", c_int32),
+        ("reserved", c_uint32),
         ("per_run", c_int64),
         ("keep_best", c_int64),
         ("skip_last", c_int64),
@@ -302,5 +315,6 @@ class Leaderboard(Sized):
         ("trials", POINTER(POINTER(Trial))),
         ("winner", POINTER(Verdict)),
         ("bytes_freed", c_uint64),
-        ("export_outcome", c_int64),
+        ("export_outcome", c_int32),
+        ("reserved", c_uint32),
     ]

@@ -13,9 +13,9 @@ from .text import Path, encode_path
 
 _Change = Literal["changed", "added", "removed"]
 _CHANGES: dict[int, _Change] = {
-    constants.CHANGED: "changed",
-    constants.ADDED: "added",
-    constants.REMOVED: "removed",
+    constants.DIFF_CHANGED: "changed",
+    constants.DIFF_ADDED: "added",
+    constants.DIFF_REMOVED: "removed",
 }
 
 
@@ -53,7 +53,7 @@ def average(
 @callback(structs.DifferenceFn)
 def _collect_difference(differences: list[Difference], pointer: Any) -> None:
     found = pointer.contents
-    if found.change == constants.SAME:
+    if found.change == constants.DIFF_SAME:
         return
     before, after = (
         entry_of(side.contents) if side else None for side in (found.before, found.after)
