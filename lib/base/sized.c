@@ -8,6 +8,9 @@
 /* Beyond this, a size is taken for an uninitialised field rather than for a later version. */
 enum { LARGEST_STRUCT = 4096 };
 
+/* A size up to this is that of a pointer, given by mistake: it would hide nearly every field. */
+enum { POINTER_SIZE = 8 };
+
 ckpt_status sized_read(void *ours, size_t our_size, const void *theirs, const char *type,
                        ckpt_error *err)
 {
@@ -15,7 +18,7 @@ ckpt_status sized_read(void *ours, size_t our_size, const void *theirs, const ch
     uint32_t their_size = 0;
     if (theirs) {
         memcpy(&their_size, theirs, sizeof their_size);
-        if (their_size < 8 || their_size > LARGEST_STRUCT || their_size % 4 != 0)
+        if (their_size <= POINTER_SIZE || their_size > LARGEST_STRUCT || their_size % 4 != 0)
             return error_set(err, CKPT_INVALID, "%s.size is %u; set it to sizeof(%s)", type,
                              their_size, type);
         for (size_t i = our_size; i < their_size; i++)

@@ -43,12 +43,15 @@ static void every_status_has_a_name(void **state)
 static void older_struct_gets_defaults(void **state)
 {
     (void)state;
-    ckpt_options older = {.size = 8, .flags = CKPT_NO_SYNC, .threads = 99};
+    ckpt_options older = {.size = 16, .flags = CKPT_NO_SYNC, .max_shard_size = 99};
     ckpt_options ours;
     assert_ok(SIZED_READ(ckpt_options, &ours, &older, &err));
     assert_int_equal(ours.flags, CKPT_NO_SYNC);
-    assert_int_equal(ours.threads, 0);
+    assert_int_equal(ours.max_shard_size, 0);
     older.size = 0;
+    assert_fails(SIZED_READ(ckpt_options, &ours, &older, &err), CKPT_INVALID,
+                 "set it to sizeof(ckpt_options)");
+    older.size = sizeof(void *);
     assert_fails(SIZED_READ(ckpt_options, &ours, &older, &err), CKPT_INVALID,
                  "set it to sizeof(ckpt_options)");
 }
