@@ -1,12 +1,15 @@
 /* Reading a header's metadata. Other tools copy it into their files, so an extra may be stale. */
 #include "format/header_extras.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "format/header_blocks.h"
 #include "format/header_checksums.h"
 #include "format/scanner.h"
+
+#define EXTRAS_VERSION 1
 
 ckpt_status extras_take(struct extras *extras, ckpt_dict *dict, const char *key, const char *value,
                         ckpt_error *err)
@@ -23,7 +26,21 @@ ckpt_status extras_take(struct extras *extras, ckpt_dict *dict, const char *key,
         extras->checksums = value;
     else if (strcmp(key, KEY_TREE) == 0)
         extras->tree = value;
+    else if (strcmp(key, KEY_VERSION) == 0)
+        extras->version = value;
     return CKPT_OK;
+}
+
+ckpt_status extras_check_version(const struct extras *extras, const struct header *header,
+                                 ckpt_error *err)
+{
+    TRY(checksums_check_version(extras->checksums, header, err));
+    long version = extras->version ? strtol(extras->version, NULL, 10) : EXTRAS_VERSION;
+    bool stale = extras->checksums && !header->checksummed;
+    if (version <= EXTRAS_VERSION || stale)
+        return CKPT_OK;
+    return error_set(err, CKPT_TOO_NEW, "its extras have version %ld; use a later libckpt",
+                     version);
 }
 
 struct aliasing {

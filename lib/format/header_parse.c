@@ -136,14 +136,16 @@ static ckpt_status read_member(struct scanner *in, const char *name, void *conte
     if (parser->has_metadata)
         return error_set(in->err, CKPT_DAMAGED, "the header has \"%s\" twice", name);
     parser->has_metadata = true;
-    return scan_take(in, "null") ? CKPT_OK : scan_object(in, read_pair, parser);
+    if (!scan_take(in, "null"))
+        TRY(scan_object(in, read_pair, parser));
+    /* Before the entries, which a later version may write in a way that reads as damage here. */
+    return extras_check_version(&parser->extras, parser->header, in->err);
 }
 
 static ckpt_status read_header(struct scanner *in, struct parser *parser, uint64_t file_size)
 {
     TRY(scan_object(in, read_member, parser));
     TRY(scan_end(in));
-    TRY(checksums_check_version(parser->extras.checksums, parser->header, in->err));
     TRY(layout_place(parser->entries, parser->count, file_size, parser->header, in->err));
     return extras_apply(&parser->extras, parser->header, in->err);
 }

@@ -11,6 +11,10 @@
 /* In the index's metadata: each shard's name, with its header checksum. */
 #define CHECKSUMS_KEY "ckpt.header_crc32"
 
+/* In its metadata too, but left out while it is 1. */
+#define VERSION_KEY "ckpt.version"
+#define INDEX_VERSION 1
+
 bool index_is_name(const char *name)
 {
     return text_ends_with(name, ".json");
@@ -114,6 +118,9 @@ static ckpt_status read_entries(json_t *weight_map, struct index *index, ckpt_er
 
 static ckpt_status read_document(const char *path, struct index *index, ckpt_error *err)
 {
+    const json_t *metadata = json_object_get(index->document, "metadata");
+    if (json_integer_value(json_object_get(metadata, VERSION_KEY)) > INDEX_VERSION)
+        return error_set(err, CKPT_TOO_NEW, "%s: was written by a later libckpt", path);
     json_t *weight_map = json_object_get(index->document, "weight_map");
     if (!json_is_object(weight_map))
         return error_set(err, CKPT_DAMAGED, "%s: has no \"weight_map\", so is no shard index",

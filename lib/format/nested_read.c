@@ -60,6 +60,8 @@ static ckpt_status read_opening(struct reading *job, ckpt_error *err)
     if (version > NESTED_VERSION)
         return error_set(err, CKPT_TOO_NEW,
                          "the nested state has version %" PRIu64 "; use a later libckpt", version);
+    if (version == 0)
+        return malformed(err);
     TRY(scan_expect(in, ","));
     job->nested = scan_take(in, "\"nodes\"");
     if (job->nested)

@@ -220,7 +220,7 @@ static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendme
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
     bool foreign = checkpoint_is_foreign(checkpoint);
-    if (foreign)
+    if (foreign || info->condition == CKPT_TOO_NEW)
         TRY(checkpoint_condition(checkpoint, err));
     if (!checkpoint->recognised)
         return error_set(err, info->condition != CKPT_OK ? info->condition : CKPT_WRONG_FORMAT,

@@ -19,6 +19,7 @@
 #define KEY_BLOCKS KEY_PREFIX "blocks"
 #define KEY_CHECKSUMS KEY_PREFIX "checksums"
 #define KEY_TREE KEY_PREFIX "tree"
+#define KEY_VERSION KEY_PREFIX "version" /* left out while it is 1 */
 
 /* Takes one more hold on `dict`, to be given up with ckpt_dict_free. */
 ckpt_dict *dict_retain(const ckpt_dict *dict);

@@ -160,7 +160,7 @@ static void try_marker(const char *bytes, size_t size)
     marker_clear(&again);
 }
 
-/* No line makes the history unreadable, or hides a later one. */
+/* Unless it is of a later version, no line makes the history unreadable, or hides the next. */
 static void try_history(const char *bytes, size_t size)
 {
     size_t total = size + strlen(last_line);
@@ -173,7 +173,10 @@ static void try_history(const char *bytes, size_t size)
     CHECK(ftruncate(history, (off_t)total) == 0);
     free(text);
     struct scores scores = {0};
-    CHECK_OK(ckpt_run_history(run, take_score, &scores, &err));
+    ckpt_status status = ckpt_run_history(run, take_score, &scores, &err);
+    if (status == CKPT_TOO_NEW)
+        return;
+    CHECK_OK(status);
     /* The fuzzer can learn the id, and a score that is repeated is rightly left out. */
     CHECK(scores.ends_with_last || memmem(bytes, size, "appended", strlen("appended")));
 }
