@@ -14,6 +14,7 @@ quietly() {
 # Whether what a Debian package provides is here, however it was installed.
 present() {
     case $1 in
+    abigail-tools) command -v abidiff ;;
     dpkg-dev) command -v dpkg-source ;;
     gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) [[ -f $(aarch64-linux-gnu-gcc -print-file-name=libc.a) ]] ;;

@@ -14,6 +14,7 @@ INCLUDE = Path(__file__).parents[2] / "include"
 HEADER = re.sub(r"/\*.*?\*/", "", (INCLUDE / "libckpt.h").read_text(), flags=re.S)
 SCALARS = {
     "void": None,
+    "char": ctypes.c_char,
     "int32_t": ctypes.c_int32,
     "ckpt_status": ctypes.c_int32,
     "ckpt_dtype": ctypes.c_int32,
@@ -22,7 +23,6 @@ SCALARS = {
     "uint64_t": ctypes.c_uint64,
     "double": ctypes.c_double,
 }
-POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object, ctypes._Pointer)
 
 
 def compile_c(tmp_path, source, *flags):
@@ -36,13 +36,23 @@ def declared(c_name):
     return getattr(structs, c_name.removeprefix("ckpt_").title().replace("_", ""))
 
 
+def is_type(name, stars, ctype):
+    if stars == 0:
+        return ctype is (SCALARS[name] if name in SCALARS else declared(name))
+    if ctype is ctypes.c_char_p:
+        return stars == 1 and name in ("char", "void")
+    if ctype is ctypes.py_object:
+        return stars == 1 and name == "void"
+    if ctype is ctypes.c_void_p:
+        return True
+    return issubclass(ctype or object, ctypes._Pointer) and is_type(name, stars - 1, ctype._type_)
+
+
 def agrees(declaration, ctype):
-    if "[" in declaration:
-        return issubclass(ctype, ctypes.Array)
-    if "*" in declaration:
-        return issubclass(ctype, POINTERS)
-    name = declaration.split()[0]
-    return ctype is (declared(name) if name.endswith("_fn") else SCALARS[name])
+    name = re.sub(r"\b(const|struct)\b|\*", " ", declaration).split()[0]
+    if extent := re.search(r"\[(\d+)\]", declaration):
+        return ctype is SCALARS[name] * int(extent[1])
+    return is_type(name, declaration.count("*"), ctype)
 
 
 def signature_agrees(result, parameters, ctypes_in_order):
@@ -57,6 +67,28 @@ def test_every_function_is_declared_with_its_signature():
     assert {name for _, name, _ in functions} == set(library.PROTOTYPES)
     for result, name, parameters in functions:
         assert signature_agrees(result, parameters, library.PROTOTYPES[name]), name
+
+
+@pytest.mark.parametrize(
+    "declaration, ctype",
+    [
+        ("uint64_t index", ctypes.c_uint32),
+        ("const uint64_t *shape", ctypes.POINTER(ctypes.c_int64)),
+        ("const ckpt_options *options", ctypes.POINTER(structs.RunOptions)),
+        ("ckpt_dict **dict", ctypes.c_char_p),
+    ],
+)
+def test_a_wrong_type_is_noticed(declaration, ctype):
+    assert not agrees(declaration, ctype)
+
+
+def test_the_version_script_and_the_library_have_the_declared_functions():
+    listed = re.findall(r"\bckpt_\w+", (INCLUDE.parent / "lib/libckpt.map").read_text())
+    command = ["nm", "--dynamic", "--defined-only", library.lib._name]
+    symbols = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert (
+        sorted(listed) == sorted(re.findall(r" T (\w+)@@", symbols)) == sorted(library.PROTOTYPES)
+    )
 
 
 def test_every_callback_is_declared_with_its_signature():
@@ -91,7 +123,7 @@ def import_failure(path):
     return subprocess.run(command, env=environment, capture_output=True, text=True).stderr
 
 
-@pytest.mark.parametrize("version", ["99.1.0", "0.0.9"])
+@pytest.mark.parametrize("version", ["99.1.0", "0.9.0"])
 def test_another_version_of_the_library_is_refused(tmp_path, version):
     source = f'const char *ckpt_version(void) {{ return "{version}"; }}'
     message = import_failure(compile_c(tmp_path, source, "-shared", "-fPIC"))
