@@ -151,7 +151,9 @@ def test_a_compressed_run_goes_on():
 
 def test_a_run_of_two_ranks_goes_on_in_one():
     run, target = Run("ranks"), {"model": weights(0), "data": {"position": np.array([0])}}
-    assert Run("ranks", per_rank=["data"]).resume(target).ranks == 2
+    found = Run("ranks", per_rank=["data"]).resume({"data": target["data"]})
+    assert found.ranks == 2
+    libckpt.restore(target["model"], found)  # Unlike a resume, it needs no torch for torch's files.
     assert exactly(target) == exactly({"model": weights(5), "data": {"position": np.array([100])}})
     assert load_file("ranks/checkpoint-5/data.rank-00001.safetensors")["position"].tolist() == [101]
     run.save(6, target)
