@@ -1003,12 +1003,15 @@ CKPT_API int32_t ckpt_run_should_save(ckpt_run *run, int64_t step);
 /** Makes a save due until one succeeds. Safe to call from a signal handler. */
 CKPT_API void ckpt_run_request_save(ckpt_run *run);
 
-/** What a save does about the checkpoints that are already there. */
+/**
+ * What a save does about the checkpoints that are already there. These share no bit with
+ * ::ckpt_option_flag, so one of those in their place is refused.
+ */
 enum ckpt_save_flag {
-    CKPT_SAVE_SKIP = 1,      /**< If the step exists, succeed and write nothing. */
-    CKPT_SAVE_OVERWRITE = 2, /**< If the step exists, replace it. A pin stays. */
-    CKPT_SAVE_REWIND = 4,    /**< If later steps exist, move them aside under `.ckpt/`. */
-    CKPT_SAVE_NO_COPY = 8    /**< For ckpt_run_start_save() alone: take no snapshot. */
+    CKPT_SAVE_SKIP = 0x10000,      /**< If the step exists, succeed and write nothing. */
+    CKPT_SAVE_OVERWRITE = 0x20000, /**< If the step exists, replace it. A pin stays. */
+    CKPT_SAVE_REWIND = 0x40000,    /**< If later steps exist, move them aside under `.ckpt/`. */
+    CKPT_SAVE_NO_COPY = 0x80000    /**< For ckpt_run_start_save() alone: take no snapshot. */
 };
 
 /**

@@ -46,6 +46,10 @@ static ckpt_status check_request(const ckpt_run *run, int64_t step, uint32_t fla
 {
     if (flags & CKPT_SAVE_NO_COPY)
         return error_set(err, CKPT_INVALID, "only a background save takes CKPT_SAVE_NO_COPY");
+    if (flags & (CKPT_SAVE_SKIP - 1)) /* the bits below are left to ckpt_option_flag */
+        return error_set(err, CKPT_INVALID,
+                         "a save takes CKPT_SAVE_ flags; those of ckpt_options go in "
+                         "ckpt_run_options.io when the run is opened");
     TRY(sized_check_flags(flags, SAVE_FLAGS, "ckpt_save_flag", err));
     if ((flags & CKPT_SAVE_SKIP) && (flags & CKPT_SAVE_OVERWRITE))
         return error_set(err, CKPT_INVALID, "choose skip or overwrite, not both");

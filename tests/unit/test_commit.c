@@ -77,7 +77,8 @@ static void a_senseless_save_is_refused_before_anything_is_written(void **state)
     assert_fails(ckpt_run_save(run, 1, empty, 0, &err), CKPT_INVALID, "nothing to save");
     assert_fails(try_save(run, -1, 0, 0), CKPT_INVALID, "0 or more");
     assert_fails(try_save(run, 1, 0, CKPT_SAVE_SKIP | CKPT_SAVE_OVERWRITE), CKPT_INVALID, "both");
-    assert_fails(try_save(run, 1, 0, 64), CKPT_TOO_NEW, "flag");
+    assert_fails(try_save(run, 1, 0, 1U << 30), CKPT_TOO_NEW, "flag");
+    assert_fails(try_save(run, 1, 0, CKPT_NO_CHECKSUM), CKPT_INVALID, "ckpt_run_options.io");
     assert_false(exists("out"));
     ckpt_state_free(empty);
     ckpt_run_free(run);
