@@ -31,3 +31,4 @@ ckpt_program = executable(
   install: true,
   install_tag: 'bin',
 )
+install_man('ckpt.1')
