@@ -144,6 +144,19 @@ bool text_ends_with(const char *string, const char *suffix)
     return length >= suffix_length && strcmp(string + length - suffix_length, suffix) == 0;
 }
 
+static int ascii_lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+bool text_equals_in_any_case(const char *a, const char *b)
+{
+    for (; ascii_lower(*a) == ascii_lower(*b); a++, b++)
+        if (!*a)
+            return true;
+    return false;
+}
+
 /* Compares the numbers that start `*a` and `*b`, of any length, and moves past them. */
 static int compare_numbers(const char **a, const char **b)
 {

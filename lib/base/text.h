@@ -40,6 +40,9 @@ void strings_clear(struct strings *list);
 bool text_starts_with(const char *string, const char *prefix);
 bool text_ends_with(const char *string, const char *suffix);
 
+/* Not strcasecmp, since in a Turkish locale "GIB" would differ from "GiB". */
+bool text_equals_in_any_case(const char *a, const char *b);
+
 /* Like strcmp, but digits compare as numbers: "run-9" comes before "run-10". */
 int text_compare_naturally(const char *a, const char *b);
 

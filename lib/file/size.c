@@ -1,9 +1,9 @@
 /* Sizes as people type them. The arithmetic is exact, and no locale moves the decimal point. */
 #include <string.h>
-#include <strings.h>
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/text.h"
 
 #define DIGITS "0123456789"
 
@@ -26,7 +26,7 @@ static uint64_t unit_bytes(const char *name)
         {"TiB", 1ULL << 40},
     };
     for (size_t i = 0; i < COUNT_OF(units); i++)
-        if (strcasecmp(name, units[i].name) == 0)
+        if (text_equals_in_any_case(name, units[i].name))
             return units[i].bytes;
     return 0;
 }

@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/text.h"
 
 static const struct {
     const char *name;
@@ -52,18 +53,9 @@ uint32_t ckpt_dtype_bits(ckpt_dtype dtype)
     return is_dtype(dtype) ? dtypes[dtype].bits : 0;
 }
 
-/* Not tolower, since in a Turkish locale "I8" would differ from "i8". */
-static int ascii_lower(char c)
-{
-    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
-}
-
 static bool spells(const char *text, const char *name)
 {
-    for (; name && ascii_lower(*text) == ascii_lower(*name); text++, name++)
-        if (!*name)
-            return true;
-    return false;
+    return name && text_equals_in_any_case(text, name);
 }
 
 static bool is_called(ckpt_dtype dtype, const char *text)
