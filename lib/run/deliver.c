@@ -197,17 +197,30 @@ static ckpt_status write_folder(struct job *job, ckpt_error *err)
     return destination_publish(to, &job->io, err);
 }
 
-/* Whoever gives such a name expects a file in that format, and not a folder. */
-static ckpt_status refuse_foreign_name(const char *destination, ckpt_error *err)
+static const char *foreign_suffix(const char *destination)
 {
     static const char *const suffixes[] = {".pt", ".pth", ".bin", ".ckpt", ".npz", ".gguf"};
     for (size_t i = 0; i < COUNT_OF(suffixes); i++)
         if (text_ends_with(destination, suffixes[i]))
-            return error_set(
-                err, CKPT_INVALID,
-                "cannot write %s: libckpt writes no %s files; end the name in " TENSOR_SUFFIX
-                " or " COMPRESSED_SUFFIX ", or in a slash for a folder",
-                destination, suffixes[i]);
+            return suffixes[i];
+    return NULL;
+}
+
+/* Whoever gives such a name expects a file in that format, and not a folder. */
+static ckpt_status refuse_misleading_name(const struct delivery *order, ckpt_error *err)
+{
+    const char *destination = order->destination, *foreign = foreign_suffix(destination);
+    if (order->as_folder && (foreign || index_tensor_suffix(destination)))
+        return error_set(err, CKPT_INVALID,
+                         "cannot export to %s: an export is a folder; use convert for one file, or "
+                         "end the name in a slash",
+                         destination);
+    if (foreign)
+        return error_set(
+            err, CKPT_INVALID,
+            "cannot write %s: libckpt writes no %s files; end the name in " TENSOR_SUFFIX
+            " or " COMPRESSED_SUFFIX ", or in a slash for a folder",
+            destination, foreign);
     return CKPT_OK;
 }
 
@@ -218,15 +231,13 @@ static ckpt_status write_out(struct job *job, ckpt_error *err)
         TRY(apply_cast(job, err));
     if (job->casts && job->io.options.threads > MOST_CASTING_THREADS)
         job->io.options.threads = MOST_CASTING_THREADS;
-    if (order->as_folder)
+    if (!index_tensor_suffix(order->destination) && !foreign_suffix(order->destination))
         return write_folder(job, err);
     struct os_info info;
     TRY(os_stat(order->destination, &info, err));
     if (info.kind == OS_FOLDER)
         return write_folder(job, err);
-    TRY(refuse_foreign_name(order->destination, err));
-    if (!index_tensor_suffix(order->destination))
-        return write_folder(job, err);
+    TRY(refuse_misleading_name(order, err));
     TRY(destination_check_file(order->destination, err));
     return ckpt_dict_save(order->tensors, order->destination, &job->io.options, err);
 }

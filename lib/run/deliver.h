@@ -20,7 +20,7 @@ struct delivery {
     const char *destination;
     ckpt_export_options options; /* from deliver_read_options */
     bool verbatim;               /* `tensors` is all of `source`, as it is stored */
-    bool as_folder;              /* even if the destination is named like a tensor file */
+    bool as_folder;              /* a destination that is named like a file is refused */
 };
 
 /* Writes atomically, and reports progress and overflows under the options of the source. */

@@ -77,3 +77,12 @@ def test_damaged_weights_are_not_exported(run, release):
     flip_last_bit(run / "checkpoint-200/model.safetensors")
     assert report("export", run, release, status=1)["error"]["status"] == "damaged"
     assert not release.exists()
+
+
+@pytest.mark.parametrize("name", ["best.safetensors", "best.pt"])
+def test_a_folder_is_not_made_under_the_name_of_a_file(run, tmp_path, name):
+    path = tmp_path / name
+    assert "use convert" in ckpt("export", run, path, "--step", "latest", status=2).stderr
+    assert not path.exists()
+    ckpt("export", run, f"{path}/", "--step", "latest")
+    assert (path / "model.safetensors").is_file()
