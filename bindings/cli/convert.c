@@ -25,7 +25,7 @@ static void put_names(struct json *json, const char *key, const ckpt_report *rep
 
 static void put_report(struct json *json, const ckpt_report *report)
 {
-    put_names(json, "written", report, CKPT_OUTCOME_LOADED);
+    put_names(json, "loaded", report, CKPT_OUTCOME_LOADED);
     put_names(json, "skipped", report, CKPT_OUTCOME_SKIPPED);
     put_names(json, "cast", report, CKPT_OUTCOME_CAST);
     json_open_array(json, "unmatched");

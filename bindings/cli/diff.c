@@ -30,17 +30,15 @@ static const char *name_of(const ckpt_difference *difference)
     return (difference->change == CKPT_DIFF_ADDED ? difference->after : difference->before)->name;
 }
 
-static void report_side(struct json *json, const char *key, const ckpt_tensor *tensor,
-                        uint64_t nans)
+static void report_side(struct json *json, const ckpt_tensor *tensor, const char *dtype,
+                        const char *shape)
 {
-    if (!tensor) {
-        json_put_null(json, key);
-        return;
+    if (tensor) {
+        report_dtype_and_shape(json, tensor, dtype, shape);
+    } else {
+        json_put_null(json, dtype);
+        json_put_null(json, shape);
     }
-    json_open_object(json, key);
-    report_dtype_and_shape(json, tensor);
-    json_put_count(json, "nans", nans);
-    json_close(json);
 }
 
 static void report_difference(struct json *json, const ckpt_difference *difference)
@@ -48,8 +46,10 @@ static void report_difference(struct json *json, const ckpt_difference *differen
     json_open_object(json, NULL);
     json_put_text(json, "name", name_of(difference));
     json_put_text(json, "change", change_names[difference->change]);
-    report_side(json, "before", difference->before, difference->nans_before);
-    report_side(json, "after", difference->after, difference->nans_after);
+    report_side(json, difference->before, "dtype_before", "shape_before");
+    report_side(json, difference->after, "dtype_after", "shape_after");
+    json_put_count(json, "nans_before", difference->nans_before);
+    json_put_count(json, "nans_after", difference->nans_after);
     if (isnan(difference->largest)) {
         json_put_null(json, "largest");
         json_put_null(json, "differing");

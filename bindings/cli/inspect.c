@@ -22,7 +22,7 @@ static void report_tensor(struct json *json, const ckpt_tensor *tensor)
 {
     json_open_object(json, NULL);
     json_put_text(json, "name", tensor->name);
-    report_dtype_and_shape(json, tensor);
+    report_dtype_and_shape(json, tensor, "dtype", "shape");
     json_put_count(json, "parameters", parameter_count(tensor));
     json_put_count(json, "bytes", tensor->bytes);
     json_close(json);

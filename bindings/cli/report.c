@@ -220,10 +220,11 @@ void print_metrics(const char *label, const ckpt_checkpoint_info *info)
         putchar('\n');
 }
 
-void report_dtype_and_shape(struct json *json, const ckpt_tensor *tensor)
+void report_dtype_and_shape(struct json *json, const ckpt_tensor *tensor, const char *dtype_key,
+                            const char *shape_key)
 {
-    json_put_text(json, "dtype", ckpt_dtype_name(tensor->dtype));
-    json_open_array(json, "shape");
+    json_put_text(json, dtype_key, ckpt_dtype_name(tensor->dtype));
+    json_open_array(json, shape_key);
     for (uint32_t i = 0; i < tensor->rank; i++)
         json_put_count(json, NULL, tensor->shape[i]);
     json_close(json);

@@ -24,7 +24,8 @@ void report_verdicts(struct json *json, const ckpt_plan *plan);
 void report_plan(struct json *json, const ckpt_plan *plan);
 
 /* "dtype" and "shape": */
-void report_dtype_and_shape(struct json *json, const ckpt_tensor *tensor);
+void report_dtype_and_shape(struct json *json, const ckpt_tensor *tensor, const char *dtype_key,
+                            const char *shape_key);
 
 /* "[50257, 768]", to be freed. */
 char *spell_shape(const ckpt_tensor *tensor);

@@ -36,10 +36,10 @@ void spelling_consider(struct spelling *spelling, const char *word)
 
     size_t distance = edit_distance(spelling->typed, spelling->length, word, length);
     size_t dashes = strspn(spelling->typed, "-");
-    /* Part of the word, as in "insp" or "--best", is as good as a slip or two. */
+    /* Part of the word, as in "insp" or "--best", is as good as one slip. */
     if (spelling->length >= dashes + 3 &&
         memmem(word, length, spelling->typed + dashes, spelling->length - dashes))
-        distance = least(distance, MAX_EDITS);
+        distance = least(distance, 1);
 
     if (distance <= MAX_EDITS && distance < spelling->length &&
         (!spelling->nearest || distance < spelling->distance)) {

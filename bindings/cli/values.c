@@ -100,10 +100,15 @@ ckpt_status read_count(const char *text, void *field, ckpt_error *err)
     return CKPT_OK;
 }
 
+static bool is_off(const char *text)
+{
+    return strcmp(text, "off") == 0;
+}
+
 ckpt_status read_rule(const char *text, void *field, ckpt_error *err)
 {
     int64_t count = 0;
-    TRY(expect(is_count(text, &count), "a whole number, 0 or more", text, err));
+    TRY(expect(is_off(text) || is_count(text, &count), "a whole number, or off", text, err));
     *(int64_t *)field = count ? count : CKPT_RULE_OFF;
     return CKPT_OK;
 }
@@ -111,8 +116,8 @@ ckpt_status read_rule(const char *text, void *field, ckpt_error *err)
 ckpt_status read_hours(const char *text, void *field, ckpt_error *err)
 {
     double hours = 0;
-    TRY(expect(is_decimal(text, &hours) && isfinite(hours) && hours >= 0,
-               "a number of hours, 0 or more", text, err));
+    TRY(expect(is_off(text) || (is_decimal(text, &hours) && isfinite(hours) && hours >= 0),
+               "a number of hours, or off", text, err));
     *(double *)field = hours > 0 ? hours : CKPT_RULE_OFF;
     return CKPT_OK;
 }

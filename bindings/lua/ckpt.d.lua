@@ -66,8 +66,8 @@ local Report = {}
 ---@class ckpt.Difference
 ---@field name string
 ---@field change "changed"|"added"|"removed"
----@field largest number NaN if the elements cannot be compared.
----@field differing integer
+---@field largest? number Absent, as is `differing`, if the elements cannot be compared.
+---@field differing? integer
 ---@field nans_before integer
 ---@field nans_after integer
 ---@field dtype_before? ckpt.Dtype
@@ -363,6 +363,8 @@ function Slice:read(...) end
 
 ---@class ckpt.Run
 ---@field path string
+---@field rank integer This process's number in the group, from 0.
+---@field ranks integer
 local Run = {}
 
 ---Loads the newest sound checkpoint.

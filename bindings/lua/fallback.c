@@ -44,6 +44,20 @@ struct lk_fallback lk_check_fallback(lua_State *L, int state, int options, int w
     return fallback;
 }
 
+/* Whether `path`, or a folder on the way to it, is a link to nothing. */
+static bool dangles(lua_State *L, const char *path)
+{
+    bool found = false;
+    for (const char *end = path; *end && !found;) {
+        end += 1 + strcspn(end + 1, "/");
+        lua_pushlstring(L, path, (size_t)(end - path));
+        const char *part = lua_tostring(L, -1);
+        found = lstat(part, &(struct stat){0}) == 0 && stat(part, &(struct stat){0}) != 0;
+        lua_pop(L, 1);
+    }
+    return found;
+}
+
 /* A dangling link, or a folder that lacks its files, is a fault and no absence. */
 static bool is_absent(lua_State *L, int source)
 {
@@ -51,7 +65,7 @@ static bool is_absent(lua_State *L, int source)
         return false;
     const char *path = lk_check_path(L, source);
     /* Shards go by a name that only their index carries. */
-    return lstat(path, &(struct stat){0}) != 0 &&
+    return lstat(path, &(struct stat){0}) != 0 && !dangles(L, path) &&
            ckpt_reader_open(path, NULL, lk_scratch_reader(L), NULL) == CKPT_NOT_FOUND;
 }
 

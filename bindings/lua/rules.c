@@ -46,6 +46,17 @@ static void add_patterns(lua_State *L, int index, const char *key, const char *c
     lua_pop(L, 1);
 }
 
+/* To C, it would mean everything. */
+static void refuse_empty_only(lua_State *L, int index)
+{
+    if (!lk_option_names(L, index, "only"))
+        return;
+    if (lk_count_keys(L, -1) == 0)
+        lk_fail(L, CKPT_INVALID,
+                "only is empty, so nothing would be taken; leave it out to take everything");
+    lua_pop(L, 1);
+}
+
 static void add_renames(lua_State *L, int index, const char *const **list)
 {
     if (!lk_option(L, index, "rename", LUA_TTABLE))
@@ -114,6 +125,7 @@ ckpt_restore_rules lk_rules(lua_State *L, int index)
     rules.flags |= lk_option_boolean(L, index, "shrink", false) ? CKPT_RESTORE_SHRINK : 0;
     add_patterns(L, index, "skip", &rules.skip);
     add_patterns(L, index, "only", &rules.only);
+    refuse_empty_only(L, index);
     add_patterns(L, index, "resize", &rules.resize);
     add_renames(L, index, &rules.rename);
     add_remaps(L, index, &rules.remap);

@@ -477,6 +477,10 @@ static int open_run(lua_State *L, const char *path, int index, uint32_t flags)
         lk_set_field(L, -2, "_per_rank");
     lua_pushstring(L, ckpt_run_path(*run));
     lk_set_field(L, -2, "path");
+    lua_pushinteger(L, options.group ? options.group->rank : 0);
+    lk_set_field(L, -2, "rank");
+    lua_pushinteger(L, options.group ? options.group->ranks : 1);
+    lk_set_field(L, -2, "ranks");
     push_description(L, *run);
     lk_set_field(L, -2, "_description");
     return 1;

@@ -1,6 +1,8 @@
 /* Converting, averaging and comparing stored models. */
 #include "transforms.h"
 
+#include <math.h>
+
 #include "arguments.h"
 #include "checkpoint.h"
 #include "integer.h"
@@ -97,10 +99,12 @@ static int append_difference(lua_State *L)
     set_side(L, difference->after, "dtype_after", "shape_after");
     lua_pushstring(L, changes[difference->change]);
     lua_setfield(L, -2, "change");
-    lua_pushnumber(L, difference->largest);
-    lua_setfield(L, -2, "largest");
-    lk_push_uint64(L, difference->differing);
-    lua_setfield(L, -2, "differing");
+    if (!isnan(difference->largest)) {
+        lua_pushnumber(L, difference->largest);
+        lua_setfield(L, -2, "largest");
+        lk_push_uint64(L, difference->differing);
+        lua_setfield(L, -2, "differing");
+    }
     lk_push_uint64(L, difference->nans_before);
     lua_setfield(L, -2, "nans_before");
     lk_push_uint64(L, difference->nans_after);

@@ -120,6 +120,10 @@ static ckpt_status read_rules(struct parsed *parsed, ckpt_error *err)
     TRY(json_check_keys(parsed->document, keys, err));
     TRY(read_patterns(parsed->document, "skip", &parsed->skip, err));
     TRY(read_patterns(parsed->document, "only", &parsed->only, err));
+    if (parsed->only && !*parsed->only)
+        return error_set(
+            err, CKPT_INVALID,
+            "only is empty, so nothing would be taken; leave it out to take everything");
     TRY(read_patterns(parsed->document, "resize", &parsed->resize, err));
     TRY(read_rename(parsed, err));
     TRY(read_remap(parsed, err));

@@ -65,7 +65,7 @@ def test_aliases_are_expanded(file):
 def test_flags_repeat_and_see_the_new_names(model, file):
     flags = "--rename encoder=enc --rename=step=n --only enc --only n --skip enc.embed --skip typo"
     done = report("convert", model, file, *flags.split())
-    assert sorted(done["written"]) == ["enc.layer", "n"]
+    assert sorted(done["loaded"]) == ["enc.layer", "n"]
     assert sorted(done["skipped"]) == ["decoder.layer", "enc.embed"]
     assert done["unmatched"] == ["typo"]
     assert_holds(file, {"enc.layer": TENSORS["encoder.layer"], "n": TENSORS["step"]})

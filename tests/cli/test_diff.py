@@ -38,8 +38,12 @@ def test_each_kind_of_change_is_listed(files):
     assert tensors["old"] == {
         "name": "old",
         "change": "removed",
-        "before": {"dtype": "F32", "shape": [1], "nans": 0},
-        "after": None,
+        "dtype_before": "F32",
+        "shape_before": [1],
+        "dtype_after": None,
+        "shape_after": None,
+        "nans_before": 0,
+        "nans_after": 0,
         "largest": None,
         "differing": None,
     }
@@ -50,7 +54,7 @@ def test_equal_models_exit_with_0_and_still_show_nans(file):
     assert ckpt("diff", file, file).stdout.endswith("Identical: 1 tensor\n")
     result = report("diff", file, file)
     assert result["identical"]
-    assert result["tensors"][0]["after"]["nans"] == 2
+    assert result["tensors"][0]["nans_after"] == 2
 
 
 def test_metadata_alone_is_a_difference(files):
@@ -89,7 +93,7 @@ def test_every_fp8_code_has_the_value_that_ml_dtypes_gives_it(name, files):
     save_file({"w": values}, files[1])
     (tensor,) = differences(*files)["tensors"]
     assert tensor["differing"] == 0
-    assert tensor["before"]["nans"] == np.isnan(values).sum() > 0
+    assert tensor["nans_before"] == np.isnan(values).sum() > 0
 
 
 def test_damage_is_an_error_and_not_a_difference(run):

@@ -126,3 +126,9 @@ def test_damaged_newest_does_not_cost_the_last_good_one(run):
     flip_last_bit(run / "checkpoint-500/model.safetensors")
     assert "checkpoint-500" in ckpt("prune", run, "--keep-last", 1).stderr
     assert steps(run) == [400, 500]
+
+
+def test_off_turns_a_rule_off_as_in_the_bindings(tmp_path):
+    make_run(tmp_path, {1: 0.1, 2: 0.2}, keep_last=5, keep_hours=1)
+    policy = report("prune", tmp_path, "--keep-last", "off", "--keep-hours", "off")["policy"]
+    assert (policy["keep_last"], policy["keep_hours"]) == (None, None)

@@ -56,6 +56,7 @@ def test_help_fits_a_terminal_and_its_examples_work(command, tmp_path):
         ("--verison", "did you mean --version?"),
         ("prune RUN --keep-lats 1", "did you mean --keep-last?"),
         ("prune RUN --keep-last 1 --dry", "did you mean --dry-run?"),
+        ("prune RUN --keep 1", "did you mean --keep-"),
         ("prune RUN --keep-last 1 -n", "unknown flag -n"),
         ("ls RUN --keep-last 1", "ls does not take --keep-last"),
         ("prune", "prune needs RUN"),

@@ -22,6 +22,10 @@ function disk.make_pipes(folder, names)
                                                     table.concat(names, " ")))
 end
 
+function disk.link(target, path)
+  shell(("ln -s '%s' '%s'"):format(target, path))
+end
+
 function disk.remove(path)
   shell(("rm -rf '%s'"):format(path))
 end

@@ -50,6 +50,12 @@ describe("a restore's rules", function()
     assert.matches("head", tostring(report))
   end)
 
+  it("do not take an empty only for everything", function()
+    local path, target = saved("a", { w = vector(1) }), { w = vector(0) }
+    raises("only is empty", ckpt.restore, target, path, { only = {} })
+    assert.equal(0, target.w[1])
+  end)
+
   it("shrink only when asked, and cast unless told not to", function()
     local path, target = saved("a", { w = vector(1, 2) }), { w = vector(0) }
     fails("mismatch", ckpt.restore(target, path, { resize = "w" }))
@@ -124,6 +130,11 @@ describe("a fallback", function()
     fails("damaged", run:resume(state, { fallback = { damaged, sound } }))
     assert.same({ step = 0, resumed = false }, run:resume(state, { fallback = folder .. "/no" }))
     assert.matches("no fallback exists", warnings[1])
+  end)
+
+  it("behind a dangling link fails, as on a disk that is not mounted", function()
+    disk.link("nowhere", folder .. "/models")
+    fails("not_found", run:resume(state, { fallback = folder .. "/models/base" }))
   end)
 
   it("needs to know which item to fill", function()
@@ -242,6 +253,6 @@ it("diff lists what was added, removed and changed", function()
     dtype_before = "F32", dtype_after = "F32", shape_before = { 3 }, shape_after = { 3 },
   }, found.w)
   assert.same({ "removed", "added" }, { found.gone.change, found.new.change })
-  assert.is_nil(found.new.shape_before or found.same)
+  assert.is_nil(found.new.shape_before or found.new.largest or found.new.differing or found.same)
   assert.same({}, ckpt.diff(a, a))
 end)

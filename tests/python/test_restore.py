@@ -133,3 +133,30 @@ def test_keywords_add_to_a_rules_file(path, tmp_path):
 def test_rule_of_the_wrong_type_is_refused(path, rules):
     with pytest.raises(TypeError, match=next(iter(rules))):
         libckpt.restore(zeros(), path, **rules)
+
+
+def test_an_empty_only_does_not_mean_everything(path):
+    rules, target = path.with_name("rules.json"), zeros()
+    rules.write_text('{"only": []}')
+    for keywords in ({"only": []}, {"only": iter(())}, {"rules": rules}):
+        with pytest.raises(ValueError, match="only is empty"):
+            libckpt.restore(target, path, **keywords)
+    assert_equal(target, zeros())
+
+
+def test_an_absent_path_that_reads_like_a_repository_gets_a_hint(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    for source, hinted in {"org/v1.5": True, "models/a": False, "a/b.safetensors": False}.items():
+        with pytest.raises(FileNotFoundError) as raised:
+            libckpt.restore(zeros(), source)
+        assert (f"hf://{source}" in str(raised.value)) == hinted
+    assert libckpt.Run("out").resume({"model": zeros()}, fallback="org/name") is None
+    assert "hf://org/name" in caplog.text
+
+
+def test_the_class_of_an_error_goes_by_the_name_that_a_traceback_prints(tmp_path):
+    with pytest.raises(libckpt.FileNotFoundError) as raised:
+        libckpt.restore(zeros(), tmp_path / "absent")
+    assert pickle.loads(pickle.dumps(raised.type)) is raised.type  # A DataLoader's worker does so.
+    assert not hasattr(libckpt, "open")

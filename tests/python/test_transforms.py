@@ -50,10 +50,12 @@ def test_diff_lists_only_what_differs(tmp_path):
     save_file({"same": same, "w": np.array([1.0, 2, 3]), "old": np.ones(2, np.int8)}, a)
     save_file({"same": same, "w": np.array([1, 2.5, np.nan]), "new": np.ones((1, 2))}, b)
     assert libckpt.diff(a, a) == []
-    new, old, w = sorted(libckpt.diff(a, b))
+    new, old, w = sorted(libckpt.diff(a, b), key=lambda each: each.name)
     assert (new.change, new.shape_before, new.shape_after) == ("added", None, (1, 2))
     assert (old.change, old.dtype_before, old.dtype_after) == ("removed", "I8", None)
-    assert w[:6] == ("w", "changed", 0.5, 2, 0, 1)
+    assert (old.largest, old.differing) == (None, None)
+    assert (w.change, w.largest, w.differing) == ("changed", 0.5, 2)
+    assert (w.nans_before, w.nans_after) == (0, 1)
 
 
 def test_diff_compares_an_item_of_two_checkpoints(run):

@@ -5,12 +5,15 @@
 safetensors package.
 """
 
+import typing as _typing
+
+from . import _errors, _native
 from ._background import Job
 from ._checkpoint import Checkpoint
 from ._errors import Error, SafetensorError
 from ._fallback import Fallback
 from ._files import verify
-from ._native import VERSION, Difference, Score
+from ._native import Difference, Score
 from ._report import Report
 from ._restore import restore
 from ._rng import rng
@@ -19,7 +22,10 @@ from ._safe_open import safe_open
 from ._sweep import Leaderboard, Trial, sweep
 from ._transforms import average, convert, diff
 
-__version__ = VERSION
+__version__ = _native.VERSION
+
+if not _typing.TYPE_CHECKING:  # A checker would take every misspelt name for one of these.
+    __getattr__ = _errors.class_named
 
 __all__ = [
     "Checkpoint",

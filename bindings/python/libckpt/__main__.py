@@ -88,9 +88,9 @@ def _convert(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
         if (value := options.pop(key)) is not None:
             os.environ[f"CKPT_{key.upper()}"] = value
     source, destination = arguments.source, arguments.destination
-    rules = {"skip": arguments.skip, "only": arguments.only, "rename": _renames(arguments.rename)}
-    report = convert(source, destination, exclude=arguments.exclude, **rules, **options)
-    result = {"source": source, "destination": destination, "written": report.loaded}
+    options |= {key: tuple(getattr(arguments, key)) for key in ("skip", "only", "exclude")}
+    report = convert(source, destination, rename=_renames(arguments.rename), **options)
+    result = {"source": source, "destination": destination, "loaded": report.loaded}
     result |= {"skipped": report.skipped, "cast": report.cast, "unmatched": report.unmatched}
     lines = [*str(report).rstrip("\n").split("\n"), f"Converted {source} to {destination}"]
     return result, "\n".join(map(_escaped, lines))

@@ -139,7 +139,8 @@ def _integer(option: str, value: Any) -> int:
             return operator.index(value)
     except TypeError:
         pass
-    raise unsupported(f"{option} must be an integer, not {value!r}")
+    shown = "a dict" if isinstance(value, Mapping) else repr(value)  # It may be a whole state.
+    raise unsupported(f"{option} must be an integer, not {shown}")
 
 
 def _score(name: str, value: Any) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import errno
 import functools
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ _BUILTINS: dict[str, type[Exception]] = {
     "not_durable": OSError,
     "wrong_format": ValueError,
 }
+_KINDS = (ImportError, LookupError, MemoryError, OSError, RuntimeError, TypeError, ValueError)
 _IMPLIED_ERRNO = {"not_found": errno.ENOENT, "exists": errno.EEXIST, "no_space": errno.ENOSPC}
 
 
@@ -67,6 +69,14 @@ def invalid(message: str) -> Error:
 def unsupported(message: str) -> Error:
     """A TypeError, for a value or dtype that libckpt cannot take."""
     return failure("invalid", message, builtin=TypeError)
+
+
+def class_named(name: str) -> type[Error]:
+    """The class that a traceback calls libckpt.NAME. pickle finds it by that name too."""
+    builtin = getattr(builtins, name, None)
+    if not (isinstance(builtin, type) and issubclass(builtin, _KINDS)):
+        raise AttributeError(f"module 'libckpt' has no attribute {name!r}")
+    return _class_of(builtin)
 
 
 def _instance(builtin: type, arguments: tuple[Any, ...]) -> Error:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import _native, _rules
+from . import _hub, _native, _rules
 from ._checkpoint import Checkpoint
 from ._errors import invalid
 from ._modules import ModuleState, is_module
@@ -63,8 +63,9 @@ class Fallbacks:
             absent.append(str(path))
         if absent and group.rank == 0:
             logger.warning(
-                "the run has no checkpoint, and no fallback exists (%s); nothing is loaded",
+                "the run has no checkpoint, and no fallback exists (%s); nothing is loaded%s",
                 ", ".join(absent),
+                next(filter(None, map(_hub.hint, absent)), ""),
             )
         return None
 

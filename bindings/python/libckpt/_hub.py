@@ -9,6 +9,7 @@ from typing import Any
 from ._errors import Error, failure, invalid
 
 _ADDRESS = re.compile(r"hf://?(?P<repository>[^/@]+(/[^/@]+)?)/?(@(?P<revision>.+))?")
+_REPOSITORY = re.compile(r"\w[\w.-]*/(?!.*\.(safetensors|ckptz|bin|pth?|ckpt|npz)$)\w[\w.-]*")
 # In order of preference.
 _WEIGHTS = (
     "model.safetensors",
@@ -21,6 +22,14 @@ _SIDE_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.tiktoken", "*.jinja"]
 
 def is_address(text: str) -> bool:
     return text.startswith("hf:/")  # pathlib drops the second slash.
+
+
+def hint(text: str) -> str:
+    """What to add to the news that the path `text` is absent, if it reads like a repository."""
+    organisation = text.partition("/")[0]
+    if not _REPOSITORY.fullmatch(text) or Path(organisation).exists():
+        return ""
+    return f'; for a model on the Hugging Face Hub, write "hf://{text}"'
 
 
 def download(address: str, *, side_files: bool) -> Path:

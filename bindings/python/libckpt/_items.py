@@ -12,12 +12,13 @@ from ._arrays import subscript
 from ._errors import failure, unsupported
 from ._merge import Merge
 from ._modules import ModuleState, is_a, is_module
-from ._native import Dict
+from ._native import Dict, logger
 from ._native import constants as c
 from ._rng import GlobalGenerators, as_generator
 from ._shards import Shards, may_be_sharded
 
 _EXAMPLE = '{"model": model, "optimizer": optimizer}'
+_REFUSALS = (IndexError, KeyError, RuntimeError, TypeError, ValueError)
 _MASTER_WEIGHT = re.compile(r"(?P<parameter>.+)_fp32_master_\d+")
 
 
@@ -106,8 +107,27 @@ class _Dict:
     def target(self) -> Iterator[Target]:
         if not isinstance(self._live, MutableMapping):
             raise unsupported(f"{self._where} cannot be updated in place; put it inside a dict")
+        if owner := _copied_from(self._live):
+            logger.warning(
+                "%s is a state_dict(), so the %s itself is not resumed; give the %s as the item, "
+                "or give {} and hand that to its load_state_dict() afterwards",
+                self._where,
+                owner,
+                owner,
+            )
         with Merge(self._live, self._where) as merge:
             yield Target(merge.flat, merge.flags, merge.apply)
+
+
+def _copied_from(live: Mapping[Any, Any]) -> str | None:
+    """Knows the state_dict() of torch's optimizers and schedulers, which a load cannot reach."""
+    if "last_epoch" in live and "_last_lr" in live:
+        return "scheduler"
+    match live:
+        # torch.distributed.checkpoint has names for the numbers, and a load of its own to follow.
+        case {"state": _, "param_groups": [{"params": [int(), *_]}, *_]}:
+            return "optimizer"
+    return None
 
 
 class _Object:
@@ -138,7 +158,14 @@ class _Object:
         saved = _nested.unflatten_through(flat, shards.wrap) if shards else _nested.unflatten(flat)
         if is_a(self._stateful, "paddle.optimizer", "Optimizer"):
             _name_master_weights(saved)
-        self._load(_nested.conform(saved, self._live()))
+        conformed = _nested.conform(saved, self._live())
+        try:
+            self._load(conformed)
+        except Exception as error:
+            if type(error) not in _REFUSALS:
+                raise  # Its own class says whose it is, and the caller may be catching that.
+            message = f"{self._where}: load_state_dict() refuses what was saved: {error}"
+            raise failure("mismatch", message, builtin=type(error)) from error
         if is_a(self._stateful, "torch.optim", "Optimizer"):
             _undo_casts(self._stateful, saved)
 

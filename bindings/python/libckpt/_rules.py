@@ -5,7 +5,7 @@ from typing import Any, SupportsIndex, TypedDict
 
 from . import _native
 from ._arguments import Patterns, patterns
-from ._errors import unsupported
+from ._errors import invalid, unsupported
 from ._native import Path, Rules
 from ._native import constants as c
 from ._native.structs import integer
@@ -43,11 +43,19 @@ def gather(given: Keywords) -> Rules:
     return base._replace(
         flags=base.flags | flags,
         skip=[*base.skip, *patterns("skip", given.get("skip", ()))],
-        only=[*base.only, *patterns("only", given.get("only", ()))],
+        only=[*base.only, *_only(given.get("only", ()))],
         rename=[*base.rename, *(text for pair in renames for text in patterns("rename", pair))],
         resize=[*base.resize, *patterns("resize", given.get("resize", ()))],
         remap=[*base.remap, *((pattern, _rows(pattern, rows)) for pattern, rows in remaps)],
     )
+
+
+def _only(value: Patterns) -> list[str]:
+    """A list that has come out empty must not mean everything, as the default () does."""
+    listed = patterns("only", value)
+    if not listed and not isinstance(value, tuple):
+        raise invalid("only is empty, so nothing would be taken; leave it out to take everything")
+    return listed
 
 
 def _pairs(keyword: str, value: Any, example: str) -> list[tuple[str, Any]]:

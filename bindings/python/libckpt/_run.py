@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,8 @@ _ACTIONS: dict[int, _Action] = {
 @dataclass(frozen=True)
 class Verdict:
     """What a prune does with one checkpoint, and why. To strip is to delete its training state."""
+
+    __module__ = "libckpt"
 
     checkpoint: Checkpoint
     action: _Action
@@ -87,6 +90,7 @@ class Run:
     __module__ = "libckpt"
     _open_flags = 0
     _background: Background | None = None
+    _dcp_thread: threading.Thread | None = None  # That of a pending dcp.async_save().
 
     def __init__(
         self,
@@ -481,6 +485,7 @@ class Run:
     def _collective(
         self, call: str, confirm: bool = True
     ) -> contextlib.AbstractContextManager[None]:
+        self._refuse_during_async_save(call)
         if self._place is None:
             group = group_of(self._choice)
             if group.ranks > 1:
@@ -489,6 +494,18 @@ class Run:
                     self._handle.request_save()
             self._place = group.rank, group.ranks
         return self._handle.group.collective(call, confirm)
+
+    def _refuse_during_async_save(self, call: str) -> None:
+        """The two would share one channel, in an order that differs from rank to rank."""
+        thread = self._dcp_thread
+        if thread is None or thread is threading.current_thread():
+            return
+        thread.join(0.1)  # After a failure that torch keeps from the writer, it is about to end.
+        if thread.is_alive() and self._dcp_thread is thread:
+            raise invalid(
+                f"{call} cannot be called while a dcp.async_save() on this run is pending; wait "
+                "for its future, or use save(wait=False)"
+            )
 
     def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> Contents:
         leading = self.rank == 0

@@ -70,6 +70,10 @@ class safe_open:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Lets go of the file. Tensors and slices that came from it stay usable."""
         self._reader.close()
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _foreign, _hub, _native
 from ._checkpoint import Checkpoint
-from ._errors import unsupported
+from ._errors import failure, unsupported
 from ._native import Path, Reader
 
 Source = Path | Checkpoint
@@ -24,7 +24,12 @@ def open_source(source: Source, item: str | None, *, side_files: bool = False) -
     if isinstance(source, Checkpoint):
         return source._open_item(item)
     path, options = os.fsdecode(_native.encode_path(source)), _native.options()
-    return _foreign.open_reader(path, item, options) or Reader.open_item(path, item, options)
+    try:
+        return _foreign.open_reader(path, item, options) or Reader.open_item(path, item, options)
+    except FileNotFoundError as error:
+        if hint := _hub.hint(path):
+            raise failure("not_found", f"{error.strerror}{hint}") from None
+        raise
 
 
 def several(sources: Any) -> list[Source]:

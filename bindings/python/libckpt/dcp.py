@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import threading
 from collections.abc import Mapping
 from typing import Any, SupportsFloat, SupportsIndex
 
@@ -61,6 +62,9 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         self.checkpoint = None
+        self._run._refuse_during_async_save("another save")
+        if (thread := threading.current_thread()).name.startswith("AsyncCheckpointExecutor"):
+            self._run._dcp_thread = thread
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan
@@ -76,6 +80,13 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Any:
         """The commit is here too: it takes every rank, and torch calls finish() on only one."""
+        try:
+            self._save(plan, planner)
+        finally:
+            self._run._dcp_thread = None
+        return _done([])
+
+    def _save(self, plan: SavePlan, planner: SavePlanner) -> None:
         run = self._run
         with run._collective("save"):
             state = state_of(plan, planner, run._handle.group)
@@ -87,7 +98,6 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
         self.checkpoint = run.save(
             self._step, state, self._metrics, self._files, self._if_exists, rewind=self._rewind
         )
-        return _done([])
 
     def finish(self, metadata: Metadata, results: list[list[Any]]) -> None:
         """Does nothing, since the checkpoint describes itself."""

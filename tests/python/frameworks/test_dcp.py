@@ -2,6 +2,7 @@
 
 import enum
 import io
+import threading
 
 import libckpt
 import numpy as np
@@ -151,6 +152,25 @@ def test_an_async_save_holds_the_state_as_it_was(tmp_path):
     state["model"]["weight"].zero_()
     future.result()
     torch.testing.assert_close(run.latest().load("model"), filled(1)["model"])
+
+
+def test_a_collective_call_is_refused_while_an_async_save_is_pending(tmp_path):
+    started, released = threading.Event(), threading.Event()
+
+    class Slow:
+        def save_pretrained(self, folder):
+            started.set()
+            released.wait(60)
+
+    run = libckpt.Run(tmp_path)
+    writer = StorageWriter(run, 1, files=[Slow()])
+    future = dcp.async_save(filled(1), storage_writer=writer, no_dist=True)
+    assert started.wait(60)
+    with pytest.raises(ValueError, match=r"should_save.*async_save"):
+        run.should_save(2)
+    released.set()
+    future.result()
+    assert run.save(2, filled(2)).step == 2
 
 
 def test_a_step_that_exists_is_replaced_only_on_request(tmp_path):

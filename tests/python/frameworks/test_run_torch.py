@@ -183,3 +183,21 @@ def test_parameters_that_move_during_a_staged_save_are_saved_as_they_were(tmp_pa
     with run.stage(1, {"model": dict(model.named_parameters())}):
         model.half()
     assert run.latest().load("model")["weight"].eq(1).all()
+
+
+def test_a_state_dict_in_place_of_its_optimizer_or_scheduler_is_pointed_out(tmp_path, caplog):
+    optimizer = torch.optim.AdamW(network(0).parameters())
+    scheduler = lr_scheduler.StepLR(optimizer, 1)
+    Run(tmp_path).resume({"a": optimizer, "b": scheduler, "c": {"state": 1, "param_groups": []}})
+    assert not caplog.records
+    Run(tmp_path).resume({"a": optimizer.state_dict(), "b": scheduler.state_dict()})
+    assert "the optimizer itself is not resumed" in caplog.messages[0]
+    assert "the scheduler itself is not resumed" in caplog.messages[1]
+
+
+def test_an_optimizer_that_refuses_its_state_is_named(tmp_path):
+    parameters = list(network(0).parameters())
+    Run(tmp_path).save(1, {"critic": torch.optim.AdamW(parameters)})
+    with pytest.raises(ValueError, match=r"critic.*parameter group") as raised:
+        Run(tmp_path).resume({"critic": torch.optim.AdamW(parameters[1:])})
+    assert raised.value.status == "mismatch"

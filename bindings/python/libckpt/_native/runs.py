@@ -218,7 +218,12 @@ def verdicts(plan: Pointer) -> list[Verdict]:
     ]
 
 
-class Score(NamedTuple):
+@dataclass(frozen=True)
+class Score:
+    """One line of a run's history. `time` is in seconds since 1970."""
+
+    __module__ = "libckpt"
+
     step: int
     metric: str
     value: float

@@ -1,8 +1,10 @@
 """Averaging and comparing readers."""
 
 import ctypes
+import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from . import constants, structs
 from .calls import call, callback
@@ -19,17 +21,20 @@ _CHANGES: dict[int, _Change] = {
 }
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True)
+class Difference:
     """How one tensor differs. The dtype and shape of a side that lacks it are None.
 
-    `largest` is the largest absolute difference, or NaN if the elements cannot be compared, and
-    `differing` counts the elements that differ.
+    `largest` is the largest absolute difference, and `differing` counts the elements that differ.
+    Both are None if the elements cannot be compared.
     """
+
+    __module__ = "libckpt"
 
     name: str
     change: _Change
-    largest: float
-    differing: int
+    largest: float | None
+    differing: int | None
     nans_before: int
     nans_after: int
     dtype_before: str | None
@@ -58,11 +63,12 @@ def _collect_difference(differences: list[Difference], pointer: Any) -> None:
     before, after = (
         entry_of(side.contents) if side else None for side in (found.before, found.after)
     )
+    compared = not math.isnan(found.largest)
     difference = Difference(
         name=next(side.name for side in (before, after) if side),
         change=_CHANGES[found.change],
-        largest=found.largest,
-        differing=found.differing,
+        largest=found.largest if compared else None,
+        differing=found.differing if compared else None,
         nans_before=found.nans_before,
         nans_after=found.nans_after,
         dtype_before=dtype_name(before.dtype) if before else None,
