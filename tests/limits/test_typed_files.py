@@ -51,7 +51,7 @@ def follow_rules(change, status=0):
 def test_the_meaning_stays(name):
     policy = follow_policy(HARMLESS[name])["policy"]
     assert (policy["metric"], policy["mode"], policy["keep_last"]) == ("pr\u00e9cision", "max", 2)
-    assert follow_rules(HARMLESS[name])["written"] == ["pr\u00e9.weight"]
+    assert follow_rules(HARMLESS[name])["loaded"] == ["pr\u00e9.weight"]
 
 
 @pytest.mark.parametrize("follow", [follow_policy, follow_rules])
