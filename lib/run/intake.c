@@ -56,8 +56,7 @@ static bool is_partial(const struct source *source)
 
 static void expect_plain(struct load *load, const struct manifest_entry *entry)
 {
-    for (size_t i = 0; i < entry->files.count; i++)
-        io_expect(&load->io, entry->files.at[i].tensors ? 0 : entry->files.at[i].size);
+    io_expect(&load->io, file_records_bytes(&entry->files, false));
 }
 
 static ckpt_status expect_source(struct load *load, const struct source *source, ckpt_error *err)
@@ -289,12 +288,6 @@ static ckpt_status fill_optional(struct load *load, struct source *source, ckpt_
     return reader_read(source->reader, source->item->dict, &load->io, err);
 }
 
-static void release_dict(void *dict, size_t size)
-{
-    (void)size;
-    ckpt_dict_free(dict);
-}
-
 /* This comes last, so that nothing is gained from a checkpoint that turns out to be damaged. */
 static ckpt_status grow(struct load *load, struct source *source, ckpt_error *err)
 {
@@ -302,7 +295,7 @@ static ckpt_status grow(struct load *load, struct source *source, ckpt_error *er
     if (!(source->item->flags & CKPT_ITEM_GROW))
         return CKPT_OK;
     ckpt_dict *dict = source->item->dict;
-    TRY(dict_own(dict, release_dict, dict_retain(source->gains), 0, err));
+    TRY(dict_hold(dict, source->gains, err));
     for (uint64_t i = 0; i < ckpt_dict_count(source->gains); i++)
         TRY(dict_append(dict, ckpt_dict_at(source->gains, i), err));
     TRY(dict_set_tree(dict, NULL, err));
