@@ -73,8 +73,8 @@ def unsupported(message: str) -> Error:
 
 def class_named(name: str) -> type[Error]:
     """The class that a traceback calls libckpt.NAME. pickle finds it by that name too."""
-    builtin = getattr(builtins, name, None)
-    if not (isinstance(builtin, type) and issubclass(builtin, _KINDS)):
+    builtin: Any = getattr(builtins, name, None)
+    if not any(kind in getattr(builtin, "__mro__", ()) for kind in _KINDS):
         raise AttributeError(f"module 'libckpt' has no attribute {name!r}")
     return _class_of(builtin)
 
