@@ -1,4 +1,8 @@
 # The suites that need no Python packages. ./dev test runs the others too.
+
+# For tests of thousands of cases. meson has malloc fill each buffer, which makes them far slower.
+exhaustive_env = ['CMOCKA_MESSAGE_OUTPUT=TAP', 'MALLOC_PERTURB_=0']
+
 subdir('unit')
 subdir('crash')
 subdir('fuzz')

@@ -20,9 +20,9 @@ test(
     link_with: crash_support,
     dependencies: [internal_dep, cmocka],
   ),
-  suite: 'crash',
+  suite: ['crash', 'exhaustive'],
   protocol: 'tap',
-  env: ['CMOCKA_MESSAGE_OUTPUT=TAP'],
+  env: exhaustive_env,
   timeout: 1800,
 )
 
@@ -51,9 +51,9 @@ test(
     link_with: [crash_support, support],
     dependencies: [internal_dep, cmocka],
   ),
-  suite: 'crash',
+  suite: ['crash', 'exhaustive', 'power'],
   protocol: 'tap',
-  env: ['CMOCKA_MESSAGE_OUTPUT=TAP'],
+  env: exhaustive_env,
   timeout: 1800,
 )
 

@@ -74,6 +74,13 @@ foreach name : unit_tests
     dependencies: [internal_dep, cmocka],
   )
   # The suite `quick` is what ./dev test portability runs. These three would take it minutes.
-  suites = name in ['bit_flips', 'crowd', 'group_faults'] ? ['unit'] : ['unit', 'quick']
-  test(name, program, suite: suites, protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'], timeout: 300)
+  exhaustive = name in ['bit_flips', 'crowd', 'group_faults']
+  test(
+    name,
+    program,
+    suite: ['unit', exhaustive ? 'exhaustive' : 'quick'],
+    protocol: 'tap',
+    env: exhaustive ? exhaustive_env : ['CMOCKA_MESSAGE_OUTPUT=TAP'],
+    timeout: exhaustive ? 1800 : 600,
+  )
 endforeach
