@@ -123,7 +123,8 @@ static ckpt_status keep_logged(struct manifest *manifest, struct number number, 
     if (manifest_check_name(number.key, "a metric", NULL) != CKPT_OK)
         return CKPT_OK;
     if (manifest->metric_count == TRAINER_MAX_METRICS)
-        return error_set(err, CKPT_LIMIT, "logs more metrics than the limit of %d", TRAINER_MAX_METRICS);
+        return error_set(err, CKPT_LIMIT, "logs more metrics than the limit of %d",
+                         TRAINER_MAX_METRICS);
     TRY(json_read_double(number.text, &value, err));
     return manifest_set_metric(manifest, number.key, value, err);
 }
