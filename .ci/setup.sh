@@ -15,7 +15,7 @@ quietly() {
 present() {
     case $1 in
     abigail-tools) command -v abidiff ;;
-    dpkg-dev) command -v dpkg-source ;;
+    dpkg-dev) command -v dpkg-source || ! command -v dpkg ;;
     gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) [[ -f $(aarch64-linux-gnu-gcc -print-file-name=libc.a) ]] ;;
     musl-tools) command -v musl-gcc ;;
