@@ -250,7 +250,7 @@ static ckpt_policy random_policy(uint64_t *seed)
     policy.keep_every = 3 * random_rule(seed);
     policy.keep_hours = (double)random_rule(seed);
     policy.keep_training = random_rule(seed);
-    policy.unscored = below(seed, 4);
+    policy.unscored = (int32_t)below(seed, 4);
     policy.also = below(seed, 3) ? NULL : &by_accuracy;
     return policy;
 }
