@@ -226,3 +226,8 @@ bool text_is_valid(const char *string)
     }
     return true;
 }
+
+bool text_holds_nul(const char *string)
+{
+    return strstr(string, "\xC0\x80") != NULL;
+}

@@ -58,3 +58,6 @@ size_t utf8_character_length(const char *bytes, size_t available);
 
 /* Whether `string` is text as the API takes it: UTF-8, with C0 80 for U+0000. */
 bool text_is_valid(const char *string);
+
+/* Whether it holds U+0000, which the API spells as the bytes C0 80. */
+bool text_holds_nul(const char *string);

@@ -158,7 +158,7 @@ static ckpt_status fill_document(const struct index *index, json_t *document, ck
     json_t *weight_map = json_object_get(document, "weight_map");
     for (size_t i = 0; i < index->entry_count; i++) {
         const struct index_entry *entry = &index->entries[i];
-        if (strstr(entry->tensor, "\xC0\x80"))
+        if (text_holds_nul(entry->tensor))
             return error_set(err, CKPT_INVALID,
                              "tensor \"%s\" has U+0000 in its name, which a shard index cannot "
                              "hold; rename it, or save one file",

@@ -10,7 +10,7 @@ ckpt_status manifest_check_name(const char *name, const char *what, ckpt_error *
 {
     if (!*name)
         return error_set(err, CKPT_INVALID, "the name of %s is empty", what);
-    if (!text_is_valid(name) || strstr(name, "\xC0\x80"))
+    if (!text_is_valid(name) || text_holds_nul(name))
         return error_set(err, CKPT_INVALID, "the name of %s must be UTF-8 without U+0000: \"%s\"",
                          what, name);
     return CKPT_OK;
@@ -88,7 +88,7 @@ const struct manifest_entry *manifest_find(const struct manifest *manifest, cons
 bool manifest_can_name_all(const ckpt_dict *dict)
 {
     for (uint64_t i = 0; i < ckpt_dict_count(dict); i++) {
-        if (strstr(ckpt_dict_at(dict, i)->name, "\xC0\x80"))
+        if (text_holds_nul(ckpt_dict_at(dict, i)->name))
             return false;
     }
     return true;

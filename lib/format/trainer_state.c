@@ -168,7 +168,7 @@ static ckpt_status read_scalar(struct scanner *in, json_t **value)
         *value = json_from_score(real);
     } else if (!(*value = take_word(in))) {
         TRY(scan_string(in, &string));
-        *value = strstr(string, "\xC0\x80") ? json_null() : json_string(string);
+        *value = text_holds_nul(string) ? json_null() : json_string(string);
     }
     return CKPT_OK;
 }
@@ -186,7 +186,7 @@ static ckpt_status read_into(struct scanner *in, const char *key, void *context)
     if (in->at - container->start > PARAMETERS_MAX_BYTES)
         return error_set(in->err, CKPT_LIMIT, "\"trial_params\" is over the limit of %d bytes",
                          PARAMETERS_MAX_BYTES);
-    if (key && strstr(key, "\xC0\x80"))
+    if (key && text_holds_nul(key))
         return skip(in, key, NULL);
     char next = scan_peek(in);
     json_t *value = NULL;
