@@ -13,9 +13,10 @@ import time
 
 import numpy as np
 import pytest
-from libckpt import _native, _nested, _progress
-from libckpt._errors import Error, SafetensorError, failure
-from libckpt._native import Dict, Reader, View, constants, options
+from libckpt import _native
+from libckpt._native import Dict, Reader, View, constants, options, progress
+from libckpt._native.errors import Error, SafetensorError, failure
+from libckpt._state import nested
 
 
 class Sevens:
@@ -39,7 +40,7 @@ def behind(transfer, count=1, size=64):
 
 
 def load(path):
-    return _nested.read(Reader.open(path, options()))
+    return nested.read(Reader.open(path, options()))
 
 
 @pytest.fixture
@@ -77,7 +78,7 @@ def test_a_missing_file_has_its_errno_and_path(tmp_path):
 
 def test_names_may_hold_nul_and_paths_any_other_byte(tmp_path):
     path = tmp_path / os.fsdecode(b"\xff.safetensors")
-    tensors = _nested.flatten({"a\0b": np.ones(1), "": np.ones(1), "é": np.ones(1)})
+    tensors = nested.flatten({"a\0b": np.ones(1), "": np.ones(1), "é": np.ones(1)})
     tensors.set_metadata({"": "\0", "k\0": ""})
     tensors.save(path, options())
     assert set(load(path)) == {"a\0b", "", "é"}
@@ -85,7 +86,7 @@ def test_names_may_hold_nul_and_paths_any_other_byte(tmp_path):
     with pytest.raises(ValueError, match="null byte"):
         tensors.save(f"{tmp_path}/a\0b", options())
     with pytest.raises(ValueError, match="surrogate"):
-        _nested.flatten({"\ud800": np.ones(1)})
+        nested.flatten({"\ud800": np.ones(1)})
 
 
 def test_numbers_that_do_not_fit_are_refused_rather_than_wrapped(tmp_path):
@@ -169,6 +170,6 @@ def test_a_long_call_shows_a_bar_only_on_a_terminal(tmp_path, monkeypatch, termi
     stderr = io.StringIO()
     stderr.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stderr)
-    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     behind(Sevens(), size=64 << 20).save(tmp_path / "f", options(durable=False))
     assert ("saving" in stderr.getvalue()) == terminal

@@ -11,10 +11,11 @@ from libckpt import _native
 
 PRELUDE = """
 import gc, os, threading, numpy as np, libckpt
-from libckpt import _native, _nested
+from libckpt import _native
+from libckpt._state import nested
 from libckpt._native import Dict, Reader, View, constants, options
 values = np.arange(1 << 20)
-_nested.flatten({"x": values}).save("f", options(durable=False))
+nested.flatten({"x": values}).save("f", options(durable=False))
 def is_right(loaded): return (loaded["x"] == values).all()
 """
 
@@ -49,7 +50,7 @@ def test_threads_that_race_a_close_get_values_or_an_error(tmp_path):
             try:
                 while True:
                     started.set()
-                    assert is_right(_nested.read(reader))
+                    assert is_right(nested.read(reader))
             except libckpt.Error as error:
                 assert "closed" in str(error)
         for _ in range(20):
@@ -66,9 +67,9 @@ def test_a_finalizer_in_a_cycle_can_use_its_handles(tmp_path):
     script = """
         class Holder:
             def __del__(self):
-                print(is_right(_nested.read(self.reader)), is_right(self.mapped))
+                print(is_right(nested.read(self.reader)), is_right(self.mapped))
         reader = Reader.open("f", options())
-        mapped, holder = _nested.unflatten(reader.map()), Holder()
+        mapped, holder = nested.unflatten(reader.map()), Holder()
         holder.reader, holder.mapped, holder.cycle = reader, mapped, holder
         del reader, mapped, holder
         gc.collect()
@@ -79,7 +80,7 @@ def test_a_finalizer_in_a_cycle_can_use_its_handles(tmp_path):
 def test_arrays_outlive_their_reader_and_file(tmp_path):
     script = """
         with Reader.open("f", options()) as reader:
-            both = [_nested.unflatten(held) for held in (reader.map(), reader.load())]
+            both = [nested.unflatten(held) for held in (reader.map(), reader.load())]
         os.unlink("f"), gc.collect()
         assert all(map(is_right, both))
     """
@@ -90,7 +91,7 @@ def test_exit_with_a_daemon_thread_inside_a_call(tmp_path):
     script = """
         def work():
             while True:
-                _nested.read(reader), busy.set()
+                nested.read(reader), busy.set()
         reader, busy = Reader.open("f", options()), threading.Event()
         threading.Thread(target=work, daemon=True).start()
         busy.wait()
@@ -103,7 +104,7 @@ def test_a_forked_child_uses_and_frees_only_its_own_handles(tmp_path):
         reader, run = Reader.open("f", options()), _native.Run.open("run", options())
         staging = run.begin(1)
         if os.fork() == 0:
-            raise SystemExit(not is_right(_nested.read(reader)))
+            raise SystemExit(not is_right(nested.read(reader)))
         assert os.wait()[1] == 0 and os.path.isdir(staging.path)
         run.close(), staging.close()
         assert not os.path.exists(staging.path)

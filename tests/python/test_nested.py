@@ -9,10 +9,10 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-from libckpt import _nested
 from libckpt._arrays.staged import Staged
-from libckpt._errors import Error
 from libckpt._native import Reader, options
+from libckpt._native.errors import Error
+from libckpt._state import nested
 
 Point = collections.namedtuple("Point", "x y")
 Level = enum.IntEnum("Level", "LOW HIGH")
@@ -20,7 +20,7 @@ Phase = enum.Enum("Phase", {"WARM": "warm", "COOL": "cool"}, type=str)
 
 
 def stored(value):
-    return Reader.open_memory(_nested.flatten(value).serialize(options()), options())
+    return Reader.open_memory(nested.flatten(value).serialize(options()), options())
 
 
 def assert_same(loaded, value):
@@ -55,8 +55,8 @@ VALUES = {
 
 @pytest.mark.parametrize("name", VALUES)
 def test_a_value_round_trips(name):
-    assert_same(_nested.read(stored(VALUES[name])), VALUES[name])
-    assert_same(_nested.unflatten(stored(VALUES[name]).load()), VALUES[name])
+    assert_same(nested.read(stored(VALUES[name])), VALUES[name])
+    assert_same(nested.unflatten(stored(VALUES[name]).load()), VALUES[name])
 
 
 def subclasses(number, level, phase):
@@ -69,10 +69,10 @@ def subclasses(number, level, phase):
 
 def test_subclasses_load_as_their_bases_and_conform_to_a_live_state():
     value = subclasses(2, Level.HIGH, Phase.COOL)
-    loaded = _nested.read(stored(value))
+    loaded = nested.read(stored(value))
     plain = {"milestones": {3: 2}, "groups": {"a": [(2, 2)]}, "ordered": {"phase": "cool"}}
     assert_same(loaded, plain)
-    conformed = _nested.conform(loaded, subclasses(0, Level.LOW, Phase.WARM))
+    conformed = nested.conform(loaded, subclasses(0, Level.LOW, Phase.WARM))
     assert_same(conformed, value)
     assert conformed["groups"]["new"] == []
 
@@ -92,9 +92,9 @@ def test_subclasses_load_as_their_bases_and_conform_to_a_live_state():
 )
 def test_an_unsupported_value_is_named_by_its_path(bad):
     with pytest.raises(TypeError, match=re.escape('state["optimizer"]["state"][0]["x"]: ')):
-        _nested.flatten({"optimizer": {"state": {0: {"x": bad}}}})
+        nested.flatten({"optimizer": {"state": {0: {"x": bad}}}})
     with pytest.raises(Error, match=re.escape('state["x"]: ')):
-        _nested.flatten({"good": np.ones(1), "x": bad})
+        nested.flatten({"good": np.ones(1), "x": bad})
 
 
 def test_a_node_inherits_nothing_from_the_one_before():
@@ -102,12 +102,12 @@ def test_a_node_inherits_nothing_from_the_one_before():
     arrays = [grid, grid.T, np.array(1, np.int8), np.ones((1,) * 8), np.ones((2,) * 9), grid[0]]
     plain = [True, False, 1.5, "text", None, -(2**64), 2**64 - 1, [], 0]
     value = {"arrays": arrays, 7: b"bytes", "plain": plain, 2**70: grid}
-    assert_same(_nested.read(stored(value)), value)
+    assert_same(nested.read(stored(value)), value)
 
 
 def test_a_bad_array_after_a_good_one_is_named_by_its_path():
     with pytest.raises(Error, match=re.escape('state["a"][1]: ')):
-        _nested.flatten({"a": [np.zeros(1), np.array(["text"])]})
+        nested.flatten({"a": [np.zeros(1), np.array(["text"])]})
 
 
 def test_a_cycle_and_a_bottomless_state_are_refused_but_a_repeat_is_not():
@@ -116,10 +116,10 @@ def test_a_cycle_and_a_bottomless_state_are_refused_but_a_repeat_is_not():
     for _ in range(5000):
         deep = [deep]
     with pytest.raises(ValueError, match=re.escape('state["a"][0]: ')):
-        _nested.flatten(cycle)
+        nested.flatten(cycle)
     with pytest.raises(Error):
-        _nested.flatten(deep)
-    assert _nested.read(stored([shared, shared])) == [[1], [1]]
+        nested.flatten(deep)
+    assert nested.read(stored([shared, shared])) == [[1], [1]]
 
 
 @pytest.mark.parametrize("dtype", [">i2", ">f2", ">f4", ">c8", ">u8"])
@@ -127,8 +127,8 @@ def test_a_cycle_and_a_bottomless_state_are_refused_but_a_repeat_is_not():
 def test_big_endian_arrays_are_converted_both_ways(dtype, shape):
     values = np.arange(1, math.prod(shape) + 1).reshape(shape).astype(dtype).T
     reader, target = stored({"x": values}), np.zeros(values.shape, dtype)
-    assert_same(_nested.read(reader)["x"], values.astype(values.dtype.newbyteorder()))
-    with _nested.targets({"x": target}) as targets:
+    assert_same(nested.read(reader)["x"], values.astype(values.dtype.newbyteorder()))
+    with nested.targets({"x": target}) as targets:
         reader.read(targets)
     assert_same(target, values)
 
@@ -137,7 +137,7 @@ def test_big_endian_arrays_are_converted_both_ways(dtype, shape):
 def test_a_save_makes_no_whole_copy(tmp_path, dtype):
     values = np.ones((3000, 4000), dtype).T
     tracemalloc.start()
-    _nested.flatten({"x": values}).save(tmp_path / "f", options(durable=False))
+    nested.flatten({"x": values}).save(tmp_path / "f", options(durable=False))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < values.nbytes / 4
@@ -145,8 +145,8 @@ def test_a_save_makes_no_whole_copy(tmp_path, dtype):
 
 def test_a_read_only_array_saves_but_is_no_target():
     values = {"x": np.broadcast_to(np.arange(3), (2, 3))}
-    assert_same(_nested.read(stored(values)), values)
-    with pytest.raises(ValueError, match=r'state\["x"\]: a read-only'), _nested.targets(values):
+    assert_same(nested.read(stored(values)), values)
+    with pytest.raises(ValueError, match=r'state\["x"\]: a read-only'), nested.targets(values):
         pass
 
 

@@ -7,20 +7,21 @@ safetensors package.
 
 import typing as _typing
 
-from . import _errors, _native
-from ._background import Job
-from ._checkpoint import Checkpoint
-from ._errors import Error, SafetensorError
-from ._fallback import Fallback
-from ._files import verify
+from . import _native
+from ._files.checkpoint import Checkpoint
+from ._files.files import verify
+from ._files.safe_open import safe_open
 from ._native import Difference, Score
-from ._report import Report
-from ._restore import restore
-from ._rng import rng
-from ._run import Run, Verdict
-from ._safe_open import safe_open
-from ._sweep import Leaderboard, Trial, sweep
-from ._transforms import average, convert, diff
+from ._native import errors as _errors
+from ._native.errors import Error, SafetensorError
+from ._restore.report import Report
+from ._restore.restore import restore
+from ._restore.transforms import average, convert, diff
+from ._run.background import Job
+from ._run.fallback import Fallback
+from ._run.run import Run, Verdict
+from ._run.sweep import Leaderboard, Trial, sweep
+from ._state.rng import rng
 
 __version__ = _native.VERSION
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from . import Error, convert
-from ._errors import invalid
+from ._native.errors import invalid
 
 _FAILED, _USAGE = 1, 2
 

@@ -13,13 +13,13 @@ from torch.distributed.checkpoint import storage
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, SavePlan, SavePlanner
 
-from . import _arguments
-from ._arguments import StepChoice
-from ._checkpoint import Checkpoint
-from ._dcp_reading import Catalogue
-from ._dcp_writing import state_of
-from ._errors import failure, invalid, unsupported
-from ._run import Run, _IfExists
+from ._files.checkpoint import Checkpoint
+from ._native.errors import failure, invalid, unsupported
+from ._plugins.dcp_reading import Catalogue
+from ._plugins.dcp_writing import state_of
+from ._run.run import Run, _IfExists
+from ._state import arguments
+from ._state.arguments import StepChoice
 
 __all__ = ["StorageReader", "StorageWriter"]
 
@@ -115,7 +115,7 @@ class StorageReader(_Storage, storage.StorageReader):  # type: ignore[misc,unuse
         if isinstance(source, Checkpoint) and step is not None:
             raise invalid("a step chooses among the checkpoints of a Run; leave it out")
         self._source, self._step = source, "latest" if step is None else step
-        _arguments.step_choice(self._step)
+        arguments.step_choice(self._step)
 
     def read_metadata(self) -> Metadata:  # With **kwargs, a rank that fails would go on alone.
         source = self._source

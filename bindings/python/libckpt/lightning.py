@@ -10,11 +10,13 @@ from typing import Any
 
 import torch
 
-from . import _classes, _durable, _native, _nested
-from ._checkpoint import StrPath
-from ._errors import Error, failure, invalid
-from ._foreign.kinds import recognise
-from ._foreign.torch import safe_torch
+from . import _native
+from ._files.checkpoint import StrPath
+from ._files.foreign.kinds import recognise
+from ._files.foreign.torch import safe_torch
+from ._native.errors import Error, failure, invalid
+from ._plugins import classes, durable
+from ._state import nested
 
 __all__ = ["CheckpointIO", "load_from_checkpoint"]
 
@@ -41,7 +43,7 @@ class CheckpointIO:
             raise invalid(f"{path}: libckpt takes no storage_options; leave them out")
         file = _local(path)
         with _flatten(checkpoint) as flat:
-            _durable.make_folder(file.parent)
+            durable.make_folder(file.parent)
             flat.save(file, _native.options())
 
     def load_checkpoint(
@@ -55,8 +57,8 @@ class CheckpointIO:
         if recognise(file):
             return _load_pickle(file, map_location or "cpu", weights_only is not False)
         with _native.Reader.open(file, _native.options()) as reader:
-            saved = _nested.read(reader)
-        return _classes.from_plain(saved, functools.partial(_place, map_location))
+            saved = nested.read(reader)
+        return classes.from_plain(saved, functools.partial(_place, map_location))
 
     def remove_checkpoint(self, path: StrPath) -> None:
         """Deletes a file. A resumed fit may ask for one that is gone already."""
@@ -66,7 +68,7 @@ class CheckpointIO:
         """Does nothing, since no save outlasts its call."""
 
 
-for _plugins in _classes.fabric_modules("plugins"):
+for _plugins in classes.fabric_modules("plugins"):
     _plugins.CheckpointIO.register(CheckpointIO)
 
 
@@ -90,7 +92,7 @@ def _local(path: StrPath) -> Path:
 
 def _flatten(checkpoint: Mapping[str, Any]) -> _native.Dict:
     try:
-        return _nested.flatten(_classes.to_plain(checkpoint), "checkpoint")
+        return nested.flatten(classes.to_plain(checkpoint), "checkpoint")
     except Error as error:
         if str(error).startswith('checkpoint["hyper_parameters"]'):
             error.args = (f"{error}, or leave it out with save_hyperparameters(ignore=[...])",)

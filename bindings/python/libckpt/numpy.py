@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from . import _files
-from ._files import Data, Metadata, State
+from ._files import files
+from ._files.files import Data, Metadata, State
 from ._native import Path
 
 __all__ = ["load", "load_file", "save", "save_file"]
@@ -11,7 +11,7 @@ __all__ = ["load", "load_file", "save", "save_file"]
 
 def save(tensor_dict: State, metadata: Metadata = None, *, dedupe: bool = False) -> bytes:
     """The bytes that save_file() would write."""
-    return _files.save(tensor_dict, metadata, dedupe=dedupe)
+    return files.save(tensor_dict, metadata, dedupe=dedupe)
 
 
 def save_file(
@@ -23,7 +23,7 @@ def save_file(
     dedupe: bool = False,
     max_shard_size: int | str | None = None,
 ) -> None:
-    _files.save_file(
+    files.save_file(
         tensor_dict,
         filename,
         metadata,
@@ -34,14 +34,14 @@ def save_file(
 
 
 # It differs only in the name of its first parameter, as the safetensors package's does.
-save_file.__doc__ = _files.save_file.__doc__
+save_file.__doc__ = files.save_file.__doc__
 
 
 def load(data: Data, *, verify: bool = True) -> dict[Any, Any]:
     """Like load_file(), from the bytes of a file."""
-    return _files.load(data, "numpy", None, verify)
+    return files.load(data, "numpy", None, verify)
 
 
 def load_file(filename: Path, *, backend: str = "mmap", verify: bool = True) -> dict[Any, Any]:
     """Reads a file, sharded model or model folder into new arrays, nested as they were saved."""
-    return _files.load_file(filename, "numpy", None, backend, verify)
+    return files.load_file(filename, "numpy", None, backend, verify)

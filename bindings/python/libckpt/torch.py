@@ -4,19 +4,19 @@ from typing import Any
 
 import torch
 
-from . import _files
-from ._duplicates import duplicates
-from ._errors import failure
-from ._files import Data, Metadata, save, save_file
-from ._modules import ModuleState, unwrap
+from ._files import files
+from ._files.files import Data, Metadata, save, save_file
 from ._native import Path
+from ._native.errors import failure
+from ._state.duplicates import duplicates
+from ._state.modules import ModuleState, unwrap
 
 __all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model"]
 
 
 def load(data: Data, *, verify: bool = True) -> dict[Any, Any]:
     """Like load_file(), from the bytes of a file."""
-    return _files.load(data, "torch", None, verify)
+    return files.load(data, "torch", None, verify)
 
 
 def load_file(
@@ -27,7 +27,7 @@ def load_file(
     With the "mmap" backend, CPU tensors may be a private map of the file: writes to them stay in
     memory, and they outlive a save to the same path. With "pread" they are always copies.
     """
-    return _files.load_file(filename, "torch", device, backend, verify)
+    return files.load_file(filename, "torch", device, backend, verify)
 
 
 def save_model(

@@ -12,11 +12,11 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
-from . import _durable
-from ._checkpoint import Checkpoint, StrPath
-from ._errors import Error, failure, invalid
+from ._files.checkpoint import Checkpoint, StrPath
 from ._native import logger
-from ._run import Run
+from ._native.errors import Error, failure, invalid
+from ._plugins import durable
+from ._run.run import Run
 
 __all__ = ["RetentionCallback", "last_checkpoint"]
 
@@ -116,7 +116,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             if newest is None or newest.step != state.global_step:
                 raise invalid(f"step {state.global_step} is not the newest whole one in {folder}")
             # Trainer syncs nothing, so a power cut could take this one after the older have gone.
-            _durable.sync(*newest.path.rglob("*"), newest.path, folder)
+            durable.sync(*newest.path.rglob("*"), newest.path, folder)
             spared = [folder / Path(best).name] if (best := state.best_model_checkpoint) else []
             if self._export is not None and (winner := run.best()):
                 spared.append(winner.path)
@@ -126,7 +126,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
 
     def _update_export(self, best: Checkpoint, dest: Path) -> None:
         if best != self._exported:
-            _durable.make_folder(dest.parent)
+            durable.make_folder(dest.parent)
             best.export(dest)
             self._exported = best
 
@@ -207,7 +207,7 @@ def _move_aside(folders: list[Path], kind: str) -> None:
     name = f"{kind}-{uuid.uuid4().hex}"
     for folder in folders:
         aside = folder.parent / ".ckpt" / name
-        _durable.make_folder(aside)
+        durable.make_folder(aside)
         folder.rename(aside / folder.name)
-        _durable.sync(aside, folder.parent)
+        durable.sync(aside, folder.parent)
         logger.warning("moved %s into %s, so that its step can be saved again", folder, aside)

@@ -11,28 +11,28 @@ import paddle
 import pytest
 import torch
 import torch._lazy.ts_backend
-from libckpt import _nested
 from libckpt._arrays import adapter_named, adapter_of
 from libckpt._arrays import paddle as paddle_adapter
 from libckpt._arrays import torch as torch_adapter
-from libckpt._errors import Error
 from libckpt._native import Dict, Reader, Report, Rules, options
+from libckpt._native.errors import Error
+from libckpt._state import nested
 from torch.testing._internal.two_tensor import TwoTensor
 
 
 def stored(value):
-    flat = value if isinstance(value, Dict) else _nested.flatten(value)
+    flat = value if isinstance(value, Dict) else nested.flatten(value)
     return Reader.open_memory(flat.serialize(options()), options())
 
 
 def fill(targets, reader):
-    with _nested.targets(targets) as flat:
+    with nested.targets(targets) as flat:
         reader.read(flat)
 
 
 def both_ways(value):
     """`value` loaded into fresh arrays, and into arrays over memory that only they keep alive."""
-    results = [_nested.read(stored(value)), _nested.unflatten(stored(value).load())]
+    results = [nested.read(stored(value)), nested.unflatten(stored(value).load())]
     gc.collect(0)
     return results
 
@@ -77,7 +77,7 @@ def torch_views():
 def test_torch_views_save_and_fill_by_their_values():
     values, targets = torch_views(), torch_views()
     expanded = {"expanded": torch.arange(3).expand(2, 3)}
-    torch.testing.assert_close(_nested.read(stored(values | expanded)), values | expanded)
+    torch.testing.assert_close(nested.read(stored(values | expanded)), values | expanded)
     for name, target in targets.items():
         target.detach().zero_()
         fill({name: target}, stored(values))
@@ -123,22 +123,22 @@ def test_an_array_without_plain_values_is_refused_by_name(make):
         warnings.simplefilter("ignore")
         array = make()
     with pytest.raises(TypeError, match=re.escape('state["x"]: ')):
-        _nested.flatten({"x": array})
+        nested.flatten({"x": array})
 
 
 def test_device_tensors_pass_through_the_host_in_pieces(device):
     values = {"large": torch.arange(1_500_500.0).view(500, 3001).T, "scalar": torch.tensor(3)}
     on_device = {"large": values["large"].T.to(device).T, "scalar": values["scalar"].to(device)}
     reader = stored(on_device)
-    torch.testing.assert_close(_nested.read(reader), values, rtol=0, atol=0)
-    loaded = _nested.read(reader, device=device)
+    torch.testing.assert_close(nested.read(reader), values, rtol=0, atol=0)
+    loaded = nested.read(reader, device=device)
     assert {tensor.device.type for tensor in loaded.values()} == {device}
     torch.testing.assert_close(loaded, values, rtol=0, atol=0, check_device=False)
 
 
 def test_tied_tensors_stay_tied_behind_transfers():
     tensor = torch.tensor([1 + 2j])
-    with _nested.targets({"a": tensor.conj(), "b": tensor.conj()}) as tied:
+    with nested.targets({"a": tensor.conj(), "b": tensor.conj()}) as tied:
         stored({"a": torch.tensor([3 + 4j])}).restore(tied, Rules(), Report())
     assert tensor == 3 - 4j
 
@@ -153,14 +153,14 @@ def test_a_real_optimizer_scheduler_and_scaler_round_trip():
     parts = [scheduler.state_dict(), torch.amp.GradScaler("cpu").state_dict(), weight.shape]
     state = {"optimizer": optimizer.state_dict(), "parts": parts}
     for loaded in both_ways(state):
-        loaded = _nested.conform(loaded, state)
+        loaded = nested.conform(loaded, state)
         torch.testing.assert_close(loaded["optimizer"], state["optimizer"], rtol=0, atol=0)
         assert repr(loaded["parts"]) == repr(parts)
 
 
 def test_arrays_on_the_cpu_are_not_copied():
     tensor, immutable, padded = torch.ones(9), jnp.ones(9, jnp.bfloat16), paddle.ones([9])[2:]
-    flat = _nested.flatten({"t": tensor, "j": immutable, "p": padded})
+    flat = nested.flatten({"t": tensor, "j": immutable, "p": padded})
     addresses = [tensor.data_ptr(), immutable.unsafe_buffer_pointer(), padded.data_ptr()]
     assert list(flat.columns().addresses) == addresses
 
@@ -176,9 +176,9 @@ def test_each_array_comes_back_in_its_own_framework():
 def test_jax_arrays_are_never_filled_nor_silently_narrowed():
     with pytest.raises(TypeError, match="immutable"):
         fill({"x": jnp.ones(2)}, stored({"x": jnp.ones(2)}))
-    assert _nested.read(stored({"x": np.array(5)}), adapter_named("jax"))["x"] == 5
+    assert nested.read(stored({"x": np.array(5)}), adapter_named("jax"))["x"] == 5
     with pytest.raises(ValueError, match='"x".*jax_enable_x64'):
-        _nested.read(stored({"x": np.array(2**40)}), adapter_named("jax"))
+        nested.read(stored({"x": np.array(2**40)}), adapter_named("jax"))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "bfloat16", "float8_e4m3fn", "float64"])

@@ -11,7 +11,7 @@ import libckpt
 import pytest
 import torch
 import torch.distributed as dist
-from libckpt._groups import _Gloo
+from libckpt._state.groups import _Gloo
 from ranks import launch
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor

@@ -7,7 +7,7 @@ import pkgutil
 from pathlib import Path
 
 import libckpt
-from libckpt._safe_open import Slice
+from libckpt._files.safe_open import Slice
 
 
 def signature(function):

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
-from .._errors import Error
 from .._native import Columns, Dict, Reader, View
+from .._native.errors import Error
 from .adapter import Adapter, Part
 
 __all__ = [

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from .._errors import invalid, unsupported
 from .._native import Block, View
 from .._native import constants as c
+from .._native.errors import invalid, unsupported
 from . import torch as plain
 
 _Spans = list[range]  # Indexes along one dimension of the whole, in the order that a rank has them.

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._errors import failure, unsupported
 from .._native import Bytes, View
+from .._native.errors import failure, unsupported
 from . import numpy as host
 from .numpy import allocate, mark_filled, wrap
 from .staged import Index, Staged

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import invalid, unsupported
 from .._native import Bytes, View, dtype_name
 from .._native import constants as c
+from .._native.errors import invalid, unsupported
 from .staged import Index, Staged
 
 ORIGIN = "numpy"

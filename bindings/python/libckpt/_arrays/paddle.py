@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import paddle
 
-from .._errors import unsupported
 from .._native import Bytes, View, dtype_bits, dtype_name
 from .._native import constants as c
+from .._native.errors import unsupported
 from .numpy import NAMES
 from .staged import Index, Staged
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from .._errors import invalid, unsupported
 from .._native import Block, Bytes, View, dtype_name
 from .._native import constants as c
+from .._native.errors import invalid, unsupported
 from . import is_dtensor
 from .adapter import Part
 from .numpy import NAMES

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .._errors import Error, failure
-from .._progress import Progress
 from . import constants, structs
+from .errors import Error, failure
 from .library import lib
+from .progress import Progress
 from .signals import Shield
 from .text import decode, encode
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import failure, unsupported
 from . import constants, structs
 from .calls import call, check
+from .errors import failure, unsupported
 from .handles import Handle, Pointer, owning
 from .library import lib
 from .structs import Options

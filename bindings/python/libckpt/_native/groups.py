@@ -9,9 +9,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._errors import Error, failure
 from . import constants, structs
 from .calls import hushed, immortal, interruptions
+from .errors import Error, failure
 
 # Gives every rank what each has passed, back to back. Dropping it hangs up.
 Allgather = Callable[[bytes], bytes]

@@ -8,7 +8,7 @@ import ctypes
 import functools
 from typing import Any, NoReturn, TypeVar
 
-from .._errors import invalid, unsupported
+from .errors import invalid, unsupported
 
 _H = TypeVar("_H", bound="Handle")
 

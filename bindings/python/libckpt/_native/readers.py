@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import unsupported
 from . import structs
 from .calls import call, callback, status_name
 from .dicts import Dict, DictPointer
+from .errors import unsupported
 from .handles import Handle, Pointer, owning
 from .library import lib
 from .rules import Rules

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
-from .._errors import failure, invalid
 from . import constants, structs
 from .calls import call, callback, check, parse_size, status_name
 from .dicts import Dict
+from .errors import failure, invalid
 from .groups import Group
 from .handles import Handle, Pointer, owning
 from .library import lib

@@ -17,7 +17,7 @@ from ctypes import (
 )
 from typing import Any, ClassVar
 
-from .._errors import invalid, unsupported
+from .errors import invalid, unsupported
 
 
 def integer(value: Any, what: str, ctype: Any = c_int64) -> int:

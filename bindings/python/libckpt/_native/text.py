@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from .._errors import invalid, unsupported
+from .errors import invalid, unsupported
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 

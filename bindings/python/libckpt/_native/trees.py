@@ -5,10 +5,10 @@ import itertools
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from .._errors import failure
 from . import constants, structs
 from .calls import check, repeatable
 from .dicts import Dict, DictPointer
+from .errors import failure
 from .handles import Handle, owning
 from .library import lib
 from .tensors import Entry, View, entry_of, tensor_struct

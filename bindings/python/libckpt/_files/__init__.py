@@ -1,0 +1,1 @@
+"""Opening, reading and writing tensor files, checkpoints and other sources of weights."""

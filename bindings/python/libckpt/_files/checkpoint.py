@@ -1,0 +1,164 @@
+"""One checkpoint: its facts, its contents, its scores and its export."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, SupportsFloat
+
+from .. import _native
+from .._native import constants as c
+from .._native.errors import failure
+from .._state import arguments, nested
+from .._state.arguments import Patterns
+
+StrPath = str | os.PathLike[str]
+
+_Layout = Literal["libckpt", "trainer", "plain"]
+_LAYOUTS: dict[int, _Layout] = {
+    c.LAYOUT_LIBCKPT: "libckpt",
+    c.LAYOUT_TRAINER: "trainer",
+    c.LAYOUT_PLAIN: "plain",
+}
+
+
+class Checkpoint:
+    """A checkpoint as it was when this object was made. It outlives its run and needs no closing.
+
+    A Run gives these out; `Checkpoint(path)` opens the folder of one directly.
+    """
+
+    __module__ = "libckpt"
+
+    def __init__(self, path: StrPath) -> None:
+        self._hold(_native.Checkpoint.open(path, _native.options()), resumed=False)
+        if self._info.problem:
+            raise failure(self._info.condition, self._info.problem)
+
+    @classmethod
+    def _of(cls, handle: _native.Checkpoint, *, resumed: bool = False) -> Checkpoint:
+        checkpoint = cls.__new__(cls)
+        checkpoint._hold(handle, resumed=resumed)
+        return checkpoint
+
+    def _hold(self, handle: _native.Checkpoint, *, resumed: bool) -> None:
+        self._handle, self._info, self._resumed = handle, handle.describe(), resumed
+
+    @property
+    def step(self) -> int:
+        """The step that it was saved as."""
+        return self._info.step
+
+    @property
+    def path(self) -> Path:
+        """Its folder."""
+        return Path(self._info.path)
+
+    @property
+    def layout(self) -> _Layout:
+        """What wrote it: libckpt, Hugging Face's Trainer, or any tool, under a run's `prefix`."""
+        return _LAYOUTS[self._info.layout]
+
+    @property
+    def ranks(self) -> int:
+        """How many processes saved it."""
+        return self._info.ranks
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Its scores."""
+        return dict(self._info.metrics)
+
+    @property
+    def time(self) -> float:
+        """When it was saved, in seconds since 1970."""
+        return self._info.time
+
+    @property
+    def pinned(self) -> bool:
+        """Whether it is exempt from retention."""
+        return self._info.pinned
+
+    @property
+    def resumed(self) -> bool:
+        """Whether Run.resume() returned it, having loaded the state from it."""
+        return self._resumed
+
+    @property
+    def report(self) -> None:
+        """None: of the things that Run.resume() returns, only a Fallback has a report."""
+        return None
+
+    @property
+    def items(self) -> tuple[str, ...]:
+        """The names that load() takes."""
+        return tuple(self._info.items)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The names that file() takes."""
+        return tuple(self._info.files)
+
+    def load(self, item: str) -> Any:
+        """What was saved for `item`, with new arrays of the framework that they came from."""
+        with self._open_item(item) as reader:
+            return nested.read(reader)
+
+    def file(self, name: StrPath) -> Path:
+        """The path of an attached file, once it has passed its checksum."""
+        self._handle.verify_file(name)
+        return self.path / name
+
+    def score(
+        self, metrics: Mapping[str, SupportsFloat] | None = None, /, **more: SupportsFloat
+    ) -> None:
+        """Records late scores, as in `score(bleu=31.2)` or `score({"eval/loss": 0.3})`.
+
+        The next prune takes them into account. It fails if the step has been saved anew.
+        """
+        for name, value in (arguments.scores(metrics) | arguments.scores(more)).items():
+            self._handle.score(name, value)
+            self._info = replace(self._info, metrics={**self._info.metrics, name: value})
+
+    def pin(self) -> None:
+        """Exempts it from retention."""
+        self._set_pin(True)
+
+    def unpin(self) -> None:
+        """Leaves it to the rules again."""
+        self._set_pin(False)
+
+    def export(
+        self,
+        dest: StrPath,
+        *,
+        item: str | None = None,
+        dtype: Any = None,
+        max_shard_size: int | str | None = None,
+        exclude: Patterns = (),
+    ) -> Path:
+        """Makes `dest` a model folder, as Run.export() does, and returns it."""
+        self._handle.export(dest, arguments.export_options(item, dtype, max_shard_size, exclude))
+        return Path(dest)
+
+    def _open_item(self, item: str | None) -> _native.Reader:
+        return self._handle.open_item(item)
+
+    def _set_pin(self, pinned: bool) -> None:
+        self._handle.pin(pinned)
+        self._info = replace(self._info, pinned=pinned)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Checkpoint):
+            return NotImplemented
+        return (self.path, self._info.id) == (other.path, other._info.id)
+
+    def __hash__(self) -> int:
+        return hash((self.path, self._info.id))
+
+    def __repr__(self) -> str:
+        scores = "".join(f" {name}={value:.6g}" for name, value in self._info.metrics.items())
+        pin = " pinned" if self.pinned else ""
+        return f"<Checkpoint step={self.step}{scores}{pin} path={self._info.path!r}>"

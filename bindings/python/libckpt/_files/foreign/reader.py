@@ -1,0 +1,35 @@
+"""Opens another framework's file as a Reader, over a copy of its tensors in memory."""
+
+import os
+import pathlib
+
+from ... import _native
+from ..._native import Dict, Options, Path, Reader
+from ..._native.text import encode_path
+from .failures import reading
+from .kinds import Source, recognise
+
+
+def open_reader(
+    path: Path, item: str | None = None, options: Options | None = None
+) -> Reader | None:
+    """A reader of the tensors at `path`, or None if that is absent or no other framework's.
+
+    `item` picks one of the file's top-level entries.
+    """
+    given = pathlib.Path(os.fsdecode(encode_path(path)))
+    with reading(given):
+        source = recognise(given)
+    if source is None:
+        return None
+    return Reader.open_memory(_image(source, item), options or _native.options(), given)
+
+
+def _image(source: Source, item: str | None) -> bytes:
+    """The tensors as a safetensors file. The framework's own copy of them goes when it returns."""
+    with reading(source.path):
+        views = source.read(source.path, item)
+    with Dict() as tensors:
+        for name, view in views.items():
+            tensors.add(name, view)
+        return tensors.serialize(_native.options(dedupe=True))

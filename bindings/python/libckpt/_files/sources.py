@@ -1,0 +1,44 @@
+"""Opens whatever names some weights: a path, a Checkpoint or "hf://org/name"."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from .. import _native
+from .._native import Path, Reader
+from .._native.errors import failure, unsupported
+from . import hub
+from .checkpoint import Checkpoint
+from .foreign.reader import open_reader
+
+Source = Path | Checkpoint
+
+
+def localise(source: Source, *, side_files: bool = False) -> Source:
+    """`source`, or the folder that it is downloaded to; with `side_files`, its config as well."""
+    if isinstance(source, str | os.PathLike) and hub.is_address(text := os.fsdecode(source)):
+        return hub.download(text, side_files=side_files)
+    return source
+
+
+def open_source(source: Source, item: str | None, *, side_files: bool = False) -> Reader:
+    source = localise(source, side_files=side_files)
+    if isinstance(source, Checkpoint):
+        return source._open_item(item)
+    path, options = os.fsdecode(_native.encode_path(source)), _native.options()
+    try:
+        return open_reader(path, item, options) or Reader.open_item(path, item, options)
+    except FileNotFoundError as error:
+        if hint := hub.hint(path):
+            raise failure("not_found", f"{error.strerror}{hint}") from None
+        raise
+
+
+def several(sources: Any) -> list[Source]:
+    """One source stands for a list of one."""
+    single = isinstance(sources, str | bytes) or not isinstance(sources, Iterable)
+    listed: list[Any] = [sources] if single else list(sources)
+    for source in listed:
+        if not isinstance(source, str | bytes | os.PathLike | Checkpoint):
+            raise unsupported(f"a source is a path or a Checkpoint, not {source!r}")
+    return listed

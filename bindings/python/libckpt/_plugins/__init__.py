@@ -1,0 +1,1 @@
+"""The private parts of the plug-ins for Lightning, transformers and torch's DCP."""

@@ -1,0 +1,1 @@
+"""Restoring weights by rules, and converting, averaging and comparing stored ones."""

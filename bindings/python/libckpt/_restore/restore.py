@@ -1,0 +1,132 @@
+"""Loading into tensors and modules that exist."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._arrays import adapter_of, subscript
+from .._files.sources import Source, open_source
+from .._native import Path, Reader, Rules
+from .._native import constants as c
+from .._native.errors import Error, failure, unsupported
+from .._state import nested
+from .._state.arguments import Patterns
+from .._state.modules import ModuleState, is_a, is_module, unwrap
+from .._state.pretrained import is_pretrained
+from . import huggingface
+from .pairing import pair
+from .report import Report, reported
+from .rules import Keywords, Remaps, Renames, gather
+
+
+def restore(
+    target: Any,
+    source: Source,
+    *,
+    skip: Patterns = (),
+    only: Patterns = (),
+    rename: Renames = None,
+    resize: Patterns = (),
+    strict: bool = True,
+    remap: Remaps = None,
+    shrink: bool = False,
+    cast: bool = True,
+    rules: Path | None = None,
+    item: str | None = None,
+) -> Report:
+    """Fills `target`, a torch or Paddle module or a dict of tensors, in place.
+
+    `source` is a file, a model folder, "hf://org/name" or a checkpoint, whose `item` is by default
+    the one that export() takes. Every name is accounted for before anything is touched. A pattern
+    is a name, a prefix that ends at "." or "/", or a glob; the most specific one wins.
+
+        skip, only: patterns of the names to leave out, and of the only ones to load.
+        rename: {old: new}, for stored names. The other patterns see the new ones.
+        resize: patterns of targets that may be larger than what is stored; with `shrink`, smaller.
+        remap: {pattern: rows}, the stored row for each row of the target, or -1 to leave it.
+        strict: if false, a name on only one side is reported rather than an error.
+        cast: if false, another floating-point dtype is an error.
+        rules: a JSON file of rules, which these keywords add to.
+    """
+    keywords = Keywords(
+        skip=skip,
+        only=only,
+        rename=rename,
+        resize=resize,
+        strict=strict,
+        remap=remap,
+        shrink=shrink,
+        cast=cast,
+        rules=rules,
+    )
+    return restore_by(gather(keywords), target, source, item)
+
+
+def can_fill(target: object) -> bool:
+    return is_module(target) or isinstance(target, Mapping)
+
+
+def restore_by(rules: Rules, target: Any, source: Source, item: str | None) -> Report:
+    if not can_fill(target):
+        raise unsupported(f"cannot restore into a {type(target).__name__}; give a module or a dict")
+    with open_source(source, item) as reader:
+        if not is_module(target):
+            _require_arrays(target, "target")
+            return _fill(target, reader, rules)
+        state = ModuleState(target)
+        if is_pretrained(model := unwrap(target)):
+            rules = huggingface.adapt(rules, model, state.entries, reader)
+        if not state.fillable:
+            return _fill_stand_ins(state, reader, rules)
+        report = _fill(state.entries, reader, rules)
+        state.commit(report.loaded)
+        return report
+
+
+def _require_arrays(value: Any, where: str) -> None:
+    """Any other value would keep what it had, without a word."""
+    if not isinstance(value, Mapping | list | tuple):
+        raise unsupported(f"{where}: a {type(value).__name__} cannot be filled in place")
+    for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+        if not adapter_of(child):
+            _require_arrays(child, subscript(where, key))
+
+
+def _fill(tensors: Mapping[Any, Any], reader: Reader, rules: Rules) -> Report:
+    with nested.targets(tensors, "target") as targets:
+        try:
+            return reported(lambda outcomes: reader.restore(targets, rules, outcomes))
+        except Error as error:
+            strays = error.report and (error.report.missing or error.report.unexpected)
+            if strays and error.status == "mismatch" and not rules.flags & c.RESTORE_PARTIAL:
+                error.args = (f"{error} (strict=False); error.report lists every name",)
+            raise
+
+
+def _fill_stand_ins(state: ModuleState, reader: Reader, rules: Rules) -> Report:
+    """For a module with lazy parameters or extra state, which only its own loader can set.
+
+    What was saved stands in for each of those, so that C still accounts for every name.
+    """
+    saved = nested.read(reader, None if reader.contents.structure()[0] else state.adapter)
+    if not isinstance(saved, Mapping):
+        raise failure("mismatch", f"the source holds a {type(saved).__name__}, not a module")
+    keys = [key for key in saved if isinstance(key, str)]
+    origins, fixed = pair(keys, state.entries, rules).origins, state.fixed
+    loose = {
+        name: _stand_in(live, saved[origins[name]])
+        for name, live in state.entries.items()
+        if name in origins and name not in fixed
+    }
+    unpaired = {name: np.zeros(()) for name in state.entries}
+    report = _fill(unpaired | fixed | loose, reader, rules)
+    filled = set(report.loaded)
+    state.load({name: value for name, value in fixed.items() if name in filled} | loose)
+    return dataclasses.replace(report, loaded=list(dict.fromkeys([*report.loaded, *loose])))
+
+
+def _stand_in(live: Any, saved: Any) -> Any:
+    lazy = is_a(live, "torch.nn.parameter", "UninitializedTensorMixin")
+    return saved.to(live.dtype) if lazy and is_a(saved, "torch", "Tensor") else saved

@@ -1,0 +1,72 @@
+"""Converting, averaging and comparing stored weights, without loading them."""
+
+import contextlib
+import pathlib
+from collections.abc import Iterable
+from typing import Any, SupportsFloat
+
+from .. import _native
+from .._files.checkpoint import StrPath
+from .._files.sources import Source, open_source, several
+from .._native import Difference, Path
+from .._native.errors import invalid
+from .._state import arguments
+from .._state.arguments import Patterns
+from .report import Report, reported
+from .rules import Renames, gather
+
+
+def convert(
+    source: Source,
+    dest: StrPath,
+    *,
+    skip: Patterns = (),
+    only: Patterns = (),
+    rename: Renames = None,
+    rules: Path | None = None,
+    item: str | None = None,
+    dtype: Any = None,
+    max_shard_size: int | str | None = None,
+    exclude: Patterns = (),
+) -> Report:
+    """Writes `source` anew, under the rules of restore(). `dtype` casts the floats.
+
+    A `dest` that is named like a tensor file becomes one. Any other becomes a model folder, with
+    the config and the tokenizer of `source`, but without the files that match `exclude`.
+    """
+    gathered = gather({"skip": skip, "only": only, "rename": rename, "rules": rules})
+    options = arguments.export_options(None, dtype, max_shard_size, exclude)
+    with open_source(source, item, side_files=True) as reader:
+        return reported(lambda outcomes: reader.convert(dest, gathered, options, outcomes))
+
+
+def average(
+    sources: Iterable[Source],
+    dest: StrPath,
+    *,
+    weights: Iterable[SupportsFloat] | None = None,
+    item: str | None = None,
+    dtype: Any = None,
+    max_shard_size: int | str | None = None,
+    exclude: Patterns = (),
+) -> pathlib.Path:
+    """Writes the mean of `sources` to `dest`, a file or folder as for convert(), and returns it.
+
+    `weights` count in proportion to their sum. Integers and other files come from the newest: the
+    highest step if all are checkpoints, or else the last. Names, dtypes and shapes must agree.
+    """
+    listed = several(sources)
+    shares = None if weights is None else list(map(float, weights))
+    if shares is not None and len(shares) != len(listed):
+        raise invalid(f"there are {len(shares)} weights for {len(listed)} sources")
+    options = arguments.export_options(None, dtype, max_shard_size, exclude)
+    with contextlib.ExitStack() as stack:
+        readers = [stack.enter_context(open_source(each, item, side_files=True)) for each in listed]
+        _native.average(readers, shares, dest, options)
+    return pathlib.Path(dest)
+
+
+def diff(a: Source, b: Source, *, item: str | None = None) -> list[Difference]:
+    """The tensors that `b` adds, removes or changes: an empty list if it equals `a`."""
+    with open_source(a, item) as before, open_source(b, item) as after:
+        return _native.diff(before, after)

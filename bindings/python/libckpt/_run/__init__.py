@@ -1,0 +1,1 @@
+"""Runs and sweeps: saving, resuming, ranking and pruning folders of checkpoints."""

@@ -1,0 +1,86 @@
+"""Saves that go on behind the caller's back, and who hears of their failures."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+
+from .. import _native
+from .._files.checkpoint import Checkpoint
+from .._native import constants as c
+from .._native.errors import Error
+from .borrowing import Fence, Loan
+
+
+class Job:
+    """A save in the background. Dropping it neither stops the save nor hides its failure."""
+
+    __module__ = "libckpt"
+
+    def __init__(
+        self, handle: _native.Job, step: int, find: Callable[[int], Checkpoint | None]
+    ) -> None:
+        self._handle, self._step, self._find = handle, step, find
+
+    def result(self) -> Checkpoint | None:
+        """Waits for the save, and raises its failure, which the run then does not raise again.
+
+        Returns the checkpoint, or None if it has been removed since.
+        """
+        self._handle.wait()
+        return self._find(self._step)
+
+    def wait_captured(self) -> None:
+        """Waits until the state may be changed again. It says nothing of success."""
+        self._handle.wait_captured()
+
+    def done(self) -> bool:
+        """Whether the save has ended, well or badly."""
+        return self._handle.is_done()
+
+    def __repr__(self) -> str:
+        return f"<libckpt.Job for step {self._step}: {'done' if self.done() else 'saving'}>"
+
+
+class Background:
+    """The background saves of one run. They are waited for when `owner` or the process goes."""
+
+    def __init__(self, owner: object, run: _native.Run) -> None:
+        # Unlike weakref.finalize, this also runs at the end of a multiprocessing.Process, and does
+        # nothing in a forked child. The import is slow, and few programs need it.
+        from multiprocessing.util import Finalize
+
+        self.process = os.getpid()  # The only one whose exit waits.
+        self._run = run
+        self._lent: dict[_native.Job, Fence] = {}
+        Finalize(owner, self.wait_and_log, exitpriority=0)
+
+    def start(self, step: int, state: _native.State, flags: int, loan: Loan | None) -> _native.Job:
+        if loan is None:
+            return self._run.start_save(step, state, flags)
+        job = self._run.start_save(step, state, flags | c.SAVE_NO_COPY, loan.kept)
+        self._lent[job] = Fence(loan.guards, job.wait_captured)
+        return job
+
+    def wait(self) -> None:
+        """Waits for the pending save, and raises a failure that nobody has been told of."""
+        lent = self._lent.copy()  # Another thread may start the next one meanwhile.
+        try:
+            if not self._run.closed:
+                self._run.wait()
+        finally:
+            for job, fence in lent.items():
+                job.wait_captured()
+                fence.remove()
+                self._lent.pop(job, None)
+
+    def wait_and_log(self) -> None:
+        """Like wait(), for where an exception would reach nobody or hide another."""
+        if _native.on_saving_thread():  # The cycle collector runs anywhere, even inside the save.
+            threading.Thread(target=self.wait_and_log, daemon=False).start()
+            return
+        try:
+            self.wait()
+        except Error as error:
+            _native.logger.error("%s", error)

@@ -1,0 +1,113 @@
+"""What a save without a snapshot may borrow, and the hook that keeps an optimizer off it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from .._arrays import is_dtensor
+from .._native import View
+from .._state.modules import class_named, is_a, is_module
+
+_Place = tuple[object, tuple[int, ...]]  # An array's address and shape.
+
+
+class Loan:
+    """Decides which arrays of `state` are read after the call has returned."""
+
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        optimizers = [item for item in state.values() if is_a(item, "torch.optim", "Optimizer")]
+        modules = list(filter(is_module, state.values()))
+        self.guards = list(filter(_runs_step_hooks, optimizers))
+        self.kept: list[Any] = []
+        self._fenced = bool(optimizers)
+        if self._fenced:
+            steady = [tensor for guard in self.guards for tensor in _guarded_by(guard)]
+        else:
+            steady = [each for module in modules for each in _trainable(module.parameters())]
+        self._places = _places(steady) - _places(_changed_by_forward(modules))
+
+    def volatile_in(self, item: object) -> Callable[[View], bool]:
+        """The test for the arrays of `item` that must be copied at once."""
+        choosy, tensor_class = self._fenced or is_module(item), _tensor_class()
+
+        def volatile(view: View) -> bool:
+            if choosy and (view.data, tuple(view.shape)) not in self._places:
+                return True
+            # `tensor.data = ...` takes the memory from a tensor. C borrows only what it addresses.
+            if isinstance(view.owner, tensor_class) and isinstance(view.data, int):
+                self.kept.append(view.owner.untyped_storage())
+            return False
+
+        return volatile
+
+
+class Fence:
+    """Has the next step() of any of the `optimizers` call `wait` first."""
+
+    def __init__(self, optimizers: Iterable[Any], wait: Callable[[], None]) -> None:
+        self._wait = wait
+        self._hooks = []
+        for optimizer in optimizers:
+            hook = optimizer.register_step_pre_hook(self._pass)
+            # Another hook may change the parameters as well.
+            optimizer._optimizer_step_pre_hooks.move_to_end(hook.id, last=False)
+            self._hooks.append(hook)
+
+    def remove(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _pass(self, optimizer: Any, *_arguments: object) -> None:
+        self._wait()
+        # torch is looping over the hooks, and fails if one goes while others are still to come.
+        if len(optimizer._optimizer_step_pre_hooks) == 1:
+            self.remove()
+
+
+def _tensor_class() -> Any:
+    return class_named("torch", "Tensor")
+
+
+def _runs_step_hooks(optimizer: Any) -> bool:
+    """A wrapper may derive from Optimizer and skip its constructor, which sets the hooks up."""
+    return "_optimizer_step_pre_hooks" in vars(optimizer) and hasattr(
+        type(optimizer).step, "hooked"
+    )
+
+
+def _trainable(parameters: Iterable[Any]) -> Iterator[Any]:
+    """The others may be averages, or Paddle's batch-norm statistics, which change at any time."""
+    tensor_class = _tensor_class()
+    for each in parameters:
+        if each.requires_grad if isinstance(each, tensor_class) else not each.stop_gradient:
+            yield each
+
+
+def _guarded_by(optimizer: Any) -> Iterator[Any]:
+    for group in optimizer.param_groups:
+        yield from _trainable(group["params"])
+    tensor_class = _tensor_class()
+    for state in optimizer.state.values():
+        for value in state.values() if isinstance(state, dict) else ():
+            if isinstance(value, tensor_class):
+                yield value
+
+
+def _changed_by_forward(modules: Iterable[Any]) -> Iterator[Any]:
+    """An Embedding or EmbeddingBag with max_norm rescales the rows that it looks up."""
+    for module in modules:
+        for layer in module.modules() if is_a(module, "torch.nn", "Module") else ():
+            if vars(layer).get("max_norm") is not None:
+                yield from layer.parameters()
+
+
+def _places(tensors: Iterable[Any]) -> set[_Place]:
+    places: set[_Place] = set()
+    for tensor in tensors:
+        held = tensor._local_tensor if is_dtensor(tensor) else tensor
+        try:
+            places.add((held.data_ptr(), tuple(held.shape)))
+        except (RuntimeError, ValueError):  # Sparse or lazy: it has no memory to lend.
+            continue
+    return places

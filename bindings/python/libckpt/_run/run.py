@@ -1,0 +1,544 @@
+"""A folder of checkpoints: saving, resuming, ranking and pruning."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, overload
+
+from .. import _native
+from .._files.checkpoint import Checkpoint, StrPath
+from .._files.sources import Source
+from .._native import Score
+from .._native import constants as c
+from .._native.errors import Error, invalid
+from .._restore.rules import Keywords
+from .._state import arguments
+from .._state.arguments import Mode, Patterns, StepChoice
+from .._state.groups import group_of
+from .._state.items import Item, items_of, own_items
+from .background import Background, Job
+from .evaluation import Evaluator, score_each
+from .fallback import Fallback, Fallbacks
+from .saving import Contents, weights_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_Action = Literal["keep", "strip", "drop"]
+_IfExists = Literal["error", "skip", "overwrite"]
+_Off = Literal["off"]
+_Unscored = Literal["wait", "keep", "drop"]
+
+_ACTIONS: dict[int, _Action] = {
+    c.ACTION_KEEP: "keep",
+    c.ACTION_STRIP: "strip",
+    c.ACTION_DROP: "drop",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a prune does with one checkpoint, and why. To strip is to delete its training state."""
+
+    __module__ = "libckpt"
+
+    checkpoint: Checkpoint
+    action: _Action
+    reason: str
+    bytes_freed: int
+
+    @classmethod
+    def _of(cls, line: _native.Verdict) -> Verdict:
+        checkpoint = Checkpoint._of(line.checkpoint)
+        return cls(checkpoint, _ACTIONS[line.action], line.reason, line.bytes_freed)
+
+
+class Run:
+    """The checkpoints in the folder `path`. Nothing is written until the first save.
+
+    Each save keeps the union of these rules, the pinned and the newest; without rules, all.
+
+        keep_last: this many of the newest.
+        keep_best, metric, mode: this many of the best; `mode` says which end is good.
+        also: further rankings, each a dict of "metric", "mode" and "keep_best".
+        keep_every: the steps that are multiples of this.
+        keep_hours: one checkpoint per this many hours.
+        keep_training: older checkpoints than this many keep only their weights.
+        unscored: what keep_best does with checkpoints that lack the metric.
+
+    `weights` names the items that are not training state; by default those named "model*".
+    `save_every_steps` and `save_every_seconds` are for should_save(). Without `durable`, a save
+    neither waits for the disk nor prunes; without `verify`, a load ignores checksums. `dedupe`
+    writes tied tensors once, `max_shard_size` splits larger items, and `compress` writes .ckptz.
+    `single_writer` declares that no other process changes the run, which allows deleting on a
+    filesystem without locks.
+
+    The folder may also be the output of Hugging Face's Trainer, where a `mode` without a `metric`
+    ranks by its best_metric. With `prefix`, the checkpoints are any tool's numbered folders, such
+    as "model_1200" for "model_".
+
+    The ranks of a `group` share each checkpoint: all of them call resume(), should_save(), save()
+    and stage(), and an exception on one is raised on all. It is a torch.distributed ProcessGroup,
+    an mpi4py communicator, or False for this process alone; by default, torch's default group if
+    there is one at the first such call. Each rank saves its part of a DTensor, its generators and
+    the items named in `per_rank`. All else is taken from rank 0.
+    """
+
+    __module__ = "libckpt"
+    _open_flags = 0
+    _background: Background | None = None
+    _dcp_thread: threading.Thread | None = None  # That of a pending dcp.async_save().
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        keep_last: int | None = None,
+        keep_best: int | None = None,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        also: Iterable[Mapping[str, Any]] = (),
+        keep_every: int | None = None,
+        keep_hours: float | None = None,
+        keep_training: int | None = None,
+        unscored: _Unscored | None = None,
+        prefix: str | None = None,
+        weights: Iterable[str] | None = None,
+        group: Any = None,
+        per_rank: Iterable[str] = (),
+        save_every_steps: int | None = None,
+        save_every_seconds: float | None = None,
+        single_writer: bool = False,
+        durable: bool = True,
+        verify: bool = True,
+        dedupe: bool = False,
+        compress: bool = False,
+        max_shard_size: int | str | None = None,
+    ) -> None:
+        group_of(group)  # A wrong one fails now.
+        self._choice, self._per_rank = group, arguments.names(per_rank)
+        self._place: tuple[int, int] | None = None  # The rank and the ranks, once they are settled.
+        self._requested = False
+        self._also = list(also)
+        self._weights = None if weights is None else arguments.names(weights)
+        policy = arguments.policy(
+            keep_last=keep_last,
+            keep_best=keep_best,
+            metric=metric,
+            mode=mode,
+            also=self._also,
+            keep_every=keep_every,
+            keep_hours=keep_hours,
+            keep_training=keep_training,
+            unscored=unscored,
+        )
+        self._options = _native.options(
+            single_writer=single_writer,
+            durable=durable,
+            verify=verify,
+            dedupe=dedupe,
+            compress=compress,
+            max_shard_size=max_shard_size,
+        )
+        self._handle = _native.Run.open(
+            path,
+            self._options,
+            policy,
+            flags=self._open_flags,
+            prefix=prefix,
+            save_every_steps=arguments.amount("save_every_steps", save_every_steps),
+            save_every_seconds=arguments.amount("save_every_seconds", save_every_seconds),
+        )
+        self._path, self._settings = Path(self._handle.path), self._handle.describe()
+
+    @classmethod
+    def from_env(cls, **defaults: Any) -> Run:
+        """Opens a run with the keywords of Run(), which the environment overrides.
+
+        CKPT_DIR is the `path`. The rules and the cadence are CKPT_KEEP_LAST, CKPT_METRIC,
+        CKPT_SAVE_EVERY_STEPS and so on.
+        """
+        if os.environ.get("CKPT_DIR") or "path" not in defaults:
+            defaults["path"] = None
+        run = cls.__new__(cls)
+        run._open_flags = c.RUN_FROM_ENV
+        cls.__init__(run, **defaults)
+        return run
+
+    @property
+    def path(self) -> Path:
+        """The run's folder, made absolute."""
+        return self._path
+
+    @property
+    def rank(self) -> int:
+        """This process's number in the run's group, from 0."""
+        return self._place[0] if self._place else group_of(self._choice).rank
+
+    @property
+    def ranks(self) -> int:
+        """How many processes share the run."""
+        return self._place[1] if self._place else group_of(self._choice).ranks
+
+    def resume(
+        self,
+        state: Mapping[str, Any],
+        step: StepChoice | None = None,
+        optional: Iterable[str] = (),
+        fallback: Source | Iterable[Source] | None = None,
+        *,
+        item: str | None = None,
+        **rules: Unpack[Keywords],
+    ) -> Checkpoint | Fallback | None:
+        """Loads the newest checkpoint that is not damaged into `state`; None if the run has none.
+
+        A chosen `step` loads or fails. An item named in `optional` is left alone if the checkpoint
+        lacks it. Modules, and the arrays in dicts, are filled in place once all of them are known
+        to fit. Dicts gain keys, and other objects get their saved tree through load_state_dict().
+
+        A run without checkpoints takes its weights from the first `fallback` that is there, as
+        restore() would with `item` and the other keywords. The result is then a Fallback.
+        """
+        with self._collective("resume()"):
+            choice = arguments.step_choice("latest" if step is None else step)
+            items, own = items_of(state), own_items(state, self._per_rank)
+            fallbacks = Fallbacks(fallback, weights_of(state, self._weights), item, rules)
+            found = self._resume(choice, items, arguments.names(optional), own)
+            return found or fallbacks.load(self._handle.group)
+
+    def _resume(
+        self, choice: int, items: Mapping[str, Item], optional: list[str], own: set[str]
+    ) -> Checkpoint | None:
+        if unknown := [name for name in optional if name not in items]:
+            raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
+        with contextlib.ExitStack() as stack, _native.State() as targets:
+            finishers = {}
+            for name, item in items.items():
+                flat, flags, finishers[name], shards = stack.enter_context(item.target())
+                flags |= c.ITEM_OPTIONAL if name in optional else 0
+                targets.add(name, flat, flags | (c.ITEM_PER_RANK if name in own else 0))
+                if shards:
+                    targets.choose_blocks(name, shards.choose)
+            handle = self._handle.resume(choice, targets)
+            if handle is None:
+                return None
+            for name, finish in finishers.items():
+                if targets.was_loaded(name):
+                    finish()
+            return Checkpoint._of(handle, resumed=True)
+
+    @overload
+    def save(
+        self,
+        step: SupportsIndex,
+        state: Mapping[str, Any],
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+        wait: Literal[True] = True,
+    ) -> Checkpoint | None: ...
+
+    @overload
+    def save(
+        self,
+        step: SupportsIndex,
+        state: Mapping[str, Any],
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+        wait: Literal[False],
+        copy: bool = True,
+    ) -> Job: ...
+
+    def save(
+        self,
+        step: SupportsIndex,
+        state: Mapping[str, Any],
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+        wait: bool = True,
+        copy: bool = True,
+    ) -> Checkpoint | Job | None:
+        """Commits `state` as checkpoint `step`, whole or not at all, and then prunes.
+
+        `state` maps names to objects with state_dict(), random generators and dicts. `files` lists
+        paths, objects with save_pretrained(), and dicts from names to those or to bytes. Saving
+        below the newest step needs `rewind`, which moves the later ones aside.
+
+        Returns the checkpoint, or None if another writer has removed it already.
+
+        With wait=False it returns a Job once it has a snapshot. With copy=False too it takes none:
+        leave the state unchanged until job.wait_captured(), which a torch optimizer in the state
+        calls by itself before its next step.
+        """
+        with self._collective("save()" if wait else "save(wait=False)"):
+            step, flags = arguments.step(step), _save_flags(if_exists, rewind)
+            if wait and not copy:
+                raise invalid("copy=False is for background saves; add wait=False")
+            self.wait()
+            with self._contents(state, metrics, files, copy) as contents:
+                if not wait:
+                    return self._start(step, contents, flags)
+                if self._handle.group.agree(contents.needs_folder):
+                    with self._handle.begin(step, flags) as staging:
+                        contents.write(Path(staging.path))
+                        contents.complete(Path(staging.path))
+                        staging.commit(contents)
+                else:
+                    self._handle.save(step, contents, flags)
+            return _find(self._handle, step)
+
+    def wait(self) -> None:
+        """Waits for the background save, and raises its failure unless its Job has done so."""
+        if self._background:
+            self._background.wait()
+
+    @contextlib.contextmanager
+    def stage(
+        self,
+        step: SupportsIndex,
+        state: Mapping[str, Any] | None = None,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        files: Any = (),
+        if_exists: _IfExists = "error",
+        *,
+        rewind: bool = False,
+    ) -> Iterator[Path]:
+        """Like save(), with a folder to write more into: `with run.stage(step) as folder`.
+
+        Leaving the block commits, unless by an exception. Each NAME.safetensors in the folder
+        becomes an item, and any other file an attached one. Do not change `state` in the block.
+        """
+        with contextlib.ExitStack() as stack:
+            with self._collective("stage()"):
+                step, flags = arguments.step(step), _save_flags(if_exists, rewind)
+                given = {} if state is None else state
+                contents = stack.enter_context(self._contents(given, metrics, files))
+                staging = stack.enter_context(self._handle.begin(step, flags))
+                folder, group = Path(staging.path), self._handle.group
+                contents.write(folder)
+            try:
+                yield folder
+            except BaseException:
+                with group.collective("stage()"):
+                    raise
+            with group.collective("stage()"):
+                group.agree()  # Every rank has written its files.
+                contents.complete(folder)
+                staging.commit(contents)
+
+    def should_save(self, step: SupportsIndex) -> bool:
+        """Whether the cadence or a request makes a save due at `step`. It does no I/O."""
+        with self._collective("should_save()", confirm=False):  # One exchange for each step.
+            return self._handle.should_save(arguments.step(step))
+
+    def request_save(self) -> None:
+        """Makes a save due until one succeeds. Safe in a signal handler, even after close()."""
+        self._requested = True
+        with contextlib.suppress(Error):
+            self._handle.request_save()
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The usable checkpoints, oldest first. Each of the others is logged as a warning."""
+        usable = []
+        for line in self._handle.plan():
+            checkpoint = Checkpoint._of(line.checkpoint)
+            if problem := checkpoint._info.problem:
+                _native.logger.warning("%s; step %d is passed over", problem, checkpoint.step)
+            else:
+                usable.append(checkpoint)
+        return usable
+
+    def latest(self) -> Checkpoint | None:
+        """The newest checkpoint that is not plainly damaged; None if the run has none."""
+        return _find(self._handle, c.LATEST)
+
+    def best(self) -> Checkpoint | None:
+        """The best checkpoint by the run's metric, or else the stored one; None if none ranks."""
+        return _find(self._handle, c.BEST)
+
+    def top(self, k: int) -> list[Checkpoint]:
+        """The `k` best checkpoints, ranked as by best(), best first. There may be fewer."""
+        handles, _ = self._handle.select(c.SELECT_BEST, arguments.amount("k", k))
+        return list(map(Checkpoint._of, handles))
+
+    def last(self, n: int) -> list[Checkpoint]:
+        """The `n` newest usable checkpoints, newest first. There may be fewer."""
+        handles, _ = self._handle.select(c.SELECT_LAST, arguments.amount("n", n))
+        return list(map(Checkpoint._of, handles))
+
+    def evaluate(self, fn: Evaluator, metric: str | None = None) -> dict[int, dict[str, float]]:
+        """Scores each checkpoint that lacks `metric`, oldest first, and gives the scores by step.
+
+        `metric` is by default the run's. `fn(checkpoint)` returns its value, or a dict of scores,
+        which is recorded at once. A checkpoint that is pruned or saved anew meanwhile is passed
+        over, and those that are saved meanwhile wait for the next call.
+        """
+        handles, ranked_by = self._handle.select(c.SELECT_UNSCORED, metric=metric)
+        return score_each(map(Checkpoint._of, handles), fn, metric or ranked_by)
+
+    def history(self) -> list[Score]:
+        """Every score in the order recorded, those of deleted checkpoints too."""
+        return self._handle.history()
+
+    def prune(
+        self,
+        *,
+        dry_run: bool = False,
+        keep_last: int | _Off | None = None,
+        keep_best: int | _Off | None = None,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        also: Iterable[Mapping[str, Any]] = (),
+        keep_every: int | _Off | None = None,
+        keep_hours: float | _Off | None = None,
+        keep_training: int | _Off | None = None,
+        unscored: _Unscored | None = None,
+    ) -> list[Verdict]:
+        """Deletes what the run's rules, or else the stored ones, do not keep, and says why.
+
+        Each keyword overrides only its own rule, for this call; "off" goes without that rule.
+        """
+        overrides = arguments.policy(
+            overriding=True,
+            keep_last=keep_last,
+            keep_best=keep_best,
+            metric=metric,
+            mode=mode,
+            also=also,
+            keep_every=keep_every,
+            keep_hours=keep_hours,
+            keep_training=keep_training,
+            unscored=unscored,
+        )
+        return list(
+            map(Verdict._of, self._handle.prune(overrides, c.PRUNE_DRY_RUN if dry_run else 0))
+        )
+
+    def pin(self, step: StepChoice) -> None:
+        """Exempts a checkpoint from retention."""
+        self._chosen(step).pin()
+
+    def unpin(self, step: StepChoice) -> None:
+        """Leaves a checkpoint to the rules again."""
+        self._chosen(step).unpin()
+
+    def score(
+        self,
+        step: StepChoice,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        /,
+        **more: SupportsFloat,
+    ) -> None:
+        """Records late scores for a checkpoint, as Checkpoint.score() does."""
+        self._chosen(step).score(metrics, **more)
+
+    def export(
+        self,
+        dest: StrPath,
+        step: StepChoice = "best",
+        item: str | None = None,
+        dtype: Any = None,
+        max_shard_size: int | str | None = None,
+        *,
+        exclude: Patterns = (),
+    ) -> Path:
+        """Makes `dest` a model folder of one item and the attached files, and returns it.
+
+        `item` is by default "model", or else the only one that is weights. `dtype`, a name or a
+        framework's dtype, casts the floats, and files that match `exclude` are left out. `dest`
+        must be new, empty or an earlier export.
+        """
+        options = arguments.export_options(item, dtype, max_shard_size, exclude)
+        self._handle.export(arguments.step_choice(step), dest, options)
+        return Path(dest)
+
+    def close(self) -> None:
+        """Calls wait(), and lets go of the run. Checkpoint and Job objects stay usable."""
+        with self._handle:
+            self.wait()
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is not None and self._background:
+            self._background.wait_and_log()
+        self.close()
+
+    def __repr__(self) -> str:
+        settings = {name: arguments.spelled(name, value) for name, value in self._settings.items()}
+        settings |= {"also": self._also, "weights": self._weights, "per_rank": self._per_rank}
+        shown = "".join(f", {name}={value!r}" for name, value in sorted(settings.items()) if value)
+        return f"Run({str(self._path)!r}{shown})"
+
+    def _collective(
+        self, call: str, confirm: bool = True
+    ) -> contextlib.AbstractContextManager[None]:
+        self._refuse_during_async_save(call)
+        if self._place is None:
+            group = group_of(self._choice)
+            if group.ranks > 1:
+                self._handle = self._handle.shared_by(group, self._options)
+                if self._requested:
+                    self._handle.request_save()
+            self._place = group.rank, group.ranks
+        return self._handle.group.collective(call, confirm)
+
+    def _refuse_during_async_save(self, call: str) -> None:
+        """The two would share one channel, in an order that differs from rank to rank."""
+        thread = self._dcp_thread
+        if thread is None or thread is threading.current_thread():
+            return
+        thread.join(0.1)  # After a failure that torch keeps from the writer, it is about to end.
+        if thread.is_alive() and self._dcp_thread is thread:
+            raise invalid(
+                f"{call} cannot be called while a dcp.async_save() on this run is pending; wait "
+                "for its future, or use save(wait=False)"
+            )
+
+    def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> Contents:
+        leading = self.rank == 0
+        contents = Contents(state, metrics, files, self._weights, self._per_rank, leading, copy)
+        for name in self._per_rank if leading and state else ():
+            if name not in state:  # After a typo, every rank would resume with rank 0's.
+                _native.logger.warning('per_rank names "%s", which is not in the state', name)
+        return contents
+
+    def _start(self, step: int, contents: Contents, flags: int) -> Job:
+        contents.render()
+        if self._background is None or self._background.process != os.getpid():
+            self._background = Background(self, self._handle)
+        return Job(self._background.start(step, contents, flags, contents.loan), step, self._saved)
+
+    def _saved(self, step: int) -> Checkpoint | None:
+        """Looks through a handle of its own, since the run's may be closed, or busy saving."""
+        prefix = self._settings.get("prefix")
+        with _native.Run.open(self._path, self._options, prefix=prefix) as handle:
+            return _find(handle, step)
+
+    def _chosen(self, step: StepChoice) -> Checkpoint:
+        return Checkpoint._of(self._handle.find(arguments.step_choice(step)))
+
+
+def _find(handle: _native.Run, choice: int) -> Checkpoint | None:
+    try:
+        return Checkpoint._of(handle.find(choice))
+    except FileNotFoundError:
+        return None
+
+
+def _save_flags(if_exists: str, rewind: bool) -> int:
+    return arguments.word("if_exists", if_exists) | (c.SAVE_REWIND if rewind else 0)

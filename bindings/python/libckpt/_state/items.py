@@ -1,0 +1,191 @@
+"""The kinds of item in a state: what is saved of each, and how a resume puts it back."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple, Protocol
+
+from .._arrays import subscript
+from .._native import Dict, logger
+from .._native import constants as c
+from .._native.errors import failure, unsupported
+from . import nested
+from .merge import Merge
+from .modules import ModuleState, is_a, is_module
+from .rng import GlobalGenerators, as_generator
+from .shards import Shards, may_be_sharded
+
+_EXAMPLE = '{"model": model, "optimizer": optimizer}'
+_REFUSALS = (IndexError, KeyError, RuntimeError, TypeError, ValueError)
+_MASTER_WEIGHT = re.compile(r"(?P<parameter>.+)_fp32_master_\d+")
+
+
+class Target(NamedTuple):
+    flat: Dict  # What C loads.
+    flags: int
+    finish: Callable[[], None]  # Completes the load.
+    shards: Shards | None = None
+
+
+class Item(Protocol):
+    def value(self) -> Any:
+        """The tree to save."""
+
+    def target(self) -> contextlib.AbstractContextManager[Target]:
+        """What to load into, without touching anything yet."""
+
+
+def items_of(state: Any) -> dict[str, Item]:
+    """The items of `state`. Generators come last, since loading the others may draw from them."""
+    if not isinstance(state, Mapping):
+        raise unsupported(
+            f"a state is a dict of items such as {_EXAMPLE}, not a {type(state).__name__}"
+        )
+    ordered = sorted(state.items(), key=lambda pair: _is_generator(pair[1]))
+    return {name: _item(name, value) for name, value in ordered}
+
+
+def own_items(state: Mapping[str, Any], per_rank: Collection[str]) -> set[str]:
+    """The names of the items that each rank has for itself."""
+    return {name for name, value in state.items() if name in per_rank or _is_generator(value)}
+
+
+def _is_generator(value: object) -> bool:
+    return isinstance(value, GlobalGenerators) or as_generator(value) is not None
+
+
+def _item(name: str, value: Any) -> Item:
+    if not isinstance(name, str):
+        raise unsupported(f"the name of an item must be a str, not {name!r}")
+    where = subscript("state", name)
+    if is_module(value):
+        return _Module(value, where)
+    if isinstance(value, Mapping) and not hasattr(type(value), "state_dict"):
+        return _Dict(value, where)
+    stateful = as_generator(value) or value
+    if callable(getattr(stateful, "state_dict", None)):
+        return _Object(stateful, where)
+    raise unsupported(
+        f"{where} is of type {type(value).__name__}, but an item is an object with state_dict(), a "
+        f"random generator or a dict, as in {_EXAMPLE}; put tensors and numbers inside a dict"
+    )
+
+
+class _Module:
+    def __init__(self, module: Any, where: str) -> None:
+        self._state, self._where = ModuleState(module), where
+
+    def value(self) -> Any:
+        return self._state.entries
+
+    @contextlib.contextmanager
+    def target(self) -> Iterator[Target]:
+        if self._state.fillable:
+            with nested.targets(self._state.entries, self._where) as flat:
+                yield Target(flat, 0, self._state.commit)
+        else:
+            with Merge(self._state.fixed, self._where) as merge:
+                yield Target(merge.flat, merge.flags, lambda: self._load(merge.saved()))
+
+    def _load(self, saved: Any) -> None:
+        for strays, side in zip(self._state.compare(saved), ("module", "checkpoint"), strict=True):
+            if strays:
+                raise failure("mismatch", f'{self._where}: "{strays[0]}" is only in the {side}')
+        self._state.load(saved)
+
+
+class _Dict:
+    def __init__(self, live: Mapping[Any, Any], where: str) -> None:
+        self._live, self._where = live, where
+
+    def value(self) -> Any:
+        return self._live
+
+    @contextlib.contextmanager
+    def target(self) -> Iterator[Target]:
+        if not isinstance(self._live, MutableMapping):
+            raise unsupported(f"{self._where} cannot be updated in place; put it inside a dict")
+        if owner := _copied_from(self._live):
+            logger.warning(
+                "%s is a state_dict(), so the %s itself is not resumed; give the %s as the item, "
+                "or give {} and hand that to its load_state_dict() afterwards",
+                self._where,
+                owner,
+                owner,
+            )
+        with Merge(self._live, self._where) as merge:
+            yield Target(merge.flat, merge.flags, merge.apply)
+
+
+def _copied_from(live: Mapping[Any, Any]) -> str | None:
+    """Knows the state_dict() of torch's optimizers and schedulers, which a load cannot reach."""
+    if "last_epoch" in live and "_last_lr" in live:
+        return "scheduler"
+    match live:
+        # torch.distributed.checkpoint has names for the numbers, and a load of its own to follow.
+        case {"state": _, "param_groups": [{"params": [int(), *_]}, *_]}:
+            return "optimizer"
+    return None
+
+
+class _Object:
+    def __init__(self, stateful: Any, where: str) -> None:
+        self._stateful, self._where = stateful, where
+        loaders = (getattr(stateful, name, None) for name in ("load_state_dict", "set_state_dict"))
+        load = next(filter(callable, loaders), None)
+        if load is None:
+            raise unsupported(f"{where} could never be resumed; give it a load_state_dict()")
+        self._load = load
+
+    def value(self) -> Any:
+        return self._stateful.state_dict()
+
+    @contextlib.contextmanager
+    def target(self) -> Iterator[Target]:
+        shards = Shards(self._stateful, self._live(), self._where) if may_be_sharded() else None
+        with Dict() as flat:
+            yield Target(flat, c.ITEM_ALLOCATE, lambda: self._finish(flat, shards), shards)
+
+    def _live(self) -> Any:
+        try:
+            return self.value()
+        except Exception:  # Some objects have no state to show until they are used.
+            return None
+
+    def _finish(self, flat: Dict, shards: Shards | None) -> None:
+        saved = nested.unflatten_through(flat, shards.wrap) if shards else nested.unflatten(flat)
+        if is_a(self._stateful, "paddle.optimizer", "Optimizer"):
+            _name_master_weights(saved)
+        conformed = nested.conform(saved, self._live())
+        try:
+            self._load(conformed)
+        except Exception as error:
+            if type(error) not in _REFUSALS:
+                raise  # Its own class says whose it is, and the caller may be catching that.
+            message = f"{self._where}: load_state_dict() refuses what was saved: {error}"
+            raise failure("mismatch", message, builtin=type(error)) from error
+        if is_a(self._stateful, "torch.optim", "Optimizer"):
+            _undo_casts(self._stateful, saved)
+
+
+def _undo_casts(optimizer: Any, saved: Any) -> None:
+    """torch rounds loaded state to its parameter's dtype, such as F32 moments to BF16."""
+    if not isinstance(saved, dict) or saved.keys() != {"state", "param_groups"}:
+        return  # A subclass with a layout of its own.
+    for ours, theirs in zip(optimizer.param_groups, saved["param_groups"], strict=False):
+        for parameter, index in zip(ours["params"], theirs["params"], strict=False):
+            state = optimizer.state.get(parameter, {})
+            for key, exact in saved["state"].get(index, {}).items():
+                loaded = state.get(key)
+                tensors = all(is_a(each, "torch", "Tensor") for each in (loaded, exact))
+                if tensors and exact.dtype != loaded.dtype == parameter.dtype:
+                    state[key] = exact.to(loaded.device)
+
+
+def _name_master_weights(saved: Mapping[str, Any]) -> None:
+    """Paddle finds a master weight's moments by its tensor's name, with which their keys start."""
+    for key in saved:
+        if match := _MASTER_WEIGHT.match(key):
+            saved["master_weights"][match["parameter"]].name = match[0]

@@ -1,0 +1,158 @@
+"""A torch or Paddle module as named tensors, without the prefixes of its wrappers."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._arrays import Adapter, adapter_named
+from .._native.errors import failure
+from .duplicates import duplicates
+
+# Where each wrapper is defined, its class, and the child that it wraps.
+_WRAPPERS = (
+    ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod"),
+    ("torch.nn", "DataParallel", "module"),
+    ("torch.nn.parallel", "DistributedDataParallel", "module"),
+    ("paddle", "DataParallel", "_layers"),
+)
+# Children whose parents already leave them out of state_dict()'s keys.
+_UNSPOKEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+
+
+def is_module(value: object) -> bool:
+    """Whether `value` is a torch module or a Paddle layer."""
+    return is_a(value, "torch.nn", "Module") or _is_paddle(value)
+
+
+def unwrap(module: Any) -> Any:
+    """`module` without the torch.compile and data-parallel wrappers around it."""
+    while child := _wrapped_child(module):
+        module = getattr(module, child)
+    return module
+
+
+class ModuleState:
+    """One look at a module's `state_dict()`.
+
+    To save, write `entries`. To load, if `fillable`, fill `entries` in place and call `commit`;
+    otherwise read the whole saved tree and give it to `load`.
+    """
+
+    def __init__(self, module: Any) -> None:
+        self._module = unwrap(module)
+        state = self._module.state_dict()
+        hidden = _wrapped_paths(self._module)
+        self._versions = getattr(state, "_metadata", None)
+        self._keys = {_plain_name(key, hidden): key for key in state}
+        self.entries: dict[str, Any] = {name: state[key] for name, key in self._keys.items()}
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        """The entries that are tensors whose shape is known before the file is."""
+        return {
+            name: value for name, value in self.entries.items() if _has_fixed_shape(name, value)
+        }
+
+    @property
+    def fillable(self) -> bool:
+        """Whether every entry is `fixed`."""
+        return len(self.fixed) == len(self.entries)
+
+    @property
+    def adapter(self) -> Adapter:
+        """What makes tensors of the module's framework."""
+        return adapter_named("paddle" if _is_paddle(self._module) else "torch")
+
+    def compare(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+        """The names that `load` would leave as they are, and those that it would ignore."""
+        tied = duplicates(self.entries, saved)
+        absent = [name for name in self.entries if name not in saved]
+        missing = [name for name in absent if tied.get(name, name) not in saved]
+        return missing, [name for name in saved if name not in self.entries]
+
+    def commit(self, names: Iterable[str] | None = None) -> None:
+        """Tells the module that `names` (by default all) of `entries` have been filled.
+
+        An entry may be a copy, and a module may derive things in its load hooks, so the entries
+        go through its own loader. torch moves no bytes where an entry is the parameter's memory.
+        """
+        filled = self.entries if names is None else {name: self.entries[name] for name in names}
+        if _is_paddle(self._module):
+            live = {id(tensor) for tensor in (*self._module.parameters(), *self._module.buffers())}
+            if live.issuperset(map(id, filled.values())):
+                return
+        self._hand_over(filled)
+
+    def load(self, saved: Mapping[str, Any]) -> None:
+        """Gives the module those of the `saved` values that it has an entry for."""
+        self._hand_over({name: saved[name] for name in self.entries if name in saved})
+
+    def _hand_over(self, values: Mapping[str, Any]) -> None:
+        state: Any = OrderedDict((self._keys[name], value) for name, value in values.items())
+        if _is_paddle(self._module):
+            # Paddle lists a value of the wrong shape as missing, and goes on.
+            missing, refused = self._module.set_state_dict(state)
+            refused = [*refused, *(key for key in missing if key in state)]
+        else:
+            # Without the versions, torch's layers take the values for an old layout and convert.
+            state._metadata = self._versions
+            load = self._module.load_state_dict
+            lenient = {"strict": False} if "strict" in inspect.signature(load).parameters else {}
+            refused = getattr(load(state, **lenient), "unexpected_keys", [])
+        if refused:
+            raise failure(
+                "mismatch",
+                f'{type(self._module).__name__} has "{refused[0]}" in its state_dict() but does '
+                "not load it; check its shape, and that each saving hook has a loading one",
+            )
+
+
+def class_named(package: str, name: str) -> Any:
+    """What to give isinstance() in place of is_a(), to test many values."""
+    return getattr(sys.modules.get(package), name, ())
+
+
+def is_a(value: object, package: str, name: str) -> bool:
+    """isinstance() that imports nothing: a class that is not loaded has no instances."""
+    return isinstance(value, getattr(sys.modules.get(package), name, ()))
+
+
+def _is_paddle(value: object) -> bool:
+    return is_a(value, "paddle.nn", "Layer")
+
+
+def _wrapped_child(module: object) -> str | None:
+    for package, name, child in _WRAPPERS:
+        if is_a(module, package, name):
+            return child
+    return None
+
+
+def _wrapped_paths(module: Any, path: tuple[str, ...] = ()) -> set[tuple[str, ...]]:
+    """The path of every wrapper's child under `module`, as state_dict() spells it."""
+    wrapped = _wrapped_child(module)
+    paths = {(*path, wrapped)} if wrapped else set()
+    # named_children() would list a child that is used twice only once.
+    children = module._sub_layers if _is_paddle(module) else module._modules
+    for name, child in children.items():
+        if child is not None:
+            paths |= _wrapped_paths(child, path if name in _UNSPOKEN else (*path, name))
+    return paths
+
+
+def _plain_name(key: str, hidden: set[tuple[str, ...]]) -> str:
+    if not hidden:
+        return key
+    parts = tuple(key.split("."))
+    return ".".join(part for end, part in enumerate(parts, 1) if parts[:end] not in hidden)
+
+
+def _has_fixed_shape(name: str, value: Any) -> bool:
+    if is_a(value, "torch", "Tensor"):
+        lazy = is_a(value, "torch.nn.parameter", "UninitializedTensorMixin")
+        return not lazy and name.rpartition(".")[2] != "_extra_state"
+    return is_a(value, "paddle", "Tensor")

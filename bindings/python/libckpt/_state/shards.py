@@ -1,0 +1,65 @@
+"""Resuming an object whose state is DTensors, each rank allocating and reading only its blocks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._arrays import is_dtensor
+from . import nested
+from .groups import default_group
+from .modules import class_named, is_a
+
+_PARAMETER_STATE = re.compile(r"state\.(?P<index>\d+)\.(?!step$)")
+
+
+def may_be_sharded() -> bool:
+    return bool(class_named("torch.distributed.tensor", "DTensor")) and default_group() is not None
+
+
+class Shards:
+    """A stored tensor is spread as the DTensor in its place in `live` is.
+
+    A fresh torch optimizer has no state yet, so there its parameters stand in.
+    """
+
+    def __init__(self, stateful: Any, live: Any, where: str) -> None:
+        found: list[Any] = []
+        skeleton = _only_dtensors(live, found)
+        with nested.flatten(skeleton if found else {}, where) as flat:
+            self._live = dict(zip(flat.names(), found, strict=True))
+        groups = stateful.param_groups if is_a(stateful, "torch.optim", "Optimizer") else ()
+        parameters = enumerate(each for group in groups for each in group["params"])
+        self._parameters = {index: each for index, each in parameters if is_dtensor(each)}
+        self._layouts: dict[str, Any] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._live or self._parameters)
+
+    def choose(self, name: str, shape: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
+        """The start and shape of what this rank loads of a stored tensor."""
+        from .._arrays.dtensor import Layout
+
+        model = self._live.get(name)
+        if model is None and shape and (match := _PARAMETER_STATE.match(name)):
+            model = self._parameters.get(int(match["index"]))
+        layout = self._layouts[name] = None if model is None else Layout.like(model, shape)
+        return ([0] * len(shape), shape) if layout is None else layout.box()[:2]
+
+    def wrap(self, name: str, array: Any) -> Any:
+        """What was loaded for `name`, as a DTensor if it is part of one."""
+        layout = self._layouts.get(name)
+        return layout.wrap(array) if layout and is_a(array, "torch", "Tensor") else array
+
+
+def _only_dtensors(value: Any, found: list[Any]) -> Any:
+    """`value` with None for every other leaf, so that C gives the DTensors their stored names."""
+    if isinstance(value, Mapping):
+        return {key: _only_dtensors(child, found) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [_only_dtensors(child, found) for child in value]
+    if not is_dtensor(value):
+        return None
+    found.append(value)
+    return value
