@@ -13,7 +13,7 @@
 #include "base/crc32.h"
 #include "file/output.h"
 #include "file/pipeline.h"
-#include "format/ckptz.h"
+#include "format/ckptz/ckptz.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
 

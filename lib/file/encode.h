@@ -2,8 +2,8 @@
 #pragma once
 
 #include "file/io.h"
-#include "format/header.h"
-#include "format/record.h"
+#include "format/run/record.h"
+#include "format/safetensors/header.h"
 
 /* Makes and syncs the new file `path`, compressed if `io` says so, and fills in all of `record` but
  * its name. */

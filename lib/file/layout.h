@@ -1,7 +1,7 @@
 /* Which of a dict's tensors are stored, which are aliases, and which shard each goes to. */
 #pragma once
 
-#include "format/header.h"
+#include "format/safetensors/header.h"
 
 struct layout {
     const ckpt_dict *dict;

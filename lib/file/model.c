@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "format/foreign.h"
-#include "format/index.h"
+#include "format/foreign/detect.h"
+#include "format/safetensors/index.h"
 #include "os/folder.h"
 
 /* Looks for the file `name`, which wins, or its index. Without either, `found` is `name`. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "file/io.h"
-#include "format/record.h"
+#include "format/run/record.h"
 
 /* Makes the new file `path` and syncs it, but not its folder. `record` is optional. A failure
  * leaves no file. */

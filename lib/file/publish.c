@@ -13,7 +13,7 @@
 #include "file/output.h"
 #include "file/plain.h"
 #include "file/writer.h"
-#include "format/index.h"
+#include "format/safetensors/index.h"
 #include "os/folder.h"
 #include "os/process.h"
 

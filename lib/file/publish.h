@@ -6,7 +6,7 @@
 #pragma once
 
 #include "file/io.h"
-#include "format/record.h"
+#include "format/run/record.h"
 
 /* A model's place. */
 struct destination {

@@ -7,9 +7,9 @@
 #include "file/catalog.h"
 #include "file/model.h"
 #include "file/replace.h"
-#include "format/foreign.h"
-#include "format/index.h"
-#include "format/json.h"
+#include "format/foreign/detect.h"
+#include "format/json/json.h"
+#include "format/safetensors/index.h"
 #include "os/folder.h"
 
 /*

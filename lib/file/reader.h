@@ -2,7 +2,7 @@
 #pragma once
 
 #include "file/io.h"
-#include "format/record.h"
+#include "format/run/record.h"
 
 /*
  * Opens the tensor files among `files`, in `folder`, as one reader. A file that is missing, or is

@@ -16,7 +16,7 @@
 #include "file/publish.h"
 #include "file/workdir.h"
 #include "file/writer.h"
-#include "format/index.h"
+#include "format/safetensors/index.h"
 #include "os/folder.h"
 #include "os/process.h"
 

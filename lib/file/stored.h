@@ -2,8 +2,8 @@
 #pragma once
 
 #include "file/unpack.h"
-#include "format/ckptz.h"
-#include "format/header.h"
+#include "format/ckptz/ckptz.h"
+#include "format/safetensors/header.h"
 #include "os/file.h"
 
 /* Start from {0} and a `cache`. Threads may share one once it is open. */

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "file/io.h"
-#include "format/index.h"
-#include "format/record.h"
+#include "format/run/record.h"
+#include "format/safetensors/index.h"
 
 /* What the names of the files end in. */
 const char *writer_suffix(const struct io *io);

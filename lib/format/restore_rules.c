@@ -2,7 +2,7 @@
 #include "format/restore_rules.h"
 
 #include "base/alloc.h"
-#include "format/json.h"
+#include "format/json/json.h"
 
 /* The rules, with all that they point to. Their strings are the document's. */
 struct parsed {

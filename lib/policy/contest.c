@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/trainer_state.h"
+#include "format/foreign/trainer_state.h"
 
 struct final {
     struct contest *contest;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/trainer_state.h"
+#include "format/foreign/trainer_state.h"
 #include "policy/rules.h"
 
 /* How many metrics a message lists. */

@@ -7,7 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "format/trainer_state.h"
+#include "format/foreign/trainer_state.h"
 
 /* A policy being put together, with borrowed strings. Its rankings are all in `rankings`. */
 struct draft {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/crc32.h"
-#include "format/json.h"
+#include "format/json/json.h"
 
 #define POLICY_VERSION 1
 

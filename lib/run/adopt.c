@@ -8,7 +8,7 @@
 #include "file/reader.h"
 #include "file/tree.h"
 #include "file/writer.h"
-#include "format/index.h"
+#include "format/safetensors/index.h"
 #include "run/state.h"
 
 struct adoption {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/json.h"
+#include "format/json/json.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "run/foreign_folder.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "file/io.h"
-#include "format/trainer_state.h"
+#include "format/foreign/trainer_state.h"
 #include "run/stamp.h"
 
 #define CHECKPOINT_PREFIX "checkpoint-"

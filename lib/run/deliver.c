@@ -11,7 +11,7 @@
 #include "file/plain.h"
 #include "file/reader.h"
 #include "file/writer.h"
-#include "format/marker.h"
+#include "format/run/marker.h"
 #include "os/folder.h"
 #include "run/checkpoint.h"
 #include "run/destination.h"

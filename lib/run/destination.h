@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "file/workdir.h"
-#include "format/marker.h"
+#include "format/run/marker.h"
 
 /* How a refusal of the folder ends. */
 #define EXPORT_ELSEWHERE "; export to a new or empty folder instead"

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/ledger.h"
-#include "format/marker.h"
-#include "format/trainer_state.h"
+#include "format/foreign/trainer_state.h"
+#include "format/run/ledger.h"
+#include "format/run/marker.h"
 #include "os/folder.h"
 #include "run/run.h"
 

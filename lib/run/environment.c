@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/json.h"
-#include "format/manifest.h"
+#include "format/json/json.h"
+#include "format/run/manifest.h"
 #include "os/process.h"
 #include "policy/rules.h"
 

@@ -14,9 +14,9 @@
 #include "file/reader.h"
 #include "file/tree.h"
 #include "file/writer.h"
-#include "format/foreign.h"
-#include "format/index.h"
-#include "format/json.h"
+#include "format/foreign/detect.h"
+#include "format/json/json.h"
+#include "format/safetensors/index.h"
 #include "os/file.h"
 
 #define TRAINER_ARGUMENTS "training_args.bin"

@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/sized.h"
-#include "format/index.h"
+#include "format/safetensors/index.h"
 
 /* Every exchange is of one slot, so that even ranks in different calls agree on the length. */
 struct group_slot {

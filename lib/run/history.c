@@ -12,7 +12,7 @@
 
 #include "base/alloc.h"
 #include "base/crc32.h"
-#include "format/json.h"
+#include "format/json/json.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "os/process.h"

@@ -1,7 +1,7 @@
 /* Telling a run, a checkpoint and a model folder apart, by the names in them. */
 #include <string.h>
 
-#include "format/index.h"
+#include "format/safetensors/index.h"
 #include "os/folder.h"
 #include "run/run.h"
 

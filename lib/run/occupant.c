@@ -5,7 +5,7 @@
 #include "file/plain.h"
 #include "file/reader.h"
 #include "file/tree.h"
-#include "format/json.h"
+#include "format/json/json.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "run/destination.h"

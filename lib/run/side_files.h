@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "file/reader.h"
-#include "format/record.h"
+#include "format/run/record.h"
 
 /* Start from {0}. */
 struct side_files {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "file/workdir.h"
-#include "format/manifest.h"
+#include "format/run/manifest.h"
 #include "run/group.h"
 #include "run/state.h"
 

@@ -1,7 +1,7 @@
 /* Stamps: telling, without reading it, that a checkpoint's manifest is as it was. */
 #include "run/stamp.h"
 
-#include "format/manifest.h"
+#include "format/run/manifest.h"
 #include "os/process.h"
 
 /*

@@ -5,8 +5,8 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "format/index.h"
-#include "format/manifest.h"
+#include "format/run/manifest.h"
+#include "format/safetensors/index.h"
 #include "os/folder.h"
 #include "tensor/dict.h"
 

@@ -4,7 +4,7 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "file/plain.h"
-#include "format/json.h"
+#include "format/json/json.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "policy/contest.h"

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/trainer_state.h"
+#include "format/foreign/trainer_state.h"
 #include "os/process.h"
 #include "policy/rules.h"
 #include "run/discover.h"

@@ -1,7 +1,7 @@
 /* The runs of a sweep as it finds them, and the leaderboard that they become. */
 #pragma once
 
-#include "format/ledger.h"
+#include "format/run/ledger.h"
 #include "run/plan.h"
 
 struct trial {

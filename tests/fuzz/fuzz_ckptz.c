@@ -6,11 +6,11 @@
 
 #include "base/checked.h"
 #include "base/crc32.h"
-#include "format/ckptz.h"
-#include "format/header_checksums.h"
-#include "format/huffman.h"
+#include "format/ckptz/ckptz.h"
+#include "format/ckptz/huffman.h"
+#include "format/ckptz/plane.h"
 #include "format/little_endian.h"
-#include "format/plane.h"
+#include "format/safetensors/checksums.h"
 #include "fuzz.h"
 
 enum { CONTAINER, STREAM, VALUES, RUNS, KINDS };

@@ -5,7 +5,7 @@
 
 #include "base/checked.h"
 #include "file/layout.h"
-#include "format/header_checksums.h"
+#include "format/safetensors/checksums.h"
 #include "fuzz.h"
 #include "tensor/block.h"
 #include "tensor/dtype.h"

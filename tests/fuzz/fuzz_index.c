@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/index.h"
+#include "format/safetensors/index.h"
 #include "fuzz.h"
 
 void fuzz_start(void)

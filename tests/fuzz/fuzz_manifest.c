@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/manifest.h"
+#include "format/run/manifest.h"
 #include "fuzz.h"
 
 static void add_entry(struct manifest *manifest, const char *name, uint32_t role,

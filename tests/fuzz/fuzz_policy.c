@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/json.h"
+#include "format/json/json.h"
 #include "fuzz.h"
 #include "policy/retention.h"
 #include "policy/rules.h"

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "format/json.h"
-#include "format/ledger.h"
-#include "format/marker.h"
-#include "format/model_config.h"
+#include "format/foreign/model_config.h"
+#include "format/json/json.h"
+#include "format/run/ledger.h"
+#include "format/run/marker.h"
 #include "fuzz.h"
 #include "os/file.h"
 #include "os/folder.h"

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/ledger.h"
-#include "format/trainer_state.h"
+#include "format/foreign/trainer_state.h"
+#include "format/run/ledger.h"
 #include "fuzz.h"
 
 #define STEP 20

@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "base/text.h"
-#include "format/nested.h"
+#include "format/nested/nested.h"
 #include "fuzz.h"
 #include "tensor/dict.h"
 

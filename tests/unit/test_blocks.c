@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "file/catalog.h"
 #include "file/writer.h"
-#include "format/header_checksums.h"
+#include "format/safetensors/checksums.h"
 #include "reading.h"
 #include "run/snapshot.h"
 #include "run/state.h"

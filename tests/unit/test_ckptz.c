@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/crc32.h"
-#include "format/ckptz.h"
+#include "format/ckptz/ckptz.h"
 #include "format/little_endian.h"
 #include "reading.h"
 

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "format/marker.h"
-#include "format/model_config.h"
+#include "format/foreign/model_config.h"
+#include "format/run/marker.h"
 #include "os/calls.h"
 #include "run_support.h"
 

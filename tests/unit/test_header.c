@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/crc32.h"
-#include "format/header.h"
+#include "format/safetensors/header.h"
 #include "support.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"

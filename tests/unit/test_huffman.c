@@ -3,8 +3,8 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "format/huffman.h"
-#include "format/plane.h"
+#include "format/ckptz/huffman.h"
+#include "format/ckptz/plane.h"
 #include "support.h"
 
 static unsigned char data[1 << 18];

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/crc32.h"
-#include "format/manifest.h"
+#include "format/run/manifest.h"
 #include "run_support.h"
 
 #define ID "0123456789abcdef0123456789abcdef"

@@ -1,5 +1,5 @@
 /* The export that a sweep keeps of its winner, and exports of other tools' checkpoints. */
-#include "format/marker.h"
+#include "format/run/marker.h"
 #include "sweeping.h"
 
 #define OPTIONS(...) (&(ckpt_export_options){.size = sizeof(ckpt_export_options), __VA_ARGS__})

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "format/trainer_state.h"
+#include "format/foreign/trainer_state.h"
 #include "run_support.h"
 
 static struct trainer_state parsed;

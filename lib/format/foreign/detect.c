@@ -1,0 +1,116 @@
+/* Naming the files of other tools, and failed downloads, with what to do about each. */
+#include "format/foreign/detect.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/path.h"
+
+#define ZIP "PK\3\4"
+
+#define CONVERT "; convert it to safetensors first"
+#define IMPORT "; convert it with `python -m libckpt convert SRC DEST`"
+#define TORCH "a torch pickle" IMPORT
+#define NPZ "a NumPy .npz archive" IMPORT
+#define TENSORFLOW "a TensorFlow checkpoint" IMPORT
+#define LFS_POINTER "a Git LFS pointer, not the file itself; run `git lfs pull` in its repository"
+#define HTML "an HTML page; the download probably failed, so check its address and your access"
+
+/* In each table, the first that fits names the file. */
+static const struct name {
+    const char *glob;
+    const char *what;
+    bool by_name_only; /* it starts with no signature */
+} known_names[] = {
+    {"pytorch_model*.bin", TORCH, false},
+    {"*.pdparams", "a Paddle pickle" IMPORT, false},
+    {"*.index", TENSORFLOW, true},
+    {"*.data-[0-9]*-of-*[0-9]", TENSORFLOW, true},
+    {"*.ckpt", "a Lightning checkpoint, which is a torch pickle" IMPORT, false},
+    {"*.npz", NPZ, false},
+    {"*.pt", TORCH, false},
+    {"*.pth", TORCH, false},
+};
+
+static const struct signature {
+    const char *starts;
+    const char *holds;
+    const char *what;
+    bool shared; /* by several formats, so that a known name says more */
+} signatures[] = {
+    {"version https://git-lfs", "", LFS_POINTER, false},
+    {ZIP, ".npy", NPZ, false},
+    {ZIP, ".pkl", TORCH, true},
+    {ZIP, "", "a zip archive, such as a torch pickle" IMPORT, true},
+    {"\x80\2", "", TORCH, true},
+    {"\x80\3", "", TORCH, true},
+    {"\x80\4", "", TORCH, true},
+    {"\x80\5", "", TORCH, true},
+    {"GGUF", "", "a GGUF file" CONVERT, false},
+    {"\x93NUMPY", "", "a NumPy .npy file" CONVERT, false},
+    {"\x89HDF\r\n", "", "an HDF5 file" CONVERT, false},
+};
+
+static bool starts_with(const char *bytes, size_t length, const char *prefix)
+{
+    return length >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
+}
+
+char foreign_first_mark(const char *bytes, size_t length)
+{
+    for (size_t at = starts_with(bytes, length, "\xef\xbb\xbf") ? 3 : 0; at < length; at++)
+        if (!bytes[at] || !strchr(" \t\r\n", bytes[at]))
+            return bytes[at];
+    return '\0';
+}
+
+static const struct name *find_name(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(known_names); i++)
+        if (fnmatch(known_names[i].glob, path_name(path), FNM_PERIOD) == 0)
+            return &known_names[i];
+    return NULL;
+}
+
+const char *foreign_by_name(const char *path)
+{
+    const struct name *name = find_name(path);
+    return name ? name->what : NULL;
+}
+
+bool foreign_is_tensorflow(const char *path)
+{
+    const struct name *name = find_name(path);
+    return name && name->by_name_only;
+}
+
+bool foreign_ends_zip(const char *tail, size_t length)
+{
+    enum { RECORD = 22 }; /* its last two bytes give the length of a comment that follows */
+    for (size_t comment = 0; comment + RECORD <= length; comment++) {
+        const unsigned char *record = (const unsigned char *)tail + length - comment - RECORD;
+        if (memcmp(record, "PK\5\6", 4) == 0 &&
+            record[RECORD - 2] + (size_t)256 * record[RECORD - 1] == comment)
+            return true;
+    }
+    return false;
+}
+
+const char *foreign_likeliest(const struct strings *names)
+{
+    for (size_t rank = 0; rank < COUNT_OF(known_names); rank++)
+        for (size_t i = 0; i < names->count; i++)
+            if (find_name(names->at[i]) == &known_names[rank])
+                return names->at[i];
+    return NULL;
+}
+
+const char *foreign_by_contents(const char *path, const char *bytes, size_t length)
+{
+    for (const struct signature *at = signatures; at < signatures + COUNT_OF(signatures); at++)
+        if (starts_with(bytes, length, at->starts) &&
+            memmem(bytes, length, at->holds, strlen(at->holds)))
+            return at->shared && find_name(path) ? foreign_by_name(path) : at->what;
+    return !memchr(bytes, '\0', length) && foreign_first_mark(bytes, length) == '<' ? HTML : NULL;
+}
