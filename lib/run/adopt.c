@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "file/plain.h"
-#include "file/reader.h"
-#include "file/tree.h"
-#include "file/writer.h"
 #include "format/safetensors/index.h"
+#include "io/plain.h"
+#include "io/walk.h"
+#include "read/reader.h"
 #include "run/state.h"
+#include "write/writer.h"
 
 struct adoption {
     struct stage *stage;

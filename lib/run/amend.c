@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "file/plain.h"
-#include "file/tree.h"
+#include "io/plain.h"
+#include "io/walk.h"
 #include "run/history.h"
 #include "run/notes.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "file/tree.h"
+#include "io/walk.h"
 #include "os/process.h"
 #include "run/amend.h"
 

@@ -1,7 +1,7 @@
 /* Writing an average: which of its readers is the newest, and where the result goes. */
 #include "transform/average.h"
 
-#include "file/reader.h"
+#include "read/reader.h"
 #include "run/deliver.h"
 
 static size_t find_newest(const ckpt_reader *const *readers, size_t count)

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "file/replace.h"
+#include "io/replace.h"
 #include "policy/retention.h"
 #include "run/destination.h"
 #include "run/export.h"

@@ -1,8 +1,8 @@
 /* A checkpoint handle: an unchanging, shared picture of one folder. */
 #pragma once
 
-#include "file/io.h"
 #include "format/foreign/trainer_state.h"
+#include "io/call.h"
 #include "run/stamp.h"
 
 #define CHECKPOINT_PREFIX "checkpoint-"

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "file/tree.h"
+#include "io/walk.h"
 #include "os/folder.h"
 #include "run/aside.h"
 #include "run/history.h"

@@ -1,8 +1,8 @@
 /* Reading through a checkpoint handle: finding, opening and verifying its items and files. */
 #include "base/alloc.h"
-#include "file/model.h"
-#include "file/plain.h"
-#include "file/reader.h"
+#include "io/plain.h"
+#include "read/locate.h"
+#include "read/reader.h"
 #include "run/checkpoint.h"
 #include "run/foreign_folder.h"
 

@@ -1,7 +1,7 @@
 /* Converting: a reader's tensors, chosen and renamed by rules, as a new file or model folder. */
 #include <string.h>
 
-#include "file/reader.h"
+#include "read/reader.h"
 #include "run/deliver.h"
 #include "tensor/dict.h"
 #include "transform/match.h"

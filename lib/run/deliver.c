@@ -7,17 +7,17 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/sized.h"
-#include "file/output.h"
-#include "file/plain.h"
-#include "file/reader.h"
-#include "file/writer.h"
 #include "format/run/marker.h"
+#include "io/output.h"
+#include "io/plain.h"
 #include "os/folder.h"
+#include "read/reader.h"
 #include "run/checkpoint.h"
 #include "run/destination.h"
 #include "run/side_files.h"
 #include "tensor/cast.h"
 #include "tensor/dict.h"
+#include "write/writer.h"
 
 /* A thread that casts holds a second buffer, so half the usual number fit the bound on memory. */
 #define MOST_CASTING_THREADS 5

@@ -1,7 +1,7 @@
 /* The one way out for exports, conversions and averages: to a tensor file or to a model folder. */
 #pragma once
 
-#include "file/io.h"
+#include "io/call.h"
 
 /* Checks a caller's options (NULL: the defaults). `item` must be NULL unless it `names_item`. */
 MUST_CHECK ckpt_status deliver_read_options(ckpt_export_options *ours,

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "file/replace.h"
-#include "file/tree.h"
+#include "io/replace.h"
+#include "io/walk.h"
 #include "os/folder.h"
 #include "run/discover.h"
 #include "run/foreign_folder.h"

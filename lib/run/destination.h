@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/text.h"
-#include "file/workdir.h"
 #include "format/run/marker.h"
+#include "io/workdir.h"
 
 /* How a refusal of the folder ends. */
 #define EXPORT_ELSEWHERE "; export to a new or empty folder instead"

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "file/reader.h"
+#include "read/reader.h"
 #include "run/checkpoint.h"
 #include "run/deliver.h"
 

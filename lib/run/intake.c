@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/text.h"
-#include "file/reader.h"
+#include "read/reader.h"
 #include "run/state.h"
 #include "tensor/block.h"
 #include "tensor/dict.h"

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "file/tree.h"
+#include "io/walk.h"
 
 struct links {
     struct strings symlinks; /* those to follow */

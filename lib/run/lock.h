@@ -1,7 +1,7 @@
 /* A run's private folder, and the lock that is held for each operation that changes the run. */
 #pragma once
 
-#include "file/replace.h"
+#include "io/replace.h"
 #include "run/run.h"
 
 /* CKPT_NOT_FOUND unless the run's folder is there. */

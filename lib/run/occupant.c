@@ -2,12 +2,12 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "file/plain.h"
-#include "file/reader.h"
-#include "file/tree.h"
 #include "format/json/json.h"
+#include "io/plain.h"
+#include "io/walk.h"
 #include "os/file.h"
 #include "os/folder.h"
+#include "read/reader.h"
 #include "run/destination.h"
 
 ckpt_status destination_read_marker(const char *folder, struct marker *marker, ckpt_error *err)

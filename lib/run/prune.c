@@ -7,7 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "file/tree.h"
+#include "io/walk.h"
 #include "os/process.h"
 #include "policy/rules.h"
 #include "run/amend.h"

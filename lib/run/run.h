@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "file/workdir.h"
+#include "io/workdir.h"
 #include "run/checkpoint.h"
 #include "run/group.h"
 

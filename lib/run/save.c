@@ -9,7 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "file/tree.h"
+#include "io/walk.h"
 #include "run/adopt.h"
 #include "run/commit.h"
 #include "run/lock.h"

@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "file/replace.h"
+#include "io/replace.h"
 #include "os/folder.h"
 #include "run/notes.h"
 #include "run/rewind.h"

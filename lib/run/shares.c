@@ -1,10 +1,10 @@
 /* How rank 0 learns what the other ranks have written into a staging folder, and checks it. */
 #include "run/shares.h"
 
-#include "file/reader.h"
-#include "file/writer.h"
 #include "os/folder.h"
+#include "read/reader.h"
 #include "tensor/block.h"
+#include "write/writer.h"
 
 #define NOT_SHARED                                                                                 \
     "; the ranks do not share the run's folder: put it on a filesystem that all mount"

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/text.h"
-#include "file/reader.h"
 #include "format/run/record.h"
+#include "read/reader.h"
 
 /* Start from {0}. */
 struct side_files {

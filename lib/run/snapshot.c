@@ -4,7 +4,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/uncached.h"
-#include "file/pipeline.h"
+#include "io/pipeline.h"
 #include "os/file.h"
 #include "run/stage.h"
 #include "run/state.h"

@@ -1,6 +1,6 @@
 /* Opening whatever holds weights: a tensor file, a model folder or a checkpoint. */
 
-#include "file/reader.h"
+#include "read/reader.h"
 #include "run/run.h"
 
 static ckpt_status open_item(const char *path, const char *item, const ckpt_options *options,

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "file/plain.h"
-#include "file/tree.h"
-#include "file/writer.h"
+#include "io/plain.h"
+#include "io/walk.h"
 #include "os/process.h"
 #include "run/state.h"
 #include "tensor/block.h"
+#include "write/writer.h"
 
 ckpt_status stage_add_file(struct stage *stage, const char *name, uint32_t role,
                            struct file_record record, ckpt_error *err)

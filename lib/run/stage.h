@@ -1,8 +1,8 @@
 /* Filling a staging folder, and its manifest, without the run's lock. */
 #pragma once
 
-#include "file/workdir.h"
 #include "format/run/manifest.h"
+#include "io/workdir.h"
 #include "run/group.h"
 #include "run/state.h"
 

@@ -3,7 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
-#include "file/plain.h"
+#include "io/plain.h"
 #include "os/file.h"
 #include "policy/rules.h"
 #include "run/plan.h"

@@ -3,8 +3,8 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "file/plain.h"
 #include "format/json/json.h"
+#include "io/plain.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "policy/contest.h"

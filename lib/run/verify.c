@@ -1,5 +1,5 @@
 /* ckpt_verify: reading all of a file, model folder, checkpoint or run. */
-#include "file/reader.h"
+#include "read/reader.h"
 #include "run/run.h"
 
 struct verification {

@@ -7,7 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
-#include "file/reader.h"
+#include "read/reader.h"
 #include "tensor/cast.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"

@@ -5,8 +5,8 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
-#include "file/pipeline.h"
-#include "file/reader.h"
+#include "io/pipeline.h"
+#include "read/reader.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
 #include "transform/elements.h"

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
-#include "file/gather.h"
+#include "read/route.h"
 #include "tensor/block.h"
 #include "tensor/cast.h"
 #include "tensor/dtype.h"

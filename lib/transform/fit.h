@@ -1,7 +1,7 @@
 /* Fitting stored tensors into targets of another dtype, shape or row order, and filling them. */
 #pragma once
 
-#include "file/catalog.h"
+#include "read/catalog.h"
 
 /* One piece of memory to fill. Start from {0}, and set all but the last field. */
 struct fit {

@@ -3,7 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "file/catalog.h"
+#include "read/catalog.h"
 #include "tensor/dict.h"
 #include "transform/nearest.h"
 #include "transform/rename.h"

@@ -1,7 +1,7 @@
 /* The names in a restore's rules: what each stored tensor is called, and who is left out. */
 #pragma once
 
-#include "file/io.h"
+#include "io/call.h"
 #include "transform/pattern.h"
 #include "transform/report.h"
 

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "file/pipeline.h"
-#include "file/weave.h"
+#include "io/pipeline.h"
+#include "read/by_tensor.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
 #include "transform/resize.h"

@@ -1,7 +1,7 @@
 /* Reading the rows of a stored tensor in the order of an index list. */
 #pragma once
 
-#include "file/catalog.h"
+#include "read/catalog.h"
 
 /* Refuses a `remap` that does not suit `stored` and `target`, which have the same rank. */
 MUST_CHECK ckpt_status remap_check(const ckpt_remap *remap, const ckpt_tensor *stored,

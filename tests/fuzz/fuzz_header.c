@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "file/layout.h"
 #include "format/safetensors/checksums.h"
 #include "fuzz.h"
 #include "tensor/block.h"
 #include "tensor/dtype.h"
+#include "write/layout.h"
 
 /* The last two are JSON alone, for which the rest of a file is made to fit. */
 enum { WHOLE_FILE, BARE, SEALED, KINDS };

@@ -2,14 +2,14 @@
 #include <stdio.h>
 
 #include "base/checked.h"
-#include "file/catalog.h"
-#include "file/writer.h"
 #include "format/safetensors/checksums.h"
+#include "read/catalog.h"
 #include "reading.h"
 #include "run/snapshot.h"
 #include "run/state.h"
 #include "tensor/block.h"
 #include "tensor/dict.h"
+#include "write/writer.h"
 
 static unsigned char memory[256];
 

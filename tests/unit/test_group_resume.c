@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "file/reader.h"
 #include "members.h"
 #include "os/calls.h"
+#include "read/reader.h"
 #include "run/checkpoint.h"
 
 static struct os_calls real;

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "base/checked.h"
-#include "file/reader.h"
-#include "file/writer.h"
+#include "read/reader.h"
 #include "tensor/tiling.h"
 #include "tilings.h"
+#include "write/writer.h"
 
 static struct file_records files;
 

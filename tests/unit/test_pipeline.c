@@ -7,8 +7,8 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "file/pipeline.h"
-#include "file/plain.h"
+#include "io/pipeline.h"
+#include "io/plain.h"
 #include "os/calls.h"
 #include "os/file.h"
 

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "file/reader.h"
+#include "read/reader.h"
 #include "reading.h"
 
 #define PATH "m.safetensors"

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "fault_support.h"
-#include "file/replace.h"
+#include "io/replace.h"
 #include "os/calls.h"
 
 static const struct workplace place = {.folder = "home", .prefix = ".x-"};

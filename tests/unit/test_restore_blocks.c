@@ -1,6 +1,6 @@
 /* Targets that are blocks, read and restored from an ordinary file. */
 #include "base/checked.h"
-#include "file/reader.h"
+#include "read/reader.h"
 #include "restoring.h"
 
 #define UNTOUCHED (-1.0)

@@ -1,5 +1,5 @@
 /* Streaming large tensors out of a reader: past the page cache, and through a cast. */
-#include "file/reader.h"
+#include "read/reader.h"
 #include "reading.h"
 #include "tensor/cast.h"
 

@@ -1,0 +1,10 @@
+lib_sources += files(
+  'call.c',
+  'output.c',
+  'pipeline.c',
+  'plain.c',
+  'replace.c',
+  'size.c',
+  'walk.c',
+  'workdir.c',
+)

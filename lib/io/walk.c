@@ -1,0 +1,113 @@
+/* Everything below a folder, as lists of relative names. */
+#include "io/walk.h"
+
+#include <string.h>
+
+#include "os/file.h"
+
+/* One path serves the whole walk: each level adds its name to the end. */
+struct walk {
+    struct tree *tree;
+    struct path path;
+    size_t root_length;
+};
+
+static ckpt_status visit_folder(struct walk *walk, unsigned depth, ckpt_error *err);
+
+static ckpt_status visit(struct walk *walk, unsigned depth, ckpt_error *err)
+{
+    struct tree *tree = walk->tree;
+    const char *name = walk->path.text + walk->root_length;
+    name += *name == '/';
+    struct os_info info;
+    TRY((tree->follow_symlinks ? os_stat : os_lstat)(walk->path.text, &info, err));
+    if (info.kind == OS_FILE) {
+        tree->bytes += info.size;
+        if (info.modified_ns > tree->modified_ns)
+            tree->modified_ns = info.modified_ns;
+        return strings_add(&tree->files, name, err);
+    }
+    if (info.kind != OS_FOLDER)
+        return strings_add(&tree->others, name, err);
+    if (tree->except && os_is_same_file(&info, tree->except))
+        return CKPT_OK;
+    TRY(strings_add(&tree->folders, name, err));
+    return visit_folder(walk, depth + 1, err);
+}
+
+static ckpt_status visit_folder(struct walk *walk, unsigned depth, ckpt_error *err)
+{
+    if (depth > TREE_MAX_DEPTH)
+        return error_set(err, CKPT_LIMIT, "folders are nested more than %d deep at %s",
+                         TREE_MAX_DEPTH, walk->path.text);
+    size_t length = strlen(walk->path.text);
+    struct strings names = {0};
+    ckpt_status status = os_list(walk->path.text, &names, err);
+    for (size_t i = 0; status == CKPT_OK && i < names.count; i++) {
+        walk->path.text[length] = '\0';
+        status = path_join(&walk->path, walk->path.text, names.at[i], err);
+        if (status == CKPT_OK)
+            status = visit(walk, depth, err);
+    }
+    strings_clear(&names);
+    return status;
+}
+
+ckpt_status tree_list(struct tree *tree, const char *root, ckpt_error *err)
+{
+    struct walk walk = {.tree = tree};
+    TRY(path_set(&walk.path, root, err));
+    walk.root_length = strlen(walk.path.text);
+    return visit_folder(&walk, 0, err);
+}
+
+void tree_clear(struct tree *tree)
+{
+    strings_clear(&tree->files);
+    strings_clear(&tree->folders);
+    strings_clear(&tree->others);
+    tree->bytes = 0;
+    tree->modified_ns = 0;
+}
+
+static ckpt_status sync_file(const char *path, ckpt_error *err)
+{
+    struct os_file file = {0};
+    TRY(os_open(&file, path, err));
+    ckpt_status status = os_sync(&file, err);
+    os_close(&file);
+    return status;
+}
+
+static ckpt_status sync_each(const struct strings *names, const char *root,
+                             ckpt_status (*sync)(const char *, ckpt_error *), ckpt_error *err)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        struct path path;
+        TRY(path_join(&path, root, names->at[i], err));
+        TRY(sync(path.text, err));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status tree_sync_files(const struct tree *tree, const char *root, ckpt_error *err)
+{
+    return sync_each(&tree->files, root, sync_file, err);
+}
+
+ckpt_status tree_sync_folders(const struct tree *tree, const char *root, ckpt_error *err)
+{
+    return sync_each(&tree->folders, root, os_sync_dir, err);
+}
+
+ckpt_status tree_sync(const char *root, ckpt_error *err)
+{
+    struct tree tree = {0};
+    ckpt_status status = tree_list(&tree, root, err);
+    if (status == CKPT_OK)
+        status = tree_sync_files(&tree, root, err);
+    if (status == CKPT_OK)
+        status = tree_sync_folders(&tree, root, err);
+    tree_clear(&tree);
+    return status == CKPT_OK ? os_sync_dir(root, err) : status;
+}

@@ -1,0 +1,325 @@
+/*
+ * Reading whole tiles in stored order: cutting them into chunks, and each chunk's way to targets.
+ *
+ * Bytes that are not in the page cache come by direct reads into the pipeline's buffer, and are
+ * checksummed and copied from there. Cached bytes go straight into a plain target. Either way,
+ * small neighbours share one read.
+ */
+#include "read/by_file.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/crc32.h"
+#include "io/pipeline.h"
+#include "tensor/dtype.h"
+#include "tensor/transfer.h"
+
+/* Fewer bytes than this repay neither threads nor a look at the page cache. */
+#define SMALL_JOB (1u << 20)
+
+/* Up to this size, a second copy of a cached tensor costs less than a read of its own. */
+#define SMALL_TENSOR (16u << 10)
+
+/* A range of one file, and the takes that have bytes in it. */
+struct chunk {
+    struct take *first;
+    struct take *last;
+    uint64_t begin;
+    uint64_t end;
+    uint64_t bytes; /* of the range, those that are wanted */
+    bool direct;
+    bool serial; /* some target takes its bytes on the calling thread only */
+};
+
+struct scattering {
+    struct chunk *chunks;
+    size_t count;
+    size_t capacity;
+    bool verify;
+    bool waits_for_disk;
+};
+
+/* The part of one tile that is in a chunk. */
+struct piece {
+    uint64_t offset; /* in the tensor */
+    size_t length;
+    size_t at; /* in the chunk's buffer */
+};
+
+static int by_tile(const void *a, const void *b)
+{
+    const struct tile *left = ((const struct take *)a)->tile;
+    const struct tile *right = ((const struct take *)b)->tile;
+    return (left > right) - (left < right);
+}
+
+/* Those of one file, or of one rank's, come in order already. */
+static void sort_takes(struct take *takes, size_t count)
+{
+    size_t sorted = 1;
+    while (sorted < count && takes[sorted - 1].tile <= takes[sorted].tile)
+        sorted++;
+    if (sorted < count)
+        qsort(takes, count, sizeof *takes, by_tile);
+}
+
+/* The last of the takes, up to `limit`, that name the same tile as `take`. */
+static struct take *last_sharer(struct take *take, const struct take *limit)
+{
+    while (take < limit && take[1].tile == take->tile)
+        take++;
+    return take;
+}
+
+static uint64_t end_of(const struct tile *tile)
+{
+    return tile->offset + tile->tensor->bytes;
+}
+
+static bool is_serial(const struct take *take)
+{
+    return take->target && tensor_is_serial(take->target);
+}
+
+/* Whether one read should bring both `chunk` and `next`. */
+static bool should_join(const struct chunk *chunk, const struct chunk *next)
+{
+    if (chunk->first->tile->file != next->first->tile->file || next->begin - chunk->end >= OS_BLOCK)
+        return false;
+    if (chunk->direct || chunk->first->tile->file->compressed)
+        return next->end - chunk->begin <= PIPELINE_CHUNK;
+    return next->end - chunk->begin <= PIPELINE_STRIDE && next->bytes <= SMALL_TENSOR &&
+           chunk->last->tile->tensor->bytes <= SMALL_TENSOR;
+}
+
+static ckpt_status add_chunk(struct scattering *job, const struct chunk *next, ckpt_error *err)
+{
+    if (job->count && should_join(&job->chunks[job->count - 1], next)) {
+        struct chunk *chunk = &job->chunks[job->count - 1];
+        chunk->last = next->last;
+        chunk->end = next->end;
+        chunk->bytes += next->bytes;
+        chunk->serial |= next->serial;
+        return CKPT_OK;
+    }
+    TRY(MEM_RESERVE(job->chunks, job->capacity, job->count + 1, err));
+    job->chunks[job->count++] = *next;
+    return CKPT_OK;
+}
+
+/* Cuts are counted from the tensor's start: in another tool's file it may be misaligned. */
+static ckpt_status plan_tile(struct scattering *job, struct take *first, struct take *last,
+                             bool direct, ckpt_error *err)
+{
+    const struct tile *tile = first->tile;
+    uint64_t most = dtype_round_down(tile->tensor->dtype, PIPELINE_CHUNK);
+    struct chunk chunk = {.first = first, .last = last, .end = tile->offset, .direct = direct};
+    for (const struct take *take = first; take <= last; take++)
+        chunk.serial |= is_serial(take);
+    while (chunk.end < end_of(tile)) {
+        chunk.begin = chunk.end;
+        chunk.bytes = min_u64(most, end_of(tile) - chunk.begin);
+        chunk.end += chunk.bytes;
+        TRY(add_chunk(job, &chunk, err));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status plan_file(struct scattering *job, struct take *first, struct take *last,
+                             int32_t io_mode, ckpt_error *err)
+{
+    struct stored_file *file = first->tile->file;
+    uint64_t begin = first->tile->offset;
+    uint64_t span = end_of(last->tile) - begin;
+    bool cached = span < SMALL_JOB || file->memory ||
+                  (!file->compressed && stored_is_cached(file, begin, span));
+    bool direct =
+        file->direct && (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && !cached));
+    job->waits_for_disk |= direct || !cached;
+    while (first <= last) {
+        struct take *sharer = last_sharer(first, last);
+        TRY(plan_tile(job, first, sharer, direct, err));
+        first = sharer + 1;
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status plan(struct scattering *job, struct take *takes, size_t count, int32_t io_mode,
+                        ckpt_error *err)
+{
+    size_t first = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 < count && takes[i + 1].tile->file == takes[i].tile->file)
+            continue;
+        TRY(plan_file(job, &takes[first], &takes[i], io_mode, err));
+        first = i + 1;
+    }
+    return CKPT_OK;
+}
+
+/* The offset in the file that the start of the chunk's buffer stands for. */
+static uint64_t buffer_origin(const struct chunk *chunk)
+{
+    return chunk->direct ? chunk->begin - chunk->begin % OS_BLOCK : chunk->begin;
+}
+
+static struct piece piece_of(const struct chunk *chunk, const struct tile *tile)
+{
+    uint64_t begin = max_u64(chunk->begin, tile->offset);
+    return (struct piece){.offset = begin - tile->offset,
+                          .length = min_u64(chunk->end, end_of(tile)) - begin,
+                          .at = begin - buffer_origin(chunk)};
+}
+
+static bool fits_exactly(const struct take *take)
+{
+    struct box box = box_of(take->target);
+    return box_equal(take->box, &box);
+}
+
+static bool goes_straight(const struct chunk *chunk)
+{
+    const ckpt_tensor *target = chunk->first->target;
+    return !chunk->direct && chunk->first == chunk->last && target && tensor_is_plain(target) &&
+           fits_exactly(chunk->first);
+}
+
+static ckpt_status read_straight(const struct chunk *chunk, bool verify, ckpt_error *err)
+{
+    struct take *take = chunk->first;
+    struct piece piece = piece_of(chunk, take->tile);
+    uint32_t crc = 0;
+    TRY(stored_fetch_summed(take->tile->file, (char *)take->target->data + piece.offset,
+                            piece.length, chunk->begin, verify ? &crc : NULL, err));
+    if (!verify)
+        return CKPT_OK;
+    return tally_add(&take->tally, take->tile, piece.offset, piece.length, crc, err);
+}
+
+/* Gives a target what it has in common with a range of the tile. */
+static ckpt_status put(const struct take *take, uint64_t offset, const char *bytes, size_t length,
+                       ckpt_error *err)
+{
+    if (fits_exactly(take))
+        return tensor_put(take->target, offset, bytes, length, err);
+    struct box box = box_of(take->target);
+    struct box_walk walk;
+    box_walk_start(&walk, take->box, offset, length, &box);
+    for (struct box_run run; box_walk_next(&walk, &run);)
+        TRY(tensor_put(take->target, run.to, bytes + (run.from - offset), run.length, err));
+    return CKPT_OK;
+}
+
+/* Checksums one tile's piece, and hands it to those of its targets that any thread may fill. */
+static ckpt_status deliver(struct take *first, const struct take *last, struct piece piece,
+                           const char *buffer, bool verify, ckpt_error *err)
+{
+    size_t stride = dtype_round_down(first->tile->tensor->dtype, PIPELINE_STRIDE);
+    uint32_t crc = 0;
+    for (size_t done = 0; done < piece.length; done += stride) {
+        const char *bytes = buffer + piece.at + done;
+        size_t length = min_u64(stride, piece.length - done);
+        if (verify)
+            crc = crc32_update(crc, bytes, length);
+        for (const struct take *take = first; take <= last; take++)
+            if (take->target && !is_serial(take))
+                TRY(put(take, piece.offset + done, bytes, length, err));
+    }
+    if (!verify)
+        return CKPT_OK;
+    return tally_add(&first->tally, first->tile, piece.offset, piece.length, crc, err);
+}
+
+static ckpt_status read_chunk(void *context, size_t index, void *buffer, ckpt_error *err)
+{
+    const struct scattering *job = context;
+    const struct chunk *chunk = &job->chunks[index];
+    struct stored_file *file = chunk->first->tile->file;
+    bool verify = job->verify && file->header.checksummed;
+    if (goes_straight(chunk))
+        return read_straight(chunk, verify, err);
+
+    uint64_t origin = buffer_origin(chunk);
+    TRY(stored_fetch(file, buffer, chunk->end - origin, origin, chunk->direct, err));
+    for (struct take *take = chunk->first; take <= chunk->last;) {
+        struct take *sharer = last_sharer(take, chunk->last);
+        TRY(deliver(take, sharer, piece_of(chunk, take->tile), buffer, verify, err));
+        take = sharer + 1;
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status feed_serial_targets(void *context, size_t index, void *buffer, ckpt_error *err)
+{
+    const struct chunk *chunk = &((const struct scattering *)context)->chunks[index];
+    for (const struct take *take = chunk->first; chunk->serial && take <= chunk->last; take++) {
+        struct piece piece = piece_of(chunk, take->tile);
+        if (is_serial(take))
+            TRY(tensor_put(take->target, piece.offset, (char *)buffer + piece.at, piece.length,
+                           err));
+    }
+    return CKPT_OK;
+}
+
+static uint64_t chunk_bytes(void *context, size_t index)
+{
+    return ((const struct scattering *)context)->chunks[index].bytes;
+}
+
+static enum pipeline_serial chunk_order(void *context, size_t index)
+{
+    const struct scattering *job = context;
+    return job->chunks[index].serial ? PIPELINE_SERIAL_DRAIN : PIPELINE_ANY_THREAD;
+}
+
+/* Does a small job on the calling thread, with no more buffer than it needs. */
+static ckpt_status run_here(struct scattering *job, size_t buffer_size, struct io *io,
+                            ckpt_error *err)
+{
+    void *buffer = mem_alloc(buffer_size);
+    ckpt_status status = buffer ? CKPT_OK : error_no_memory(err);
+    for (size_t i = 0; status == CKPT_OK && i < job->count; i++) {
+        status = read_chunk(job, i, buffer, err);
+        if (status == CKPT_OK)
+            status = feed_serial_targets(job, i, buffer, err);
+        if (status == CKPT_OK)
+            status = io_advance(io, job->chunks[i].bytes, err);
+    }
+    mem_free(buffer);
+    return status;
+}
+
+static ckpt_status run(struct scattering *job, struct io *io, ckpt_error *err)
+{
+    uint64_t bytes = 0;
+    size_t buffer_size = 0;
+    for (size_t i = 0; i < job->count; i++) {
+        const struct chunk *chunk = &job->chunks[i];
+        bytes += chunk->bytes;
+        if (!goes_straight(chunk))
+            buffer_size = max_u64(buffer_size, chunk->end - chunk->begin);
+    }
+    if (bytes < SMALL_JOB && !job->waits_for_disk)
+        return run_here(job, buffer_size, io, err);
+    struct pipeline pipeline = {.chunks = job->count,
+                                .context = job,
+                                .fill = read_chunk,
+                                .drain = feed_serial_targets,
+                                .bytes = chunk_bytes,
+                                .serial = chunk_order,
+                                .cpu_bound = !job->waits_for_disk};
+    return pipeline_run(&pipeline, io, err);
+}
+
+ckpt_status scatter(struct take *takes, size_t count, bool verify, struct io *io, ckpt_error *err)
+{
+    struct scattering job = {.verify = verify};
+    sort_takes(takes, count);
+    ckpt_status status = plan(&job, takes, count, io->options.io_mode, err);
+    if (status == CKPT_OK)
+        status = run(&job, io, err);
+    mem_free(job.chunks);
+    return status;
+}

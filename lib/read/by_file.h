@@ -1,0 +1,17 @@
+/* Reading whole tiles in stored order, and handing their bytes to targets. */
+#pragma once
+
+#include "read/catalog.h"
+
+/* One tile to read. Several takes may name the same one, which is read once. */
+struct take {
+    struct tile *tile;
+    const struct box *box; /* where it lies in the target's whole */
+    /* It overlaps the box, or equals it if it is serial. NULL to read the bytes and drop them. */
+    const ckpt_tensor *target;
+    struct tally tally;
+};
+
+/* Sorts the takes and serves them. With `verify`, it checks what checksums there are. */
+MUST_CHECK ckpt_status scatter(struct take *takes, size_t count, bool verify, struct io *io,
+                               ckpt_error *err);

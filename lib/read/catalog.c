@@ -1,0 +1,237 @@
+/* The tensors of a reader's files as one list, and the verdict on each one's checksum. */
+#include "read/catalog.h"
+
+#include "base/alloc.h"
+#include "base/crc32.h"
+#include "read/mosaic.h"
+#include "tensor/block.h"
+#include "tensor/dict.h"
+
+struct place *catalog_find(const ckpt_reader *reader, const char *name)
+{
+    size_t index = dict_index(reader->contents, name);
+    return index == DICT_ABSENT ? NULL : &reader->places[index];
+}
+
+ckpt_status catalog_check_dtype(const struct place *place, const ckpt_tensor *target,
+                                ckpt_error *err)
+{
+    if (place->tensor->dtype == target->dtype)
+        return CKPT_OK;
+    return error_set(err, CKPT_MISMATCH, "%s: \"%s\" is %s in the file and %s in the target",
+                     place->file->path, target->name, ckpt_dtype_name(place->tensor->dtype),
+                     ckpt_dtype_name(target->dtype));
+}
+
+/* What one tensor of one file contributes to. */
+struct member {
+    const ckpt_tensor *tensor; /* a block, if it is one that the reader joins */
+    size_t place;              /* DICT_ABSENT if it is passed over */
+};
+
+static const ckpt_tensor *as_member(const ckpt_reader *reader, const struct header *header,
+                                    size_t index)
+{
+    const ckpt_tensor *tensor = ckpt_dict_at(header->dict, index);
+    const ckpt_tensor *block = reader->joins_blocks && header->blocks
+                                   ? ckpt_dict_find(header->blocks, tensor->name)
+                                   : NULL;
+    return block ? block : tensor;
+}
+
+static ckpt_status check_joinable(const struct place *earlier, const ckpt_tensor *theirs,
+                                  const struct stored_file *file, const ckpt_tensor *tensor,
+                                  ckpt_error *err)
+{
+    if (!tensor_is_block(tensor))
+        return error_set(err, CKPT_DAMAGED, "tensor \"%s\" is in both %s and %s", tensor->name,
+                         earlier->file->path, file->path);
+    ckpt_tensor whole = tensor_whole(tensor);
+    if (whole.dtype != theirs->dtype || !shape_equal(&whole, theirs))
+        return error_set(err, CKPT_DAMAGED, "tensor \"%s\" is %s %s in %s, but %s %s in %s",
+                         tensor->name, ckpt_dtype_name(theirs->dtype), shape_text(theirs).text,
+                         earlier->file->path, ckpt_dtype_name(whole.dtype), shape_text(&whole).text,
+                         file->path);
+    return CKPT_OK;
+}
+
+/* Finds the position in the contents for a tensor of `file`, adding it if its name is new. */
+static ckpt_status name_member(ckpt_reader *reader, const struct stored_file *file, bool alias,
+                               struct member *member, ckpt_error *err)
+{
+    member->place = dict_index(reader->contents, member->tensor->name);
+    if (member->place == DICT_ABSENT) {
+        ckpt_tensor whole = tensor_whole(member->tensor);
+        member->place = ckpt_dict_count(reader->contents);
+        return dict_append(reader->contents, &whole, err);
+    }
+    /* A tool that copied the alias along may have stored its name in another shard. */
+    if (alias && !file->header.checksummed && !tensor_is_block(member->tensor)) {
+        member->place = DICT_ABSENT;
+        return CKPT_OK;
+    }
+    return check_joinable(&reader->places[member->place],
+                          ckpt_dict_at(reader->contents, member->place), file, member->tensor, err);
+}
+
+/* Gives a place to either the stored tensors of every file, or their aliases. */
+static ckpt_status place_members(ckpt_reader *reader, struct member *members, bool aliases,
+                                 ckpt_error *err)
+{
+    for (size_t f = 0; f < reader->file_count; f++) {
+        struct stored_file *file = &reader->files[f];
+        const struct header *header = &file->header;
+        size_t count = ckpt_dict_count(header->dict);
+        for (size_t i = aliases ? header->stored : 0; i < (aliases ? count : header->stored); i++) {
+            members[i] = (struct member){as_member(reader, header, i), i};
+            if (reader->contents != header->dict)
+                TRY(name_member(reader, file, aliases, &members[i], err));
+            if (members[i].place == DICT_ABSENT)
+                continue;
+            struct place *place = &reader->places[members[i].place];
+            if (!place->file) {
+                place->file = file;
+                place->stored = &reader->places[members[header->extents[i].stored_as].place];
+            }
+            place->part_count += members[i].tensor->bytes > 0;
+            place->checksummed |= header->checksummed;
+        }
+        members += count;
+    }
+    return CKPT_OK;
+}
+
+/* Gives each place the room for the parts that it has counted, and empties it. */
+static void share_out_parts(ckpt_reader *reader)
+{
+    for (size_t i = 0; i < ckpt_dict_count(reader->contents); i++) {
+        struct place *place = &reader->places[i];
+        place->tensor = ckpt_dict_at(reader->contents, i);
+        place->parts = reader->parts + reader->part_count;
+        reader->part_count += place->part_count;
+        place->part_count = 0;
+    }
+}
+
+static void lay_tiles(ckpt_reader *reader, const struct member *member)
+{
+    struct tile *tiles = reader->tiles;
+    for (size_t f = 0; f < reader->file_count; f++) {
+        struct stored_file *file = &reader->files[f];
+        for (size_t i = 0; i < ckpt_dict_count(file->header.dict); i++, member++) {
+            const struct extent *extent = &file->header.extents[i];
+            if (i < file->header.stored)
+                tiles[i] = (struct tile){.tensor = member->tensor,
+                                         .file = file,
+                                         .offset = extent->offset,
+                                         .crc = extent->crc};
+            if (member->place == DICT_ABSENT || member->tensor->bytes == 0)
+                continue;
+            struct place *place = &reader->places[member->place];
+            place->parts[place->part_count++] =
+                (struct part){box_of(member->tensor), &tiles[extent->stored_as]};
+        }
+        tiles += file->header.stored;
+    }
+}
+
+/* A name is an alias only if every rank has tied it to the same one. */
+static void untie_partial_aliases(ckpt_reader *reader)
+{
+    for (size_t i = 0; i < ckpt_dict_count(reader->contents); i++) {
+        struct place *place = &reader->places[i];
+        bool tied = place->part_count == place->stored->part_count;
+        for (size_t p = 0; tied && p < place->part_count; p++)
+            tied = place->parts[p].tile == place->stored->parts[p].tile;
+        if (!tied)
+            place->stored = place;
+    }
+}
+
+static ckpt_status start_contents(ckpt_reader *reader, size_t count, ckpt_error *err)
+{
+    if (reader->file_count == 1 && !reader->joins_blocks) {
+        reader->contents = dict_retain(reader->files[0].header.dict);
+        return CKPT_OK;
+    }
+    reader->contents = ckpt_dict_new();
+    if (!reader->contents)
+        return error_no_memory(err);
+    /* Backwards, so that the first file wins where their metadata differ. */
+    for (size_t i = reader->file_count; i-- > 0;)
+        TRY(dict_copy_metadata(reader->contents, reader->files[i].header.dict, err));
+    return reader->joins_blocks ? CKPT_OK : dict_reserve(reader->contents, count, err);
+}
+
+static ckpt_status build(ckpt_reader *reader, struct member *members, size_t count, ckpt_error *err)
+{
+    reader->places = mem_zeroed(count, sizeof *reader->places);
+    reader->parts = mem_zeroed(count, sizeof *reader->parts);
+    reader->tiles = mem_zeroed(count, sizeof *reader->tiles);
+    if (!members || !reader->places || !reader->parts || !reader->tiles)
+        return error_no_memory(err);
+    TRY(start_contents(reader, count, err));
+    TRY(place_members(reader, members, false, err));
+    TRY(place_members(reader, members, true, err));
+    share_out_parts(reader);
+    lay_tiles(reader, members);
+    if (!reader->joins_blocks)
+        return CKPT_OK;
+    untie_partial_aliases(reader);
+    return mosaic_check(reader, err);
+}
+
+ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < reader->file_count; i++)
+        count += ckpt_dict_count(reader->files[i].header.dict);
+    struct member *members = mem_zeroed(count, sizeof *members);
+    ckpt_status status = build(reader, members, count, err);
+    mem_free(members);
+    return status;
+}
+
+static ckpt_status copy_contents(ckpt_dict *to, const ckpt_dict *from, ckpt_error *err)
+{
+    size_t count = ckpt_dict_count(from);
+    TRY(dict_reserve(to, count, err));
+    for (size_t i = 0; i < count; i++)
+        TRY(dict_append(to, ckpt_dict_at(from, i), err));
+    return dict_copy_metadata(to, from, err);
+}
+
+ckpt_status catalog_copy(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err)
+{
+    *dict = ckpt_dict_new();
+    if (!*dict)
+        return error_no_memory(err);
+    return catalog_hand_over(copy_contents(*dict, reader->contents, err), dict);
+}
+
+ckpt_status catalog_hand_over(ckpt_status status, ckpt_dict **dict)
+{
+    if (status != CKPT_OK) {
+        ckpt_dict_free(*dict);
+        *dict = NULL;
+    }
+    return status;
+}
+
+ckpt_status tally_add(struct tally *tally, struct tile *tile, uint64_t offset, uint64_t length,
+                      uint32_t crc, ckpt_error *err)
+{
+    uint64_t bytes = tile->tensor->bytes;
+    if (length < bytes) {
+        atomic_fetch_xor(&tally->crc, crc32_share(crc, bytes - offset - length));
+        if (atomic_fetch_add(&tally->bytes, length) + length < bytes)
+            return CKPT_OK;
+        crc = atomic_exchange(&tally->crc, 0);
+        atomic_store(&tally->bytes, 0);
+    }
+    atomic_store(&tile->verified, crc == tile->crc);
+    if (crc != tile->crc)
+        return error_set(err, CKPT_DAMAGED, "%s: tensor \"%s\" fails its checksum",
+                         tile->file->path, tile->tensor->name);
+    return CKPT_OK;
+}

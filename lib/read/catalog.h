@@ -1,0 +1,89 @@
+/* What is inside a reader: its files, where each tensor lies in them, and what has been verified.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "read/reader.h"
+#include "read/stored.h"
+#include "tensor/box.h"
+
+/* The bytes of one tensor of one file. */
+struct tile {
+    const ckpt_tensor *tensor; /* in the file's header */
+    struct stored_file *file;
+    uint64_t offset;
+    uint32_t crc;
+    atomic_bool verified; /* all of it has been seen to match `crc` */
+};
+
+/* A box of a tensor, and the tile that fills it. The parts of aliases share their tiles. */
+struct part {
+    struct box box;
+    struct tile *tile;
+};
+
+/* Where the bytes of one tensor are: in one part, or in one from each rank, or none if it is empty.
+ */
+struct place {
+    const ckpt_tensor *tensor; /* in the reader's contents */
+    struct stored_file *file;  /* the first that has it, for messages */
+    struct place *stored;      /* itself, unless the tensor is an alias */
+    struct part *parts;        /* they tile it exactly, unless it has gaps */
+    size_t part_count;
+    bool checksummed; /* any of them is */
+    bool has_gaps;    /* the rest is in files that a partial reader has not opened */
+};
+
+struct ckpt_reader {
+    ckpt_options options;
+    char *path;
+    struct reader_origin origin;
+    struct stored_file *files;
+    size_t file_count;
+    struct unpack_cache cache;
+    ckpt_dict *contents;
+    struct place *places; /* for each tensor of `contents`: by file and offset, then the aliases */
+    struct part *parts;   /* by place, and then by file */
+    size_t part_count;
+    struct tile *tiles; /* by file and offset */
+    bool joins_blocks;  /* a file has blocks, and they stand for their wholes */
+    bool partial;       /* it has only some of the ranks' files */
+};
+
+/* Lists the tensors of the reader's open files as one. A name in two files is CKPT_DAMAGED, unless
+ * the reader joins blocks. */
+MUST_CHECK ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err);
+
+/* The place of the tensor called `name`, or NULL. */
+struct place *catalog_find(const ckpt_reader *reader, const char *name);
+
+/* Refuses a target of another dtype than the tensor at `place`. */
+MUST_CHECK ckpt_status catalog_check_dtype(const struct place *place, const ckpt_tensor *target,
+                                           ckpt_error *err);
+
+/* Refuses two stored tensors that differ, and so cannot fill the same memory. */
+MUST_CHECK ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
+                                          const struct place *b, ckpt_error *err);
+
+/* A new dict of the reader's metadata and tensors, for the caller to say where their bytes are. */
+MUST_CHECK ckpt_status catalog_copy(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err);
+
+/* Passes on the `status` of making `dict`, which is freed and set to NULL after a failure. */
+MUST_CHECK ckpt_status catalog_hand_over(ckpt_status status, ckpt_dict **dict);
+
+/* Whether an ordinary load checks the checksums that there are. */
+static inline bool catalog_verifies(const ckpt_options *options)
+{
+    return !(options->flags & CKPT_NO_VERIFY);
+}
+
+/* The checksum of a tile so far, as threads bring its pieces in any order. Start from {0}. */
+struct tally {
+    _Atomic uint32_t crc;
+    _Atomic uint64_t bytes;
+};
+
+/* Adds a piece with checksum `crc`. The last one gives the verdict, and empties the tally. */
+MUST_CHECK ckpt_status tally_add(struct tally *tally, struct tile *tile, uint64_t offset,
+                                 uint64_t length, uint32_t crc, ckpt_error *err);

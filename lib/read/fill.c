@@ -1,0 +1,213 @@
+/* Filling a caller's tensors: matching them with what is stored, and then reading. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "io/pipeline.h"
+#include "read/by_tensor.h"
+#include "read/mosaic.h"
+#include "read/route.h"
+#include "tensor/block.h"
+#include "tensor/dict.h"
+#include "tensor/dtype.h"
+#include "tensor/transfer.h"
+
+#define NAMES_SHOWN 4
+
+/* How many names one dict has that another lacks, and the first few. */
+struct strays {
+    size_t count;
+    char names[400];
+};
+
+/* What is to be read for a dict of targets. */
+struct match {
+    struct want *wants;
+    size_t count;
+    uint64_t tied_bytes; /* stored, but not read, since a twin fills the same memory */
+};
+
+static struct strays find_strays(const ckpt_dict *dict, const ckpt_dict *other)
+{
+    struct strays strays = {0};
+    for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
+        const char *name = ckpt_dict_at(dict, i)->name;
+        if (dict_index(other, name) != DICT_ABSENT || ++strays.count > NAMES_SHOWN + 1)
+            continue;
+        size_t used = strlen(strays.names);
+        (void)snprintf(strays.names + used, sizeof strays.names - used,
+                       strays.count > NAMES_SHOWN ? "%s..." : "%s\"%s\"", used ? ", " : "", name);
+    }
+    return strays;
+}
+
+ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *stored,
+                               const ckpt_dict *targets, bool exact, ckpt_error *err)
+{
+    struct strays missing = find_strays(targets, stored);
+    struct strays unexpected = exact ? find_strays(stored, targets) : (struct strays){0};
+    if (!missing.count && !unexpected.count)
+        return CKPT_OK;
+
+    ckpt_status status = exact ? CKPT_MISMATCH : CKPT_NOT_FOUND;
+    error_fill(err, status, 0, "%s", reader->path);
+    if (missing.count)
+        error_append(err, status, " lacks %zu tensor%s (%s)%s", missing.count,
+                     missing.count == 1 ? "" : "s", missing.names, unexpected.count ? " and" : "");
+    if (unexpected.count)
+        error_append(err, status, " holds %zu unexpected tensor%s (%s)", unexpected.count,
+                     unexpected.count == 1 ? "" : "s", unexpected.names);
+    return status;
+}
+
+static ckpt_status check_fit(const struct place *place, const ckpt_tensor *target, ckpt_error *err)
+{
+    TRY(catalog_check_dtype(place, target, err));
+    ckpt_tensor whole = tensor_whole(target);
+    if (!shape_equal(place->tensor, &whole))
+        return error_set(err, CKPT_MISMATCH, "%s: \"%s\" is %s in the file and %s in the target",
+                         place->file->path, target->name, shape_text(place->tensor).text,
+                         shape_text(&whole).text);
+    struct box box = box_of(target);
+    TRY(mosaic_check_held(place, &box, err));
+    return tensor_check_target(target, err);
+}
+
+static ckpt_status compare_bytes(const struct place *a, const struct place *b, bool *equal,
+                                 ckpt_error *err)
+{
+    uint64_t bytes = a->tensor->bytes;
+    size_t stride = min_u64(bytes, dtype_round_down(a->tensor->dtype, PIPELINE_STRIDE));
+    char *buffer = mem_alloc(2 * stride);
+    ckpt_status status = buffer ? CKPT_OK : error_no_memory(err);
+    *equal = true;
+    for (uint64_t done = 0; status == CKPT_OK && *equal && done < bytes; done += stride) {
+        size_t length = min_u64(stride, bytes - done);
+        status = weave_peek(a, done, buffer, length, err);
+        if (status == CKPT_OK)
+            status = weave_peek(b, done, buffer + stride, length, err);
+        *equal = status == CKPT_OK && memcmp(buffer, buffer + stride, length) == 0;
+    }
+    mem_free(buffer);
+    return status;
+}
+
+/* False if the checksums cannot tell. */
+static bool compare_checksums(const struct place *a, const struct place *b, bool *equal)
+{
+    if (!mosaic_is_cut_alike(a, b))
+        return false;
+    *equal = true;
+    for (size_t i = 0; i < a->part_count; i++) {
+        const struct tile *ours = a->parts[i].tile, *theirs = b->parts[i].tile;
+        if (!ours->file->header.checksummed || !theirs->file->header.checksummed)
+            return false;
+        *equal &= ours->crc == theirs->crc;
+    }
+    return true;
+}
+
+ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
+                               const struct place *b, ckpt_error *err)
+{
+    bool equal = a->tensor->dtype == b->tensor->dtype && shape_equal(a->tensor, b->tensor);
+    if (equal && a->stored != b->stored && !compare_checksums(a, b, &equal))
+        TRY(compare_bytes(a, b, &equal, err));
+    if (!equal)
+        return error_set(err, CKPT_MISMATCH,
+                         "%s: \"%s\" and \"%s\" are stored with different values, but their "
+                         "targets are the same memory; untie them or load only one",
+                         reader->path, a->tensor->name, b->tensor->name);
+    return CKPT_OK;
+}
+
+static ckpt_status list_wants(const ckpt_reader *reader, const ckpt_dict *targets,
+                              const size_t *twin, struct match *match, ckpt_error *err)
+{
+    size_t count = ckpt_dict_count(targets);
+    for (size_t i = 0; i < count; i++) {
+        const ckpt_tensor *target = ckpt_dict_at(targets, i);
+        const struct place *place = catalog_find(reader, target->name);
+        TRY(check_fit(place, target, err));
+        if (twin[i] == i)
+            match->wants[match->count++] = (struct want){.place = place->stored, .target = target};
+    }
+    /* Only now is every twin known to be stored with the same size. */
+    for (size_t i = 0; i < count; i++) {
+        if (twin[i] == i)
+            continue;
+        const struct place *filled = catalog_find(reader, ckpt_dict_at(targets, twin[i])->name);
+        const struct place *skipped = catalog_find(reader, ckpt_dict_at(targets, i)->name);
+        TRY(reader_check_twins(reader, filled, skipped, err));
+        if (skipped == skipped->stored && skipped != filled->stored)
+            match->tied_bytes += ckpt_dict_at(targets, i)->bytes;
+    }
+    return CKPT_OK;
+}
+
+/* The caller frees match->wants, also on failure. */
+static ckpt_status match_targets(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
+                                 struct match *match, ckpt_error *err)
+{
+    TRY(reader_check_names(reader, reader->contents, targets, exact, err));
+    size_t count = ckpt_dict_count(targets);
+    size_t *twin = mem_zeroed(count, sizeof *twin);
+    match->wants = mem_zeroed(count, sizeof *match->wants);
+    ckpt_status status =
+        twin && match->wants ? dict_find_twins(targets, twin, err) : error_no_memory(err);
+    if (status == CKPT_OK)
+        status = list_wants(reader, targets, twin, match, err);
+    mem_free(twin);
+    return status;
+}
+
+ckpt_status reader_check(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
+                         ckpt_error *err)
+{
+    struct match match = {0};
+    ckpt_status status = match_targets(reader, targets, exact, &match, err);
+    mem_free(match.wants);
+    return status;
+}
+
+ckpt_status reader_measure(const ckpt_reader *reader, const ckpt_dict *targets, uint64_t *bytes,
+                           ckpt_error *err)
+{
+    struct match match = {0};
+    ckpt_status status = match_targets(reader, targets, false, &match, err);
+    *bytes = status == CKPT_OK ? gather_sort(match.wants, match.count) + match.tied_bytes : 0;
+    mem_free(match.wants);
+    return status;
+}
+
+static ckpt_status fill_targets(const ckpt_reader *reader, const ckpt_dict *targets, bool whole_job,
+                                struct io *io, ckpt_error *err)
+{
+    struct match match = {0};
+    ckpt_status status = match_targets(reader, targets, false, &match, err);
+    if (status == CKPT_OK) {
+        uint64_t bytes = gather_sort(match.wants, match.count);
+        if (whole_job)
+            io_expect(io, bytes + match.tied_bytes);
+        status = gather(match.wants, match.count, catalog_verifies(&io->options), io, err);
+    }
+    if (status == CKPT_OK && match.tied_bytes)
+        status = io_advance(io, match.tied_bytes, err);
+    mem_free(match.wants);
+    return status;
+}
+
+ckpt_status reader_read(const ckpt_reader *reader, const ckpt_dict *targets, struct io *io,
+                        ckpt_error *err)
+{
+    return fill_targets(reader, targets, false, io, err);
+}
+
+ckpt_status ckpt_reader_read(const ckpt_reader *reader, const ckpt_dict *targets, ckpt_error *err)
+{
+    REQUIRE(reader);
+    REQUIRE(targets);
+    struct io io = io_start(&reader->options);
+    return fill_targets(reader, targets, true, &io, err);
+}

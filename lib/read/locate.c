@@ -1,0 +1,175 @@
+/* Finding the file that a path to a model stands for, and saying why a folder has none. */
+#include "read/locate.h"
+
+#include <string.h>
+
+#include "base/checked.h"
+#include "format/foreign/detect.h"
+#include "format/safetensors/index.h"
+#include "os/folder.h"
+
+/* Looks for the file `name`, which wins, or its index. Without either, `found` is `name`. */
+static ckpt_status find_either_form(const char *name, struct path *found, bool *present,
+                                    ckpt_error *err)
+{
+    /* The file comes twice: between the first two looks, a save may put it in the index's place. */
+    static const char *const suffixes[] = {"", INDEX_SUFFIX, ""};
+    *present = false;
+    for (size_t i = 0; i < COUNT_OF(suffixes) && !*present; i++) {
+        struct os_info info;
+        TRY(path_format(found, err, "%s%s", name, suffixes[i]));
+        TRY(os_lstat(found->text, &info, err));
+        *present = info.kind != OS_ABSENT;
+    }
+    return CKPT_OK;
+}
+
+/* Whether `name` is a shard's, whatever its stem. */
+static bool is_shard(const char *name)
+{
+    for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
+        if (index_is_shard_name(dash, ""))
+            return true;
+    return false;
+}
+
+/* Whether `name` is that of a file with one rank's share of an item. */
+static bool is_rank_file(const char *name)
+{
+    const char *suffix = index_tensor_suffix(name);
+    if (!suffix)
+        return false;
+    const char *end = name + strlen(name) - strlen(suffix), *number = end;
+    while (number > name && number[-1] >= '0' && number[-1] <= '9')
+        number--;
+    size_t mark = strlen(RANK_INFIX);
+    return number < end && (size_t)(number - name) > mark &&
+           text_starts_with(number - mark, RANK_INFIX);
+}
+
+/* Whether the name at `position` of a listing is a whole model that nothing overrides. */
+static bool is_model(const struct strings *names, size_t position)
+{
+    /* Of the same stem, each wins over those after it. */
+    static const char *const forms[] = {TENSOR_SUFFIX, TENSOR_SUFFIX INDEX_SUFFIX,
+                                        COMPRESSED_SUFFIX, COMPRESSED_SUFFIX INDEX_SUFFIX};
+    const char *name = names->at[position];
+    size_t form = 0;
+    while (form < COUNT_OF(forms) && !text_ends_with(name, forms[form]))
+        form++;
+    if (name[0] == '.' || form == COUNT_OF(forms) || is_shard(name))
+        return false;
+    int stem = (int)(strlen(name) - strlen(forms[form]));
+    for (size_t i = 0; i < form; i++) {
+        struct path rival;
+        if (path_format(&rival, NULL, "%.*s%s", stem, name, forms[i]) == CKPT_OK &&
+            strings_contain(names, rival.text))
+            return false;
+    }
+    return true;
+}
+
+static ckpt_status explain_no_model(const char *folder, const struct strings *names,
+                                    ckpt_error *err)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->at[i];
+        if (is_shard(name))
+            return error_set(err, CKPT_DAMAGED, "%s: holds the shard %s, but not its index", folder,
+                             name);
+    }
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->at[i];
+        if (text_starts_with(name, "checkpoint-") && !foreign_by_name(name))
+            return error_set(err, CKPT_NOT_FOUND,
+                             "%s: looks like a run of checkpoints, not a model; open one of them, "
+                             "such as %s",
+                             folder, name);
+    }
+    const char *foreign = foreign_likeliest(names);
+    if (foreign)
+        return error_set(err, CKPT_WRONG_FORMAT, "%s: holds only %s, %s", folder, foreign,
+                         foreign_by_name(foreign));
+    return error_set(err, CKPT_NOT_FOUND, "%s: holds no " TENSOR_SUFFIX " file", folder);
+}
+
+static ckpt_status explain_several_models(const char *folder, const struct strings *names,
+                                          ckpt_error *err)
+{
+    error_fill(err, CKPT_INVALID, 0, "%s: holds several models; name one of them", folder);
+    const char *separator = ":";
+    for (size_t i = 0; i < names->count; i++) {
+        if (is_model(names, i)) {
+            error_add(err, false, "%s %s", separator, names->at[i]);
+            separator = ",";
+        }
+    }
+    return CKPT_INVALID;
+}
+
+static ckpt_status pick_only_model(const char *folder, const struct strings *names,
+                                   struct path *found, ckpt_error *err)
+{
+    const char *only = NULL;
+    for (size_t i = 0; i < names->count; i++)
+        if (is_rank_file(names->at[i]))
+            return error_set(err, CKPT_INVALID,
+                             "%s: holds the files of ranks, such as %s, and none of them is a "
+                             "model; open the folder as a checkpoint, or export it",
+                             folder, names->at[i]);
+    for (size_t i = 0; i < names->count; i++) {
+        if (!is_model(names, i))
+            continue;
+        if (only)
+            return explain_several_models(folder, names, err);
+        only = names->at[i];
+    }
+    return only ? path_join(found, folder, only, err) : explain_no_model(folder, names, err);
+}
+
+static ckpt_status search_folder(const char *folder, struct path *found, ckpt_error *err)
+{
+    static const char *const usual_names[] = {"model" TENSOR_SUFFIX, "model" COMPRESSED_SUFFIX};
+    for (size_t i = 0; i < COUNT_OF(usual_names); i++) {
+        struct path usual;
+        bool present = false;
+        TRY(path_join(&usual, folder, usual_names[i], err));
+        TRY(find_either_form(usual.text, found, &present, err));
+        if (present)
+            return CKPT_OK;
+    }
+
+    struct strings names = {0};
+    ckpt_status status = os_list(folder, &names, err);
+    if (status == CKPT_OK)
+        status = pick_only_model(folder, &names, found, err);
+    strings_clear(&names);
+    return status;
+}
+
+/* A TensorFlow checkpoint goes by a prefix that is no file's name. */
+static ckpt_status search_absent(const char *name, struct path *found, ckpt_error *err)
+{
+    struct path index;
+    struct os_info info;
+    bool present = false;
+    TRY(find_either_form(name, found, &present, err));
+    if (!present && path_format(&index, NULL, "%s.index", name) == CKPT_OK &&
+        os_stat(index.text, &info, NULL) == CKPT_OK && info.kind == OS_FILE &&
+        foreign_is_tensorflow(index.text))
+        return foreign_refuse(name, foreign_by_name(index.text), err);
+    return CKPT_OK;
+}
+
+ckpt_status model_locate(const char *path, struct path *found, ckpt_error *err)
+{
+    struct path given;
+    struct os_info info;
+    TRY(path_set(&given, path, err));
+    TRY(os_stat(given.text, &info, err));
+    if (info.kind == OS_FOLDER)
+        return search_folder(given.text, found, err);
+    if (info.kind == OS_ABSENT)
+        return search_absent(given.text, found, err);
+    return path_set(found, given.text, err);
+}

@@ -1,0 +1,15 @@
+lib_sources += files(
+  'by_file.c',
+  'by_tensor.c',
+  'catalog.c',
+  'fill.c',
+  'load.c',
+  'locate.c',
+  'mosaic.c',
+  'reader.c',
+  'route.c',
+  'slice.c',
+  'stored.c',
+  'stream.c',
+  'unpack.c',
+)

@@ -1,0 +1,183 @@
+/* One tensor file that is being read: its header, and ranges of its bytes. */
+#include "read/stored.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/crc32.h"
+#include "io/pipeline.h"
+#include "os/folder.h"
+
+/* Gives the open file. For a parked one that is `spare`, which starts as {0} and must be closed. */
+static ckpt_status reach(struct stored_file *file, struct os_file *spare, struct os_file **disk,
+                         ckpt_error *err)
+{
+    *disk = file->parked_at ? spare : &file->disk;
+    if (!file->parked_at || spare->path)
+        return CKPT_OK;
+    ckpt_status status = os_open(spare, file->parked_at, err);
+    if (status != CKPT_OK && status != CKPT_NOT_FOUND && status != CKPT_WRONG_FORMAT)
+        return status;
+    if (status == CKPT_OK &&
+        memcmp(&spare->identity, &file->disk.identity, sizeof spare->identity) == 0)
+        return CKPT_OK;
+    /* Not damage: whatever has the name now may be sound. */
+    return error_set(err, CKPT_IO,
+                     "%s: was changed or removed after it was opened, and there were too few "
+                     "descriptors to hold on to it; open it again, or raise ulimit -n",
+                     file->path);
+}
+
+static ckpt_status read_through(struct stored_file *file, struct os_file *spare, void *buffer,
+                                size_t length, uint64_t offset, ckpt_error *err)
+{
+    if (file->memory) {
+        memcpy(buffer, file->memory + offset, length);
+        return CKPT_OK;
+    }
+    struct os_file *disk;
+    TRY(reach(file, spare, &disk, err));
+    return os_read(disk, buffer, length, offset, err);
+}
+
+ckpt_status stored_read(struct stored_file *file, void *buffer, size_t length, uint64_t offset,
+                        ckpt_error *err)
+{
+    struct os_file spare = {0};
+    ckpt_status status = read_through(file, &spare, buffer, length, offset, err);
+    os_close(&spare);
+    return status;
+}
+
+ckpt_status stored_fetch(struct stored_file *file, void *buffer, size_t length, uint64_t offset,
+                         bool direct, ckpt_error *err)
+{
+    if (file->compressed)
+        return unpack_fetch(file, buffer, length, offset, err);
+    if (!direct)
+        return stored_read(file, buffer, length, offset, err);
+    struct os_file spare = {0}, *disk;
+    ckpt_status status = reach(file, &spare, &disk, err);
+    if (status == CKPT_OK && disk == &spare)
+        os_enable_direct(disk, false);
+    if (status == CKPT_OK)
+        status = os_read_direct(disk, buffer, length, offset, err);
+    os_close(&spare);
+    return status;
+}
+
+ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t length,
+                                uint64_t offset, uint32_t *crc, ckpt_error *err)
+{
+    if (!crc)
+        return stored_fetch(file, buffer, length, offset, false, err);
+    *crc = 0;
+    /* Strides would cut a compressed file's chunks in two. */
+    size_t stride = file->compressed ? length : PIPELINE_STRIDE;
+    struct os_file spare = {0};
+    ckpt_status status = CKPT_OK;
+    for (size_t done = 0; status == CKPT_OK && done < length; done += stride) {
+        char *part = (char *)buffer + done;
+        size_t size = min_u64(length - done, stride);
+        status = file->compressed ? unpack_fetch(file, part, size, offset + done, err)
+                                  : read_through(file, &spare, part, size, offset + done, err);
+        if (status == CKPT_OK)
+            *crc = crc32_update(*crc, part, size);
+    }
+    os_close(&spare);
+    return status;
+}
+
+bool stored_is_cached(struct stored_file *file, uint64_t offset, uint64_t length)
+{
+    struct os_file spare = {0}, *disk;
+    /* A failure is left for the read to report. */
+    bool cached = reach(file, &spare, &disk, NULL) != CKPT_OK || os_is_cached(disk, offset, length);
+    os_close(&spare);
+    return cached;
+}
+
+ckpt_status stored_map(struct stored_file *file, void **address, ckpt_error *err)
+{
+    struct os_file spare = {0}, *disk;
+    ckpt_status status = reach(file, &spare, &disk, err);
+    if (status == CKPT_OK)
+        status = os_map(disk, address, err);
+    os_close(&spare);
+    return status;
+}
+
+static ckpt_status read_header(struct stored_file *file, ckpt_error *err)
+{
+    char probe[HEADER_PROBE_BYTES];
+    size_t probed = min_u64(file->size, sizeof probe);
+    uint64_t data_start = 0;
+    TRY(stored_read(file, probe, probed, 0, err));
+    if (ckptz_has_magic(probe, probed))
+        return unpack_open(file, probe, err);
+    TRY(header_measure(probe, probed, file->size, file->path, &data_start, err));
+
+    char *bytes = mem_alloc(data_start + 1);
+    if (!bytes)
+        return error_no_memory(err);
+    ckpt_status status = stored_read(file, bytes, data_start, 0, err);
+    if (status == CKPT_OK)
+        status = header_parse(bytes, data_start, file->size, file->path, &file->header, err);
+    mem_free(bytes);
+    return status;
+}
+
+ckpt_status stored_explain_absence(const char *path, ckpt_status status, ckpt_error *err)
+{
+    struct os_info info;
+    if (status == CKPT_NOT_FOUND && os_lstat(path, &info, NULL) == CKPT_OK &&
+        info.kind == OS_SYMLINK)
+        return error_append(err, status, " (it is a symlink, and what it points to is gone)");
+    return status;
+}
+
+ckpt_status stored_open(struct stored_file *file, const char *path, int32_t io_mode,
+                        ckpt_error *err)
+{
+    TRY(stored_explain_absence(path, os_open(&file->disk, path, err), err));
+    file->path = file->disk.path;
+    file->size = file->disk.size;
+    /* Direct reads take a second descriptor, which a small file does not repay. */
+    if (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && file->size >= PIPELINE_CHUNK))
+        file->direct = os_enable_direct(&file->disk, false);
+    return read_header(file, err);
+}
+
+ckpt_status stored_park_if_scarce(struct stored_file *file, unsigned percent, ckpt_error *err)
+{
+    if (os_is_within_share(&file->disk, percent))
+        return CKPT_OK;
+    struct path absolute;
+    TRY(os_absolute(&absolute, file->path, err));
+    file->parked_name = mem_string(file->path);
+    file->parked_at = mem_string(absolute.text);
+    if (!file->parked_name || !file->parked_at)
+        return error_no_memory(err);
+    file->path = file->parked_name;
+    os_close(&file->disk);
+    return CKPT_OK;
+}
+
+ckpt_status stored_open_memory(struct stored_file *file, const char *name, const void *bytes,
+                               uint64_t length, ckpt_error *err)
+{
+    file->path = name;
+    file->size = length;
+    file->memory = bytes;
+    return read_header(file, err);
+}
+
+void stored_close(struct stored_file *file)
+{
+    header_clear(&file->header);
+    ckptz_table_clear(&file->table);
+    os_close(&file->disk);
+    mem_free(file->parked_name);
+    mem_free(file->parked_at);
+}

@@ -1,0 +1,298 @@
+/*
+ * The bytes of one safetensors file. A chunk is a range of the file, so it holds part of a large
+ * tensor or many small ones. The header has their checksums, and so is written last.
+ * Compressing packs each chunk where it lies, as several of the container's smaller ones.
+ */
+#include "write/encode.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/crc32.h"
+#include "format/ckptz/ckptz.h"
+#include "io/output.h"
+#include "io/pipeline.h"
+#include "tensor/dtype.h"
+#include "tensor/transfer.h"
+
+/* Two more of the container's chunks still fit a buffer: see chunk_start. */
+#define PACKED_SPAN (PIPELINE_CHUNK - 2 * CKPTZ_CHUNK)
+
+/* Offsets count from the start of the data. */
+struct encoding {
+    const ckpt_tensor *const *tensors; /* in stored order */
+    size_t count;
+    bool checksummed;
+    struct header_draft header;
+    uint64_t *starts; /* of each tensor, and then the end of the last */
+    uint32_t *crcs;
+    struct output *output; /* the destination is this, */
+    char *memory;          /* or else this */
+    /* Chunks are about `span` long, and start `phase` short of a multiple of `grain`. */
+    uint32_t span, grain, phase;
+    struct ckptz_table table; /* of a compressed file, */
+    uint64_t stored;          /* and how far that is written */
+};
+
+/* The tensor that holds the byte at `offset`. */
+static size_t tensor_at(const struct encoding *encoding, uint64_t offset)
+{
+    size_t low = 0;
+    size_t high = encoding->count;
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        if (encoding->starts[middle] <= offset)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/*
+ * A chunk starts on a grain, which is a block for direct I/O or a chunk of the container. It also
+ * starts between elements, so that no source is asked for a byte twice. Only F6's three-byte units
+ * can straddle grains. Those tensors lie together, so one of any three grains in a row starts a
+ * unit, and a buffer has room for the two extra.
+ */
+static uint64_t chunk_start(const struct encoding *encoding, size_t chunk)
+{
+    uint64_t end = encoding->starts[encoding->count];
+    uint64_t offset = chunk ? (uint64_t)chunk * encoding->span - encoding->phase : 0;
+    for (; offset < end; offset += encoding->grain) {
+        size_t i = tensor_at(encoding, offset);
+        if ((offset - encoding->starts[i]) % dtype_unit(encoding->tensors[i]->dtype) == 0)
+            return offset;
+    }
+    return end;
+}
+
+static uint64_t chunk_bytes(void *context, size_t chunk)
+{
+    return chunk_start(context, chunk + 1) - chunk_start(context, chunk);
+}
+
+static enum pipeline_serial chunk_serial(void *context, size_t chunk)
+{
+    const struct encoding *encoding = context;
+    uint64_t end = chunk_start(encoding, chunk + 1);
+    for (size_t i = tensor_at(encoding, chunk_start(encoding, chunk)); encoding->starts[i] < end;
+         i++)
+        if (tensor_is_serial(encoding->tensors[i]))
+            return PIPELINE_SERIAL_FILL;
+    return PIPELINE_ANY_THREAD;
+}
+
+/* The checksum is of the copy: were the source to change meanwhile, the file would still load. */
+static ckpt_status copy_piece(struct encoding *encoding, size_t index, uint64_t offset, char *to,
+                              size_t length, ckpt_error *err)
+{
+    const ckpt_tensor *tensor = encoding->tensors[index];
+    /* A call of a source may cost far more than a miss of the cache. */
+    size_t stride = dtype_round_down(tensor->dtype, tensor->data ? PIPELINE_STRIDE : TRANSFER_MAX);
+
+    uint32_t crc = 0;
+    for (size_t done = 0; done < length; done += stride) {
+        size_t part = min_u64(stride, length - done);
+        TRY(tensor_get(tensor, offset + done, to + done, part, err));
+        if (encoding->checksummed)
+            crc = crc32_update(crc, to + done, part);
+    }
+    uint64_t bytes_after = tensor->bytes - offset - length;
+    __atomic_fetch_xor(&encoding->crcs[index], bytes_after ? crc32_share(crc, bytes_after) : crc,
+                       __ATOMIC_RELAXED);
+    return CKPT_OK;
+}
+
+static ckpt_status fill_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+{
+    struct encoding *encoding = context;
+    uint64_t offset = chunk_start(encoding, chunk);
+    uint64_t end = chunk_start(encoding, chunk + 1);
+    char *to = encoding->output ? buffer : encoding->memory + encoding->header.data_start + offset;
+    for (size_t i = tensor_at(encoding, offset); offset < end; i++) {
+        size_t length = min_u64(end, encoding->starts[i + 1]) - offset;
+        TRY(copy_piece(encoding, i, offset - encoding->starts[i], to, length, err));
+        offset += length;
+        to += length;
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status write_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+{
+    const struct encoding *encoding = context;
+    size_t length = chunk_bytes(context, chunk);
+    uint64_t offset = encoding->header.data_start + chunk_start(encoding, chunk);
+    return length ? output_write_chunk(encoding->output, buffer, length, offset, err) : CKPT_OK;
+}
+
+/* The position of the first of the container's chunks that is in `chunk` or after it. */
+static size_t first_packed(const struct encoding *encoding, size_t chunk)
+{
+    uint64_t offset = encoding->header.data_start + chunk_start(encoding, chunk);
+    const struct ckptz_table *table = &encoding->table;
+    return offset < encoding->header.file_size ? ckptz_find(table, offset) : table->count;
+}
+
+static ckpt_status pack_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+{
+    struct encoding *encoding = context;
+    const char *from = buffer;
+    char *to = buffer;
+    size_t end = first_packed(encoding, chunk + 1);
+    for (size_t i = first_packed(encoding, chunk); i < end; i++) {
+        struct ckptz_chunk *packed = &encoding->table.chunks[i];
+        TRY(ckptz_encode(packed, from, to, err));
+        from += packed->size;
+        to += packed->stored_size;
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status append_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+{
+    struct encoding *encoding = context;
+    size_t length = 0;
+    size_t end = first_packed(encoding, chunk + 1);
+    for (size_t i = first_packed(encoding, chunk); i < end; i++)
+        length += encoding->table.chunks[i].stored_size;
+    TRY(output_write_unaligned(encoding->output, buffer, length, encoding->stored, err));
+    encoding->stored += length;
+    return CKPT_OK;
+}
+
+/* encoding_clear must follow, also after a failure. */
+static ckpt_status encoding_init(struct encoding *encoding, const struct header_request *request,
+                                 ckpt_error *err)
+{
+    *encoding = (struct encoding){
+        .tensors = request->tensors,
+        .count = request->count,
+        .checksummed = request->checksummed,
+        .span = PIPELINE_CHUNK,
+        .grain = OS_BLOCK,
+    };
+    TRY(header_draft(request, &encoding->header, err));
+    encoding->starts = mem_zeroed(request->count + 1, sizeof *encoding->starts);
+    encoding->crcs = mem_zeroed(request->count, sizeof *encoding->crcs);
+    if (!encoding->starts || !encoding->crcs)
+        return error_no_memory(err);
+    for (size_t i = 0; i < request->count; i++)
+        encoding->starts[i + 1] = encoding->starts[i] + request->tensors[i]->bytes;
+    return CKPT_OK;
+}
+
+static void encoding_clear(struct encoding *encoding)
+{
+    header_draft_clear(&encoding->header);
+    mem_free(encoding->starts);
+    mem_free(encoding->crcs);
+    ckptz_table_clear(&encoding->table);
+}
+
+static ckpt_status stream_data(struct encoding *encoding, pipeline_step pack, pipeline_step drain,
+                               struct io *io, ckpt_error *err)
+{
+    uint64_t bytes = encoding->starts[encoding->count];
+    struct pipeline pipeline = {
+        .chunks = bytes ? (encoding->phase + bytes - 1) / encoding->span + 1 : 0,
+        .context = encoding,
+        .fill = fill_chunk,
+        .pack = pack,
+        .drain = drain,
+        .bytes = chunk_bytes,
+        .serial = chunk_serial,
+        .cpu_bound = !encoding->output,
+    };
+    return pipeline_run(&pipeline, io, err);
+}
+
+static ckpt_status fill_file(struct encoding *encoding, struct io *io, struct file_record *record,
+                             ckpt_error *err)
+{
+    struct header_draft *header = &encoding->header;
+    TRY(output_reserve(encoding->output, header->file_size, err));
+    TRY(stream_data(encoding, NULL, write_chunk, io, err));
+    record->crc = header_seal(header, encoding->crcs);
+    record->size = header->file_size;
+    return os_write(&encoding->output->file, header->bytes, header->data_start, 0, err);
+}
+
+static ckpt_status write_front(const struct encoding *encoding, ckpt_error *err)
+{
+    size_t length = ckptz_front_bytes(&encoding->table);
+    void *front = mem_zeroed(length, 1);
+    if (!front)
+        return error_no_memory(err);
+    ckptz_write_front(&encoding->table, encoding->header.bytes, front);
+    ckpt_status status = os_write(&encoding->output->file, front, length, 0, err);
+    mem_free(front);
+    return status;
+}
+
+static ckpt_status fill_container(struct encoding *encoding, struct io *io,
+                                  struct file_record *record, ckpt_error *err)
+{
+    struct header_draft *header = &encoding->header;
+    TRY(ckptz_plan(encoding->tensors, encoding->count, header->data_start, &encoding->table, err));
+    encoding->span = PACKED_SPAN;
+    encoding->grain = CKPTZ_CHUNK;
+    encoding->phase = header->data_start % CKPTZ_CHUNK;
+    encoding->stored = ckptz_front_bytes(&encoding->table);
+    output_expect(encoding->output, header->file_size);
+    TRY(stream_data(encoding, pack_chunk, append_chunk, io, err));
+    record->crc = header_seal(header, encoding->crcs);
+    record->size = encoding->stored;
+    return write_front(encoding, err);
+}
+
+ckpt_status encode_file(const struct header_request *request, const char *path, struct io *io,
+                        struct file_record *record, ckpt_error *err)
+{
+    struct encoding encoding;
+    struct output output;
+    ckpt_status status = encoding_init(&encoding, request, err);
+    if (status == CKPT_OK)
+        status = output_create(&output, path, io, err);
+    if (status == CKPT_OK) {
+        encoding.output = &output;
+        record->tensors = true;
+        status = io_compresses(io) ? fill_container(&encoding, io, record, err)
+                                   : fill_file(&encoding, io, record, err);
+        status = output_finish(&output, status, err);
+    }
+    encoding_clear(&encoding);
+    return status;
+}
+
+static ckpt_status fill_memory(struct encoding *encoding, uint64_t capacity, struct io *io,
+                               ckpt_error *err)
+{
+    struct header_draft *header = &encoding->header;
+    if (capacity < header->file_size)
+        return error_set(err, CKPT_LIMIT,
+                         "the dict takes %" PRIu64 " bytes, but the buffer holds %" PRIu64,
+                         header->file_size, capacity);
+    TRY(stream_data(encoding, NULL, NULL, io, err));
+    (void)header_seal(header, encoding->crcs);
+    memcpy(encoding->memory, header->bytes, header->data_start);
+    return CKPT_OK;
+}
+
+ckpt_status encode_memory(const struct header_request *request, struct io *io, void *buffer,
+                          uint64_t capacity, uint64_t *length, ckpt_error *err)
+{
+    struct encoding encoding;
+    ckpt_status status = encoding_init(&encoding, request, err);
+    if (status == CKPT_OK)
+        *length = encoding.header.file_size;
+    if (status == CKPT_OK && buffer) {
+        encoding.memory = buffer;
+        status = fill_memory(&encoding, capacity, io, err);
+    }
+    encoding_clear(&encoding);
+    return status;
+}

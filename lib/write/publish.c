@@ -1,0 +1,276 @@
+/*
+ * Moving a staged model into place.
+ *
+ * New shards cannot simply replace old ones of the same names: a crash would leave a mixture. They
+ * are first linked under interim names, and an index of those commits the save. The usual names are
+ * then free to be replaced, and a second index switches back to them.
+ */
+#include "write/publish.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "format/safetensors/index.h"
+#include "io/output.h"
+#include "io/plain.h"
+#include "os/folder.h"
+#include "os/process.h"
+#include "write/writer.h"
+
+#define INTERIM_INDEX "interim-index"
+#define INTERIM_ID_DIGITS 12
+
+/* The destination's tag, a dash and a random part. */
+struct interim_stem {
+    char text[64];
+};
+
+static size_t shard_count(const struct publication *job)
+{
+    return job->files->count - 1;
+}
+
+static ckpt_status shard_path(struct path *path, const struct publication *job, const char *stem,
+                              size_t shard, ckpt_error *err)
+{
+    struct path name;
+    TRY(index_shard_name(&name, stem, job->to->suffix, shard + 1, shard_count(job), err));
+    return path_join(path, job->to->folder, name.text, err);
+}
+
+static ckpt_status move_in(const struct publication *job, const char *staged_name, const char *name,
+                           ckpt_error *err)
+{
+    struct path from;
+    struct path to;
+    TRY(path_join(&from, job->staging, staged_name, err));
+    TRY(path_join(&to, job->to->folder, name, err));
+    return os_rename(from.text, to.text, err);
+}
+
+static ckpt_status move_shards_in(const struct publication *job, ckpt_error *err)
+{
+    for (size_t i = 0; i < shard_count(job); i++)
+        TRY(move_in(job, job->files->at[i].name, job->files->at[i].name, err));
+    return CKPT_OK;
+}
+
+/* The shards' names reach the disk before the index that needs them. */
+static ckpt_status move_index_in(const struct publication *job, const char *staged_name,
+                                 ckpt_error *err)
+{
+    TRY(output_sync_folder(job->to->folder, job->io, err));
+    return move_in(job, staged_name, path_name(job->to->index), err);
+}
+
+static bool is_interim_shard(const char *name, const char *tag)
+{
+    struct interim_stem stem;
+    int length = (int)strlen(tag) + 1 + INTERIM_ID_DIGITS;
+    snprintf(stem.text, sizeof stem.text, "%.*s", length, name);
+    return text_starts_with(name, tag) && index_is_shard_name(name, stem.text);
+}
+
+static bool is_stale(const struct publication *job, const struct destination *form,
+                     const char *name)
+{
+    if (!text_ends_with(name, form->suffix))
+        return false;
+    if (!index_is_shard_name(name, form->stem))
+        return is_interim_shard(name, form->tag);
+    for (size_t i = 0; i < shard_count(job); i++)
+        if (strcmp(name, job->files->at[i].name) == 0)
+            return false;
+    return true;
+}
+
+static ckpt_status remove_stale_shards(const struct publication *job,
+                                       const struct destination *form, ckpt_error *err)
+{
+    struct strings names = {0};
+    struct path path;
+    bool removed = job->after_crash;
+    ckpt_status status = os_list(job->to->folder, &names, err);
+    for (size_t i = 0; status == CKPT_OK && i < names.count; i++) {
+        if (!is_stale(job, form, names.at[i]))
+            continue;
+        status = path_join(&path, job->to->folder, names.at[i], err);
+        if (status == CKPT_OK)
+            status = os_remove_file(path.text, err);
+        removed = true;
+    }
+    strings_clear(&names);
+    /* A shard must not outlast the staging folder, which is the next save's sign to look for it. */
+    return status == CKPT_OK && removed ? output_sync_folder(job->to->folder, job->io, err)
+                                        : status;
+}
+
+static void warn_untidy(const struct publication *job, const ckpt_error *failure)
+{
+    *job->untidy = true;
+    io_log(job->io, CKPT_LOG_WARNING, "%s/%s is saved, but files of an earlier form remain: %s",
+           job->to->folder, job->to->name, failure->message);
+}
+
+/* Listing a large folder is slow, so it takes a sign that there are shards. */
+static ckpt_status remove_sharded_form(const struct publication *job, ckpt_error *err)
+{
+    struct os_info index;
+    TRY(os_lstat(job->to->index, &index, err));
+    if (index.kind == OS_ABSENT && !job->after_crash)
+        return CKPT_OK;
+    TRY(os_remove_file(job->to->index, err));
+    return remove_stale_shards(job, job->to, err);
+}
+
+static ckpt_status publish_single(const struct publication *job, ckpt_error *err)
+{
+    TRY(move_in(job, job->files->at[0].name, job->to->name, err));
+    TRY(output_sync_published(job->to->folder, job->io, err));
+    ckpt_error failure = ERROR_INIT;
+    if (job->to->index && remove_sharded_form(job, &failure) != CKPT_OK)
+        warn_untidy(job, &failure);
+    return CKPT_OK;
+}
+
+static ckpt_status any_shard_name_taken(const struct publication *job, bool *taken, ckpt_error *err)
+{
+    *taken = false;
+    for (size_t i = 0; i < shard_count(job) && !*taken; i++) {
+        struct path path;
+        struct os_info info;
+        TRY(path_join(&path, job->to->folder, job->files->at[i].name, err));
+        TRY(os_lstat(path.text, &info, err));
+        *taken = info.kind != OS_ABSENT;
+    }
+    return CKPT_OK;
+}
+
+/* All that needs room on the disk is done here, before the commit. */
+static ckpt_status place_interim_shards(const struct publication *job, const char *stem,
+                                        ckpt_error *err)
+{
+    struct path from;
+    struct path to;
+    struct io unwatched = *job->io; /* the progress has reached its end */
+    unwatched.options.progress = NULL;
+    for (size_t i = 0; i < shard_count(job); i++) {
+        bool linked;
+        TRY(path_join(&from, job->staging, job->files->at[i].name, err));
+        TRY(shard_path(&to, job, stem, i, err));
+        TRY(os_link(from.text, to.text, &linked, err));
+        if (!linked)
+            TRY(plain_copy(from.text, to.text, &unwatched, NULL, err));
+    }
+    TRY(path_join(&to, job->staging, INTERIM_INDEX, err));
+    return writer_write_index(job->dict, job->files->at, stem, to.text, job->io, NULL, err);
+}
+
+/* A single file hides an index, so where there is one, its removal is the commit. */
+static ckpt_status commit_index(const struct publication *job, const char *staged_name,
+                                ckpt_error *err)
+{
+    struct path single;
+    struct os_info info;
+    TRY(path_join(&single, job->to->folder, job->to->name, err));
+    TRY(os_lstat(single.text, &info, err));
+    TRY(move_index_in(job, staged_name, err));
+    if (info.kind == OS_ABSENT)
+        return CKPT_OK;
+
+    ckpt_status status = output_sync_folder(job->to->folder, job->io, err);
+    if (status == CKPT_OK)
+        status = os_remove_file(single.text, err);
+    if (status != CKPT_OK)
+        (void)os_remove_file(job->to->index, NULL);
+    return status;
+}
+
+/* Commits the shards under the names of `stem`, which are all free, or takes them back. */
+static ckpt_status commit_shards(const struct publication *job, const char *stem, bool interim,
+                                 ckpt_error *err)
+{
+    const char *index = interim ? INTERIM_INDEX : path_name(job->to->index);
+    ckpt_status status = interim ? place_interim_shards(job, stem, err) : move_shards_in(job, err);
+    if (status == CKPT_OK)
+        status = commit_index(job, index, err);
+    if (status == CKPT_OK)
+        return output_sync_published(job->to->folder, job->io, err);
+
+    struct path path;
+    for (size_t i = 0; i < shard_count(job); i++)
+        if (shard_path(&path, job, stem, i, NULL) == CKPT_OK)
+            (void)os_remove_file(path.text, NULL);
+    return status;
+}
+
+static ckpt_status take_usual_names(const struct publication *job, ckpt_error *err)
+{
+    TRY(move_shards_in(job, err));
+    TRY(move_index_in(job, path_name(job->to->index), err));
+    return output_sync_folder(job->to->folder, job->io, err);
+}
+
+static ckpt_status publish_shards(const struct publication *job, ckpt_error *err)
+{
+    bool taken;
+    struct interim_stem interim;
+    TRY(any_shard_name_taken(job, &taken, err));
+    if (taken) {
+        struct os_id id;
+        TRY(os_random_id(&id, err));
+        snprintf(interim.text, sizeof interim.text, "%s-%.*s", job->to->tag, INTERIM_ID_DIGITS,
+                 id.text);
+    }
+    TRY(commit_shards(job, taken ? interim.text : job->to->stem, taken, err));
+
+    ckpt_error failure = ERROR_INIT;
+    if ((taken && take_usual_names(job, &failure) != CKPT_OK) ||
+        remove_stale_shards(job, job->to, &failure) != CKPT_OK)
+        warn_untidy(job, &failure);
+    return CKPT_OK;
+}
+
+/* The index goes first, so that the removal of a single file never uncovers an older model. */
+static ckpt_status remove_rival(const struct publication *job, ckpt_error *err)
+{
+    const struct destination *rival = job->to->rival;
+    struct path index, single;
+    struct os_info index_info, single_info;
+    TRY(path_join(&index, job->to->folder, path_name(rival->index), err));
+    TRY(path_join(&single, job->to->folder, rival->name, err));
+    TRY(os_lstat(index.text, &index_info, err));
+    TRY(os_lstat(single.text, &single_info, err));
+    bool has_index = index_info.kind != OS_ABSENT, has_single = single_info.kind != OS_ABSENT;
+    bool removed = has_index || has_single;
+    if (has_index)
+        TRY(os_remove_file(index.text, err));
+    ckpt_status status =
+        has_index && has_single ? output_sync_folder(job->to->folder, job->io, err) : CKPT_OK;
+    if (status == CKPT_OK && has_single)
+        status = os_remove_file(single.text, err);
+    if (status == CKPT_OK && removed)
+        status = output_sync_published(job->to->folder, job->io, err);
+    if (status != CKPT_OK) {
+        *job->untidy |= has_index;
+        return status;
+    }
+    ckpt_error failure = ERROR_INIT;
+    if ((removed || job->after_crash) && remove_stale_shards(job, rival, &failure) != CKPT_OK)
+        warn_untidy(job, &failure);
+    return CKPT_OK;
+}
+
+ckpt_status publish_model(const struct publication *job, ckpt_error *err)
+{
+    TRY(job->files->count == 1 ? publish_single(job, err) : publish_shards(job, err));
+    if (!job->to->rival)
+        return CKPT_OK;
+    /* In a folder a plain model hides a compressed one, so there its removal is the commit. */
+    if (io_compresses(job->io))
+        return remove_rival(job, err);
+    ckpt_error failure = ERROR_INIT;
+    if (remove_rival(job, &failure) != CKPT_OK)
+        warn_untidy(job, &failure);
+    return CKPT_OK;
+}
