@@ -2,7 +2,7 @@
 #pragma once
 
 #include "os/process.h"
-#include "run/snapshot.h"
+#include "save/snapshot.h"
 
 struct ckpt_job {
     _Atomic size_t holders;

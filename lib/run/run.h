@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/text.h"
+#include "checkpoint/checkpoint.h"
 #include "io/workdir.h"
-#include "run/checkpoint.h"
-#include "run/group.h"
+#include "state/group.h"
 
 /* The folder, inside a run, of all that is not a checkpoint. */
 #define RUN_PRIVATE ".ckpt"

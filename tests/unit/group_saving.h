@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/checkpoint.h"
 #include "group_support.h"
-#include "run/checkpoint.h"
 
 enum { MOST_RANKS = 6, ROWS = 6, COLUMNS = 4 };
 

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "checkpoint/checkpoint.h"
 #include "members.h"
 #include "os/calls.h"
 #include "read/reader.h"
-#include "run/checkpoint.h"
 
 static struct os_calls real;
 

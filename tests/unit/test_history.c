@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "checkpoint/checkpoint.h"
 #include "fault_support.h"
-#include "run/checkpoint.h"
 #include "run_support.h"
 
 #define HISTORY "out/.ckpt/history.jsonl"

@@ -11,8 +11,8 @@
 #include "base/crc32.h"
 #include "os/calls.h"
 #include "os/folder.h"
-#include "run/state.h"
 #include "run_support.h"
+#include "state/state.h"
 
 /* Each test has a run with steps 1 and 2, and a trainer that is at no step. */
 static ckpt_run *run;

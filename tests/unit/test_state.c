@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "run/state.h"
 #include "run_support.h"
+#include "state/state.h"
 
 static ckpt_status add(ckpt_state *state, const char *name, uint32_t flags)
 {

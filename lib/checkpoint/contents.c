@@ -1,0 +1,160 @@
+/* Reading through a checkpoint handle: finding, opening and verifying its items and files. */
+#include "base/alloc.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/foreign.h"
+#include "io/plain.h"
+#include "read/locate.h"
+#include "read/reader.h"
+
+ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, const char *item,
+                                 const struct manifest_entry **entry, ckpt_error *err)
+{
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    *entry = manifest_find(&checkpoint->manifest, item, true);
+    if (*entry)
+        return CKPT_OK;
+    if (manifest_was_stripped(&checkpoint->manifest, item))
+        return error_set(err, CKPT_NOT_FOUND, "%s was stripped of its item \"%s\" by keep_training",
+                         info->path, item);
+    error_fill(err, CKPT_NOT_FOUND, 0, "%s has no item \"%s\" (found: ", info->path, item);
+    for (uint32_t i = 0; i < info->item_count; i++)
+        error_add(err, false, "%s%s", i ? ", " : "", info->item_names[i]);
+    return error_append(err, CKPT_NOT_FOUND, "%s)", info->item_count ? "" : "none");
+}
+
+ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char *item,
+                                   const struct manifest_entry **entry, ckpt_error *err)
+{
+    if (item)
+        return checkpoint_find_item(checkpoint, item, entry, err);
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    const char *only = NULL;
+    size_t weights = 0;
+    for (uint32_t i = 0; i < info->item_count; i++)
+        if (info->item_roles[i] == CKPT_ITEM_WEIGHTS && weights++ == 0)
+            only = info->item_names[i];
+    bool has_model = manifest_find(&checkpoint->manifest, MODEL_STEM, true) != NULL;
+    const char *name = weights == 1 && !has_model ? only : MODEL_STEM;
+    ckpt_status status = checkpoint_find_item(checkpoint, name, entry, err);
+    return status == CKPT_OK ? status : error_append(err, status, "; name the item to use");
+}
+
+/* What is whole in a damaged checkpoint can still be read, if its manifest is. */
+static ckpt_status check_recognised(const ckpt_checkpoint *checkpoint, ckpt_error *err)
+{
+    return checkpoint->recognised ? CKPT_OK : checkpoint_condition(checkpoint, err);
+}
+
+/* If another tool's checkpoint has no item, its files may say why. */
+static ckpt_status check_weights_open(const ckpt_checkpoint *checkpoint, ckpt_error *err)
+{
+    struct path found;
+    if (!checkpoint_is_foreign(checkpoint) || checkpoint->info.item_count)
+        return CKPT_OK;
+    return model_locate(checkpoint->info.path, &found, err);
+}
+
+ckpt_status checkpoint_open_entry(const ckpt_checkpoint *checkpoint,
+                                  const struct manifest_entry *entry, ckpt_reader **reader,
+                                  ckpt_error *err)
+{
+    const char *path = checkpoint->info.path;
+    TRY(reader_open_recorded(path, &entry->files, &checkpoint->options, reader, err));
+    if (manifest_check_shapes(entry, ckpt_reader_contents(*reader), err) == CKPT_OK)
+        return CKPT_OK;
+    ckpt_reader_free(*reader);
+    *reader = NULL;
+    return error_prepend(err, CKPT_DAMAGED, "%s: ", path);
+}
+
+ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const char *item,
+                                      ckpt_reader **reader, ckpt_error *err)
+{
+    REQUIRE(reader);
+    *reader = NULL;
+    REQUIRE(checkpoint);
+    const struct manifest_entry *entry = NULL;
+    TRY(check_recognised(checkpoint, err));
+    TRY(check_weights_open(checkpoint, err));
+    TRY(checkpoint_choose_item(checkpoint, item, &entry, err));
+    struct reader_origin origin = {.whole_folder = checkpoint_is_foreign(checkpoint),
+                                   .item = entry->name,
+                                   .release = ckpt_checkpoint_free};
+    if (origin.whole_folder && !(origin.folder = mem_string(checkpoint->info.path)))
+        return error_no_memory(err);
+    ckpt_status status = checkpoint_open_entry(checkpoint, entry, reader, err);
+    if (status != CKPT_OK) {
+        mem_free(origin.folder);
+        return checkpoint_explain(checkpoint, status, err);
+    }
+    origin.checkpoint = checkpoint_retain(checkpoint);
+    reader_set_origin(*reader, &origin);
+    return CKPT_OK;
+}
+
+static ckpt_status verify_unrecorded(const char *path, uint64_t size, struct io *io,
+                                     ckpt_error *err)
+{
+    TRY(foreign_check_file(path, err));
+    return io_advance(io, size, err);
+}
+
+ckpt_status checkpoint_verify_plain(const ckpt_checkpoint *checkpoint,
+                                    const struct manifest_entry *entry, struct io *io,
+                                    ckpt_error *err)
+{
+    for (size_t i = 0; i < entry->files.count; i++) {
+        const struct file_record *file = &entry->files.at[i];
+        struct path path;
+        TRY(path_join(&path, checkpoint->info.path, file->name, err));
+        if (!file->tensors)
+            TRY(checkpoint_is_foreign(checkpoint)
+                    ? verify_unrecorded(path.text, file->size, io, err)
+                    : plain_verify(path.text, file, io, err));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_checkpoint_verify_file(const ckpt_checkpoint *checkpoint, const char *name,
+                                        ckpt_error *err)
+{
+    REQUIRE(checkpoint);
+    REQUIRE(name);
+    TRY(check_recognised(checkpoint, err));
+    const struct manifest_entry *entry = manifest_find(&checkpoint->manifest, name, false);
+    if (!entry)
+        return error_set(err, CKPT_NOT_FOUND, "%s has no attached file \"%s\"",
+                         checkpoint->info.path, name);
+    struct io io = io_start(&checkpoint->options);
+    io_expect(&io, entry->files.at[0].size);
+    return checkpoint_explain(checkpoint, checkpoint_verify_plain(checkpoint, entry, &io, err),
+                              err);
+}
+
+static ckpt_status verify_tensors(const ckpt_checkpoint *checkpoint,
+                                  const struct manifest_entry *entry, struct io *io,
+                                  ckpt_error *err)
+{
+    ckpt_reader *reader = NULL;
+    TRY(checkpoint_open_entry(checkpoint, entry, &reader, err));
+    uint64_t file_bytes = file_records_bytes(&entry->files, true);
+    /* Opening has checked the headers. */
+    ckpt_status status = io_advance(io, file_bytes - reader_bytes(reader), err);
+    if (status == CKPT_OK)
+        status = reader_verify(reader, io, err);
+    ckpt_reader_free(reader);
+    return status;
+}
+
+ckpt_status checkpoint_verify(const ckpt_checkpoint *checkpoint, struct io *io, ckpt_error *err)
+{
+    TRY(checkpoint_condition(checkpoint, err));
+    ckpt_status status = CKPT_OK;
+    for (size_t i = 0; status == CKPT_OK && i < checkpoint->manifest.entry_count; i++) {
+        const struct manifest_entry *entry = &checkpoint->manifest.entries[i];
+        status = checkpoint_verify_plain(checkpoint, entry, io, err);
+        if (status == CKPT_OK && entry->is_item)
+            status = verify_tensors(checkpoint, entry, io, err);
+    }
+    return checkpoint_explain(checkpoint, status, err);
+}

@@ -1,0 +1,18 @@
+/* Another tool's checkpoint folder: what it holds, and whether it is whole. Nothing is written. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+/* Whether `folder` has a file that only the Hugging Face Trainer writes. */
+MUST_CHECK ckpt_status foreign_is_trainers(const char *folder, bool *found, ckpt_error *err);
+
+/*
+ * Makes up the manifest of a handle that has its place and layout, and gives its condition:
+ * CKPT_DAMAGED if it is half written, and CKPT_NOT_FOUND for a plain folder without a file.
+ */
+MUST_CHECK ckpt_status foreign_examine(ckpt_checkpoint *checkpoint, ckpt_error *problem);
+
+/* Checks what can be told of a file without a checksum: that it is not cut short. */
+MUST_CHECK ckpt_status foreign_check_file(const char *path, ckpt_error *err);
+
+bool foreign_holds_optimizer(const ckpt_checkpoint *checkpoint);

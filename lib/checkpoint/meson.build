@@ -1,0 +1,7 @@
+lib_sources += files(
+  'checkpoint.c',
+  'contents.c',
+  'foreign.c',
+  'identify.c',
+  'stamp.c',
+)

@@ -1,0 +1,89 @@
+/* Converting: a reader's tensors, chosen and renamed by rules, as a new file or model folder. */
+#include <string.h>
+
+#include "export/model_folder.h"
+#include "read/reader.h"
+#include "tensor/dict.h"
+#include "transform/match.h"
+#include "transform/report.h"
+
+static bool keeps_every_name(const struct match *match, const ckpt_dict *stored)
+{
+    if (ckpt_dict_count(match->kept) != ckpt_dict_count(stored))
+        return false;
+    for (size_t i = 0; i < ckpt_dict_count(stored); i++)
+        if (strcmp(ckpt_dict_at(match->kept, i)->name, ckpt_dict_at(stored, i)->name) != 0)
+            return false;
+    return true;
+}
+
+static ckpt_status add_kept(ckpt_dict *tensors, const struct match *match, const ckpt_dict *stream,
+                            ckpt_error *err)
+{
+    for (size_t i = 0; i < ckpt_dict_count(match->kept); i++) {
+        ckpt_tensor tensor = *ckpt_dict_at(stream, match->origin[i]);
+        tensor.name = ckpt_dict_at(match->kept, i)->name;
+        TRY(dict_append(tensors, &tensor, err));
+    }
+    return dict_copy_metadata(tensors, stream, err);
+}
+
+/* A tree refers to its tensors by name, so it cannot outlast a change to any. */
+static ckpt_status drop_tree(const struct delivery *delivery, ckpt_error *err)
+{
+    int32_t nested = 0;
+    TRY(ckpt_dict_structure(delivery->tensors, &nested, NULL, err));
+    struct io io = io_start(reader_options(delivery->source));
+    if (nested)
+        io_log(&io, CKPT_LOG_WARNING,
+               "%s holds nested state and the rules change its names, so only the tensors are kept",
+               reader_path(delivery->source));
+    return dict_set_tree(delivery->tensors, NULL, err);
+}
+
+static ckpt_status write_kept(struct delivery *delivery, const struct match *match,
+                              const ckpt_dict *stream, ckpt_error *err)
+{
+    delivery->tensors = ckpt_dict_new();
+    if (!delivery->tensors)
+        return error_no_memory(err);
+    TRY(add_kept(delivery->tensors, match, stream, err));
+    delivery->verbatim = keeps_every_name(match, stream);
+    if (!delivery->verbatim)
+        TRY(drop_tree(delivery, err));
+    return deliver(delivery, err);
+}
+
+/* Besides what the match noted, the report lists the tensors whose dtype has changed. */
+static ckpt_status note_casts(const struct match *match, const ckpt_dict *written, ckpt_error *err)
+{
+    for (size_t i = 0; i < ckpt_dict_count(written); i++)
+        if (ckpt_dict_at(written, i)->dtype != ckpt_dict_at(match->kept, i)->dtype)
+            TRY(report_note(match->report, CKPT_OUTCOME_CAST, ckpt_dict_at(written, i), err));
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destination,
+                                const ckpt_restore_rules *rules, const ckpt_export_options *options,
+                                ckpt_report **report, ckpt_error *err)
+{
+    if (report)
+        *report = NULL;
+    REQUIRE(reader);
+    REQUIRE(destination);
+    struct delivery delivery = {.source = reader, .destination = destination};
+    TRY(deliver_read_options(&delivery.options, options, false, err));
+
+    struct match match = {0};
+    ckpt_dict *stream = NULL;
+    ckpt_status status = match_stored(&match, reader, rules, err);
+    if (status == CKPT_OK)
+        status = reader_stream(reader, &stream, err);
+    if (status == CKPT_OK)
+        status = write_kept(&delivery, &match, stream, err);
+    if (status == CKPT_OK)
+        status = note_casts(&match, delivery.tensors, err);
+    ckpt_dict_free(delivery.tensors);
+    ckpt_dict_free(stream);
+    return match_finish(&match, status, report);
+}

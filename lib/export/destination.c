@@ -1,0 +1,218 @@
+/* Finding and replacing the folder that an export goes to. */
+#include "export/destination.h"
+
+#include <string.h>
+
+#include "checkpoint/foreign.h"
+#include "io/replace.h"
+#include "io/walk.h"
+#include "os/folder.h"
+#include "run/run.h"
+#include "sweep/discover.h"
+
+/* A symlink leads nowhere while its folder is between the two renames of an export. */
+static ckpt_status follow_to_pending(struct path *path, ckpt_error *err)
+{
+    struct stand_in stand_in;
+    struct path parent;
+    TRY(replace_find_stand_in(path->text, &stand_in, err));
+    if (!stand_in.found)
+        return error_set(err, CKPT_EXISTS, "%s exists and is not a folder" EXPORT_ELSEWHERE,
+                         path->text);
+    TRY(path_parent(&parent, stand_in.absent.text, err));
+    TRY(os_resolve(&parent, parent.text, err));
+    return path_format(path, err, "%s/%s", parent.text[1] ? parent.text : "",
+                       path_name(stand_in.absent.text));
+}
+
+/* Takes one step down from `path`, which has no symlink in it and need not exist. */
+static ckpt_status descend(struct path *path, const char *name, ckpt_error *err)
+{
+    if (strcmp(name, ".") == 0)
+        return CKPT_OK;
+    struct path from = *path;
+    if (strcmp(name, "..") == 0)
+        return path_parent(path, from.text, err);
+
+    struct os_info info;
+    TRY(path_format(path, err, "%s/%s", from.text[1] ? from.text : "", name));
+    TRY(os_lstat(path->text, &info, err));
+    if (info.kind == OS_ABSENT || info.kind == OS_FOLDER)
+        return CKPT_OK;
+    TRY(os_stat(path->text, &info, err));
+    return info.kind == OS_FOLDER ? os_resolve(path, path->text, err)
+                                  : follow_to_pending(path, err);
+}
+
+/* A symlink stays, and the folder that it names is what gets replaced. */
+static ckpt_status locate(struct path *path, const char *given, ckpt_error *err)
+{
+    struct path absolute;
+    char *rest = NULL;
+    TRY(os_absolute(&absolute, given, err));
+    TRY(path_set(path, "/", err));
+    for (char *name = strtok_r(absolute.text, "/", &rest); name; name = strtok_r(NULL, "/", &rest))
+        TRY(descend(path, name, err));
+    return CKPT_OK;
+}
+
+/* Whether `folder` is a checkpoint, would be taken for one, or is a run's private folder. */
+static ckpt_status is_reserved(const char *folder, const char *parent, bool *reserved,
+                               ckpt_error *err)
+{
+    struct path hidden;
+    struct os_info info = {.kind = OS_ABSENT};
+    TRY(path_join(&hidden, parent, RUN_PRIVATE, err));
+    bool trainers = false, in_run = false;
+    if (checkpoint_step_of(path_name(folder)) >= 0) {
+        TRY(os_stat(hidden.text, &info, err));
+        TRY(foreign_is_trainers(folder, &trainers, err));
+        TRY(discover_checkpoint(parent, &in_run, err));
+    }
+
+    struct manifest manifest = {0};
+    ckpt_status status = checkpoint_read_manifest(folder, &manifest, err);
+    manifest_clear(&manifest);
+    *reserved = status == CKPT_OK || trainers || in_run || info.kind == OS_FOLDER ||
+                strcmp(path_name(folder), RUN_PRIVATE) == 0;
+    return status == CKPT_NO_MEMORY ? status : CKPT_OK;
+}
+
+static ckpt_status check_ancestry(const struct path *path, ckpt_error *err)
+{
+    struct path parent;
+    for (struct path folder = *path; folder.text[1]; folder = parent) {
+        bool reserved;
+        TRY(path_parent(&parent, folder.text, err));
+        TRY(is_reserved(folder.text, parent.text, &reserved, err));
+        if (reserved)
+            return error_set(err, CKPT_INVALID,
+                             "cannot write into %s, which is part of a run; choose another folder",
+                             folder.text);
+    }
+    return CKPT_OK;
+}
+
+ckpt_status destination_check_file(const char *path, ckpt_error *err)
+{
+    struct path parent, located;
+    struct os_info info;
+    TRY(path_parent(&parent, path, err));
+    TRY(os_stat(parent.text, &info, err));
+    if (info.kind != OS_FOLDER)
+        return CKPT_OK; /* the save reports that */
+    TRY(os_resolve(&located, parent.text, err));
+    return check_ancestry(&located, err);
+}
+
+ckpt_status destination_locate(const char *given, struct path *folder, ckpt_error *err)
+{
+    TRY(locate(folder, given, err));
+    if (!folder->text[1])
+        return error_set(err, CKPT_INVALID, "cannot export to /; choose another folder");
+    return check_ancestry(folder, err);
+}
+
+/* Gives the new folder the mode of the one that it will replace, and the bits `also`. */
+static ckpt_status keep_mode(const struct destination *destination, unsigned also, ckpt_error *err)
+{
+    struct os_info old;
+    TRY(os_lstat(destination->path.text, &old, err));
+    if (old.kind != OS_FOLDER)
+        return CKPT_OK;
+    return os_set_dir_mode(destination->work.path, old.mode | also, err);
+}
+
+static ckpt_status check_and_publish(struct destination *destination, const struct io *io,
+                                     ckpt_error *err)
+{
+    struct os_info info;
+    TRY(replace_finish(&destination->place, err));
+    TRY(os_lstat(destination->path.text, &info, err));
+    TRY(destination_check(destination->path.text, io, err));
+    if (!destination->work.path)
+        return CKPT_OK;
+    TRY(keep_mode(destination, 0, err));
+    return replace_publish(&destination->place, &destination->work,
+                           path_name(destination->path.text), info.kind == OS_FOLDER, io, err);
+}
+
+/* Before there is a folder to publish, this only checks. */
+ckpt_status destination_publish(struct destination *destination, const struct io *io,
+                                ckpt_error *err)
+{
+    struct path lock_path;
+    struct os_lock *lock;
+    enum os_lock_result result;
+    TRY(workplace_path(&lock_path, &destination->place, "lock", "", err));
+    TRY(os_lock_wait(lock_path.text, &lock, &result, err));
+    ckpt_status status = check_and_publish(destination, io, err);
+    (void)os_remove_file(lock_path.text, NULL);
+    os_unlock(lock);
+    return status;
+}
+
+static ckpt_status name_places(struct destination *destination, const char *path, ckpt_error *err)
+{
+    TRY(destination_locate(path, &destination->path, err));
+    TRY(path_parent(&destination->parent, destination->path.text, err));
+    TRY(replace_prefix_beside(&destination->prefix, destination->path.text, err));
+    destination->place = (struct workplace){destination->parent.text, destination->prefix.text};
+    return CKPT_OK;
+}
+
+ckpt_status destination_finish(const char *path, const struct io *io, ckpt_error *err)
+{
+    struct stand_in stand_in;
+    TRY(replace_find_stand_in(path, &stand_in, err));
+    if (!stand_in.found)
+        return CKPT_OK;
+    struct destination destination = {0};
+    TRY(name_places(&destination, path, err));
+    TRY(destination_publish(&destination, io, err));
+    workdir_reap(&destination.place, io);
+    return CKPT_OK;
+}
+
+ckpt_status destination_secure(const char *path, const struct io *io, ckpt_error *err)
+{
+    struct destination destination = {0};
+    TRY(name_places(&destination, path, err));
+    TRY(tree_sync(destination.path.text, err));
+    TRY(os_sync_ancestors(destination.path.text, err));
+    workdir_reap(&destination.place, io);
+
+    struct path lock_path;
+    struct os_lock *lock;
+    enum os_lock_result result;
+    TRY(workplace_path(&lock_path, &destination.place, "lock", "", err));
+    /* Trying a lock creates it, and with no debris to clear nothing may be written. */
+    struct os_info left;
+    TRY(os_lstat(lock_path.text, &left, err));
+    if (left.kind == OS_ABSENT)
+        return CKPT_OK;
+    /* The export may be where we cannot write, and then we have left nothing. */
+    if (os_lock_try(lock_path.text, &lock, &result, NULL) == CKPT_OK && lock)
+        (void)os_remove_file(lock_path.text, NULL);
+    os_unlock(lock);
+    return CKPT_OK;
+}
+
+ckpt_status destination_open(struct destination *destination, const char *path, const struct io *io,
+                             ckpt_error *err)
+{
+    TRY(name_places(destination, path, err));
+    TRY(os_make_dirs(destination->parent.text, false, err));
+    if (io_is_durable(io))
+        TRY(os_sync_ancestors(destination->parent.text, err));
+    TRY(destination_publish(destination, io, err));
+    /* First, since what a killed export left may be the very space that this one needs. */
+    workdir_reap(&destination->place, io);
+    TRY(workdir_open(&destination->work, &destination->place, err));
+    return keep_mode(destination, 0700, err); /* as private as the old one, but writable */
+}
+
+void destination_close(struct destination *destination)
+{
+    workdir_close(&destination->work);
+}

@@ -1,0 +1,98 @@
+/* Exporting one item of a checkpoint, and the files that go with it, as a model folder. */
+#include "export/export.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "checkpoint/checkpoint.h"
+#include "export/model_folder.h"
+#include "read/reader.h"
+
+/* How often to choose again when a trainer keeps pruning the checkpoint that was chosen. */
+#define MAX_CHOICES 8
+
+/* Whether its weights are in a format that can only be copied, such as pytorch_model.bin. */
+static bool is_opaque(const ckpt_checkpoint *checkpoint)
+{
+    return checkpoint_is_foreign(checkpoint) && !checkpoint->info.item_count;
+}
+
+ckpt_status export_choose_item(const ckpt_checkpoint *checkpoint,
+                               const ckpt_export_options *options, const char **item,
+                               ckpt_error *err)
+{
+    *item = MODEL_STEM;
+    if (!is_opaque(checkpoint) || (options->item && strcmp(options->item, MODEL_STEM) != 0)) {
+        const struct manifest_entry *entry;
+        TRY(checkpoint_choose_item(checkpoint, options->item, &entry, err));
+        *item = entry->name;
+        return CKPT_OK;
+    }
+    TRY(checkpoint_condition(checkpoint, err));
+    if (options->dtype || options->max_shard_size)
+        return error_set(err, CKPT_WRONG_FORMAT,
+                         "the weights in %s are not safetensors, so they can only be copied; leave "
+                         "out the dtype and the shard size",
+                         checkpoint->info.path);
+    return CKPT_OK;
+}
+
+static ckpt_status export_files(const ckpt_checkpoint *checkpoint, const struct delivery *delivery,
+                                ckpt_error *err)
+{
+    const char *item;
+    TRY(export_choose_item(checkpoint, &delivery->options, &item, err));
+    return deliver_files(checkpoint, delivery->destination, &delivery->options, err);
+}
+
+static ckpt_status export_item(const ckpt_checkpoint *checkpoint, struct delivery *delivery,
+                               ckpt_error *err)
+{
+    ckpt_reader *reader;
+    TRY(ckpt_checkpoint_open_item(checkpoint, delivery->options.item, &reader, err));
+    delivery->source = reader;
+    ckpt_status status = reader_stream(reader, &delivery->tensors, err);
+    if (status == CKPT_OK)
+        status = deliver(delivery, err);
+    ckpt_dict_free(delivery->tensors);
+    ckpt_reader_free(reader);
+    return status;
+}
+
+ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint, const char *destination,
+                                   const ckpt_export_options *options, ckpt_error *err)
+{
+    REQUIRE(checkpoint);
+    REQUIRE(destination);
+    struct delivery delivery = {.destination = destination, .verbatim = true, .as_folder = true};
+    TRY(deliver_read_options(&delivery.options, options, true, err));
+    TRY(is_opaque(checkpoint) ? export_files(checkpoint, &delivery, err)
+                              : export_item(checkpoint, &delivery, err));
+
+    struct io io = io_start(&checkpoint->options);
+    io_log(&io, CKPT_LOG_INFO, "exported step %" PRId64 " to %s", checkpoint->info.step,
+           destination);
+    return CKPT_OK;
+}
+
+/* Whether the checkpoint has been pruned or replaced since its handle was made. */
+static bool has_vanished(const ckpt_checkpoint *checkpoint)
+{
+    return checkpoint_explain(checkpoint, CKPT_DAMAGED, NULL) == CKPT_NOT_FOUND;
+}
+
+ckpt_status ckpt_run_export(ckpt_run *run, int64_t step, const char *destination,
+                            const ckpt_export_options *options, ckpt_error *err)
+{
+    REQUIRE(run);
+    REQUIRE(destination);
+    for (int choices = 1;; choices++) {
+        ckpt_checkpoint *checkpoint;
+        TRY(ckpt_run_find(run, step, &checkpoint, err));
+        ckpt_status status = ckpt_checkpoint_export(checkpoint, destination, options, err);
+        bool vanished = status == CKPT_NOT_FOUND && has_vanished(checkpoint);
+        ckpt_checkpoint_free(checkpoint);
+        if (!vanished || choices == MAX_CHOICES)
+            return status;
+    }
+}

@@ -1,0 +1,9 @@
+lib_sources += files(
+  'average.c',
+  'convert.c',
+  'destination.c',
+  'export.c',
+  'model_folder.c',
+  'occupant.c',
+  'side_files.c',
+)

@@ -1,0 +1,7 @@
+lib_sources += files(
+  'checkpoint.c',
+  'environment.c',
+  'reader.c',
+  'run.c',
+  'verify.c',
+)

@@ -1,0 +1,151 @@
+/* Opening and freeing a run handle. */
+#include "run/run.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/sized.h"
+#include "open/environment.h"
+#include "os/folder.h"
+#include "os/process.h"
+#include "policy/rules.h"
+#include "retention/plan.h"
+
+/* Each of these would look like an empty run, and training would quietly start afresh. */
+static ckpt_status check_place(const char *path, bool numbered, ckpt_error *err)
+{
+    enum path_kind place = PLACE_ABSENT;
+    TRY(run_identify(path, &place, err));
+    if (place == PLACE_FILE)
+        return error_set(err, CKPT_INVALID, "%s is a file; a run is a folder of checkpoints", path);
+    if (place == PLACE_CHECKPOINT)
+        return error_set(err, CKPT_INVALID,
+                         "%s is one checkpoint, not a run; give the folder that holds it", path);
+    if (place == PLACE_MODEL && !numbered)
+        return error_set(err, CKPT_INVALID,
+                         "%s is a model folder, not a run; give the run a folder of its own", path);
+    return CKPT_OK;
+}
+
+static ckpt_status take_prefix(ckpt_run *run, ckpt_error *err)
+{
+    const char *prefix = run->settings.prefix;
+    if (!prefix)
+        return CKPT_OK;
+    if (!*prefix || strchr(prefix, '/'))
+        return error_set(err, CKPT_INVALID,
+                         "the prefix \"%s\" must be the start of a folder's name, such as model_",
+                         prefix);
+    run->settings.prefix = run->prefix = mem_string(prefix);
+    return run->prefix ? CKPT_OK : error_no_memory(err);
+}
+
+static ckpt_status join_group(ckpt_run *run, ckpt_error *err)
+{
+    const ckpt_group *members = &run->members;
+    TRY(group_import(&run->members, run->settings.group, err));
+    if (run->settings.group)
+        run->settings.group = members;
+    TRY(group_open(&run->group, members, members->context, err));
+    if (members->ranks > 1 && !members->background_context)
+        return CKPT_OK;
+    return group_open(&run->background, members, members->background_context, err);
+}
+
+static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool *mode_alone,
+                             ckpt_error *err)
+{
+    ckpt_run_options *settings = &run->settings;
+    ckpt_policy policy;
+    TRY(SIZED_READ(ckpt_run_options, settings, given, err));
+    TRY(sized_check_flags(settings->flags, CKPT_RUN_FROM_ENV, "ckpt_run_options.flags", err));
+    TRY(SIZED_READ(ckpt_policy, &policy, settings->policy, err));
+    policy.size = sizeof policy;
+    if (settings->flags & CKPT_RUN_FROM_ENV)
+        TRY(environment_override(settings, &policy, err));
+    if (settings->save_every_steps < 0 || settings->save_every_seconds < 0 ||
+        isnan(settings->save_every_seconds))
+        return error_set(err, CKPT_INVALID,
+                         "save_every_steps and save_every_seconds must be 0 or more");
+    TRY(io_resolve(&run->options, settings->io, err));
+    if (run->options.flags & CKPT_NO_CHECKSUM)
+        return error_set(err, CKPT_INVALID,
+                         "a run needs checksums to tell damage; leave out CKPT_NO_CHECKSUM");
+    TRY(take_prefix(run, err));
+    TRY(join_group(run, err));
+    *mode_alone = policy.mode && !policy.metric;
+    TRY(rules_merge(&policy, NULL, &run->policy, err));
+    settings->size = sizeof *settings;
+    settings->policy = run->policy;
+    settings->io = &run->options;
+    return CKPT_OK;
+}
+
+static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
+{
+    if (!path && run->settings.flags & CKPT_RUN_FROM_ENV && !(path = os_variable("CKPT_DIR")))
+        return error_set(err, CKPT_INVALID, "CKPT_DIR is not set; set it to the run's folder");
+    if (!path)
+        return error_set(err, CKPT_INVALID, "ckpt_run_open: path is NULL");
+    struct path absolute;
+    TRY(os_absolute(&absolute, path, err));
+    TRY(check_place(absolute.text, run->prefix != NULL, err));
+    run->path = mem_string(absolute.text);
+    return run->path ? CKPT_OK : error_no_memory(err);
+}
+
+ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckpt_run **run,
+                          ckpt_error *err)
+{
+    REQUIRE(run);
+    *run = NULL;
+    ckpt_run *made = mem_zeroed(1, sizeof(*made));
+    if (!made)
+        return error_no_memory(err);
+    run_note_save(made, -1, 0);
+    made->resumed_step = -1;
+    made->started_step = -1;
+    bool mode_alone = false;
+    ckpt_status status = configure(made, options, &mode_alone, err);
+    if (status == CKPT_OK)
+        status = locate(made, path, err);
+    if (status == CKPT_OK && mode_alone)
+        status = plan_take_stored_metric(made, err);
+    if (status == CKPT_OK)
+        *run = made;
+    else
+        ckpt_run_free(made);
+    return status;
+}
+
+void ckpt_run_free(ckpt_run *run)
+{
+    if (!run || run_put_off_free(run))
+        return;
+    struct io io = io_start(&run->options);
+    run_free_now(run, &io);
+}
+
+void run_free_now(ckpt_run *run, const struct io *io)
+{
+    run_end_background(run, io);
+    run_forget_damage(run);
+    ckpt_plan_free(run->last_plan);
+    ckpt_policy_free(run->policy);
+    group_close(&run->group);
+    group_close(&run->background);
+    mem_free(run->prefix);
+    mem_free(run->path);
+    mem_free(run);
+}
+
+const char *ckpt_run_path(const ckpt_run *run)
+{
+    return run ? run->path : NULL;
+}
+
+const ckpt_run_options *ckpt_run_describe(const ckpt_run *run)
+{
+    return run ? &run->settings : NULL;
+}

@@ -1,0 +1,361 @@
+/* Loading one checkpoint into a state, on all the ranks of a group in step. */
+#include "resume/load.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/text.h"
+#include "read/reader.h"
+#include "state/state.h"
+#include "tensor/block.h"
+#include "tensor/dict.h"
+#include "tensor/dtype.h"
+
+/* One item of the state, and where it comes from. */
+struct source {
+    struct state_item *item;
+    const struct manifest_entry *entry; /* NULL if nothing is stored for it on this rank */
+    ckpt_reader *reader;
+    ckpt_dict *gains; /* the new tensors of an item that grows or is replaced */
+    bool nearby;      /* the reader has only rank 0's file and this rank's */
+};
+
+struct load {
+    struct group *group;
+    const ckpt_checkpoint *checkpoint;
+    ckpt_state *state;
+    struct source *sources;
+    struct io io;
+    bool touched_optional;
+};
+
+typedef ckpt_status (*load_step)(struct load *load, struct source *source, ckpt_error *err);
+
+static bool is_replaced(const struct source *source)
+{
+    return source->item->flags & CKPT_ITEM_ALLOCATE;
+}
+
+/* A per-rank item counts, since an older checkpoint may be of fewer ranks. */
+static bool is_optional_in_place(const struct source *source)
+{
+    return source->item->flags & (CKPT_ITEM_OPTIONAL | CKPT_ITEM_PER_RANK) && !is_replaced(source);
+}
+
+static bool needs_trial(const struct load *load, const struct source *source)
+{
+    return is_optional_in_place(source) && !(load->io.options.flags & CKPT_NO_VERIFY);
+}
+
+/* Whether this rank wants less than all that is stored. */
+static bool is_partial(const struct source *source)
+{
+    return source->item->choose || (!is_replaced(source) && dict_first_block(source->item->dict));
+}
+
+static void expect_plain(struct load *load, const struct manifest_entry *entry)
+{
+    io_expect(&load->io, file_records_bytes(&entry->files, false));
+}
+
+static ckpt_status expect_source(struct load *load, const struct source *source, ckpt_error *err)
+{
+    uint64_t gained = 0, filled = 0;
+    if (!is_partial(source))
+        filled = reader_bytes(source->reader);
+    else if (!is_replaced(source))
+        TRY(reader_measure(source->reader, source->item->dict, &filled, err));
+    if (is_partial(source) && source->gains)
+        TRY(reader_measure(source->reader, source->gains, &gained, err));
+    expect_plain(load, source->entry);
+    io_expect(&load->io, gained + filled * (needs_trial(load, source) ? 2 : 1));
+    return CKPT_OK;
+}
+
+const struct manifest_entry *intake_find_own(const ckpt_checkpoint *checkpoint, const char *item,
+                                             uint32_t rank)
+{
+    const struct manifest *manifest = &checkpoint->manifest;
+    const struct manifest_entry *own =
+        manifest_find(manifest, group_rank_name(item, rank).text, true);
+    return own || rank > 0 ? own : manifest_find(manifest, item, true);
+}
+
+static ckpt_status find_entry(const struct load *load, struct source *source, ckpt_error *err)
+{
+    const ckpt_checkpoint *checkpoint = load->checkpoint;
+    const char *name = source->item->name;
+    struct rank_name first = group_rank_name(name, 0);
+    if (source->item->flags & CKPT_ITEM_PER_RANK) {
+        source->entry = intake_find_own(checkpoint, name, load->group->rank);
+        if (source->entry || intake_find_own(checkpoint, name, 0))
+            return CKPT_OK;
+        if (manifest_was_stripped(&checkpoint->manifest, first.text))
+            name = first.text;
+    }
+    if (checkpoint_find_item(checkpoint, name, &source->entry, err) == CKPT_OK ||
+        source->item->flags & CKPT_ITEM_OPTIONAL)
+        return CKPT_OK;
+    bool per_rank = manifest_find(&checkpoint->manifest, first.text, true);
+    return error_append(err, CKPT_MISMATCH, "; mark it %s, or resume from another step",
+                        per_rank ? "per-rank" : "optional");
+}
+
+static ckpt_status choose_block(const struct state_item *item, const ckpt_tensor *stored,
+                                uint64_t *start, uint64_t *shape, ckpt_error *err)
+{
+    ckpt_error said = ERROR_INIT;
+    ckpt_status status = item->choose(item->choose_context, stored, start, shape, &said);
+    if (status == CKPT_OK)
+        return CKPT_OK;
+    /* Whatever it calls its failure, the checkpoint is not to blame. */
+    status = status == CKPT_DAMAGED ? CKPT_INVALID : status;
+    error_fill(err, status, said.os_error, "choosing a block of tensor \"%s\" of \"%s\": %.*s",
+               stored->name, item->name, (int)sizeof said.message - 1,
+               said.message[0] ? said.message : "the callback failed");
+    return status;
+}
+
+static ckpt_status add_gain(struct source *source, const ckpt_tensor *stored, ckpt_error *err)
+{
+    ckpt_tensor tensor = *stored;
+    tensor.flags = CKPT_TENSOR_OWNED;
+    uint64_t start[TENSOR_MAX_RANK] = {0}, shape[TENSOR_MAX_RANK];
+    if (source->item->choose) {
+        for (uint32_t i = 0; i < stored->rank; i++)
+            shape[i] = stored->shape[i];
+        TRY(choose_block(source->item, stored, start, shape, err));
+        bool whole = true;
+        for (uint32_t i = 0; i < stored->rank; i++)
+            whole &= start[i] == 0 && shape[i] == stored->shape[i];
+        tensor.shape = shape;
+        tensor.whole_shape = whole ? NULL : stored->shape;
+        tensor.start = whole ? NULL : start;
+    }
+    return ckpt_dict_add_tensor(source->gains, &tensor, err);
+}
+
+static ckpt_status allocate_gains(struct source *source, ckpt_error *err)
+{
+    const ckpt_dict *stored = ckpt_reader_contents(source->reader);
+    source->gains = ckpt_dict_new();
+    if (!source->gains)
+        return error_no_memory(err);
+    for (uint64_t i = 0; i < ckpt_dict_count(stored); i++) {
+        const ckpt_tensor *tensor = ckpt_dict_at(stored, i);
+        if (is_replaced(source) || !ckpt_dict_find(source->item->dict, tensor->name))
+            TRY(add_gain(source, tensor, err));
+    }
+    return is_replaced(source) ? dict_copy_metadata(source->gains, stored, err) : CKPT_OK;
+}
+
+static bool is_file_of(const struct file_record *file, const struct rank_name *stem)
+{
+    return text_starts_with(file->name, stem->text) && file->name[strlen(stem->text)] == '.';
+}
+
+/*
+ * Opens only rank 0's file and this rank's, if they name every tensor: were each rank to read all
+ * the headers, a job's reads would grow as the square of its ranks. The commit has proved the
+ * tiling, and with as many ranks as files, each file is still checked by one.
+ */
+static ckpt_status open_nearby(const struct load *load, struct source *source, ckpt_error *err)
+{
+    const struct manifest_entry *entry = source->entry;
+    if (!is_partial(source) || !entry->shapes || entry->files.count != load->group->ranks)
+        return CKPT_OK;
+    uint32_t rank = load->group->rank;
+    struct file_record pair[] = {entry->files.at[0], entry->files.at[rank]};
+    struct rank_name first = group_rank_name(entry->name, 0);
+    if (entry->files.count == 1 || !is_file_of(pair, &first))
+        return CKPT_OK;
+    struct file_records files = {.at = pair, .count = rank ? 2 : 1};
+    TRY(reader_open_partial(load->checkpoint->info.path, &files, &load->checkpoint->options,
+                            &source->reader, err));
+    source->nearby =
+        manifest_check_shapes(entry, ckpt_reader_contents(source->reader), NULL) == CKPT_OK;
+    return CKPT_OK;
+}
+
+static ckpt_status open_all(const struct load *load, struct source *source, ckpt_error *err)
+{
+    ckpt_reader_free(source->reader);
+    source->reader = NULL;
+    source->nearby = false;
+    return checkpoint_open_entry(load->checkpoint, source->entry, &source->reader, err);
+}
+
+/* Whatever two files cannot serve is judged by all of them. */
+static ckpt_status check_targets(const struct load *load, struct source *source,
+                                 const ckpt_dict *targets, bool exact, ckpt_error *err)
+{
+    if (source->nearby) {
+        ckpt_status status = reader_check(source->reader, targets, exact, err);
+        if (status == CKPT_OK || status == CKPT_NO_MEMORY)
+            return status;
+        TRY(open_all(load, source, err));
+    }
+    ckpt_status status = reader_check(source->reader, targets, exact, err);
+    return status == CKPT_NOT_FOUND ? error_reclassify(err, CKPT_MISMATCH) : status;
+}
+
+static ckpt_status open_source(struct load *load, struct source *source, ckpt_error *err)
+{
+    const struct state_item *item = source->item;
+    TRY(find_entry(load, source, err));
+    if (!source->entry)
+        return CKPT_OK;
+    TRY(open_nearby(load, source, err));
+    if (!source->nearby)
+        TRY(open_all(load, source, err));
+    if (!is_replaced(source))
+        TRY(check_targets(load, source, item->dict, !(item->flags & CKPT_ITEM_GROW), err));
+    if (item->flags & CKPT_ITEM_GROW || item->choose)
+        TRY(allocate_gains(source, err));
+    if (source->nearby && source->gains)
+        TRY(check_targets(load, source, source->gains, false, err));
+    return expect_source(load, source, err);
+}
+
+static ckpt_status open_sources(struct load *load, ckpt_error *err)
+{
+    TRY(checkpoint_condition(load->checkpoint, err));
+    load->sources = mem_zeroed(load->state->item_count, sizeof(*load->sources));
+    if (!load->sources)
+        return error_no_memory(err);
+    for (size_t i = 0; i < load->state->item_count; i++) {
+        load->sources[i].item = &load->state->items[i];
+        TRY(open_source(load, &load->sources[i], err));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status discard(void *context, uint64_t offset, void *buffer, uint64_t length,
+                           ckpt_error *err)
+{
+    (void)context, (void)offset, (void)buffer, (void)length, (void)err;
+    return CKPT_OK;
+}
+
+/* Reads and checks only what the item's tensors are going to be filled from. */
+static ckpt_status try_part(struct load *load, const struct source *source, ckpt_error *err)
+{
+    const ckpt_dict *targets = source->item->dict;
+    ckpt_dict *stand_ins = ckpt_dict_new();
+    ckpt_status status = stand_ins ? CKPT_OK : error_no_memory(err);
+    for (uint64_t i = 0; status == CKPT_OK && i < ckpt_dict_count(targets); i++) {
+        ckpt_tensor tensor = *ckpt_dict_at(targets, i);
+        tensor.flags = CKPT_TENSOR_CONCURRENT;
+        tensor.data = NULL;
+        tensor.strides = NULL;
+        tensor.sink = discard;
+        status = dict_append(stand_ins, &tensor, err);
+    }
+    if (status == CKPT_OK)
+        status = reader_read(source->reader, stand_ins, &load->io, err);
+    ckpt_dict_free(stand_ins);
+    return status;
+}
+
+/* Finds what damage it can while every target is still untouched. */
+static ckpt_status try_out(struct load *load, struct source *source, ckpt_error *err)
+{
+    TRY(checkpoint_verify_plain(load->checkpoint, source->entry, &load->io, err));
+    if (source->gains)
+        TRY(reader_read(source->reader, source->gains, &load->io, err));
+    else if (is_replaced(source))
+        TRY(reader_load(source->reader, &source->gains, &load->io, err));
+    if (!needs_trial(load, source))
+        return CKPT_OK;
+    return is_partial(source) ? try_part(load, source, err)
+                              : reader_verify(source->reader, &load->io, err);
+}
+
+/* If this meets damage, the older checkpoint overwrites all that it wrote. */
+static ckpt_status fill_required(struct load *load, struct source *source, ckpt_error *err)
+{
+    if (is_replaced(source) || is_optional_in_place(source))
+        return CKPT_OK;
+    return reader_read(source->reader, source->item->dict, &load->io, err);
+}
+
+static ckpt_status fill_optional(struct load *load, struct source *source, ckpt_error *err)
+{
+    if (!is_optional_in_place(source))
+        return CKPT_OK;
+    load->touched_optional = true;
+    return reader_read(source->reader, source->item->dict, &load->io, err);
+}
+
+/* This comes last, so that nothing is gained from a checkpoint that turns out to be damaged. */
+static ckpt_status grow(struct load *load, struct source *source, ckpt_error *err)
+{
+    (void)load;
+    if (!(source->item->flags & CKPT_ITEM_GROW))
+        return CKPT_OK;
+    ckpt_dict *dict = source->item->dict;
+    TRY(dict_hold(dict, source->gains, err));
+    for (uint64_t i = 0; i < ckpt_dict_count(source->gains); i++)
+        TRY(dict_append(dict, ckpt_dict_at(source->gains, i), err));
+    TRY(dict_set_tree(dict, NULL, err));
+    return dict_copy_metadata(dict, ckpt_reader_contents(source->reader), err);
+}
+
+static ckpt_status verify_attached(struct load *load, ckpt_error *err)
+{
+    const struct manifest *manifest = &load->checkpoint->manifest;
+    for (size_t i = 0; i < manifest->entry_count; i++) {
+        if (!manifest->entries[i].is_item)
+            expect_plain(load, &manifest->entries[i]);
+    }
+    for (size_t i = 0; i < manifest->entry_count; i++) {
+        if (!manifest->entries[i].is_item)
+            TRY(checkpoint_verify_plain(load->checkpoint, &manifest->entries[i], &load->io, err));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status each_stored(struct load *load, load_step step, ckpt_error *err)
+{
+    for (size_t i = 0; load->sources && i < load->state->item_count; i++) {
+        if (load->sources[i].reader)
+            TRY(step(load, &load->sources[i], err));
+    }
+    return CKPT_OK;
+}
+
+/* No rank begins a step until all have finished the one before. */
+static ckpt_status load_sources(struct load *load, ckpt_error *err)
+{
+    static const load_step steps[] = {try_out, fill_required, fill_optional, grow};
+    ckpt_status status = open_sources(load, err);
+    if (status == CKPT_OK && load->group->rank == 0)
+        status = verify_attached(load, err);
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        TRY(group_agree(load->group, status, err));
+        status = each_stored(load, steps[i], err);
+    }
+    return group_agree(load->group, status, err);
+}
+
+ckpt_status intake_load(struct group *group, const ckpt_checkpoint *checkpoint, ckpt_state *state,
+                        bool *touched_optional, ckpt_error *err)
+{
+    struct load load = {.group = group,
+                        .checkpoint = checkpoint,
+                        .state = state,
+                        .io = io_start(&checkpoint->options)};
+    ckpt_status status = load_sources(&load, err);
+    for (size_t i = 0; load.sources && i < state->item_count; i++) {
+        struct source *source = &load.sources[i];
+        state->items[i].loaded = status == CKPT_OK && source->reader;
+        if (state->items[i].loaded && is_replaced(source))
+            dict_swap(source->item->dict, source->gains);
+        ckpt_dict_free(source->gains);
+        ckpt_reader_free(source->reader);
+    }
+    mem_free(load.sources);
+    *touched_optional = load.touched_optional;
+    return status;
+}

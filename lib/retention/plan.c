@@ -1,0 +1,275 @@
+/* Plans: a run's checkpoints, put before a policy. */
+#include "retention/plan.h"
+
+#include "base/alloc.h"
+#include "checkpoint/foreign.h"
+#include "policy/rules.h"
+#include "retention/links.h"
+
+static const char *why_unusable(const ckpt_checkpoint *checkpoint)
+{
+    switch (checkpoint->info.condition) {
+    case CKPT_OK:
+        return NULL;
+    case CKPT_DAMAGED:
+        return checkpoint_is_foreign(checkpoint) && !checkpoint->recognised ? "incomplete"
+                                                                            : "damaged";
+    case CKPT_TOO_NEW:
+        return "too new";
+    case CKPT_MISMATCH:
+        return "shares its step";
+    default:
+        return "unreadable";
+    }
+}
+
+static bool has_role(const uint32_t *roles, uint32_t count, uint32_t role)
+{
+    for (uint32_t i = 0; i < count; i++)
+        if (roles[i] == role)
+            return true;
+    return false;
+}
+
+struct candidate plan_candidate(const struct scan *scan, size_t position)
+{
+    const ckpt_checkpoint *checkpoint = scan->at[position];
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    bool foreign = checkpoint_is_foreign(checkpoint);
+    bool training_item = foreign ? foreign_holds_optimizer(checkpoint)
+                                 : has_role(info->item_roles, info->item_count, CKPT_ITEM_TRAINING);
+    /* Where there are items, a config that outlived them all would be of no use. */
+    bool weights = info->item_count
+                       ? has_role(info->item_roles, info->item_count, CKPT_ITEM_WEIGHTS)
+                       : has_role(info->file_roles, info->file_count, CKPT_ITEM_WEIGHTS);
+    return (struct candidate){
+        .step = info->step,
+        .time = info->time,
+        .pinned = info->pinned,
+        .has_weights = weights && !foreign,
+        .has_training =
+            training_item || has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING),
+        .has_training_item = training_item,
+        .foreign = foreign,
+        .trainers = info->layout == CKPT_LAYOUT_TRAINER,
+        .beaten = scan->best_is_certain,
+        .held = scan->notes_problem != NULL,
+        .unusable = why_unusable(checkpoint),
+        .metric_count = info->metric_count,
+        .metric_names = info->metric_names,
+        .metric_values = info->metric_values,
+    };
+}
+
+struct candidate *plan_candidates(const struct scan *scan)
+{
+    struct candidate *candidates = mem_zeroed(scan->count, sizeof *candidates);
+    for (size_t i = 0; candidates && i < scan->count; i++)
+        candidates[i] = plan_candidate(scan, i);
+    return candidates;
+}
+
+static ckpt_verdict verdict_on(const ckpt_checkpoint *checkpoint, const struct decision *decision)
+{
+    ckpt_verdict verdict = {sizeof verdict, decision->action, checkpoint, decision->reason, 0};
+    if (decision->action == CKPT_ACTION_DROP)
+        verdict.bytes_freed = checkpoint->info.bytes;
+    else if (decision->action == CKPT_ACTION_STRIP)
+        verdict.bytes_freed = manifest_bytes(&checkpoint->manifest, CKPT_ITEM_TRAINING);
+    return verdict;
+}
+
+static ckpt_status add_verdicts(ckpt_plan *plan, const struct candidate *candidates,
+                                ckpt_error *err)
+{
+    const ckpt_policy *policy = plan->policy;
+    size_t count = plan->count = plan->scan.count;
+    plan->verdicts = mem_zeroed(count, sizeof *plan->verdicts);
+    if (!plan->verdicts)
+        return error_no_memory(err);
+    for (size_t i = 0; i < count; i++)
+        plan->verdicts[i] = verdict_on(plan->scan.at[i], &plan->decisions.at[i]);
+    plan->best = policy->metric ? retention_best(candidates, count, policy->metric, policy->mode)
+                                : RETENTION_NONE;
+    return CKPT_OK;
+}
+
+ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
+                       const struct candidate *candidates, struct decisions *decisions,
+                       ckpt_error *err)
+{
+    mem_free(plan->verdicts);
+    plan->verdicts = NULL;
+    decisions_clear(&plan->decisions);
+    plan->decisions = *decisions;
+    *decisions = (struct decisions){0};
+    if (!plan->policy)
+        TRY(rules_merge(policy, NULL, &plan->policy, err));
+    return add_verdicts(plan, candidates, err);
+}
+
+void plan_spare(ckpt_verdict *verdict, const char *reason)
+{
+    if (verdict->action != CKPT_ACTION_KEEP)
+        *verdict =
+            (ckpt_verdict){sizeof *verdict, CKPT_ACTION_KEEP, verdict->checkpoint, reason, 0};
+}
+
+bool plan_deletes_anything(const ckpt_plan *plan)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        if (plan->verdicts[i].action != CKPT_ACTION_KEEP)
+            return true;
+    return false;
+}
+
+/* Only a save has an `earlier` scan, be it empty. */
+static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy,
+                        const struct scan *earlier, ckpt_error *err)
+{
+    TRY(rules_merge(policy, NULL, &plan->policy, err));
+    TRY(run_rescan(run, earlier, &plan->scan, err));
+    struct candidate *candidates = plan_candidates(&plan->scan);
+    if (!candidates)
+        return error_no_memory(err);
+    for (size_t i = 0; earlier && i < plan->scan.count; i++)
+        if (checkpoint_is_foreign(plan->scan.at[i]))
+            candidates[i].unusable = "from another tool";
+    ckpt_status status = retention_decide(plan->policy, candidates, plan->scan.count, run->path,
+                                          &plan->decisions, err);
+    if (status == CKPT_OK)
+        status = add_verdicts(plan, candidates, err);
+    if (status == CKPT_OK && plan_deletes_anything(plan))
+        status = links_keep_targets(&plan, 1, NULL, err);
+    mem_free(candidates);
+    return status;
+}
+
+static ckpt_status make(ckpt_run *run, const ckpt_policy *policy, const struct scan *earlier,
+                        ckpt_plan **plan, ckpt_error *err)
+{
+    *plan = mem_zeroed(1, sizeof **plan);
+    if (!*plan)
+        return error_no_memory(err);
+    ckpt_status status = fill(*plan, run, policy, earlier, err);
+    if (status != CKPT_OK) {
+        ckpt_plan_free(*plan);
+        *plan = NULL;
+    }
+    return status;
+}
+
+static void log_warnings(const ckpt_plan *plan, const struct io *io)
+{
+    const struct strings *warnings = &plan->decisions.warnings;
+    for (size_t i = 0; i < warnings->count; i++)
+        io_log(io, CKPT_LOG_WARNING, "%s", warnings->at[i]);
+    if (plan->scan.notes_problem)
+        io_log(io, CKPT_LOG_WARNING, "%s", plan->scan.notes_problem);
+}
+
+ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
+                      ckpt_plan **plan, ckpt_error *err)
+{
+    TRY(make(run, policy, NULL, plan, err));
+    log_warnings(*plan, io);
+    return CKPT_OK;
+}
+
+static bool reads_the_same(const ckpt_checkpoint *checkpoint)
+{
+    ckpt_checkpoint *now = NULL;
+    bool same = checkpoint_read_again(checkpoint, &now, NULL) == CKPT_OK &&
+                now->info.condition == CKPT_OK &&
+                json_equal(now->manifest.original, checkpoint->manifest.original);
+    ckpt_checkpoint_free(now);
+    return same;
+}
+
+/* Whether those that lose something, and those that displace them, are as `earlier` had them. */
+static bool deletions_are_founded(const ckpt_plan *plan, const struct scan *earlier)
+{
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct decision *decision = &plan->decisions.at[i];
+        const ckpt_checkpoint *checkpoint = plan->scan.at[i];
+        if ((decision->action != CKPT_ACTION_KEEP || decision->displaces) &&
+            scan_find(earlier, checkpoint->info.step) == checkpoint && !reads_the_same(checkpoint))
+            return false;
+    }
+    return true;
+}
+
+ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, const struct io *io,
+                          ckpt_plan **plan, ckpt_error *err)
+{
+    static const struct scan nothing;
+    const struct scan *known = earlier ? &earlier->scan : &nothing;
+    TRY(make(run, run->policy, known, plan, err));
+    if (plan_deletes_anything(*plan) && !deletions_are_founded(*plan, known)) {
+        ckpt_plan_free(*plan);
+        TRY(make(run, run->policy, &nothing, plan, err));
+    }
+    log_warnings(*plan, io);
+    return CKPT_OK;
+}
+
+ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err)
+{
+    struct io io = io_start(&run->options);
+    ckpt_error problem = ERROR_INIT;
+    ckpt_policy *policy;
+    ckpt_status status = plan_policy(run, NULL, &policy, &problem);
+    /* Invalid: the stored policy is sound, and the caller's direction contradicts it. */
+    if (status == CKPT_NO_MEMORY || status == CKPT_INVALID)
+        return error_copy(err, &problem);
+    if (status != CKPT_OK)
+        io_log(&io, CKPT_LOG_WARNING, "%s; every checkpoint is kept", problem.message);
+
+    if (quiet)
+        io.options.log = NULL;
+    ckpt_policy keep_all = {
+        .size = sizeof keep_all, .mode = run->policy->mode, .metric = run->policy->metric};
+    status = plan_make(run, policy ? policy : &keep_all, &io, plan, err);
+    ckpt_policy_free(policy);
+    return status;
+}
+
+ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
+{
+    REQUIRE(plan);
+    *plan = NULL;
+    REQUIRE(run);
+    run_settle(run);
+    return plan_list(run, false, plan, err);
+}
+
+void ckpt_plan_free(ckpt_plan *plan)
+{
+    if (!plan)
+        return;
+    mem_free(plan->verdicts);
+    decisions_clear(&plan->decisions);
+    ckpt_policy_free(plan->policy);
+    scan_clear(&plan->scan);
+    mem_free(plan);
+}
+
+uint64_t ckpt_plan_count(const ckpt_plan *plan)
+{
+    return plan ? plan->count : 0;
+}
+
+const ckpt_verdict *ckpt_plan_at(const ckpt_plan *plan, uint64_t index)
+{
+    return plan && index < plan->count ? &plan->verdicts[index] : NULL;
+}
+
+const ckpt_policy *ckpt_plan_policy(const ckpt_plan *plan)
+{
+    return plan ? plan->policy : NULL;
+}
+
+const ckpt_verdict *ckpt_plan_best(const ckpt_plan *plan)
+{
+    return plan ? ckpt_plan_at(plan, plan->best) : NULL;
+}

@@ -1,0 +1,115 @@
+/* Policies on disk: the one that a run stores, and which policy is therefore in force. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/path.h"
+#include "io/plain.h"
+#include "os/file.h"
+#include "policy/rules.h"
+#include "retention/plan.h"
+
+#define STORED_POLICY RUN_PRIVATE "/policy.json"
+#define POLICY_MAX_BYTES (1u << 20)
+
+ckpt_status ckpt_policy_load(const char *path, ckpt_policy **policy, ckpt_error *err)
+{
+    REQUIRE(policy);
+    *policy = NULL;
+    REQUIRE(path);
+    char *bytes;
+    size_t length;
+    TRY(os_read_whole(path, POLICY_MAX_BYTES, &bytes, &length, err));
+    ckpt_status status = rules_parse(bytes, length, path, policy, err);
+    mem_free(bytes);
+    return status;
+}
+
+/* A run that has stored none has a policy without rules. */
+static ckpt_status load_stored(const ckpt_run *run, ckpt_policy **stored, ckpt_error *err)
+{
+    struct path path;
+    TRY(path_join(&path, run->path, STORED_POLICY, err));
+    ckpt_status status = ckpt_policy_load(path.text, stored, err);
+    if (status == CKPT_INVALID) /* the fault is in the run, not in what the caller asked */
+        return error_reclassify(err, CKPT_DAMAGED);
+    return status == CKPT_NOT_FOUND ? rules_merge(NULL, NULL, stored, err) : status;
+}
+
+static ckpt_status choose(const ckpt_run *run, const ckpt_policy *stored, ckpt_policy **chosen,
+                          ckpt_error *err)
+{
+    const ckpt_policy *own = run->policy;
+    if (rules_can_delete(own))
+        return rules_merge(own, NULL, chosen, err);
+    if (!own->metric)
+        return rules_merge(stored, NULL, chosen, err);
+    ckpt_status status = rules_rank_by(stored, own->metric, own->mode, chosen, err);
+    if (status != CKPT_OK)
+        return error_prepend(err, status, "%s/" STORED_POLICY ": ", run->path);
+    return CKPT_OK;
+}
+
+ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides, ckpt_policy **policy,
+                        ckpt_error *err)
+{
+    ckpt_policy *stored = NULL, *chosen = NULL;
+    *policy = NULL;
+    ckpt_status status = load_stored(run, &stored, err);
+    if (status == CKPT_OK)
+        status = choose(run, stored, &chosen, err);
+    if (status == CKPT_OK)
+        status = rules_merge(chosen, overrides, policy, err);
+    ckpt_policy_free(chosen);
+    ckpt_policy_free(stored);
+    return status;
+}
+
+ckpt_status plan_take_stored_metric(ckpt_run *run, ckpt_error *err)
+{
+    ckpt_policy *stored = NULL, *named = NULL;
+    /* One that cannot be read is reported by whatever would delete. */
+    ckpt_status status = load_stored(run, &stored, err);
+    if (status != CKPT_OK)
+        return status == CKPT_NO_MEMORY ? status : CKPT_OK;
+    ckpt_policy change = {
+        .size = sizeof change, .mode = run->policy->mode, .metric = stored->metric};
+    status = rules_merge(run->policy, &change, &named, err);
+    ckpt_policy_free(stored);
+    TRY(status);
+    ckpt_policy_free(run->policy);
+    run->settings.policy = run->policy = named;
+    return CKPT_OK;
+}
+
+static ckpt_status store_if_changed(const ckpt_run *run, const ckpt_policy *stored,
+                                    const ckpt_policy *chosen, const char *scratch,
+                                    const struct io *io, ckpt_error *err)
+{
+    struct path path;
+    char *before = NULL, *after = NULL;
+    TRY(path_join(&path, run->path, STORED_POLICY, err));
+    ckpt_status status = rules_to_text(stored, &before, err);
+    if (status == CKPT_OK)
+        status = rules_to_text(chosen, &after, err);
+    if (status == CKPT_OK && strcmp(before, after) != 0)
+        status = plain_replace(path.text, scratch, after, strlen(after), io, err);
+    mem_free(after);
+    mem_free(before);
+    return status;
+}
+
+ckpt_status plan_store_policy(ckpt_run *run, const char *scratch, const struct io *io,
+                              ckpt_error *err)
+{
+    if (!rules_can_delete(run->policy) && !run->policy->metric)
+        return CKPT_OK;
+    ckpt_policy *stored = NULL, *chosen = NULL;
+    ckpt_status status = load_stored(run, &stored, err);
+    if (status == CKPT_OK)
+        status = choose(run, stored, &chosen, err);
+    if (status == CKPT_OK)
+        status = store_if_changed(run, stored, chosen, scratch, io, err);
+    ckpt_policy_free(chosen);
+    ckpt_policy_free(stored);
+    return status;
+}

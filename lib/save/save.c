@@ -1,0 +1,358 @@
+/*
+ * The public ways to save: in one call, or as begin, write and commit. A lone process is a group of
+ * one. A function here that makes an exchange gives the same result on every rank.
+ */
+#include "save/save.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/sized.h"
+#include "io/walk.h"
+#include "run/lock.h"
+#include "save/adopt.h"
+#include "save/commit.h"
+#include "save/rank_files.h"
+#include "state/state.h"
+
+#define SAVE_FLAGS (CKPT_SAVE_SKIP | CKPT_SAVE_OVERWRITE | CKPT_SAVE_REWIND)
+
+/* Stands, beside the run's own flags, for having a background channel. */
+#define HAS_SECOND_CHANNEL (1U << 31)
+
+struct ckpt_staging {
+    ckpt_run *run;
+    uint32_t flags;
+    uint32_t requests; /* of the run, when the save began */
+    struct stage stage;
+    char *path; /* what the caller was given, which outlasts the folder */
+    bool concluded;
+};
+
+static ckpt_staging staging_for(ckpt_run *run, struct group *group, int64_t step, uint32_t flags)
+{
+    return (ckpt_staging){
+        .run = run,
+        .flags = flags,
+        .requests = run->requests,
+        .stage = {.place = run_workplace(run),
+                  .manifest = {.step = step, .ranks = group->ranks},
+                  .group = group},
+    };
+}
+
+static ckpt_status check_request(const ckpt_run *run, int64_t step, uint32_t flags, ckpt_error *err)
+{
+    if (flags & CKPT_SAVE_NO_COPY)
+        return error_set(err, CKPT_INVALID, "only a background save takes CKPT_SAVE_NO_COPY");
+    if (flags & (CKPT_SAVE_SKIP - 1)) /* the bits below are left to ckpt_option_flag */
+        return error_set(err, CKPT_INVALID,
+                         "a save takes CKPT_SAVE_ flags; those of ckpt_options go in "
+                         "ckpt_run_options.io when the run is opened");
+    TRY(sized_check_flags(flags, SAVE_FLAGS, "ckpt_save_flag", err));
+    if ((flags & CKPT_SAVE_SKIP) && (flags & CKPT_SAVE_OVERWRITE))
+        return error_set(err, CKPT_INVALID, "choose skip or overwrite, not both");
+    if (run->prefix)
+        return error_set(err, CKPT_INVALID, "%s was opened with a prefix, and cannot be saved into",
+                         run->path);
+    if (step < 0)
+        return error_set(err, CKPT_INVALID, "cannot save step %" PRId64 ": a step is 0 or more",
+                         step);
+    return CKPT_OK;
+}
+
+static ckpt_status open_folder(struct stage *stage, const struct io *io, ckpt_error *err)
+{
+    TRY(run_prepare(stage->place.folder, io, err));
+    workdir_reap(&stage->place, io); /* first, since this save may need the space */
+    return workdir_open(&stage->work, &stage->place, err);
+}
+
+static ckpt_status nothing_to_save(ckpt_error *err)
+{
+    return error_set(err, CKPT_INVALID, "there is nothing to save: add an item or attach a file");
+}
+
+static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, const struct io *io,
+                           ckpt_error *err)
+{
+    struct stage *stage = &staging->stage;
+    if (stage->manifest.entry_count == 0)
+        return nothing_to_save(err);
+    TRY(shares_check(stage, state, io, err));
+    TRY(stage_sync(stage, io, err));
+    return commit_publish(staging->run, stage, staging->flags, io, err);
+}
+
+/* `status` is this rank's alone. */
+static ckpt_status write_and_publish(ckpt_staging *staging, const ckpt_state *state,
+                                     ckpt_status status, struct io *io, ckpt_error *err)
+{
+    struct stage *stage = &staging->stage;
+    bool leads = stage->group->rank == 0;
+    if (status == CKPT_OK)
+        status = stage_write(stage, state, io, err);
+    TRY(shares_collect(stage, state, status, io, err));
+    TRY(group_agree(stage->group, leads ? publish(staging, state, io, err) : CKPT_OK, err));
+    /* Deleting large files takes a while, so it holds up neither the lock nor the other ranks. */
+    workdir_close(&stage->work);
+    if (leads)
+        workdir_reap(&stage->place, io);
+    return CKPT_OK;
+}
+
+/* After a failed allgather, there is no telling whether the others still write into the folder. */
+static void spare_if_broken(struct stage *stage)
+{
+    stage->work.spared |= stage->group->broken;
+}
+
+static ckpt_status announce(const struct stage *stage, const ckpt_state *state, struct io *io,
+                            ckpt_error *err)
+{
+    uint64_t bytes;
+    TRY(stage_measure(stage, state, io, &bytes, err));
+    io_expect(io, bytes);
+    return CKPT_OK;
+}
+
+/* Ends an attempt to commit, whatever came of it. */
+static ckpt_status conclude(ckpt_staging *staging, ckpt_state *state, ckpt_status status)
+{
+    if (status == CKPT_OK)
+        run_note_save(staging->run, staging->stage.manifest.step, staging->requests);
+    staging->concluded = true;
+    spare_if_broken(&staging->stage);
+    manifest_clear(&staging->stage.manifest);
+    if (state)
+        state_forget_metrics(state);
+    return status;
+}
+
+ckpt_status save_check(const ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
+                       ckpt_error *err)
+{
+    if (run->group.rank == 0 && state->item_count == 0 && state->file_count == 0)
+        return nothing_to_save(err);
+    return check_request(run, step, flags, err);
+}
+
+ckpt_status save_enter(ckpt_run *run, enum group_call_kind kind, int64_t step,
+                       const ckpt_state *state, uint32_t flags, ckpt_status status, ckpt_error *err)
+{
+    struct group_call call = {.kind = kind,
+                              .step = step,
+                              .flags = flags,
+                              .io_flags = run->options.flags & (CKPT_COMPRESS | CKPT_NO_SYNC),
+                              .state = state};
+    if (kind == GROUP_START_SAVE && run->members.background_context)
+        call.io_flags |= HAS_SECOND_CHANNEL;
+    return group_enter(&run->group, status, &call, err);
+}
+
+/* What rank 0 tells the others before they write. The run may have another path on each machine. */
+struct notice {
+    bool skip;
+    char folder[63];
+};
+
+static ckpt_status check_step(ckpt_staging *staging, bool *skip, ckpt_error *err)
+{
+    const struct stage *stage = &staging->stage;
+    if (stage->group->rank > 0)
+        return CKPT_OK;
+    return commit_check(staging->run, stage->manifest.step, staging->flags, skip, err);
+}
+
+static ckpt_status offer_folder(struct stage *stage, struct notice *notice, const struct io *io,
+                                ckpt_error *err)
+{
+    if (stage->group->rank > 0)
+        return CKPT_OK;
+    TRY(open_folder(stage, io, err));
+    snprintf(notice->folder, sizeof notice->folder, "%s", path_name(stage->work.path));
+    return CKPT_OK;
+}
+
+static ckpt_status accept_folder(struct stage *stage, const struct notice *notice, ckpt_error *err)
+{
+    return stage->group->rank > 0 ? shares_join(stage, notice->folder, err) : CKPT_OK;
+}
+
+static ckpt_status prepare_new(ckpt_staging *staging, const ckpt_state *state,
+                               struct notice *notice, struct io *io, ckpt_error *err)
+{
+    TRY(check_step(staging, &notice->skip, err));
+    if (notice->skip)
+        return CKPT_OK;
+    TRY(announce(&staging->stage, state, io, err));
+    return offer_folder(&staging->stage, notice, io, err);
+}
+
+static ckpt_status write_new(ckpt_staging *staging, const ckpt_state *state, struct io *io,
+                             ckpt_error *err)
+{
+    struct notice notice = {0};
+    ckpt_status status = prepare_new(staging, state, &notice, io, err);
+    TRY(group_broadcast(staging->stage.group, status, &notice, sizeof notice, err));
+    if (notice.skip)
+        return CKPT_OK;
+    return write_and_publish(staging, state, accept_folder(&staging->stage, &notice, err), io, err);
+}
+
+ckpt_status save_write(ckpt_run *run, struct group *group, int64_t step, const ckpt_state *state,
+                       uint32_t flags, struct io *io, ckpt_error *err)
+{
+    ckpt_staging staging = staging_for(run, group, step, flags);
+    ckpt_status status = write_new(&staging, state, io, err);
+    spare_if_broken(&staging.stage);
+    workdir_close(&staging.stage.work);
+    manifest_clear(&staging.stage.manifest);
+    return status;
+}
+
+static ckpt_status get_ready(ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
+                             ckpt_error *err)
+{
+    if (!state)
+        return error_set(err, CKPT_INVALID, "ckpt_run_save: state is NULL");
+    TRY(save_check(run, step, state, flags, err));
+    return ckpt_run_wait(run, err);
+}
+
+static ckpt_status save(ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
+                        ckpt_error *err)
+{
+    ckpt_status status = get_ready(run, step, state, flags, err);
+    TRY(save_enter(run, GROUP_SAVE, step, state, flags, status, err));
+    uint32_t requests = run->requests;
+    struct io io = io_start(&run->options);
+    TRY(save_write(run, &run->group, step, state, flags, &io, err));
+    run_note_save(run, step, requests);
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_run_save(ckpt_run *run, int64_t step, ckpt_state *state, uint32_t flags,
+                          ckpt_error *err)
+{
+    REQUIRE(run);
+    ckpt_status status = save(run, step, state, flags, ERROR_OR_OWN(err));
+    if (state)
+        state_forget_metrics(state);
+    return status;
+}
+
+static ckpt_status open_for_caller(ckpt_staging *staging, ckpt_error *err)
+{
+    struct stage *stage = &staging->stage;
+    struct io io = io_start(&staging->run->options);
+    struct notice notice = {0};
+    /* For a skip the caller needs a folder all the same, and the commit looks again. */
+    ckpt_status status = check_step(staging, &notice.skip, err);
+    if (status == CKPT_OK)
+        status = offer_folder(stage, &notice, &io, err);
+    TRY(group_broadcast(stage->group, status, &notice, sizeof notice, err));
+    status = accept_folder(stage, &notice, err);
+    if (status == CKPT_OK && !(staging->path = mem_string(stage->work.path)))
+        status = error_no_memory(err);
+    return group_agree(stage->group, status, err);
+}
+
+static ckpt_status begin(ckpt_staging *staging, ckpt_run *run, int64_t step, uint32_t flags,
+                         ckpt_error *err)
+{
+    ckpt_status status = check_request(run, step, flags, err);
+    if (status == CKPT_OK)
+        status = ckpt_run_wait(run, err);
+    TRY(save_enter(run, GROUP_BEGIN, step, NULL, flags, status, err));
+    *staging = staging_for(run, &run->group, step, flags);
+    status = open_for_caller(staging, err);
+    /* Until the ranks meet again in the commit, any of them may be writing. */
+    staging->stage.work.spared = status == CKPT_OK && run->group.ranks > 1;
+    spare_if_broken(&staging->stage);
+    return status;
+}
+
+ckpt_status ckpt_run_begin(ckpt_run *run, int64_t step, uint32_t flags, ckpt_staging **staging,
+                           ckpt_error *err)
+{
+    if (staging)
+        *staging = NULL;
+    REQUIRE(run);
+    ckpt_error *told = ERROR_OR_OWN(err);
+    ckpt_staging *made = staging ? mem_zeroed(1, sizeof *made) : NULL;
+    if (!made) {
+        ckpt_status status = staging
+                                 ? error_no_memory(told)
+                                 : error_set(told, CKPT_INVALID, "ckpt_run_begin: staging is NULL");
+        return save_enter(run, GROUP_BEGIN, step, NULL, flags, status, told);
+    }
+    ckpt_status status = begin(made, run, step, flags, told);
+    if (status == CKPT_OK)
+        *staging = made;
+    else
+        ckpt_staging_free(made);
+    return status;
+}
+
+const char *ckpt_staging_path(const ckpt_staging *staging)
+{
+    return staging ? staging->path : NULL;
+}
+
+static ckpt_status prepare_staged(ckpt_staging *staging, const ckpt_state *state, bool *skip,
+                                  struct io *io, ckpt_error *err)
+{
+    struct stage *stage = &staging->stage;
+    TRY(check_step(staging, skip, err));
+    if (*skip)
+        return CKPT_OK;
+    TRY(announce(stage, state, io, err));
+    if (stage->group->rank > 0)
+        return CKPT_OK;
+    TRY(adopt_staged(stage, state, io, err));
+    /* What another machine still had in its cache reached the server only when we read it. */
+    return stage->group->ranks > 1 && io_is_durable(io) ? tree_sync(stage->work.path, err)
+                                                        : CKPT_OK;
+}
+
+static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state, ckpt_error *err)
+{
+    struct stage *stage = &staging->stage;
+    ckpt_status status = CKPT_OK;
+    if (staging->concluded)
+        status =
+            error_set(err, CKPT_INVALID, "a staging can be committed only once; begin another");
+    else if (!workdir_is_ours(&stage->work)) /* a child has no lock on it, and is no rank */
+        return error_set(err, CKPT_INVALID, "%s must be committed by the process that began it",
+                         staging->path);
+    else
+        run_settle(staging->run);
+    TRY(save_enter(staging->run, GROUP_COMMIT, stage->manifest.step, state, staging->flags, status,
+                   err));
+    stage->work.spared = false;
+    bool skip = false;
+    struct io io = io_start(&staging->run->options);
+    status = prepare_staged(staging, state, &skip, &io, err);
+    /* No rank writes its items before rank 0 has listed the callers' files. */
+    TRY(group_broadcast(stage->group, status, &skip, sizeof skip, err));
+    return skip ? CKPT_OK : write_and_publish(staging, state, CKPT_OK, &io, err);
+}
+
+ckpt_status ckpt_staging_commit(ckpt_staging *staging, ckpt_state *state, ckpt_error *err)
+{
+    REQUIRE(staging);
+    static const ckpt_state empty;
+    return conclude(staging, state,
+                    commit_staged(staging, state ? state : &empty, ERROR_OR_OWN(err)));
+}
+
+void ckpt_staging_free(ckpt_staging *staging)
+{
+    if (!staging)
+        return;
+    workdir_close(&staging->stage.work);
+    mem_free(staging->path);
+    mem_free(staging);
+}

@@ -1,0 +1,43 @@
+/* Filling a staging folder, and its manifest, without the run's lock. */
+#pragma once
+
+#include "format/run/manifest.h"
+#include "io/workdir.h"
+#include "state/group.h"
+#include "state/state.h"
+
+struct stage {
+    struct workplace place; /* the run */
+    struct workdir work;
+    struct manifest manifest; /* on a rank but 0, only of that rank's files */
+    struct group *group;
+};
+
+/* Checks that `state` can be saved, and gives the bytes that stage_write adds to `io`. */
+MUST_CHECK ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state,
+                                     const struct io *io, uint64_t *bytes, ckpt_error *err);
+
+/* Is given a file that has either bytes or the path of a regular file. */
+typedef ckpt_status (*stage_file_fn)(void *context, const struct state_file *file, ckpt_error *err);
+
+/* Visits the attached files, and those in attached folders. `root` is the run's folder. */
+MUST_CHECK ckpt_status stage_each_file(const char *root, const ckpt_state *state,
+                                       stage_file_fn visit, void *context, ckpt_error *err);
+
+/* Writes this rank's part of the items of `state`. Rank 0 also writes its files and its metrics. */
+MUST_CHECK ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
+                                   ckpt_error *err);
+
+/* Syncs the subfolders. Then only the manifest and the folder itself are not yet durable. */
+MUST_CHECK ckpt_status stage_sync(const struct stage *stage, const struct io *io, ckpt_error *err);
+
+/* Gives the manifest its id and time, and writes it. */
+MUST_CHECK ckpt_status stage_seal(struct stage *stage, const struct io *io, ckpt_error *err);
+
+/* Adds the entry of an attached file. `record` needs no name. */
+MUST_CHECK ckpt_status stage_add_file(struct stage *stage, const char *name, uint32_t role,
+                                      struct file_record record, ckpt_error *err);
+
+/* Adds the entry of an item, without its files. */
+MUST_CHECK ckpt_status stage_add_item(struct stage *stage, const char *name, uint32_t role,
+                                      struct manifest_entry **entry, ckpt_error *err);

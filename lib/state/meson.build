@@ -1,0 +1,5 @@
+lib_sources += files(
+  'group.c',
+  'lockstep.c',
+  'state.c',
+)

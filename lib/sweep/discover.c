@@ -1,0 +1,219 @@
+/* Finding the runs under a sweep's root, and telling which are being written to. */
+#include "sweep/discover.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "format/foreign/trainer_state.h"
+#include "format/run/ledger.h"
+#include "format/run/marker.h"
+#include "os/folder.h"
+#include "run/run.h"
+
+/* How far below the root a run may lie. */
+#define MAX_DEPTH 4
+
+/* Both walks take folders from the front of a list, and add those that they find to its end. */
+struct walk {
+    struct strings folders;
+    struct strings names; /* in the folder at hand */
+};
+
+static ckpt_status enter(struct walk *walk, const char *folder, ckpt_error *err)
+{
+    strings_clear(&walk->names);
+    ckpt_status status = os_list(folder, &walk->names, err);
+    if (strings_contain(&walk->names, MARKER_NAME)) /* an export is no part of any run */
+        strings_clear(&walk->names);
+    return status;
+}
+
+static void walk_clear(struct walk *walk)
+{
+    strings_clear(&walk->names);
+    strings_clear(&walk->folders);
+}
+
+/* Whether `folder`/`name` is a real folder; if so, whether it `holds` one of two names. */
+static ckpt_status look_inside(const char *folder, const char *name, const char *const wanted[2],
+                               bool *is_folder, bool *holds, ckpt_error *err)
+{
+    struct path path;
+    struct os_info info;
+    TRY(path_join(&path, folder, name, err));
+    TRY(os_lstat(path.text, &info, err));
+    *is_folder = info.kind == OS_FOLDER;
+    *holds = false;
+    for (size_t i = 0; *is_folder && !*holds && i < 2 && wanted[i]; i++) {
+        TRY(path_format(&path, err, "%s/%s/%s", folder, name, wanted[i]));
+        TRY(os_lstat(path.text, &info, err));
+        *holds = info.kind != OS_ABSENT;
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status has_checkpoint(const char *folder, const struct strings *names, bool *found,
+                                  ckpt_error *err)
+{
+    static const char *const signs[] = {MANIFEST_NAME, TRAINER_STATE_NAME};
+    *found = false;
+    for (size_t i = 0; i < names->count && !*found; i++)
+        if (checkpoint_step_of(names->at[i]) >= 0)
+            TRY(look_inside(folder, names->at[i], signs, &(bool){0}, found, err));
+    return CKPT_OK;
+}
+
+ckpt_status discover_checkpoint(const char *folder, bool *found, ckpt_error *err)
+{
+    struct strings names = {0};
+    *found = false;
+    ckpt_status status = os_list(folder, &names, err);
+    if (status == CKPT_OK)
+        status = has_checkpoint(folder, &names, found, err);
+    strings_clear(&names);
+    return status == CKPT_NOT_FOUND ? CKPT_OK : status;
+}
+
+/* A run that is emptied, or just started, has only its private folder. A root's has a ledger. */
+static ckpt_status is_run(const char *folder, const struct strings *names, bool *run,
+                          ckpt_error *err)
+{
+    static const char *const signs[] = {LEDGER_NAME, NULL};
+    bool has_private, has_ledger;
+    TRY(has_checkpoint(folder, names, run, err));
+    if (*run || !strings_contain(names, RUN_PRIVATE))
+        return CKPT_OK;
+    TRY(look_inside(folder, RUN_PRIVATE, signs, &has_private, &has_ledger, err));
+    *run = has_private && !has_ledger;
+    return CKPT_OK;
+}
+
+static ckpt_status add_subfolders(struct walk *walk, const char *folder, ckpt_error *err)
+{
+    for (size_t i = 0; i < walk->names.count; i++) {
+        const char *name = walk->names.at[i];
+        struct path path;
+        struct os_info info;
+        if (name[0] == '.' || checkpoint_step_of(name) >= 0)
+            continue;
+        TRY(path_join(&path, folder, name, err));
+        TRY(os_lstat(path.text, &info, err));
+        if (info.kind == OS_FOLDER)
+            TRY(strings_add(&walk->folders, path.text, err));
+    }
+    return CKPT_OK;
+}
+
+static size_t depth_of(const char *name)
+{
+    size_t depth = 1;
+    for (; *name; name++)
+        depth += *name == '/';
+    return depth;
+}
+
+static ckpt_status visit(struct walk *walk, const char *folder, const char *name, bool *run,
+                         ckpt_error *err)
+{
+    TRY(enter(walk, folder, err));
+    if (strings_contain(&walk->names, MANIFEST_NAME)) /* a checkpoint under another name */
+        return CKPT_OK;
+    TRY(is_run(folder, &walk->names, run, err));
+    return *run || depth_of(name) == MAX_DEPTH ? CKPT_OK : add_subfolders(walk, folder, err);
+}
+
+static ckpt_status add_checkpoints(const struct walk *walk, const char *folder,
+                                   struct strings *paths, ckpt_error *err)
+{
+    for (size_t i = 0; i < walk->names.count; i++) {
+        struct path path;
+        struct os_info info;
+        TRY(path_join(&path, folder, walk->names.at[i], err));
+        if (checkpoint_step_of(walk->names.at[i]) < 0)
+            continue;
+        TRY(os_lstat(path.text, &info, err));
+        if (info.kind == OS_FOLDER)
+            TRY(strings_add(paths, path.text, err));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status search(struct walk *walk, const char *root, struct strings *names,
+                          struct strings *own, ckpt_error *err)
+{
+    bool run;
+    TRY(enter(walk, root, err));
+    TRY(has_checkpoint(root, &walk->names, &run, err));
+    if (run)
+        TRY(add_checkpoints(walk, root, own, err));
+    TRY(add_subfolders(walk, root, err));
+    for (size_t i = 0; i < walk->folders.count; i++) {
+        const char *folder = walk->folders.at[i], *name = folder + strlen(root);
+        name += *name == '/';
+        run = false;
+        ckpt_status status = visit(walk, folder, name, &run, NULL);
+        if (status == CKPT_NO_MEMORY)
+            return error_no_memory(err);
+        if (run || (status != CKPT_OK && status != CKPT_NOT_FOUND))
+            TRY(strings_add(names, name, err));
+    }
+    if (own->count && !names->count)
+        return error_set(err, CKPT_INVALID,
+                         "%s is itself a run; sweep the folder that holds the runs, or prune this "
+                         "one",
+                         root);
+    return CKPT_OK;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return text_compare_naturally(*(char *const *)a, *(char *const *)b);
+}
+
+ckpt_status discover_runs(const char *root, struct strings *names, struct strings *own,
+                          ckpt_error *err)
+{
+    struct walk walk = {0};
+    ckpt_status status = search(&walk, root, names, own, err);
+    walk_clear(&walk);
+    if (names->count)
+        qsort((void *)names->at, names->count, sizeof *names->at, compare_names);
+    return status;
+}
+
+static bool is_after(const struct os_info *info, double time)
+{
+    return (double)info->modified_ns / 1e9 > time;
+}
+
+/* Of a private folder, only the saves in progress count. */
+static ckpt_status find_write(struct walk *walk, const char *folder, double time, bool *found,
+                              ckpt_error *err)
+{
+    bool private = strcmp(path_name(folder), RUN_PRIVATE) == 0;
+    TRY(enter(walk, folder, err));
+    for (size_t i = 0; i < walk->names.count && !*found; i++) {
+        struct path path;
+        struct os_info info;
+        if (private && !text_starts_with(walk->names.at[i], WORKDIR_KIND))
+            continue;
+        TRY(path_join(&path, folder, walk->names.at[i], err));
+        TRY(os_lstat(path.text, &info, err));
+        if (info.kind == OS_FOLDER)
+            TRY(strings_add(&walk->folders, path.text, err));
+        *found = info.kind == OS_FILE && !private && is_after(&info, time);
+    }
+    return CKPT_OK;
+}
+
+ckpt_status discover_writes(const char *run, double time, bool *found, ckpt_error *err)
+{
+    struct walk walk = {0};
+    *found = false;
+    ckpt_status status = strings_add(&walk.folders, run, err);
+    for (size_t i = 0; status == CKPT_OK && !*found && i < walk.folders.count; i++)
+        status = find_write(&walk, walk.folders.at[i], time, found, err);
+    walk_clear(&walk);
+    *found |= status == CKPT_NOT_FOUND; /* what vanishes under the walk is being worked on */
+    return status == CKPT_NOT_FOUND ? CKPT_OK : status;
+}

@@ -1,0 +1,7 @@
+lib_sources += files(
+  'discover.c',
+  'leaderboard.c',
+  'sweep.c',
+  'trials.c',
+  'winner.c',
+)

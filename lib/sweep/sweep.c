@@ -1,0 +1,388 @@
+/* ckpt_sweep: deciding, verifying, exporting and recording, and only then deleting. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/sized.h"
+#include "export/destination.h"
+#include "export/model_folder.h"
+#include "format/json/json.h"
+#include "io/plain.h"
+#include "os/file.h"
+#include "os/folder.h"
+#include "policy/contest.h"
+#include "retention/links.h"
+#include "retention/prune.h"
+#include "sweep/discover.h"
+#include "sweep/trials.h"
+#include "sweep/winner.h"
+
+enum { DEFAULT_PER_RUN = 1, DEFAULT_KEEP_BEST = 4, DEFAULT_SKIP_LAST = 2, DEFAULT_MIN_AGE = 600 };
+
+struct sweep {
+    ckpt_sweep_options options; /* with the defaults, and in time the metric, filled in */
+    ckpt_export_options export_options;
+    struct io io;
+    struct path root;
+    struct strings names;
+    struct strings own;   /* the root's checkpoints, which are left alone */
+    struct run_lock lock; /* the root's */
+    struct ledger ledger;
+    struct trials *trials;
+
+    /* One entrant for each trial, and these for each checkpoint of them all. */
+    struct contest contest;
+    struct candidate *candidates;
+    bool *verified;
+};
+
+static ckpt_status read_options(struct sweep *sweep, const ckpt_sweep_options *given,
+                                ckpt_error *err)
+{
+    ckpt_sweep_options *options = &sweep->options;
+    TRY(SIZED_READ(ckpt_sweep_options, options, given, err));
+    TRY(sized_check_flags(options->flags, CKPT_SWEEP_DRY_RUN | CKPT_SWEEP_FINAL,
+                          "ckpt_sweep_options.flags", err));
+    TRY(sized_check_flags(options->reserved, 0, "ckpt_sweep_options.reserved", err));
+    if (options->mode && options->mode != CKPT_MIN && options->mode != CKPT_MAX)
+        return error_set(err, CKPT_INVALID, "the mode must be min or max");
+    if (options->metric)
+        TRY(manifest_check_name(options->metric, "metric", err));
+    if (options->per_run < 0 || options->keep_best < 0)
+        return error_set(err, CKPT_INVALID, "per_run and keep_best must be 1 or more");
+    if (options->skip_last < CKPT_RULE_OFF ||
+        !(options->min_age >= 0 || options->min_age == CKPT_RULE_OFF))
+        return error_set(err, CKPT_INVALID, "skip_last and min_age must not be negative");
+    options->per_run = options->per_run ? options->per_run : DEFAULT_PER_RUN;
+    options->keep_best = options->keep_best ? options->keep_best : DEFAULT_KEEP_BEST;
+    options->skip_last = options->skip_last ? options->skip_last : DEFAULT_SKIP_LAST;
+    options->min_age = options->min_age != 0 ? options->min_age : DEFAULT_MIN_AGE;
+    TRY(deliver_read_options(&sweep->export_options, options->export_options, true, err));
+    sweep->export_options.size = sizeof sweep->export_options;
+    options->export_options = &sweep->export_options;
+    TRY(io_resolve(&sweep->io.options, options->io, err));
+    /* Deleting is never safe without syncs, or without knowing that what stays is sound. */
+    sweep->io.options.flags &= ~(uint32_t)(CKPT_NO_SYNC | CKPT_NO_CHECKSUM | CKPT_NO_VERIFY);
+    return CKPT_OK;
+}
+
+static bool is_dry(const struct sweep *sweep)
+{
+    return sweep->options.flags & CKPT_SWEEP_DRY_RUN;
+}
+
+/* A rehearsal before the lock, so that a sweep which is refused for lack of a mode writes nothing.
+ */
+static ckpt_status require_mode(const struct sweep *sweep, ckpt_error *err)
+{
+    struct io quiet = io_start(&sweep->io.options);
+    quiet.options.log = NULL;
+    struct trials *trials = mem_zeroed(1, sizeof *trials);
+    if (!trials)
+        return error_no_memory(err);
+    ckpt_status status = trials_scan(trials, sweep->root.text, &sweep->names, &quiet, err);
+    if (status == CKPT_OK)
+        status = trials_choose_metric(trials, &sweep->options, err);
+    ckpt_leaderboard_free(&trials->shown);
+    return status;
+}
+
+/* A folder without runs may be the wrong one, and gets no private folder. */
+static ckpt_status enter(struct sweep *sweep, const char *root, ckpt_error *err)
+{
+    TRY(os_absolute(&sweep->root, root, err));
+    TRY(discover_runs(sweep->root.text, &sweep->names, &sweep->own, err));
+    if (sweep->own.count)
+        io_log(&sweep->io, CKPT_LOG_WARNING,
+               "%s has checkpoints of its own, which are left alone; only the runs in it are swept",
+               sweep->root.text);
+    if (is_dry(sweep) || !sweep->names.count)
+        return CKPT_OK;
+    if (!sweep->options.mode)
+        TRY(require_mode(sweep, err));
+    TRY(run_lock(&sweep->lock, sweep->root.text, &sweep->io, err));
+    workdir_reap(&sweep->lock.place, &sweep->io);
+    const char *export_to = sweep->options.export_to;
+    return export_to ? destination_finish(export_to, &sweep->io, err) : CKPT_OK;
+}
+
+static ckpt_status load_ledger(struct sweep *sweep, ckpt_error *err)
+{
+    struct path path;
+    char *bytes;
+    size_t length;
+    TRY(path_join(&path, sweep->root.text, RUN_PRIVATE "/" LEDGER_NAME, err));
+    ckpt_status status = os_read_whole(path.text, JSON_MAX_BYTES, &bytes, &length, err);
+    if (status == CKPT_NOT_FOUND)
+        return ledger_start(&sweep->ledger, err);
+    if (status == CKPT_OK) {
+        status = ledger_parse(bytes, length, path.text, &sweep->ledger, err);
+        mem_free(bytes);
+    }
+    return status == CKPT_OK
+               ? status
+               : error_append(err, status, "; nothing is deleted until it is restored or moved");
+}
+
+static ckpt_status store_ledger(struct sweep *sweep, ckpt_error *err)
+{
+    struct path path;
+    char *text;
+    if (!sweep->ledger.changed)
+        return CKPT_OK;
+    TRY(workplace_path(&path, &sweep->lock.place, LEDGER_NAME, "", err));
+    TRY(run_lock_scratch(&sweep->lock, err));
+    TRY(json_to_text(sweep->ledger.root, JSON_INDENT(1), &text, err));
+    ckpt_status status =
+        plain_replace(path.text, sweep->lock.scratch.path, text, strlen(text), &sweep->io, err);
+    mem_free(text);
+    return status;
+}
+
+static ckpt_status survey(struct sweep *sweep, ckpt_error *err)
+{
+    struct trials *trials = sweep->trials;
+    TRY(load_ledger(sweep, err));
+    TRY(trials_scan(trials, sweep->root.text, &sweep->names, &sweep->io, err));
+    TRY(trials_record(trials, &sweep->ledger, err));
+    TRY(trials_choose_metric(trials, &sweep->options, err));
+    sweep->options.metric = trials->shown.metric;
+    sweep->options.mode = trials->shown.mode;
+    /* After the scan, so that a run which woke up during it counts as live. */
+    return trials_find_live(trials, &sweep->options, &sweep->io, err);
+}
+
+static ckpt_status open_contest(struct sweep *sweep, ckpt_error *err)
+{
+    const ckpt_sweep_options *options = &sweep->options;
+    size_t count = sweep->trials->count, total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += sweep->trials->at[i].plan->scan.count;
+    sweep->candidates = mem_zeroed(total, sizeof *sweep->candidates);
+    sweep->verified = mem_zeroed(total, sizeof *sweep->verified);
+    struct contest *contest = &sweep->contest;
+    *contest = (struct contest){.metric = options->metric,
+                                .mode = options->mode,
+                                .per_run = (uint64_t)options->per_run,
+                                .keep_best = (uint64_t)options->keep_best,
+                                .candidates = sweep->candidates,
+                                .entrants = mem_zeroed(count, sizeof(struct entrant))};
+    if (!sweep->candidates || !sweep->verified || !contest->entrants)
+        return error_no_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        const struct trial *trial = &sweep->trials->at[i];
+        const struct scan *scan = &trial->plan->scan;
+        struct entrant *entrant = &contest->entrants[contest->entrant_count++];
+        *entrant = (struct entrant){.first = contest->candidate_count, .count = scan->count};
+        if (trial->shown.standing)
+            entrant->exempt = trial->shown.standing == CKPT_TRIAL_LIVE ? "its run may be live"
+                                                                       : "its run is left alone";
+        for (size_t c = 0; c < scan->count; c++)
+            sweep->candidates[contest->candidate_count++] = plan_candidate(scan, c);
+    }
+    return CKPT_OK;
+}
+
+/* Makes the plans, and finds the winner and what it means for the export. */
+static ckpt_status decide(struct sweep *sweep, ckpt_error *err)
+{
+    struct contest *contest = &sweep->contest;
+    ckpt_leaderboard *board = &sweep->trials->shown;
+    ckpt_policy policy = {.size = sizeof policy, .mode = contest->mode, .metric = contest->metric};
+    TRY(contest_decide(contest, err));
+    board->winner = NULL;
+    for (size_t i = 0; i < contest->entrant_count; i++) {
+        struct entrant *entrant = &contest->entrants[i];
+        ckpt_plan *plan = sweep->trials->at[i].plan;
+        TRY(plan_adopt(plan, &policy, sweep->candidates + entrant->first, &entrant->decisions,
+                       err));
+        if (contest->winner >= entrant->first && contest->winner < entrant->first + entrant->count)
+            board->winner = &plan->verdicts[contest->winner - entrant->first];
+    }
+    board->export_outcome = CKPT_EXPORT_NONE;
+    if (!board->winner || !sweep->options.export_to)
+        return CKPT_OK;
+    return champion_judge(board->winner->checkpoint, &sweep->options, &sweep->io,
+                          &board->export_outcome, err);
+}
+
+static bool deletes_anything(const struct sweep *sweep)
+{
+    for (size_t i = 0; i < sweep->trials->count; i++)
+        if (plan_deletes_anything(sweep->trials->at[i].plan))
+            return true;
+    return false;
+}
+
+/* A symlink may lead from any run, live ones too, into any other. */
+static ckpt_status keep_linked(struct sweep *sweep, ckpt_error *err)
+{
+    size_t count = sweep->trials->count;
+    ckpt_plan **plans = (ckpt_plan **)mem_zeroed(count, sizeof(ckpt_plan *));
+    if (!plans)
+        return error_no_memory(err);
+    for (size_t i = 0; i < count; i++)
+        plans[i] = sweep->trials->at[i].plan;
+    ckpt_status status = links_keep_targets(plans, count, &sweep->own, err);
+    mem_free((void *)plans);
+    return status;
+}
+
+/* Checks one checkpoint of `scan`, the candidate at `index`. If it fails, it becomes unusable. */
+static ckpt_status verify(struct sweep *sweep, const struct scan *scan, size_t position,
+                          size_t index, ckpt_error *err)
+{
+    ckpt_checkpoint *checkpoint = scan->at[position];
+    ckpt_error problem = ERROR_INIT;
+    io_expect(&sweep->io, checkpoint->info.bytes);
+    ckpt_status status = checkpoint_verify(checkpoint, &sweep->io, &problem);
+    sweep->verified[index] = status == CKPT_OK;
+    if (status == CKPT_OK)
+        return CKPT_OK;
+    if (status == CKPT_NO_MEMORY || status == CKPT_CANCELLED)
+        return error_copy(err, &problem);
+    io_log(&sweep->io, CKPT_LOG_WARNING, "%s; it is kept, and fills no slot", problem.message);
+    TRY(checkpoint_condemn(checkpoint, &problem, err));
+    sweep->candidates[index] = plan_candidate(scan, position);
+    return CKPT_OK;
+}
+
+static ckpt_status verify_survivors(struct sweep *sweep, bool *sound, ckpt_error *err)
+{
+    *sound = true;
+    for (size_t i = 0; i < sweep->trials->count; i++) {
+        const struct entrant *entrant = &sweep->contest.entrants[i];
+        const ckpt_plan *plan = sweep->trials->at[i].plan;
+        for (size_t c = 0, at = entrant->first; entrant->judged && c < plan->count; c++, at++) {
+            if (plan->verdicts[c].action != CKPT_ACTION_KEEP || sweep->candidates[at].unusable ||
+                sweep->verified[at])
+                continue;
+            TRY(verify(sweep, &plan->scan, c, at, err));
+            *sound &= sweep->verified[at];
+        }
+    }
+    return CKPT_OK;
+}
+
+/* A survivor that proves bad gives its place to the next, which is then verified in turn. */
+static ckpt_status settle(struct sweep *sweep, ckpt_error *err)
+{
+    for (bool sound = false; !sound;) {
+        TRY(decide(sweep, err));
+        if (deletes_anything(sweep))
+            TRY(keep_linked(sweep, err));
+        if (!deletes_anything(sweep) && sweep->trials->shown.export_outcome != CKPT_EXPORT_WRITTEN)
+            break;
+        TRY(verify_survivors(sweep, &sound, err));
+    }
+    return CKPT_OK;
+}
+
+/* Live runs count here: that they alone have scores so far is no sign of a mistake. */
+static ckpt_status warn_without_scores(struct sweep *sweep, ckpt_error *err)
+{
+    const struct contest *contest = &sweep->contest;
+    if (!contest->candidate_count ||
+        retention_best(contest->candidates, contest->candidate_count, contest->metric,
+                       contest->mode) != RETENTION_NONE)
+        return CKPT_OK;
+    char *warning;
+    TRY(retention_explain_no_best(contest->candidates, contest->candidate_count, contest->metric,
+                                  sweep->root.text, &warning, err));
+    io_log(&sweep->io, CKPT_LOG_WARNING, "%s; nothing was deleted", warning);
+    mem_free(warning);
+    return CKPT_OK;
+}
+
+/* Makes durable all that stands in for what goes: the export, the ledger and the survivors. */
+static ckpt_status secure(struct sweep *sweep, ckpt_error *err)
+{
+    const ckpt_leaderboard *board = &sweep->trials->shown;
+    if (board->export_outcome == CKPT_EXPORT_WRITTEN)
+        TRY(ckpt_checkpoint_export(board->winner->checkpoint, sweep->options.export_to,
+                                   &sweep->export_options, err));
+    else if (board->export_outcome == CKPT_EXPORT_UNCHANGED ||
+             board->export_outcome == CKPT_EXPORT_BETTER)
+        TRY(destination_secure(sweep->options.export_to, &sweep->io, err));
+    TRY(store_ledger(sweep, err));
+    if (!deletes_anything(sweep))
+        return CKPT_OK;
+    struct path folder;
+    TRY(path_join(&folder, sweep->root.text, RUN_PRIVATE, err));
+    if (!sweep->ledger.changed) /* the sweep that wrote it may have died before this sync */
+        TRY(os_sync_dir(folder.text, err));
+    TRY(os_sync_ancestors(folder.text, err));
+    for (size_t i = 0; i < sweep->trials->count; i++)
+        if (sweep->contest.entrants[i].judged)
+            TRY(prune_sync_survivors(sweep->trials->at[i].run, sweep->trials->at[i].plan, err));
+    return CKPT_OK;
+}
+
+/* A sweep that was killed may have left some, in a run that it has no more to delete from. */
+static void empty_trash(const ckpt_run *run, const struct io *io)
+{
+    struct workplace place = run_workplace(run);
+    struct path folder;
+    struct os_info info;
+    if (path_join(&folder, run->path, RUN_PRIVATE, NULL) == CKPT_OK &&
+        os_lstat(folder.text, &info, NULL) == CKPT_OK && info.kind == OS_FOLDER)
+        workdir_reap(&place, io);
+}
+
+static ckpt_status carry_out(struct sweep *sweep, ckpt_error *err)
+{
+    ckpt_status status = secure(sweep, err);
+    if (status != CKPT_OK)
+        return error_append(err, status, "; nothing was deleted");
+    for (size_t i = 0; i < sweep->trials->count; i++) {
+        struct trial *trial = &sweep->trials->at[i];
+        ckpt_error problem = ERROR_INIT;
+        if (!trial->run || trial->shown.standing)
+            continue;
+        if (!plan_deletes_anything(trial->plan))
+            empty_trash(trial->run, &sweep->io);
+        else if (prune_as_planned(trial->run, trial->plan, &sweep->io, &problem) != CKPT_OK)
+            TRY(trial_fail(trial, &problem, &sweep->io, err));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status perform(struct sweep *sweep, const char *root, const ckpt_sweep_options *options,
+                           ckpt_error *err)
+{
+    sweep->trials->shown.size = sizeof(ckpt_leaderboard);
+    TRY(read_options(sweep, options, err));
+    TRY(enter(sweep, root, err));
+    TRY(survey(sweep, err));
+    TRY(open_contest(sweep, err));
+    TRY(settle(sweep, err));
+    TRY(warn_without_scores(sweep, err));
+    if (!is_dry(sweep))
+        TRY(carry_out(sweep, err));
+    return trials_show(sweep->trials, &sweep->ledger, err);
+}
+
+ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
+                       ckpt_leaderboard **leaderboard, ckpt_error *err)
+{
+    if (leaderboard)
+        *leaderboard = NULL;
+    REQUIRE(root);
+    struct sweep sweep = {.trials = mem_zeroed(1, sizeof(struct trials))};
+    if (!sweep.trials)
+        return error_no_memory(err);
+    ckpt_status status = perform(&sweep, root, options, err);
+    run_unlock(&sweep.lock);
+    for (size_t i = 0; i < sweep.contest.entrant_count; i++)
+        decisions_clear(&sweep.contest.entrants[i].decisions);
+    mem_free(sweep.contest.entrants);
+    mem_free(sweep.verified);
+    mem_free(sweep.candidates);
+    ledger_clear(&sweep.ledger);
+    strings_clear(&sweep.names);
+    strings_clear(&sweep.own);
+    if (status == CKPT_OK && leaderboard)
+        *leaderboard = &sweep.trials->shown;
+    else
+        ckpt_leaderboard_free(&sweep.trials->shown);
+    return status;
+}
