@@ -6,7 +6,7 @@ endforeach
 executable(
   'crowd',
   ['crowd.c', 'measure.c'],
-  include_directories: '../unit',
+  include_directories: support_include,
   link_with: support,
   dependencies: [internal_dep, cmocka],
 )

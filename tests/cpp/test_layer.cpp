@@ -6,7 +6,7 @@
 #include <libckpt.hpp>
 
 extern "C" {
-#include "../unit/support.h"
+#include "../unit/support/support.h"
 }
 
 using namespace std::string_literals;

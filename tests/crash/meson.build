@@ -47,7 +47,7 @@ test(
     'disk_model_states.c',
     'stories.c',
     'test_power_loss.c',
-    include_directories: '../unit',
+    include_directories: support_include,
     link_with: [crash_support, support],
     dependencies: [internal_dep, cmocka],
   ),
@@ -64,7 +64,7 @@ if get_option('b_sanitize') == 'none'
     executable(
       'test_small_stack',
       'test_small_stack.c',
-      include_directories: '../unit',
+      include_directories: support_include,
       link_with: [crash_support, support],
       dependencies: [internal_dep, cmocka],
     ),

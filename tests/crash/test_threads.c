@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../unit/run_support.h"
+#include "../unit/support/run_support.h"
 #include "os/calls.h"
 
 enum { THREADS = 4, STEPS = 24, SLICE = 1000, BYTES = (4 << 20) + 12345 };

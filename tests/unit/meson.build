@@ -1,86 +1,54 @@
+support_include = include_directories('support')
 support = static_library(
   'support',
-  ['crowd_support.c', 'fault_support.c', 'group_support.c', 'run_support.c', 'support.c'],
+  'support/crowd_support.c',
+  'support/fault_support.c',
+  'support/group_support.c',
+  'support/run_support.c',
+  'support/support.c',
   dependencies: [internal_dep, cmocka],
 )
 
-# Each test_NAME.c is one program.
-unit_tests = [
-  'average',
-  'background',
-  'base',
-  'bit_flips',
-  'blocks',
-  'cadence',
-  'cast',
-  'ckptz',
-  'cluster',
-  'columns',
-  'commit',
-  'compress',
-  'consolidate',
-  'convert',
-  'crowd',
-  'descriptors',
-  'dict',
-  'diff',
-  'encode',
-  'environment',
-  'export',
-  'foreign',
-  'group',
-  'group_faults',
-  'group_resume',
-  'header',
-  'history',
-  'huffman',
-  'long_run',
-  'manifest',
-  'model',
-  'mosaic',
-  'nested',
-  'os',
-  'pipeline',
-  'plan',
-  'prune',
-  'reader',
-  'replace',
-  'restore',
-  'restore_blocks',
-  'restore_names',
-  'restore_shapes',
-  'resume',
-  'retention',
-  'rules',
-  'save',
-  'scan',
-  'select',
-  'shards',
-  'slice',
-  'state',
-  'stream',
-  'sweep',
-  'sweep_export',
-  'trainer_state',
-  'transfer',
-  'verify',
-]
+# The folders are those of lib/. Each FOLDER/test_NAME.c is one program.
+unit_tests = {
+  'base': ['base'],
+  'os': ['os'],
+  'tensor': ['cast', 'columns', 'dict', 'transfer'],
+  'format': ['ckptz', 'header', 'huffman', 'manifest', 'nested', 'trainer_state'],
+  'policy': ['retention', 'rules'],
+  'io': ['pipeline', 'replace'],
+  'read': ['descriptors', 'locate', 'rank_files', 'reader', 'slice', 'stream'],
+  'write': ['blocks', 'compress', 'encode', 'save', 'shards'],
+  'transform': ['diff', 'restore', 'restore_blocks', 'restore_names', 'restore_shapes'],
+  'state': ['state'],
+  'checkpoint': ['foreign'],
+  'run': ['cadence', 'cluster', 'history', 'scan'],
+  'retention': ['long_run', 'plan', 'prune', 'select'],
+  'open': ['bit_flips', 'environment', 'verify'],
+  'save': ['background', 'commit', 'crowd', 'group', 'group_faults'],
+  'resume': ['group_resume', 'resume'],
+  'export': ['average', 'consolidate', 'convert', 'export'],
+  'sweep': ['sweep', 'sweep_export'],
+}
 
-foreach name : unit_tests
-  program = executable(
-    'test_' + name,
-    'test_' + name + '.c',
-    link_with: support,
-    dependencies: [internal_dep, cmocka],
-  )
-  # The suite `quick` is what ./dev test portability runs. These three would take it minutes.
-  exhaustive = name in ['bit_flips', 'crowd', 'group_faults']
-  test(
-    name,
-    program,
-    suite: ['unit', exhaustive ? 'exhaustive' : 'quick'],
-    protocol: 'tap',
-    env: exhaustive ? exhaustive_env : ['CMOCKA_MESSAGE_OUTPUT=TAP'],
-    timeout: exhaustive ? 1800 : 600,
-  )
+foreach folder, names : unit_tests
+  foreach name : names
+    program = executable(
+      'test_' + name,
+      folder / 'test_' + name + '.c',
+      include_directories: support_include,
+      link_with: support,
+      dependencies: [internal_dep, cmocka],
+    )
+    # The suite `quick` is what ./dev test portability runs. These three would take it minutes.
+    exhaustive = name in ['bit_flips', 'crowd', 'group_faults']
+    test(
+      name,
+      program,
+      suite: ['unit', exhaustive ? 'exhaustive' : 'quick'],
+      protocol: 'tap',
+      env: exhaustive ? exhaustive_env : ['CMOCKA_MESSAGE_OUTPUT=TAP'],
+      timeout: exhaustive ? 1800 : 600,
+    )
+  endforeach
 endforeach
