@@ -95,7 +95,7 @@ static ckpt_status read_number(struct scanner *in, struct number *number)
 static ckpt_status read_step(struct scanner *in, const char *key, int64_t *step)
 {
     *step = -1;
-    if (scan_take(in, "null") || (to_integer(take_number(in), step) && *step >= 0))
+    if (scan_accept(in, "null") || (to_integer(take_number(in), step) && *step >= 0))
         return CKPT_OK;
     return error_set(in->err, CKPT_DAMAGED, "\"%s\" is not a step", key);
 }
@@ -147,11 +147,11 @@ static ckpt_status read_log_entry(struct scanner *in, const char *key, void *con
 /* NULL for a scalar that is none of JSON's three words. */
 static json_t *take_word(struct scanner *in)
 {
-    if (scan_take(in, "true"))
+    if (scan_accept(in, "true"))
         return json_true();
-    if (scan_take(in, "false"))
+    if (scan_accept(in, "false"))
         return json_false();
-    return scan_take(in, "null") ? json_null() : NULL;
+    return scan_accept(in, "null") ? json_null() : NULL;
 }
 
 /* `value` is NULL without memory. Text that holds U+0000 becomes a null. */
@@ -296,7 +296,7 @@ ckpt_status trainer_state_parse(const char *bytes, size_t length, const char *pa
     struct scanner in;
     TRY(scanner_init(&in, bytes, length, err));
     in.document = "file";
-    scan_take(&in, BYTE_ORDER_MARK);
+    scan_accept(&in, BYTE_ORDER_MARK);
     ckpt_status status = scan_object(&in, read_member, &reading);
     if (status == CKPT_OK)
         status = scan_end(&in);

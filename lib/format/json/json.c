@@ -111,7 +111,7 @@ ckpt_status json_parse_object(const char *bytes, size_t length, const char *path
     if (!previous)
         return error_no_memory(err);
     json_t *value;
-    ckpt_status status = json_tree_read(bytes + mark, length - mark, &value, err);
+    ckpt_status status = json_parse(bytes + mark, length - mark, &value, err);
     if (status == CKPT_DAMAGED)
         status = explain_bad_text(bytes + mark, length - mark, path, failure, err);
     leave_c_locale(previous);

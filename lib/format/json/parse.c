@@ -10,7 +10,7 @@
 /* Each of these leaves what it has built in `value`, also on failure. */
 static ckpt_status read_value(struct scanner *in, json_t **value);
 
-static ckpt_status made(const struct scanner *in, json_t **value, json_t *built)
+static ckpt_status set_value(const struct scanner *in, json_t **value, json_t *built)
 {
     *value = built;
     return built ? CKPT_OK : error_no_memory(in->err);
@@ -31,11 +31,11 @@ static ckpt_status read_number(struct scanner *in, json_t **value)
     errno = 0;
     json_int_t integer = strtoll(start, &end, 10);
     if (end == in->at && errno == 0)
-        return made(in, value, json_integer(integer));
+        return set_value(in, value, json_integer(integer));
     double real = strtod(start, NULL);
     if (end == in->at || !isfinite(real))
         return error_set(in->err, CKPT_DAMAGED, "a number is too large");
-    return made(in, value, json_real(real));
+    return set_value(in, value, json_real(real));
 }
 
 static ckpt_status read_child(struct scanner *in, json_t *parent)
@@ -61,12 +61,12 @@ static ckpt_status read_child(struct scanner *in, json_t *parent)
 static ckpt_status read_children(struct scanner *in, json_t **value, json_t *empty,
                                  const char *close)
 {
-    TRY(made(in, value, empty));
-    if (scan_take(in, close))
+    TRY(set_value(in, value, empty));
+    if (scan_accept(in, close))
         return CKPT_OK;
     do
         TRY(read_child(in, *value));
-    while (scan_take(in, ","));
+    while (scan_accept(in, ","));
     return scan_expect(in, close);
 }
 
@@ -75,20 +75,20 @@ static ckpt_status read_value(struct scanner *in, json_t **value)
     if (scan_peek(in) == '"') {
         const char *string;
         TRY(read_string(in, &string));
-        return made(in, value, json_string_nocheck(string));
+        return set_value(in, value, json_string_nocheck(string));
     }
-    if (scan_take(in, "{"))
+    if (scan_accept(in, "{"))
         return read_children(in, value, json_object(), "}");
-    if (scan_take(in, "["))
+    if (scan_accept(in, "["))
         return read_children(in, value, json_array(), "]");
-    if (scan_take(in, "true"))
-        return made(in, value, json_true());
-    if (scan_take(in, "false"))
-        return made(in, value, json_false());
-    return scan_take(in, "null") ? made(in, value, json_null()) : read_number(in, value);
+    if (scan_accept(in, "true"))
+        return set_value(in, value, json_true());
+    if (scan_accept(in, "false"))
+        return set_value(in, value, json_false());
+    return scan_accept(in, "null") ? set_value(in, value, json_null()) : read_number(in, value);
 }
 
-ckpt_status json_tree_read(const char *bytes, size_t length, json_t **value, ckpt_error *err)
+ckpt_status json_parse(const char *bytes, size_t length, json_t **value, ckpt_error *err)
 {
     struct scanner in;
     *value = NULL;

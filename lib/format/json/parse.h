@@ -12,5 +12,5 @@
  * Bad text gives CKPT_DAMAGED, and so do duplicate keys, U+0000 and integers beyond 64 bits. The
  * caller has bounded the nesting and is in the C locale.
  */
-MUST_CHECK ckpt_status json_tree_read(const char *bytes, size_t length, json_t **value,
-                                      ckpt_error *err);
+MUST_CHECK ckpt_status json_parse(const char *bytes, size_t length, json_t **value,
+                                  ckpt_error *err);

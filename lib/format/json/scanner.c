@@ -45,7 +45,7 @@ char scan_peek(struct scanner *in)
     return *in->at;
 }
 
-bool scan_take(struct scanner *in, const char *token)
+bool scan_accept(struct scanner *in, const char *token)
 {
     scan_peek(in);
     char *at = in->at;
@@ -58,7 +58,7 @@ bool scan_take(struct scanner *in, const char *token)
 
 ckpt_status scan_expect(struct scanner *in, const char *token)
 {
-    if (scan_take(in, token))
+    if (scan_accept(in, token))
         return CKPT_OK;
     return error_set(in->err, CKPT_DAMAGED, "expected '%s' at byte %td of the %s", token,
                      in->at - in->start, in->document);
@@ -76,7 +76,7 @@ static bool is_digit(char c)
 }
 
 /* Consumes one \uXXXX. */
-static bool take_code_unit(struct scanner *in, uint32_t *unit)
+static bool read_code_unit(struct scanner *in, uint32_t *unit)
 {
     if (in->at[0] != '\\' || in->at[1] != 'u')
         return false;
@@ -91,14 +91,14 @@ static bool take_code_unit(struct scanner *in, uint32_t *unit)
     return true;
 }
 
-static bool take_code_point(struct scanner *in, uint32_t *code)
+static bool read_code_point(struct scanner *in, uint32_t *code)
 {
-    if (!take_code_unit(in, code))
+    if (!read_code_unit(in, code))
         return false;
     if (*code < 0xd800 || *code > 0xdfff)
         return true;
     uint32_t low = 0;
-    if (*code > 0xdbff || !take_code_unit(in, &low) || low < 0xdc00 || low > 0xdfff)
+    if (*code > 0xdbff || !read_code_unit(in, &low) || low < 0xdc00 || low > 0xdfff)
         return false;
     *code = 0x10000 + ((*code - 0xd800) << 10) + (low - 0xdc00);
     return true;
@@ -124,7 +124,7 @@ static ckpt_status decode_escape(struct scanner *in, char **out)
     if (letter) {
         code = (uint32_t)meanings[letter - letters];
         in->at += 2;
-    } else if (!take_code_point(in, &code)) {
+    } else if (!read_code_point(in, &code)) {
         return expected(in, "an escape that stands for a whole character");
     }
     *out = put_utf8(*out, code);
@@ -153,7 +153,7 @@ static bool is_plain(unsigned char c)
 
 ckpt_status scan_string(struct scanner *in, const char **string)
 {
-    if (!scan_take(in, "\""))
+    if (!scan_accept(in, "\""))
         return expected(in, "a string");
     *string = in->at;
     char *out = in->at;
@@ -192,7 +192,7 @@ struct decimal {
     double scale;
 };
 
-static bool take_digits(struct scanner *in, struct decimal *number, bool fraction)
+static bool read_digits(struct scanner *in, struct decimal *number, bool fraction)
 {
     const char *first = in->at;
     for (; is_digit(*in->at); in->at++) {
@@ -209,18 +209,18 @@ static ckpt_status skip_number(struct scanner *in)
     struct decimal number = {0};
     struct decimal exponent = {0};
     in->at += *in->at == '-';
-    bool sound = starts_integer(in->at) && take_digits(in, &number, false);
-    if (sound && *in->at == '.') {
+    bool valid = starts_integer(in->at) && read_digits(in, &number, false);
+    if (valid && *in->at == '.') {
         in->at++;
-        sound = take_digits(in, &number, true);
+        valid = read_digits(in, &number, true);
     }
-    if (sound && (*in->at | 0x20) == 'e') {
+    if (valid && (*in->at | 0x20) == 'e') {
         bool negative = *++in->at == '-';
         in->at += negative || *in->at == '+';
-        sound = take_digits(in, &exponent, false);
+        valid = read_digits(in, &exponent, false);
         number.scale += negative ? -exponent.digits : exponent.digits;
     }
-    if (!sound)
+    if (!valid)
         return expected(in, "a value");
     return isinf(number.digits * pow(10, number.scale)) ? expected(in, "a finite number") : CKPT_OK;
 }
@@ -232,7 +232,7 @@ static ckpt_status scan_items(struct scanner *in, bool keyed, scan_fn each, void
     if (in->depth == MAX_DEPTH)
         return error_set(in->err, CKPT_LIMIT, "the %s is nested deeper than the limit of %d",
                          in->document, MAX_DEPTH);
-    if (scan_take(in, close))
+    if (scan_accept(in, close))
         return CKPT_OK;
     in->depth++;
     do {
@@ -242,7 +242,7 @@ static ckpt_status scan_items(struct scanner *in, bool keyed, scan_fn each, void
             TRY(scan_expect(in, ":"));
         }
         TRY(each(in, key, context));
-    } while (scan_take(in, ","));
+    } while (scan_accept(in, ","));
     in->depth--;
     return scan_expect(in, close);
 }
@@ -272,7 +272,7 @@ ckpt_status scan_skip(struct scanner *in)
         return scan_items(in, next == '{', skip_item, NULL);
     if (next == '"')
         return scan_string(in, &string);
-    if (scan_take(in, "true") || scan_take(in, "false") || scan_take(in, "null"))
+    if (scan_accept(in, "true") || scan_accept(in, "false") || scan_accept(in, "null"))
         return CKPT_OK;
     return skip_number(in);
 }

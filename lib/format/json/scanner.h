@@ -28,7 +28,7 @@ void scanner_clear(struct scanner *in);
 
 /* Skip white space; then give the next character, or consume `token` if that comes next. */
 char scan_peek(struct scanner *in);
-bool scan_take(struct scanner *in, const char *token);
+bool scan_accept(struct scanner *in, const char *token);
 MUST_CHECK ckpt_status scan_expect(struct scanner *in, const char *token);
 MUST_CHECK ckpt_status scan_end(struct scanner *in);
 

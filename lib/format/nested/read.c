@@ -63,7 +63,7 @@ static ckpt_status read_opening(struct reading *job, ckpt_error *err)
     if (version == 0)
         return malformed(err);
     TRY(scan_expect(in, ","));
-    job->nested = scan_take(in, "\"nodes\"");
+    job->nested = scan_accept(in, "\"nodes\"");
     if (job->nested)
         return scan_expect(in, ":");
     TRY(scan_expect(in, "\"origin\""));
@@ -75,9 +75,9 @@ static ckpt_status read_opening(struct reading *job, ckpt_error *err)
 
 static ckpt_status read_key(struct scanner *in, ckpt_node *node)
 {
-    if (scan_take(in, "null"))
+    if (scan_accept(in, "null"))
         return CKPT_OK;
-    bool integer = scan_take(in, "[");
+    bool integer = scan_accept(in, "[");
     node->key_kind = integer ? CKPT_NODE_INTEGER : CKPT_NODE_TEXT;
     TRY(scan_string(in, &node->key));
     return integer ? scan_expect(in, "]") : CKPT_OK;
@@ -116,7 +116,7 @@ static ckpt_status read_tensor(struct scanner *in, struct reading *job, ckpt_nod
     node->tensor = ckpt_dict_at(job->dict, index);
     if (!node_fits_tensor(node))
         return misfit(name, "has the wrong dtype or rank for the nested state", in->err);
-    bool has_origin = node->kind == CKPT_NODE_TENSOR && scan_take(in, ",");
+    bool has_origin = node->kind == CKPT_NODE_TENSOR && scan_accept(in, ",");
     return has_origin ? scan_string(in, &node->text) : CKPT_OK;
 }
 
@@ -131,7 +131,7 @@ static ckpt_status read_value(struct scanner *in, struct reading *job, ckpt_node
     case CKPT_NODE_NONE:
         return scan_expect(in, "null");
     case CKPT_NODE_BOOL:
-        node->truth = scan_take(in, "true");
+        node->truth = scan_accept(in, "true");
         return node->truth ? CKPT_OK : scan_expect(in, "false");
     case CKPT_NODE_FLOAT:
         return read_float(in, &node->number);

@@ -25,7 +25,7 @@ struct parser {
 static ckpt_status read_dtype(struct scanner *in, struct parser *parser)
 {
     /* The reference reader also takes {"F32": null}. */
-    bool wrapped = scan_take(in, "{");
+    bool wrapped = scan_accept(in, "{");
     const char *name = NULL;
     TRY(scan_string(in, &name));
     if (wrapped) {
@@ -136,7 +136,7 @@ static ckpt_status read_member(struct scanner *in, const char *name, void *conte
     if (parser->has_metadata)
         return error_set(in->err, CKPT_DAMAGED, "the header has \"%s\" twice", name);
     parser->has_metadata = true;
-    if (!scan_take(in, "null"))
+    if (!scan_accept(in, "null"))
         TRY(scan_object(in, read_pair, parser));
     /* Before the entries, which a later version may write in a way that reads as damage here. */
     return extras_check_version(&parser->extras, parser->header, in->err);
