@@ -11,10 +11,9 @@ from . import _native
 from ._files.checkpoint import Checkpoint
 from ._files.files import verify
 from ._files.safe_open import safe_open
-from ._native import Difference, Score
+from ._native import Difference, Report, Score
 from ._native import errors as _errors
 from ._native.errors import Error, SafetensorError
-from ._restore.report import Report
 from ._restore.restore import restore
 from ._restore.transforms import average, convert, diff
 from ._run.background import Job

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from . import Error, convert
-from ._native.errors import invalid
+from ._native.errors import Error, invalid
+from ._restore.transforms import convert
 
 _FAILED, _USAGE = 1, 2
 

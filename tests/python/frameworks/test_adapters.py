@@ -14,7 +14,7 @@ import torch._lazy.ts_backend
 from libckpt._arrays import adapter_named, adapter_of
 from libckpt._arrays import paddle as paddle_adapter
 from libckpt._arrays import torch as torch_adapter
-from libckpt._native import Dict, Reader, Report, Rules, options
+from libckpt._native import Dict, Reader, ReportHandle, Rules, options
 from libckpt._native.errors import Error
 from libckpt._state import nested
 from torch.testing._internal.two_tensor import TwoTensor
@@ -139,7 +139,7 @@ def test_device_tensors_pass_through_the_host_in_pieces(device):
 def test_tied_tensors_stay_tied_behind_transfers():
     tensor = torch.tensor([1 + 2j])
     with nested.targets({"a": tensor.conj(), "b": tensor.conj()}) as tied:
-        stored({"a": torch.tensor([3 + 4j])}).restore(tied, Rules(), Report())
+        stored({"a": torch.tensor([3 + 4j])}).restore(tied, Rules(), ReportHandle())
     assert tensor == 3 - 4j
 
 

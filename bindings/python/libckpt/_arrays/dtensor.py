@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from .._native import Block, View
-from .._native import constants as c
+from .._native import Block
 from .._native.errors import invalid, unsupported
-from . import torch as plain
 
 _Spans = list[range]  # Indexes along one dimension of the whole, in the order that a rank has them.
 
@@ -81,7 +79,8 @@ def _is_unbroken(spans: _Spans) -> bool:
     return all(left.stop == right.start for left, right in itertools.pairwise(spans))
 
 
-def view(tensor: Any, target: bool) -> View:
+def split(tensor: Any) -> tuple[Any, Block]:
+    """The plain tensor that this rank holds of a DTensor, and where it lies in the whole."""
     start, shape, replica = Layout.like(tensor, tensor.shape).box()
     local = tensor._local_tensor  # to_local() would go through autograd.
     if hasattr(local, "wait"):  # The result of a redistribute() may still be in transit.
@@ -93,12 +92,4 @@ def view(tensor: Any, target: bool) -> View:
                 f"for {shape}; give from_local() the shape and stride of an uneven one"
             )
         local = local.reshape(shape)  # torch has several shapes for nothing.
-    part = plain.view(local, target)
-    if not shape:  # A scalar can only be replicated.
-        return part
-    if not local.numel():  # This rank must see the same ties as those that hold the values.
-        part = part._replace(strides=None, data=plain.transfer(local, target))
-    whole = list(tensor.shape)
-    if part.dtype == c.F4:
-        whole[-1], start[-1] = 2 * whole[-1], 2 * start[-1]
-    return part._replace(block=Block(whole, start, replica))
+    return local, Block(list(tensor.shape), start, replica)

@@ -9,8 +9,8 @@ import torch
 from .._native import Block, Bytes, View, dtype_name
 from .._native import constants as c
 from .._native.errors import invalid, unsupported
-from . import is_dtensor
 from .adapter import Part
+from .lookup import is_dtensor
 from .numpy import NAMES
 from .staged import Index, Staged
 
@@ -72,7 +72,7 @@ def _staged(tensor: torch.Tensor) -> Staged:
     return Staged(tensor.shape, tensor.itemsize, get, put)
 
 
-def transfer(tensor: torch.Tensor, target: bool) -> Staged:
+def _transfer(tensor: torch.Tensor, target: bool) -> Staged:
     """What moves the bytes of `tensor`. Tied tensors get the same one, even if they are empty."""
     layout = tuple(zip(tensor.shape, tensor.stride(), strict=True))
     if target and tensor.numel() and any(size > 1 and not stride for size, stride in layout):
@@ -85,20 +85,30 @@ def transfer(tensor: torch.Tensor, target: bool) -> Staged:
     return _transfers.setdefault(key, _staged(tensor))
 
 
-def _part_view(part: Part, target: bool) -> View:
-    local, whole, start = view(part.tensor, target), list(part.whole_shape), list(part.start)
-    if local.dtype == c.F4:
+def _as_block(local: View, block: Block) -> View:
+    whole, start = list(block.whole_shape), list(block.start)
+    if local.dtype == c.F4:  # torch counts pairs, and C counts elements.
         whole[-1], start[-1] = 2 * whole[-1], 2 * start[-1]
-    return local._replace(block=Block(whole, start))
+    return local._replace(block=Block(whole, start, block.replica))
+
+
+def _dtensor_view(tensor: torch.Tensor, target: bool) -> View:
+    from . import dtensor  # It imports torch.distributed, which a build of torch may lack.
+
+    local, block = dtensor.split(tensor)
+    result = view(local, target)
+    if not block.whole_shape:  # A scalar can only be replicated.
+        return result
+    if not local.numel():  # This rank must see the same ties as those that hold the values.
+        result = result._replace(strides=None, data=_transfer(local, target))
+    return _as_block(result, block)
 
 
 def view(tensor: torch.Tensor | Part, target: bool) -> View:
     if isinstance(tensor, Part):
-        return _part_view(tensor, target)
+        return _as_block(view(tensor.tensor, target), Block(tensor.whole_shape, tensor.start))
     if type(tensor) not in _PLAIN and is_dtensor(tensor):
-        from . import dtensor
-
-        return dtensor.view(tensor, target)
+        return _dtensor_view(tensor, target)
     _check_dense(tensor)
     dtype = _CODES.get(tensor.dtype)
     if dtype is None:
@@ -116,7 +126,7 @@ def view(tensor: torch.Tensor | Part, target: bool) -> View:
         if dtype != c.F4:
             strides = [stride * tensor.itemsize for stride in tensor.stride()]
             return View(dtype, shape, strides, _address(tensor), tensor)
-    return View(dtype, shape, None, transfer(tensor, target), tensor)
+    return View(dtype, shape, None, _transfer(tensor, target), tensor)
 
 
 def mark_filled(arrays: Sequence[Any]) -> None:

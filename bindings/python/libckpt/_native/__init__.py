@@ -1,11 +1,12 @@
-"""libckpt.h for Python. Nothing outside this package uses ctypes."""
+"""libckpt.h for Python, with its errors and progress. Nothing outside this folder uses ctypes."""
 
 from . import constants
 from .calls import logger, options, parse_size
 from .dicts import Columns, Dict
 from .groups import Group, on_saving_thread
 from .library import VERSION
-from .readers import Finding, Reader, Report, verify
+from .readers import Finding, Reader, ReportHandle, verify
+from .report import Report
 from .rules import Rules, load_rules
 from .runs import (
     Checkpoint,
@@ -48,6 +49,7 @@ __all__ = [
     "Policy",
     "Reader",
     "Report",
+    "ReportHandle",
     "Rules",
     "Run",
     "Score",

@@ -5,10 +5,9 @@ from __future__ import annotations
 import builtins
 import errno
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from .._restore.report import Report
+from .report import Report
 
 _BUILTINS: dict[str, type[Exception]] = {
     "invalid": ValueError,

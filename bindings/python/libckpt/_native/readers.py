@@ -22,7 +22,7 @@ ReaderPointer = owning(lib.ckpt_reader_free)
 _ReportPointer = owning(lib.ckpt_report_free)
 
 
-class Report(Handle):
+class ReportHandle(Handle):
     """What a restore made of each name. A restore or conversion fills it, even on a mismatch."""
 
     def __init__(self) -> None:
@@ -97,12 +97,12 @@ class Reader(Handle):
         tensor, corner = tensor_struct(name, target), dimensions(start)
         call("loading", lib.ckpt_reader_read_slice, self.pointer, tensor, corner, dimensions(step))
 
-    def restore(self, targets: Dict, rules: Rules, report: Report) -> None:
+    def restore(self, targets: Dict, rules: Rules, report: ReportHandle) -> None:
         function = lib.ckpt_reader_restore
         call("restoring", function, self.pointer, targets.pointer, rules.struct(), report.pointer)
 
     def convert(
-        self, destination: Path, rules: Rules, options: structs.ExportOptions, report: Report
+        self, destination: Path, rules: Rules, options: structs.ExportOptions, report: ReportHandle
     ) -> None:
         function, path = lib.ckpt_reader_convert, encode_path(destination)
         call("converting", function, self.pointer, path, rules.struct(), options, report.pointer)

@@ -32,7 +32,7 @@ def pair(stored: Iterable[str], targets: Iterable[str], rules: Rules) -> Pairing
     with (
         Reader.open_memory(positions, _native.Options()) as reader,  # Without a log.
         nested.targets(slots) as flat,
-        _native.Report() as report,
+        _native.ReportHandle() as report,
     ):
         try:
             reader.restore(flat, naming, report)

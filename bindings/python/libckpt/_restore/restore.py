@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arrays import adapter_of, subscript
 from .._files.sources import Source, open_source
-from .._native import Path, Reader, Rules
+from .._native import Path, Reader, Report, Rules
 from .._native import constants as c
 from .._native.errors import Error, failure, unsupported
 from .._state import nested
@@ -17,7 +17,7 @@ from .._state.modules import ModuleState, is_a, is_module, unwrap
 from .._state.pretrained import is_pretrained
 from . import huggingface
 from .pairing import pair
-from .report import Report, reported
+from .report import reported
 from .rules import Keywords, Remaps, Renames, gather
 
 

@@ -8,11 +8,11 @@ from typing import Any, SupportsFloat
 from .. import _native
 from .._files.checkpoint import StrPath
 from .._files.sources import Source, open_source, several
-from .._native import Difference, Path
+from .._native import Difference, Path, Report
 from .._native.errors import invalid
 from .._state import arguments
 from .._state.arguments import Patterns
-from .report import Report, reported
+from .report import reported
 from .rules import Renames, gather
 
 

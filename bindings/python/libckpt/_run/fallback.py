@@ -11,10 +11,9 @@ from .. import _native
 from .._files import hub
 from .._files.checkpoint import Checkpoint
 from .._files.sources import Source, localise, several
-from .._native import logger
+from .._native import Report, logger
 from .._native.errors import invalid
 from .._restore.pairing import pair
-from .._restore.report import Report
 from .._restore.restore import can_fill, restore_by
 from .._restore.rules import Keywords, gather
 from .._state.modules import ModuleState, is_module
