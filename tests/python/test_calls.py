@@ -70,6 +70,17 @@ def test_an_error_is_also_a_builtin_and_survives_pickling(status, number, builti
     assert (copy.status, str(copy), getattr(copy, "errno", 0)) == (status, str(error), number)
 
 
+def test_an_error_and_rng_that_version_1_0_pickled_still_load():
+    error, rng = pickle.loads(
+        b"(lp0\nclibckpt._errors\n_instance\np1\n(cexceptions\nValueError\np2\n(Vwhy\n"
+        b"p3\ntp4\ntp5\nRp6\n(dp7\nVstatus\np8\nVdamaged\np9\nsbaccopy_reg\n_reconstruct"
+        b"or\np10\n(clibckpt._rng\nGlobalGenerators\np11\nc__builtin__\nobject\np12\nN"
+        b"tp13\nRp14\na."
+    )
+    assert isinstance(error, Error) and isinstance(error, ValueError)
+    assert (error.status, str(error), repr(rng)) == ("damaged", "why", "libckpt.rng")
+
+
 def test_a_missing_file_has_its_errno_and_path(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent") as caught:
         load(tmp_path / "absent")

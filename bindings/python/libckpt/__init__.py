@@ -5,6 +5,7 @@
 safetensors package.
 """
 
+import sys as _sys
 import typing as _typing
 
 from . import _native
@@ -26,6 +27,10 @@ __version__ = _native.VERSION
 
 if not _typing.TYPE_CHECKING:  # A checker would take every misspelt name for one of these.
     __getattr__ = _errors.class_named
+
+# Pickles of errors and of `rng` that version 1.0 wrote name these modules.
+_sys.modules[f"{__name__}._errors"] = _errors
+_sys.modules[f"{__name__}._rng"] = _sys.modules[type(rng).__module__]
 
 __all__ = [
     "Checkpoint",
