@@ -72,7 +72,7 @@ def test_subclasses_load_as_their_bases_and_conform_to_a_live_state():
     loaded = nested.read(stored(value))
     plain = {"milestones": {3: 2}, "groups": {"a": [(2, 2)]}, "ordered": {"phase": "cool"}}
     assert_same(loaded, plain)
-    conformed = nested.conform(loaded, subclasses(0, Level.LOW, Phase.WARM))
+    conformed = nested.restore_classes(loaded, subclasses(0, Level.LOW, Phase.WARM))
     assert_same(conformed, value)
     assert conformed["groups"]["new"] == []
 

@@ -1,8 +1,8 @@
 """Checkpoints for training: safetensors files, and the folder that they pile up in.
 
 `Run` saves, resumes, ranks and prunes, and `sweep` keeps the best of many runs. For single files,
-`safe_open` and the modules `numpy`, `torch`, `flax` and `paddle` stand in for those of the
-safetensors package.
+`safe_open` and the modules `numpy`, `torch`, `flax` and `paddle` are drop-in replacements for
+those of the safetensors package.
 """
 
 import sys as _sys
@@ -25,8 +25,8 @@ from ._state.rng import rng
 
 __version__ = _native.VERSION
 
-if not _typing.TYPE_CHECKING:  # A checker would take every misspelt name for one of these.
-    __getattr__ = _errors.class_named
+if not _typing.TYPE_CHECKING:  # A type checker would then accept every misspelt name.
+    __getattr__ = _errors.error_class
 
 # Pickles of errors and of `rng` that version 1.0 wrote name these modules.
 _sys.modules[f"{__name__}._errors"] = _errors

@@ -97,18 +97,18 @@ def _convert(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
 
 def _escaped(text: str) -> str:
-    """Names come from files, and must not drive the terminal."""
+    """Names come from files, and must not send control characters to the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-class _Complaints(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         print(f"libckpt: {_escaped(record.getMessage())}", file=sys.stderr)
 
 
 def _main(words: Sequence[str]) -> int:
     logger, parser = logging.getLogger("libckpt"), _parser()
-    logger.addHandler(_Complaints(logging.WARNING))
+    logger.addHandler(_StderrHandler(logging.WARNING))
     logger.propagate = False  # A framework may give the root logger a handler too.
     flags = words[: [*words, "--"].index("--")]
     as_json = "--json" in flags

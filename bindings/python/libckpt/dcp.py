@@ -15,7 +15,7 @@ from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, SavePlan
 
 from ._files.checkpoint import Checkpoint
 from ._native.errors import failure, invalid, unsupported
-from ._plugins.dcp_reading import Catalogue
+from ._plugins.dcp_reading import FlatCheckpoint
 from ._plugins.dcp_writing import state_of
 from ._run.run import Run, _IfExists
 from ._state import arguments
@@ -25,7 +25,7 @@ __all__ = ["StorageReader", "StorageWriter"]
 
 
 class _Storage:
-    """The run and the step say where a checkpoint is, so no checkpoint_id does."""
+    """The run and the step say where a checkpoint is, so checkpoint_id is refused."""
 
     checkpoint: Checkpoint | None = None
 
@@ -42,7 +42,7 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
     """Has `dcp.save()` or `dcp.async_save()` commit checkpoint `step` of `run`, and prune.
 
     The other arguments are those of Run.save(), whose result becomes `checkpoint`. The ranks of the
-    save must be those of the run, which takes no other collective call until the save has ended.
+    save must be those of the run, which accepts no other collective call until the save has ended.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
         return plans
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Any:
-        """The commit is here too: it takes every rank, and torch calls finish() on only one."""
+        """Also commits: that needs every rank, and torch calls finish() on only one."""
         try:
             self._save(plan, planner)
         finally:
@@ -106,7 +106,7 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
 class StorageReader(_Storage, storage.StorageReader):  # type: ignore[misc,unused-ignore]
     """Has `dcp.load()` read `source`, a Checkpoint or a `step` of a Run (by default the latest).
 
-    Any number of ranks may read it, and `checkpoint` then tells which one they have.
+    Any number of ranks may read it, and `checkpoint` then is the one that was read.
     """
 
     def __init__(self, source: Run | Checkpoint, step: StepChoice | None = None) -> None:
@@ -119,9 +119,9 @@ class StorageReader(_Storage, storage.StorageReader):  # type: ignore[misc,unuse
 
     def read_metadata(self) -> Metadata:  # With **kwargs, a rank that fails would go on alone.
         source = self._source
-        self.checkpoint = source._chosen(self._step) if isinstance(source, Run) else source
-        self._catalogue = Catalogue(self.checkpoint)
-        return self._catalogue.metadata()
+        self.checkpoint = source._find_step(self._step) if isinstance(source, Run) else source
+        self._flat = FlatCheckpoint(self.checkpoint)
+        return self._flat.metadata()
 
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
@@ -144,8 +144,8 @@ class StorageReader(_Storage, storage.StorageReader):  # type: ignore[misc,unuse
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Any:
-        with self._catalogue as catalogue:
-            catalogue.read(plan.items, planner)
+        with self._flat as flat:
+            flat.read(plan.items, planner)
         return _done(None)
 
 

@@ -25,7 +25,7 @@ class CheckpointIO:
     """Has Lightning save atomically, durably, with checksums and without pickles.
 
     Use it as in `Trainer(plugins=[CheckpointIO(model)])`. The hyper-parameters of the `modules`
-    are checked at once, so that one that cannot be stored does not wait for the first save.
+    are checked at once, so that one that cannot be stored fails before the first save.
     """
 
     def __init__(self, *modules: Any) -> None:
@@ -58,7 +58,7 @@ class CheckpointIO:
             return _load_pickle(file, map_location or "cpu", weights_only is not False)
         with _native.Reader.open(file, _native.options()) as reader:
             saved = nested.read(reader)
-        return classes.from_plain(saved, functools.partial(_place, map_location))
+        return classes.from_plain(saved, functools.partial(_to_device, map_location))
 
     def remove_checkpoint(self, path: StrPath) -> None:
         """Deletes a file. A resumed fit may ask for one that is gone already."""
@@ -75,7 +75,7 @@ for _plugins in classes.fabric_modules("plugins"):
 def load_from_checkpoint(
     cls: Any, path: StrPath, *, weights_only: bool | None = None, **keywords: Any
 ) -> Any:
-    """Does the job of `cls.load_from_checkpoint(path, **keywords)`, which asks no plug-in."""
+    """Replaces `cls.load_from_checkpoint(path, **keywords)`, which bypasses the plug-in."""
     # That method reads nothing but pickles, so it gets one that never leaves this process.
     with io.BytesIO() as buffer:
         torch.save(CheckpointIO().load_checkpoint(path, weights_only=weights_only), buffer)
@@ -114,7 +114,7 @@ def _load_pickle(file: Path, map_location: Any, weights_only: bool) -> Any:
         ) from error
 
 
-def _place(map_location: Any, tensor: torch.Tensor) -> torch.Tensor:
+def _to_device(map_location: Any, tensor: torch.Tensor) -> torch.Tensor:
     """Takes each form of `map_location` that torch.load() does."""
     if callable(map_location):
         storage = map_location(tensor.untyped_storage(), "cpu")

@@ -76,7 +76,7 @@ def load_model(
             for name, kept in tied.items()
             if name in saved
             and kept in saved
-            and not all(_holds(state.entries[twin], saved[twin]) for twin in (name, kept))
+            and not all(_same_bits(state.entries[each], saved[each]) for each in (name, kept))
         ]
     if strict and (missing or unexpected):
         lines = [f"{filename!s} does not fit {type(unwrap(model)).__name__}:"]
@@ -87,7 +87,7 @@ def load_model(
     return set(missing), unexpected
 
 
-def _holds(tensor: torch.Tensor, values: torch.Tensor) -> bool:
+def _same_bits(tensor: torch.Tensor, values: torch.Tensor) -> bool:
     """Compares bits, so that NaN equals itself."""
     ours, theirs = (
         each.to(tensor).contiguous().view(-1).view(torch.uint8) for each in (tensor, values)

@@ -27,17 +27,17 @@ _FOLDER = re.compile(r"checkpoint-(0|[1-9][0-9]*)")
 def last_checkpoint(args: TrainingArguments) -> str | None:
     """The newest whole checkpoint in `args.output_dir`, for `resume_from_checkpoint`.
 
-    It is None if no save has ever reached its last file. If one has and none is whole, it raises.
+    Returns None if no save has ever finished. Raises if one has, but none is whole any more.
     """
     folders = _folders(Path(args.output_dir))
     for folder in folders:
-        if not (flaw := _flaw(folder, args)):
+        if not (problem := _resume_problem(folder, args)):
             return str(folder)
-        logger.warning("%s; not resuming from it", flaw)
+        logger.warning("%s; not resuming from it", problem)
     if any((folder / _STATE).exists() for folder in folders):
         raise failure(
             "damaged",
-            f"no checkpoint in {args.output_dir} is whole ({_flaw(folders[0], args)}); "
+            f"no checkpoint in {args.output_dir} is whole ({_resume_problem(folders[0], args)}); "
             "name one to resume from yourself, or move them away to start anew",
         )
     return None
@@ -47,8 +47,8 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
     """After each save of a Trainer, syncs it, exports the best to `export`, and prunes.
 
     `rules` are the keywords of Run. With a `mode`, `metric` is by default `metric_for_best_model`.
-    The checkpoint that Trainer takes for its best always stays, as does the exported one. Training
-    from below a whole checkpoint needs `rewind`, which moves the later ones aside.
+    The checkpoint that Trainer considers its best is always kept, as is the exported one. To start
+    at a step below a whole checkpoint, pass `rewind`, which moves the later ones aside.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             )
         self._open(Path(args.output_dir), args).close()  # Bad rules fail before the first step.
         if args.should_save and not state.is_hyper_param_search:
-            self._clear_ahead(args, state.global_step)
+            self._move_later_aside(args, state.global_step)
 
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: Any, **context: Any
@@ -74,8 +74,8 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
         if args.world_size > 1:  # The other ranks may still be writing their files.
             args.distributed_state.wait_for_everyone()
         if args.should_save:
-            with _survived("pruning"):
-                self._tidy(args, state)
+            with _warn_on_failure("pruning"):
+                self._sync_export_and_prune(args, state)
 
     def _open(self, folder: Path, args: TrainingArguments) -> Run:
         rules, theirs = dict(self._rules), _metric_of(args)
@@ -94,35 +94,37 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             )
         return Run(folder, group=False, **rules)
 
-    def _clear_ahead(self, args: TrainingArguments, step: int) -> None:
-        """Trainer saves into a folder as it finds it, where stale files would pass for new ones."""
+    def _move_later_aside(self, args: TrainingArguments, step: int) -> None:
+        """Trainer saves into an existing folder, where stale files would look like new ones."""
         later = [each for each in _folders(Path(args.output_dir)) if _step_of(each) > step]
-        # A resume passes over flawed ones, but a fresh start has no business among any that ended.
-        ended = [each for each in later if not (_flaw(each, args) if step else _damage(each))]
-        if ended and not self._rewind:
+        # A resume skips those that cannot be resumed. A fresh start respects every finished save.
+        complete = [
+            each for each in later if not (_resume_problem(each, args) if step else _damage(each))
+        ]
+        if complete and not self._rewind:
             raise failure(
                 "exists",
-                f"training starts at step {step}, below {ended[0]}; resume from "
+                f"training starts at step {step}, below {complete[0]}; resume from "
                 "last_checkpoint(args), choose another output_dir, or pass rewind=True",
             )
-        _move_aside(ended, "rewound")
-        _move_aside([each for each in later if each not in ended], "damaged")
+        _move_aside(complete, "rewound")
+        _move_aside([each for each in later if each not in complete], "damaged")
 
-    def _tidy(self, args: TrainingArguments, state: TrainerState) -> None:
+    def _sync_export_and_prune(self, args: TrainingArguments, state: TrainerState) -> None:
         root = Path(args.output_dir)
         folder = _trial_folder(root, state) if state.is_hyper_param_search else root
         with self._open(folder, args) as run:
             newest = run.latest()
             if newest is None or newest.step != state.global_step:
                 raise invalid(f"step {state.global_step} is not the newest whole one in {folder}")
-            # Trainer syncs nothing, so a power cut could take this one after the older have gone.
+            # Trainer syncs nothing, so a power cut could lose this one after the older are deleted.
             durable.sync(*newest.path.rglob("*"), newest.path, folder)
-            spared = [folder / Path(best).name] if (best := state.best_model_checkpoint) else []
+            protected = [folder / Path(best).name] if (best := state.best_model_checkpoint) else []
             if self._export is not None and (winner := run.best()):
-                spared.append(winner.path)
-                with _survived("the export"):
+                protected.append(winner.path)
+                with _warn_on_failure("the export"):
                     self._update_export(winner, Path(self._export, folder.relative_to(root)))
-            _prune(run, {path.name for path in spared})
+            _prune(run, {path.name for path in protected})
 
     def _update_export(self, best: Checkpoint, dest: Path) -> None:
         if best != self._exported:
@@ -132,17 +134,17 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
 
 
 @contextlib.contextmanager
-def _survived(job: str) -> Iterator[None]:
+def _warn_on_failure(job: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         logger.warning("%s failed, and is tried again after the next save: %s", job, error)
 
 
-def _prune(run: Run, spared: set[str]) -> None:
+def _prune(run: Run, protected: set[str]) -> None:
     with contextlib.ExitStack() as pins:
         for checkpoint in run.checkpoints():
-            if checkpoint.path.name in spared and not checkpoint.pinned:
+            if checkpoint.path.name in protected and not checkpoint.pinned:
                 checkpoint.pin()
                 pins.callback(checkpoint.unpin)
         run.prune()
@@ -154,7 +156,7 @@ def _metric_of(args: TrainingArguments) -> str | None:
 
 
 def _trial_folder(root: Path, state: TrainerState) -> Path:
-    """No callback is told an unnamed trial's folder, so it is known by what was just saved."""
+    """No callback is told an unnamed trial's folder, so it is found by what was just saved."""
     if state.trial_name:
         return root / str(state.trial_name)
     ours = json.dumps([state.trial_params, state.log_history], sort_keys=True)
@@ -179,7 +181,7 @@ def _step_of(folder: Path) -> int:
 
 
 def _damage(folder: Path) -> str | None:
-    """Why `folder` is no checkpoint, if it is none."""
+    """Why `folder` is not a checkpoint, or None if it is one."""
     try:
         Checkpoint(folder)
     except Error as error:
@@ -189,8 +191,8 @@ def _damage(folder: Path) -> str | None:
     return None
 
 
-def _flaw(folder: Path, args: TrainingArguments) -> str | None:
-    """Why training cannot go on exactly from `folder`, if it cannot."""
+def _resume_problem(folder: Path, args: TrainingArguments) -> str | None:
+    """Why training cannot resume exactly from `folder`, if it cannot."""
     if (damage := _damage(folder)) or args.save_only_model:
         return damage
     # Trainer resumes without any of these. DeepSpeed keeps its optimizer in global_step*.

@@ -153,7 +153,7 @@ def test_a_real_optimizer_scheduler_and_scaler_round_trip():
     parts = [scheduler.state_dict(), torch.amp.GradScaler("cpu").state_dict(), weight.shape]
     state = {"optimizer": optimizer.state_dict(), "parts": parts}
     for loaded in both_ways(state):
-        loaded = nested.conform(loaded, state)
+        loaded = nested.restore_classes(loaded, state)
         torch.testing.assert_close(loaded["optimizer"], state["optimizer"], rtol=0, atol=0)
         assert repr(loaded["parts"]) == repr(parts)
 

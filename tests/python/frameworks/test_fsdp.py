@@ -240,8 +240,10 @@ def save_behind_the_training(folder):
         run.save(step, state, wait=False, copy=copy)
         assert len(state["optimizer"]._optimizer_step_pre_hooks) == (not copy)
     train(state, 1)
-    lent = libckpt._run.borrowing.Loan(state).volatile_in(state["model"])
-    assert not any(lent(libckpt._arrays.torch.view(p, False)) for p in state["model"].parameters())
+    volatile = libckpt._run.borrowing.BorrowPlan(state).volatile_in(state["model"])
+    assert not any(
+        volatile(libckpt._arrays.torch.view(p, False)) for p in state["model"].parameters()
+    )
     run.close()
     return seen
 

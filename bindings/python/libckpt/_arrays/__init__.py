@@ -1,20 +1,20 @@
 """The arrays of each framework, to and from the dicts of C. No framework is imported until used."""
 
-from .adapter import Adapter, Part
+from .adapter import Adapter, TensorBlock
 from .dicts import Volatile, add, mark_filled, read, wrap
-from .locations import locate, subscript
+from .locations import prefix_error, subscript
 from .lookup import adapter_named, adapter_of, is_dtensor
 
 __all__ = [
     "Adapter",
-    "Part",
+    "TensorBlock",
     "Volatile",
     "adapter_named",
     "adapter_of",
     "add",
     "is_dtensor",
-    "locate",
     "mark_filled",
+    "prefix_error",
     "read",
     "subscript",
     "wrap",

@@ -8,7 +8,7 @@ from .._native import Bytes, View
 
 
 @dataclass(frozen=True)
-class Part:
+class TensorBlock:
     """A torch tensor that stands for the block at `start` of a larger one."""
 
     tensor: Any

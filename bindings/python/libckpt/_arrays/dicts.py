@@ -7,7 +7,7 @@ from typing import Any
 from .._native import Columns, Dict, Reader, View
 from .._native.errors import Error
 from .adapter import Adapter
-from .locations import locate, subscript
+from .locations import prefix_error, subscript
 from .lookup import adapter_of
 
 # Tells which arrays a background save must copy at once.
@@ -38,7 +38,7 @@ def add(
         try:
             view = adapter.view(array, target)
         except Error as error:
-            locate(error, subscript(where, names[index]))
+            prefix_error(error, subscript(where, names[index]))
             raise
         dtype, shape, strides, data, owner, block = view
         flagged = volatile is not None and volatile(view)
@@ -61,27 +61,27 @@ def mark_filled(arrays: Iterable[Any]) -> None:
             adapter.mark_filled(group)
 
 
-def _each(names: Sequence[str], results: Iterable[Any], per_tensor: int = 1) -> list[Any]:
+def _collect(names: Sequence[str], results: Iterable[Any], per_tensor: int = 1) -> list[Any]:
     """The results for the stored tensors. A failure names the tensor."""
     done: list[Any] = []
     try:
         done.extend(results)
     except Error as error:
-        locate(error, f'tensor "{names[len(done) // per_tensor]}"')
+        prefix_error(error, f'tensor "{names[len(done) // per_tensor]}"')
         raise
     return done
 
 
 def _finish(adapter: Adapter, listing: Columns, blanks: Iterable[Any], device: Any) -> list[Any]:
     arrays = map(adapter.finish, blanks, listing.dtypes, itertools.repeat(device))
-    return _each(listing.names, arrays)
+    return _collect(listing.names, arrays)
 
 
 def read(reader: Reader, listing: Columns, adapter: Adapter, device: Any = None) -> list[Any]:
     """Fresh, independent, writable arrays for the stored tensors of `listing`."""
     fresh = map(adapter.allocate, listing.dtypes, listing.shapes, itertools.repeat(device))
-    # Unpaired at once: a list of so many pairs would keep the cycle collector busy.
-    results = _each(listing.names, itertools.chain.from_iterable(fresh), per_tensor=2)
+    # Flattened at once: a list of so many pairs would keep the cycle collector busy.
+    results = _collect(listing.names, itertools.chain.from_iterable(fresh), per_tensor=2)
     blanks, addresses = results[::2], results[1::2]
     with Dict() as targets:
         if None in addresses:

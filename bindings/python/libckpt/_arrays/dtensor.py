@@ -23,11 +23,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def like(cls, tensor: Any, shape: Sequence[int]) -> "Layout":
-        """That of `tensor` if it has this `shape`, and else a copy on every rank of its mesh."""
+        """The layout of `tensor` if it has this `shape`, and otherwise replicated over its mesh."""
         mesh, same = tensor.device_mesh, tuple(tensor.shape) == tuple(shape)
         return cls(mesh, tensor.placements if same else [Replicate()] * mesh.ndim, tuple(shape))
 
-    def box(self) -> tuple[list[int], list[int], bool]:
+    def local_block(self) -> tuple[list[int], list[int], bool]:
         """The start and shape of this rank's block, and whether another rank saves it."""
         coordinate = self.mesh.get_coordinate()
         if coordinate is None:
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
                 )
         start = [spans[0].start if spans else 0 for spans in held]
         shape = [sum(map(len, spans)) for spans in held]
-        if math.prod(shape) and not all(map(_is_unbroken, held)):
+        if math.prod(shape) and not all(map(_is_contiguous, held)):
             raise unsupported(
                 f"a DTensor placed as {tuple(self.placements)} gives this rank separate pieces; "
                 "redistribute() it to Shard or Replicate"
@@ -75,13 +75,13 @@ def _chunk(spans: _Spans, index: int, count: int) -> _Spans:
     return kept
 
 
-def _is_unbroken(spans: _Spans) -> bool:
+def _is_contiguous(spans: _Spans) -> bool:
     return all(left.stop == right.start for left, right in itertools.pairwise(spans))
 
 
 def split(tensor: Any) -> tuple[Any, Block]:
     """The plain tensor that this rank holds of a DTensor, and where it lies in the whole."""
-    start, shape, replica = Layout.like(tensor, tensor.shape).box()
+    start, shape, replica = Layout.like(tensor, tensor.shape).local_block()
     local = tensor._local_tensor  # to_local() would go through autograd.
     if hasattr(local, "wait"):  # The result of a redistribute() may still be in transit.
         local = local.wait()
@@ -91,5 +91,5 @@ def split(tensor: Any) -> tuple[Any, Block]:
                 f"the DTensor holds {list(local.shape)} on this rank, where its placements call "
                 f"for {shape}; give from_local() the shape and stride of an uneven one"
             )
-        local = local.reshape(shape)  # torch has several shapes for nothing.
+        local = local.reshape(shape)  # torch may give an empty block another shape.
     return local, Block(list(tensor.shape), start, replica)

@@ -8,10 +8,10 @@ _quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def subscript(where: str, key: object) -> str:
-    """A step further along a path in a state, as Python would write it."""
+    """`where` followed by `[key]`, as Python would write it."""
     return f"{where}[{_quote(key) if isinstance(key, str) else key}]"
 
 
-def locate(error: Error, where: str) -> None:
-    """Puts the place in front of an adapter's reason."""
+def prefix_error(error: Error, where: str) -> None:
+    """Puts `where` in front of the message of `error`."""
     error.args = (f"{where}: {error}",)

@@ -5,7 +5,7 @@ import importlib
 import sys
 from typing import cast
 
-from .adapter import Adapter, Part
+from .adapter import Adapter, TensorBlock
 
 # Each framework's module, which is also its adapter's name, and the class of its arrays.
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "jax": "Array", "paddle": "Tensor"}
@@ -23,7 +23,7 @@ def adapter_of(value: object) -> Adapter | None:
     for module, name in _ARRAY_CLASSES.items():
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return adapter_named(module)
-    return adapter_named("torch") if isinstance(value, Part) else None
+    return adapter_named("torch") if isinstance(value, TensorBlock) else None
 
 
 def is_dtensor(value: object) -> bool:

@@ -17,8 +17,8 @@ ORIGIN = "paddle"
 
 _DTYPES = {code: getattr(paddle, name) for code, name in NAMES.items() if hasattr(paddle, name)}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-# What stands in for a dtype in NumPy. Paddle itself takes uint16 for bfloat16.
-_CARRIERS = NAMES | {c.BF16: "uint16", c.F8_E4M3: "int8", c.F8_E5M2: "int8"}
+# The NumPy dtype that holds each dtype's bits. Paddle itself takes uint16 for bfloat16.
+_NUMPY_DTYPES = NAMES | {c.BF16: "uint16", c.F8_E4M3: "int8", c.F8_E5M2: "int8"}
 _NOT_IN_PADDLE = (c.U16, c.U32, c.U64)
 
 
@@ -66,7 +66,7 @@ def allocate(dtype: int, shape: Sequence[int], device: Any) -> tuple[Any, int | 
 def wrap(memory: Bytes, dtype: int, shape: Sequence[int]) -> Any:
     if dtype not in _DTYPES or dtype in _NOT_IN_PADDLE:
         raise unsupported(f"Paddle has no dtype for {dtype_name(dtype)}")
-    return memory.view(_CARRIERS[dtype]).reshape(shape)
+    return memory.view(_NUMPY_DTYPES[dtype]).reshape(shape)
 
 
 def finish(blank: Any, dtype: int, device: Any) -> Any:

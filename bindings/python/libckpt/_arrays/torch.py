@@ -9,7 +9,7 @@ import torch
 from .._native import Block, Bytes, View, dtype_name
 from .._native import constants as c
 from .._native.errors import invalid, unsupported
-from .adapter import Part
+from .adapter import TensorBlock
 from .lookup import is_dtensor
 from .numpy import NAMES
 from .staged import Index, Staged
@@ -104,8 +104,8 @@ def _dtensor_view(tensor: torch.Tensor, target: bool) -> View:
     return _as_block(result, block)
 
 
-def view(tensor: torch.Tensor | Part, target: bool) -> View:
-    if isinstance(tensor, Part):
+def view(tensor: torch.Tensor | TensorBlock, target: bool) -> View:
+    if isinstance(tensor, TensorBlock):
         return _as_block(view(tensor.tensor, target), Block(tensor.whole_shape, tensor.start))
     if type(tensor) not in _PLAIN and is_dtensor(tensor):
         return _dtensor_view(tensor, target)
@@ -132,12 +132,13 @@ def view(tensor: torch.Tensor | Part, target: bool) -> View:
 def mark_filled(arrays: Sequence[Any]) -> None:
     """Has autograd refuse a backward pass that would use the old values."""
     for array in arrays:
-        tensor = array.tensor if isinstance(array, Part) else array
+        tensor = array.tensor if isinstance(array, TensorBlock) else array
         if not tensor.is_inference():
             torch.autograd.graph.increment_version(tensor)
 
 
-def _native(dtype: int, shape: Sequence[int]) -> tuple[torch.dtype, Sequence[int]]:
+def dtype_and_shape(dtype: int, shape: Sequence[int]) -> tuple[torch.dtype, Sequence[int]]:
+    """The dtype and shape that a stored tensor has in torch."""
     if dtype not in _DTYPES:
         raise unsupported(f"torch {torch.__version__} has no dtype for {dtype_name(dtype)}")
     if dtype == c.F4:
@@ -148,7 +149,7 @@ def _native(dtype: int, shape: Sequence[int]) -> tuple[torch.dtype, Sequence[int
 
 
 def allocate(dtype: int, shape: Sequence[int], device: Any) -> tuple[Any, int | None]:
-    native, size = _native(dtype, shape)
+    native, size = dtype_and_shape(dtype, shape)
     if device in (None, "cpu") or torch.device(device).type == "meta":  # finish() makes it meta.
         tensor = torch.empty(size=size, dtype=native, device=_CPU)
         return tensor, tensor.data_ptr()
@@ -158,7 +159,7 @@ def allocate(dtype: int, shape: Sequence[int], device: Any) -> tuple[Any, int | 
 def wrap(memory: Bytes, dtype: int, shape: Sequence[int]) -> Any:
     if not memory.size:
         return allocate(dtype, shape, None)[0]
-    native, size = _native(dtype, shape)
+    native, size = dtype_and_shape(dtype, shape)
     return torch.frombuffer(memory, dtype=native).view(size).detach()
 
 

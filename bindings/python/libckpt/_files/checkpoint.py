@@ -1,4 +1,4 @@
-"""One checkpoint: its facts, its contents, its scores and its export."""
+"""One checkpoint: its properties, its contents, its scores and its export."""
 
 from __future__ import annotations
 
@@ -25,25 +25,25 @@ _LAYOUTS: dict[int, _Layout] = {
 
 
 class Checkpoint:
-    """A checkpoint as it was when this object was made. It outlives its run and needs no closing.
+    """A checkpoint as it was when this object was made. It outlives its Run and needs no closing.
 
-    A Run gives these out; `Checkpoint(path)` opens the folder of one directly.
+    A Run's methods return these; `Checkpoint(path)` opens the folder of one directly.
     """
 
     __module__ = "libckpt"
 
     def __init__(self, path: StrPath) -> None:
-        self._hold(_native.Checkpoint.open(path, _native.options()), resumed=False)
+        self._set_handle(_native.Checkpoint.open(path, _native.options()), resumed=False)
         if self._info.problem:
             raise failure(self._info.condition, self._info.problem)
 
     @classmethod
     def _of(cls, handle: _native.Checkpoint, *, resumed: bool = False) -> Checkpoint:
         checkpoint = cls.__new__(cls)
-        checkpoint._hold(handle, resumed=resumed)
+        checkpoint._set_handle(handle, resumed=resumed)
         return checkpoint
 
-    def _hold(self, handle: _native.Checkpoint, *, resumed: bool) -> None:
+    def _set_handle(self, handle: _native.Checkpoint, *, resumed: bool) -> None:
         self._handle, self._info, self._resumed = handle, handle.describe(), resumed
 
     @property
@@ -88,17 +88,17 @@ class Checkpoint:
 
     @property
     def report(self) -> None:
-        """None: of the things that Run.resume() returns, only a Fallback has a report."""
+        """Always None. Run.resume() may also return a Fallback, which has a report."""
         return None
 
     @property
     def items(self) -> tuple[str, ...]:
-        """The names that load() takes."""
+        """The names of its items, for load()."""
         return tuple(self._info.items)
 
     @property
     def files(self) -> tuple[str, ...]:
-        """The names that file() takes."""
+        """The names of its attached files, for file()."""
         return tuple(self._info.files)
 
     def load(self, item: str) -> Any:
@@ -116,7 +116,7 @@ class Checkpoint:
     ) -> None:
         """Records late scores, as in `score(bleu=31.2)` or `score({"eval/loss": 0.3})`.
 
-        The next prune takes them into account. It fails if the step has been saved anew.
+        The next prune takes them into account. Raises if the step has been overwritten since.
         """
         for name, value in (arguments.scores(metrics) | arguments.scores(more)).items():
             self._handle.score(name, value)
@@ -127,7 +127,7 @@ class Checkpoint:
         self._set_pin(True)
 
     def unpin(self) -> None:
-        """Leaves it to the rules again."""
+        """Makes it subject to retention again."""
         self._set_pin(False)
 
     def export(
@@ -139,7 +139,7 @@ class Checkpoint:
         max_shard_size: int | str | None = None,
         exclude: Patterns = (),
     ) -> Path:
-        """Makes `dest` a model folder, as Run.export() does, and returns it."""
+        """Writes a model folder at `dest`, as Run.export() does, and returns its path."""
         self._handle.export(dest, arguments.export_options(item, dtype, max_shard_size, exclude))
         return Path(dest)
 

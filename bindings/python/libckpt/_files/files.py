@@ -52,7 +52,7 @@ def save_file(
 
     The dict may be nested, and its arrays shared or strided. Unless `durable` is false, the call
     waits for the disk. `dedupe` stores tied tensors once; other libraries then see only one of
-    their names. Past `max_shard_size`, in bytes or as in "5GB", it writes shards and an index.
+    their names. Above `max_shard_size`, in bytes or as in "5GB", it writes shards and an index.
     """
     options = _native.options(durable=durable, dedupe=dedupe, max_shard_size=max_shard_size)
     with _flatten(tensors, metadata) as flat:
@@ -93,7 +93,7 @@ def _map_if_better(reader: Reader) -> Dict | None:
 def verify(path: Path) -> bool:
     """Reads all of a file, model folder, checkpoint or run, and raises if any of it is damaged.
 
-    Returns True if checksums vouch for everything, and False if something has none, as with the
+    Returns True if everything passed a checksum, and False if something has none, as with the
     files of other libraries: then only its structure has been checked.
     """
     findings: list[_native.Finding] = []

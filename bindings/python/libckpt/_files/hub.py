@@ -25,7 +25,7 @@ def is_address(text: str) -> bool:
 
 
 def hint(text: str) -> str:
-    """What to add to the news that the path `text` is absent, if it reads like a repository."""
+    """What to append to the error for the absent path `text`, if it looks like a repository."""
     organisation = text.partition("/")[0]
     if not _REPOSITORY.fullmatch(text) or Path(organisation).exists():
         return ""
@@ -45,7 +45,7 @@ def download(address: str, *, side_files: bool) -> Path:
     try:
         return _download(hub, parts["repository"], parts["revision"], side_files)
     except Exception as error:  # Those of its HTTP client share no other base.
-        raise _translated(hub, address, error) from error
+        raise _as_error(hub, address, error) from error
 
 
 def _download(hub: Any, repository: str, revision: str | None, side_files: bool) -> Path:
@@ -63,7 +63,7 @@ def _download(hub: Any, repository: str, revision: str | None, side_files: bool)
 
 
 def _download_first(hub: Any, repository: str, revision: str | None) -> Path:
-    """Asks for the files by name, since a listing of the repository is not to be had offline."""
+    """Asks for the files by name, since a listing of the repository is not available offline."""
     errors = importlib.import_module("huggingface_hub.errors")
     unreachable = None
     for name in _WEIGHTS:
@@ -79,6 +79,6 @@ def _download_first(hub: Any, repository: str, revision: str | None) -> Path:
     raise unreachable or failure("not_found", f"it holds none of {', '.join(_WEIGHTS)}")
 
 
-def _translated(hub: Any, address: str, error: Exception) -> Error:
+def _as_error(hub: Any, address: str, error: Exception) -> Error:
     absent = hub.errors.RepositoryNotFoundError, hub.errors.RevisionNotFoundError, Error
     return failure("not_found" if isinstance(error, absent) else "io", f"{address}: {error}")

@@ -73,7 +73,7 @@ class safe_open:
         self.close()
 
     def close(self) -> None:
-        """Lets go of the file. Tensors and slices that came from it stay usable."""
+        """Closes the file. Tensors and slices that came from it stay usable."""
         self._reader.close()
 
     def __repr__(self) -> str:

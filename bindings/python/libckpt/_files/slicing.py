@@ -1,4 +1,4 @@
-"""Splits an index into the box of a tensor to read, and what is left to do to that box."""
+"""Splits an index into the ranges of a tensor to read, and the index to apply to the result."""
 
 import operator
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ def split_index(index: Any, shape: Sequence[int]) -> tuple[list[range], tuple[An
     if not all(map(_is_basic, parts)):
         # Lists, masks and arrays can pick from anywhere.
         return [range(size) for size in shape], parts
-    spare = len(shape) - sum(part is not None and part is not Ellipsis for part in parts)
-    if spare < 0:
+    unindexed = len(shape) - sum(part is not None and part is not Ellipsis for part in parts)
+    if unindexed < 0:
         raise bad_index(f"too many indices for the shape {list(shape)}")
 
     box: list[range] = []
@@ -25,7 +25,7 @@ def split_index(index: Any, shape: Sequence[int]) -> tuple[list[range], tuple[An
         if part is None:
             rest.append(None)
         elif part is Ellipsis:
-            box += map(range, shape[len(box) : len(box) + spare])
+            box += map(range, shape[len(box) : len(box) + unindexed])
             rest.append(Ellipsis)
         else:
             box.append(_span(part, shape[len(box)]))
@@ -41,8 +41,8 @@ def bad_index(message: str) -> Error:
 def _is_basic(part: Any) -> bool:
     if part is None or part is Ellipsis or isinstance(part, slice):
         return True
-    is_truth = isinstance(part, bool) or "bool" in str(getattr(part, "dtype", ""))
-    if is_truth or getattr(part, "ndim", None):
+    is_bool = isinstance(part, bool) or "bool" in str(getattr(part, "dtype", ""))
+    if is_bool or getattr(part, "ndim", None):
         return False
     try:
         operator.index(part)

@@ -14,7 +14,7 @@ from .foreign.reader import open_reader
 Source = Path | Checkpoint
 
 
-def localise(source: Source, *, side_files: bool = False) -> Source:
+def download_if_needed(source: Source, *, side_files: bool = False) -> Source:
     """`source`, or the folder that it is downloaded to; with `side_files`, its config as well."""
     if isinstance(source, str | os.PathLike) and hub.is_address(text := os.fsdecode(source)):
         return hub.download(text, side_files=side_files)
@@ -22,7 +22,7 @@ def localise(source: Source, *, side_files: bool = False) -> Source:
 
 
 def open_source(source: Source, item: str | None, *, side_files: bool = False) -> Reader:
-    source = localise(source, side_files=side_files)
+    source = download_if_needed(source, side_files=side_files)
     if isinstance(source, Checkpoint):
         return source._open_item(item)
     path, options = os.fsdecode(_native.encode_path(source)), _native.options()
@@ -34,8 +34,8 @@ def open_source(source: Source, item: str | None, *, side_files: bool = False) -
         raise
 
 
-def several(sources: Any) -> list[Source]:
-    """One source stands for a list of one."""
+def source_list(sources: Any) -> list[Source]:
+    """The sources as a list. A single source is accepted too."""
     single = isinstance(sources, str | bytes) or not isinstance(sources, Iterable)
     listed: list[Any] = [sources] if single else list(sources)
     for source in listed:

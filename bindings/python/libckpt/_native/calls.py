@@ -11,7 +11,7 @@ from . import constants, structs
 from .errors import Error, failure
 from .library import lib
 from .progress import Progress
-from .signals import Shield
+from .signals import SignalGuard
 from .text import decode, encode
 
 logger = logging.getLogger("libckpt")
@@ -19,14 +19,14 @@ logger = logging.getLogger("libckpt")
 _ERROR_SIZE = ctypes.sizeof(structs.Error)
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     call: "_Call | None" = None
     interrupted: Sequence[BaseException] = ()
-    hushed = False
+    quiet = False
 
 
-_this_thread = _Thread()
-logger.addFilter(lambda record: record.levelno > logging.INFO or not _this_thread.hushed)
+_this_thread = _ThreadState()
+logger.addFilter(lambda record: record.levelno > logging.INFO or not _this_thread.quiet)
 
 
 def status_name(status: int) -> str:
@@ -46,7 +46,7 @@ def check(function: Any, *arguments: Any) -> None:
         raise _exception(error)
 
 
-def repeatable(function: Any, handle: ctypes.c_void_p, struct: Any) -> Callable[[], None]:
+def prebind(function: Any, handle: ctypes.c_void_p, struct: Any) -> Callable[[], None]:
     """A quicker `check(function, handle, struct)`, for one thread to call as `struct` changes.
 
     It converts the arguments only once, and `handle` must outlive it. The calls keep the GIL,
@@ -71,26 +71,26 @@ class _Call:
 
 def call(label: str, function: Any, *arguments: Any) -> None:
     """Like check(), for a function that may log, transfer, or show progress under `label`."""
-    this, outer = _Call(label), _this_thread.call
+    current, outer = _Call(label), _this_thread.call
     error = structs.Error(_ERROR_SIZE)
-    shield = Shield(this.raised.append)
+    guard = SignalGuard(current.raised.append)
     try:
-        shield.install()
-        _this_thread.call = this
+        guard.install()
+        _this_thread.call = current
         status = function(*arguments, error)
     finally:
         del arguments
         _this_thread.call = outer
         try:
-            shield.remove()
+            guard.remove()
         finally:
-            shield.active = False
-            this.progress.close()
-    if this.raised:
-        if status not in (constants.OK, constants.CANCELLED):  # C tells of a failure only once.
+            guard.active = False
+            current.progress.close()
+    if current.raised:
+        if status not in (constants.OK, constants.CANCELLED):  # C reports a failure only once.
             logger.error("%s", decode(error.message))
-        del this.raised[1:]
-        raise this.raised.pop()
+        del current.raised[1:]
+        raise current.raised.pop()
     if status != constants.OK:
         raise _exception(error)
 
@@ -102,32 +102,32 @@ def interruptions() -> Iterator[list[BaseException]]:
     What is still in the list is raised at the end.
     """
     raised: list[BaseException] = []
-    shield, outer = Shield(raised.append), _this_thread.interrupted
+    guard, outer = SignalGuard(raised.append), _this_thread.interrupted
     try:
-        shield.install()
+        guard.install()
         _this_thread.interrupted = raised
         yield raised
     finally:
         _this_thread.interrupted = outer
         try:
-            shield.remove()
+            guard.remove()
         finally:
-            shield.active = False
+            guard.active = False
         if raised:
             raise raised.pop()
 
 
 @contextlib.contextmanager
-def hushed(quiet: bool) -> Iterator[None]:
-    """If `quiet`, the block shows neither progress nor lines of mere information."""
-    outer, _this_thread.hushed = _this_thread.hushed, quiet
+def quiet_if(quiet: bool) -> Iterator[None]:
+    """If `quiet`, the block shows no progress and logs only warnings and errors."""
+    outer, _this_thread.quiet = _this_thread.quiet, quiet
     try:
         yield
     finally:
-        _this_thread.hushed = outer
+        _this_thread.quiet = outer
 
 
-def immortal(thunk: Any) -> Any:
+def never_freed(thunk: Any) -> Any:
     """A daemon thread may call a callback while the interpreter shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thunk))
     return thunk
@@ -139,15 +139,15 @@ def callback(prototype: Any) -> Callable[[Callable[..., None]], Any]:
     def decorate(function: Callable[..., None]) -> Any:
         def guarded(*arguments: Any) -> int:
             # Freeing a run may log, outside any call.
-            this = _this_thread.call
-            raised = this.raised if this else []
+            current = _this_thread.call
+            raised = current.raised if current else []
             try:
                 function(*arguments)
             except BaseException as error:
                 raised.append(error)
             return constants.CANCELLED if raised or _this_thread.interrupted else constants.OK
 
-        return immortal(prototype(guarded))
+        return never_freed(prototype(guarded))
 
     return decorate
 
@@ -159,7 +159,7 @@ def _log(_context: None, level: int, message: bytes) -> None:
 
 @callback(structs.ProgressFn)
 def _progress(_context: None, done: int, total: int) -> None:
-    if _this_thread.call and not _this_thread.hushed:
+    if _this_thread.call and not _this_thread.quiet:
         _this_thread.call.progress.update(done, total)
 
 

@@ -27,7 +27,7 @@ _unfilled_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_
 
 
 class Columns(NamedTuple):
-    """Entries, a field at a time."""
+    """Many entries, as one sequence for each field."""
 
     names: Sequence[str]
     dtypes: Sequence[int]
@@ -64,7 +64,7 @@ class Dict(Handle):
 
     def add_columns(self, columns: Columns, owner: object) -> None:
         """Adds row-major tensors, whose memory `owner` keeps valid."""
-        self.pointer.needs.append(owner)
+        self.pointer.dependencies.append(owner)
         arrays: dict[str, Any] = {
             "names": array("B", encode_all(columns.names)),
             "dtypes": array("i", columns.dtypes),
@@ -81,7 +81,7 @@ class Dict(Handle):
         check(lib.ckpt_dict_add_columns, self.pointer, batch)
 
     def add(self, name: str, view: View, volatile: bool = False) -> None:
-        self.pointer.needs.append(view)
+        self.pointer.dependencies.append(view)
         check(lib.ckpt_dict_add_tensor, self.pointer, tensor_struct(name, view, volatile))
 
     def count(self) -> int:

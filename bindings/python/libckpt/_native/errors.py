@@ -33,7 +33,7 @@ class Error(Exception):
     `status` names the kind of failure: "invalid", "not_found", "exists", "damaged", "too_new",
     "mismatch", "limit", "no_space", "no_memory", "io", "cancelled", "not_durable" or
     "wrong_format". An error is also the builtin that fits, such as FileNotFoundError, ValueError
-    or an OSError with its `errno`. After a restore's mismatch, `report` tells what became of each
+    or an OSError with its `errno`. After a restore's mismatch, `report` says what happened to each
     name.
     """
 
@@ -70,7 +70,7 @@ def unsupported(message: str) -> Error:
     return failure("invalid", message, builtin=TypeError)
 
 
-def class_named(name: str) -> type[Error]:
+def error_class(name: str) -> type[Error]:
     """The class that a traceback calls libckpt.NAME. pickle finds it by that name too."""
     builtin: Any = getattr(builtins, name, None)
     if not any(kind in getattr(builtin, "__mro__", ()) for kind in _KINDS):

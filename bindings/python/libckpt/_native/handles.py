@@ -14,18 +14,18 @@ _H = TypeVar("_H", bound="Handle")
 
 
 class Pointer(ctypes.c_void_p):
-    """A C object, and the Python objects that it `needs`. This base class frees nothing."""
+    """A C object, and the Python objects that must outlive it. This base class frees nothing."""
 
-    def __init__(self, address: int | None = None, *needs: object) -> None:
+    def __init__(self, address: int | None = None, *dependencies: object) -> None:
         super().__init__(address)
-        self.needs = list(needs)
+        self.dependencies = list(dependencies)
         # The cycle collector runs finalizers in any order. Hidden from it, a pointer outlasts the
-        # __del__ of whoever holds it, and is freed before what it needs.
+        # __del__ of whoever holds it, and is freed before its dependencies.
         ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(self))
 
 
 def owning(free: Any) -> type[Pointer]:
-    """The kind of Pointer that calls `free`."""
+    """A subclass of Pointer that calls `free`."""
     # This is `def __del__(self): free(self)` without bytecode, in which a Ctrl-C would be lost.
     finalizer = property(functools.partial(functools.partial, free))
     return type(free.__name__, (Pointer,), {"__del__": finalizer})

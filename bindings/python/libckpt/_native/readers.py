@@ -23,7 +23,7 @@ _ReportPointer = owning(lib.ckpt_report_free)
 
 
 class ReportHandle(Handle):
-    """What a restore made of each name. A restore or conversion fills it, even on a mismatch."""
+    """What a restore did with each name. A restore or conversion fills it, even on a mismatch."""
 
     def __init__(self) -> None:
         super().__init__(_ReportPointer())

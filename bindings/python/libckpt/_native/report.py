@@ -9,8 +9,8 @@ _NAMES_SHOWN = 3
 class Report:
     """What a restore did, as lists of names. It prints as a table by prefix.
 
-    `loaded` were filled, `skipped` were left out on purpose, `missing` are in the target alone and
-    `unexpected` in the source alone. Of those loaded, `resized` came from another shape or by a
+    `loaded` were filled, `skipped` were left out on purpose, `missing` are only in the target and
+    `unexpected` only in the source. Of those loaded, `resized` came from another shape or by a
     remap, and `cast` from another dtype. `unmatched` are the patterns that matched nothing.
     """
 

@@ -18,7 +18,7 @@ class Rules(NamedTuple):
     flags: int = 0
     skip: Sequence[str] = ()
     only: Sequence[str] = ()
-    rename: Sequence[str] = ()  # Old and new by turns.
+    rename: Sequence[str] = ()  # Old and new names, alternating.
     resize: Sequence[str] = ()
     remap: Sequence[tuple[str, Sequence[int]]] = ()
     base_prefix: str | None = None

@@ -32,18 +32,18 @@ def default_role(item: str) -> int:
 
 
 # From the name and shape of a stored tensor, the start and shape of the block to load.
-Chooser = Callable[[str, Sequence[int]], tuple[Sequence[int], Sequence[int]]]
+BlockChooser = Callable[[str, Sequence[int]], tuple[Sequence[int], Sequence[int]]]
 
 
 @callback(structs.BlockFn)
-def _choose_block(choose: Chooser, stored: Any, start: Any, shape: Any, _error: Any) -> None:
+def _choose_block(choose: BlockChooser, stored: Any, start: Any, shape: Any, _error: Any) -> None:
     tensor = stored.contents
     corner, sizes = choose(decode(tensor.name), tensor.shape[: tensor.rank])
     for axis in range(tensor.rank):
         start[axis], shape[axis] = corner[axis], sizes[axis]
 
 
-def _together(group: Group, label: str, function: Any, *arguments: Any) -> None:
+def _collective_call(group: Group, label: str, function: Any, *arguments: Any) -> None:
     """Makes a collective call, unless a rank has failed on its way to it."""
     try:
         group.agree()
@@ -61,11 +61,11 @@ class State(Handle):
             raise failure("no_memory", "out of memory")
 
     def add(self, name: str, item: Dict, flags: int = 0) -> None:
-        self.pointer.needs.append(item.pointer)
+        self.pointer.dependencies.append(item.pointer)
         check(lib.ckpt_state_add, self.pointer, encode(name), item.pointer, flags)
 
-    def choose_blocks(self, item: str, choose: Chooser) -> None:
-        self.pointer.needs.append(choose)
+    def choose_blocks(self, item: str, choose: BlockChooser) -> None:
+        self.pointer.dependencies.append(choose)
         check(lib.ckpt_state_choose_blocks, self.pointer, encode(item), _choose_block, choose)
 
     def was_loaded(self, item: str) -> bool:
@@ -192,7 +192,7 @@ class Staging(Handle):
         if not self._attempt.acquire(blocking=False):
             raise invalid("a staging gets one attempt to commit")
         commit = lib.ckpt_staging_commit
-        _together(self._group, "saving", commit, self.pointer, state and state.pointer)
+        _collective_call(self._group, "saving", commit, self.pointer, state and state.pointer)
 
 
 class Verdict(NamedTuple):
@@ -205,16 +205,16 @@ class Verdict(NamedTuple):
 
 def verdicts(plan: Pointer) -> list[Verdict]:
     best = lib.ckpt_plan_best(plan)
-    lines = (lib.ckpt_plan_at(plan, i).contents for i in range(lib.ckpt_plan_count(plan)))
+    listed = (lib.ckpt_plan_at(plan, i).contents for i in range(lib.ckpt_plan_count(plan)))
     return [
         Verdict(
-            Checkpoint(Pointer(line.checkpoint, plan)),
-            line.action,
-            decode(line.reason),
-            line.bytes_freed,
-            best=bool(best) and best.contents.checkpoint == line.checkpoint,
+            Checkpoint(Pointer(verdict.checkpoint, plan)),
+            verdict.action,
+            decode(verdict.reason),
+            verdict.bytes_freed,
+            best=bool(best) and best.contents.checkpoint == verdict.checkpoint,
         )
-        for line in lines
+        for verdict in listed
     ]
 
 
@@ -237,11 +237,11 @@ def _collect_score(scores: list[Score], pointer: Any) -> None:
 
 
 class Job(Handle):
-    """A background save. Once it is seen to be captured, its entry in `loans` goes."""
+    """A background save. Its entry in `borrowed` is removed once the state has been captured."""
 
-    def __init__(self, loans: dict[object, object]) -> None:
+    def __init__(self, borrowed: dict[object, object]) -> None:
         super().__init__(_JobPointer())
-        self._loans, self.key = loans, object()
+        self._borrowed, self.key = borrowed, object()
 
     def is_done(self) -> bool:
         return bool(lib.ckpt_job_is_done(self.pointer))
@@ -249,7 +249,7 @@ class Job(Handle):
     def wait_captured(self) -> None:
         if self.pointer:  # A save that did not start borrows nothing.
             lib.ckpt_job_wait_captured(self.pointer)
-        self._loans.pop(self.key, None)
+        self._borrowed.pop(self.key, None)
 
     def wait(self) -> None:
         self.wait_captured()
@@ -261,9 +261,9 @@ class Run(Handle):
 
     def __init__(self, pointer: Pointer, group: Group) -> None:
         super().__init__(pointer)
-        # Freeing a run waits for its save, so what the pointer needs outlasts every read.
-        self._loans: dict[object, object] = {}
-        pointer.needs += self._loans, group
+        # Freeing a run waits for its save, so the pointer's dependencies outlast every read.
+        self._borrowed: dict[object, object] = {}
+        pointer.dependencies += self._borrowed, group
 
     @classmethod
     def open(
@@ -301,8 +301,8 @@ class Run(Handle):
 
     @property
     def group(self) -> Group:
-        """Only the pointer holds it, so that closing the run hangs up on the other ranks."""
-        return cast(Group, self.pointer.needs[-1])
+        """Only the pointer holds it, so that closing the run disconnects from the other ranks."""
+        return cast(Group, self.pointer.dependencies[-1])
 
     @property
     def path(self) -> str:
@@ -324,7 +324,7 @@ class Run(Handle):
     def resume(self, step: int, state: State) -> Checkpoint | None:
         step, found = integer(step, "step"), _CheckpointPointer()
         resume = lib.ckpt_run_resume
-        _together(self.group, "resuming", resume, self.pointer, step, state.pointer, found)
+        _collective_call(self.group, "resuming", resume, self.pointer, step, state.pointer, found)
         return Checkpoint(found) if found else None
 
     def should_save(self, step: int) -> bool:
@@ -335,18 +335,22 @@ class Run(Handle):
 
     def save(self, step: int, state: State, flags: int = 0) -> None:
         step = integer(step, "step")
-        _together(self.group, "saving", lib.ckpt_run_save, self.pointer, step, state.pointer, flags)
+        _collective_call(
+            self.group, "saving", lib.ckpt_run_save, self.pointer, step, state.pointer, flags
+        )
 
-    def start_save(self, step: int, state: State, flags: int, kept: object = None) -> Job:
-        """Without a snapshot, `state` and `kept` stay alive until they are captured."""
-        step, job = integer(step, "step"), Job(self._loans)
+    def start_save(self, step: int, state: State, flags: int, keep_alive: object = None) -> Job:
+        """Without a snapshot, `state` and `keep_alive` stay alive until they are captured."""
+        step, job = integer(step, "step"), Job(self._borrowed)
         self.group.connect_background()
         if flags & constants.SAVE_NO_COPY:
-            self._loans[job.key] = state.pointer, kept
+            self._borrowed[job.key] = state.pointer, keep_alive
         try:
             arguments = step, state.pointer, flags, job.pointer
-            _together(self.group, "saving", lib.ckpt_run_start_save, self.pointer, *arguments)
-        except BaseException:  # After a Ctrl-C the save may be running, with no fence.
+            _collective_call(
+                self.group, "saving", lib.ckpt_run_start_save, self.pointer, *arguments
+            )
+        except BaseException:  # After a Ctrl-C the save may be running, with no optimizer hook.
             job.wait_captured()
             raise
         return job
@@ -358,7 +362,9 @@ class Run(Handle):
         step = integer(step, "step")
         with Handle(_StagingPointer(None, self.pointer)) as staging:
             begin = lib.ckpt_run_begin
-            _together(self.group, "saving", begin, self.pointer, step, flags, staging.pointer)
+            _collective_call(
+                self.group, "saving", begin, self.pointer, step, flags, staging.pointer
+            )
             return Staging(staging.pointer, self.group)
 
     def find(self, step: int) -> Checkpoint:
@@ -387,7 +393,7 @@ class Run(Handle):
         plan, choice = _PlanPointer(), (selection, integer(count, "count"), encode_optional(metric))
         call("listing", lib.ckpt_run_select, self.pointer, *choice, plan)
         ranked_by = lib.ckpt_plan_policy(plan).contents.metric
-        return [line.checkpoint for line in verdicts(plan)], ranked_by and decode(ranked_by)
+        return [verdict.checkpoint for verdict in verdicts(plan)], ranked_by and decode(ranked_by)
 
     def prune(self, overrides: structs.Policy | None = None, flags: int = 0) -> list[Verdict]:
         plan = _PlanPointer()

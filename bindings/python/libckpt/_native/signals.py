@@ -2,7 +2,7 @@
 
 Python runs a handler wherever the main thread happens to be, even on entry to a callback, before
 any `try`. ctypes would drop the exception and hand C an arbitrary result, so that a transfer might
-pass for done. While C runs, every handler is therefore wrapped in one that cannot raise.
+seem complete. While C runs, every handler is therefore wrapped in one that cannot raise.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` turns each result into an enum, slowly
@@ -18,7 +18,7 @@ from typing import Any
 _NUMBERS = sorted(map(int, signal.valid_signals()))
 # These are sent to interrupt. Other handlers wait for the call to end, as they do for any C
 # function: one that saves on SIGTERM must not do so in the middle of a save.
-_URGENT = (signal.SIGINT, signal.SIGALRM)
+_INTERRUPTS = (signal.SIGINT, signal.SIGALRM)
 
 _sigaction = ctypes.PyDLL(None).sigaction
 _Action = ctypes.c_uint64 * 32  # Room for any system's struct sigaction.
@@ -34,11 +34,11 @@ def _swap_handler(number: int, handler: Any) -> None:
         _sigaction(number, action, None)
 
 
-class Shield:
-    """Stands in for the signal handlers during one call, and tells `fail` what they raise."""
+class SignalGuard:
+    """Replaces the signal handlers during one call, and passes what they raise to `on_error`."""
 
-    def __init__(self, fail: Callable[[BaseException], None]) -> None:
-        self._fail = fail
+    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
+        self._on_error = on_error
         self._handlers: dict[int, Any] = {}
         self._postponed: dict[int, Any] = {}
         self._process = os.getpid()
@@ -48,9 +48,9 @@ class Shield:
         if threading.current_thread() is threading.main_thread():
             handled = map(callable, map(_signal.getsignal, _NUMBERS))
             for number in itertools.compress(_NUMBERS, handled):
-                self._cover(number)
+                self._wrap(number)
 
-    def _cover(self, number: int) -> None:
+    def _wrap(self, number: int) -> None:
         self._handlers[number] = _signal.getsignal(number)
         _swap_handler(number, self)
 
@@ -68,12 +68,12 @@ class Shield:
         handler = self._handlers[number]
         if not self.active or os.getpid() != self._process:  # Left behind by a signal or a fork.
             handler(number, frame)
-        elif number in _URGENT:
+        elif number in _INTERRUPTS:
             before = _signal.getsignal(number)
             self._run(handler, number, frame)
             after = _signal.getsignal(number)
             if callable(after) and after not in (before, self):  # Set for a second Ctrl-C.
-                self._cover(number)
+                self._wrap(number)
         else:
             self._postponed[number] = handler
 
@@ -81,4 +81,4 @@ class Shield:
         try:
             handler(number, frame)
         except BaseException as error:
-            self._fail(error)
+            self._on_error(error)

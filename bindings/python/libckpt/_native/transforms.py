@@ -51,8 +51,8 @@ def average(
 ) -> None:
     pointers, count = [reader.pointer for reader in readers], len(readers)
     handles = (ctypes.c_void_p * count)(*pointers)
-    shares = None if weights is None else (ctypes.c_double * count)(*weights)
-    call("averaging", lib.ckpt_average, handles, shares, count, encode_path(destination), options)
+    numbers = None if weights is None else (ctypes.c_double * count)(*weights)
+    call("averaging", lib.ckpt_average, handles, numbers, count, encode_path(destination), options)
 
 
 @callback(structs.DifferenceFn)

@@ -64,25 +64,25 @@ def to_plain(checkpoint: Mapping[Any, Any]) -> dict[Any, Any]:
     """`checkpoint` with plain values, and one more entry that says what they were."""
     table = []
 
-    def lower(value: Any, keys: _Keys) -> Any:
+    def encode(value: Any, keys: _Keys) -> Any:
         for name, known in _CLASSES.items():
             if isinstance(value, known.kind):
                 # Without the versions, torch's layers take a state_dict for an old layout.
                 table.append((keys, name, getattr(value, "_metadata", None)))
-                return _map_children(known.to_plain(value), keys, lower)
-        return _map_children(value, keys, lower)
+                return _map_children(known.to_plain(value), keys, encode)
+        return _map_children(value, keys, encode)
 
-    return {**lower(checkpoint, ()), _TABLE: table}
+    return {**encode(checkpoint, ()), _TABLE: table}
 
 
-def from_plain(saved: dict[Any, Any], place: Callable[[torch.Tensor], Any]) -> Any:
+def from_plain(saved: dict[Any, Any], to_device: Callable[[torch.Tensor], Any]) -> Any:
     """Undoes to_plain(), and passes each tensor through `place`."""
     table = {keys: (name, versions) for keys, name, versions in saved.pop(_TABLE, ())}
 
-    def lift(value: Any, keys: _Keys) -> Any:
-        value = _map_children(value, keys, lift)
+    def decode(value: Any, keys: _Keys) -> Any:
+        value = _map_children(value, keys, decode)
         if keys not in table:
-            return place(value) if isinstance(value, torch.Tensor) else value
+            return to_device(value) if isinstance(value, torch.Tensor) else value
         name, versions = table[keys]
         if name not in _CLASSES:
             raise failure("too_new", f"the checkpoint holds a {name}; upgrade libckpt to read it")
@@ -91,7 +91,7 @@ def from_plain(saved: dict[Any, Any], place: Callable[[torch.Tensor], Any]) -> A
             value._metadata = versions
         return value
 
-    return lift(saved, ())
+    return decode(saved, ())
 
 
 def _map_children(value: Any, keys: _Keys, fn: Callable[[Any, _Keys], Any]) -> Any:

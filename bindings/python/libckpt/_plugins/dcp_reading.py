@@ -20,7 +20,7 @@ from torch.distributed.checkpoint.metadata import (
 )
 
 from .. import _arrays, _native
-from .._arrays import Part
+from .._arrays import TensorBlock
 from .._arrays import torch as tensors
 from .._files.checkpoint import Checkpoint
 from .._native import Columns, Entry, Reader
@@ -34,8 +34,8 @@ _CASTABLE = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
 _TENSOR_ORIGINS = ("", "torch")
 
 
-class Catalogue(contextlib.ExitStack):
-    """It holds the items open, so that a prune cannot take them between the plan and the reads."""
+class FlatCheckpoint(contextlib.ExitStack):
+    """Holds the items open, so that a prune cannot delete them between the plan and the reads."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
@@ -53,7 +53,9 @@ class Catalogue(contextlib.ExitStack):
 
     def metadata(self) -> Metadata:
         """Each tensor is one chunk, so a rank asks for its block and C finds where that is."""
-        described = {key: _described(item.tensors.get(key)) for key, item in self._owners.items()}
+        described = {
+            key: _storage_metadata(item.tensors.get(key)) for key, item in self._owners.items()
+        }
         paths = {key: item.paths[key] for key, item in self._owners.items()}
         return Metadata(described, planner_data=paths)
 
@@ -65,10 +67,10 @@ class Catalogue(contextlib.ExitStack):
             item.read(its_requests, planner)
 
 
-def _described(entry: Entry | None) -> Any:
+def _storage_metadata(entry: Entry | None) -> Any:
     if entry is None:
         return BytesStorageMetadata()
-    dtype, shape = tensors._native(entry.dtype, entry.shape)
+    dtype, shape = tensors.dtype_and_shape(entry.dtype, entry.shape)
     chunk = ChunkStorageMetadata(torch.Size([0] * len(shape)), torch.Size(shape))
     return TensorStorageMetadata(TensorProperties(dtype), chunk.sizes, [chunk])
 
@@ -78,18 +80,20 @@ class _Item:
         self.name, self._reader = name, reader
         self._origin = reader.contents.structure()[1]  # That of a flat item's tensors.
         self._nodes = _native.unflatten(reader.contents)
-        stand_ins: dict[int, tuple[Any, Entry]] = {}
+        placeholders: dict[int, tuple[Any, Entry]] = {}
 
-        def stand_in(node: Any) -> Any:
+        def placeholder(node: Any) -> Any:
             if node.kind != c.NODE_TENSOR or (node.value or self._origin) not in _TENSOR_ORIGINS:
                 return np.empty(0)
             tensor = torch.empty(0, device="meta")
-            stand_ins[id(tensor)] = tensor, node.entry
+            placeholders[id(tensor)] = tensor, node.entry
             return tensor
 
-        leaves, self.paths = self._flattened(stand_in)
+        leaves, self.paths = self._flat_leaves(placeholder)
         self.tensors = {
-            key: stand_ins[id(leaf)][1] for key, leaf in leaves.items() if id(leaf) in stand_ins
+            key: placeholders[id(leaf)][1]
+            for key, leaf in leaves.items()
+            if id(leaf) in placeholders
         }
 
     def read(self, requests: list[Any], planner: Any) -> None:
@@ -100,28 +104,32 @@ class _Item:
                     batches.append({})
                 next(each for each in batches if entry.name not in each)[entry.name] = request
         for batch in batches:
-            self._fill(batch, planner)
+            self._load_tensors(batch, planner)
         if others := [each for each in requests if each.storage_index.fqn not in self.tensors]:
-            self._hand_over(others, planner)
+            self._load_values(others, planner)
 
-    def _flattened(self, array_for: Callable[[Any], Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _flat_leaves(
+        self, array_for: Callable[[Any], Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The leaves and their paths, under the keys that torch's own planner gives them."""
         arrays = {node.entry.name: array_for(node) for node in self._nodes if node.entry}
-        value = nested._assemble(iter(self._nodes), arrays)[1]
+        value = nested.assemble(iter(self._nodes), arrays)[1]
         at_root = self.name == ROOT_ITEM and isinstance(value, dict)
         planner = DefaultSavePlanner(flatten_sharded_tensors=False)
         planner.set_up_planner(value if at_root else {self.name: value})
         return planner.state_dict, planner.mappings
 
-    def _fill(self, requests: Mapping[str, Any], planner: Any) -> None:
+    def _load_tensors(self, requests: Mapping[str, Any], planner: Any) -> None:
         targets = {name: planner.resolve_tensor(request) for name, request in requests.items()}
         direct = {}
         for name, request in requests.items():
             target, entry = targets[name].detach(), self.tensors[request.storage_index.fqn]
-            dtype, whole = tensors._native(entry.dtype, entry.shape)
+            dtype, whole = tensors.dtype_and_shape(entry.dtype, entry.shape)
             cast = dtype != target.dtype and {dtype, target.dtype} <= _CASTABLE
             into = torch.empty(target.shape, dtype=dtype, device="cpu") if cast else target
-            part = into if into.shape == whole else Part(into, whole, request.storage_offsets)
+            part = (
+                into if into.shape == whole else TensorBlock(into, whole, request.storage_offsets)
+            )
             if cast:  # One at a time, so that memory holds only one.
                 self._read_into({name: part})
                 target.copy_(into)
@@ -135,7 +143,7 @@ class _Item:
         with nested.targets(parts, _arrays.subscript("state", self.name)) as flat:
             self._reader.read(flat)
 
-    def _hand_over(self, requests: list[Any], planner: Any) -> None:
+    def _load_values(self, requests: list[Any], planner: Any) -> None:
         """A planner takes values only as pickles, so it gets ones that never leave this process."""
         filled = {entry.name for entry in self.tensors.values()}
 
@@ -145,10 +153,10 @@ class _Item:
             adapter = _arrays.adapter_named(node.value or self._origin)
             return _arrays.read(self._reader, Columns(*zip(node.entry, strict=True)), adapter)[0]
 
-        leaves, live = self._flattened(array_for)[0], getattr(planner, "state_dict", {})
+        leaves, live = self._flat_leaves(array_for)[0], getattr(planner, "state_dict", {})
         for request in requests:
             value = leaves[request.storage_index.fqn]
             with io.BytesIO() as buffer:
-                torch.save(nested.conform(value, live.get(request.dest_index.fqn)), buffer)
+                torch.save(nested.restore_classes(value, live.get(request.dest_index.fqn)), buffer)
                 buffer.seek(0)
                 planner.load_bytes(request, buffer)

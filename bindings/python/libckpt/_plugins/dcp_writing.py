@@ -1,7 +1,7 @@
 """From a plan of torch.distributed.checkpoint to the state that each rank gives Run.save().
 
 A plan gives each value, and each block of a tensor, to one rank, and ranks need not have the same
-keys. A run wants every name from every rank. So whoever has a value, or the first block of a
+keys. A run needs every name from every rank. So whoever has a value, or the first block of a
 tensor, announces it, and a rank without a block of that tensor declares an empty one.
 """
 
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _native
-from .._arrays import Part, is_dtensor, subscript
+from .._arrays import TensorBlock, is_dtensor, subscript
 from .._native.errors import Error, unsupported
 from .._state import nested
 
@@ -24,51 +24,56 @@ ROOT_ITEM = "dcp"  # Holds the top-level entries that cannot be items.
 PER_RANK_ITEM = re.compile(r"\.rank-\d+$")
 
 
-class _Notice(NamedTuple):
+class _Announcement(NamedTuple):
     position: int
     key: str
     path: Sequence[str | int]
-    dtype: str | None  # None for a value, which travels beside its notice.
+    dtype: str | None  # None for a value, which is sent separately.
     shape: Sequence[int]
 
 
 def state_of(plan: Any, planner: Any, group: _native.Group) -> dict[str, Any]:
     """Collective. The tensors in the result are the planner's own memory."""
     positions = {key: index for index, key in enumerate(getattr(planner, "state_dict", ()))}
-    notices: dict[str, _Notice] = {}
+    announcements: dict[str, _Announcement] = {}
     parts: dict[str, Any] = {}
     values: dict[str, Any] = {}
     announced = []
     for request in plan.items:
         key, data = request.index.fqn, request.tensor_data
-        if key in notices:
-            raise _refusal(key, "a rank can save only one shard of a tensor")
-        notice = _Notice(positions.get(key, 0), key, _path(key, planner), None, ())
+        if key in announcements:
+            raise _unsupported_key(key, "a rank can save only one shard of a tensor")
+        announcement = _Announcement(positions.get(key, 0), key, _path(key, planner), None, ())
         if data is None:
             values[key] = _value(request, planner)
-        elif not data.size or not data.size.numel():  # No block can be less than all of these.
+        elif not data.size or not data.size.numel():  # A scalar or an empty tensor is never split.
             values[key] = _tensor(request, planner).reshape(data.size)
         else:
             tensor = _tensor(request, planner)
-            notice = notice._replace(dtype=str(tensor.dtype), shape=data.size)
+            announcement = announcement._replace(dtype=str(tensor.dtype), shape=data.size)
             if tensor.numel():
                 alone = group.ranks == 1 and tensor.shape == data.size
-                parts[key] = tensor if alone else Part(tensor, data.size, data.chunk.offsets)
-        notices[key] = notice
+                parts[key] = tensor if alone else TensorBlock(tensor, data.size, data.chunk.offsets)
+        announcements[key] = announcement
         if key in values or not any(data.chunk.offsets):
-            announced.append(notice)
+            announced.append(announcement)
     for theirs in group.gather(zlib.compress(json.dumps(announced).encode(), 1)):
-        for notice in map(_Notice._make, json.loads(zlib.decompress(theirs))):
-            notices[notice.key] = notice
+        for announcement in map(_Announcement._make, json.loads(zlib.decompress(theirs))):
+            announcements[announcement.key] = announcement
     leaves = _gather_values(values, group) | parts
-    ordered = sorted(notices.values(), key=lambda notice: (notice.position, notice.key))
+    ordered = sorted(
+        announcements.values(), key=lambda announcement: (announcement.position, announcement.key)
+    )
     return _items(
-        (notice.path, leaves[notice.key] if notice.key in leaves else _empty_part(notice))
-        for notice in ordered
+        (
+            announcement.path,
+            leaves[announcement.key] if announcement.key in leaves else _empty_part(announcement),
+        )
+        for announcement in ordered
     )
 
 
-def _refusal(key: str, reason: str) -> Error:
+def _unsupported_key(key: str, reason: str) -> Error:
     return unsupported(f"{subscript('state', key)}: {reason}")
 
 
@@ -82,7 +87,7 @@ def _value(request: Any, planner: Any) -> Any:
     """The object itself: resolve_data() would give a pickle of it."""
     if not hasattr(planner, "lookup_object"):
         reason = "this planner gives it only as a pickle; derive it from DefaultSavePlanner"
-        raise _refusal(request.index.fqn, reason)
+        raise _unsupported_key(request.index.fqn, reason)
     return planner.lookup_object(request.index)
 
 
@@ -90,13 +95,15 @@ def _tensor(request: Any, planner: Any) -> Any:
     live: Any = getattr(planner, "state_dict", {}).get(request.index.fqn)
     if is_dtensor(live) and any(placement.is_partial() for placement in live.placements):
         reason = "a partial DTensor does not hold its values yet; redistribute() it"
-        raise _refusal(request.index.fqn, reason)
+        raise _unsupported_key(request.index.fqn, reason)
     return planner.resolve_data(request)
 
 
-def _empty_part(notice: _Notice) -> Part:
-    zeros, dtype = [0] * len(notice.shape), str(notice.dtype).removeprefix("torch.")
-    return Part(torch.empty(zeros, dtype=getattr(torch, dtype), device="cpu"), notice.shape, zeros)
+def _empty_part(announcement: _Announcement) -> TensorBlock:
+    zeros, dtype = [0] * len(announcement.shape), str(announcement.dtype).removeprefix("torch.")
+    return TensorBlock(
+        torch.empty(zeros, dtype=getattr(torch, dtype), device="cpu"), announcement.shape, zeros
+    )
 
 
 def _gather_values(mine: dict[str, Any], group: _native.Group) -> dict[str, Any]:

@@ -12,24 +12,24 @@ from .._state.duplicates import duplicates
 from .pairing import pair
 
 
-def adapt(rules: Rules, model: Any, entries: Mapping[str, Any], reader: Reader) -> Rules:
-    """`rules` with the model's prefix, its renames, and skips for the strays that it declares."""
+def extend_rules(rules: Rules, model: Any, entries: Mapping[str, Any], reader: Reader) -> Rules:
+    """`rules` with the model's prefix, its renames, and skips for the names that it ignores."""
     rules = rules._replace(base_prefix=rules.base_prefix or model.base_model_prefix or None)
     stored, (_, framework) = reader.contents.names(), reader.contents.structure()
     if not framework:  # A run records that, and stores tensors as they are in memory.
         rules = _with_renames(rules, model, entries, stored)
     pairing = pair(stored, entries, rules)
-    tied = {name for twins in duplicates(entries).items() for name in twins}
-    # The expressions are loose ("attn.bias" finds "c_attn.bias"), so they see only the strays.
+    tied = {name for tie in duplicates(entries).items() for name in tie}
+    # The expressions are loose ("attn.bias" finds "c_attn.bias"), so they see only unpaired names.
     skips = [
-        *_found(model._keys_to_ignore_on_load_missing, set(pairing.missing) - tied),
-        *_found(model._keys_to_ignore_on_load_unexpected, pairing.unexpected),
-        *_found(_computed_buffers(model, entries), pairing.unexpected),
+        *_matching(model._keys_to_ignore_on_load_missing, set(pairing.missing) - tied),
+        *_matching(model._keys_to_ignore_on_load_unexpected, pairing.unexpected),
+        *_matching(_computed_buffers(model, entries), pairing.unexpected),
     ]
     return rules._replace(skip=[*rules.skip, *map(glob.escape, sorted(set(skips)))])
 
 
-def _found(expressions: Iterable[str] | None, names: Iterable[str]) -> list[str]:
+def _matching(expressions: Iterable[str] | None, names: Iterable[str]) -> list[str]:
     return [name for name in names if any(re.search(each, name) for each in expressions or ())]
 
 

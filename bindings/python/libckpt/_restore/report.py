@@ -7,7 +7,7 @@ from .._native import constants as c
 from .._native.errors import Error
 
 
-def reported(work: Callable[[ReportHandle], None]) -> Report:
+def collect_report(work: Callable[[ReportHandle], None]) -> Report:
     """The report that `work` has C fill. After a mismatch, the error carries it."""
     with ReportHandle() as outcomes:
         try:

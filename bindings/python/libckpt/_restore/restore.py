@@ -17,8 +17,8 @@ from .._state.modules import ModuleState, is_a, is_module, unwrap
 from .._state.pretrained import is_pretrained
 from . import huggingface
 from .pairing import pair
-from .report import reported
-from .rules import Keywords, Remaps, Renames, gather
+from .report import collect_report
+from .rules import Keywords, Remaps, Renames, build_rules
 
 
 def restore(
@@ -39,7 +39,7 @@ def restore(
     """Fills `target`, a torch or Paddle module or a dict of tensors, in place.
 
     `source` is a file, a model folder, "hf://org/name" or a checkpoint, whose `item` is by default
-    the one that export() takes. Every name is accounted for before anything is touched. A pattern
+    the one that export() uses. All names are matched before any tensor is changed. A pattern
     is a name, a prefix that ends at "." or "/", or a glob; the most specific one wins.
 
         skip, only: patterns of the names to leave out, and of the only ones to load.
@@ -61,14 +61,14 @@ def restore(
         cast=cast,
         rules=rules,
     )
-    return restore_by(gather(keywords), target, source, item)
+    return restore_with_rules(build_rules(keywords), target, source, item)
 
 
 def can_fill(target: object) -> bool:
     return is_module(target) or isinstance(target, Mapping)
 
 
-def restore_by(rules: Rules, target: Any, source: Source, item: str | None) -> Report:
+def restore_with_rules(rules: Rules, target: Any, source: Source, item: str | None) -> Report:
     if not can_fill(target):
         raise unsupported(f"cannot restore into a {type(target).__name__}; give a module or a dict")
     with open_source(source, item) as reader:
@@ -77,16 +77,16 @@ def restore_by(rules: Rules, target: Any, source: Source, item: str | None) -> R
             return _fill(target, reader, rules)
         state = ModuleState(target)
         if is_pretrained(model := unwrap(target)):
-            rules = huggingface.adapt(rules, model, state.entries, reader)
+            rules = huggingface.extend_rules(rules, model, state.entries, reader)
         if not state.fillable:
-            return _fill_stand_ins(state, reader, rules)
+            return _fill_with_placeholders(state, reader, rules)
         report = _fill(state.entries, reader, rules)
         state.commit(report.loaded)
         return report
 
 
 def _require_arrays(value: Any, where: str) -> None:
-    """Any other value would keep what it had, without a word."""
+    """Any other value would silently stay as it is."""
     if not isinstance(value, Mapping | list | tuple):
         raise unsupported(f"{where}: a {type(value).__name__} cannot be filled in place")
     for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
@@ -97,36 +97,36 @@ def _require_arrays(value: Any, where: str) -> None:
 def _fill(tensors: Mapping[Any, Any], reader: Reader, rules: Rules) -> Report:
     with nested.targets(tensors, "target") as targets:
         try:
-            return reported(lambda outcomes: reader.restore(targets, rules, outcomes))
+            return collect_report(lambda outcomes: reader.restore(targets, rules, outcomes))
         except Error as error:
-            strays = error.report and (error.report.missing or error.report.unexpected)
-            if strays and error.status == "mismatch" and not rules.flags & c.RESTORE_PARTIAL:
+            one_sided = error.report and (error.report.missing or error.report.unexpected)
+            if one_sided and error.status == "mismatch" and not rules.flags & c.RESTORE_PARTIAL:
                 error.args = (f"{error} (strict=False); error.report lists every name",)
             raise
 
 
-def _fill_stand_ins(state: ModuleState, reader: Reader, rules: Rules) -> Report:
+def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) -> Report:
     """For a module with lazy parameters or extra state, which only its own loader can set.
 
-    What was saved stands in for each of those, so that C still accounts for every name.
+    The saved value is the placeholder for each of those, so that C still accounts for every name.
     """
     saved = nested.read(reader, None if reader.contents.structure()[0] else state.adapter)
     if not isinstance(saved, Mapping):
         raise failure("mismatch", f"the source holds a {type(saved).__name__}, not a module")
     keys = [key for key in saved if isinstance(key, str)]
     origins, fixed = pair(keys, state.entries, rules).origins, state.fixed
-    loose = {
-        name: _stand_in(live, saved[origins[name]])
+    placeholders = {
+        name: _placeholder(live, saved[origins[name]])
         for name, live in state.entries.items()
         if name in origins and name not in fixed
     }
     unpaired = {name: np.zeros(()) for name in state.entries}
-    report = _fill(unpaired | fixed | loose, reader, rules)
+    report = _fill(unpaired | fixed | placeholders, reader, rules)
     filled = set(report.loaded)
-    state.load({name: value for name, value in fixed.items() if name in filled} | loose)
-    return dataclasses.replace(report, loaded=list(dict.fromkeys([*report.loaded, *loose])))
+    state.load({name: value for name, value in fixed.items() if name in filled} | placeholders)
+    return dataclasses.replace(report, loaded=list(dict.fromkeys([*report.loaded, *placeholders])))
 
 
-def _stand_in(live: Any, saved: Any) -> Any:
+def _placeholder(live: Any, saved: Any) -> Any:
     lazy = is_a(live, "torch.nn.parameter", "UninitializedTensorMixin")
     return saved.to(live.dtype) if lazy and is_a(saved, "torch", "Tensor") else saved

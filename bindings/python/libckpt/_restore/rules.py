@@ -26,7 +26,7 @@ class Keywords(TypedDict, total=False):
     rules: Path | None
 
 
-def gather(given: Keywords) -> Rules:
+def build_rules(given: Keywords) -> Rules:
     for name in given:
         if name not in Keywords.__optional_keys__:
             known = ", ".join(Keywords.__annotations__)
@@ -51,7 +51,7 @@ def gather(given: Keywords) -> Rules:
 
 
 def _only(value: Patterns) -> list[str]:
-    """A list that has come out empty must not mean everything, as the default () does."""
+    """A list that happens to be empty must not mean everything, as the default () does."""
     listed = patterns("only", value)
     if not listed and not isinstance(value, tuple):
         raise invalid("only is empty, so nothing would be taken; leave it out to take everything")

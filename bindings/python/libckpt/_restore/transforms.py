@@ -7,13 +7,13 @@ from typing import Any, SupportsFloat
 
 from .. import _native
 from .._files.checkpoint import StrPath
-from .._files.sources import Source, open_source, several
+from .._files.sources import Source, open_source, source_list
 from .._native import Difference, Path, Report
 from .._native.errors import invalid
 from .._state import arguments
 from .._state.arguments import Patterns
-from .report import reported
-from .rules import Renames, gather
+from .report import collect_report
+from .rules import Renames, build_rules
 
 
 def convert(
@@ -29,15 +29,15 @@ def convert(
     max_shard_size: int | str | None = None,
     exclude: Patterns = (),
 ) -> Report:
-    """Writes `source` anew, under the rules of restore(). `dtype` casts the floats.
+    """Writes `source` to `dest`, applying the rules of restore(). `dtype` casts the floats.
 
-    A `dest` that is named like a tensor file becomes one. Any other becomes a model folder, with
-    the config and the tokenizer of `source`, but without the files that match `exclude`.
+    If `dest` is named like a tensor file, that file is written. Otherwise it is a model folder,
+    with the config and the tokenizer of `source`, but without the files that match `exclude`.
     """
-    gathered = gather({"skip": skip, "only": only, "rename": rename, "rules": rules})
+    all_rules = build_rules({"skip": skip, "only": only, "rename": rename, "rules": rules})
     options = arguments.export_options(None, dtype, max_shard_size, exclude)
     with open_source(source, item, side_files=True) as reader:
-        return reported(lambda outcomes: reader.convert(dest, gathered, options, outcomes))
+        return collect_report(lambda outcomes: reader.convert(dest, all_rules, options, outcomes))
 
 
 def average(
@@ -52,17 +52,17 @@ def average(
 ) -> pathlib.Path:
     """Writes the mean of `sources` to `dest`, a file or folder as for convert(), and returns it.
 
-    `weights` count in proportion to their sum. Integers and other files come from the newest: the
-    highest step if all are checkpoints, or else the last. Names, dtypes and shapes must agree.
+    `weights` are divided by their sum. Integer tensors and other files come from the newest source:
+    the highest step if all are checkpoints, or else the last. Names, dtypes and shapes must agree.
     """
-    listed = several(sources)
-    shares = None if weights is None else list(map(float, weights))
-    if shares is not None and len(shares) != len(listed):
-        raise invalid(f"there are {len(shares)} weights for {len(listed)} sources")
+    listed = source_list(sources)
+    numbers = None if weights is None else list(map(float, weights))
+    if numbers is not None and len(numbers) != len(listed):
+        raise invalid(f"there are {len(numbers)} weights for {len(listed)} sources")
     options = arguments.export_options(None, dtype, max_shard_size, exclude)
     with contextlib.ExitStack() as stack:
         readers = [stack.enter_context(open_source(each, item, side_files=True)) for each in listed]
-        _native.average(readers, shares, dest, options)
+        _native.average(readers, numbers, dest, options)
     return pathlib.Path(dest)
 
 

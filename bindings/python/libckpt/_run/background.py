@@ -1,4 +1,4 @@
-"""Saves that go on behind the caller's back, and who hears of their failures."""
+"""Background saves, and how their failures are reported."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .. import _native
 from .._files.checkpoint import Checkpoint
 from .._native import constants as c
 from .._native.errors import Error
-from .borrowing import Fence, Loan
+from .borrowing import BorrowPlan, StepHook
 
 
 class Job:
@@ -32,11 +32,11 @@ class Job:
         return self._find(self._step)
 
     def wait_captured(self) -> None:
-        """Waits until the state may be changed again. It says nothing of success."""
+        """Waits until the state may be changed again. The save may still fail."""
         self._handle.wait_captured()
 
     def done(self) -> bool:
-        """Whether the save has ended, well or badly."""
+        """Whether the save has ended, whether it succeeded or failed."""
         return self._handle.is_done()
 
     def __repr__(self) -> str:
@@ -44,7 +44,7 @@ class Job:
 
 
 class Background:
-    """The background saves of one run. They are waited for when `owner` or the process goes."""
+    """The background saves of one run. Freeing `owner`, or exiting, waits for them."""
 
     def __init__(self, owner: object, run: _native.Run) -> None:
         # Unlike weakref.finalize, this also runs at the end of a multiprocessing.Process, and does
@@ -53,27 +53,29 @@ class Background:
 
         self.process = os.getpid()  # The only one whose exit waits.
         self._run = run
-        self._lent: dict[_native.Job, Fence] = {}
+        self._hooks: dict[_native.Job, StepHook] = {}
         Finalize(owner, self.wait_and_log, exitpriority=0)
 
-    def start(self, step: int, state: _native.State, flags: int, loan: Loan | None) -> _native.Job:
-        if loan is None:
+    def start(
+        self, step: int, state: _native.State, flags: int, plan: BorrowPlan | None
+    ) -> _native.Job:
+        if plan is None:
             return self._run.start_save(step, state, flags)
-        job = self._run.start_save(step, state, flags | c.SAVE_NO_COPY, loan.kept)
-        self._lent[job] = Fence(loan.guards, job.wait_captured)
+        job = self._run.start_save(step, state, flags | c.SAVE_NO_COPY, plan.storages)
+        self._hooks[job] = StepHook(plan.optimizers, job.wait_captured)
         return job
 
     def wait(self) -> None:
-        """Waits for the pending save, and raises a failure that nobody has been told of."""
-        lent = self._lent.copy()  # Another thread may start the next one meanwhile.
+        """Waits for the pending save, and raises a failure that has not been reported yet."""
+        hooks = self._hooks.copy()  # Another thread may start the next one meanwhile.
         try:
             if not self._run.closed:
                 self._run.wait()
         finally:
-            for job, fence in lent.items():
+            for job, hook in hooks.items():
                 job.wait_captured()
-                fence.remove()
-                self._lent.pop(job, None)
+                hook.remove()
+                self._hooks.pop(job, None)
 
     def wait_and_log(self) -> None:
         """Like wait(), for where an exception would reach nobody or hide another."""

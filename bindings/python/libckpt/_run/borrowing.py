@@ -1,4 +1,4 @@
-"""What a save without a snapshot may borrow, and the hook that keeps an optimizer off it."""
+"""Which arrays a save with copy=False borrows, and the hook that makes optimizers wait for it."""
 
 from __future__ import annotations
 
@@ -7,49 +7,49 @@ from typing import Any
 
 from .._arrays import is_dtensor
 from .._native import View
-from .._state.modules import class_named, is_a, is_module
+from .._state.modules import is_a, is_module, loaded_class
 
-_Place = tuple[object, tuple[int, ...]]  # An array's address and shape.
+_Memory = tuple[object, tuple[int, ...]]  # An array's address and shape.
 
 
-class Loan:
-    """Decides which arrays of `state` are read after the call has returned."""
+class BorrowPlan:
+    """Decides which arrays of `state` are borrowed: read after save() has returned, not copied."""
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         optimizers = [item for item in state.values() if is_a(item, "torch.optim", "Optimizer")]
         modules = list(filter(is_module, state.values()))
-        self.guards = list(filter(_runs_step_hooks, optimizers))
-        self.kept: list[Any] = []
-        self._fenced = bool(optimizers)
-        if self._fenced:
-            steady = [tensor for guard in self.guards for tensor in _guarded_by(guard)]
+        self.optimizers = list(filter(_runs_step_hooks, optimizers))
+        self.storages: list[Any] = []
+        self._has_optimizer = bool(optimizers)
+        if self._has_optimizer:
+            borrowable = [tensor for each in self.optimizers for tensor in _changed_by_step(each)]
         else:
-            steady = [each for module in modules for each in _trainable(module.parameters())]
-        self._places = _places(steady) - _places(_changed_by_forward(modules))
+            borrowable = [each for module in modules for each in _trainable(module.parameters())]
+        self._borrowable = _memories(borrowable) - _memories(_changed_by_forward(modules))
 
     def volatile_in(self, item: object) -> Callable[[View], bool]:
         """The test for the arrays of `item` that must be copied at once."""
-        choosy, tensor_class = self._fenced or is_module(item), _tensor_class()
+        selective, tensor_class = self._has_optimizer or is_module(item), _tensor_class()
 
         def volatile(view: View) -> bool:
-            if choosy and (view.data, tuple(view.shape)) not in self._places:
+            if selective and (view.data, tuple(view.shape)) not in self._borrowable:
                 return True
             # `tensor.data = ...` takes the memory from a tensor. C borrows only what it addresses.
             if isinstance(view.owner, tensor_class) and isinstance(view.data, int):
-                self.kept.append(view.owner.untyped_storage())
+                self.storages.append(view.owner.untyped_storage())
             return False
 
         return volatile
 
 
-class Fence:
+class StepHook:
     """Has the next step() of any of the `optimizers` call `wait` first."""
 
     def __init__(self, optimizers: Iterable[Any], wait: Callable[[], None]) -> None:
         self._wait = wait
         self._hooks = []
         for optimizer in optimizers:
-            hook = optimizer.register_step_pre_hook(self._pass)
+            hook = optimizer.register_step_pre_hook(self._before_step)
             # Another hook may change the parameters as well.
             optimizer._optimizer_step_pre_hooks.move_to_end(hook.id, last=False)
             self._hooks.append(hook)
@@ -58,7 +58,7 @@ class Fence:
         for hook in self._hooks:
             hook.remove()
 
-    def _pass(self, optimizer: Any, *_arguments: object) -> None:
+    def _before_step(self, optimizer: Any, *_arguments: object) -> None:
         self._wait()
         # torch is looping over the hooks, and fails if one goes while others are still to come.
         if len(optimizer._optimizer_step_pre_hooks) == 1:
@@ -66,7 +66,7 @@ class Fence:
 
 
 def _tensor_class() -> Any:
-    return class_named("torch", "Tensor")
+    return loaded_class("torch", "Tensor")
 
 
 def _runs_step_hooks(optimizer: Any) -> bool:
@@ -84,7 +84,7 @@ def _trainable(parameters: Iterable[Any]) -> Iterator[Any]:
             yield each
 
 
-def _guarded_by(optimizer: Any) -> Iterator[Any]:
+def _changed_by_step(optimizer: Any) -> Iterator[Any]:
     for group in optimizer.param_groups:
         yield from _trainable(group["params"])
     tensor_class = _tensor_class()
@@ -102,12 +102,12 @@ def _changed_by_forward(modules: Iterable[Any]) -> Iterator[Any]:
                 yield from layer.parameters()
 
 
-def _places(tensors: Iterable[Any]) -> set[_Place]:
-    places: set[_Place] = set()
+def _memories(tensors: Iterable[Any]) -> set[_Memory]:
+    memories: set[_Memory] = set()
     for tensor in tensors:
         held = tensor._local_tensor if is_dtensor(tensor) else tensor
         try:
-            places.add((held.data_ptr(), tuple(held.shape)))
-        except (RuntimeError, ValueError):  # Sparse or lazy: it has no memory to lend.
+            memories.add((held.data_ptr(), tuple(held.shape)))
+        except (RuntimeError, ValueError):  # Sparse or lazy: it has no memory to borrow.
             continue
-    return places
+    return memories

@@ -10,12 +10,12 @@ from typing import Any
 from .. import _native
 from .._files import hub
 from .._files.checkpoint import Checkpoint
-from .._files.sources import Source, localise, several
+from .._files.sources import Source, download_if_needed, source_list
 from .._native import Report, logger
 from .._native.errors import invalid
 from .._restore.pairing import pair
-from .._restore.restore import can_fill, restore_by
-from .._restore.rules import Keywords, gather
+from .._restore.restore import can_fill, restore_with_rules
+from .._restore.rules import Keywords, build_rules
 from .._state.modules import ModuleState, is_module
 
 
@@ -37,8 +37,8 @@ class Fallbacks:
     def __init__(
         self, sources: Any, weights: Mapping[str, Any], item: str | None, keywords: Keywords
     ) -> None:
-        self._sources = [] if sources is None else several(sources)
-        self._rules, self._item, self._weights = gather(keywords), item, weights
+        self._sources = [] if sources is None else source_list(sources)
+        self._rules, self._item, self._weights = build_rules(keywords), item, weights
         if sources is None and (keywords or item is not None):
             keyword = next(iter(keywords), "item")
             raise invalid(f"{keyword} applies only to a fallback, and there is none")
@@ -55,7 +55,7 @@ class Fallbacks:
     def load(self, group: _native.Group) -> Fallback | None:
         """Fills the weights from the first source that is there for rank 0."""
         absent = []
-        for source in map(localise, self._sources):
+        for source in map(download_if_needed, self._sources):
             path = source.path if isinstance(source, Checkpoint) else Path(os.fsdecode(source))
             if group.agree(isinstance(source, Checkpoint) or not _is_absent(path)):
                 logger.info("starting from the weights in %s", path)
@@ -75,12 +75,12 @@ class Fallbacks:
         main, *others = self._targets
         item = self._item or (main if main in stored else None)
         layout = _layout(self._weights[main])
-        report = restore_by(self._rules, self._weights[main], source, item)
+        report = restore_with_rules(self._rules, self._weights[main], source, item)
         for name, target in self._weights.items():
             if name in others and name in stored and self._item is None:
-                restore_by(self._rules, target, source, name)
+                restore_with_rules(self._rules, target, source, name)
             elif name in others and _layout(target) == layout:
-                restore_by(self._rules, target, source, item)
+                restore_with_rules(self._rules, target, source, item)
             elif name != main:
                 logger.warning('the fallback fills "%s", and leaves "%s" as it is', main, name)
         return report

@@ -20,11 +20,11 @@ from .._restore.rules import Keywords
 from .._state import arguments
 from .._state.arguments import Mode, Patterns, StepChoice
 from .._state.groups import group_of
-from .._state.items import Item, items_of, own_items
+from .._state.items import Item, items_of, per_rank_items
 from .background import Background, Job
 from .evaluation import Evaluator, score_each
 from .fallback import Fallback, Fallbacks
-from .saving import Contents, weights_of
+from .saving import SaveContents, weights_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,22 +53,23 @@ class Verdict:
     bytes_freed: int
 
     @classmethod
-    def _of(cls, line: _native.Verdict) -> Verdict:
-        checkpoint = Checkpoint._of(line.checkpoint)
-        return cls(checkpoint, _ACTIONS[line.action], line.reason, line.bytes_freed)
+    def _of(cls, verdict: _native.Verdict) -> Verdict:
+        checkpoint = Checkpoint._of(verdict.checkpoint)
+        return cls(checkpoint, _ACTIONS[verdict.action], verdict.reason, verdict.bytes_freed)
 
 
 class Run:
     """The checkpoints in the folder `path`. Nothing is written until the first save.
 
-    Each save keeps the union of these rules, the pinned and the newest; without rules, all.
+    Each save prunes. It keeps the newest checkpoint, the pinned ones, and those that any of these
+    rules keeps. Without rules, it keeps all.
 
         keep_last: this many of the newest.
-        keep_best, metric, mode: this many of the best; `mode` says which end is good.
+        keep_best, metric, mode: this many of the best; `mode` is "min" or "max".
         also: further rankings, each a dict of "metric", "mode" and "keep_best".
         keep_every: the steps that are multiples of this.
         keep_hours: one checkpoint per this many hours.
-        keep_training: older checkpoints than this many keep only their weights.
+        keep_training: this many of the newest keep their training state, the others only weights.
         unscored: what keep_best does with checkpoints that lack the metric.
 
     `weights` names the items that are not training state; by default those named "model*".
@@ -120,9 +121,11 @@ class Run:
         compress: bool = False,
         max_shard_size: int | str | None = None,
     ) -> None:
-        group_of(group)  # A wrong one fails now.
-        self._choice, self._per_rank = group, arguments.names(per_rank)
-        self._place: tuple[int, int] | None = None  # The rank and the ranks, once they are settled.
+        group_of(group)  # An invalid group fails here, not at the first save.
+        self._group_option, self._per_rank = group, arguments.names(per_rank)
+        self._rank_and_ranks: tuple[int, int] | None = (
+            None  # The rank and the ranks, set by the first collective call.
+        )
         self._requested = False
         self._also = list(also)
         self._weights = None if weights is None else arguments.names(weights)
@@ -151,8 +154,10 @@ class Run:
             policy,
             flags=self._open_flags,
             prefix=prefix,
-            save_every_steps=arguments.amount("save_every_steps", save_every_steps),
-            save_every_seconds=arguments.amount("save_every_seconds", save_every_seconds),
+            save_every_steps=arguments.optional_positive("save_every_steps", save_every_steps),
+            save_every_seconds=arguments.optional_positive(
+                "save_every_seconds", save_every_seconds
+            ),
         )
         self._path, self._settings = Path(self._handle.path), self._handle.describe()
 
@@ -178,12 +183,16 @@ class Run:
     @property
     def rank(self) -> int:
         """This process's number in the run's group, from 0."""
-        return self._place[0] if self._place else group_of(self._choice).rank
+        return (
+            self._rank_and_ranks[0] if self._rank_and_ranks else group_of(self._group_option).rank
+        )
 
     @property
     def ranks(self) -> int:
         """How many processes share the run."""
-        return self._place[1] if self._place else group_of(self._choice).ranks
+        return (
+            self._rank_and_ranks[1] if self._rank_and_ranks else group_of(self._group_option).ranks
+        )
 
     def resume(
         self,
@@ -195,24 +204,25 @@ class Run:
         item: str | None = None,
         **rules: Unpack[Keywords],
     ) -> Checkpoint | Fallback | None:
-        """Loads the newest checkpoint that is not damaged into `state`; None if the run has none.
+        """Loads the newest undamaged checkpoint into `state`; returns None if the run has none.
 
-        A chosen `step` loads or fails. An item named in `optional` is left alone if the checkpoint
-        lacks it. Modules, and the arrays in dicts, are filled in place once all of them are known
-        to fit. Dicts gain keys, and other objects get their saved tree through load_state_dict().
+        With `step`, it loads that checkpoint or raises. An item named in `optional` is left alone
+        if the checkpoint lacks it. Modules, and the arrays in dicts, are filled in place once all
+        of them are known to fit. Dicts gain the saved keys that they lack, and other objects get
+        their saved tree through load_state_dict().
 
-        A run without checkpoints takes its weights from the first `fallback` that is there, as
+        A run without checkpoints loads its weights from the first `fallback` that exists, as
         restore() would with `item` and the other keywords. The result is then a Fallback.
         """
         with self._collective("resume()"):
             choice = arguments.step_choice("latest" if step is None else step)
-            items, own = items_of(state), own_items(state, self._per_rank)
+            items, per_rank = items_of(state), per_rank_items(state, self._per_rank)
             fallbacks = Fallbacks(fallback, weights_of(state, self._weights), item, rules)
-            found = self._resume(choice, items, arguments.names(optional), own)
+            found = self._resume(choice, items, arguments.names(optional), per_rank)
             return found or fallbacks.load(self._handle.group)
 
     def _resume(
-        self, choice: int, items: Mapping[str, Item], optional: list[str], own: set[str]
+        self, choice: int, items: Mapping[str, Item], optional: list[str], per_rank: set[str]
     ) -> Checkpoint | None:
         if unknown := [name for name in optional if name not in items]:
             raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
@@ -221,7 +231,7 @@ class Run:
             for name, item in items.items():
                 flat, flags, finishers[name], shards = stack.enter_context(item.target())
                 flags |= c.ITEM_OPTIONAL if name in optional else 0
-                targets.add(name, flat, flags | (c.ITEM_PER_RANK if name in own else 0))
+                targets.add(name, flat, flags | (c.ITEM_PER_RANK if name in per_rank else 0))
                 if shards:
                     targets.choose_blocks(name, shards.choose)
             handle = self._handle.resume(choice, targets)
@@ -279,9 +289,9 @@ class Run:
 
         Returns the checkpoint, or None if another writer has removed it already.
 
-        With wait=False it returns a Job once it has a snapshot. With copy=False too it takes none:
-        leave the state unchanged until job.wait_captured(), which a torch optimizer in the state
-        calls by itself before its next step.
+        With wait=False it returns a Job once it has a snapshot. Adding copy=False skips the
+        snapshot: leave the state unchanged until job.wait_captured(), which a torch optimizer in
+        the state calls by itself before its next step.
         """
         with self._collective("save()" if wait else "save(wait=False)"):
             step, flags = arguments.step(step), _save_flags(if_exists, rewind)
@@ -290,7 +300,7 @@ class Run:
             self.wait()
             with self._contents(state, metrics, files, copy) as contents:
                 if not wait:
-                    return self._start(step, contents, flags)
+                    return self._start_background_save(step, contents, flags)
                 if self._handle.group.agree(contents.needs_folder):
                     with self._handle.begin(step, flags) as staging:
                         contents.write(Path(staging.path))
@@ -340,7 +350,7 @@ class Run:
                 staging.commit(contents)
 
     def should_save(self, step: SupportsIndex) -> bool:
-        """Whether the cadence or a request makes a save due at `step`. It does no I/O."""
+        """Whether a save is due at `step`, by the cadence or by request_save(). It does no I/O."""
         with self._collective("should_save()", confirm=False):  # One exchange for each step.
             return self._handle.should_save(arguments.step(step))
 
@@ -353,8 +363,8 @@ class Run:
     def checkpoints(self) -> list[Checkpoint]:
         """The usable checkpoints, oldest first. Each of the others is logged as a warning."""
         usable = []
-        for line in self._handle.plan():
-            checkpoint = Checkpoint._of(line.checkpoint)
+        for verdict in self._handle.plan():
+            checkpoint = Checkpoint._of(verdict.checkpoint)
             if problem := checkpoint._info.problem:
                 _native.logger.warning("%s; step %d is passed over", problem, checkpoint.step)
             else:
@@ -362,7 +372,7 @@ class Run:
         return usable
 
     def latest(self) -> Checkpoint | None:
-        """The newest checkpoint that is not plainly damaged; None if the run has none."""
+        """The newest checkpoint that is not visibly damaged; None if the run has none."""
         return _find(self._handle, c.LATEST)
 
     def best(self) -> Checkpoint | None:
@@ -371,20 +381,20 @@ class Run:
 
     def top(self, k: int) -> list[Checkpoint]:
         """The `k` best checkpoints, ranked as by best(), best first. There may be fewer."""
-        handles, _ = self._handle.select(c.SELECT_BEST, arguments.amount("k", k))
+        handles, _ = self._handle.select(c.SELECT_BEST, arguments.optional_positive("k", k))
         return list(map(Checkpoint._of, handles))
 
     def last(self, n: int) -> list[Checkpoint]:
         """The `n` newest usable checkpoints, newest first. There may be fewer."""
-        handles, _ = self._handle.select(c.SELECT_LAST, arguments.amount("n", n))
+        handles, _ = self._handle.select(c.SELECT_LAST, arguments.optional_positive("n", n))
         return list(map(Checkpoint._of, handles))
 
     def evaluate(self, fn: Evaluator, metric: str | None = None) -> dict[int, dict[str, float]]:
         """Scores each checkpoint that lacks `metric`, oldest first, and gives the scores by step.
 
         `metric` is by default the run's. `fn(checkpoint)` returns its value, or a dict of scores,
-        which is recorded at once. A checkpoint that is pruned or saved anew meanwhile is passed
-        over, and those that are saved meanwhile wait for the next call.
+        which is recorded at once. A checkpoint that is pruned or overwritten meanwhile is skipped,
+        and new ones are left for the next call.
         """
         handles, ranked_by = self._handle.select(c.SELECT_UNSCORED, metric=metric)
         return score_each(map(Checkpoint._of, handles), fn, metric or ranked_by)
@@ -409,7 +419,7 @@ class Run:
     ) -> list[Verdict]:
         """Deletes what the run's rules, or else the stored ones, do not keep, and says why.
 
-        Each keyword overrides only its own rule, for this call; "off" goes without that rule.
+        Each keyword overrides only its own rule, for this call; "off" disables that rule.
         """
         overrides = arguments.policy(
             overriding=True,
@@ -429,11 +439,11 @@ class Run:
 
     def pin(self, step: StepChoice) -> None:
         """Exempts a checkpoint from retention."""
-        self._chosen(step).pin()
+        self._find_step(step).pin()
 
     def unpin(self, step: StepChoice) -> None:
-        """Leaves a checkpoint to the rules again."""
-        self._chosen(step).unpin()
+        """Makes a checkpoint subject to retention again."""
+        self._find_step(step).unpin()
 
     def score(
         self,
@@ -443,7 +453,7 @@ class Run:
         **more: SupportsFloat,
     ) -> None:
         """Records late scores for a checkpoint, as Checkpoint.score() does."""
-        self._chosen(step).score(metrics, **more)
+        self._find_step(step).score(metrics, **more)
 
     def export(
         self,
@@ -455,7 +465,7 @@ class Run:
         *,
         exclude: Patterns = (),
     ) -> Path:
-        """Makes `dest` a model folder of one item and the attached files, and returns it.
+        """Writes one item and the attached files as a model folder at `dest`, and returns that.
 
         `item` is by default "model", or else the only one that is weights. `dtype`, a name or a
         framework's dtype, casts the floats, and files that match `exclude` are left out. `dest`
@@ -466,7 +476,7 @@ class Run:
         return Path(dest)
 
     def close(self) -> None:
-        """Calls wait(), and lets go of the run. Checkpoint and Job objects stay usable."""
+        """Calls wait(), and closes the run. Checkpoint and Job objects stay usable."""
         with self._handle:
             self.wait()
 
@@ -479,7 +489,7 @@ class Run:
         self.close()
 
     def __repr__(self) -> str:
-        settings = {name: arguments.spelled(name, value) for name, value in self._settings.items()}
+        settings = {name: arguments.word_of(name, value) for name, value in self._settings.items()}
         settings |= {"also": self._also, "weights": self._weights, "per_rank": self._per_rank}
         shown = "".join(f", {name}={value!r}" for name, value in sorted(settings.items()) if value)
         return f"Run({str(self._path)!r}{shown})"
@@ -488,13 +498,13 @@ class Run:
         self, call: str, confirm: bool = True
     ) -> contextlib.AbstractContextManager[None]:
         self._refuse_during_async_save(call)
-        if self._place is None:
-            group = group_of(self._choice)
+        if self._rank_and_ranks is None:
+            group = group_of(self._group_option)
             if group.ranks > 1:
                 self._handle = self._handle.shared_by(group, self._options)
                 if self._requested:
                     self._handle.request_save()
-            self._place = group.rank, group.ranks
+            self._rank_and_ranks = group.rank, group.ranks
         return self._handle.group.collective(call, confirm)
 
     def _refuse_during_async_save(self, call: str) -> None:
@@ -509,27 +519,33 @@ class Run:
                 "for its future, or use save(wait=False)"
             )
 
-    def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> Contents:
-        leading = self.rank == 0
-        contents = Contents(state, metrics, files, self._weights, self._per_rank, leading, copy)
-        for name in self._per_rank if leading and state else ():
+    def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> SaveContents:
+        is_rank_0 = self.rank == 0
+        contents = SaveContents(
+            state, metrics, files, self._weights, self._per_rank, is_rank_0, copy
+        )
+        for name in self._per_rank if is_rank_0 and state else ():
             if name not in state:  # After a typo, every rank would resume with rank 0's.
                 _native.logger.warning('per_rank names "%s", which is not in the state', name)
         return contents
 
-    def _start(self, step: int, contents: Contents, flags: int) -> Job:
-        contents.render()
+    def _start_background_save(self, step: int, contents: SaveContents, flags: int) -> Job:
+        contents.attach_generated_files()
         if self._background is None or self._background.process != os.getpid():
             self._background = Background(self, self._handle)
-        return Job(self._background.start(step, contents, flags, contents.loan), step, self._saved)
+        return Job(
+            self._background.start(step, contents, flags, contents.borrow_plan),
+            step,
+            self._find_saved,
+        )
 
-    def _saved(self, step: int) -> Checkpoint | None:
-        """Looks through a handle of its own, since the run's may be closed, or busy saving."""
+    def _find_saved(self, step: int) -> Checkpoint | None:
+        """Opens a handle of its own, since the run's may be closed, or busy saving."""
         prefix = self._settings.get("prefix")
         with _native.Run.open(self._path, self._options, prefix=prefix) as handle:
             return _find(handle, step)
 
-    def _chosen(self, step: StepChoice) -> Checkpoint:
+    def _find_step(self, step: StepChoice) -> Checkpoint:
         return Checkpoint._of(self._handle.find(arguments.step_choice(step)))
 
 
@@ -541,4 +557,4 @@ def _find(handle: _native.Run, choice: int) -> Checkpoint | None:
 
 
 def _save_flags(if_exists: str, rewind: bool) -> int:
-    return arguments.word("if_exists", if_exists) | (c.SAVE_REWIND if rewind else 0)
+    return arguments.parse_word("if_exists", if_exists) | (c.SAVE_REWIND if rewind else 0)

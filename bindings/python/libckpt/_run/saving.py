@@ -13,14 +13,14 @@ from .._arrays import subscript
 from .._native import constants as c
 from .._native.errors import failure, unsupported
 from .._state import arguments, nested, pretrained
-from .._state.items import items_of, own_items
-from .borrowing import Loan
+from .._state.items import items_of, per_rank_items
+from .borrowing import BorrowPlan
 
 
-class Contents(_native.State):
+class SaveContents(_native.State):
     """Building it writes nothing. If it `needs_folder`, call `write` and then `complete`.
 
-    A background save has no folder yet, and calls `render` instead. Only the `leading` rank
+    A background save has no folder yet, and calls `attach_generated_files` instead. Only rank 0
     looks at the files and configs.
     """
 
@@ -31,7 +31,7 @@ class Contents(_native.State):
         files: Any,
         weights: Collection[str] | None,
         per_rank: Collection[str],
-        leading: bool,
+        is_rank_0: bool,
         copy: bool = True,
     ) -> None:
         super().__init__()
@@ -39,16 +39,20 @@ class Contents(_native.State):
         self._savers: list[tuple[str, Any]] = []  # Each with its folder in the checkpoint.
         for name, value in arguments.scores(metrics).items():
             self.set_metric(name, value)
-        items, own = items_of(state), own_items(state, per_rank)
-        self.loan = None if copy else Loan(state)
+        items, per_rank_names = items_of(state), per_rank_items(state, per_rank)
+        self.borrow_plan = None if copy else BorrowPlan(state)
         for name, item in items.items():
-            volatile = self.loan.volatile_in(state[name]) if self.loan else None
+            volatile = self.borrow_plan.volatile_in(state[name]) if self.borrow_plan else None
             flat = nested.flatten(item.value(), subscript("state", name), volatile=volatile)
-            self.add(name, flat, _role(name, weights) | (c.ITEM_PER_RANK if name in own else 0))
-        for label, source in _attachments(files if leading else ()):
+            self.add(
+                name,
+                flat,
+                _role(name, weights) | (c.ITEM_PER_RANK if name in per_rank_names else 0),
+            )
+        for label, source in _attachments(files if is_rank_0 else ()):
             self._attach(label, source)
-        self._weights = weights if leading else None
-        exported = _exported(state, weights) if leading else []
+        self._weights = weights if is_rank_0 else None
+        exported = _exported(state, weights) if is_rank_0 else []
         self._model = pretrained.find_model(state[name] for name in exported)
 
     @property
@@ -70,7 +74,7 @@ class Contents(_native.State):
             for file in folder.glob(f"*{ending}*"):
                 self.attach(file.name, None, _role(file.name.partition(ending)[0], self._weights))
 
-    def render(self) -> None:
+    def attach_generated_files(self) -> None:
         """Attaches, as bytes, what would have been written into the staging folder."""
         if not self.needs_folder:
             return
@@ -93,17 +97,17 @@ class Contents(_native.State):
             self._savers.append((name or "", source))
         elif isinstance(source, str | os.PathLike):
             self.attach(name, source)
-            self._claim(name or Path(source).name)
+            self._reserve_name(name or Path(source).name)
         elif name is not None and isinstance(source, bytes | bytearray | memoryview):
             self.attach_bytes(name, bytes(source))
-            self._claim(name)
+            self._reserve_name(name)
         else:
             raise unsupported(
                 f"files holds a value of type {type(source).__name__}; give paths, objects with "
                 "save_pretrained(), or a dict from names to those or to bytes"
             )
 
-    def _claim(self, name: str) -> None:
+    def _reserve_name(self, name: str) -> None:
         """C would let the second replace the first, which suits only a state that is reused."""
         if name in self._attached:
             raise failure("exists", f'two files would be "{name}"; name them, as in {{name: path}}')
@@ -117,7 +121,7 @@ def _role(name: str, weights: Collection[str] | None) -> int:
 
 
 def _exported(state: Mapping[str, Any], weights: Collection[str] | None) -> list[str]:
-    """The items that an export is likely to take, and that a config must therefore describe."""
+    """The items that an export is likely to use, and that a config must therefore describe."""
     return ["model"] if "model" in state else list(weights_of(state, weights))
 
 

@@ -33,10 +33,10 @@ _EXPORTED: dict[int, _Exported | None] = {
 
 @dataclass(frozen=True, repr=False)
 class Trial:
-    """One run of a sweep: its folder under the root, where it stands, and why.
+    """One run of a sweep: its folder under the root, its standing, and the reason for that.
 
-    `score` is its best, or NaN, and `step` is where it scored that, or None. `verdicts` are on the
-    checkpoints that the sweep found in it.
+    `score` is its best score, or NaN, and `step` is the step of that score, or None. `verdicts` has
+    one entry for each checkpoint that the sweep found in it.
     """
 
     __module__ = "libckpt"
@@ -57,9 +57,9 @@ class Trial:
 class Leaderboard:
     """What a sweep found and did. It prints as a table.
 
-    `trials` go from best to worst, and then come those left alone. `winner` is the best checkpoint
-    that is there. `exported` is "written", or tells why the export stays: it is "unchanged", or
-    "better" than the winner. It is None without an export or a winner.
+    `trials` go from best to worst, followed by those left alone. `winner` is the best checkpoint
+    that exists. `exported` is "written", or says why the earlier export was kept: it is
+    "unchanged", or "better" than the winner. It is None without an export or a winner.
     """
 
     __module__ = "libckpt"
@@ -106,13 +106,14 @@ def sweep(
 ) -> Leaderboard:
     """Keeps the best checkpoints of the runs under `root`, and the pinned, and deletes the rest.
 
-    Each finished run, libckpt's or Trainer's, puts forward its `per_run` best, and `keep_best` of
-    all those stay. Without a `metric`, the stored policies rank, or else Trainer's best_metric.
+    The `per_run` best checkpoints of each finished run, libckpt's or Trainer's, are candidates, and
+    the `keep_best` best candidates are kept. Without a `metric`, they are ranked by the runs'
+    stored policies, or else by Trainer's best_metric.
 
     A run that may be live is left alone: the last `skip_last` in natural order, and any that was
-    written to within `min_age` seconds. 0 turns either off, and `final` both.
+    written to within `min_age` seconds. 0 turns either check off, and `final` turns off both.
 
-    Before anything is deleted, `export` is made a model folder of the winner, with the last four
+    Before anything is deleted, the winner is exported to the folder `export`, with the last four
     keywords as for Run.export(). A `dry_run` writes nothing. `single_writer` is as for Run.
     """
     board = _native.sweep(
@@ -122,11 +123,11 @@ def sweep(
         export_to=export,
         export_options=arguments.export_options(item, dtype, max_shard_size, exclude),
         flags=(c.SWEEP_FINAL if final else 0) | (c.SWEEP_DRY_RUN if dry_run else 0),
-        mode=0 if mode is None else arguments.word("mode", mode),
+        mode=0 if mode is None else arguments.parse_word("mode", mode),
         keep_best=arguments.positive("keep_best", keep_best),
         per_run=arguments.positive("per_run", per_run),
-        skip_last=arguments.margin("skip_last", skip_last),
-        min_age=arguments.margin("min_age", min_age),
+        skip_last=arguments.non_negative("skip_last", skip_last),
+        min_age=arguments.non_negative("min_age", min_age),
     )
     return Leaderboard(
         trials=list(map(_trial, board.trials)),
@@ -134,7 +135,7 @@ def sweep(
         bytes_freed=board.bytes_freed,
         exported=_EXPORTED[board.export_outcome],
         metric=board.metric,
-        mode=arguments.spelled("mode", board.mode) or None,
+        mode=arguments.word_of("mode", board.mode) or None,
     )
 
 

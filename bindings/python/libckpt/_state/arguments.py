@@ -1,6 +1,6 @@
-"""Python's spellings of steps, scores, dtypes and retention rules, as the values that C takes.
+"""Checks Python's steps, scores, dtypes and retention rules, and converts them to C's values.
 
-C reads 0 as "no rule" and negative numbers as stand-ins, so no such number may slip through.
+C reads 0 as "no rule" and gives negative numbers special meanings, so users may pass neither.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _DURATIONS = ("keep_hours", "min_age", "save_every_seconds")
 _RANKING_KEYS = {"metric", "mode", "keep_best"}
 
 
-def word(option: str, value: object) -> int:
+def parse_word(option: str, value: object) -> int:
     """The constant for one of the words that `option` takes."""
     words = _WORDS[option]
     if not isinstance(value, str) or value not in words:
@@ -41,19 +41,19 @@ def word(option: str, value: object) -> int:
     return words[value]
 
 
-def spelled(option: str, value: Any) -> Any:
-    """Undoes word(), for the options that take words."""
+def word_of(option: str, value: Any) -> Any:
+    """Undoes parse_word(), for the options that take words."""
     return {code: text for text, code in _WORDS.get(option, {}).items()}.get(value, value)
 
 
 def names(value: str | Iterable[str]) -> list[str]:
-    """One name stands for a list of one, never for its letters."""
+    """The names as a list. A single str is one name, not a sequence of letters."""
     return [value] if isinstance(value, str) else list(value)
 
 
 def patterns(keyword: str, value: Any) -> list[str]:
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    listed = list(value) if several else [value]
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    listed = list(value) if is_list else [value]
     for pattern in listed:
         if not isinstance(pattern, str):
             raise unsupported(f'{keyword} takes patterns such as "encoder", not {pattern!r}')
@@ -68,7 +68,7 @@ def step(value: Any) -> int:
 
 
 def step_choice(value: StepChoice) -> int:
-    return word("step", value) if isinstance(value, str) else step(value)
+    return parse_word("step", value) if isinstance(value, str) else step(value)
 
 
 def scores(metrics: Mapping[str, Any] | None) -> dict[str, float]:
@@ -77,7 +77,7 @@ def scores(metrics: Mapping[str, Any] | None) -> dict[str, float]:
     return {name: _score(name, value) for name, value in (metrics or {}).items()}
 
 
-def amount(option: str, value: Any) -> Any:
+def optional_positive(option: str, value: Any) -> Any:
     """A positive count or duration, or C's 0 for None."""
     return 0 if value is None else positive(option, value)
 
@@ -89,8 +89,8 @@ def positive(option: str, value: Any) -> Any:
     return number
 
 
-def margin(option: str, value: Any) -> Any:
-    """A count or duration for which 0 means none, although C would take that for the default."""
+def non_negative(option: str, value: Any) -> Any:
+    """A count or duration for which 0 means none, whereas C reads 0 as the default."""
     number = _number(option, value)
     if not number >= 0:
         raise invalid(f"{option} is {number}; give 0 or more")
@@ -108,11 +108,11 @@ def policy(
 ) -> _native.Policy:
     """The rules of a run, or the overrides of a prune, in which an amount may be "off"."""
     rules = {
-        option: c.RULE_OFF if overriding and value == "off" else amount(option, value)
+        option: c.RULE_OFF if overriding and value == "off" else optional_positive(option, value)
         for option, value in amounts.items()
     }
     for option, value in (("mode", mode), ("unscored", unscored)):
-        rules[option] = 0 if value is None else word(option, value)
+        rules[option] = 0 if value is None else parse_word(option, value)
     return _native.policy(metric=metric, also=[_ranking(each) for each in also], **rules)
 
 
@@ -158,8 +158,8 @@ def _ranking(ranking: Mapping[str, Any]) -> tuple[str, int, int]:
             f"also holds {ranking!r}; give it a list of dicts such as "
             '{"metric": "accuracy", "mode": "max", "keep_best": 1}'
         )
-    keep_best = amount("keep_best", ranking["keep_best"])
-    return ranking["metric"], word("mode", ranking["mode"]), keep_best
+    keep_best = optional_positive("keep_best", ranking["keep_best"])
+    return ranking["metric"], parse_word("mode", ranking["mode"]), keep_best
 
 
 def _dtype_name(dtype: Any) -> str:

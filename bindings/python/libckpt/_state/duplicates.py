@@ -8,7 +8,7 @@ from .._arrays import adapter_of
 
 
 def duplicates(entries: Mapping[str, Any], preferred: Container[str] = ()) -> dict[str, str]:
-    """Maps each such name to the one that stands for it: a `preferred` one, else the least."""
+    """Maps each such name to the one that is kept: a `preferred` one, else the first by name."""
     by_storage = collections.defaultdict(list)
     for name, value in entries.items():
         if storage := _storage_of(value):

@@ -12,7 +12,7 @@ from .._native import Group, logger
 from .._native.errors import invalid, unsupported
 from .modules import is_a
 
-_PATIENCE_SECONDS = 30
+_WARN_AFTER_SECONDS = 30
 
 # How many channels each process group has had, which gives the next one its name on every rank.
 _channel_counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -62,13 +62,13 @@ class _Gloo:
         except KeyError:
             raise invalid("the process group has been destroyed") from None
         store = dist.PrefixStore(f"libckpt/{number}", shared)
-        reminder = threading.Timer(_PATIENCE_SECONDS, _remind, [group.rank()])
-        reminder.start()
+        timer = threading.Timer(_WARN_AFTER_SECONDS, _warn_of_wait, [group.rank()])
+        timer.start()
         try:
             timeout = dist.default_pg_timeout
             self._gloo = dist.ProcessGroupGloo(store, group.rank(), group.size(), timeout)
         finally:
-            reminder.cancel()
+            timer.cancel()
 
     def __call__(self, mine: bytes) -> bytes:
         gathered = bytearray(len(mine) * self._gloo.size())
@@ -82,7 +82,7 @@ class _Gloo:
         return bytes(gathered)
 
 
-def _remind(rank: int) -> None:
+def _warn_of_wait(rank: int) -> None:
     logger.warning(
         "rank %d is waiting for the others to make the same call; "
         "a process that saves or resumes alone needs Run(group=False)",
@@ -91,7 +91,7 @@ def _remind(rank: int) -> None:
 
 
 class _Mpi:
-    """A duplicate of the user's communicator, so that no message of theirs is taken for ours."""
+    """A duplicate of the user's communicator, so that their messages and ours never mix."""
 
     def __init__(self, communicator: Any) -> None:
         self._finalized = sys.modules["mpi4py.MPI"].Is_finalized

@@ -18,7 +18,7 @@ from .rng import GlobalGenerators, as_generator
 from .shards import Shards, may_be_sharded
 
 _EXAMPLE = '{"model": model, "optimizer": optimizer}'
-_REFUSALS = (IndexError, KeyError, RuntimeError, TypeError, ValueError)
+_LOAD_ERRORS = (IndexError, KeyError, RuntimeError, TypeError, ValueError)
 _MASTER_WEIGHT = re.compile(r"(?P<parameter>.+)_fp32_master_\d+")
 
 
@@ -47,8 +47,8 @@ def items_of(state: Any) -> dict[str, Item]:
     return {name: _item(name, value) for name, value in ordered}
 
 
-def own_items(state: Mapping[str, Any], per_rank: Collection[str]) -> set[str]:
-    """The names of the items that each rank has for itself."""
+def per_rank_items(state: Mapping[str, Any], per_rank: Collection[str]) -> set[str]:
+    """The names of the items that are saved separately for each rank."""
     return {name for name, value in state.items() if name in per_rank or _is_generator(value)}
 
 
@@ -90,9 +90,9 @@ class _Module:
                 yield Target(merge.flat, merge.flags, lambda: self._load(merge.saved()))
 
     def _load(self, saved: Any) -> None:
-        for strays, side in zip(self._state.compare(saved), ("module", "checkpoint"), strict=True):
-            if strays:
-                raise failure("mismatch", f'{self._where}: "{strays[0]}" is only in the {side}')
+        for names, side in zip(self._state.compare(saved), ("module", "checkpoint"), strict=True):
+            if names:
+                raise failure("mismatch", f'{self._where}: "{names[0]}" is only in the {side}')
         self._state.load(saved)
 
 
@@ -107,7 +107,7 @@ class _Dict:
     def target(self) -> Iterator[Target]:
         if not isinstance(self._live, MutableMapping):
             raise unsupported(f"{self._where} cannot be updated in place; put it inside a dict")
-        if owner := _copied_from(self._live):
+        if owner := _state_dict_owner(self._live):
             logger.warning(
                 "%s is a state_dict(), so the %s itself is not resumed; give the %s as the item, "
                 "or give {} and hand that to its load_state_dict() afterwards",
@@ -119,12 +119,12 @@ class _Dict:
             yield Target(merge.flat, merge.flags, merge.apply)
 
 
-def _copied_from(live: Mapping[Any, Any]) -> str | None:
-    """Knows the state_dict() of torch's optimizers and schedulers, which a load cannot reach."""
+def _state_dict_owner(live: Mapping[Any, Any]) -> str | None:
+    """Recognises the state_dict() of a torch optimizer or scheduler, which is only a copy."""
     if "last_epoch" in live and "_last_lr" in live:
         return "scheduler"
     match live:
-        # torch.distributed.checkpoint has names for the numbers, and a load of its own to follow.
+        # That of torch.distributed.checkpoint has names for parameters, and is loaded separately.
         case {"state": _, "param_groups": [{"params": [int(), *_]}, *_]}:
             return "optimizer"
     return None
@@ -158,12 +158,12 @@ class _Object:
         saved = nested.unflatten_through(flat, shards.wrap) if shards else nested.unflatten(flat)
         if is_a(self._stateful, "paddle.optimizer", "Optimizer"):
             _name_master_weights(saved)
-        conformed = nested.conform(saved, self._live())
+        typed = nested.restore_classes(saved, self._live())
         try:
-            self._load(conformed)
+            self._load(typed)
         except Exception as error:
-            if type(error) not in _REFUSALS:
-                raise  # Its own class says whose it is, and the caller may be catching that.
+            if type(error) not in _LOAD_ERRORS:
+                raise  # The caller may be catching this particular class.
             message = f"{self._where}: load_state_dict() refuses what was saved: {error}"
             raise failure("mismatch", message, builtin=type(error)) from error
         if is_a(self._stateful, "torch.optim", "Optimizer"):

@@ -1,4 +1,4 @@
-"""Updating a live dict from a saved one: its arrays are filled, and it gains the rest."""
+"""Updating a live dict from a saved one: its arrays are filled, and other values are set."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-from .._arrays import adapter_named, adapter_of, locate, subscript
+from .._arrays import adapter_named, adapter_of, prefix_error, subscript
 from .._native import constants as c
 from .._native import options
 from .._native.errors import Error, failure, invalid
@@ -43,7 +43,7 @@ class Merge(contextlib.ExitStack):
         _updated(self._live, saved, {})
 
     def _skeleton(self, value: Any, where: str, depth: int) -> Any:
-        """`value` with None for all that holds no array, since that may have any size."""
+        """`value` with None for each part without arrays, which may be saved with any size."""
         if not isinstance(value, _CONTAINERS):
             return self._target(value, where) if adapter_of(value) else None
         if depth > c.TREE_MAX_DEPTH:
@@ -56,13 +56,13 @@ class Merge(contextlib.ExitStack):
         return parts if isinstance(value, Mapping) else list(parts.values())
 
     def _target(self, array: Any, where: str) -> Any:
-        """An array that cannot be filled gets a stand-in, so that C still checks its shape."""
+        """An array that cannot be filled gets a placeholder, so that C still checks its shape."""
         target = array
         if (adapter := adapter_of(array)) and _is_immutable(array, adapter.ORIGIN):
             try:
                 view = adapter.view(array, False)
             except Error as error:
-                locate(error, where)
+                prefix_error(error, where)
                 raise
             target, _ = adapter.allocate(view.dtype, view.shape, None)
         self._arrays.append((array, target))
@@ -87,7 +87,9 @@ def _updated(live: Any, saved: Any, visited: dict[int, Any]) -> Any:
     if isinstance(live, MutableMapping | list):
         first = visited.setdefault(id(live), (live, saved))[1]
         if first is not saved:
-            return live if _encoded(first) == _encoded(saved) else nested.conform(saved, live)
+            return (
+                live if _encoded(first) == _encoded(saved) else nested.restore_classes(saved, live)
+            )
     if isinstance(live, Mapping) and isinstance(saved, dict):
         values = {key: _updated(live.get(key), value, visited) for key, value in saved.items()}
         if not isinstance(live, MutableMapping):
@@ -102,7 +104,7 @@ def _updated(live: Any, saved: Any, visited: dict[int, Any]) -> Any:
             return live
         fits = len(parts) == len(live)
         return getattr(live, "_make", tuple)(parts) if fits else tuple(parts)
-    return nested.conform(saved, live)
+    return nested.restore_classes(saved, live)
 
 
 def _encoded(value: Any) -> bytes:

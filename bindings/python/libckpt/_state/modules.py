@@ -20,7 +20,7 @@ _WRAPPERS = (
     ("paddle", "DataParallel", "_layers"),
 )
 # Children whose parents already leave them out of state_dict()'s keys.
-_UNSPOKEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_OMITTED_CHILDREN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 def is_module(value: object) -> bool:
@@ -36,7 +36,7 @@ def unwrap(module: Any) -> Any:
 
 
 class ModuleState:
-    """One look at a module's `state_dict()`.
+    """The result of one call of a module's `state_dict()`.
 
     To save, write `entries`. To load, if `fillable`, fill `entries` in place and call `commit`;
     otherwise read the whole saved tree and give it to `load`.
@@ -45,9 +45,9 @@ class ModuleState:
     def __init__(self, module: Any) -> None:
         self._module = unwrap(module)
         state = self._module.state_dict()
-        hidden = _wrapped_paths(self._module)
+        wrapper_paths = _wrapped_paths(self._module)
         self._versions = getattr(state, "_metadata", None)
-        self._keys = {_plain_name(key, hidden): key for key in state}
+        self._keys = {_plain_name(key, wrapper_paths): key for key in state}
         self.entries: dict[str, Any] = {name: state[key] for name, key in self._keys.items()}
 
     @property
@@ -64,7 +64,7 @@ class ModuleState:
 
     @property
     def adapter(self) -> Adapter:
-        """What makes tensors of the module's framework."""
+        """The adapter for the module's framework."""
         return adapter_named("paddle" if _is_paddle(self._module) else "torch")
 
     def compare(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:
@@ -85,13 +85,13 @@ class ModuleState:
             live = {id(tensor) for tensor in (*self._module.parameters(), *self._module.buffers())}
             if live.issuperset(map(id, filled.values())):
                 return
-        self._hand_over(filled)
+        self._call_loader(filled)
 
     def load(self, saved: Mapping[str, Any]) -> None:
         """Gives the module those of the `saved` values that it has an entry for."""
-        self._hand_over({name: saved[name] for name in self.entries if name in saved})
+        self._call_loader({name: saved[name] for name in self.entries if name in saved})
 
-    def _hand_over(self, values: Mapping[str, Any]) -> None:
+    def _call_loader(self, values: Mapping[str, Any]) -> None:
         state: Any = OrderedDict((self._keys[name], value) for name, value in values.items())
         if _is_paddle(self._module):
             # Paddle lists a value of the wrong shape as missing, and goes on.
@@ -111,8 +111,8 @@ class ModuleState:
             )
 
 
-def class_named(package: str, name: str) -> Any:
-    """What to give isinstance() in place of is_a(), to test many values."""
+def loaded_class(package: str, name: str) -> Any:
+    """The class if its package is imported, else (). For isinstance() on many values."""
     return getattr(sys.modules.get(package), name, ())
 
 
@@ -140,15 +140,15 @@ def _wrapped_paths(module: Any, path: tuple[str, ...] = ()) -> set[tuple[str, ..
     children = module._sub_layers if _is_paddle(module) else module._modules
     for name, child in children.items():
         if child is not None:
-            paths |= _wrapped_paths(child, path if name in _UNSPOKEN else (*path, name))
+            paths |= _wrapped_paths(child, path if name in _OMITTED_CHILDREN else (*path, name))
     return paths
 
 
-def _plain_name(key: str, hidden: set[tuple[str, ...]]) -> str:
-    if not hidden:
+def _plain_name(key: str, wrapper_paths: set[tuple[str, ...]]) -> str:
+    if not wrapper_paths:
         return key
     parts = tuple(key.split("."))
-    return ".".join(part for end, part in enumerate(parts, 1) if parts[:end] not in hidden)
+    return ".".join(part for end, part in enumerate(parts, 1) if parts[:end] not in wrapper_paths)
 
 
 def _has_fixed_shape(name: str, value: Any) -> bool:

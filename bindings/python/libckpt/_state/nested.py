@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _arrays, _native
-from .._arrays import Adapter, Volatile, adapter_named, adapter_of, locate, subscript
+from .._arrays import Adapter, Volatile, adapter_named, adapter_of, prefix_error, subscript
 from .._native import Columns, Dict, Key, Node, Reader
 from .._native import constants as c
 from .._native.errors import Error, invalid, unsupported
@@ -45,7 +45,7 @@ def targets(value: Any, where: str = "state") -> Iterator[Dict]:
 def _flatten(
     value: Any, where: str, origin: bool, filled: list[Any] | None, volatile: Volatile = None
 ) -> Dict:
-    adapter = _sole_adapter(value)
+    adapter = _common_adapter(value)
     if adapter is None:
         builder = _Builder(filled, volatile)
         builder.add(None, value, where)
@@ -59,7 +59,7 @@ def _flatten(
     return flat
 
 
-def _sole_adapter(value: Any) -> Adapter | None:
+def _common_adapter(value: Any) -> Adapter | None:
     """The adapter, if `value` maps strings to the arrays of one framework."""
     if not isinstance(value, Mapping) or not {str}.issuperset(map(type, value)):
         return None
@@ -105,7 +105,7 @@ class _Builder:
             try:
                 self._leaf(key, value)
             except Error as error:
-                locate(error, where)
+                prefix_error(error, where)
                 raise
 
     def _container(self, kind: int, key: Key, value: Any, where: str) -> None:
@@ -125,7 +125,7 @@ class _Builder:
                 try:
                     self._array(child_key, child, adapter)
                 except Error as error:
-                    locate(error, subscript(where, label))
+                    prefix_error(error, subscript(where, label))
                     raise
             else:
                 self.add(child_key, child, subscript(where, label))
@@ -192,8 +192,8 @@ def unflatten_grown(held: Dict, filled: Mapping[str, Any]) -> Any:
     def fetch(listing: Columns, adapter: Adapter, device: Any) -> list[Any]:
         arrays = dict(filled)
         if rows := [row for row in zip(*listing, strict=True) if row[0] not in filled]:
-            gains = Columns(*zip(*rows, strict=True))
-            arrays.update(zip(gains.names, _arrays.wrap(held, gains, adapter), strict=True))
+            added = Columns(*zip(*rows, strict=True))
+            arrays.update(zip(added.names, _arrays.wrap(held, added, adapter), strict=True))
         return [arrays[name] for name in listing.names]
 
     return _rebuild(held, fetch, None, None)
@@ -213,17 +213,17 @@ def _rebuild(flat: Dict, fetch: _Fetch, adapter: Adapter | None, device: Any) ->
         elif node.entry:
             groups[adapter_named("numpy")].append(node.entry)
     by_name: dict[str, Any] = {}
-    for maker, entries in groups.items():
+    for their_adapter, entries in groups.items():
         listing = Columns(*zip(*entries, strict=True))
-        by_name.update(zip(listing.names, fetch(listing, maker, device), strict=True))
-    return _assemble(iter(nodes), by_name)[1]
+        by_name.update(zip(listing.names, fetch(listing, their_adapter, device), strict=True))
+    return assemble(iter(nodes), by_name)[1]
 
 
-def _assemble(nodes: Iterator[Node], arrays: dict[str, Any]) -> tuple[Key, Any]:
+def assemble(nodes: Iterator[Node], arrays: dict[str, Any]) -> tuple[Key, Any]:
     """Takes the next node and its descendants, and returns their key and value."""
     node = next(nodes)
     array: Any = arrays[node.entry.name] if node.entry else None
-    children = [_assemble(nodes, arrays) for _ in range(node.children)]
+    children = [assemble(nodes, arrays) for _ in range(node.children)]
     match node.kind:
         case c.NODE_DICT:
             return node.key, dict(children)
@@ -239,20 +239,20 @@ def _assemble(nodes: Iterator[Node], arrays: dict[str, Any]) -> tuple[Key, Any]:
     return node.key, node.value
 
 
-def conform(value: Any, live: Any) -> Any:
+def restore_classes(value: Any, live: Any) -> Any:
     """A loaded `value`, with the classes that `live` has in the same places.
 
     A file names no class, so a Counter, a namedtuple or an IntEnum is stored as its base.
     """
     if isinstance(value, dict) and isinstance(live, dict):
-        items = {key: conform(item, live.get(key)) for key, item in value.items()}
+        items = {key: restore_classes(item, live.get(key)) for key, item in value.items()}
         if type(live) is collections.defaultdict:
             return collections.defaultdict(live.default_factory, items)
         known = type(live) in (collections.Counter, collections.OrderedDict)
         return type(live)(items) if known else items
     if isinstance(value, list | tuple) and isinstance(live, type(value)):
         if len(value) == len(live):
-            value = type(value)(map(conform, value, live))
+            value = type(value)(map(restore_classes, value, live))
             value = live._make(value) if hasattr(live, "_make") else value
         return type(live)(value) if type(live).__module__ == "torch" else value  # A torch.Size.
     if isinstance(live, enum.Enum) and isinstance(live, type(value)):

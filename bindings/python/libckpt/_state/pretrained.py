@@ -31,9 +31,9 @@ def write_configs(model: Any, folder: Path, attached: Iterable[str]) -> None:
     configs = {"config.json": _completed_config(model, folder)}
     if model.can_generate() and model.generation_config is not None:
         configs["generation_config.json"] = copy.copy(model.generation_config)
-        vars(configs["generation_config.json"]).pop("compile_config", None)  # from_pretrained balks
+        vars(configs["generation_config.json"]).pop("compile_config", None)  # Cannot be loaded.
     for name in configs.keys() - attached:
-        # Not save_pretrained(): its advice on sampling settings must not cost a checkpoint.
+        # Not save_pretrained(): its checks of sampling settings must not make a save fail.
         if not (folder / name).exists():
             configs[name].to_json_file(folder / name)
 

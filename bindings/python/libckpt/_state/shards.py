@@ -9,19 +9,19 @@ from typing import Any
 from .._arrays import is_dtensor
 from . import nested
 from .groups import default_group
-from .modules import class_named, is_a
+from .modules import is_a, loaded_class
 
 _PARAMETER_STATE = re.compile(r"state\.(?P<index>\d+)\.(?!step$)")
 
 
 def may_be_sharded() -> bool:
-    return bool(class_named("torch.distributed.tensor", "DTensor")) and default_group() is not None
+    return bool(loaded_class("torch.distributed.tensor", "DTensor")) and default_group() is not None
 
 
 class Shards:
-    """A stored tensor is spread as the DTensor in its place in `live` is.
+    """Gives each stored tensor the layout of the DTensor at the same path in `live`.
 
-    A fresh torch optimizer has no state yet, so there its parameters stand in.
+    A fresh torch optimizer has no state yet, so the layouts of its parameters are used.
     """
 
     def __init__(self, stateful: Any, live: Any, where: str) -> None:
@@ -41,11 +41,11 @@ class Shards:
         """The start and shape of what this rank loads of a stored tensor."""
         from .._arrays.dtensor import Layout
 
-        model = self._live.get(name)
-        if model is None and shape and (match := _PARAMETER_STATE.match(name)):
-            model = self._parameters.get(int(match["index"]))
-        layout = self._layouts[name] = None if model is None else Layout.like(model, shape)
-        return ([0] * len(shape), shape) if layout is None else layout.box()[:2]
+        template = self._live.get(name)
+        if template is None and shape and (match := _PARAMETER_STATE.match(name)):
+            template = self._parameters.get(int(match["index"]))
+        layout = self._layouts[name] = None if template is None else Layout.like(template, shape)
+        return ([0] * len(shape), shape) if layout is None else layout.local_block()[:2]
 
     def wrap(self, name: str, array: Any) -> Any:
         """What was loaded for `name`, as a DTensor if it is part of one."""

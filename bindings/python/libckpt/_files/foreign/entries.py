@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import adapter_of, locate
+from ..._arrays import adapter_of, prefix_error
 from ..._native import View, logger
 from ..._native.errors import Error, failure
 
@@ -17,7 +17,7 @@ _WRAPPERS = ("state_dict", "model_state_dict", "model")
 _NAMES_SHOWN = 8
 
 
-def pick(saved: Any, item: str | None, path: Path) -> Any:
+def select_item(saved: Any, item: str | None, path: Path) -> Any:
     """The entry `item` of `saved`; by default its weights if it wraps some, or else all of it."""
     entries = saved if isinstance(saved, Mapping) else {}
     if item is None:
@@ -67,7 +67,7 @@ def _view(leaf: Any, where: str) -> View | None:
     try:
         return adapter.view(leaf, False)
     except Error as error:
-        locate(error, where)
+        prefix_error(error, where)
         error.status = "wrong_format"  # The file is at fault, and not an argument.
         raise
 

@@ -12,7 +12,7 @@ from ..._native.errors import Error, failure
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Nothing here is "not_found": the source exists, so a fallback must not pass over it."""
+    """Nothing here is "not_found": the source exists, so a fallback must not skip it."""
     try:
         yield
     except Error:
@@ -25,20 +25,20 @@ def reading(path: Path) -> Iterator[None]:
         raise failure("damaged", f"{path}: cannot be read: {str(error) or repr(error)}") from error
 
 
-def framework(package: str, path: Path) -> Any:
+def import_framework(package: str, path: Path) -> Any:
     """Imports the `package` that it takes to read `path`."""
     try:
         return importlib.import_module(package)
-    except Exception as error:  # A broken installation must not pass for a damaged file.
-        raise needs(package, path, f"which cannot be imported ({error})") from error
+    except Exception as error:  # A broken installation must not look like a damaged file.
+        raise missing_package_error(package, path, f"which cannot be imported ({error})") from error
 
 
-def needs(package: str, path: Path, reason: str) -> Error:
+def missing_package_error(package: str, path: Path, reason: str) -> Error:
     message = f"{path}: reading it needs {package}, {reason}; run `pip install -U {package}`"
     return failure("wrong_format", message, builtin=ImportError)
 
 
-def refusal(path: Path, what: str, writer: str) -> Error:
+def unsafe_file_error(path: Path, what: str, writer: str) -> Error:
     return failure(
         "wrong_format",
         f"{path}: holds {what}, and loading that could run code; if you trust the file, "

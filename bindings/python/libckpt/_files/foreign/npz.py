@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from . import entries
-from .failures import refusal
+from .failures import unsafe_file_error
 
 
 def read(path: Path, item: str | None) -> entries.Views:
@@ -15,5 +15,5 @@ def read(path: Path, item: str | None) -> entries.Views:
         except ValueError as error:
             if "allow_pickle" not in str(error):
                 raise
-            raise refusal(path, "an array of Python objects", "NumPy") from None
-    return entries.views(entries.pick(arrays, item, path), path)
+            raise unsafe_file_error(path, "an array of Python objects", "NumPy") from None
+    return entries.views(entries.select_item(arrays, item, path), path)

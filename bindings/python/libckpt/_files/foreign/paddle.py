@@ -14,7 +14,7 @@ import numpy as np
 from ..._arrays import adapter_named
 from ..._native import constants as c
 from . import entries
-from .failures import refusal
+from .failures import unsafe_file_error
 
 _PARAMETER_NAMES = "StructuredToParameterName@@"
 _SPLIT_ARRAYS = "UnpackBigParamInfor@@"
@@ -54,7 +54,7 @@ def _scalar(kind: _Dtype, data: str | bytes) -> Any:
     return np.frombuffer(_bytes(data), kind.dtype).item()
 
 
-_ADMITTED = {
+_ALLOWED_GLOBALS = {
     "__builtin__.bytes": _bytes,
     "__builtin__.tuple": tuple,
     "_codecs.encode": _bytes,
@@ -74,9 +74,9 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(file, encoding="latin1")
 
     def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}" not in _ADMITTED:
+        if f"{module}.{name}" not in _ALLOWED_GLOBALS:
             raise _ObjectError(f"{module}.{name}")
-        return _ADMITTED[f"{module}.{name}"]
+        return _ALLOWED_GLOBALS[f"{module}.{name}"]
 
 
 def read(path: Path, item: str | None) -> entries.Views:
@@ -84,11 +84,13 @@ def read(path: Path, item: str | None) -> entries.Views:
         with path.open("rb") as file:
             saved = _Unpickler(file).load()
     except _ObjectError as error:
-        raise refusal(path, str(error), "Paddle or pickle") from None
-    return entries.views(entries.pick(_tidy(saved, path.suffix in _SUFFIXES), item, path), path)
+        raise unsafe_file_error(path, str(error), "Paddle or pickle") from None
+    return entries.views(
+        entries.select_item(_strip_bookkeeping(saved, path.suffix in _SUFFIXES), item, path), path
+    )
 
 
-def _tidy(value: Any, from_paddle: bool) -> Any:
+def _strip_bookkeeping(value: Any, from_paddle: bool) -> Any:
     """`value` without Paddle's bookkeeping. Only in what Paddle wrote does uint16 mean BF16."""
     match value:
         case _Array() if from_paddle and value.values.dtype == np.uint16:
@@ -96,14 +98,14 @@ def _tidy(value: Any, from_paddle: bool) -> Any:
         case _Array():
             return value.values
         case tuple((str(), _Array() as array)):  # A tensor outside a state dict has its name.
-            return _tidy(array, True)
+            return _strip_bookkeeping(array, True)
         case list() | tuple():
-            return [_tidy(child, from_paddle) for child in value]
+            return [_strip_bookkeeping(child, from_paddle) for child in value]
         case dict():
             from_paddle |= value.pop(_PARAMETER_NAMES, None) is not None
             for name, split in value.pop(_SPLIT_ARRAYS, {}).items():
                 value[name] = _join([value.pop(key) for key in split["slices"]], split)
-            return {key: _tidy(child, from_paddle) for key, child in value.items()}
+            return {key: _strip_bookkeeping(child, from_paddle) for key, child in value.items()}
     return value
 
 

@@ -22,10 +22,10 @@ def open_reader(
         source = recognise(given)
     if source is None:
         return None
-    return Reader.open_memory(_image(source, item), options or _native.options(), given)
+    return Reader.open_memory(_as_safetensors(source, item), options or _native.options(), given)
 
 
-def _image(source: Source, item: str | None) -> bytes:
+def _as_safetensors(source: Source, item: str | None) -> bytes:
     """The tensors as a safetensors file. The framework's own copy of them goes when it returns."""
     with reading(source.path):
         views = source.read(source.path, item)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import entries
-from .failures import framework
+from .failures import import_framework
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -15,12 +15,12 @@ _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 def read(path: Path, item: str | None) -> entries.Views:
     """`path` is an index, or the one file of the oldest format. An item is a top-level scope."""
-    tf = framework("tensorflow", path)
+    tf = import_framework("tensorflow", path)
     reader = tf.train.load_checkpoint(os.path.abspath(path).removesuffix(".index"))
     dtypes = reader.get_variable_to_dtype_map()
     keys = {key.removesuffix(_VALUE_SUFFIX): key for key in sorted(dtypes) if key != _OBJECT_GRAPH}
     if item is not None:
-        keys = entries.pick(_by_scope(keys), item, path)
+        keys = entries.select_item(_by_scope(keys), item, path)
 
     def values(key: str) -> Any:
         opaque = dtypes[key] in (tf.string, tf.variant, tf.resource)
@@ -32,7 +32,7 @@ def read(path: Path, item: str | None) -> entries.Views:
 def read_latest(state: Path, item: str | None) -> entries.Views:
     """Reads the checkpoint that a folder's `checkpoint` file names."""
     folder = os.path.abspath(state.parent)
-    tf = framework("tensorflow", state)
+    tf = import_framework("tensorflow", state)
     latest = tf.train.get_checkpoint_state(folder, state.name).model_checkpoint_path
     # A Saver records an absolute path, which in a copied folder leads back to the original.
     return read(state.parent / os.path.basename(latest), item)

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..._native.errors import failure
 from . import entries
-from .failures import framework, needs, reading, refusal
+from .failures import import_framework, missing_package_error, reading, unsafe_file_error
 
-# Before it, a file can get past weights_only: CVE-2025-32434 and CVE-2026-24747.
+# In older versions, a file can get past weights_only: CVE-2025-32434 and CVE-2026-24747.
 _FIRST_SAFE = (2, 10)
 
 # What hyper-parameters and scores are often made of. weights_only admits none of these.
@@ -41,7 +41,7 @@ class _Ignored:
 
 
 def read(path: Path, item: str | None) -> entries.Views:
-    return entries.views(entries.pick(_load(path), item, path), path)
+    return entries.views(entries.select_item(_load(path), item, path), path)
 
 
 def read_shards(index: Path, item: str | None) -> entries.Views:
@@ -53,18 +53,18 @@ def read_shards(index: Path, item: str | None) -> entries.Views:
             raise failure("damaged", f'{index}: the shard "{name}" is not a file in its folder')
         with reading(shard):
             held = entries.views(_load(shard), shard)
-        if odd := held.keys() ^ {tensor for tensor, place in places.items() if place == name}:
-            raise failure("damaged", f'{index}: disagrees with {name} about "{min(odd)}"')
+        if disputed := held.keys() ^ {tensor for tensor, place in places.items() if place == name}:
+            raise failure("damaged", f'{index}: disagrees with {name} about "{min(disputed)}"')
         found |= held
-    return entries.views(entries.pick(found, item, index), index)
+    return entries.views(entries.select_item(found, item, index), index)
 
 
 def safe_torch(path: Path) -> Any:
     """The module torch, if its weights_only can be trusted with `path`."""
-    torch = framework("torch", path)
+    torch = import_framework("torch", path)
     if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _FIRST_SAFE:
         first = ".".join(map(str, _FIRST_SAFE))
-        raise needs(
+        raise missing_package_error(
             "torch", path, f"{first} or later, as {torch.__version__} can run a file's code"
         )
     return torch
@@ -82,7 +82,7 @@ def _load(path: Path) -> Any:
     except pickle.UnpicklingError as error:
         named = re.search(r"GLOBAL (\S+)", str(error))
         what = named[1] if named else "something that torch's weights_only does not admit"
-        raise refusal(path, what, "torch") from error
+        raise unsafe_file_error(path, what, "torch") from error
 
 
 def _load_weights(torch: Any, path: Path) -> Any:
