@@ -14,10 +14,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from libckpt.numpy import load_file, save_file
-from manual import ROOT, blocks
+from manual import PAGES, README, ROOT, blocks, name_of
 from support import PROGRAM, ckpt, floats, listing, make_run, make_trainer_run, report, weights
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("doc/*.md"))]
 MAN_PAGE = ROOT / "bindings/cli/ckpt.1"
 
 
@@ -85,10 +84,10 @@ def run_the_c_loop(folder):
 
 SCENES = {
     "README.md": run_the_c_loop,
-    "cli.md": make_models_and_a_run,
-    "export.md": make_models_and_a_run,
-    "other-tools.md": make_other_tools_runs,
-    "sweeps.md": make_a_search,
+    "doc/reference/cli.md": make_models_and_a_run,
+    "doc/reference/export.md": make_models_and_a_run,
+    "doc/reference/other-tools.md": make_other_tools_runs,
+    "doc/guides/sweeps.md": make_a_search,
 }
 
 
@@ -96,13 +95,13 @@ def commands(page):
     """The page's blocks that use the ckpt command, in order. restoring.md has a test of its own."""
     found = [(*block, name) for name in ("sh", "console", "cron") for block in blocks(page, name)]
     uses = re.compile(r"^(\$ |[*/\d ]+)?ckpt ", re.M)
-    wanted = [] if page.name == "restoring.md" else sorted(found)
+    wanted = [] if name_of(page) == "doc/guides/restoring.md" else sorted(found)
     return [(name, text) for _, text, name in wanted if uses.search(text)]
 
 
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, [README, *PAGES])), ids=name_of)
 def test_the_commands_of_a_page_work_and_print_what_it_shows(page, tmp_path):
-    SCENES[page.name](tmp_path)
+    SCENES[name_of(page)](tmp_path)
     for language, text in commands(page):
         if language == "console":
             line, _, shown = text.removeprefix("$ ").partition("\n")
@@ -117,26 +116,26 @@ def test_the_commands_of_a_page_work_and_print_what_it_shows(page, tmp_path):
 def test_no_block_is_of_a_kind_that_no_test_runs():
     run = {"c", "cpp", "lua", "python", "sh", "console", "cron", "text", ""}
     singly = {
-        "cpp.md": ["cmake", "meson"],
-        "format-files.md": ["json"] * 3,
-        "format-runs.md": ["json"] * 4,
-        "restoring.md": ["json"],
-        "retention.md": ["json"],
+        "doc/guides/cpp.md": ["cmake", "meson"],
+        "doc/internals/format-files.md": ["json"] * 3,
+        "doc/internals/format-runs.md": ["json"] * 4,
+        "doc/guides/restoring.md": ["json"],
+        "doc/reference/retention.md": ["json"],
     }
-    for page in PAGES:
+    for page in [README, *PAGES]:
         kinds = re.findall(r"^ *```(\S*)", page.read_text(), re.M)
-        assert [kind for kind in kinds if kind not in run] == singly.get(page.name, []), page
+        assert [kind for kind in kinds if kind not in run] == singly.get(name_of(page), []), page
 
 
 def test_the_policy_file_is_followed(run, tmp_path):
-    [text] = code("doc/retention.md", "json")
+    [text] = code("doc/reference/retention.md", "json")
     (tmp_path / "policy.json").write_text(text)
     followed = report("prune", run, "--policy", tmp_path / "policy.json")["policy"]
     assert followed == json.loads(text)
 
 
 def test_the_checksum_of_a_stored_policy_is_as_described(tmp_path):
-    [text] = code("doc/retention.md", "json")
+    [text] = code("doc/reference/retention.md", "json")
     make_run(tmp_path, {1: 0.5}, **json.loads(text))
     values = struct.pack("<qqdqq", 2, 10000, 24, 2, 1)
     values += b"val_loss\0" + struct.pack("<qq", 1, 3) + b"accuracy\0" + struct.pack("<qq", 2, 1)
@@ -145,19 +144,19 @@ def test_the_checksum_of_a_stored_policy_is_as_described(tmp_path):
 
 
 def test_the_tree_is_that_of_its_state(file):
-    tree, _, _ = code("doc/format-files.md", "json")
+    tree, _, _ = code("doc/internals/format-files.md", "json")
     safetensors.numpy.save_file({"state.0.exp_avg": floats(1, 1)}, file, {"ckpt.tree": tree})
     assert load_file(file) == {"state": {0: {"exp_avg": floats(1, 1)}}, "betas": (0.5, None)}
 
 
 def test_the_index_is_that_of_its_shards(file):
-    _, index, _ = code("doc/format-files.md", "json")
+    _, index, _ = code("doc/internals/format-files.md", "json")
     save_file({"a": floats(0, 16), "b": floats(0, 16)}, file, max_shard_size=64)
     assert file.with_suffix(".safetensors.index.json").read_text() == index
 
 
 def sealed(header, data):
-    """A checksummed file of one tensor, made as doc/format-files.md says."""
+    """A checksummed file of one tensor, made as doc/internals/format-files.md says."""
     record = f"1:00000ff8:00000000:{zlib.crc32(data):08x}"
     header["__metadata__"] = {"ckpt.checksums": record} | header["__metadata__"]
     front = struct.pack("<Q", 4088) + json.dumps(header, separators=",:").encode().ljust(4088)
@@ -165,7 +164,7 @@ def sealed(header, data):
 
 
 def test_the_block_fits_its_tensor_and_no_other(file):
-    _, _, blocks = code("doc/format-files.md", "json")
+    _, _, blocks = code("doc/internals/format-files.md", "json")
     for shape, status in [([4, 6], 0), ([6, 4], 1)]:
         tensor = {"dtype": "U8", "shape": shape, "data_offsets": [0, 24]}
         header = {"__metadata__": {"ckpt.blocks": blocks.strip()}, "wte.weight": tensor}
@@ -174,7 +173,7 @@ def test_the_block_fits_its_tensor_and_no_other(file):
 
 
 def test_the_manifest_is_read(tmp_path):
-    manifest, *_ = code("doc/format-runs.md", "json")
+    manifest, *_ = code("doc/internals/format-runs.md", "json")
     (tmp_path / "checkpoint-1200").mkdir()
     contents = {"ckpt.json": manifest, "model.safetensors": "0" * 4160, "config.json": "0" * 312}
     for name, text in contents.items():
@@ -184,7 +183,7 @@ def test_the_manifest_is_read(tmp_path):
 
 
 def test_the_line_of_history_is_read(tmp_path):
-    _, line, _, _ = code("doc/format-runs.md", "json")
+    _, line, _, _ = code("doc/internals/format-runs.md", "json")
     (tmp_path / ".ckpt").mkdir()
     (tmp_path / ".ckpt/history.jsonl").write_text(line)
     [score] = libckpt.Run(tmp_path).history()
@@ -192,7 +191,7 @@ def test_the_line_of_history_is_read(tmp_path):
 
 
 def test_the_ledger_is_read(tmp_path):
-    _, _, ledger, _ = code("doc/format-runs.md", "json")
+    _, _, ledger, _ = code("doc/internals/format-runs.md", "json")
     make_trainer_run(tmp_path / "run-4")
     (tmp_path / ".ckpt").mkdir()
     (tmp_path / ".ckpt/ledger.json").write_text(ledger)
@@ -201,7 +200,7 @@ def test_the_ledger_is_read(tmp_path):
 
 
 def test_the_marker_is_read_and_has_the_keys_of_a_real_one(run, tmp_path):
-    *_, text = code("doc/format-runs.md", "json")
+    *_, text = code("doc/internals/format-runs.md", "json")
     marker = tmp_path / "release/.ckpt-export.json"
     marker.parent.mkdir()
     marker.write_text(text)

@@ -1,8 +1,8 @@
 """The manual's C and C++ examples are true, and so are its recipes for building them.
 
 A block is an excerpt of a program that other tests run, or it takes the place of the next `BLOCK`
-in its page's file in scaffolds/, which is compiled and run against an installed copy of the build
-that CKPT_LIBRARY belongs to.
+in its page's scaffolds/FOLDER-PAGE.LANGUAGE.in, which is compiled and run against an installed
+copy of the build that CKPT_LIBRARY belongs to.
 """
 
 import os
@@ -13,7 +13,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from manual import ROOT, blocks, pages
+from manual import ROOT, blocks, name_of, pages
 
 BUILD = Path(os.environ["CKPT_LIBRARY"]).resolve().parents[1]
 SCAFFOLDS = Path(__file__).parent / "scaffolds"
@@ -57,13 +57,13 @@ def is_an_excerpt(code):
 
 
 def only_block(page, language, start=""):
-    [code] = [code for _, code in blocks(ROOT / "doc" / page, language) if code.startswith(start)]
+    [code] = [code for _, code in blocks(ROOT / page, language) if code.startswith(start)]
     return code
 
 
 @pytest.mark.parametrize(
     ("page", "language"),
-    [pytest.param(page, name, id=page.name) for name in COMPILERS for page in pages(name)],
+    [pytest.param(page, name, id=name_of(page)) for name in COMPILERS for page in pages(name)],
 )
 def test_the_examples_of_a_page_run(page, language, shell, tmp_path):
     loose = [
@@ -71,7 +71,7 @@ def test_the_examples_of_a_page_run(page, language, shell, tmp_path):
         for above, code in blocks(page, language)
         if not is_an_excerpt(code)
     ]
-    scaffold = SCAFFOLDS / f"{page.stem}.{language}.in"
+    scaffold = SCAFFOLDS / f"{page.parent.name}-{page.stem}.{language}.in"
     assert bool(loose) == scaffold.exists()
     if not loose:
         return
@@ -82,7 +82,9 @@ def test_the_examples_of_a_page_run(page, language, shell, tmp_path):
     shell(f"{COMPILERS[language]} page.{language} {flags}; {ONE_RANK} ./a.out")
 
 
-@pytest.mark.parametrize(("page", "compiler"), [("files.md", "cc "), ("cpp.md", "c++ ")])
+@pytest.mark.parametrize(
+    ("page", "compiler"), [("doc/reference/files.md", "cc "), ("doc/guides/cpp.md", "c++ ")]
+)
 def test_pkg_config_builds_the_loop(page, compiler, shell):
     recipe = only_block(page, "sh", compiler)
     shell(f"cp '{EXAMPLES}'/loop.* .; {recipe} ./a.out; test -f release/model.safetensors")
@@ -90,19 +92,21 @@ def test_pkg_config_builds_the_loop(page, compiler, shell):
 
 def test_cmake_builds_a_program(shell, tmp_path):
     head = "cmake_minimum_required(VERSION 3.19)\nproject(p CXX)\nadd_executable(loop loop.cpp)\n"
-    (tmp_path / "CMakeLists.txt").write_text(head + only_block("cpp.md", "cmake"))
+    (tmp_path / "CMakeLists.txt").write_text(head + only_block("doc/guides/cpp.md", "cmake"))
     shutil.copy(QUICK_TO_COMPILE, tmp_path / "loop.cpp")
     shell("cmake -B b -G Ninja; ninja -C b; b/loop")
 
 
 def test_meson_builds_a_program(shell, tmp_path):
-    (tmp_path / "meson.build").write_text("project('p', 'cpp')\n" + only_block("cpp.md", "meson"))
+    (tmp_path / "meson.build").write_text(
+        "project('p', 'cpp')\n" + only_block("doc/guides/cpp.md", "meson")
+    )
     shutil.copy(QUICK_TO_COMPILE, tmp_path / "loop.cpp")
     shell("meson setup b; ninja -C b; b/loop")
 
 
 def test_a_host_of_lua_builds(shell):
-    recipe = only_block("lua.md", "sh", "cc ")
+    recipe = only_block("doc/guides/lua.md", "sh", "cc ")
     shell(
         f"cp '{EXAMPLES}'/{{host,mlp}}.* .; {recipe} ./a.out host.lua out 200; ls out/checkpoint-*"
     )

@@ -4,6 +4,13 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+README = ROOT / "README.md"
+PAGES = sorted(ROOT.glob("doc/**/*.md"))
+
+
+def name_of(page):
+    """Its path in the checkout, since a guide and its reference may share a file name."""
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, language):
@@ -14,7 +21,7 @@ def blocks(page, language):
 
 
 def pages(language):
-    return [page for page in sorted(ROOT.glob("doc/*.md")) if any(blocks(page, language))]
+    return [page for page in PAGES if any(blocks(page, language))]
 
 
 def program(page, language):

@@ -120,7 +120,7 @@ def test_workers_that_fork_and_exit_leave_the_save_alone(tmp_path, copy):
 
 
 def test_the_preemption_recipe_saves_at_the_next_step_and_exits(tmp_path):
-    *_, (_, recipe) = blocks(ROOT / "doc/background.md", "python")
+    *_, (_, recipe) = blocks(ROOT / "doc/guides/background.md", "python")
     program = f"""
 import libckpt
 state = {{"counts": {{"steps": 0}}}}

@@ -1,4 +1,4 @@
-"""The examples of doc/distributed.md are true, on real ranks."""
+"""The examples of doc/guides/distributed.md are true, on real ranks."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import torch
 from manual import ROOT, blocks, program
 from ranks import launch
 
-PAGE = ROOT / "doc/distributed.md"
+PAGE = ROOT / "doc/guides/distributed.md"
 
 
 def run_code(folder, code):

@@ -210,5 +210,5 @@ def test_a_tensor_that_cannot_be_stored_is_named(cpp, kind):
 
 
 def test_the_example_of_the_manual_is_that_of_the_driver():
-    section = (ROOT / "doc/cpp.md").read_text().partition("\n## LibTorch\n")[2]
+    section = (ROOT / "doc/guides/cpp.md").read_text().partition("\n## LibTorch\n")[2]
     assert re.search(r"```c\S*\n(.*?)```", section, re.DOTALL)[1] in SOURCE.read_text()

@@ -10,10 +10,9 @@ import sys
 import textwrap
 
 import pytest
-from manual import ROOT, blocks, pages, program
+from manual import README, ROOT, blocks, name_of, pages, program
 
-README = ROOT / "README.md"
-PAGES = [page for page in pages("python") if page.name != "distributed.md"]
+PAGES = [page for page in pages("python") if name_of(page) != "doc/guides/distributed.md"]
 
 
 def run_page(page, folder):
@@ -22,7 +21,7 @@ def run_page(page, folder):
     subprocess.run([sys.executable, script], cwd=folder, check=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_examples_of_a_page_run(page, tmp_path):
     run_page(page, tmp_path)
 

@@ -1,4 +1,4 @@
-"""The rest of doc/restoring.md is true: its table, and its recipes for JSON, C and the shell."""
+"""The rest of doc/guides/restoring.md is true: its table, and its JSON, C and shell recipes."""
 
 import os
 import subprocess
@@ -12,7 +12,7 @@ import torch
 from libckpt.torch import load_file
 from manual import ROOT, blocks, program
 
-PAGE = ROOT / "doc/restoring.md"
+PAGE = ROOT / "doc/guides/restoring.md"
 EXAMPLE = ROOT / "doc/examples/warm_start.c"
 
 
