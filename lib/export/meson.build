@@ -4,6 +4,5 @@ lib_sources += files(
   'destination.c',
   'export.c',
   'model_folder.c',
-  'occupant.c',
   'side_files.c',
 )

@@ -10,7 +10,7 @@
 #include "base/checked.h"
 #include "base/crc32.h"
 #include "io/pipeline.h"
-#include "read/mosaic.h"
+#include "read/catalog.h"
 
 /* Up to this length, the page cache's read-ahead serves better than a direct read. */
 #define SMALL_READ (512u << 10)
@@ -159,7 +159,7 @@ static ckpt_status fetch_stretch(struct fetch *fetch, size_t index, struct range
 ckpt_status weave_fetch(const struct weave *weave, uint64_t offset, void *buffer, size_t length,
                         ckpt_error *err)
 {
-    TRY(mosaic_check_held(weave->place, NULL, err));
+    TRY(catalog_check_opened(weave->place, NULL, err));
     struct fetch fetch = {.weave = weave, .offset = offset, .buffer = buffer};
     struct range span = span_of(weave, offset, length);
     ckpt_status status = CKPT_OK;

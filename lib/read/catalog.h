@@ -41,7 +41,7 @@ struct ckpt_reader {
     struct reader_origin origin;
     struct stored_file *files;
     size_t file_count;
-    struct unpack_cache cache;
+    struct chunk_cache cache;
     ckpt_dict *contents;
     struct place *places; /* for each tensor of `contents`: by file and offset, then the aliases */
     struct part *parts;   /* by place, and then by file */
@@ -61,6 +61,13 @@ struct place *catalog_find(const ckpt_reader *reader, const char *name);
 /* Refuses a target of another dtype than the tensor at `place`. */
 MUST_CHECK ckpt_status catalog_check_dtype(const struct place *place, const ckpt_tensor *target,
                                            ckpt_error *err);
+
+/* Of a tensor with gaps, refuses any box but an empty one or that of a part. NULL is any range. */
+MUST_CHECK ckpt_status catalog_check_opened(const struct place *place, const struct box *box,
+                                            ckpt_error *err);
+
+/* Whether two tensors of one shape are cut into the same boxes, in the same order. */
+bool catalog_is_cut_alike(const struct place *a, const struct place *b);
 
 /* Refuses two stored tensors that differ, and so cannot fill the same memory. */
 MUST_CHECK ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,

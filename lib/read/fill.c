@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "io/pipeline.h"
 #include "read/by_tensor.h"
-#include "read/mosaic.h"
+#include "read/catalog.h"
 #include "read/route.h"
 #include "tensor/block.h"
 #include "tensor/dict.h"
@@ -70,7 +70,7 @@ static ckpt_status check_fit(const struct place *place, const ckpt_tensor *targe
                          place->file->path, target->name, shape_text(place->tensor).text,
                          shape_text(&whole).text);
     struct box box = box_of(target);
-    TRY(mosaic_check_held(place, &box, err));
+    TRY(catalog_check_opened(place, &box, err));
     return tensor_check_target(target, err);
 }
 
@@ -96,7 +96,7 @@ static ckpt_status compare_bytes(const struct place *a, const struct place *b, b
 /* False if the checksums cannot tell. */
 static bool compare_checksums(const struct place *a, const struct place *b, bool *equal)
 {
-    if (!mosaic_is_cut_alike(a, b))
+    if (!catalog_is_cut_alike(a, b))
         return false;
     *equal = true;
     for (size_t i = 0; i < a->part_count; i++) {

@@ -5,11 +5,9 @@ lib_sources += files(
   'fill.c',
   'load.c',
   'locate.c',
-  'mosaic.c',
   'reader.c',
   'route.c',
   'slice.c',
   'stored.c',
   'stream.c',
-  'unpack.c',
 )

@@ -30,7 +30,7 @@ void ckpt_reader_free(ckpt_reader *reader)
         return;
     for (size_t i = 0; i < reader->file_count; i++)
         stored_close(&reader->files[i]);
-    unpack_cache_clear(&reader->cache);
+    chunk_cache_clear(&reader->cache);
     ckpt_dict_free(reader->contents);
     mem_free(reader->places);
     mem_free(reader->parts);

@@ -12,7 +12,7 @@
 #include "io/pipeline.h"
 #include "read/by_file.h"
 #include "read/by_tensor.h"
-#include "read/mosaic.h"
+#include "read/catalog.h"
 #include "tensor/transfer.h"
 
 /* A range of a target that is woven. */
@@ -85,7 +85,7 @@ uint64_t gather_sort(struct want *wants, size_t count)
 static ckpt_status add_takes(struct routes *routes, const struct want *want, ckpt_error *err)
 {
     struct box box = wanted_box(want);
-    TRY(mosaic_check_held(want->place, &box, err));
+    TRY(catalog_check_opened(want->place, &box, err));
     for (size_t i = 0; i < want->place->part_count; i++) {
         const struct part *part = &want->place->parts[i];
         if (!box_overlaps(&part->box, &box))

@@ -4,7 +4,16 @@
 #include "format/ckptz/ckptz.h"
 #include "format/safetensors/header.h"
 #include "os/file.h"
-#include "read/unpack.h"
+
+#define CHUNK_CACHE_SLOTS 8
+
+/* Chunks of which only a part was wanted, kept for the read that wants the next part. A reader's
+ * files and threads share one. Start from {0}. */
+struct chunk_cache {
+    struct decoded_chunk *_Atomic slots[CHUNK_CACHE_SLOTS];
+};
+
+void chunk_cache_clear(struct chunk_cache *cache);
 
 /* Start from {0} and a `cache`. Threads may share one once it is open. */
 struct stored_file {
@@ -17,8 +26,8 @@ struct stored_file {
     bool direct;       /* it can be read past the page cache */
     struct header header;
     bool compressed;
-    struct ckptz_table table;   /* if it is */
-    struct unpack_cache *cache; /* borrowed */
+    struct ckptz_table table;  /* if it is */
+    struct chunk_cache *cache; /* borrowed */
 };
 
 /* These two read the header. Close the file whether or not they succeed. `name` is borrowed. */

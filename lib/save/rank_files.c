@@ -4,6 +4,7 @@
 #include "os/folder.h"
 #include "read/reader.h"
 #include "tensor/block.h"
+#include "tensor/dict.h"
 #include "write/writer.h"
 
 #define NOT_SHARED                                                                                 \

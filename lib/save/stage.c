@@ -9,6 +9,7 @@
 #include "os/process.h"
 #include "state/state.h"
 #include "tensor/block.h"
+#include "tensor/dict.h"
 #include "write/writer.h"
 
 ckpt_status stage_add_file(struct stage *stage, const char *name, uint32_t role,

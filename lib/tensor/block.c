@@ -65,11 +65,3 @@ int block_compare_places(const ckpt_tensor *a, const ckpt_tensor *b)
     }
     return 0;
 }
-
-const ckpt_tensor *dict_first_block(const ckpt_dict *dict)
-{
-    for (uint64_t i = 0; i < ckpt_dict_count(dict); i++)
-        if (tensor_is_block(ckpt_dict_at(dict, i)))
-            return ckpt_dict_at(dict, i);
-    return NULL;
-}

@@ -21,6 +21,3 @@ ckpt_tensor tensor_whole(const ckpt_tensor *tensor);
 
 /* Orders tensors of one rank by their place. 0 if neither is a block, or both lie alike. */
 int block_compare_places(const ckpt_tensor *a, const ckpt_tensor *b);
-
-/* The first block of `dict`, or NULL. An item that has one is sharded. */
-const ckpt_tensor *dict_first_block(const ckpt_dict *dict);

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "tensor/arena.h"
+#include "tensor/block.h"
 #include "tensor/names.h"
 #include "tensor/transfer.h"
 
@@ -218,6 +219,14 @@ size_t dict_index(const ckpt_dict *dict, const char *name)
 const ckpt_tensor *ckpt_dict_find(const ckpt_dict *dict, const char *name)
 {
     return ckpt_dict_at(dict, dict_index(dict, name));
+}
+
+const ckpt_tensor *dict_first_block(const ckpt_dict *dict)
+{
+    for (uint64_t i = 0; i < ckpt_dict_count(dict); i++)
+        if (tensor_is_block(ckpt_dict_at(dict, i)))
+            return ckpt_dict_at(dict, i);
+    return NULL;
 }
 
 ckpt_tensor *dict_tensors(ckpt_dict *dict)

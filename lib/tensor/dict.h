@@ -7,12 +7,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/error.h"
+#include "tensor/import.h"
 
 #define DICT_ABSENT SIZE_MAX
 
-/* The one name that a tensor cannot have, and the keys that libckpt writes under it. */
-#define METADATA_NAME "__metadata__"
+/* The keys that libckpt writes under METADATA_NAME. */
 #define KEY_PREFIX "ckpt."
 #define KEY_ADDED KEY_PREFIX "added"
 #define KEY_ALIASES KEY_PREFIX "aliases"
@@ -27,15 +26,15 @@ ckpt_dict *dict_retain(const ckpt_dict *dict);
 /* Makes room for `count` tensors in all. */
 MUST_CHECK ckpt_status dict_reserve(ckpt_dict *dict, size_t count, ckpt_error *err);
 
-/* Checks a caller's tensor, and gives it in the form that a dict holds, without copying arrays. */
-MUST_CHECK ckpt_status tensor_import(ckpt_tensor *ours, const ckpt_tensor *theirs, ckpt_error *err);
-
 /* Adds a tensor that is known to be sound, with `bytes` set. It may have no data and no callback.
  * Its name and its arrays are copied. A name that is taken gives CKPT_EXISTS. */
 MUST_CHECK ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *err);
 
 /* The position of the tensor called `name`, or DICT_ABSENT. */
 size_t dict_index(const ckpt_dict *dict, const char *name);
+
+/* The first block of `dict`, or NULL. An item that has one is sharded. */
+const ckpt_tensor *dict_first_block(const ckpt_dict *dict);
 
 /* The tensors as one array, of ckpt_dict_count elements. Leave their names alone. */
 ckpt_tensor *dict_tensors(ckpt_dict *dict);

@@ -1,11 +1,12 @@
 /* Checking a caller's tensor, and bringing it into the form that a dict holds. */
+#include "tensor/import.h"
+
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/sized.h"
 #include "base/text.h"
 #include "tensor/block.h"
-#include "tensor/dict.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
 

@@ -10,13 +10,6 @@
 /* In place of a node's position: several nodes want the name, and none gets it. */
 #define CONTESTED (NAME_ABSENT - 1)
 
-const char *const nested_kinds[] = {
-    [CKPT_NODE_DICT] = "dict",     [CKPT_NODE_LIST] = "list",     [CKPT_NODE_TUPLE] = "tuple",
-    [CKPT_NODE_NONE] = "none",     [CKPT_NODE_BOOL] = "bool",     [CKPT_NODE_INTEGER] = "int",
-    [CKPT_NODE_FLOAT] = "float",   [CKPT_NODE_TEXT] = "text",     [CKPT_NODE_BYTES] = "bytes",
-    [CKPT_NODE_TENSOR] = "tensor", [CKPT_NODE_SCALAR] = "scalar",
-};
-
 struct flattening {
     const ckpt_tree *tree;
     ckpt_dict *dict;
