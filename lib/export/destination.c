@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "checkpoint/foreign.h"
+#include "checkpoint/identify.h"
 #include "format/json/json.h"
 #include "io/plain.h"
 #include "io/replace.h"
@@ -12,8 +13,6 @@
 #include "os/file.h"
 #include "os/folder.h"
 #include "read/reader.h"
-#include "run/run.h"
-#include "sweep/discover.h"
 
 /* A symlink leads nowhere while its folder is between the two renames of an export. */
 static ckpt_status follow_to_pending(struct path *path, ckpt_error *err)
@@ -72,7 +71,7 @@ static ckpt_status is_reserved(const char *folder, const char *parent, bool *res
     if (checkpoint_step_of(path_name(folder)) >= 0) {
         TRY(os_stat(hidden.text, &info, err));
         TRY(foreign_is_trainers(folder, &trainers, err));
-        TRY(discover_checkpoint(parent, &in_run, err));
+        TRY(identify_has_checkpoint(parent, &in_run, err));
     }
 
     struct manifest manifest = {0};

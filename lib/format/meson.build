@@ -12,6 +12,7 @@ lib_sources += files(
   'nested/read.c',
   'nested/write.c',
   'restore_rules.c',
+  'run/history.c',
   'run/ledger.c',
   'run/manifest.c',
   'run/manifest_json.c',

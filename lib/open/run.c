@@ -6,23 +6,27 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
+#include "checkpoint/identify.h"
 #include "open/environment.h"
 #include "os/folder.h"
 #include "os/process.h"
 #include "policy/rules.h"
 #include "retention/plan.h"
+#include "run/cadence.h"
+#include "run/damage.h"
+#include "run/job.h"
 
 /* Each of these would look like an empty run, and training would quietly start afresh. */
 static ckpt_status check_place(const char *path, bool numbered, ckpt_error *err)
 {
-    enum path_kind place = PLACE_ABSENT;
-    TRY(run_identify(path, &place, err));
-    if (place == PLACE_FILE)
+    enum path_kind place = PATH_ABSENT;
+    TRY(identify_path(path, &place, err));
+    if (place == PATH_FILE)
         return error_set(err, CKPT_INVALID, "%s is a file; a run is a folder of checkpoints", path);
-    if (place == PLACE_CHECKPOINT)
+    if (place == PATH_CHECKPOINT)
         return error_set(err, CKPT_INVALID,
                          "%s is one checkpoint, not a run; give the folder that holds it", path);
-    if (place == PLACE_MODEL && !numbered)
+    if (place == PATH_MODEL && !numbered)
         return error_set(err, CKPT_INVALID,
                          "%s is a model folder, not a run; give the run a folder of its own", path);
     return CKPT_OK;
@@ -103,7 +107,7 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
     ckpt_run *made = mem_zeroed(1, sizeof(*made));
     if (!made)
         return error_no_memory(err);
-    run_note_save(made, -1, 0);
+    cadence_reset(made, -1, 0);
     made->resumed_step = -1;
     made->started_step = -1;
     bool mode_alone = false;
@@ -119,18 +123,11 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
     return status;
 }
 
-void ckpt_run_free(ckpt_run *run)
+static void free_now(void *handle, const struct io *io)
 {
-    if (!run || run_put_off_free(run))
-        return;
-    struct io io = io_start(&run->options);
-    run_free_now(run, &io);
-}
-
-void run_free_now(ckpt_run *run, const struct io *io)
-{
+    ckpt_run *run = handle;
     run_end_background(run, io);
-    run_forget_damage(run);
+    damage_clear(run);
     ckpt_plan_free(run->last_plan);
     ckpt_policy_free(run->policy);
     group_close(&run->group);
@@ -138,6 +135,22 @@ void run_free_now(ckpt_run *run, const struct io *io)
     mem_free(run->prefix);
     mem_free(run->path);
     mem_free(run);
+}
+
+void ckpt_run_free(ckpt_run *run)
+{
+    if (!run)
+        return;
+    /* In a callback, this thread may hold the lock that the save needs: waiting would never end. */
+    struct run_lock *lock = ckpt_job_is_done(run->job) ? NULL : run_lock_held_on(run->path);
+    if (lock) {
+        job_detach(run->job);
+        run->late_free = (struct unlock_hook){.call = free_now, .context = run};
+        run_lock_add_hook(lock, &run->late_free);
+        return;
+    }
+    struct io io = io_start(&run->options);
+    free_now(run, &io);
 }
 
 const char *ckpt_run_path(const ckpt_run *run)

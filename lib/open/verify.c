@@ -1,6 +1,9 @@
 /* ckpt_verify: reading all of a file, model folder, checkpoint or run. */
+#include "checkpoint/identify.h"
 #include "read/reader.h"
+#include "run/job.h"
 #include "run/run.h"
+#include "run/scan.h"
 
 struct verification {
     struct io io;
@@ -119,13 +122,13 @@ static ckpt_status verify_run_at(struct verification *job, const char *path, ckp
 
 static ckpt_status verify_path(struct verification *job, const char *path, ckpt_error *err)
 {
-    enum path_kind place = PLACE_ABSENT;
-    TRY(run_identify(path, &place, err));
-    if (place == PLACE_RUN)
+    enum path_kind place = PATH_ABSENT;
+    TRY(identify_path(path, &place, err));
+    if (place == PATH_RUN)
         return verify_run_at(job, path, err);
     /* A checkpoint that has lost its manifest must not pass for a sound model folder. */
     bool named_as_one = checkpoint_step_of(path_name(path)) >= 0;
-    if (place == PLACE_CHECKPOINT || (named_as_one && place != PLACE_ABSENT && place != PLACE_FILE))
+    if (place == PATH_CHECKPOINT || (named_as_one && place != PATH_ABSENT && place != PATH_FILE))
         return verify_folder(job, path, err);
     return verify_model(job, path, err);
 }
@@ -157,7 +160,7 @@ ckpt_status ckpt_verify(const char *path, const ckpt_options *options, ckpt_find
 ckpt_status ckpt_run_verify(ckpt_run *run, ckpt_finding_fn each, void *context, ckpt_error *err)
 {
     REQUIRE(run);
-    run_settle(run);
+    run_await_save(run);
     struct verification job = start(run->options, each, context);
     TRY(verify_run(&job, run, run->path, err));
     return conclude(&job, err);

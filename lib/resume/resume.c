@@ -3,7 +3,10 @@
 #include <string.h>
 
 #include "resume/load.h"
+#include "run/damage.h"
+#include "run/job.h"
 #include "run/run.h"
+#include "run/scan.h"
 #include "state/state.h"
 
 /* How often to choose again when a writer takes the chosen checkpoint away. */
@@ -147,7 +150,7 @@ static ckpt_status weigh_damage(struct resume *resume, bool touched_optional, ck
     status = group_agree(group, status == CKPT_DAMAGED ? CKPT_OK : status, err);
     resume->raced = status == CKPT_NOT_FOUND;
     TRY(status);
-    TRY(group_agree(group, run_note_damage(resume->run, resume->chosen, err), err));
+    TRY(group_agree(group, damage_record(resume->run, resume->chosen, err), err));
     return CKPT_DAMAGED;
 }
 
@@ -238,7 +241,7 @@ ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt
     if (found)
         *found = NULL;
     REQUIRE(run);
-    run_settle(run);
+    run_await_save(run);
     /* Warnings quote the messages of failures, even if the caller takes none. */
     ckpt_error failure = ERROR_INIT;
     struct resume resume = {.run = run, .state = state, .step = step};

@@ -3,7 +3,9 @@
 
 #include "base/alloc.h"
 #include "retention/plan.h"
+#include "run/job.h"
 #include "run/notes.h"
+#include "run/scan.h"
 
 struct search {
     ckpt_run *run;
@@ -117,7 +119,7 @@ ckpt_status ckpt_run_find(ckpt_run *run, int64_t step, ckpt_checkpoint **checkpo
     REQUIRE(run);
     if (step < CKPT_BEST)
         return error_set(err, CKPT_INVALID, "step %" PRId64 " is negative; steps start at 0", step);
-    run_settle(run);
+    run_await_save(run);
     struct search search = {.run = run};
     ckpt_status status = find(&search, step, err);
     if (status == CKPT_OK)

@@ -5,6 +5,7 @@
 #include "checkpoint/foreign.h"
 #include "policy/rules.h"
 #include "retention/links.h"
+#include "run/job.h"
 
 static const char *why_unusable(const ckpt_checkpoint *checkpoint)
 {
@@ -106,13 +107,6 @@ ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
     if (!plan->policy)
         TRY(rules_merge(policy, NULL, &plan->policy, err));
     return add_verdicts(plan, candidates, err);
-}
-
-void plan_spare(ckpt_verdict *verdict, const char *reason)
-{
-    if (verdict->action != CKPT_ACTION_KEEP)
-        *verdict =
-            (ckpt_verdict){sizeof *verdict, CKPT_ACTION_KEEP, verdict->checkpoint, reason, 0};
 }
 
 bool plan_deletes_anything(const ckpt_plan *plan)
@@ -239,7 +233,7 @@ ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
     REQUIRE(plan);
     *plan = NULL;
     REQUIRE(run);
-    run_settle(run);
+    run_await_save(run);
     return plan_list(run, false, plan, err);
 }
 

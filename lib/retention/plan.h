@@ -3,6 +3,7 @@
 
 #include "policy/retention.h"
 #include "run/run.h"
+#include "run/scan.h"
 
 struct ckpt_plan {
     struct scan scan;
@@ -28,7 +29,12 @@ MUST_CHECK ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
 bool plan_deletes_anything(const ckpt_plan *plan);
 
 /* Turns a verdict that would delete something into CKPT_ACTION_KEEP. `reason` is borrowed. */
-void plan_spare(ckpt_verdict *verdict, const char *reason);
+static inline void plan_spare(ckpt_verdict *verdict, const char *reason)
+{
+    if (verdict->action != CKPT_ACTION_KEEP)
+        *verdict =
+            (ckpt_verdict){sizeof *verdict, CKPT_ACTION_KEEP, verdict->checkpoint, reason, 0};
+}
 
 /* Scans the run and applies `policy`, which is copied. The policy's warnings are logged. */
 MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,

@@ -13,13 +13,17 @@
 #include "retention/plan.h"
 #include "run/amend.h"
 #include "run/aside.h"
+#include "run/damage.h"
+#include "run/folder.h"
 #include "run/history.h"
+#include "run/job.h"
 #include "run/notes.h"
+#include "run/scan.h"
 
 static ckpt_status drop(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                         const struct io *io, ckpt_error *err)
 {
-    TRY(history_secure(lock, &checkpoint->manifest, err));
+    TRY(history_append_synced(lock, &checkpoint->manifest, err));
     if (!checkpoint_is_foreign(checkpoint))
         TRY(aside_extras(lock, checkpoint, io, err));
     TRY(workdir_discard(&lock->place, checkpoint->info.path, err));
@@ -149,7 +153,7 @@ static ckpt_status verify_newest(ckpt_run *run, struct os_id *sound, struct io *
         }
         if (status == CKPT_DAMAGED) {
             io_log(io, CKPT_LOG_WARNING, "%s; it is kept, and fills no slot", failure.message);
-            status = run_note_damage(run, checkpoint, err);
+            status = damage_record(run, checkpoint, err);
         } else {
             status = status == CKPT_NOT_FOUND ? CKPT_OK : error_copy(err, &failure);
         }
@@ -213,8 +217,8 @@ ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t
         *plan = NULL;
     REQUIRE(run);
     TRY(sized_check_flags(flags, CKPT_PRUNE_DRY_RUN, "ckpt_run_prune", err));
-    run_settle(run);
-    TRY(run_require(run->path, err));
+    run_await_save(run);
+    TRY(run_folder_require(run->path, err));
 
     struct io io = io_start(&run->options);
     io.options.flags &= ~(uint32_t)CKPT_NO_SYNC; /* deleting is never safe without syncs */

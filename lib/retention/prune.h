@@ -2,6 +2,7 @@
 #pragma once
 
 #include "run/lock.h"
+#include "run/run.h"
 
 /*
  * Stores the run's policy and prunes by it, after a commit under the same lock. A failure is a

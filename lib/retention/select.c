@@ -3,6 +3,8 @@
 
 #include "base/alloc.h"
 #include "retention/plan.h"
+#include "run/job.h"
+#include "run/scan.h"
 
 struct selection {
     ckpt_run *run;
@@ -108,7 +110,7 @@ ckpt_status ckpt_run_select(ckpt_run *run, int32_t selection, uint64_t count, co
             "with it",
             metric);
 
-    run_settle(run);
+    run_await_save(run);
     struct selection job = {
         .run = run, .kind = selection, .limit = count ? count : UINT64_MAX, .metric = metric};
     TRY(plan_list(run, true, &job.plan, err));

@@ -8,11 +8,9 @@
 #include "base/alloc.h"
 #include "io/plain.h"
 #include "io/walk.h"
+#include "run/folder.h"
 #include "run/history.h"
 #include "run/notes.h"
-
-/* The manifest's key for the files that have left its entries but maybe not yet the disk. */
-#define STRIPPING "stripping"
 
 static ckpt_status write_manifest(struct run_lock *lock, const char *path,
                                   const struct manifest *manifest, const struct io *io,
@@ -34,43 +32,13 @@ static ckpt_status rewrite(struct run_lock *lock, const char *folder,
     return write_manifest(lock, path.text, manifest, io, err);
 }
 
-bool amend_is_stripping(const struct manifest *manifest, const char *file)
-{
-    const json_t *names = json_object_get(manifest->original, STRIPPING);
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        if (name && strcmp(name, file) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* Turns the entries of training state into names under STRIPPING. */
-static ckpt_status unlist_training(struct manifest *manifest, ckpt_error *err)
-{
-    if (!json_is_array(json_object_get(manifest->original, STRIPPING)) &&
-        json_object_set_new(manifest->original, STRIPPING, json_array()) != 0)
-        return error_no_memory(err);
-    json_t *names = json_object_get(manifest->original, STRIPPING);
-    for (size_t i = manifest->entry_count; i-- > 0;) {
-        const struct manifest_entry *entry = &manifest->entries[i];
-        if (entry->role != CKPT_ITEM_TRAINING)
-            continue;
-        for (size_t j = 0; j < entry->files.count; j++)
-            if (json_array_append_new(names, json_string(entry->files.at[j].name)) != 0)
-                return error_no_memory(err);
-        manifest_remove_entry(manifest, i);
-    }
-    return CKPT_OK;
-}
-
 /* It goes by what a walk finds, so no stored name can lead out of the folder or through a link. */
 static ckpt_status delete_unlisted(const char *folder, const struct manifest *manifest,
                                    struct tree *tree, ckpt_error *err)
 {
     TRY(tree_list(tree, folder, err));
     for (size_t i = 0; i < tree->files.count; i++) {
-        if (!amend_is_stripping(manifest, tree->files.at[i]))
+        if (!manifest_is_stripping(manifest, tree->files.at[i]))
             continue;
         struct path path;
         TRY(path_join(&path, folder, tree->files.at[i], err));
@@ -87,14 +55,14 @@ static ckpt_status strip(struct run_lock *lock, const char *folder, bool startin
     struct tree tree = {0};
     ckpt_status status = checkpoint_read_manifest(folder, &manifest, err);
     if (status == CKPT_OK && starting)
-        status = unlist_training(&manifest, err);
+        status = manifest_begin_strip(&manifest, err);
     /* The manifest that disowns the files must be durable first, whoever wrote it. */
     if (status == CKPT_OK)
         status = starting ? rewrite(lock, folder, &manifest, io, err) : os_sync_dir(folder, err);
     if (status == CKPT_OK)
         status = delete_unlisted(folder, &manifest, &tree, err);
     if (status == CKPT_OK) {
-        json_object_del(manifest.original, STRIPPING);
+        manifest_end_strip(&manifest);
         status = rewrite(lock, folder, &manifest, io, err);
     }
     tree_clear(&tree);
@@ -111,7 +79,7 @@ ckpt_status amend_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint
 ckpt_status amend_finish_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                                const struct io *io, ckpt_error *err)
 {
-    if (!lock->may_delete || !json_object_get(checkpoint->manifest.original, STRIPPING))
+    if (!lock->may_delete || !manifest_is_mid_strip(&checkpoint->manifest))
         return CKPT_OK;
     return strip(lock, checkpoint->info.path, false, io, err);
 }
@@ -166,7 +134,7 @@ static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoin
     TRY(change_manifest(manifest, change, err));
     TRY(rewrite(lock, folder.text, manifest, io, err));
     if (change->metric)
-        history_note(lock, manifest, io);
+        history_append(lock, manifest, io);
     return CKPT_OK;
 }
 
@@ -194,7 +162,7 @@ static ckpt_status apply_to_note(struct run_lock *lock, const ckpt_checkpoint *c
     if (status == CKPT_OK)
         status = change_note(lock, now, change, note, io, err);
     if (status == CKPT_OK && change->metric && note_apply(now, note, NULL) == CKPT_OK)
-        history_note(lock, &now->manifest, io);
+        history_append(lock, &now->manifest, io);
     ckpt_checkpoint_free(now);
     return status;
 }
@@ -226,7 +194,7 @@ static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendme
         return error_set(err, info->condition != CKPT_OK ? info->condition : CKPT_WRONG_FORMAT,
                          "%s has no sound " MANIFEST_NAME " to record a score or a pin in",
                          info->path);
-    TRY(run_require(checkpoint->root, err));
+    TRY(run_folder_require(checkpoint->root, err));
 
     struct io io = io_start(&checkpoint->options);
     /* Unsynced, the new manifest could be empty after a power cut, and the checkpoint lost. */

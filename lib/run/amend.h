@@ -2,6 +2,7 @@
  * stripping. */
 #pragma once
 
+#include "checkpoint/checkpoint.h"
 #include "run/lock.h"
 
 /* Deletes the training state of a checkpoint that was scanned under `lock`. */
@@ -15,6 +16,3 @@ MUST_CHECK ckpt_status amend_secure_best(struct run_lock *lock, const ckpt_check
 /* Deletes what an interrupted strip left behind, if there was one. */
 MUST_CHECK ckpt_status amend_finish_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                                           const struct io *io, ckpt_error *err);
-
-/* Whether `file` is such a leftover. */
-bool amend_is_stripping(const struct manifest *manifest, const char *file);

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "checkpoint/identify.h"
 #include "io/walk.h"
 #include "os/process.h"
-#include "run/amend.h"
 
 static ckpt_status move(const char *name, const char *from_root, const char *to_root,
                         ckpt_error *err)
@@ -79,7 +79,7 @@ static bool is_ours(const struct manifest *manifest, const char *name)
     for (size_t i = 0; i < manifest->entry_count; i++)
         if (file_records_contain(&manifest->entries[i].files, name))
             return true;
-    return strcmp(name, MANIFEST_NAME) == 0 || amend_is_stripping(manifest, name);
+    return strcmp(name, MANIFEST_NAME) == 0 || manifest_is_stripping(manifest, name);
 }
 
 static ckpt_status add_extras(struct aside *aside, const ckpt_checkpoint *checkpoint,

@@ -1,6 +1,8 @@
 /* Moving what must not be deleted out of the way, into a folder of its own under .ckpt/. */
 #pragma once
 
+#include "base/text.h"
+#include "checkpoint/checkpoint.h"
 #include "run/lock.h"
 
 /* Start from {0}, and add the names. */

@@ -1,8 +1,9 @@
 /* When a run is due to be saved: by steps, by seconds, or on request. */
+#include "run/cadence.h"
+
 #include <stdatomic.h>
 
 #include "os/process.h"
-#include "run/run.h"
 
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a signal handler must be able to request a save");
 
@@ -31,14 +32,14 @@ void ckpt_run_request_save(ckpt_run *run)
         atomic_fetch_add(&run->requests, 1);
 }
 
-void run_note_save(ckpt_run *run, int64_t step, uint32_t requests)
+void cadence_reset(ckpt_run *run, int64_t step, uint32_t requests)
 {
     run->last_step = step;
     run->last_save_time = os_monotonic_time();
     run->requests_met = requests;
 }
 
-struct cadence run_note_start(ckpt_run *run, int64_t step, uint32_t requests)
+struct cadence cadence_begin_save(ckpt_run *run, int64_t step, uint32_t requests)
 {
     struct cadence before = {run->requests_met, run->last_save_time};
     run->started_step = step; /* the commit needs last_step as it is */
@@ -47,7 +48,7 @@ struct cadence run_note_start(ckpt_run *run, int64_t step, uint32_t requests)
     return before;
 }
 
-void run_note_end(ckpt_run *run, bool saved, struct cadence before)
+void cadence_end_save(ckpt_run *run, bool saved, struct cadence before)
 {
     if (saved) {
         run->last_step = run->started_step;

@@ -1,55 +1,56 @@
 /* The damage that a run handle has met while reading, which a scan cannot see. */
+#include "run/damage.h"
+
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "os/process.h"
-#include "run/run.h"
 
 /* One link of a list that only grows, at its head. */
-struct damage_note {
-    struct damage_note *next;
+struct damage {
+    struct damage *next;
     struct os_id id;
     int64_t step;
 };
 
-bool run_knows_damage(const ckpt_run *run, const ckpt_checkpoint *checkpoint)
+bool damage_is_known(const ckpt_run *run, const ckpt_checkpoint *checkpoint)
 {
-    for (const struct damage_note *note = run->damage; note; note = note->next) {
-        if (strcmp(note->id.text, checkpoint->info.id) == 0)
+    for (const struct damage *damage = run->damage; damage; damage = damage->next) {
+        if (strcmp(damage->id.text, checkpoint->info.id) == 0)
             return true;
     }
     return false;
 }
 
-bool run_knew_damage_at(const ckpt_run *run, int64_t step)
+bool damage_is_known_at(const ckpt_run *run, int64_t step)
 {
-    const struct damage_note *note = run->damage;
-    while (note && note->step != step)
-        note = note->next;
-    return note != NULL;
+    const struct damage *damage = run->damage;
+    while (damage && damage->step != step)
+        damage = damage->next;
+    return damage != NULL;
 }
 
-ckpt_status run_note_damage(ckpt_run *run, const ckpt_checkpoint *checkpoint, ckpt_error *err)
+ckpt_status damage_record(ckpt_run *run, const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
     /* What a scan can see, it sees again for as long as it is so. */
-    if (checkpoint->info.condition != CKPT_OK || run_knows_damage(run, checkpoint))
+    if (checkpoint->info.condition != CKPT_OK || damage_is_known(run, checkpoint))
         return CKPT_OK;
-    struct damage_note *note = mem_alloc(sizeof(*note));
-    if (!note)
+    struct damage *damage = mem_alloc(sizeof(*damage));
+    if (!damage)
         return error_no_memory(err);
-    memcpy(note->id.text, checkpoint->manifest.id, sizeof(note->id.text));
-    note->step = checkpoint->info.step;
-    note->next = run->damage;
-    while (!atomic_compare_exchange_weak(&run->damage, &note->next, note))
+    memcpy(damage->id.text, checkpoint->manifest.id, sizeof(damage->id.text));
+    damage->step = checkpoint->info.step;
+    damage->next = run->damage;
+    while (!atomic_compare_exchange_weak(&run->damage, &damage->next, damage))
         continue;
     return CKPT_OK;
 }
 
-void run_forget_damage(ckpt_run *run)
+void damage_clear(ckpt_run *run)
 {
-    for (struct damage_note *note = run->damage, *next = NULL; note; note = next) {
-        next = note->next;
-        mem_free(note);
+    for (struct damage *damage = run->damage, *next = NULL; damage; damage = next) {
+        next = damage->next;
+        mem_free(damage);
     }
 }

@@ -124,7 +124,7 @@ struct io job_io(ckpt_job *job)
 
 void job_end(ckpt_job *job, ckpt_status status)
 {
-    ckpt_state_free(job->snapshot.state);
+    ckpt_state_free(job->snapshot);
     job->result.status = status;
     if (status != CKPT_OK)
         error_prepend(&job->result, status,
@@ -135,7 +135,7 @@ void job_end(ckpt_job *job, ckpt_status status)
     os_monitor_leave();
 }
 
-void job_settle(ckpt_job *job)
+void job_await(ckpt_job *job)
 {
     struct held_line *lines = NULL;
     os_monitor_enter();
@@ -170,7 +170,7 @@ ckpt_status ckpt_job_wait(const ckpt_job *job, ckpt_error *err)
 {
     REQUIRE(job);
     ckpt_job *shared = (ckpt_job *)job;
-    job_settle(shared);
+    job_await(shared);
     os_monitor_enter();
     bool done = shared->told = job->done;
     os_monitor_leave();
@@ -178,4 +178,55 @@ ckpt_status ckpt_job_wait(const ckpt_job *job, ckpt_error *err)
         return error_set(err, CKPT_INVALID, "cannot wait for the save of step %" PRId64 " in %s",
                          job->step, job_is_inherited(job) ? "a forked child" : "a callback");
     return job->result.status == CKPT_OK ? CKPT_OK : error_copy(err, &job->result);
+}
+
+void run_await_save(ckpt_run *run)
+{
+    os_monitor_enter();
+    ckpt_job *job = job_retain(run->job);
+    os_monitor_leave();
+    if (job)
+        job_await(job);
+    ckpt_job_free(job);
+}
+
+ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err)
+{
+    REQUIRE(run);
+    run_await_save(run);
+    os_monitor_enter();
+    ckpt_status status = job_tell_failure(run->job, err);
+    os_monitor_leave();
+    return status;
+}
+
+struct snapshot_buffer job_retire(ckpt_job *job)
+{
+    if (!job)
+        return (struct snapshot_buffer){0};
+    if (job->has_worker && !job_is_inherited(job))
+        os_thread_join(job->thread);
+    /* What a fork caught in the middle of a change is left alone. */
+    struct snapshot_buffer buffer = job->done ? job->buffer : (struct snapshot_buffer){0};
+    ckpt_job_free(job);
+    return buffer;
+}
+
+void run_end_background(ckpt_run *run, const struct io *io)
+{
+    ckpt_error failure = ERROR_INIT;
+    /* The join comes first: in a callback of another run, waiting returns before the end. */
+    struct snapshot_buffer buffer = job_retire(job_retain(run->job));
+    snapshot_buffer_clear(&buffer);
+    if (ckpt_run_wait(run, &failure) != CKPT_OK)
+        io_log(io, CKPT_LOG_WARNING, "%s", failure.message);
+    ckpt_job_free(run->job);
+}
+
+void job_detach(ckpt_job *job)
+{
+    ckpt_job_wait_captured(job);
+    os_monitor_enter();
+    job->silent = true;
+    os_monitor_leave();
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "os/process.h"
-#include "save/snapshot.h"
+#include "run/cadence.h"
+#include "run/snapshot_buffer.h"
 
 struct ckpt_job {
     _Atomic size_t holders;
@@ -13,7 +14,8 @@ struct ckpt_job {
     ckpt_run *run;
     int64_t step;
     uint32_t flags;
-    struct snapshot snapshot;
+    ckpt_state *snapshot;
+    bool borrows;                  /* some tensors of the snapshot are still the caller's */
     struct snapshot_buffer buffer; /* handed on from job to job */
     struct cadence cadence_before;
     ckpt_error result;
@@ -52,4 +54,16 @@ struct io job_io(ckpt_job *job);
 void job_end(ckpt_job *job, ckpt_status status);
 
 /* Waits if it can, and passes on the log lines of a job that has ended. */
-void job_settle(ckpt_job *job);
+void job_await(ckpt_job *job);
+
+/* Returns once the job needs the caller's tensors and log no more, so that both may be freed. */
+void job_detach(ckpt_job *job);
+
+/* Joins the worker of `job` (optional), takes its buffer, and gives up one hold on it. */
+struct snapshot_buffer job_retire(ckpt_job *job);
+
+/* job_await, for the run's background save if it has one. A failure is kept for later. */
+void run_await_save(ckpt_run *run);
+
+/* The same for a run that is being freed, which logs the failure and frees the buffer. */
+void run_end_background(ckpt_run *run, const struct io *io);

@@ -1,40 +1,19 @@
-/* A run's private folder, and the lock that is held for each operation that changes the run. */
+/* The lock that is held for each operation that changes a run. */
 #include "run/lock.h"
 
+#include "checkpoint/identify.h"
 #include "os/folder.h"
+#include "run/folder.h"
 #include "run/rewind.h"
 
 static _Thread_local struct run_lock *innermost;
-
-ckpt_status run_require(const char *root, ckpt_error *err)
-{
-    struct os_info info;
-    TRY(os_stat(root, &info, err));
-    if (info.kind != OS_FOLDER)
-        return error_set(err, CKPT_NOT_FOUND, "%s: there is no such run folder", root);
-    return CKPT_OK;
-}
-
-ckpt_status run_prepare(const char *root, const struct io *io, ckpt_error *err)
-{
-    struct path path;
-    struct os_info info;
-    TRY(path_join(&path, root, RUN_PRIVATE, err));
-    TRY(os_lstat(path.text, &info, err));
-    if (info.kind == OS_ABSENT)
-        return os_make_dirs(path.text, io_is_durable(io), err);
-    if (info.kind != OS_FOLDER)
-        return error_set(err, CKPT_EXISTS, "%s must be a folder, not a symlink or a file; move it",
-                         path.text);
-    return CKPT_OK;
-}
 
 ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *io, ckpt_error *err)
 {
     *lock = (struct run_lock){.place = {.folder = root, .prefix = RUN_PRIVATE "/"}};
     struct path path;
     enum os_lock_result result;
-    TRY(run_prepare(root, io, err));
+    TRY(run_folder_create(root, io, err));
     TRY(workplace_path(&path, &lock->place, "lock", "", err));
     TRY(os_lock_wait(path.text, &lock->held, &result, err));
     lock->io = io;
@@ -52,10 +31,16 @@ void run_unlock(struct run_lock *lock)
         innermost = lock->outer;
     os_unlock(lock->held);
     lock->held = NULL;
-    for (ckpt_run *run; (run = lock->freed);) {
-        lock->freed = run->next_freed;
-        run_free_now(run, lock->io);
+    for (struct unlock_hook *hook; (hook = lock->hooks);) {
+        lock->hooks = hook->next;
+        hook->call(hook->context, lock->io);
     }
+}
+
+void run_lock_add_hook(struct run_lock *lock, struct unlock_hook *hook)
+{
+    hook->next = lock->hooks;
+    lock->hooks = hook;
 }
 
 bool run_lock_is_held_by_thread(void)

@@ -1,14 +1,14 @@
-/* A run's private folder, and the lock that is held for each operation that changes the run. */
+/* The lock that is held for each operation that changes a run. */
 #pragma once
 
 #include "io/replace.h"
-#include "run/run.h"
 
-/* CKPT_NOT_FOUND unless the run's folder is there. */
-MUST_CHECK ckpt_status run_require(const char *root, ckpt_error *err);
-
-/* Makes the run's folder and its private one, if need be. The latter must not be a symlink. */
-MUST_CHECK ckpt_status run_prepare(const char *root, const struct io *io, ckpt_error *err);
+/* Work that must wait until a lock is released. `call` gets the `io` of the lock's holder. */
+struct unlock_hook {
+    void (*call)(void *context, const struct io *io);
+    void *context;
+    struct unlock_hook *next;
+};
 
 struct run_lock {
     struct workplace place;
@@ -17,7 +17,7 @@ struct run_lock {
     struct workdir scratch;
     const struct io *io;    /* of the call that took it */
     struct run_lock *outer; /* what its thread held before */
-    ckpt_run *freed;        /* the handles that callbacks have freed while their saves need it */
+    struct unlock_hook *hooks;
 };
 
 /*
@@ -27,6 +27,9 @@ struct run_lock {
 MUST_CHECK ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *io,
                                 ckpt_error *err);
 void run_unlock(struct run_lock *lock);
+
+/* Has run_unlock call `hook`, which is borrowed until then. */
+void run_lock_add_hook(struct run_lock *lock, struct unlock_hook *hook);
 
 /* Whether the calling thread holds any run's lock, as it may when a callback calls back in. */
 bool run_lock_is_held_by_thread(void);

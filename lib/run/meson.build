@@ -3,10 +3,12 @@ lib_sources += files(
   'aside.c',
   'cadence.c',
   'damage.c',
+  'folder.c',
   'history.c',
   'job.c',
   'lock.c',
   'notes.c',
   'rewind.c',
   'scan.c',
+  'snapshot_buffer.c',
 )

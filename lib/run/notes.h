@@ -5,6 +5,7 @@
 #pragma once
 
 #include "run/run.h"
+#include "run/scan.h"
 
 /* A note is a manifest without entries. */
 MUST_CHECK ckpt_status note_path(struct path *path, const ckpt_checkpoint *checkpoint,

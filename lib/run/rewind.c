@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "checkpoint/identify.h"
 #include "os/folder.h"
 #include "os/process.h"
 

@@ -1,4 +1,6 @@
 /* Finding the checkpoints of a run without a lock, while writers come and go. */
+#include "run/scan.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,6 +8,7 @@
 #include "base/text.h"
 #include "io/replace.h"
 #include "os/folder.h"
+#include "run/damage.h"
 #include "run/notes.h"
 #include "run/rewind.h"
 
@@ -48,7 +51,7 @@ static int compare_checkpoints(const void *a, const void *b)
 static ckpt_status apply_known_damage(const ckpt_run *run, ckpt_checkpoint *checkpoint,
                                       ckpt_error *err)
 {
-    if (checkpoint->info.condition != CKPT_OK || !run_knows_damage(run, checkpoint))
+    if (checkpoint->info.condition != CKPT_OK || !damage_is_known(run, checkpoint))
         return CKPT_OK;
     ckpt_error problem = ERROR_INIT;
     error_fill(&problem, CKPT_DAMAGED, 0, "%s proved to be damaged when it was read",
@@ -152,7 +155,7 @@ static int64_t highest_step(const ckpt_run *run, struct horizon horizon,
 static bool covers(const struct scope *scope, const ckpt_run *run, int64_t step)
 {
     return step == scope->step ||
-           (scope->onwards && (step > scope->step || run_knew_damage_at(run, step)));
+           (scope->onwards && (step > scope->step || damage_is_known_at(run, step)));
 }
 
 /* Lists the run, and adds the steps that `scan` does not have yet. */

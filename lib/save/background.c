@@ -1,68 +1,10 @@
-/* A run's one background save: starting it after the one before, and waiting for it. */
+/* A run's one background save: taking its snapshot, and starting it after the one before. */
 #include "os/monitor.h"
+#include "run/cadence.h"
 #include "run/job.h"
-#include "run/lock.h"
 #include "save/save.h"
+#include "save/snapshot.h"
 #include "state/state.h"
-
-void run_settle(ckpt_run *run)
-{
-    os_monitor_enter();
-    ckpt_job *job = job_retain(run->job);
-    os_monitor_leave();
-    if (job)
-        job_settle(job);
-    ckpt_job_free(job);
-}
-
-ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err)
-{
-    REQUIRE(run);
-    run_settle(run);
-    os_monitor_enter();
-    ckpt_status status = job_tell_failure(run->job, err);
-    os_monitor_leave();
-    return status;
-}
-
-/* Joins the worker of a job, takes its buffer, and gives up one hold on it. */
-static struct snapshot_buffer retire(ckpt_job *job)
-{
-    if (!job)
-        return (struct snapshot_buffer){0};
-    if (job->has_worker && !job_is_inherited(job))
-        os_thread_join(job->thread);
-    /* What a fork caught in the middle of a change is left alone. */
-    struct snapshot_buffer buffer = job->done ? job->buffer : (struct snapshot_buffer){0};
-    ckpt_job_free(job);
-    return buffer;
-}
-
-void run_end_background(ckpt_run *run, const struct io *io)
-{
-    ckpt_error failure = ERROR_INIT;
-    /* The join comes first: in a callback of another run, waiting returns before the end. */
-    struct snapshot_buffer buffer = retire(job_retain(run->job));
-    snapshot_buffer_clear(&buffer);
-    if (ckpt_run_wait(run, &failure) != CKPT_OK)
-        io_log(io, CKPT_LOG_WARNING, "%s", failure.message);
-    ckpt_job_free(run->job);
-}
-
-bool run_put_off_free(ckpt_run *run)
-{
-    struct run_lock *lock = ckpt_job_is_done(run->job) ? NULL : run_lock_held_on(run->path);
-    if (!lock)
-        return false;
-    /* The caller may free its tensors next, and the context of its log. */
-    ckpt_job_wait_captured(run->job);
-    os_monitor_enter();
-    run->job->silent = true;
-    os_monitor_leave();
-    run->next_freed = lock->freed;
-    lock->freed = run;
-    return true;
-}
 
 /* Inside the monitor. `taken` stays false if another thread's job has got in first. */
 static ckpt_status try_turn(ckpt_job *job, ckpt_job **before, bool *taken, ckpt_error *err)
@@ -85,13 +27,13 @@ static ckpt_status take_turn(ckpt_job *job, ckpt_error *err)
 {
     ckpt_job *before = NULL;
     for (bool taken = false; !taken;) {
-        run_settle(job->run);
+        run_await_save(job->run);
         os_monitor_enter();
         ckpt_status status = try_turn(job, &before, &taken, err);
         os_monitor_leave();
         TRY(status);
     }
-    job->buffer = retire(before);
+    job->buffer = job_retire(before);
     return CKPT_OK;
 }
 
@@ -107,8 +49,8 @@ static void *work(void *argument)
     struct io io = job_io(job);
     struct group *group = has_own_channel(job->run) ? &job->run->background : &job->run->group;
     ckpt_status status =
-        save_write(job->run, group, job->step, job->snapshot.state, job->flags, &io, &job->result);
-    run_note_end(job->run, status == CKPT_OK, job->cadence_before);
+        save_write(job->run, group, job->step, job->snapshot, job->flags, &io, &job->result);
+    cadence_end_save(job->run, status == CKPT_OK, job->cadence_before);
     job_end(job, status);
     return NULL;
 }
@@ -117,7 +59,7 @@ static void launch(ckpt_job *job)
 {
     pthread_t worker;
     os_monitor_enter(); /* so that the job cannot end before its thread is known */
-    job->captured = !job->snapshot.borrows;
+    job->captured = !job->borrows;
     bool started = job->has_worker =
         has_own_channel(job->run) && os_thread_start(&worker, work, job);
     if (started)
@@ -125,7 +67,7 @@ static void launch(ckpt_job *job)
     os_monitor_leave();
     if (!started) {
         work(job);
-        job_settle(job);
+        job_await(job);
     }
 }
 
@@ -134,8 +76,12 @@ static ckpt_status capture(ckpt_job *job, const ckpt_state *state, bool borrow, 
     ckpt_run *run = job->run;
     if (run->background.broken)
         return error_set(err, CKPT_IO, "its background channel failed earlier; open the run again");
-    return snapshot_take(&job->snapshot, run, state, borrow || !has_own_channel(run), &job->buffer,
-                         err);
+    struct snapshot snapshot;
+    ckpt_status status =
+        snapshot_take(&snapshot, run, state, borrow || !has_own_channel(run), &job->buffer, err);
+    job->snapshot = snapshot.state;
+    job->borrows = snapshot.borrows;
+    return status;
 }
 
 static ckpt_status start(ckpt_job *job, const ckpt_state *state, uint32_t flags, ckpt_error *err)
@@ -158,7 +104,7 @@ static ckpt_status start(ckpt_job *job, const ckpt_state *state, uint32_t flags,
             job_end(job, CKPT_OK); /* this call reports the failure, so the job has none */
         return status;
     }
-    job->cadence_before = run_note_start(run, job->step, requests);
+    job->cadence_before = cadence_begin_save(run, job->step, requests);
     launch(job);
     return CKPT_OK;
 }

@@ -7,8 +7,10 @@
 #include "os/folder.h"
 #include "retention/prune.h"
 #include "run/aside.h"
+#include "run/damage.h"
 #include "run/history.h"
 #include "run/rewind.h"
+#include "run/scan.h"
 
 /* What a save of one step finds in the run. */
 struct survey {
@@ -32,7 +34,7 @@ static bool was_found_damaged(const ckpt_run *run, const ckpt_checkpoint *checkp
 {
     int64_t last_step = run->last_step;
     return (last_step >= 0 && checkpoint->info.step > last_step) ||
-           run_knows_damage(run, checkpoint);
+           damage_is_known(run, checkpoint);
 }
 
 static ckpt_status sort_out(struct survey *survey, const ckpt_run *run, int64_t step,
@@ -140,7 +142,7 @@ static ckpt_status clear_the_way(struct survey *survey, const struct run_lock *l
                                  const struct io *io, ckpt_error *err)
 {
     if (survey->existing) {
-        TRY(history_secure(lock, &survey->existing->manifest, err));
+        TRY(history_append_synced(lock, &survey->existing->manifest, err));
         TRY(aside_extras(lock, survey->existing, io, err));
     }
     TRY(aside_move(&survey->damaged, lock, "damaged", err));
@@ -174,7 +176,7 @@ static ckpt_status commit(struct survey *survey, ckpt_run *run, struct stage *st
         TRY(anchor(run, err));
     TRY(publish(survey, stage, lock, io, err));
     io_log(io, CKPT_LOG_INFO, "saved %s", survey->target.text);
-    history_note(lock, &stage->manifest, io);
+    history_append(lock, &stage->manifest, io);
     prune_after_save(run, lock, io);
     return CKPT_OK;
 }

@@ -10,6 +10,9 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "io/walk.h"
+#include "run/cadence.h"
+#include "run/folder.h"
+#include "run/job.h"
 #include "run/lock.h"
 #include "save/adopt.h"
 #include "save/commit.h"
@@ -64,7 +67,7 @@ static ckpt_status check_request(const ckpt_run *run, int64_t step, uint32_t fla
 
 static ckpt_status open_folder(struct stage *stage, const struct io *io, ckpt_error *err)
 {
-    TRY(run_prepare(stage->place.folder, io, err));
+    TRY(run_folder_create(stage->place.folder, io, err));
     workdir_reap(&stage->place, io); /* first, since this save may need the space */
     return workdir_open(&stage->work, &stage->place, err);
 }
@@ -121,7 +124,7 @@ static ckpt_status announce(const struct stage *stage, const ckpt_state *state, 
 static ckpt_status conclude(ckpt_staging *staging, ckpt_state *state, ckpt_status status)
 {
     if (status == CKPT_OK)
-        run_note_save(staging->run, staging->stage.manifest.step, staging->requests);
+        cadence_reset(staging->run, staging->stage.manifest.step, staging->requests);
     staging->concluded = true;
     spare_if_broken(&staging->stage);
     manifest_clear(&staging->stage.manifest);
@@ -229,7 +232,7 @@ static ckpt_status save(ckpt_run *run, int64_t step, const ckpt_state *state, ui
     uint32_t requests = run->requests;
     struct io io = io_start(&run->options);
     TRY(save_write(run, &run->group, step, state, flags, &io, err));
-    run_note_save(run, step, requests);
+    cadence_reset(run, step, requests);
     return CKPT_OK;
 }
 
@@ -328,7 +331,7 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
         return error_set(err, CKPT_INVALID, "%s must be committed by the process that began it",
                          staging->path);
     else
-        run_settle(staging->run);
+        run_await_save(staging->run);
     TRY(save_enter(staging->run, GROUP_COMMIT, stage->manifest.step, state, staging->flags, status,
                    err));
     stage->work.spared = false;

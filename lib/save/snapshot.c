@@ -162,25 +162,6 @@ static ckpt_status describe(struct copy *copy, const ckpt_run *run, const ckpt_s
     return copy->rank == 0 ? stage_each_file(run->path, from, keep_file, to, err) : CKPT_OK;
 }
 
-void snapshot_buffer_clear(struct snapshot_buffer *buffer)
-{
-    os_unmap(buffer->bytes, buffer->size);
-    *buffer = (struct snapshot_buffer){0};
-}
-
-static ckpt_status make_room(struct snapshot_buffer *buffer, size_t size, ckpt_error *err)
-{
-    if (buffer->bytes && buffer->size >= size)
-        return CKPT_OK;
-    snapshot_buffer_clear(buffer);
-    size += size / 64; /* so that a state that grows a little keeps its pages */
-    void *pages;
-    TRY(os_map_memory(size, &pages, err));
-    os_hide_from_forks(pages, size);
-    *buffer = (struct snapshot_buffer){pages, size};
-    return CKPT_OK;
-}
-
 static ckpt_status copy_piece(void *context, size_t chunk, void *unused, ckpt_error *err)
 {
     (void)unused;
@@ -208,7 +189,7 @@ static enum pipeline_serial piece_serial(void *context, size_t chunk)
 static ckpt_status fill(struct copy *copy, const ckpt_run *run, struct snapshot_buffer *buffer,
                         ckpt_error *err)
 {
-    TRY(make_room(buffer, copy->size, err));
+    TRY(snapshot_buffer_reserve(buffer, copy->size, err));
     copy->buffer = buffer->bytes;
     for (size_t i = 0; i < copy->move_count; i++) {
         ckpt_tensor *tensor = copy->moves[i].tensor;

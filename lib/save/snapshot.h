@@ -2,12 +2,7 @@
 #pragma once
 
 #include "run/run.h"
-
-/* Where the copied tensors lie. It only grows, so that a later snapshot finds its pages mapped. */
-struct snapshot_buffer {
-    char *bytes;
-    size_t size;
-};
+#include "run/snapshot_buffer.h"
 
 struct snapshot {
     ckpt_state *state; /* for the caller to free, also on failure */
@@ -18,5 +13,3 @@ struct snapshot {
 MUST_CHECK ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run,
                                      const ckpt_state *state, bool borrow,
                                      struct snapshot_buffer *buffer, ckpt_error *err);
-
-void snapshot_buffer_clear(struct snapshot_buffer *buffer);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/identify.h"
 #include "format/foreign/trainer_state.h"
 #include "format/run/ledger.h"
 #include "format/run/marker.h"
@@ -32,60 +33,6 @@ static void walk_clear(struct walk *walk)
 {
     strings_clear(&walk->names);
     strings_clear(&walk->folders);
-}
-
-/* Whether `folder`/`name` is a real folder; if so, whether it `holds` one of two names. */
-static ckpt_status look_inside(const char *folder, const char *name, const char *const wanted[2],
-                               bool *is_folder, bool *holds, ckpt_error *err)
-{
-    struct path path;
-    struct os_info info;
-    TRY(path_join(&path, folder, name, err));
-    TRY(os_lstat(path.text, &info, err));
-    *is_folder = info.kind == OS_FOLDER;
-    *holds = false;
-    for (size_t i = 0; *is_folder && !*holds && i < 2 && wanted[i]; i++) {
-        TRY(path_format(&path, err, "%s/%s/%s", folder, name, wanted[i]));
-        TRY(os_lstat(path.text, &info, err));
-        *holds = info.kind != OS_ABSENT;
-    }
-    return CKPT_OK;
-}
-
-static ckpt_status has_checkpoint(const char *folder, const struct strings *names, bool *found,
-                                  ckpt_error *err)
-{
-    static const char *const signs[] = {MANIFEST_NAME, TRAINER_STATE_NAME};
-    *found = false;
-    for (size_t i = 0; i < names->count && !*found; i++)
-        if (checkpoint_step_of(names->at[i]) >= 0)
-            TRY(look_inside(folder, names->at[i], signs, &(bool){0}, found, err));
-    return CKPT_OK;
-}
-
-ckpt_status discover_checkpoint(const char *folder, bool *found, ckpt_error *err)
-{
-    struct strings names = {0};
-    *found = false;
-    ckpt_status status = os_list(folder, &names, err);
-    if (status == CKPT_OK)
-        status = has_checkpoint(folder, &names, found, err);
-    strings_clear(&names);
-    return status == CKPT_NOT_FOUND ? CKPT_OK : status;
-}
-
-/* A run that is emptied, or just started, has only its private folder. A root's has a ledger. */
-static ckpt_status is_run(const char *folder, const struct strings *names, bool *run,
-                          ckpt_error *err)
-{
-    static const char *const signs[] = {LEDGER_NAME, NULL};
-    bool has_private, has_ledger;
-    TRY(has_checkpoint(folder, names, run, err));
-    if (*run || !strings_contain(names, RUN_PRIVATE))
-        return CKPT_OK;
-    TRY(look_inside(folder, RUN_PRIVATE, signs, &has_private, &has_ledger, err));
-    *run = has_private && !has_ledger;
-    return CKPT_OK;
 }
 
 static ckpt_status add_subfolders(struct walk *walk, const char *folder, ckpt_error *err)
@@ -118,7 +65,7 @@ static ckpt_status visit(struct walk *walk, const char *folder, const char *name
     TRY(enter(walk, folder, err));
     if (strings_contain(&walk->names, MANIFEST_NAME)) /* a checkpoint under another name */
         return CKPT_OK;
-    TRY(is_run(folder, &walk->names, run, err));
+    TRY(identify_is_run(folder, &walk->names, run, err));
     return *run || depth_of(name) == MAX_DEPTH ? CKPT_OK : add_subfolders(walk, folder, err);
 }
 
@@ -143,7 +90,7 @@ static ckpt_status search(struct walk *walk, const char *root, struct strings *n
 {
     bool run;
     TRY(enter(walk, root, err));
-    TRY(has_checkpoint(root, &walk->names, &run, err));
+    TRY(identify_checkpoint_among(root, &walk->names, &run, err));
     if (run)
         TRY(add_checkpoints(walk, root, own, err));
     TRY(add_subfolders(walk, root, err));

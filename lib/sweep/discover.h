@@ -11,8 +11,5 @@
 MUST_CHECK ckpt_status discover_runs(const char *root, struct strings *names, struct strings *own,
                                      ckpt_error *err);
 
-/* Whether a checkpoint of libckpt's or Trainer's lies directly in `folder`, which may be absent. */
-MUST_CHECK ckpt_status discover_checkpoint(const char *folder, bool *found, ckpt_error *err);
-
 /* Whether anything in the run was written after `time`, other than by a sweep or as a note. */
 MUST_CHECK ckpt_status discover_writes(const char *run, double time, bool *found, ckpt_error *err);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "run/scan.h"
 #include "sweep/trials.h"
 
 struct tally {

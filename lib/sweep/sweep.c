@@ -12,6 +12,7 @@
 #include "policy/contest.h"
 #include "retention/links.h"
 #include "retention/prune.h"
+#include "run/scan.h"
 #include "sweep/discover.h"
 #include "sweep/trials.h"
 #include "sweep/winner.h"

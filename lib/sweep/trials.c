@@ -10,6 +10,7 @@
 #include "os/process.h"
 #include "policy/rules.h"
 #include "run/notes.h"
+#include "run/scan.h"
 #include "sweep/discover.h"
 
 ckpt_status trial_settle(struct trial *trial, int32_t standing, char *reason, ckpt_error *err)

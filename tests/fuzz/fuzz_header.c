@@ -7,6 +7,7 @@
 #include "format/safetensors/checksums.h"
 #include "fuzz.h"
 #include "tensor/block.h"
+#include "tensor/dict.h"
 #include "tensor/dtype.h"
 #include "write/layout.h"
 

@@ -6,6 +6,9 @@
 #include "base/alloc.h"
 #include "base/text.h"
 
+/* The manifest's key for the files that have left its entries but maybe not yet the disk. */
+#define STRIPPING "stripping"
+
 ckpt_status manifest_check_name(const char *name, const char *what, ckpt_error *err)
 {
     if (!*name)
@@ -132,6 +135,45 @@ ckpt_status manifest_check_shapes(const struct manifest_entry *entry, const ckpt
 bool manifest_was_stripped(const struct manifest *manifest, const char *item)
 {
     return json_object_get(json_object_get(manifest->original, "stripped"), item) != NULL;
+}
+
+bool manifest_is_stripping(const struct manifest *manifest, const char *file)
+{
+    const json_t *names = json_object_get(manifest->original, STRIPPING);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (name && strcmp(name, file) == 0)
+            return true;
+    }
+    return false;
+}
+
+ckpt_status manifest_begin_strip(struct manifest *manifest, ckpt_error *err)
+{
+    if (!json_is_array(json_object_get(manifest->original, STRIPPING)) &&
+        json_object_set_new(manifest->original, STRIPPING, json_array()) != 0)
+        return error_no_memory(err);
+    json_t *names = json_object_get(manifest->original, STRIPPING);
+    for (size_t i = manifest->entry_count; i-- > 0;) {
+        const struct manifest_entry *entry = &manifest->entries[i];
+        if (entry->role != CKPT_ITEM_TRAINING)
+            continue;
+        for (size_t j = 0; j < entry->files.count; j++)
+            if (json_array_append_new(names, json_string(entry->files.at[j].name)) != 0)
+                return error_no_memory(err);
+        manifest_remove_entry(manifest, i);
+    }
+    return CKPT_OK;
+}
+
+bool manifest_is_mid_strip(const struct manifest *manifest)
+{
+    return json_object_get(manifest->original, STRIPPING) != NULL;
+}
+
+void manifest_end_strip(struct manifest *manifest)
+{
+    json_object_del(manifest->original, STRIPPING);
 }
 
 uint64_t manifest_bytes(const struct manifest *manifest, uint32_t roles)

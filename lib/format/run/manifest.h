@@ -79,5 +79,16 @@ MUST_CHECK ckpt_status manifest_check_shapes(const struct manifest_entry *entry,
 /* Whether an earlier version of a parsed manifest had this item. Rewrites keep track of that. */
 bool manifest_was_stripped(const struct manifest *manifest, const char *item);
 
+/*
+ * A strip takes two rewrites of a parsed manifest. The first moves the files of training state from
+ * the entries to a list of files to delete, and the second drops that list once they are gone.
+ */
+MUST_CHECK ckpt_status manifest_begin_strip(struct manifest *manifest, ckpt_error *err);
+void manifest_end_strip(struct manifest *manifest);
+bool manifest_is_mid_strip(const struct manifest *manifest);
+
+/* Whether `file` is on that list. */
+bool manifest_is_stripping(const struct manifest *manifest, const char *file);
+
 /* The size of the files whose role is among `roles`. */
 uint64_t manifest_bytes(const struct manifest *manifest, uint32_t roles);

@@ -8,6 +8,7 @@
 
 #include "os/calls.h"
 #include "run/run.h"
+#include "run/scan.h"
 #include "run_support.h"
 
 static void assert_problem(const ckpt_checkpoint *checkpoint, const char *words)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "run/run.h"
+#include "run/scan.h"
 
 enum { LOG_BYTES = 16384 };
 
