@@ -9,6 +9,7 @@ lib_sources += files(
   'json/json.c',
   'json/parse.c',
   'json/scanner.c',
+  'json/syntax_error.c',
   'nested/read.c',
   'nested/write.c',
   'restore_rules.c',

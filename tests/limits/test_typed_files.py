@@ -60,3 +60,14 @@ def test_the_message_names_the_file_and_the_cause(name, follow):
     change, cause = SLIPS[name]
     message = follow(change, status=2)["error"]["message"]
     assert "typed.json" in message and cause in message
+
+
+@pytest.mark.parametrize("follow", [follow_policy, follow_rules])
+@pytest.mark.parametrize("name", ["as it is", "byte order mark", "CRLF", "escapes"])
+def test_the_message_gives_the_line_and_column(name, follow):
+    def with_a_stray_colon(text):
+        return HARMLESS[name](text.replace('"pr\u00e9', '"pr\u00e9":"', 1))
+
+    column = {follow_policy: 18, follow_rules: 26}[follow] + (5 if name == "escapes" else 0)
+    message = follow(with_a_stray_colon, status=2)["error"]["message"]
+    assert f"typed.json: line 2, column {column}: bad JSON: expected ',' or '}}'" in message

@@ -14,7 +14,7 @@ unit_tests = {
   'base': ['base'],
   'os': ['os'],
   'tensor': ['cast', 'columns', 'dict', 'transfer'],
-  'format': ['ckptz', 'header', 'huffman', 'manifest', 'nested', 'trainer_state'],
+  'format': ['ckptz', 'header', 'huffman', 'json', 'manifest', 'nested', 'trainer_state'],
   'policy': ['retention', 'rules'],
   'io': ['pipeline', 'replace'],
   'read': ['descriptors', 'locate', 'rank_files', 'reader', 'slice', 'stream'],

@@ -296,6 +296,7 @@ ckpt_status trainer_state_parse(const char *bytes, size_t length, const char *pa
     struct scanner in;
     TRY(scanner_init(&in, bytes, length, err));
     in.document = "file";
+    in.original = bytes;
     scan_accept(&in, BYTE_ORDER_MARK);
     ckpt_status status = scan_object(&in, read_member, &reading);
     if (status == CKPT_OK)

@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/checked.h"
 #include "base/text.h"
 #include "format/json/parse.h"
 
@@ -29,74 +27,6 @@ static void leave_c_locale(locale_t previous)
     freelocale(uselocale(previous));
 }
 
-/* Counts what jansson would build of a text. Whether that is JSON at all is decided later. */
-static ckpt_status check_extent(const char *bytes, size_t length, const char *path, ckpt_error *err)
-{
-    size_t values = 1, depth = 0;
-    char last = 0;
-    for (size_t i = 0; i < length; i++) {
-        char c = bytes[i];
-        if ((unsigned char)c <= ' ')
-            continue;
-        bool closes = c == ']' || c == '}';
-        if (!closes && (last == '[' || last == '{' || last == ',') && ++values > JSON_MAX_VALUES)
-            return error_set(err, CKPT_LIMIT, "%s: holds more JSON values than the limit of %d",
-                             path, JSON_MAX_VALUES);
-        if ((c == '[' || c == '{') && ++depth > JSON_MAX_NESTING)
-            return error_set(err, CKPT_LIMIT, "%s: is nested deeper than the limit of %d", path,
-                             JSON_MAX_NESTING);
-        depth -= closes && depth > 0;
-        if (c == '"')
-            for (i++; i < length && bytes[i] != '"'; i++)
-                i += bytes[i] == '\\';
-        last = c;
-    }
-    return CKPT_OK;
-}
-
-/* What a person most likely did, judging by the token that jansson stopped at. May be empty. */
-static const char *likely_slip(const char *bytes, size_t length, const json_error_t *problem)
-{
-    static const char comment[] = "; JSON has no comments",
-                      quotes[] = "; use straight double quotes",
-                      word[] = "; write true, false or null";
-    static const char *const slips[][2] = {
-        {" near '/", comment},
-        {" near '#", comment},
-        {" near ''", quotes},
-        {" near '\u2018", quotes},
-        {" near '\u201C", quotes},
-        {" near '\u201E", quotes},
-        {" near '\u00A0", "; that is a no-break space"},
-        {" near 'True", word},
-        {" near 'False", word},
-        {" near 'None", word},
-    };
-    if (json_error_code(problem) == json_error_invalid_utf8 || memchr(bytes, 0, min_u64(length, 4)))
-        return "; it is not UTF-8 text";
-    for (size_t i = 0; i < COUNT_OF(slips); i++)
-        if (strstr(problem->text, slips[i][0]))
-            return slips[i][1];
-    size_t end = min_u64((size_t)problem->position, length);
-    if (end == 0 || (bytes[--end] != '}' && bytes[end] != ']'))
-        return "";
-    while (end > 0 && (unsigned char)bytes[end - 1] <= ' ')
-        end--;
-    return end > 0 && bytes[end - 1] == ',' ? "; remove the trailing comma" : "";
-}
-
-/* jansson has the better words for what is wrong. Without memory it has none, and ours stay. */
-static ckpt_status explain_bad_text(const char *bytes, size_t length, const char *path,
-                                    ckpt_status failure, ckpt_error *err)
-{
-    json_error_t problem;
-    json_decref(json_loadb(bytes, length, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem));
-    if (!problem.text[0])
-        return error_prepend(err, failure, "%s: bad JSON: ", path);
-    return error_set(err, failure, "%s: line %d, column %d: bad JSON: %s%s", path, problem.line,
-                     problem.column, problem.text, likely_slip(bytes, length, &problem));
-}
-
 ckpt_status json_parse_object(const char *bytes, size_t length, const char *path,
                               ckpt_status failure, json_t **object, ckpt_error *err)
 {
@@ -106,16 +36,16 @@ ckpt_status json_parse_object(const char *bytes, size_t length, const char *path
     size_t mark = length >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     if (length == mark)
         return error_set(err, failure, "%s: is empty", path);
-    TRY(check_extent(bytes, length, path, err));
     locale_t previous = enter_c_locale();
     if (!previous)
         return error_no_memory(err);
     json_t *value;
     ckpt_status status = json_parse(bytes + mark, length - mark, &value, err);
-    if (status == CKPT_DAMAGED)
-        status = explain_bad_text(bytes + mark, length - mark, path, failure, err);
     leave_c_locale(previous);
-    TRY(status);
+    if (status == CKPT_NO_MEMORY)
+        return status;
+    if (status != CKPT_OK)
+        return error_prepend(err, status == CKPT_DAMAGED ? failure : status, "%s: ", path);
     if (!json_is_object(value)) {
         json_decref(value);
         return error_set(err, failure, "%s: is not a JSON object", path);
@@ -124,7 +54,7 @@ ckpt_status json_parse_object(const char *bytes, size_t length, const char *path
     return CKPT_OK;
 }
 
-static int collect(const char *bytes, size_t length, void *text)
+static int add_to_text(const char *bytes, size_t length, void *text)
 {
     text_add_bytes(text, bytes, length);
     return 0;
@@ -133,26 +63,23 @@ static int collect(const char *bytes, size_t length, void *text)
 ckpt_status json_to_text(const json_t *value, size_t flags, char **text, ckpt_error *err)
 {
     *text = NULL;
+    if (json_check_limits(value, err) != CKPT_OK)
+        return error_prepend(err, CKPT_LIMIT, UNWRITABLE ": ");
     locale_t previous = enter_c_locale();
     if (!previous)
         return error_no_memory(err);
     struct text dump = {0};
-    if (json_dump_callback(value, collect, &dump, flags) != 0)
+    if (json_dump_callback(value, add_to_text, &dump, flags) != 0)
         dump.failed = true;
     leave_c_locale(previous);
     text_add(&dump, "\n");
     size_t length = dump.length;
-    TRY(text_finish(&dump, text, err));
-    ckpt_status status =
-        length > JSON_MAX_BYTES
-            ? error_set(err, CKPT_LIMIT, UNWRITABLE ": has %zu bytes, over the limit of %u", length,
-                        JSON_MAX_BYTES)
-            : check_extent(*text, length, UNWRITABLE, err);
-    if (status != CKPT_OK) {
-        mem_free(*text);
-        *text = NULL;
+    if (length > JSON_MAX_BYTES && !dump.failed) {
+        text_clear(&dump);
+        return error_set(err, CKPT_LIMIT, UNWRITABLE ": has %zu bytes, over the limit of %u",
+                         length, JSON_MAX_BYTES);
     }
-    return status;
+    return text_finish(&dump, text, err);
 }
 
 ckpt_status json_read_double(const char *text, double *value, ckpt_error *err)

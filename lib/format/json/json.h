@@ -9,13 +9,10 @@
 /* The largest JSON document, other than a safetensors header, that is read. */
 #define JSON_MAX_BYTES (256u << 20)
 
-/* jansson takes up to 100 times the text's size for its tree, and recurses as it nests. */
-#define JSON_MAX_VALUES 4000000
-#define JSON_MAX_NESTING 255
-
 /*
  * Parses a document that must be an object, after any byte order mark. Duplicate keys are refused.
- * Bad text gives `failure`, with a message that starts with `path`; too much of it, CKPT_LIMIT.
+ * Bad text gives `failure`, and text past the limits in parse.h gives CKPT_LIMIT. Both messages
+ * start with `path`.
  */
 MUST_CHECK ckpt_status json_parse_object(const char *bytes, size_t length, const char *path,
                                          ckpt_status failure, json_t **object, ckpt_error *err);
@@ -51,7 +48,7 @@ ckpt_status json_suggest(const char *const *words, ckpt_error *err);
 
 MUST_CHECK ckpt_status json_check_keys(json_t *object, const char *const *known, ckpt_error *err);
 
-/* A null counts as absent, as it does for those who write `None` or `nil`. */
+/* A null counts as absent, because Python's `None` and Lua's `nil` are written as null. */
 json_t *json_member(const json_t *object, const char *key);
 
 /* Borrows the text under `key`, or gives NULL if it is absent. */

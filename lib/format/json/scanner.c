@@ -2,19 +2,25 @@
 #include "format/json/scanner.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/text.h"
+#include "format/json/syntax_error.h"
 
-#define MAX_DEPTH 127
+#define DEFAULT_MAX_DEPTH 127
 
 struct scanner scanner_in_place(char *text, size_t length, ckpt_error *err)
 {
     text[length] = '\0';
-    return (struct scanner){
-        .start = text, .at = text, .end = text + length, .document = "header", .err = err};
+    return (struct scanner){.start = text,
+                            .at = text,
+                            .end = text + length,
+                            .err = err,
+                            .max_depth = DEFAULT_MAX_DEPTH,
+                            .document = "header"};
 }
 
 ckpt_status scanner_init(struct scanner *in, const void *text, size_t length, ckpt_error *err)
@@ -32,10 +38,43 @@ void scanner_clear(struct scanner *in)
     *in = (struct scanner){0};
 }
 
+/*
+ * A byte offset tells where scanning stopped. A line and column tell where the bad token starts,
+ * and are counted in the original, because decoding has changed the strings of the copy.
+ */
+static ckpt_status bad_token(const struct scanner *in, const char *start, const char *what)
+{
+    if (in->original)
+        syntax_error_expected(in->original, (size_t)(in->end - in->start),
+                              (size_t)(start - in->start), what, in->err);
+    else
+        error_fill(in->err, CKPT_DAMAGED, 0, "expected %s at byte %td of the %s", what,
+                   in->at - in->start, in->document);
+    return CKPT_DAMAGED;
+}
+
 static ckpt_status expected(const struct scanner *in, const char *what)
 {
-    return error_set(in->err, CKPT_DAMAGED, "expected %s at byte %td of the %s", what,
-                     in->at - in->start, in->document);
+    return bad_token(in, in->at, what);
+}
+
+static ckpt_status locate(const struct scanner *in, const char *at)
+{
+    return syntax_error_locate(in->original, (size_t)(in->end - in->start),
+                               (size_t)(at - in->start), in->err);
+}
+
+/* A string is decoded where it stands, so its opening quote is the byte before it. */
+ckpt_status scan_locate_string(const struct scanner *in, const char *string)
+{
+    return locate(in, string - 1);
+}
+
+ckpt_status scan_number_too_large(const struct scanner *in, const char *start)
+{
+    int shown = (int)min_u64((uint64_t)(in->at - start), 100);
+    error_fill(in->err, CKPT_DAMAGED, 0, "the number %.*s is too large", shown, start);
+    return locate(in, start);
 }
 
 char scan_peek(struct scanner *in)
@@ -56,12 +95,18 @@ bool scan_accept(struct scanner *in, const char *token)
     return true;
 }
 
+/* Not inlined, so that its buffer costs scan_expect nothing when the token is there. */
+__attribute__((noinline)) static ckpt_status missing_token(const struct scanner *in,
+                                                           const char *token)
+{
+    char quoted[32];
+    snprintf(quoted, sizeof quoted, "'%s'", token);
+    return expected(in, quoted);
+}
+
 ckpt_status scan_expect(struct scanner *in, const char *token)
 {
-    if (scan_accept(in, token))
-        return CKPT_OK;
-    return error_set(in->err, CKPT_DAMAGED, "expected '%s' at byte %td of the %s", token,
-                     in->at - in->start, in->document);
+    return scan_accept(in, token) ? CKPT_OK : missing_token(in, token);
 }
 
 ckpt_status scan_end(struct scanner *in)
@@ -119,13 +164,14 @@ static ckpt_status decode_escape(struct scanner *in, char **out)
 {
     static const char letters[] = "\"\\/bfnrt";
     static const char meanings[] = "\"\\/\b\f\n\r\t";
+    const char *start = in->at;
     const char *letter = memchr(letters, in->at[1], sizeof letters - 1);
     uint32_t code = 0;
     if (letter) {
         code = (uint32_t)meanings[letter - letters];
         in->at += 2;
     } else if (!read_code_point(in, &code)) {
-        return expected(in, "an escape that stands for a whole character");
+        return bad_token(in, start, "an escape that stands for a whole character");
     }
     *out = put_utf8(*out, code);
     return CKPT_OK;
@@ -206,6 +252,7 @@ static bool read_digits(struct scanner *in, struct decimal *number, bool fractio
 
 static ckpt_status skip_number(struct scanner *in)
 {
+    const char *start = in->at;
     struct decimal number = {0};
     struct decimal exponent = {0};
     in->at += *in->at == '-';
@@ -221,17 +268,19 @@ static ckpt_status skip_number(struct scanner *in)
         number.scale += negative ? -exponent.digits : exponent.digits;
     }
     if (!valid)
-        return expected(in, "a value");
-    return isinf(number.digits * pow(10, number.scale)) ? expected(in, "a finite number") : CKPT_OK;
+        return bad_token(in, start, "a value");
+    if (!isinf(number.digits * pow(10, number.scale)))
+        return CKPT_OK;
+    return in->original ? scan_number_too_large(in, start) : expected(in, "a finite number");
 }
 
 static ckpt_status scan_items(struct scanner *in, bool keyed, scan_fn each, void *context)
 {
     const char *close = keyed ? "}" : "]";
     TRY(scan_expect(in, keyed ? "{" : "["));
-    if (in->depth == MAX_DEPTH)
-        return error_set(in->err, CKPT_LIMIT, "the %s is nested deeper than the limit of %d",
-                         in->document, MAX_DEPTH);
+    if (in->depth == in->max_depth)
+        return error_set(in->err, CKPT_LIMIT, "the %s is nested deeper than the limit of %u",
+                         in->document, in->max_depth);
     if (scan_accept(in, close))
         return CKPT_OK;
     in->depth++;
@@ -244,7 +293,9 @@ static ckpt_status scan_items(struct scanner *in, bool keyed, scan_fn each, void
         TRY(each(in, key, context));
     } while (scan_accept(in, ","));
     in->depth--;
-    return scan_expect(in, close);
+    if (scan_accept(in, close))
+        return CKPT_OK;
+    return expected(in, keyed ? "',' or '}'" : "',' or ']'");
 }
 
 ckpt_status scan_object(struct scanner *in, scan_fn each, void *context)

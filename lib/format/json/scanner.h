@@ -1,6 +1,6 @@
 /*
- * Reading JSON in one pass, without building a tree. It takes what the reference reader of
- * safetensors takes. Bad syntax gives CKPT_DAMAGED, and too deep a nesting CKPT_LIMIT.
+ * Reading JSON in one pass, without building a tree. It accepts what the reference reader of
+ * safetensors accepts. Bad syntax gives CKPT_DAMAGED, and too deep a nesting CKPT_LIMIT.
  */
 #pragma once
 
@@ -14,8 +14,12 @@ struct scanner {
     char *at;
     char *end;
     unsigned depth;
-    const char *document; /* what messages call the text: "header", unless it is changed */
     ckpt_error *err;
+
+    /* A caller may change these before it scans. */
+    unsigned max_depth;   /* 127, as in the reference reader */
+    const char *document; /* what messages call the text: "header" */
+    const char *original; /* the text that was copied; if set, messages give lines, not bytes */
 };
 
 /* Works on `text` itself, which has room for the NUL, and so needs no scanner_clear. */
@@ -26,10 +30,14 @@ MUST_CHECK ckpt_status scanner_init(struct scanner *in, const void *text, size_t
                                     ckpt_error *err);
 void scanner_clear(struct scanner *in);
 
-/* Skip white space; then give the next character, or consume `token` if that comes next. */
+/* Gives the next character. This and the functions below skip white space first. */
 char scan_peek(struct scanner *in);
+
+/* These consume `token` if it comes next. If it does not, scan_expect fails. */
 bool scan_accept(struct scanner *in, const char *token);
 MUST_CHECK ckpt_status scan_expect(struct scanner *in, const char *token);
+
+/* Fails unless the text ends here. */
 MUST_CHECK ckpt_status scan_end(struct scanner *in);
 
 /* The string has C0 80 for U+0000, and lasts as long as the text. */
@@ -44,3 +52,11 @@ MUST_CHECK ckpt_status scan_array(struct scanner *in, scan_fn each, void *contex
 
 /* Checks a value of any kind, and passes over it. */
 MUST_CHECK ckpt_status scan_skip(struct scanner *in);
+
+/* The rest are for a scanner that has an `original`, and yield CKPT_DAMAGED. */
+
+/* Adds the line and column of a scanned `string` or key to a failure that is recorded. */
+ckpt_status scan_locate_string(const struct scanner *in, const char *string);
+
+/* Refuses the number that was just scanned, from `start` on. */
+ckpt_status scan_number_too_large(const struct scanner *in, const char *start);

@@ -119,8 +119,8 @@ static void what_python_would_not_read_is_damage(void **state)
 {
     (void)state;
     assert_fails(parse("{\"global_step\": 99999999999999999999}"), CKPT_DAMAGED, "not a step");
-    assert_fails(parse("{\"best_metric\": 0x10}"), CKPT_DAMAGED, "of the file");
-    assert_fails(parse("{\"best_metric\": nan}"), CKPT_DAMAGED, "of the file");
+    assert_fails(parse("{\"best_metric\": 0x10}"), CKPT_DAMAGED, "line 1, column 18: ");
+    assert_fails(parse("{\"best_metric\": nan}"), CKPT_DAMAGED, "line 1, column 17: ");
     assert_fails(parse("{} {}"), CKPT_DAMAGED, "white space");
     char deep[4096] = "{\"trial_params\": {\"a\": ";
     memset(deep + strlen(deep), '[', 4000);
