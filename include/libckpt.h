@@ -1,6 +1,6 @@
 /**
  * @file libckpt.h
- * @brief The whole public API of libckpt: safetensors files, and the folder they pile up in.
+ * @brief The whole public API of libckpt: safetensors files, and folders of checkpoints.
  *
  * Conventions that hold for every declaration:
  *
@@ -12,16 +12,16 @@
  *   nonzero field or flag that this version does not know fails with ::CKPT_TOO_NEW. A struct that
  *   the library makes may be longer than yours, so structs never form arrays.
  * - **Enums** only name constants, and are never a type: the size of one is the compiler's choice.
- *   Later versions may add constants, so expect a value that you do not know. A truth is an
+ *   Later versions may add constants, so expect a value that you do not know. Booleans are
  *   `int32_t`.
  * - **Pointers** passed in are read during the call and not kept, unless the comment says so. A
  *   returned `const` pointer belongs to the handle that it came from.
- * - **Callbacks** called `each` hear every result, on the thread that made the call. To stop a long
- *   call, use ckpt_options::progress.
- * - **Text** is UTF-8. Names and metadata may hold U+0000, which this API spells as the two bytes
- *   `C0 80`, so that every string is a C string.
+ * - **Callbacks** named `each` are called for each result, on the thread that made the call. To
+ *   stop a long call, use ckpt_options::progress.
+ * - **Text** is UTF-8. Names and metadata may contain U+0000, which this API encodes as the two
+ *   bytes `C0 80`, so that every string is a C string.
  * - **Threads.** Any number of threads may use a handle through `const` pointers, and a run through
- *   any pointer. A call that changes a dict, state or staging needs it to itself.
+ *   any pointer. A call that changes a dict, state or staging needs exclusive access to it.
  *
  * The library never prints, exits or installs signal handlers.
  */
@@ -65,7 +65,7 @@ enum ckpt_status_code {
     CKPT_OK = 0,           /**< Done. */
     CKPT_INVALID = 1,      /**< An argument, option or policy makes no sense. */
     CKPT_NOT_FOUND = 2,    /**< No such file, tensor, item or checkpoint. */
-    CKPT_EXISTS = 3,       /**< The name, step or destination is taken. */
+    CKPT_EXISTS = 3,       /**< The name, step or destination already exists. */
     CKPT_DAMAGED = 4,      /**< Stored bytes are wrong or missing. */
     CKPT_TOO_NEW = 5,      /**< A file or a struct needs a later libckpt. */
     CKPT_MISMATCH = 6,     /**< What is stored does not fit what was asked for. */
@@ -99,16 +99,16 @@ enum ckpt_log_level {
 typedef void (*ckpt_log_fn)(void *context, int32_t level, const char *message);
 
 /**
- * Hears how many of a call's @p total bytes are @p done, on the thread that made the call.
+ * Is called with how many of a call's @p total bytes are @p done, on the thread that made the call.
  * Returning nonzero stops the call with ::CKPT_CANCELLED; a cancelled save leaves nothing behind.
  */
 typedef int32_t (*ckpt_progress_fn)(void *context, uint64_t done, uint64_t total);
 
-/** How bytes travel to and from the disk. */
+/** How files are read and written. */
 enum ckpt_io_mode {
     CKPT_IO_DEFAULT = 0, /**< As the variable `CKPT_IO` says (`auto`, `direct`, `buffered`). */
     CKPT_IO_AUTO = 1,    /**< Direct, except for small files and reads of cached ones. */
-    CKPT_IO_DIRECT = 2,  /**< Past the page cache, wherever the filesystem allows it. */
+    CKPT_IO_DIRECT = 2,  /**< Bypass the page cache, wherever the filesystem allows it. */
     CKPT_IO_BUFFERED = 3 /**< Through the page cache. */
 };
 
@@ -180,12 +180,12 @@ CKPT_API const char *ckpt_dtype_name(ckpt_dtype dtype);
 /** The bits in one element of @p dtype; 0 if it is not a dtype. */
 CKPT_API uint32_t ckpt_dtype_bits(ckpt_dtype dtype);
 
-/** Reads a dtype as a person types it, in any case: "BF16", "bfloat16", "fp32". */
+/** Parses the name of a dtype, in upper or lower case: "BF16", "bfloat16", "fp32". */
 CKPT_CHECKED ckpt_status ckpt_dtype_parse(const char *text, ckpt_dtype *dtype, ckpt_error *err);
 
 /**
- * Converts @p count elements among F64, F32, F16 and BF16, as an export does: to nearest even, by
- * way of F32. The buffers must not overlap. If a finite value becomes infinite, all are still
+ * Converts @p count elements among F64, F32, F16 and BF16, as an export does: to nearest even,
+ * through F32. The buffers must not overlap. If a finite value becomes infinite, all are still
  * converted, and it gives ::CKPT_LIMIT.
  */
 CKPT_CHECKED ckpt_status ckpt_dtype_cast(void *to, ckpt_dtype to_dtype, const void *from,
@@ -205,18 +205,18 @@ typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *bu
 enum ckpt_tensor_flag {
     CKPT_TENSOR_OWNED = 1,      /**< The dict holds a copy of `data`, or zeros if it is NULL. */
     CKPT_TENSOR_CONCURRENT = 2, /**< The callbacks may run on many threads, in any order. */
-    CKPT_TENSOR_TIED = 4,       /**< Those with this flag and one `context` are the same memory. */
-    CKPT_TENSOR_VOLATILE = 8,   /**< A background save always copies it at once. */
-    CKPT_TENSOR_REPLICA = 16    /**< A block that another rank saves: this one only loads it. */
+    CKPT_TENSOR_TIED = 4,     /**< Those with this flag and equal `context` are the same memory. */
+    CKPT_TENSOR_VOLATILE = 8, /**< A background save always copies it at once. */
+    CKPT_TENSOR_REPLICA = 16  /**< A block that another rank saves: this one only loads it. */
 };
 
 /**
  * A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`.
  *
  * With a `whole_shape` it is a *block*: the part, of this `shape` and at `start`, of a tensor that
- * the ranks of a ::ckpt_group hold between them. A run saves blocks, and any load fills one with
- * its part of the stored tensor. A rank that holds none of the tensor gives an empty block. Every
- * block lies inside its whole, and one of F4 or F6 does not split a byte of it.
+ * is split among the ranks of a ::ckpt_group. A run saves blocks, and any load fills one with its
+ * part of the stored tensor. A rank that holds none of the tensor gives an empty block. Every block
+ * lies inside its whole, and one of F4 or F6 does not split a byte of it.
  */
 typedef struct ckpt_tensor {
     uint32_t size;               /**< `sizeof(ckpt_tensor)`. */
@@ -241,12 +241,12 @@ typedef struct ckpt_dict ckpt_dict;
 /** An empty dict, or NULL without memory. A call that is given that NULL fails cleanly. */
 CKPT_API ckpt_dict *ckpt_dict_new(void);
 
-/** Gives up the caller's hold on @p dict. A state that it was added to keeps its own. */
+/** Releases the caller's reference to @p dict. A state that it was added to keeps its own. */
 CKPT_API void ckpt_dict_free(ckpt_dict *dict);
 
 /**
  * Adds a row-major tensor that borrows @p data: each save reads what is there at the time, and each
- * load fills it. @p name and @p shape are copied. A name that is taken gives ::CKPT_EXISTS.
+ * load fills it. @p name and @p shape are copied. A name that already exists gives ::CKPT_EXISTS.
  */
 CKPT_CHECKED ckpt_status ckpt_dict_add(ckpt_dict *dict, const char *name, ckpt_dtype dtype,
                                        uint32_t rank, const uint64_t *shape, void *data,
@@ -278,7 +278,7 @@ CKPT_API const char *ckpt_dict_metadata(const ckpt_dict *dict, const char *key);
 /** The metadata key at @p index, or NULL past the end. */
 CKPT_API const char *ckpt_dict_metadata_key(const ckpt_dict *dict, uint64_t index);
 
-/** Many tensors as parallel arrays, for callers to whom each call is costly. */
+/** Many tensors as parallel arrays, for bindings in which each call is slow. */
 typedef struct ckpt_columns {
     uint32_t size;            /**< `sizeof(ckpt_columns)`. */
     uint32_t flags;           /**< Any of ::ckpt_tensor_flag, for every tensor that is added. */
@@ -300,7 +300,7 @@ CKPT_CHECKED ckpt_status ckpt_dict_add_columns(ckpt_dict *dict, const ckpt_colum
 /**
  * Lists the tensors of @p dict, in its order, as new @p columns that copy all but the data. The
  * data pointer is NULL for a tensor that is not row-major in memory. A block is listed with its own
- * shape and bytes: only ckpt_dict_at() tells that it is one, and where it lies.
+ * shape and bytes: only ckpt_dict_at() shows that it is a block, and where it starts.
  */
 CKPT_CHECKED ckpt_status ckpt_dict_columns(const ckpt_dict *dict, ckpt_columns **columns,
                                            ckpt_error *err);
@@ -353,7 +353,7 @@ typedef struct ckpt_tree ckpt_tree;
 /** An empty tree, or NULL without memory. A call that is given that NULL fails cleanly. */
 CKPT_API ckpt_tree *ckpt_tree_new(void);
 
-/** Frees @p tree. Dicts that were made from it live on. */
+/** Frees @p tree. Dicts that were made from it stay valid. */
 CKPT_API void ckpt_tree_free(ckpt_tree *tree);
 
 /**
@@ -369,9 +369,9 @@ CKPT_CHECKED ckpt_status ckpt_tree_add(ckpt_tree *tree, const ckpt_node *node, c
 CKPT_API const ckpt_node *ckpt_tree_at(const ckpt_tree *tree, uint64_t index);
 
 /**
- * Makes a new @p dict of the tensors of a complete @p tree, in the order of their nodes, which also
- * holds the rest of the tree and saves it. A tensor's name is its keys and positions joined by ".",
- * escaped only where two names would be the same.
+ * Makes a new @p dict of the tensors of a complete @p tree, in the order of their nodes. The dict
+ * also holds the rest of the tree, which is saved with it. A tensor's name is its keys and
+ * positions joined by ".", escaped only where two names would be the same.
  */
 CKPT_CHECKED ckpt_status ckpt_tree_flatten(const ckpt_tree *tree, ckpt_dict **dict,
                                            ckpt_error *err);
@@ -427,8 +427,8 @@ typedef struct ckpt_reader ckpt_reader;
 
 /**
  * Opens a safetensors file, a shard index or a model folder. The name that a sharded model was
- * saved under opens it too. The reader goes on seeing these bytes if the files are replaced.
- * A folder of ranks' files is ::CKPT_INVALID: ckpt_reader_open_item() joins those.
+ * saved under opens it too. The reader keeps reading the same bytes if the files are replaced. A
+ * folder of ranks' files is ::CKPT_INVALID: ckpt_reader_open_item() joins those.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options,
                                           ckpt_reader **reader, ckpt_error *err);
@@ -436,7 +436,7 @@ CKPT_CHECKED ckpt_status ckpt_reader_open(const char *path, const ckpt_options *
 /**
  * Opens a file's @p bytes in memory, which are borrowed until the reader is freed. @p path
  * (optional) is the file or folder, in another format, that they were made from: messages name it,
- * and a conversion takes such a folder's other files along.
+ * and a conversion also copies such a folder's other files.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length,
                                                  const char *path, const ckpt_options *options,
@@ -450,7 +450,7 @@ CKPT_CHECKED ckpt_status ckpt_reader_open_item(const char *path, const char *ite
                                                const ckpt_options *options, ckpt_reader **reader,
                                                ckpt_error *err);
 
-/** Closes @p reader. Dicts that were loaded or mapped from it live on. */
+/** Closes @p reader. Dicts that were loaded or mapped from it stay valid. */
 CKPT_API void ckpt_reader_free(ckpt_reader *reader);
 
 /** What @p reader holds, in stored order with aliases last: metadata, and tensors without data. */
@@ -466,8 +466,8 @@ CKPT_CHECKED ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict *
 /**
  * Fills the tensors of @p targets, which may be any subset of what is stored. Names, dtypes and
  * shapes are checked before any target is touched, and checksums while loading: after
- * ::CKPT_DAMAGED, ::CKPT_IO or ::CKPT_CANCELLED the targets hold a mixture. Targets that are the
- * same memory must have equal stored values. For a block it reads and checks all of each stored
+ * ::CKPT_DAMAGED, ::CKPT_IO or ::CKPT_CANCELLED the targets may be partly filled. Targets that are
+ * the same memory must have equal stored values. For a block it reads and checks all of each stored
  * block or tensor that it overlaps, and no other.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_read(const ckpt_reader *reader, const ckpt_dict *targets,
@@ -508,8 +508,8 @@ typedef struct ckpt_finding {
 typedef void (*ckpt_finding_fn)(void *context, const ckpt_finding *finding);
 
 /**
- * Reads and checks all of a file, model folder, checkpoint or run. It goes on past a bad
- * checkpoint, tells @p each (optional) about every one, and returns the first failure.
+ * Reads and checks all of a file, model folder, checkpoint or run. It continues after a bad
+ * checkpoint, calls @p each (optional) for every one, good or bad, and returns the first failure.
  */
 CKPT_CHECKED ckpt_status ckpt_verify(const char *path, const ckpt_options *options,
                                      ckpt_finding_fn each, void *context, ckpt_error *err);
@@ -547,13 +547,14 @@ typedef struct ckpt_restore_rules {
     uint32_t flags;            /**< Any of ::ckpt_restore_flag. */
     const char *const *skip;   /**< Patterns of names to leave out, stored and target alike. */
     const char *const *only;   /**< If there are any, names that match none are left out. */
-    const char *const *rename; /**< Pairs: a pattern of stored names, and what replaces the
- part that it matches. */
+    const char *const *rename; /**< Pairs: a pattern of stored names, and what replaces the part
+                                    that it matches. */
     const char *const *resize; /**< Patterns of targets that may be larger than what is stored.
                                     The rest of such a target is left as it is. */
     const ckpt_remap *remap;   /**< Rows to take in another order, or NULL. */
     const char *base_prefix;   /**< A prefix such as "transformer" that the stored names or the
-                                    targets may lack. It is added or dropped if more then match. */
+                                    targets may lack. It is added or dropped if that makes more
+                                    names match. */
 } ckpt_restore_rules;
 
 /** Reads @p rules from the JSON file at @p path. Free them with ckpt_restore_rules_free(). */
@@ -563,10 +564,10 @@ CKPT_CHECKED ckpt_status ckpt_restore_rules_load(const char *path, ckpt_restore_
 /** Frees rules that the library made. */
 CKPT_API void ckpt_restore_rules_free(ckpt_restore_rules *rules);
 
-/** What a restore makes of a name. Each name has one of the first four. */
+/** What a restore did with a name. Each name has one of the first four. */
 enum ckpt_outcome {
     CKPT_OUTCOME_LOADED = 1,     /**< A target that is stored, or is tied to one that is. */
-    CKPT_OUTCOME_MISSING = 2,    /**< A target that is not. It is left as it was. */
+    CKPT_OUTCOME_MISSING = 2,    /**< A target that is not stored. It is left as it was. */
     CKPT_OUTCOME_UNEXPECTED = 3, /**< Stored, and without a target. */
     CKPT_OUTCOME_SKIPPED = 4,    /**< A target or a stored name that the rules leave out. */
     CKPT_OUTCOME_RESIZED = 5,    /**< Loaded, into another shape or by a remap. */
@@ -582,8 +583,8 @@ typedef struct ckpt_report ckpt_report;
  * @p rules do not allow, and if @p reader holds tensors of which none would be loaded. A pattern
  * that matches nothing, and a cast that turns finite values into infinity, are warnings.
  *
- * Unlike other handles, @p report (optional) is also set after ::CKPT_MISMATCH, when it tells what
- * the names would have come to. Free it in either case.
+ * Unlike other handles, @p report (optional) is also set after ::CKPT_MISMATCH, when it gives the
+ * outcome that each name would have had. Free it in either case.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targets,
                                              const ckpt_restore_rules *rules, ckpt_report **report,
@@ -598,7 +599,7 @@ CKPT_API const ckpt_dict *ckpt_report_tensors(const ckpt_report *report, int32_t
 /** The pattern at @p index among those that matched nothing, or NULL past the end. */
 CKPT_API const char *ckpt_report_unmatched(const ckpt_report *report, uint64_t index);
 
-/** @p report for people: a table by prefix, with parameter counts. */
+/** @p report as readable text: a table by prefix, with parameter counts. */
 CKPT_API const char *ckpt_report_table(const ckpt_report *report);
 
 /** Frees @p report. */
@@ -622,7 +623,8 @@ enum ckpt_item_flag {
     CKPT_ITEM_ALLOCATE = 8, /**< A resume replaces the dict's contents instead of filling them. */
     CKPT_ITEM_GROW = 16,    /**< A resume fills the dict, and adds what else is stored. */
     CKPT_ITEM_PER_RANK = 32 /**< Each rank of a ::ckpt_group has its own, such as a random
-                                 generator. A rank that a resume finds none for keeps its own. */
+                                 generator. A resume leaves it alone on a rank that has none
+                                 stored. */
 };
 
 /** The role of an item called @p name that is given none; 0 if @p name is NULL. */
@@ -631,7 +633,7 @@ CKPT_API uint32_t ckpt_item_default_role(const char *name);
 /** An empty state, or NULL without memory. A call that is given that NULL fails cleanly. */
 CKPT_API ckpt_state *ckpt_state_new(void);
 
-/** Frees @p state and gives up its hold on its dicts. */
+/** Frees @p state and releases its references to its dicts. */
 CKPT_API void ckpt_state_free(ckpt_state *state);
 
 /**
@@ -650,7 +652,7 @@ typedef ckpt_status (*ckpt_block_fn)(void *context, const ckpt_tensor *stored, u
                                      uint64_t *shape, ckpt_error *err);
 
 /**
- * Has a resume allocate only a block of each tensor that it adds to the @p item, which has
+ * Makes a resume allocate only a block of each tensor that it adds to the @p item, which has
  * ::CKPT_ITEM_ALLOCATE or ::CKPT_ITEM_GROW. The state keeps @p choose and @p context.
  */
 CKPT_CHECKED ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char *item,
@@ -664,7 +666,7 @@ CKPT_CHECKED ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char 
 CKPT_API int32_t ckpt_state_was_loaded(const ckpt_state *state, const char *item);
 
 /**
- * Has each save copy the file or folder at @p path into the checkpoint, as the relative path
+ * Makes each save copy the file or folder at @p path into the checkpoint, as the relative path
  * @p name (NULL: the last component of @p path). A NULL @p path only gives the role in @p flags to
  * something that the caller writes into a ::ckpt_staging. Attaching a name again replaces it.
  */
@@ -692,14 +694,14 @@ enum ckpt_mode {
 
 /** What a "best" rule does with checkpoints that lack its metric. */
 enum ckpt_unscored {
-    CKPT_UNSCORED_WAIT = 1, /**< Hold those newer than the newest scored one. The default. */
+    CKPT_UNSCORED_WAIT = 1, /**< Keep those newer than the newest scored one. The default. */
     CKPT_UNSCORED_KEEP = 2, /**< Keep them all. */
     CKPT_UNSCORED_DROP = 3  /**< Keep none, unless another rule does. */
 };
 
 /** A special value for the overrides of a ::ckpt_policy, and for ::ckpt_sweep_options. */
 enum ckpt_rule_value {
-    CKPT_RULE_OFF = -1 /**< Go without this rule, where 0 would leave it as it is. */
+    CKPT_RULE_OFF = -1 /**< Turns the rule off; 0 would leave it as it is. */
 };
 
 /** One more metric to keep the best checkpoints of. */
@@ -755,7 +757,7 @@ enum ckpt_layout {
 /** What is known about a checkpoint. */
 typedef struct ckpt_checkpoint_info {
     uint32_t size;                   /**< `sizeof(ckpt_checkpoint_info)`. */
-    ckpt_status condition;           /**< ::CKPT_OK unless it is plainly unusable. */
+    ckpt_status condition;           /**< ::CKPT_OK unless it is visibly unusable. */
     const char *problem;             /**< Why it is unusable, or NULL. */
     const char *path;                /**< Its folder. */
     const char *id;                  /**< Differs between two saves of a step; "" if unknown. */
@@ -776,7 +778,7 @@ typedef struct ckpt_checkpoint_info {
     uint32_t ranks;                  /**< How many processes saved it. */
 } ckpt_checkpoint_info;
 
-/** Opens the checkpoint folder @p path; ::CKPT_NOT_FOUND if it is no such thing. */
+/** Opens the checkpoint folder @p path; ::CKPT_NOT_FOUND if it is not a checkpoint. */
 CKPT_CHECKED ckpt_status ckpt_checkpoint_open(const char *path, const ckpt_options *options,
                                               ckpt_checkpoint **checkpoint, ckpt_error *err);
 
@@ -800,7 +802,7 @@ CKPT_CHECKED ckpt_status ckpt_checkpoint_verify_file(const ckpt_checkpoint *chec
 
 /**
  * Records a late score, which the next prune takes into account. It fails with ::CKPT_MISMATCH if
- * the step has been saved anew since the handle was made.
+ * the step has been saved again since the handle was made.
  */
 CKPT_CHECKED ckpt_status ckpt_checkpoint_score(const ckpt_checkpoint *checkpoint,
                                                const char *metric, double value, ckpt_error *err);
@@ -825,8 +827,8 @@ typedef struct ckpt_export_options {
  * mode is kept. Besides the failures of the system, it gives:
  * - ::CKPT_EXISTS if @p destination holds anything else, or an exported file that has changed;
  * - ::CKPT_INVALID if it is part of a run's checkpoints, the current folder or a mount point;
- * - ::CKPT_NOT_FOUND without the item, or if the checkpoint has been deleted or saved anew;
- * - ::CKPT_DAMAGED if what it reads is;
+ * - ::CKPT_NOT_FOUND without the item, or if the checkpoint has been deleted or saved again;
+ * - ::CKPT_DAMAGED if what it reads is damaged;
  * - ::CKPT_WRONG_FORMAT for a cast or shards of weights that are not safetensors;
  * - ::CKPT_TOO_NEW if a later libckpt wrote the checkpoint or the earlier export;
  * - ::CKPT_NOT_DURABLE if the export is in place but could not be synced.
@@ -857,14 +859,14 @@ CKPT_CHECKED ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const ch
 /**
  * Writes the mean of @p count @p readers, by @p weights (NULL: equal) in proportion to their sum.
  * Floats are summed as F64 and rounded once. Integers, booleans, metadata and other files come from
- * the newest: the highest step if all are checkpoints, or else the last. Other names, dtypes or
- * shapes give ::CKPT_MISMATCH, as do floats narrower than 16 bits.
+ * the newest: the highest step if all are checkpoints, or else the last. Names, dtypes or shapes
+ * that differ between readers give ::CKPT_MISMATCH, as do floats narrower than 16 bits.
  */
 CKPT_CHECKED ckpt_status ckpt_average(const ckpt_reader *const *readers, const double *weights,
                                       uint64_t count, const char *destination,
                                       const ckpt_export_options *options, ckpt_error *err);
 
-/** What became of a tensor between two readers. */
+/** How a tensor differs between two readers. */
 enum ckpt_change {
     CKPT_DIFF_SAME = 1,    /**< The same dtype, shape and bytes. */
     CKPT_DIFF_CHANGED = 2, /**< Another dtype, shape or bytes. */
@@ -888,7 +890,7 @@ typedef struct ckpt_difference {
 /** Receives a difference, which is valid during the call. */
 typedef void (*ckpt_difference_fn)(void *context, const ckpt_difference *difference);
 
-/** Compares two readers, and tells @p each about every name. Differences are not a failure. */
+/** Compares two readers, and calls @p each for every name. Differences are not a failure. */
 CKPT_CHECKED ckpt_status ckpt_diff(const ckpt_reader *before, const ckpt_reader *after,
                                    ckpt_difference_fn each, void *context, ckpt_error *err);
 
@@ -899,16 +901,16 @@ CKPT_CHECKED ckpt_status ckpt_diff(const ckpt_reader *before, const ckpt_reader 
 /** A folder of checkpoints. */
 typedef struct ckpt_run ckpt_run;
 
-/** Stand-ins for a step, which is otherwise 0 or more. */
+/** Special values for a step, which is otherwise 0 or more. */
 enum ckpt_step_choice {
-    CKPT_LATEST = -1, /**< The highest step that is not plainly damaged. */
+    CKPT_LATEST = -1, /**< The highest step that is not visibly damaged. */
     CKPT_BEST = -2    /**< The best by the policy's metric. */
 };
 
 /** The bits of ckpt_run_options::flags. */
 enum ckpt_run_flag {
     /**
-     * `CKPT_DIR` stands in for a NULL path, and these variables override the options that they are
+     * `CKPT_DIR` is used for a NULL path, and these variables override the options that they are
      * named for: `CKPT_SAVE_EVERY_STEPS`, `CKPT_SAVE_EVERY_SECONDS`, `CKPT_KEEP_LAST`,
      * `CKPT_KEEP_BEST`, `CKPT_KEEP_EVERY`, `CKPT_KEEP_HOURS`, `CKPT_KEEP_TRAINING`,
      * `CKPT_UNSCORED`, `CKPT_METRIC` and `CKPT_MODE`.
@@ -942,7 +944,8 @@ typedef struct ckpt_group {
     ckpt_allgather_fn allgather; /**< Required with more than one rank. */
     void *context;               /**< Passed to `allgather` on the thread that made the call. */
     void *background_context;    /**< Passed to it on the thread of a background save: a second
-                                      channel. Without one, such a save ends before it returns. */
+                                      channel. Without one, such a save ends before the call
+                                      returns. */
 } ckpt_group;
 
 /** How a run saves, and what it keeps. */
@@ -954,7 +957,7 @@ typedef struct ckpt_run_options {
     const ckpt_options *io;    /**< For every call on the run and on its checkpoints. */
     int64_t save_every_steps;  /**< For ckpt_run_should_save(). */
     double save_every_seconds; /**< For ckpt_run_should_save(). */
-    const char *prefix; /**< Take every folder named this and a number, such as "model_1200", for a
+    const char *prefix; /**< Treat every folder named this and a number, such as "model_1200", as a
                            checkpoint. Such a run cannot be saved into. Optional. */
     const ckpt_group *group; /**< NULL: this process alone. */
 } ckpt_run_options;
@@ -996,7 +999,7 @@ CKPT_API int64_t ckpt_run_first_step(const ckpt_run *run, int64_t fresh);
  * 1 if a save is due: @p step is a multiple of ckpt_run_options::save_every_steps, enough seconds
  * have passed since the last save (or the opening), or one was requested. It is never due at the
  * step that this handle last saved or resumed. It does no I/O. In a group, a save that is due on
- * one rank is due on all; so is one when they cannot agree, and that save then reports why.
+ * one rank is due on all; a save is also due when the ranks cannot agree, and it then reports why.
  */
 CKPT_API int32_t ckpt_run_should_save(ckpt_run *run, int64_t step);
 
@@ -1005,7 +1008,7 @@ CKPT_API void ckpt_run_request_save(ckpt_run *run);
 
 /**
  * What a save does about the checkpoints that are already there. These share no bit with
- * ::ckpt_option_flag, so one of those in their place is refused.
+ * ::ckpt_option_flag, so passing one of those by mistake is refused.
  */
 enum ckpt_save_flag {
     CKPT_SAVE_SKIP = 0x10000,      /**< If the step exists, succeed and write nothing. */
@@ -1027,27 +1030,30 @@ typedef struct ckpt_job ckpt_job;
 
 /**
  * Like ckpt_run_save(), but it returns once it has a snapshot of @p state, in a buffer that the run
- * reuses. It first waits for the save before it, so saves commit in order and one snapshot is the
- * most that there is. If that save failed and nobody was told, this call fails in its place.
- * @p step is checked against the run in the background, so ::CKPT_EXISTS is a failure of the job.
+ * reuses. It first waits for the save before it, so saves commit in order and there is at most one
+ * snapshot. If that save failed and no call has returned the failure, this call returns it. @p step
+ * is checked against the run in the background, so ::CKPT_EXISTS is a failure of the job.
  *
  * With ::CKPT_SAVE_NO_COPY, tensors are written from where they are: leave them unchanged until
  * ckpt_job_wait_captured(). Owned and volatile tensors, those whose sources are not concurrent, and
  * attached files are still read at once.
  *
- * Calls on @p run that look at its checkpoints wait for the save. Its log lines are held for the
+ * Calls on @p run that look at its checkpoints wait for the save. Its log lines are logged by the
  * next call that waits, and it reports no progress. @p job is optional.
  */
 CKPT_CHECKED ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state,
                                              uint32_t flags, ckpt_job **job, ckpt_error *err);
 
-/** Waits for the background save, and gives any failure that nobody has been told of. */
+/** Waits for the background save, and gives any failure that no call has returned yet. */
 CKPT_CHECKED ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err);
 
-/** 1 if @p job has ended, well or badly. */
+/** 1 if @p job has ended, whether it succeeded or failed. */
 CKPT_API int32_t ckpt_job_is_done(const ckpt_job *job);
 
-/** Waits until @p job reads the caller's tensors no more. It says nothing of success. */
+/**
+ * Waits until @p job no longer reads the caller's tensors. That does not mean that it has
+ * succeeded.
+ */
 CKPT_API void ckpt_job_wait_captured(const ckpt_job *job);
 
 /** Waits for @p job and gives its result. A failure given here is not given again by the run. */
@@ -1071,8 +1077,8 @@ CKPT_API const char *ckpt_staging_path(const ckpt_staging *staging);
 
 /**
  * Writes @p state (optional) beside the caller's files, and commits them all. Of the caller's
- * files, each `NAME.safetensors` becomes an item and the others become attached files. A staging
- * gets one attempt at this.
+ * files, each `NAME.safetensors` becomes an item and the others become attached files. It can be
+ * tried only once for each staging.
  */
 CKPT_CHECKED ckpt_status ckpt_staging_commit(ckpt_staging *staging, ckpt_state *state,
                                              ckpt_error *err);
@@ -1088,9 +1094,10 @@ CKPT_API void ckpt_staging_free(ckpt_staging *staging);
  * is none, and ::CKPT_INVALID for the best of a run that has no metric to rank by.
  *
  * A numbered step is found whatever its ckpt_checkpoint_info::condition. The latest and the best
- * pass over damage, with a warning. They give ::CKPT_TOO_NEW, ::CKPT_MISMATCH or ::CKPT_IO if
- * a checkpoint in that condition might be the one. ::CKPT_DAMAGED says that all are damaged, for
- * the latest; for the best, it and ::CKPT_TOO_NEW may also be about the stored policy.
+ * skip damaged checkpoints, with a warning. They give ::CKPT_TOO_NEW, ::CKPT_MISMATCH or ::CKPT_IO
+ * if a checkpoint in that condition might be the one asked for. For the latest, ::CKPT_DAMAGED
+ * means that all are damaged; for the best, it and ::CKPT_TOO_NEW may also be about the stored
+ * policy.
  */
 CKPT_CHECKED ckpt_status ckpt_run_find(ckpt_run *run, int64_t step, ckpt_checkpoint **checkpoint,
                                        ckpt_error *err);
@@ -1112,7 +1119,7 @@ typedef struct ckpt_score {
 /** Receives a score, which is valid during the call. */
 typedef void (*ckpt_score_fn)(void *context, const ckpt_score *score);
 
-/** Tells @p each of every score in the order recorded, those of deleted checkpoints too. */
+/** Calls @p each for every score in the order recorded, including those of deleted checkpoints. */
 CKPT_CHECKED ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context,
                                           ckpt_error *err);
 
@@ -1192,7 +1199,7 @@ CKPT_API const ckpt_verdict *ckpt_plan_best(const ckpt_plan *plan);
 /** The bits of ckpt_sweep_options::flags. */
 enum ckpt_sweep_flag {
     CKPT_SWEEP_DRY_RUN = 1, /**< Make the same leaderboard, and write nothing. */
-    CKPT_SWEEP_FINAL = 2    /**< No run is live: `skip_last` and `min_age` hold none back. */
+    CKPT_SWEEP_FINAL = 2    /**< No run is live: `skip_last` and `min_age` exempt none. */
 };
 
 /** What a sweep keeps. */
@@ -1202,39 +1209,39 @@ typedef struct ckpt_sweep_options {
     const char *metric; /**< NULL: that of the runs' stored policies, or Trainer's "best_metric". */
     int32_t mode;       /**< One of ::ckpt_mode. 0: the one that the stored policies agree on. */
     uint32_t reserved;  /**< 0. */
-    int64_t per_run;    /**< How many of its best checkpoints each run puts forward. 0: 1. */
+    int64_t per_run;    /**< How many of its best checkpoints each run enters. 0: 1. */
     int64_t keep_best;  /**< How many of all those to keep. 0: 4. */
-    int64_t skip_last;  /**< The last so many runs, in natural order, may be live. 0: 2;
-                           ::CKPT_RULE_OFF: none. */
-    double min_age;     /**< So may a run that was written to within so many seconds. 0: 600;
- ::CKPT_RULE_OFF: none. */
+    int64_t skip_last;  /**< This many runs, the last in natural order, may be live. 0: 2;
+                             ::CKPT_RULE_OFF: none. */
+    double min_age;     /**< A run that was written to within this many seconds may be live too.
+                             0: 600; ::CKPT_RULE_OFF: none. */
     const char *export_to; /**< Where to keep an export of the winner. Optional. */
     const ckpt_export_options *export_options; /**< How to make it. Optional. */
     const ckpt_options *io;                    /**< Optional. */
 } ckpt_sweep_options;
 
-/** Where a run stands in a sweep. A leaderboard has them in this order. */
+/** The state of a run in a sweep. A leaderboard has them in this order. */
 enum ckpt_standing {
     CKPT_TRIAL_RANKED = 1,   /**< It has a score. These go from best to worst. */
     CKPT_TRIAL_DIVERGED = 2, /**< All its scores are NaN, so it ranks last. */
     CKPT_TRIAL_LIVE = 3,     /**< It may still be training, and is left alone. */
     CKPT_TRIAL_UNSCORED = 4, /**< It lacks the metric, and is left alone. */
-    CKPT_TRIAL_FAILED = 5    /**< It cannot be read or judged, and is left alone. */
+    CKPT_TRIAL_FAILED = 5    /**< It cannot be read or ranked, and is left alone. */
 };
 
-/** One run of a sweep. The ledger still knows those whose checkpoints are gone. */
+/** One run of a sweep. The ledger still lists runs whose checkpoints are gone. */
 typedef struct ckpt_trial {
     uint32_t size;          /**< `sizeof(ckpt_trial)`. */
     int32_t standing;       /**< One of ::ckpt_standing. */
     const char *name;       /**< Its folder, relative to the root. */
-    const char *reason;     /**< Why it stands there, in words. */
+    const char *reason;     /**< Why it has this standing, in words. */
     const char *parameters; /**< The trial's parameters as a JSON object; "{}" if unknown. */
     double score;           /**< Its best score, or NaN. */
     int64_t step;           /**< The step of that score, or -1. */
     const ckpt_plan *plan;  /**< The verdict on each checkpoint that the sweep found in it. */
 } ckpt_trial;
 
-/** What became of ckpt_sweep_options::export_to. */
+/** What was done about ckpt_sweep_options::export_to. */
 enum ckpt_export_outcome {
     CKPT_EXPORT_NONE = 0,      /**< None was asked for, or there is no winner yet. */
     CKPT_EXPORT_WRITTEN = 1,   /**< The winner was exported; in a dry run, it would be. */
@@ -1245,11 +1252,11 @@ enum ckpt_export_outcome {
 /** The result of a sweep. */
 typedef struct ckpt_leaderboard {
     uint32_t size;      /**< `sizeof(ckpt_leaderboard)`. */
-    int32_t mode;       /**< The ::ckpt_mode that ranked. */
-    const char *metric; /**< The metric that ranked, or NULL if there was nothing to rank. */
+    int32_t mode;       /**< The ::ckpt_mode used for ranking. */
+    const char *metric; /**< The metric used for ranking, or NULL if there was nothing to rank. */
     uint64_t count;     /**< The number of trials. */
     const ckpt_trial *const *trials; /**< The trials, by their standing. */
-    const ckpt_verdict *winner;      /**< The best checkpoint that is there, or NULL. */
+    const ckpt_verdict *winner;      /**< The best checkpoint that still exists, or NULL. */
     uint64_t bytes_freed;            /**< What the verdicts free. */
     int32_t export_outcome;          /**< One of ::ckpt_export_outcome. */
     uint32_t reserved;               /**< 0. */
@@ -1258,8 +1265,8 @@ typedef struct ckpt_leaderboard {
 /**
  * Keeps the best checkpoints, and the pinned, of the finished runs under @p root, which may be
  * libckpt's or Trainer's, and deletes the rest. First it verifies those that stay, makes the
- * export, and records every score in a ledger under `.ckpt/`; if the last two fail, it deletes
- * nothing. Free @p leaderboard (optional) with ckpt_leaderboard_free().
+ * export, and records every score in a ledger under `.ckpt/`; if either of the last two fails, it
+ * deletes nothing. Free @p leaderboard (optional) with ckpt_leaderboard_free().
  */
 CKPT_CHECKED ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
                                     ckpt_leaderboard **leaderboard, ckpt_error *err);

@@ -25,7 +25,7 @@ uint32_t crc32_update(uint32_t crc, const void *bytes, size_t length)
 #endif
 }
 
-uint32_t crc32_share(uint32_t crc, uint64_t bytes_after)
+uint32_t crc32_contribution(uint32_t crc, uint64_t bytes_after)
 {
     return bytes_after ? (uint32_t)crc32_combine(crc, 0, (z_off_t)bytes_after) : crc;
 }

@@ -68,7 +68,7 @@ static ckpt_status examine_without_manifest(ckpt_checkpoint *checkpoint, ckpt_er
 {
     ckpt_checkpoint_info *info = &checkpoint->info;
     bool trainers = false;
-    TRY(foreign_is_trainers(info->path, &trainers, problem));
+    TRY(foreign_is_trainer_checkpoint(info->path, &trainers, problem));
     checkpoint->bare = !trainers && !checkpoint_is_foreign(checkpoint);
     if (trainers)
         info->layout = CKPT_LAYOUT_TRAINER;
@@ -169,8 +169,8 @@ static ckpt_status describe(ckpt_checkpoint *checkpoint, ckpt_error *err)
     return CKPT_OK;
 }
 
-ckpt_status checkpoint_condemn(ckpt_checkpoint *checkpoint, const ckpt_error *problem,
-                               ckpt_error *err)
+ckpt_status checkpoint_mark_unusable(ckpt_checkpoint *checkpoint, const ckpt_error *problem,
+                                     ckpt_error *err)
 {
     mem_free((void *)checkpoint->info.problem);
     checkpoint->info.condition = problem->status;
@@ -198,7 +198,7 @@ static ckpt_status look(ckpt_checkpoint *checkpoint, ckpt_error *err)
     if (condition == CKPT_NO_MEMORY)
         return error_no_memory(err);
     TRY(describe(checkpoint, err));
-    return condition == CKPT_OK ? CKPT_OK : checkpoint_condemn(checkpoint, &problem, err);
+    return condition == CKPT_OK ? CKPT_OK : checkpoint_mark_unusable(checkpoint, &problem, err);
 }
 
 static ckpt_status read_once(const char *root, const char *path, int64_t step, int64_t assumed,
@@ -208,7 +208,7 @@ static ckpt_status read_once(const char *root, const char *path, int64_t step, i
     ckpt_checkpoint *made = mem_zeroed(1, sizeof(*made));
     if (!made)
         return error_no_memory(err);
-    atomic_init(&made->holders, 1);
+    atomic_init(&made->references, 1);
     made->info = (ckpt_checkpoint_info){.size = sizeof(made->info),
                                         .path = mem_string(path),
                                         .step = step,
@@ -271,13 +271,13 @@ ckpt_status checkpoint_read_again(const ckpt_checkpoint *checkpoint, ckpt_checkp
 ckpt_checkpoint *checkpoint_retain(const ckpt_checkpoint *checkpoint)
 {
     ckpt_checkpoint *shared = (ckpt_checkpoint *)checkpoint;
-    atomic_fetch_add(&shared->holders, 1);
+    atomic_fetch_add(&shared->references, 1);
     return shared;
 }
 
 void ckpt_checkpoint_free(ckpt_checkpoint *checkpoint)
 {
-    if (!checkpoint || atomic_fetch_sub(&checkpoint->holders, 1) != 1)
+    if (!checkpoint || atomic_fetch_sub(&checkpoint->references, 1) != 1)
         return;
     mem_free((void *)checkpoint->info.problem);
     mem_free((void *)checkpoint->info.path);
@@ -302,8 +302,8 @@ ckpt_status checkpoint_condition(const ckpt_checkpoint *checkpoint, ckpt_error *
     return error_set(err, checkpoint->info.condition, "%s", checkpoint->info.problem);
 }
 
-ckpt_status checkpoint_explain(const ckpt_checkpoint *checkpoint, ckpt_status status,
-                               ckpt_error *err)
+ckpt_status checkpoint_detect_race(const ckpt_checkpoint *checkpoint, ckpt_status status,
+                                   ckpt_error *err)
 {
     if (status != CKPT_DAMAGED)
         return status;

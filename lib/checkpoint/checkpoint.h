@@ -13,7 +13,7 @@
  * id follows from its content, and its metrics and pin include the run's notes on it.
  */
 struct ckpt_checkpoint {
-    _Atomic size_t holders;
+    _Atomic size_t references;
     ckpt_checkpoint_info info;
     char *root;               /* the run's folder */
     struct manifest manifest; /* clear unless `recognised` */
@@ -66,8 +66,8 @@ MUST_CHECK ckpt_status checkpoint_set_metric(ckpt_checkpoint *checkpoint, const 
 ckpt_checkpoint *checkpoint_retain(const ckpt_checkpoint *checkpoint);
 
 /* Makes `problem` the condition of a handle that is not shared yet. */
-MUST_CHECK ckpt_status checkpoint_condemn(ckpt_checkpoint *checkpoint, const ckpt_error *problem,
-                                          ckpt_error *err);
+MUST_CHECK ckpt_status checkpoint_mark_unusable(ckpt_checkpoint *checkpoint,
+                                                const ckpt_error *problem, ckpt_error *err);
 
 /* Gives info.condition, with info.problem as the message. */
 MUST_CHECK ckpt_status checkpoint_condition(const ckpt_checkpoint *checkpoint, ckpt_error *err);
@@ -99,8 +99,8 @@ MUST_CHECK ckpt_status checkpoint_read_manifest_file(const char *file, struct ma
  * Tells damage from a race. Given the CKPT_DAMAGED of a read, it returns CKPT_NOT_FOUND instead if
  * the checkpoint was pruned, stripped or replaced meanwhile. Other statuses pass through.
  */
-ckpt_status checkpoint_explain(const ckpt_checkpoint *checkpoint, ckpt_status status,
-                               ckpt_error *err);
+ckpt_status checkpoint_detect_race(const ckpt_checkpoint *checkpoint, ckpt_status status,
+                                   ckpt_error *err);
 
 /* Reads and checks those files of `entry` that hold no tensors. */
 MUST_CHECK ckpt_status checkpoint_verify_plain(const ckpt_checkpoint *checkpoint,

@@ -51,7 +51,7 @@ static ckpt_status check_weights_open(const ckpt_checkpoint *checkpoint, ckpt_er
     struct path found;
     if (!checkpoint_is_foreign(checkpoint) || checkpoint->info.item_count)
         return CKPT_OK;
-    return model_locate(checkpoint->info.path, &found, err);
+    return locate_model(checkpoint->info.path, &found, err);
 }
 
 ckpt_status checkpoint_open_entry(const ckpt_checkpoint *checkpoint,
@@ -85,7 +85,7 @@ ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const c
     ckpt_status status = checkpoint_open_entry(checkpoint, entry, reader, err);
     if (status != CKPT_OK) {
         mem_free(origin.folder);
-        return checkpoint_explain(checkpoint, status, err);
+        return checkpoint_detect_race(checkpoint, status, err);
     }
     origin.checkpoint = checkpoint_retain(checkpoint);
     reader_set_origin(*reader, &origin);
@@ -127,8 +127,8 @@ ckpt_status ckpt_checkpoint_verify_file(const ckpt_checkpoint *checkpoint, const
                          checkpoint->info.path, name);
     struct io io = io_start(&checkpoint->options);
     io_expect(&io, entry->files.at[0].size);
-    return checkpoint_explain(checkpoint, checkpoint_verify_plain(checkpoint, entry, &io, err),
-                              err);
+    return checkpoint_detect_race(checkpoint, checkpoint_verify_plain(checkpoint, entry, &io, err),
+                                  err);
 }
 
 static ckpt_status verify_tensors(const ckpt_checkpoint *checkpoint,
@@ -156,5 +156,5 @@ ckpt_status checkpoint_verify(const ckpt_checkpoint *checkpoint, struct io *io, 
         if (status == CKPT_OK && entry->is_item)
             status = verify_tensors(checkpoint, entry, io, err);
     }
-    return checkpoint_explain(checkpoint, status, err);
+    return checkpoint_detect_race(checkpoint, status, err);
 }

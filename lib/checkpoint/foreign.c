@@ -38,7 +38,7 @@ static const char *const trainer_weights[] = {
 
 struct examination {
     ckpt_checkpoint *checkpoint;
-    struct tree tree;
+    struct listing tree;
     uint32_t state_crc, sizes_crc, samples_crc; /* what its id is made of */
 };
 
@@ -70,7 +70,7 @@ bool foreign_holds_optimizer(const ckpt_checkpoint *checkpoint)
     return false;
 }
 
-ckpt_status foreign_is_trainers(const char *folder, bool *found, ckpt_error *err)
+ckpt_status foreign_is_trainer_checkpoint(const char *folder, bool *found, ckpt_error *err)
 {
     static const char *const signs[] = {TRAINER_STATE_NAME, TRAINER_ARGUMENTS};
     *found = false;
@@ -101,7 +101,7 @@ static ckpt_status check_archive_end(const struct os_file *file, ckpt_error *err
         return CKPT_OK;
     length = min_u64(file->size, sizeof bytes);
     TRY(os_read(file, bytes, length, file->size - length, err));
-    return foreign_ends_zip(bytes, length)
+    return detect_zip_end(bytes, length)
                ? CKPT_OK
                : error_set(err, CKPT_DAMAGED, "%s is cut short", file->path);
 }
@@ -130,8 +130,8 @@ ckpt_status foreign_check_file(const char *path, ckpt_error *err)
 {
     if (text_ends_with(path, TENSOR_SUFFIX))
         return as_damage(check_tensors(path, NULL, err), err);
-    bool archive = foreign_by_name(path) ? !foreign_is_tensorflow(path)
-                                         : text_ends_with(path, "/" ADAPTER_STEM ".bin");
+    bool archive = detect_by_name(path) ? !detect_is_tensorflow(path)
+                                        : text_ends_with(path, "/" ADAPTER_STEM ".bin");
     return archive ? as_damage(check_archive(path, err), err) : CKPT_OK;
 }
 
@@ -219,7 +219,7 @@ static ckpt_status find_trainer_weights(struct examination *exam, ckpt_error *er
 static ckpt_status find_plain_weights(struct examination *exam, ckpt_error *err)
 {
     struct path found;
-    ckpt_status status = model_locate(exam->checkpoint->info.path, &found, err);
+    ckpt_status status = locate_model(exam->checkpoint->info.path, &found, err);
     if (status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT || status == CKPT_INVALID)
         return CKPT_OK;
     TRY(status);
@@ -302,7 +302,7 @@ static ckpt_status examine(struct examination *exam, ckpt_error *err)
 }
 
 /* Deleting such a folder would take a whole run with it, pins and all. */
-static bool holds_run(const struct tree *tree)
+static bool holds_run(const struct listing *tree)
 {
     static const char *const signs[] = {"*" CHECKPOINT_PREFIX "*/" MANIFEST_NAME,
                                         "*" CHECKPOINT_PREFIX "*/" TRAINER_STATE_NAME};
@@ -316,7 +316,7 @@ ckpt_status foreign_examine(ckpt_checkpoint *checkpoint, ckpt_error *problem)
 {
     const char *folder = checkpoint->info.path;
     struct examination exam = {.checkpoint = checkpoint};
-    ckpt_status status = as_damage(tree_list(&exam.tree, folder, problem), problem);
+    ckpt_status status = as_damage(walk_list(&exam.tree, folder, problem), problem);
     if (status == CKPT_OK && !exam.tree.files.count && checkpoint->info.layout == CKPT_LAYOUT_PLAIN)
         status = error_set(problem, CKPT_NOT_FOUND, "%s holds no file", folder);
     else if (status == CKPT_OK && holds_run(&exam.tree))
@@ -324,7 +324,7 @@ ckpt_status foreign_examine(ckpt_checkpoint *checkpoint, ckpt_error *problem)
                            "%s has checkpoints inside it, and so is not taken for one", folder);
     else if (status == CKPT_OK)
         status = as_damage(examine(&exam, problem), problem);
-    tree_clear(&exam.tree);
+    walk_clear(&exam.tree);
     checkpoint->recognised = status == CKPT_OK;
     if (status != CKPT_OK)
         manifest_clear(&checkpoint->manifest);

@@ -4,7 +4,8 @@
 #include "checkpoint/checkpoint.h"
 
 /* Whether `folder` has a file that only the Hugging Face Trainer writes. */
-MUST_CHECK ckpt_status foreign_is_trainers(const char *folder, bool *found, ckpt_error *err);
+MUST_CHECK ckpt_status foreign_is_trainer_checkpoint(const char *folder, bool *found,
+                                                     ckpt_error *err);
 
 /*
  * Makes up the manifest of a handle that has its place and layout, and gives its condition:

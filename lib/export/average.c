@@ -31,21 +31,21 @@ ckpt_status ckpt_average(const ckpt_reader *const *readers, const double *weight
     REQUIRE(destination);
     for (size_t i = 0; i < count; i++)
         REQUIRE(readers[i]);
-    struct delivery delivery = {.io = reader_options(readers[0]), .destination = destination};
-    TRY(deliver_read_options(&delivery.options, options, false, err));
+    struct export_request request = {.io = reader_options(readers[0]), .destination = destination};
+    TRY(model_folder_read_options(&request.options, options, false, err));
 
     struct average average = {
         .readers = readers,
         .weights = weights,
         .count = count,
         .newest = find_newest(readers, count),
-        .dtype = delivery.options.dtype,
+        .dtype = request.options.dtype,
     };
     ckpt_status status = average_open(&average, err);
     if (status == CKPT_OK) {
-        delivery.tensors = average.tensors;
-        delivery.source = readers[average.newest];
-        status = deliver(&delivery, err);
+        request.tensors = average.tensors;
+        request.source = readers[average.newest];
+        status = model_folder_export(&request, err);
     }
     if (status == CKPT_OK)
         average_warn_of_overflows(&average, destination);

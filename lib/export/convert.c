@@ -29,29 +29,29 @@ static ckpt_status add_kept(ckpt_dict *tensors, const struct match *match, const
 }
 
 /* A tree refers to its tensors by name, so it cannot outlast a change to any. */
-static ckpt_status drop_tree(const struct delivery *delivery, ckpt_error *err)
+static ckpt_status drop_tree(const struct export_request *request, ckpt_error *err)
 {
     int32_t nested = 0;
-    TRY(ckpt_dict_structure(delivery->tensors, &nested, NULL, err));
-    struct io io = io_start(reader_options(delivery->source));
+    TRY(ckpt_dict_structure(request->tensors, &nested, NULL, err));
+    struct io io = io_start(reader_options(request->source));
     if (nested)
         io_log(&io, CKPT_LOG_WARNING,
                "%s holds nested state and the rules change its names, so only the tensors are kept",
-               reader_path(delivery->source));
-    return dict_set_tree(delivery->tensors, NULL, err);
+               reader_path(request->source));
+    return dict_set_tree(request->tensors, NULL, err);
 }
 
-static ckpt_status write_kept(struct delivery *delivery, const struct match *match,
+static ckpt_status write_kept(struct export_request *request, const struct match *match,
                               const ckpt_dict *stream, ckpt_error *err)
 {
-    delivery->tensors = ckpt_dict_new();
-    if (!delivery->tensors)
+    request->tensors = ckpt_dict_new();
+    if (!request->tensors)
         return error_no_memory(err);
-    TRY(add_kept(delivery->tensors, match, stream, err));
-    delivery->verbatim = keeps_every_name(match, stream);
-    if (!delivery->verbatim)
-        TRY(drop_tree(delivery, err));
-    return deliver(delivery, err);
+    TRY(add_kept(request->tensors, match, stream, err));
+    request->verbatim = keeps_every_name(match, stream);
+    if (!request->verbatim)
+        TRY(drop_tree(request, err));
+    return model_folder_export(request, err);
 }
 
 /* Besides what the match noted, the report lists the tensors whose dtype has changed. */
@@ -59,7 +59,7 @@ static ckpt_status note_casts(const struct match *match, const ckpt_dict *writte
 {
     for (size_t i = 0; i < ckpt_dict_count(written); i++)
         if (ckpt_dict_at(written, i)->dtype != ckpt_dict_at(match->kept, i)->dtype)
-            TRY(report_note(match->report, CKPT_OUTCOME_CAST, ckpt_dict_at(written, i), err));
+            TRY(report_add(match->report, CKPT_OUTCOME_CAST, ckpt_dict_at(written, i), err));
     return CKPT_OK;
 }
 
@@ -71,8 +71,8 @@ ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destinati
         *report = NULL;
     REQUIRE(reader);
     REQUIRE(destination);
-    struct delivery delivery = {.source = reader, .destination = destination};
-    TRY(deliver_read_options(&delivery.options, options, false, err));
+    struct export_request request = {.source = reader, .destination = destination};
+    TRY(model_folder_read_options(&request.options, options, false, err));
 
     struct match match = {0};
     ckpt_dict *stream = NULL;
@@ -80,10 +80,10 @@ ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destinati
     if (status == CKPT_OK)
         status = reader_stream(reader, &stream, err);
     if (status == CKPT_OK)
-        status = write_kept(&delivery, &match, stream, err);
+        status = write_kept(&request, &match, stream, err);
     if (status == CKPT_OK)
-        status = note_casts(&match, delivery.tensors, err);
-    ckpt_dict_free(delivery.tensors);
+        status = note_casts(&match, request.tensors, err);
+    ckpt_dict_free(request.tensors);
     ckpt_dict_free(stream);
     return match_finish(&match, status, report);
 }

@@ -70,7 +70,7 @@ static ckpt_status is_reserved(const char *folder, const char *parent, bool *res
     bool trainers = false, in_run = false;
     if (checkpoint_step_of(path_name(folder)) >= 0) {
         TRY(os_stat(hidden.text, &info, err));
-        TRY(foreign_is_trainers(folder, &trainers, err));
+        TRY(foreign_is_trainer_checkpoint(folder, &trainers, err));
         TRY(identify_has_checkpoint(parent, &in_run, err));
     }
 
@@ -178,7 +178,7 @@ static const char *first_unlisted(const struct strings *names, const struct file
     return NULL;
 }
 
-static ckpt_status check_listed(const char *folder, const struct tree *tree,
+static ckpt_status check_listed(const char *folder, const struct listing *tree,
                                 const struct file_records *listed, ckpt_error *err)
 {
     const char *stranger = first_unlisted(&tree->files, listed, '\0');
@@ -210,13 +210,13 @@ static ckpt_status check_contents(const char *folder, const struct io *io, ckpt_
 {
     struct marker marker = {0};
     struct file_records *listed = &marker.files;
-    struct tree tree = {0};
+    struct listing tree = {0};
     ckpt_status status = destination_read_marker(folder, &marker, err);
     if (status == CKPT_OK && marker.json)
         status = file_records_add(listed, &(struct file_record){.name = MARKER_NAME}, err);
     /* Without a marker any name settles it, and the tree below could be a whole home folder. */
     if (status == CKPT_OK)
-        status = marker.json ? tree_list(&tree, folder, err) : os_list(folder, &tree.others, err);
+        status = marker.json ? walk_list(&tree, folder, err) : os_list(folder, &tree.others, err);
     if (status == CKPT_OK)
         status = check_listed(folder, &tree, listed, err);
     for (size_t i = 0; status == CKPT_OK && i < listed->count; i++) {
@@ -224,7 +224,7 @@ static ckpt_status check_contents(const char *folder, const struct io *io, ckpt_
         if (strcmp(name, MARKER_NAME) != 0 && strings_contain(&tree.files, name))
             status = check_unchanged(folder, &listed->at[i], io, err);
     }
-    tree_clear(&tree);
+    walk_clear(&tree);
     marker_clear(&marker);
     return status;
 }
@@ -316,12 +316,12 @@ ckpt_status destination_finish(const char *path, const struct io *io, ckpt_error
     return CKPT_OK;
 }
 
-ckpt_status destination_secure(const char *path, const struct io *io, ckpt_error *err)
+ckpt_status destination_sync(const char *path, const struct io *io, ckpt_error *err)
 {
     struct destination destination = {0};
     TRY(name_places(&destination, path, err));
-    TRY(tree_sync(destination.path.text, err));
-    TRY(os_sync_ancestors(destination.path.text, err));
+    TRY(walk_sync(destination.path.text, err));
+    TRY(os_sync_parents(destination.path.text, err));
     workdir_reap(&destination.place, io);
 
     struct path lock_path;
@@ -346,7 +346,7 @@ ckpt_status destination_open(struct destination *destination, const char *path, 
     TRY(name_places(destination, path, err));
     TRY(os_make_dirs(destination->parent.text, false, err));
     if (io_is_durable(io))
-        TRY(os_sync_ancestors(destination->parent.text, err));
+        TRY(os_sync_parents(destination->parent.text, err));
     TRY(destination_publish(destination, io, err));
     /* First, since what a killed export left may be the very space that this one needs. */
     workdir_reap(&destination->place, io);

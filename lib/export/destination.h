@@ -37,7 +37,7 @@ MUST_CHECK ckpt_status destination_verify(const char *folder, const struct marke
 MUST_CHECK ckpt_status destination_check(const char *folder, const struct io *io, ckpt_error *err);
 
 /* Makes durable an export that is to stay, whoever wrote it, and clears what was left beside it. */
-MUST_CHECK ckpt_status destination_secure(const char *path, const struct io *io, ckpt_error *err);
+MUST_CHECK ckpt_status destination_sync(const char *path, const struct io *io, ckpt_error *err);
 
 /* Puts in place an export that a crash left between its two renames, if there is one. */
 MUST_CHECK ckpt_status destination_finish(const char *path, const struct io *io, ckpt_error *err);

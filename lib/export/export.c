@@ -37,24 +37,24 @@ ckpt_status export_choose_item(const ckpt_checkpoint *checkpoint,
     return CKPT_OK;
 }
 
-static ckpt_status export_files(const ckpt_checkpoint *checkpoint, const struct delivery *delivery,
-                                ckpt_error *err)
+static ckpt_status export_files(const ckpt_checkpoint *checkpoint,
+                                const struct export_request *request, ckpt_error *err)
 {
     const char *item;
-    TRY(export_choose_item(checkpoint, &delivery->options, &item, err));
-    return deliver_files(checkpoint, delivery->destination, &delivery->options, err);
+    TRY(export_choose_item(checkpoint, &request->options, &item, err));
+    return model_folder_copy_weights(checkpoint, request->destination, &request->options, err);
 }
 
-static ckpt_status export_item(const ckpt_checkpoint *checkpoint, struct delivery *delivery,
+static ckpt_status export_item(const ckpt_checkpoint *checkpoint, struct export_request *request,
                                ckpt_error *err)
 {
     ckpt_reader *reader;
-    TRY(ckpt_checkpoint_open_item(checkpoint, delivery->options.item, &reader, err));
-    delivery->source = reader;
-    ckpt_status status = reader_stream(reader, &delivery->tensors, err);
+    TRY(ckpt_checkpoint_open_item(checkpoint, request->options.item, &reader, err));
+    request->source = reader;
+    ckpt_status status = reader_stream(reader, &request->tensors, err);
     if (status == CKPT_OK)
-        status = deliver(delivery, err);
-    ckpt_dict_free(delivery->tensors);
+        status = model_folder_export(request, err);
+    ckpt_dict_free(request->tensors);
     ckpt_reader_free(reader);
     return status;
 }
@@ -64,10 +64,11 @@ ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint, const char
 {
     REQUIRE(checkpoint);
     REQUIRE(destination);
-    struct delivery delivery = {.destination = destination, .verbatim = true, .as_folder = true};
-    TRY(deliver_read_options(&delivery.options, options, true, err));
-    TRY(is_opaque(checkpoint) ? export_files(checkpoint, &delivery, err)
-                              : export_item(checkpoint, &delivery, err));
+    struct export_request request = {
+        .destination = destination, .verbatim = true, .as_folder = true};
+    TRY(model_folder_read_options(&request.options, options, true, err));
+    TRY(is_opaque(checkpoint) ? export_files(checkpoint, &request, err)
+                              : export_item(checkpoint, &request, err));
 
     struct io io = io_start(&checkpoint->options);
     io_log(&io, CKPT_LOG_INFO, "exported step %" PRId64 " to %s", checkpoint->info.step,
@@ -78,7 +79,7 @@ ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint, const char
 /* Whether the checkpoint has been pruned or replaced since its handle was made. */
 static bool has_vanished(const ckpt_checkpoint *checkpoint)
 {
-    return checkpoint_explain(checkpoint, CKPT_DAMAGED, NULL) == CKPT_NOT_FOUND;
+    return checkpoint_detect_race(checkpoint, CKPT_DAMAGED, NULL) == CKPT_NOT_FOUND;
 }
 
 ckpt_status ckpt_run_export(ckpt_run *run, int64_t step, const char *destination,

@@ -23,7 +23,7 @@
 #define MOST_CASTING_THREADS 5
 
 struct job {
-    const struct delivery *order;
+    const struct export_request *order;
     const struct reader_origin *origin;
     ckpt_dtype dtype;
     struct io io;
@@ -35,8 +35,8 @@ struct job {
     struct file_records written;
 };
 
-ckpt_status deliver_read_options(ckpt_export_options *ours, const ckpt_export_options *theirs,
-                                 bool names_item, ckpt_error *err)
+ckpt_status model_folder_read_options(ckpt_export_options *ours, const ckpt_export_options *theirs,
+                                      bool names_item, ckpt_error *err)
 {
     TRY(SIZED_READ(ckpt_export_options, ours, theirs, err));
     if (ours->dtype && !cast_supports(ours->dtype))
@@ -207,7 +207,7 @@ static const char *foreign_suffix(const char *destination)
 }
 
 /* Whoever gives such a name expects a file in that format, and not a folder. */
-static ckpt_status refuse_misleading_name(const struct delivery *order, ckpt_error *err)
+static ckpt_status refuse_misleading_name(const struct export_request *order, ckpt_error *err)
 {
     const char *destination = order->destination, *foreign = foreign_suffix(destination);
     if (order->as_folder && (foreign || index_tensor_suffix(destination)))
@@ -226,7 +226,7 @@ static ckpt_status refuse_misleading_name(const struct delivery *order, ckpt_err
 
 static ckpt_status write_out(struct job *job, ckpt_error *err)
 {
-    const struct delivery *order = job->order;
+    const struct export_request *order = job->order;
     if (job->dtype)
         TRY(apply_cast(job, err));
     if (job->casts && job->io.options.threads > MOST_CASTING_THREADS)
@@ -252,35 +252,34 @@ static ckpt_status finish(struct job *job, ckpt_status status, ckpt_error *err)
     file_records_clear(&job->written);
     mem_free(job->casts);
     const ckpt_checkpoint *checkpoint = job->origin->checkpoint;
-    return checkpoint ? checkpoint_explain(checkpoint, status, err) : status;
+    return checkpoint ? checkpoint_detect_race(checkpoint, status, err) : status;
 }
 
-ckpt_status deliver(const struct delivery *delivery, ckpt_error *err)
+ckpt_status model_folder_export(const struct export_request *request, ckpt_error *err)
 {
-    const struct reader_origin *origin = reader_origin(delivery->source);
-    struct job job = {.order = delivery,
+    const struct reader_origin *origin = reader_origin(request->source);
+    struct job job = {.order = request,
                       .origin = origin,
-                      .dtype = delivery->options.dtype,
-                      .io =
-                          io_start(delivery->io ? delivery->io : reader_options(delivery->source))};
+                      .dtype = request->options.dtype,
+                      .io = io_start(request->io ? request->io : reader_options(request->source))};
     job.io.options.flags &=
         ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE | CKPT_COMPRESS);
-    job.io.options.max_shard_size = delivery->options.max_shard_size;
-    if (origin->checkpoint && delivery->verbatim) {
+    job.io.options.max_shard_size = request->options.max_shard_size;
+    if (origin->checkpoint && request->verbatim) {
         job.checkpoint = origin->checkpoint;
         job.item = manifest_find(&job.checkpoint->manifest, origin->item, true);
     }
     return finish(&job, write_out(&job, err), err);
 }
 
-ckpt_status deliver_files(const ckpt_checkpoint *checkpoint, const char *destination,
-                          const ckpt_export_options *options, ckpt_error *err)
+ckpt_status model_folder_copy_weights(const ckpt_checkpoint *checkpoint, const char *destination,
+                                      const ckpt_export_options *options, ckpt_error *err)
 {
-    struct delivery delivery = {.destination = destination, .options = *options};
+    struct export_request request = {.destination = destination, .options = *options};
     struct reader_origin origin = {.folder = (char *)checkpoint->info.path,
                                    .whole_folder = true,
                                    .checkpoint = (ckpt_checkpoint *)checkpoint};
-    struct job job = {.order = &delivery,
+    struct job job = {.order = &request,
                       .origin = &origin,
                       .io = io_start(&checkpoint->options),
                       .checkpoint = checkpoint};

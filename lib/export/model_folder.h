@@ -4,11 +4,11 @@
 #include "io/call.h"
 
 /* Checks a caller's options (NULL: the defaults). `item` must be NULL unless it `names_item`. */
-MUST_CHECK ckpt_status deliver_read_options(ckpt_export_options *ours,
-                                            const ckpt_export_options *theirs, bool names_item,
-                                            ckpt_error *err);
+MUST_CHECK ckpt_status model_folder_read_options(ckpt_export_options *ours,
+                                                 const ckpt_export_options *theirs, bool names_item,
+                                                 ckpt_error *err);
 
-struct delivery {
+struct export_request {
     /*
      * What to write, with its metadata and tree. Each byte is read once. Floating tensors that are
      * not of options.dtype yet are cast in place, so afterwards the dict is only good for freeing.
@@ -18,14 +18,16 @@ struct delivery {
     const ckpt_reader *source;
     const ckpt_options *io; /* optional: resolved options, in place of those of the source */
     const char *destination;
-    ckpt_export_options options; /* from deliver_read_options */
+    ckpt_export_options options; /* from model_folder_read_options */
     bool verbatim;               /* `tensors` is all of `source`, as it is stored */
     bool as_folder;              /* a destination that is named like a file is refused */
 };
 
 /* Writes atomically, and reports progress and overflows under the options of the source. */
-MUST_CHECK ckpt_status deliver(const struct delivery *delivery, ckpt_error *err);
+MUST_CHECK ckpt_status model_folder_export(const struct export_request *request, ckpt_error *err);
 
 /* Makes a model folder of another tool's checkpoint that has no item, by copying its weights. */
-MUST_CHECK ckpt_status deliver_files(const ckpt_checkpoint *checkpoint, const char *destination,
-                                     const ckpt_export_options *options, ckpt_error *err);
+MUST_CHECK ckpt_status model_folder_copy_weights(const ckpt_checkpoint *checkpoint,
+                                                 const char *destination,
+                                                 const ckpt_export_options *options,
+                                                 ckpt_error *err);

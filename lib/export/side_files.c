@@ -33,7 +33,7 @@ static bool is_left_behind(const char *name)
     for (size_t i = 0; i < COUNT_OF(left_behind); i++)
         if (fnmatch(left_behind[i], name, 0) == 0)
             return true;
-    return foreign_by_name(name) != NULL;
+    return detect_by_name(name) != NULL;
 }
 
 static bool is_model_name(const char *name)
@@ -114,12 +114,12 @@ static ckpt_status list_beside(struct side_files *side, const struct reader_orig
     if (!in_place && !origin->whole_folder)
         return CKPT_OK;
 
-    struct tree tree = {0};
+    struct listing tree = {0};
     ckpt_status status =
-        in_place ? tree_list(&tree, side->folder, err) : os_list(side->folder, &tree.files, err);
+        in_place ? walk_list(&tree, side->folder, err) : os_list(side->folder, &tree.files, err);
     if (status == CKPT_OK)
         status = add_regular_files(side, &tree.files, origin, in_place, err);
-    tree_clear(&tree);
+    walk_clear(&tree);
     return status;
 }
 

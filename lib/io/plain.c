@@ -29,7 +29,8 @@ static ckpt_status read_chunk(void *context, size_t chunk, void *buffer, ckpt_er
     uint64_t offset = (uint64_t)chunk * PIPELINE_CHUNK;
     size_t length = chunk_bytes(pass, chunk);
     TRY(os_read(pass->from, buffer, length, offset, err));
-    pass->crc ^= crc32_share(crc32_update(0, buffer, length), pass->from->size - offset - length);
+    pass->crc ^=
+        crc32_contribution(crc32_update(0, buffer, length), pass->from->size - offset - length);
     return CKPT_OK;
 }
 

@@ -7,7 +7,7 @@
 
 /* One path serves the whole walk: each level adds its name to the end. */
 struct walk {
-    struct tree *tree;
+    struct listing *tree;
     struct path path;
     size_t root_length;
 };
@@ -16,7 +16,7 @@ static ckpt_status visit_folder(struct walk *walk, unsigned depth, ckpt_error *e
 
 static ckpt_status visit(struct walk *walk, unsigned depth, ckpt_error *err)
 {
-    struct tree *tree = walk->tree;
+    struct listing *tree = walk->tree;
     const char *name = walk->path.text + walk->root_length;
     name += *name == '/';
     struct os_info info;
@@ -37,9 +37,9 @@ static ckpt_status visit(struct walk *walk, unsigned depth, ckpt_error *err)
 
 static ckpt_status visit_folder(struct walk *walk, unsigned depth, ckpt_error *err)
 {
-    if (depth > TREE_MAX_DEPTH)
+    if (depth > WALK_MAX_DEPTH)
         return error_set(err, CKPT_LIMIT, "folders are nested more than %d deep at %s",
-                         TREE_MAX_DEPTH, walk->path.text);
+                         WALK_MAX_DEPTH, walk->path.text);
     size_t length = strlen(walk->path.text);
     struct strings names = {0};
     ckpt_status status = os_list(walk->path.text, &names, err);
@@ -53,7 +53,7 @@ static ckpt_status visit_folder(struct walk *walk, unsigned depth, ckpt_error *e
     return status;
 }
 
-ckpt_status tree_list(struct tree *tree, const char *root, ckpt_error *err)
+ckpt_status walk_list(struct listing *tree, const char *root, ckpt_error *err)
 {
     struct walk walk = {.tree = tree};
     TRY(path_set(&walk.path, root, err));
@@ -61,7 +61,7 @@ ckpt_status tree_list(struct tree *tree, const char *root, ckpt_error *err)
     return visit_folder(&walk, 0, err);
 }
 
-void tree_clear(struct tree *tree)
+void walk_clear(struct listing *tree)
 {
     strings_clear(&tree->files);
     strings_clear(&tree->folders);
@@ -90,24 +90,24 @@ static ckpt_status sync_each(const struct strings *names, const char *root,
     return CKPT_OK;
 }
 
-ckpt_status tree_sync_files(const struct tree *tree, const char *root, ckpt_error *err)
+ckpt_status walk_sync_files(const struct listing *tree, const char *root, ckpt_error *err)
 {
     return sync_each(&tree->files, root, sync_file, err);
 }
 
-ckpt_status tree_sync_folders(const struct tree *tree, const char *root, ckpt_error *err)
+ckpt_status walk_sync_folders(const struct listing *tree, const char *root, ckpt_error *err)
 {
     return sync_each(&tree->folders, root, os_sync_dir, err);
 }
 
-ckpt_status tree_sync(const char *root, ckpt_error *err)
+ckpt_status walk_sync(const char *root, ckpt_error *err)
 {
-    struct tree tree = {0};
-    ckpt_status status = tree_list(&tree, root, err);
+    struct listing tree = {0};
+    ckpt_status status = walk_list(&tree, root, err);
     if (status == CKPT_OK)
-        status = tree_sync_files(&tree, root, err);
+        status = walk_sync_files(&tree, root, err);
     if (status == CKPT_OK)
-        status = tree_sync_folders(&tree, root, err);
-    tree_clear(&tree);
+        status = walk_sync_folders(&tree, root, err);
+    walk_clear(&tree);
     return status == CKPT_OK ? os_sync_dir(root, err) : status;
 }

@@ -3,10 +3,10 @@
 
 #include "os/folder.h"
 
-#define TREE_MAX_DEPTH 32
+#define WALK_MAX_DEPTH 32
 
 /* Start from {0}, and set either option. */
-struct tree {
+struct listing {
     bool follow_symlinks;
     const struct os_info *except; /* a folder to leave out */
 
@@ -18,13 +18,14 @@ struct tree {
 };
 
 /* The caller clears `tree`, also on failure. */
-MUST_CHECK ckpt_status tree_list(struct tree *tree, const char *root, ckpt_error *err);
-void tree_clear(struct tree *tree);
+MUST_CHECK ckpt_status walk_list(struct listing *tree, const char *root, ckpt_error *err);
+void walk_clear(struct listing *tree);
 
 /* Makes durable all that is in `root`, whoever wrote it. */
-MUST_CHECK ckpt_status tree_sync(const char *root, ckpt_error *err);
+MUST_CHECK ckpt_status walk_sync(const char *root, ckpt_error *err);
 
 /* Makes durable the files, and the folders, that were listed below `root`. */
-MUST_CHECK ckpt_status tree_sync_files(const struct tree *tree, const char *root, ckpt_error *err);
-MUST_CHECK ckpt_status tree_sync_folders(const struct tree *tree, const char *root,
+MUST_CHECK ckpt_status walk_sync_files(const struct listing *tree, const char *root,
+                                       ckpt_error *err);
+MUST_CHECK ckpt_status walk_sync_folders(const struct listing *tree, const char *root,
                                          ckpt_error *err);

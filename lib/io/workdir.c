@@ -68,7 +68,7 @@ ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ck
     return status;
 }
 
-ckpt_status workdir_visit(struct workdir *work, const char *path, ckpt_error *err)
+ckpt_status workdir_borrow(struct workdir *work, const char *path, ckpt_error *err)
 {
     *work = (struct workdir){.path = mem_string(path), .process = os_process_id(), .visited = true};
     return work->path ? CKPT_OK : error_no_memory(err);
@@ -83,7 +83,7 @@ void workdir_close(struct workdir *work)
 {
     bool ours = workdir_is_ours(work) && !work->visited;
     if (ours && !work->spared)
-        os_remove_tree(work->path, NULL);
+        os_remove_recursively(work->path, NULL);
     struct path lock;
     if (ours && lock_path(&lock, work->path, NULL) == CKPT_OK)
         os_remove_file(lock.text, NULL);
@@ -107,7 +107,7 @@ static ckpt_status delete_orphan(const struct workplace *place, const char *fold
         return CKPT_OK;
     /* It may have been published once. A power cut must not bring it back half deleted. */
     TRY(os_sync_dir(place->folder, err));
-    return os_remove_tree(folder, err);
+    return os_remove_recursively(folder, err);
 }
 
 static bool is_absent(const char *path)

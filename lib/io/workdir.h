@@ -42,7 +42,7 @@ MUST_CHECK ckpt_status workdir_open(struct workdir *work, const struct workplace
                                     ckpt_error *err);
 
 /* Opens a folder that another process owns. Closing it removes nothing. */
-MUST_CHECK ckpt_status workdir_visit(struct workdir *work, const char *path, ckpt_error *err);
+MUST_CHECK ckpt_status workdir_borrow(struct workdir *work, const char *path, ckpt_error *err);
 
 /* Whether it is open and this process opened it. A forked child has neither it nor its lock. */
 bool workdir_is_ours(const struct workdir *work);

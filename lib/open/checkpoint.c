@@ -25,20 +25,20 @@ ckpt_status ckpt_checkpoint_open(const char *path, const ckpt_options *options,
     ckpt_options resolved;
     struct path folder, other;
     struct os_info manifest;
-    bool trainers = false;
+    bool by_trainer = false;
     TRY(io_resolve(&resolved, options, err));
     TRY(path_set(&folder, path, err));
     TRY(path_join(&other, folder.text, MANIFEST_NAME, err));
     TRY(os_stat(other.text, &manifest, err));
     if (manifest.kind == OS_ABSENT)
-        TRY(foreign_is_trainers(folder.text, &trainers, err));
-    if (manifest.kind == OS_ABSENT && !trainers)
+        TRY(foreign_is_trainer_checkpoint(folder.text, &by_trainer, err));
+    if (manifest.kind == OS_ABSENT && !by_trainer)
         return not_a_checkpoint(folder.text, err);
     /* Through a link such as "latest", a score must still take the lock of the real run. */
     TRY(os_resolve(&folder, path, err));
     TRY(path_parent(&other, folder.text, err));
     int64_t step = checkpoint_step_of(path_name(folder.text));
-    if (!trainers)
+    if (!by_trainer)
         return checkpoint_read(other.text, folder.text, step, &resolved, checkpoint, err);
     /* Trainer leaves the same files beside its checkpoints, with the final model. */
     return step < 0 ? not_a_checkpoint(path, err)

@@ -20,15 +20,15 @@ ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt
     REQUIRE(reader);
     *reader = NULL;
     REQUIRE(path);
-    enum path_kind place = PATH_ABSENT;
-    TRY(identify_path(path, &place, err));
-    if (place == PATH_CHECKPOINT ||
-        (item && place == PATH_MODEL && checkpoint_step_of(path_name(path)) >= 0))
+    enum path_kind kind = PATH_ABSENT;
+    TRY(identify_path(path, &kind, err));
+    if (kind == PATH_CHECKPOINT ||
+        (item && kind == PATH_MODEL && checkpoint_step_of(path_name(path)) >= 0))
         return open_item(path, item, options, reader, err);
 
     /* The Hugging Face Trainer leaves its final model beside its checkpoints. */
     ckpt_status status = ckpt_reader_open(path, options, reader, err);
-    if (status == CKPT_NOT_FOUND && place == PATH_RUN)
+    if (status == CKPT_NOT_FOUND && kind == PATH_RUN)
         return error_set(
             err, CKPT_INVALID,
             "%s is a run, not one model; name one of its " CHECKPOINT_PREFIX

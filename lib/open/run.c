@@ -17,22 +17,22 @@
 #include "run/job.h"
 
 /* Each of these would look like an empty run, and training would quietly start afresh. */
-static ckpt_status check_place(const char *path, bool numbered, ckpt_error *err)
+static ckpt_status check_path_kind(const char *path, bool numbered, ckpt_error *err)
 {
-    enum path_kind place = PATH_ABSENT;
-    TRY(identify_path(path, &place, err));
-    if (place == PATH_FILE)
+    enum path_kind kind = PATH_ABSENT;
+    TRY(identify_path(path, &kind, err));
+    if (kind == PATH_FILE)
         return error_set(err, CKPT_INVALID, "%s is a file; a run is a folder of checkpoints", path);
-    if (place == PATH_CHECKPOINT)
+    if (kind == PATH_CHECKPOINT)
         return error_set(err, CKPT_INVALID,
                          "%s is one checkpoint, not a run; give the folder that holds it", path);
-    if (place == PATH_MODEL && !numbered)
+    if (kind == PATH_MODEL && !numbered)
         return error_set(err, CKPT_INVALID,
                          "%s is a model folder, not a run; give the run a folder of its own", path);
     return CKPT_OK;
 }
 
-static ckpt_status take_prefix(ckpt_run *run, ckpt_error *err)
+static ckpt_status copy_prefix(ckpt_run *run, ckpt_error *err)
 {
     const char *prefix = run->settings.prefix;
     if (!prefix)
@@ -76,7 +76,7 @@ static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool 
     if (run->options.flags & CKPT_NO_CHECKSUM)
         return error_set(err, CKPT_INVALID,
                          "a run needs checksums to tell damage; leave out CKPT_NO_CHECKSUM");
-    TRY(take_prefix(run, err));
+    TRY(copy_prefix(run, err));
     TRY(join_group(run, err));
     *mode_alone = policy.mode && !policy.metric;
     TRY(rules_merge(&policy, NULL, &run->policy, err));
@@ -94,7 +94,7 @@ static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
         return error_set(err, CKPT_INVALID, "ckpt_run_open: path is NULL");
     struct path absolute;
     TRY(os_absolute(&absolute, path, err));
-    TRY(check_place(absolute.text, run->prefix != NULL, err));
+    TRY(check_path_kind(absolute.text, run->prefix != NULL, err));
     run->path = mem_string(absolute.text);
     return run->path ? CKPT_OK : error_no_memory(err);
 }
@@ -115,7 +115,7 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
     if (status == CKPT_OK)
         status = locate(made, path, err);
     if (status == CKPT_OK && mode_alone)
-        status = plan_take_stored_metric(made, err);
+        status = plan_use_stored_metric(made, err);
     if (status == CKPT_OK)
         *run = made;
     else
@@ -126,7 +126,7 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
 static void free_now(void *handle, const struct io *io)
 {
     ckpt_run *run = handle;
-    run_end_background(run, io);
+    job_retire_latest(run, io);
     damage_clear(run);
     ckpt_plan_free(run->last_plan);
     ckpt_policy_free(run->policy);

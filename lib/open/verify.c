@@ -12,7 +12,10 @@ struct verification {
     ckpt_error first_failure;
 };
 
-/* Tells of one finding. Fails only if `problem` ends the job, rather than being about the path. */
+/*
+ * Reports one finding. Fails only if `problem` ends the whole call, rather than being about the
+ * path.
+ */
 static ckpt_status report(struct verification *job, ckpt_finding finding, const ckpt_error *problem,
                           ckpt_error *err)
 {
@@ -122,13 +125,13 @@ static ckpt_status verify_run_at(struct verification *job, const char *path, ckp
 
 static ckpt_status verify_path(struct verification *job, const char *path, ckpt_error *err)
 {
-    enum path_kind place = PATH_ABSENT;
-    TRY(identify_path(path, &place, err));
-    if (place == PATH_RUN)
+    enum path_kind kind = PATH_ABSENT;
+    TRY(identify_path(path, &kind, err));
+    if (kind == PATH_RUN)
         return verify_run_at(job, path, err);
     /* A checkpoint that has lost its manifest must not pass for a sound model folder. */
     bool named_as_one = checkpoint_step_of(path_name(path)) >= 0;
-    if (place == PATH_CHECKPOINT || (named_as_one && place != PATH_ABSENT && place != PATH_FILE))
+    if (kind == PATH_CHECKPOINT || (named_as_one && kind != PATH_ABSENT && kind != PATH_FILE))
         return verify_folder(job, path, err);
     return verify_model(job, path, err);
 }
@@ -160,7 +163,7 @@ ckpt_status ckpt_verify(const char *path, const ckpt_options *options, ckpt_find
 ckpt_status ckpt_run_verify(ckpt_run *run, ckpt_finding_fn each, void *context, ckpt_error *err)
 {
     REQUIRE(run);
-    run_await_save(run);
+    job_await_latest(run);
     struct verification job = start(run->options, each, context);
     TRY(verify_run(&job, run, run->path, err));
     return conclude(&job, err);

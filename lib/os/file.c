@@ -89,7 +89,7 @@ bool os_enable_direct(struct os_file *file, bool writing)
     return true;
 }
 
-bool os_is_within_share(const struct os_file *file, unsigned percent)
+bool os_is_within_fd_limit(const struct os_file *file, unsigned percent)
 {
     /* An open takes the lowest free number, so that number counts the host's descriptors too. */
     uint64_t highest = (uint64_t)(file->direct_fd > file->fd ? file->direct_fd : file->fd);
@@ -204,7 +204,7 @@ ckpt_status os_reserve(const struct os_file *file, uint64_t size, ckpt_error *er
 
 ckpt_status os_set_mode(const struct os_file *file, unsigned mode, ckpt_error *err)
 {
-    if (RETRY(os_calls.fchmod(file->fd, mode)) != 0 && !is_withheld(errno))
+    if (RETRY(os_calls.fchmod(file->fd, mode)) != 0 && !is_denied_or_unsupported(errno))
         return error_from_os(err, errno, "%s: cannot set its mode", file->path);
     return CKPT_OK;
 }

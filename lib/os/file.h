@@ -40,7 +40,7 @@ MUST_CHECK ckpt_status os_open_or_create(struct os_file *file, const char *path,
 bool os_enable_direct(struct os_file *file, bool writing);
 
 /* Whether the file's descriptors are in the first `percent` of those that the process may have. */
-bool os_is_within_share(const struct os_file *file, unsigned percent);
+bool os_is_within_fd_limit(const struct os_file *file, unsigned percent);
 
 /* Closes a file whose writes matter: network filesystems report failures here. */
 MUST_CHECK ckpt_status os_close_written(struct os_file *file, ckpt_error *err);

@@ -25,8 +25,8 @@ static int64_t nanoseconds(struct timespec time)
     return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
 }
 
-static ckpt_status look(int (*call)(const char *, struct stat *), const char *path,
-                        struct os_info *info, ckpt_error *err)
+static ckpt_status stat_with(int (*call)(const char *, struct stat *), const char *path,
+                             struct os_info *info, ckpt_error *err)
 {
     struct stat found;
     *info = (struct os_info){.kind = OS_ABSENT};
@@ -49,12 +49,12 @@ static ckpt_status look(int (*call)(const char *, struct stat *), const char *pa
 
 ckpt_status os_stat(const char *path, struct os_info *info, ckpt_error *err)
 {
-    return look(os_calls.stat, path, info, err);
+    return stat_with(os_calls.stat, path, info, err);
 }
 
 ckpt_status os_lstat(const char *path, struct os_info *info, ckpt_error *err)
 {
-    return look(os_calls.lstat, path, info, err);
+    return stat_with(os_calls.lstat, path, info, err);
 }
 
 ckpt_status os_absolute(struct path *absolute, const char *path, ckpt_error *err)
@@ -188,7 +188,7 @@ ckpt_status os_sync_dir(const char *path, ckpt_error *err)
     return CKPT_OK;
 }
 
-ckpt_status os_sync_ancestors(const char *path, ckpt_error *err)
+ckpt_status os_sync_parents(const char *path, ckpt_error *err)
 {
     struct path walk;
     struct os_info start, above;
@@ -222,9 +222,9 @@ ckpt_status os_rename_new(const char *from, const char *to, ckpt_error *err)
 {
     if (RETRY(os_calls.rename(from, to, OS_RENAME_NOREPLACE)) == 0)
         return CKPT_OK;
-    if (!is_withheld(errno))
+    if (!is_denied_or_unsupported(errno))
         return rename_failed(from, to, errno, err);
-    /* A plain rename never replaces a folder that has anything in it, which settles a race. */
+    /* A plain rename never replaces a folder that has anything in it, so only one racer wins. */
     struct os_info info;
     TRY(os_lstat(to, &info, err));
     return info.kind == OS_ABSENT ? os_rename(from, to, err) : rename_failed(from, to, EEXIST, err);
@@ -233,13 +233,13 @@ ckpt_status os_rename_new(const char *from, const char *to, ckpt_error *err)
 ckpt_status os_exchange(const char *a, const char *b, bool *swapped, ckpt_error *err)
 {
     *swapped = RETRY(os_calls.rename(a, b, OS_RENAME_EXCHANGE)) == 0;
-    return *swapped || is_withheld(errno) ? CKPT_OK : rename_failed(a, b, errno, err);
+    return *swapped || is_denied_or_unsupported(errno) ? CKPT_OK : rename_failed(a, b, errno, err);
 }
 
 ckpt_status os_link(const char *from, const char *to, bool *linked, ckpt_error *err)
 {
     *linked = RETRY(os_calls.link(from, to)) == 0;
-    if (*linked || errno == EXDEV || errno == EMLINK || is_withheld(errno))
+    if (*linked || errno == EXDEV || errno == EMLINK || is_denied_or_unsupported(errno))
         return CKPT_OK;
     return error_from_os(err, errno, "cannot link %s to %s", from, to);
 }
@@ -278,12 +278,12 @@ static ckpt_status remove_below(struct path *path, ckpt_error *err)
         path->text[length] = '\0';
     }
     strings_clear(&names);
-    /* Not found: another process is removing the same tree. */
+    /* Not found: another process is removing the same folder. */
     return status == CKPT_OK || status == CKPT_NOT_FOUND ? os_remove_empty_dir(path->text, err)
                                                          : status;
 }
 
-ckpt_status os_remove_tree(const char *path, ckpt_error *err)
+ckpt_status os_remove_recursively(const char *path, ckpt_error *err)
 {
     /* A trailing slash would make lstat follow a symlink. */
     struct path walk;

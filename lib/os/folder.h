@@ -56,7 +56,7 @@ MUST_CHECK ckpt_status os_sync_dir(const char *path, ckpt_error *err);
  * Makes the existing `path` durably reachable, whoever made its folders, by syncing those above it
  * on its filesystem. One that cannot be read or written was not changed by us, and is passed over.
  */
-MUST_CHECK ckpt_status os_sync_ancestors(const char *path, ckpt_error *err);
+MUST_CHECK ckpt_status os_sync_parents(const char *path, ckpt_error *err);
 
 /* Renames over whatever file is at `to`. */
 MUST_CHECK ckpt_status os_rename(const char *from, const char *to, ckpt_error *err);
@@ -73,4 +73,4 @@ MUST_CHECK ckpt_status os_link(const char *from, const char *to, bool *linked, c
 /* These succeed if `path` is already gone, and remove a symlink rather than what it names. */
 ckpt_status os_remove_file(const char *path, ckpt_error *err);
 ckpt_status os_remove_empty_dir(const char *path, ckpt_error *err);
-ckpt_status os_remove_tree(const char *path, ckpt_error *err);
+ckpt_status os_remove_recursively(const char *path, ckpt_error *err);

@@ -146,8 +146,8 @@ static ckpt_status ask_filesystem(int fd, const char *path, int operation,
 }
 
 /* `stale` says that the file was removed by its last holder, so its lock guards nothing. */
-static ckpt_status take(struct os_lock *lock, const char *path, int operation,
-                        enum os_lock_result *result, bool *stale, ckpt_error *err)
+static ckpt_status lock_open_file(struct os_lock *lock, const char *path, int operation,
+                                  enum os_lock_result *result, bool *stale, ckpt_error *err)
 {
     TRY(ask_filesystem(lock->fd, path, operation, result, err));
     if (*result == OS_LOCK_BUSY)
@@ -176,7 +176,7 @@ static ckpt_status acquire(const char *path, int operation, struct os_lock **hel
         struct os_lock *lock = NULL;
         bool stale = false;
         TRY(open_listed(path, &lock, err));
-        ckpt_status status = take(lock, path, operation, result, &stale, err);
+        ckpt_status status = lock_open_file(lock, path, operation, result, &stale, err);
         if (status == CKPT_OK && !stale && *result != OS_LOCK_BUSY) {
             *held = lock;
             return CKPT_OK;

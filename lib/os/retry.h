@@ -24,7 +24,7 @@ static inline bool is_unsupported(int os_error)
 }
 
 /* For a call that can be done without: SMB, FUSE and sandboxes refuse as if for lack of a right. */
-static inline bool is_withheld(int os_error)
+static inline bool is_denied_or_unsupported(int os_error)
 {
     return os_error == EPERM || os_error == EACCES || is_unsupported(os_error);
 }

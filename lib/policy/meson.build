@@ -1,6 +1,6 @@
 lib_sources += files(
-  'contest.c',
   'retention.c',
   'rules.c',
   'rules_json.c',
+  'sweep_retention.c',
 )

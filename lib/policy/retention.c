@@ -18,9 +18,9 @@ struct hearing {
     const struct candidate *candidates;
     size_t count;
     const char *run;
-    struct text *reasons; /* one for each candidate: empty while nothing keeps it */
-    struct place *places; /* room to sort the candidates in */
-    bool metric_missing;  /* perhaps misspelt, so nothing at all is deleted */
+    struct text *reasons;      /* one for each candidate: empty while nothing keeps it */
+    struct sort_entry *places; /* room to sort the candidates in */
+    bool metric_missing;       /* perhaps misspelt, so nothing at all is deleted */
     struct decisions *decisions;
 };
 
@@ -42,13 +42,13 @@ static struct text *give_slot(struct hearing *hearing, size_t index)
 
 static int compare_places(const void *left, const void *right)
 {
-    const struct place *a = left, *b = right;
+    const struct sort_entry *a = left, *b = right;
     if (a->key != b->key)
         return a->key < b->key ? -1 : 1;
     return (a->index > b->index) - (a->index < b->index);
 }
 
-void retention_sort(struct place *places, size_t count)
+void retention_sort(struct sort_entry *places, size_t count)
 {
     qsort(places, count, sizeof *places, compare_places);
 }
@@ -81,13 +81,13 @@ bool retention_is_better(double score, double other, int32_t mode)
 }
 
 size_t retention_rank(const struct candidate *candidates, size_t count, const char *metric,
-                      int32_t mode, struct place *places)
+                      int32_t mode, struct sort_entry *places)
 {
     size_t ranked = 0;
     for (size_t i = 0; i < count; i++) {
         double key = rank_key(&candidates[i], metric, mode);
         if (!isnan(key))
-            places[ranked++] = (struct place){key, i};
+            places[ranked++] = (struct sort_entry){key, i};
     }
     retention_sort(places, ranked);
     return ranked;
@@ -104,11 +104,11 @@ static size_t newest_scored(const struct candidate *candidates, size_t count, co
 size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,
                       int32_t mode)
 {
-    struct place best = {.index = RETENTION_NONE};
+    struct sort_entry best = {.index = RETENTION_NONE};
     for (size_t i = 0; i < count; i++) {
         double key = rank_key(&candidates[i], metric, mode);
         if (!isnan(key) && (best.index == RETENTION_NONE || key < best.key))
-            best = (struct place){key, i};
+            best = (struct sort_entry){key, i};
     }
     return best.index;
 }
@@ -248,12 +248,12 @@ static void keep_periodic(struct hearing *hearing)
         if (candidate->unusable)
             continue;
         if (candidate->time > 0)
-            hearing->places[timed++] = (struct place){floor(candidate->time / period), i};
+            hearing->places[timed++] = (struct sort_entry){floor(candidate->time / period), i};
         else
             text_add(keep(hearing, i), "time unknown");
     }
     retention_sort(hearing->places, timed);
-    const struct place *first = NULL;
+    const struct sort_entry *first = NULL;
     for (size_t i = 0; i < timed; i++) {
         if (first && first->key == hearing->places[i].key) {
             hearing->decisions->at[first->index].displaces = true;
@@ -358,7 +358,7 @@ ckpt_status retention_decide(const ckpt_policy *policy, const struct candidate *
                               .count = count,
                               .run = run,
                               .reasons = mem_zeroed(count, sizeof(struct text)),
-                              .places = mem_zeroed(count, sizeof(struct place)),
+                              .places = mem_zeroed(count, sizeof(struct sort_entry)),
                               .decisions = decisions};
     ckpt_status status = decisions->at && hearing.reasons && hearing.places ? decide(&hearing, err)
                                                                             : error_no_memory(err);

@@ -55,16 +55,16 @@ const double *retention_score(const struct candidate *candidate, const char *met
 bool retention_is_better(double score, double other, int32_t mode);
 
 /* A candidate in some order: by `key`, and then by position. */
-struct place {
+struct sort_entry {
     double key;
     size_t index;
 };
 
-void retention_sort(struct place *places, size_t count);
+void retention_sort(struct sort_entry *places, size_t count);
 
 /* Gives how many candidates rank, and their `places`, best first. It needs room for them all. */
 size_t retention_rank(const struct candidate *candidates, size_t count, const char *metric,
-                      int32_t mode, struct place *places);
+                      int32_t mode, struct sort_entry *places);
 
 /* The position of the best usable candidate, or RETENTION_NONE. */
 size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,

@@ -14,7 +14,7 @@
 
 /* The words for each ckpt_mode and ckpt_unscored, from 1 up, and then NULL. */
 extern const char *const rules_modes[];
-extern const char *const rules_treatments[];
+extern const char *const rules_unscored_words[];
 
 /*
  * Makes `base` with each nonzero field of `overrides` in place of its own rule. Both may be NULL,

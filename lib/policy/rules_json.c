@@ -12,7 +12,7 @@
 
 /* Each list ends with NULL. A word stands for its position, counted from 1. */
 const char *const rules_modes[] = {"min", "max", NULL};
-const char *const rules_treatments[] = {"wait", "keep", "drop", NULL};
+const char *const rules_unscored_words[] = {"wait", "keep", "drop", NULL};
 static const char *const ranking_keys[] = {"metric", "mode", "keep_best", NULL};
 static const char *const policy_keys[] = {"keep_last",  "keep_best",  "metric",        "mode",
                                           "keep_every", "keep_hours", "keep_training", "unscored",
@@ -135,7 +135,7 @@ static ckpt_status read_policy(json_t *object, ckpt_policy **policy, ckpt_error 
     ckpt_ranking rankings[RULES_MAX_RANKINGS];
     int32_t unscored = 0;
     TRY(read_rankings(object, rankings, err));
-    TRY(read_word(object, "unscored", rules_treatments, &unscored, err));
+    TRY(read_word(object, "unscored", rules_unscored_words, &unscored, err));
     ckpt_policy rules = {.size = sizeof rules,
                          .mode = rankings[0].mode,
                          .metric = rankings[0].metric,
@@ -224,7 +224,7 @@ ckpt_status rules_to_text(const ckpt_policy *policy, char **text, ckpt_error *er
         put_count(object, "keep_every", policy->keep_every) &&
         (policy->keep_hours == 0 || put(object, "keep_hours", json_real(policy->keep_hours))) &&
         put_count(object, "keep_training", policy->keep_training) &&
-        put(object, "unscored", json_string(rules_treatments[treatment_of(policy) - 1]));
+        put(object, "unscored", json_string(rules_unscored_words[treatment_of(policy) - 1]));
     ckpt_status status =
         built ? json_to_text(object, JSON_INDENT(2), text, err) : error_no_memory(err);
     json_decref(object);

@@ -24,8 +24,8 @@
 
 /* A range of one file, and the takes that have bytes in it. */
 struct chunk {
-    struct take *first;
-    struct take *last;
+    struct tile_read *first;
+    struct tile_read *last;
     uint64_t begin;
     uint64_t end;
     uint64_t bytes; /* of the range, those that are wanted */
@@ -50,13 +50,13 @@ struct piece {
 
 static int by_tile(const void *a, const void *b)
 {
-    const struct tile *left = ((const struct take *)a)->tile;
-    const struct tile *right = ((const struct take *)b)->tile;
+    const struct tile *left = ((const struct tile_read *)a)->tile;
+    const struct tile *right = ((const struct tile_read *)b)->tile;
     return (left > right) - (left < right);
 }
 
 /* Those of one file, or of one rank's, come in order already. */
-static void sort_takes(struct take *takes, size_t count)
+static void sort_takes(struct tile_read *takes, size_t count)
 {
     size_t sorted = 1;
     while (sorted < count && takes[sorted - 1].tile <= takes[sorted].tile)
@@ -66,7 +66,7 @@ static void sort_takes(struct take *takes, size_t count)
 }
 
 /* The last of the takes, up to `limit`, that name the same tile as `take`. */
-static struct take *last_sharer(struct take *take, const struct take *limit)
+static struct tile_read *last_sharer(struct tile_read *take, const struct tile_read *limit)
 {
     while (take < limit && take[1].tile == take->tile)
         take++;
@@ -78,7 +78,7 @@ static uint64_t end_of(const struct tile *tile)
     return tile->offset + tile->tensor->bytes;
 }
 
-static bool is_serial(const struct take *take)
+static bool is_serial(const struct tile_read *take)
 {
     return take->target && tensor_is_serial(take->target);
 }
@@ -110,13 +110,13 @@ static ckpt_status add_chunk(struct scattering *job, const struct chunk *next, c
 }
 
 /* Cuts are counted from the tensor's start: in another tool's file it may be misaligned. */
-static ckpt_status plan_tile(struct scattering *job, struct take *first, struct take *last,
-                             bool direct, ckpt_error *err)
+static ckpt_status plan_tile(struct scattering *job, struct tile_read *first,
+                             struct tile_read *last, bool direct, ckpt_error *err)
 {
     const struct tile *tile = first->tile;
     uint64_t most = dtype_round_down(tile->tensor->dtype, PIPELINE_CHUNK);
     struct chunk chunk = {.first = first, .last = last, .end = tile->offset, .direct = direct};
-    for (const struct take *take = first; take <= last; take++)
+    for (const struct tile_read *take = first; take <= last; take++)
         chunk.serial |= is_serial(take);
     while (chunk.end < end_of(tile)) {
         chunk.begin = chunk.end;
@@ -127,8 +127,8 @@ static ckpt_status plan_tile(struct scattering *job, struct take *first, struct 
     return CKPT_OK;
 }
 
-static ckpt_status plan_file(struct scattering *job, struct take *first, struct take *last,
-                             int32_t io_mode, ckpt_error *err)
+static ckpt_status plan_file(struct scattering *job, struct tile_read *first,
+                             struct tile_read *last, int32_t io_mode, ckpt_error *err)
 {
     struct stored_file *file = first->tile->file;
     uint64_t begin = first->tile->offset;
@@ -139,15 +139,15 @@ static ckpt_status plan_file(struct scattering *job, struct take *first, struct 
         file->direct && (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && !cached));
     job->waits_for_disk |= direct || !cached;
     while (first <= last) {
-        struct take *sharer = last_sharer(first, last);
+        struct tile_read *sharer = last_sharer(first, last);
         TRY(plan_tile(job, first, sharer, direct, err));
         first = sharer + 1;
     }
     return CKPT_OK;
 }
 
-static ckpt_status plan(struct scattering *job, struct take *takes, size_t count, int32_t io_mode,
-                        ckpt_error *err)
+static ckpt_status plan(struct scattering *job, struct tile_read *takes, size_t count,
+                        int32_t io_mode, ckpt_error *err)
 {
     size_t first = 0;
     for (size_t i = 0; i < count; i++) {
@@ -173,7 +173,7 @@ static struct piece piece_of(const struct chunk *chunk, const struct tile *tile)
                           .at = begin - buffer_origin(chunk)};
 }
 
-static bool fits_exactly(const struct take *take)
+static bool fits_exactly(const struct tile_read *take)
 {
     struct box box = box_of(take->target);
     return box_equal(take->box, &box);
@@ -188,19 +188,19 @@ static bool goes_straight(const struct chunk *chunk)
 
 static ckpt_status read_straight(const struct chunk *chunk, bool verify, ckpt_error *err)
 {
-    struct take *take = chunk->first;
+    struct tile_read *take = chunk->first;
     struct piece piece = piece_of(chunk, take->tile);
     uint32_t crc = 0;
     TRY(stored_fetch_summed(take->tile->file, (char *)take->target->data + piece.offset,
                             piece.length, chunk->begin, verify ? &crc : NULL, err));
     if (!verify)
         return CKPT_OK;
-    return tally_add(&take->tally, take->tile, piece.offset, piece.length, crc, err);
+    return catalog_add_to_crc(&take->tally, take->tile, piece.offset, piece.length, crc, err);
 }
 
 /* Gives a target what it has in common with a range of the tile. */
-static ckpt_status put(const struct take *take, uint64_t offset, const char *bytes, size_t length,
-                       ckpt_error *err)
+static ckpt_status put(const struct tile_read *take, uint64_t offset, const char *bytes,
+                       size_t length, ckpt_error *err)
 {
     if (fits_exactly(take))
         return tensor_put(take->target, offset, bytes, length, err);
@@ -213,8 +213,8 @@ static ckpt_status put(const struct take *take, uint64_t offset, const char *byt
 }
 
 /* Checksums one tile's piece, and hands it to those of its targets that any thread may fill. */
-static ckpt_status deliver(struct take *first, const struct take *last, struct piece piece,
-                           const char *buffer, bool verify, ckpt_error *err)
+static ckpt_status deliver(struct tile_read *first, const struct tile_read *last,
+                           struct piece piece, const char *buffer, bool verify, ckpt_error *err)
 {
     size_t stride = dtype_round_down(first->tile->tensor->dtype, PIPELINE_STRIDE);
     uint32_t crc = 0;
@@ -223,13 +223,13 @@ static ckpt_status deliver(struct take *first, const struct take *last, struct p
         size_t length = min_u64(stride, piece.length - done);
         if (verify)
             crc = crc32_update(crc, bytes, length);
-        for (const struct take *take = first; take <= last; take++)
+        for (const struct tile_read *take = first; take <= last; take++)
             if (take->target && !is_serial(take))
                 TRY(put(take, piece.offset + done, bytes, length, err));
     }
     if (!verify)
         return CKPT_OK;
-    return tally_add(&first->tally, first->tile, piece.offset, piece.length, crc, err);
+    return catalog_add_to_crc(&first->tally, first->tile, piece.offset, piece.length, crc, err);
 }
 
 static ckpt_status read_chunk(void *context, size_t index, void *buffer, ckpt_error *err)
@@ -243,8 +243,8 @@ static ckpt_status read_chunk(void *context, size_t index, void *buffer, ckpt_er
 
     uint64_t origin = buffer_origin(chunk);
     TRY(stored_fetch(file, buffer, chunk->end - origin, origin, chunk->direct, err));
-    for (struct take *take = chunk->first; take <= chunk->last;) {
-        struct take *sharer = last_sharer(take, chunk->last);
+    for (struct tile_read *take = chunk->first; take <= chunk->last;) {
+        struct tile_read *sharer = last_sharer(take, chunk->last);
         TRY(deliver(take, sharer, piece_of(chunk, take->tile), buffer, verify, err));
         take = sharer + 1;
     }
@@ -254,7 +254,8 @@ static ckpt_status read_chunk(void *context, size_t index, void *buffer, ckpt_er
 static ckpt_status feed_serial_targets(void *context, size_t index, void *buffer, ckpt_error *err)
 {
     const struct chunk *chunk = &((const struct scattering *)context)->chunks[index];
-    for (const struct take *take = chunk->first; chunk->serial && take <= chunk->last; take++) {
+    for (const struct tile_read *take = chunk->first; chunk->serial && take <= chunk->last;
+         take++) {
         struct piece piece = piece_of(chunk, take->tile);
         if (is_serial(take))
             TRY(tensor_put(take->target, piece.offset, (char *)buffer + piece.at, piece.length,
@@ -313,7 +314,8 @@ static ckpt_status run(struct scattering *job, struct io *io, ckpt_error *err)
     return pipeline_run(&pipeline, io, err);
 }
 
-ckpt_status scatter(struct take *takes, size_t count, bool verify, struct io *io, ckpt_error *err)
+ckpt_status by_file_read(struct tile_read *takes, size_t count, bool verify, struct io *io,
+                         ckpt_error *err)
 {
     struct scattering job = {.verify = verify};
     sort_takes(takes, count);

@@ -20,9 +20,9 @@ struct range {
     uint64_t end;
 };
 
-/* One call of weave_fetch. */
+/* One call of by_tensor_fetch. */
 struct fetch {
-    const struct weave *weave;
+    const struct box_read *weave;
     uint64_t offset; /* in the box, of the buffer's start */
     char *buffer;
     char *scratch; /* PIPELINE_STRIDE bytes, once they are needed */
@@ -33,9 +33,9 @@ static bool can_be_direct(const struct tile *tile, uint64_t length)
     return tile->file->direct && !tile->file->compressed && length > SMALL_READ;
 }
 
-bool weave_should_be_direct(const struct place *place, int32_t io_mode)
+bool by_tensor_should_be_direct(const struct location *location, int32_t io_mode)
 {
-    const struct tile *tile = place->part_count ? place->parts->tile : NULL;
+    const struct tile *tile = location->part_count ? location->parts->tile : NULL;
     if (!tile || !can_be_direct(tile, tile->tensor->bytes))
         return false;
     return io_mode == CKPT_IO_DIRECT ||
@@ -43,36 +43,36 @@ bool weave_should_be_direct(const struct place *place, int32_t io_mode)
 }
 
 /* The range of the whole that a range of the box stands for. Such ranges leave no gaps. */
-static struct range span_of(const struct weave *weave, uint64_t offset, uint64_t length)
+static struct range span_of(const struct box_read *weave, uint64_t offset, uint64_t length)
 {
-    struct box whole = box_of(weave->place->tensor);
+    struct box whole = box_of(weave->location->tensor);
     if (box_equal(&whole, &weave->box))
         return (struct range){offset, offset + length};
     bool last = offset + length == box_bytes(&weave->box);
     return (struct range){offset == 0 ? 0 : box_locate(&whole, &weave->box, offset),
-                          last ? weave->place->tensor->bytes
+                          last ? weave->location->tensor->bytes
                                : box_locate(&whole, &weave->box, offset + length)};
 }
 
 /* What is to be read of `part` for a span. */
-static struct range stretch_of(const struct weave *weave, const struct part *part,
+static struct range stretch_of(const struct box_read *weave, const struct part *part,
                                struct range span)
 {
     if (!box_overlaps(&part->box, &weave->box))
         return (struct range){0};
-    if (weave->place->part_count == 1)
+    if (weave->location->part_count == 1)
         return span;
-    struct box whole = box_of(weave->place->tensor);
+    struct box whole = box_of(weave->location->tensor);
     return (struct range){box_before(&whole, &part->box, span.begin),
                           box_before(&whole, &part->box, span.end)};
 }
 
-uint64_t weave_bytes(const struct weave *weave, uint64_t offset, uint64_t length)
+uint64_t by_tensor_bytes(const struct box_read *weave, uint64_t offset, uint64_t length)
 {
     struct range span = span_of(weave, offset, length);
     uint64_t bytes = 0;
-    for (size_t i = 0; i < weave->place->part_count; i++) {
-        struct range stretch = stretch_of(weave, &weave->place->parts[i], span);
+    for (size_t i = 0; i < weave->location->part_count; i++) {
+        struct range stretch = stretch_of(weave, &weave->location->parts[i], span);
         bytes += stretch.end - stretch.begin;
     }
     return bytes;
@@ -137,8 +137,8 @@ static ckpt_status fetch_runs(struct fetch *fetch, const struct part *part, stru
 static ckpt_status fetch_stretch(struct fetch *fetch, size_t index, struct range stretch,
                                  ckpt_error *err)
 {
-    const struct weave *weave = fetch->weave;
-    const struct part *part = &weave->place->parts[index];
+    const struct box_read *weave = fetch->weave;
+    const struct part *part = &weave->location->parts[index];
     bool verify = weave->tallies && part->tile->file->header.checksummed;
     uint64_t length = stretch.end - stretch.begin;
     struct box_run run = {stretch.begin, stretch.begin, length};
@@ -153,18 +153,18 @@ static ckpt_status fetch_stretch(struct fetch *fetch, size_t index, struct range
                 : fetch_runs(fetch, part, stretch, verify ? &crc : NULL, err));
     if (!verify)
         return CKPT_OK;
-    return tally_add(&weave->tallies[index], part->tile, stretch.begin, length, crc, err);
+    return catalog_add_to_crc(&weave->tallies[index], part->tile, stretch.begin, length, crc, err);
 }
 
-ckpt_status weave_fetch(const struct weave *weave, uint64_t offset, void *buffer, size_t length,
-                        ckpt_error *err)
+ckpt_status by_tensor_fetch(const struct box_read *weave, uint64_t offset, void *buffer,
+                            size_t length, ckpt_error *err)
 {
-    TRY(catalog_check_opened(weave->place, NULL, err));
+    TRY(catalog_check_opened(weave->location, NULL, err));
     struct fetch fetch = {.weave = weave, .offset = offset, .buffer = buffer};
     struct range span = span_of(weave, offset, length);
     ckpt_status status = CKPT_OK;
-    for (size_t i = 0; status == CKPT_OK && i < weave->place->part_count; i++) {
-        struct range stretch = stretch_of(weave, &weave->place->parts[i], span);
+    for (size_t i = 0; status == CKPT_OK && i < weave->location->part_count; i++) {
+        struct range stretch = stretch_of(weave, &weave->location->parts[i], span);
         if (stretch.begin < stretch.end)
             status = fetch_stretch(&fetch, i, stretch, err);
     }
@@ -172,9 +172,9 @@ ckpt_status weave_fetch(const struct weave *weave, uint64_t offset, void *buffer
     return status;
 }
 
-ckpt_status weave_peek(const struct place *place, uint64_t offset, void *buffer, size_t length,
-                       ckpt_error *err)
+ckpt_status by_tensor_peek(const struct location *location, uint64_t offset, void *buffer,
+                           size_t length, ckpt_error *err)
 {
-    struct weave weave = {.place = place, .box = box_of(place->tensor)};
-    return weave_fetch(&weave, offset, buffer, length, err);
+    struct box_read weave = {.location = location, .box = box_of(location->tensor)};
+    return by_tensor_fetch(&weave, offset, buffer, length, err);
 }

@@ -4,25 +4,25 @@
 #include "read/catalog.h"
 
 /* Threads may share one. */
-struct weave {
-    const struct place *place;
+struct box_read {
+    const struct location *location;
     struct box box; /* within the tensor, and on whole bytes */
     /* One for each part, to verify it: then fetch each byte of the box once. May be NULL. */
-    struct tally *tallies;
+    struct tile_crc *tallies;
     bool direct; /* long reads go past the page cache */
 };
 
-/* Whether a weave over `place` should be direct. */
-bool weave_should_be_direct(const struct place *place, int32_t io_mode);
+/* Whether a weave over `location` should be direct. */
+bool by_tensor_should_be_direct(const struct location *location, int32_t io_mode);
 
 /* The bytes that fetching this range reads. Between them, the ranges that cover the box read all of
  * each part that it overlaps. */
-uint64_t weave_bytes(const struct weave *weave, uint64_t offset, uint64_t length);
+uint64_t by_tensor_bytes(const struct box_read *weave, uint64_t offset, uint64_t length);
 
 /* With tallies, the call that completes a bad part is CKPT_DAMAGED. */
-MUST_CHECK ckpt_status weave_fetch(const struct weave *weave, uint64_t offset, void *buffer,
-                                   size_t length, ckpt_error *err);
+MUST_CHECK ckpt_status by_tensor_fetch(const struct box_read *weave, uint64_t offset, void *buffer,
+                                       size_t length, ckpt_error *err);
 
 /* A range of the whole tensor, unverified. */
-MUST_CHECK ckpt_status weave_peek(const struct place *place, uint64_t offset, void *buffer,
-                                  size_t length, ckpt_error *err);
+MUST_CHECK ckpt_status by_tensor_peek(const struct location *location, uint64_t offset,
+                                      void *buffer, size_t length, ckpt_error *err);

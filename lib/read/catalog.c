@@ -10,26 +10,26 @@
 #include "tensor/dict.h"
 #include "tensor/tiling.h"
 
-struct place *catalog_find(const ckpt_reader *reader, const char *name)
+struct location *catalog_find(const ckpt_reader *reader, const char *name)
 {
     size_t index = dict_index(reader->contents, name);
-    return index == DICT_ABSENT ? NULL : &reader->places[index];
+    return index == DICT_ABSENT ? NULL : &reader->locations[index];
 }
 
-ckpt_status catalog_check_dtype(const struct place *place, const ckpt_tensor *target,
+ckpt_status catalog_check_dtype(const struct location *location, const ckpt_tensor *target,
                                 ckpt_error *err)
 {
-    if (place->tensor->dtype == target->dtype)
+    if (location->tensor->dtype == target->dtype)
         return CKPT_OK;
     return error_set(err, CKPT_MISMATCH, "%s: \"%s\" is %s in the file and %s in the target",
-                     place->file->path, target->name, ckpt_dtype_name(place->tensor->dtype),
+                     location->file->path, target->name, ckpt_dtype_name(location->tensor->dtype),
                      ckpt_dtype_name(target->dtype));
 }
 
 /* What one tensor of one file contributes to. */
 struct member {
     const ckpt_tensor *tensor; /* a block, if it is one that the reader joins */
-    size_t place;              /* DICT_ABSENT if it is passed over */
+    size_t location;           /* DICT_ABSENT if it is passed over */
 };
 
 static const ckpt_tensor *as_member(const ckpt_reader *reader, const struct header *header,
@@ -42,7 +42,7 @@ static const ckpt_tensor *as_member(const ckpt_reader *reader, const struct head
     return block ? block : tensor;
 }
 
-static ckpt_status check_joinable(const struct place *earlier, const ckpt_tensor *theirs,
+static ckpt_status check_joinable(const struct location *earlier, const ckpt_tensor *theirs,
                                   const struct stored_file *file, const ckpt_tensor *tensor,
                                   ckpt_error *err)
 {
@@ -62,19 +62,20 @@ static ckpt_status check_joinable(const struct place *earlier, const ckpt_tensor
 static ckpt_status name_member(ckpt_reader *reader, const struct stored_file *file, bool alias,
                                struct member *member, ckpt_error *err)
 {
-    member->place = dict_index(reader->contents, member->tensor->name);
-    if (member->place == DICT_ABSENT) {
+    member->location = dict_index(reader->contents, member->tensor->name);
+    if (member->location == DICT_ABSENT) {
         ckpt_tensor whole = tensor_whole(member->tensor);
-        member->place = ckpt_dict_count(reader->contents);
+        member->location = ckpt_dict_count(reader->contents);
         return dict_append(reader->contents, &whole, err);
     }
     /* A tool that copied the alias along may have stored its name in another shard. */
     if (alias && !file->header.checksummed && !tensor_is_block(member->tensor)) {
-        member->place = DICT_ABSENT;
+        member->location = DICT_ABSENT;
         return CKPT_OK;
     }
-    return check_joinable(&reader->places[member->place],
-                          ckpt_dict_at(reader->contents, member->place), file, member->tensor, err);
+    return check_joinable(&reader->locations[member->location],
+                          ckpt_dict_at(reader->contents, member->location), file, member->tensor,
+                          err);
 }
 
 /* Gives a place to either the stored tensors of every file, or their aliases. */
@@ -89,15 +90,16 @@ static ckpt_status place_members(ckpt_reader *reader, struct member *members, bo
             members[i] = (struct member){as_member(reader, header, i), i};
             if (reader->contents != header->dict)
                 TRY(name_member(reader, file, aliases, &members[i], err));
-            if (members[i].place == DICT_ABSENT)
+            if (members[i].location == DICT_ABSENT)
                 continue;
-            struct place *place = &reader->places[members[i].place];
-            if (!place->file) {
-                place->file = file;
-                place->stored = &reader->places[members[header->extents[i].stored_as].place];
+            struct location *location = &reader->locations[members[i].location];
+            if (!location->file) {
+                location->file = file;
+                location->stored =
+                    &reader->locations[members[header->extents[i].stored_as].location];
             }
-            place->part_count += members[i].tensor->bytes > 0;
-            place->checksummed |= header->checksummed;
+            location->part_count += members[i].tensor->bytes > 0;
+            location->checksummed |= header->checksummed;
         }
         members += count;
     }
@@ -108,11 +110,11 @@ static ckpt_status place_members(ckpt_reader *reader, struct member *members, bo
 static void share_out_parts(ckpt_reader *reader)
 {
     for (size_t i = 0; i < ckpt_dict_count(reader->contents); i++) {
-        struct place *place = &reader->places[i];
-        place->tensor = ckpt_dict_at(reader->contents, i);
-        place->parts = reader->parts + reader->part_count;
-        reader->part_count += place->part_count;
-        place->part_count = 0;
+        struct location *location = &reader->locations[i];
+        location->tensor = ckpt_dict_at(reader->contents, i);
+        location->parts = reader->parts + reader->part_count;
+        reader->part_count += location->part_count;
+        location->part_count = 0;
     }
 }
 
@@ -128,10 +130,10 @@ static void lay_tiles(ckpt_reader *reader, const struct member *member)
                                          .file = file,
                                          .offset = extent->offset,
                                          .crc = extent->crc};
-            if (member->place == DICT_ABSENT || member->tensor->bytes == 0)
+            if (member->location == DICT_ABSENT || member->tensor->bytes == 0)
                 continue;
-            struct place *place = &reader->places[member->place];
-            place->parts[place->part_count++] =
+            struct location *location = &reader->locations[member->location];
+            location->parts[location->part_count++] =
                 (struct part){box_of(member->tensor), &tiles[extent->stored_as]};
         }
         tiles += file->header.stored;
@@ -142,12 +144,12 @@ static void lay_tiles(ckpt_reader *reader, const struct member *member)
 static void untie_partial_aliases(ckpt_reader *reader)
 {
     for (size_t i = 0; i < ckpt_dict_count(reader->contents); i++) {
-        struct place *place = &reader->places[i];
-        bool tied = place->part_count == place->stored->part_count;
-        for (size_t p = 0; tied && p < place->part_count; p++)
-            tied = place->parts[p].tile == place->stored->parts[p].tile;
+        struct location *location = &reader->locations[i];
+        bool tied = location->part_count == location->stored->part_count;
+        for (size_t p = 0; tied && p < location->part_count; p++)
+            tied = location->parts[p].tile == location->stored->parts[p].tile;
         if (!tied)
-            place->stored = place;
+            location->stored = location;
     }
 }
 
@@ -166,31 +168,31 @@ static ckpt_status start_contents(ckpt_reader *reader, size_t count, ckpt_error 
     return reader->joins_blocks ? CKPT_OK : dict_reserve(reader->contents, count, err);
 }
 
-static const char *file_of(const struct place *place, const struct box *box)
+static const char *file_of(const struct location *location, const struct box *box)
 {
-    const struct part *part = place->parts;
+    const struct part *part = location->parts;
     while (&part->box != box)
         part++;
     return path_name(part->tile->file->path);
 }
 
 /* Boxes within the tensor that do not overlap cover it if they add up to its size. */
-static ckpt_status check_place(const ckpt_reader *reader, struct place *place,
+static ckpt_status check_place(const ckpt_reader *reader, struct location *location,
                                struct tiling_entry *entries, ckpt_error *err)
 {
-    const ckpt_tensor *tensor = place->tensor;
+    const ckpt_tensor *tensor = location->tensor;
     uint64_t covered = 0;
-    for (size_t i = 0; i < place->part_count; i++) {
-        const struct part *part = &place->parts[i];
+    for (size_t i = 0; i < location->part_count; i++) {
+        const struct part *part = &location->parts[i];
         entries[i].box = &part->box;
         covered += part->tile->tensor->bytes;
     }
-    if (tiling_find_overlap(entries, place->part_count))
+    if (tiling_find_overlap(entries, location->part_count))
         return error_set(err, CKPT_DAMAGED, "%s: the blocks of \"%s\" in %s and %s overlap",
-                         reader->path, tensor->name, file_of(place, entries[0].box),
-                         file_of(place, entries[1].box));
-    place->has_gaps = covered != tensor->bytes;
-    if (place->has_gaps && !reader->partial)
+                         reader->path, tensor->name, file_of(location, entries[0].box),
+                         file_of(location, entries[1].box));
+    location->has_gaps = covered != tensor->bytes;
+    if (location->has_gaps && !reader->partial)
         return error_set(err, CKPT_DAMAGED,
                          "%s: the blocks of \"%s\" leave a gap: they hold %" PRIu64
                          " of the %" PRIu64 " bytes of %s",
@@ -205,23 +207,24 @@ static ckpt_status check_tiling(ckpt_reader *reader, ckpt_error *err)
     struct tiling_entry *entries = mem_zeroed(reader->file_count, sizeof *entries);
     ckpt_status status = entries ? CKPT_OK : error_no_memory(err);
     for (size_t i = 0; status == CKPT_OK && i < ckpt_dict_count(reader->contents); i++)
-        status = check_place(reader, &reader->places[i], entries, err);
+        status = check_place(reader, &reader->locations[i], entries, err);
     mem_free(entries);
     return status;
 }
 
-ckpt_status catalog_check_opened(const struct place *place, const struct box *box, ckpt_error *err)
+ckpt_status catalog_check_opened(const struct location *location, const struct box *box,
+                                 ckpt_error *err)
 {
-    bool held = !place->has_gaps || (box && box_bytes(box) == 0);
-    for (size_t i = 0; !held && box && i < place->part_count; i++)
-        held = box_equal(&place->parts[i].box, box);
+    bool held = !location->has_gaps || (box && box_bytes(box) == 0);
+    for (size_t i = 0; !held && box && i < location->part_count; i++)
+        held = box_equal(&location->parts[i].box, box);
     if (held)
         return CKPT_OK;
     return error_set(err, CKPT_INVALID, "%s: some of \"%s\" is in files that were not opened",
-                     place->file->path, place->tensor->name);
+                     location->file->path, location->tensor->name);
 }
 
-bool catalog_is_cut_alike(const struct place *a, const struct place *b)
+bool catalog_is_cut_alike(const struct location *a, const struct location *b)
 {
     if (a->part_count != b->part_count)
         return false;
@@ -233,10 +236,10 @@ bool catalog_is_cut_alike(const struct place *a, const struct place *b)
 
 static ckpt_status build(ckpt_reader *reader, struct member *members, size_t count, ckpt_error *err)
 {
-    reader->places = mem_zeroed(count, sizeof *reader->places);
+    reader->locations = mem_zeroed(count, sizeof *reader->locations);
     reader->parts = mem_zeroed(count, sizeof *reader->parts);
     reader->tiles = mem_zeroed(count, sizeof *reader->tiles);
-    if (!members || !reader->places || !reader->parts || !reader->tiles)
+    if (!members || !reader->locations || !reader->parts || !reader->tiles)
         return error_no_memory(err);
     TRY(start_contents(reader, count, err));
     TRY(place_members(reader, members, false, err));
@@ -274,10 +277,10 @@ ckpt_status catalog_copy(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error
     *dict = ckpt_dict_new();
     if (!*dict)
         return error_no_memory(err);
-    return catalog_hand_over(copy_contents(*dict, reader->contents, err), dict);
+    return catalog_finish_copy(copy_contents(*dict, reader->contents, err), dict);
 }
 
-ckpt_status catalog_hand_over(ckpt_status status, ckpt_dict **dict)
+ckpt_status catalog_finish_copy(ckpt_status status, ckpt_dict **dict)
 {
     if (status != CKPT_OK) {
         ckpt_dict_free(*dict);
@@ -286,12 +289,12 @@ ckpt_status catalog_hand_over(ckpt_status status, ckpt_dict **dict)
     return status;
 }
 
-ckpt_status tally_add(struct tally *tally, struct tile *tile, uint64_t offset, uint64_t length,
-                      uint32_t crc, ckpt_error *err)
+ckpt_status catalog_add_to_crc(struct tile_crc *tally, struct tile *tile, uint64_t offset,
+                               uint64_t length, uint32_t crc, ckpt_error *err)
 {
     uint64_t bytes = tile->tensor->bytes;
     if (length < bytes) {
-        atomic_fetch_xor(&tally->crc, crc32_share(crc, bytes - offset - length));
+        atomic_fetch_xor(&tally->crc, crc32_contribution(crc, bytes - offset - length));
         if (atomic_fetch_add(&tally->bytes, length) + length < bytes)
             return CKPT_OK;
         crc = atomic_exchange(&tally->crc, 0);

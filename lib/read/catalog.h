@@ -25,10 +25,10 @@ struct part {
 
 /* Where the bytes of one tensor are: in one part, or in one from each rank, or none if it is empty.
  */
-struct place {
+struct location {
     const ckpt_tensor *tensor; /* in the reader's contents */
     struct stored_file *file;  /* the first that has it, for messages */
-    struct place *stored;      /* itself, unless the tensor is an alias */
+    struct location *stored;   /* itself, unless the tensor is an alias */
     struct part *parts;        /* they tile it exactly, unless it has gaps */
     size_t part_count;
     bool checksummed; /* any of them is */
@@ -43,8 +43,9 @@ struct ckpt_reader {
     size_t file_count;
     struct chunk_cache cache;
     ckpt_dict *contents;
-    struct place *places; /* for each tensor of `contents`: by file and offset, then the aliases */
-    struct part *parts;   /* by place, and then by file */
+    struct location
+        *locations;     /* for each tensor of `contents`: by file and offset, then the aliases */
+    struct part *parts; /* by place, and then by file */
     size_t part_count;
     struct tile *tiles; /* by file and offset */
     bool joins_blocks;  /* a file has blocks, and they stand for their wholes */
@@ -56,28 +57,28 @@ struct ckpt_reader {
 MUST_CHECK ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err);
 
 /* The place of the tensor called `name`, or NULL. */
-struct place *catalog_find(const ckpt_reader *reader, const char *name);
+struct location *catalog_find(const ckpt_reader *reader, const char *name);
 
-/* Refuses a target of another dtype than the tensor at `place`. */
-MUST_CHECK ckpt_status catalog_check_dtype(const struct place *place, const ckpt_tensor *target,
-                                           ckpt_error *err);
+/* Refuses a target of another dtype than the tensor at `location`. */
+MUST_CHECK ckpt_status catalog_check_dtype(const struct location *location,
+                                           const ckpt_tensor *target, ckpt_error *err);
 
 /* Of a tensor with gaps, refuses any box but an empty one or that of a part. NULL is any range. */
-MUST_CHECK ckpt_status catalog_check_opened(const struct place *place, const struct box *box,
+MUST_CHECK ckpt_status catalog_check_opened(const struct location *location, const struct box *box,
                                             ckpt_error *err);
 
 /* Whether two tensors of one shape are cut into the same boxes, in the same order. */
-bool catalog_is_cut_alike(const struct place *a, const struct place *b);
+bool catalog_is_cut_alike(const struct location *a, const struct location *b);
 
 /* Refuses two stored tensors that differ, and so cannot fill the same memory. */
-MUST_CHECK ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
-                                          const struct place *b, ckpt_error *err);
+MUST_CHECK ckpt_status reader_check_tied(const ckpt_reader *reader, const struct location *a,
+                                         const struct location *b, ckpt_error *err);
 
 /* A new dict of the reader's metadata and tensors, for the caller to say where their bytes are. */
 MUST_CHECK ckpt_status catalog_copy(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err);
 
 /* Passes on the `status` of making `dict`, which is freed and set to NULL after a failure. */
-MUST_CHECK ckpt_status catalog_hand_over(ckpt_status status, ckpt_dict **dict);
+MUST_CHECK ckpt_status catalog_finish_copy(ckpt_status status, ckpt_dict **dict);
 
 /* Whether an ordinary load checks the checksums that there are. */
 static inline bool catalog_verifies(const ckpt_options *options)
@@ -86,11 +87,12 @@ static inline bool catalog_verifies(const ckpt_options *options)
 }
 
 /* The checksum of a tile so far, as threads bring its pieces in any order. Start from {0}. */
-struct tally {
+struct tile_crc {
     _Atomic uint32_t crc;
     _Atomic uint64_t bytes;
 };
 
 /* Adds a piece with checksum `crc`. The last one gives the verdict, and empties the tally. */
-MUST_CHECK ckpt_status tally_add(struct tally *tally, struct tile *tile, uint64_t offset,
-                                 uint64_t length, uint32_t crc, ckpt_error *err);
+MUST_CHECK ckpt_status catalog_add_to_crc(struct tile_crc *tally, struct tile *tile,
+                                          uint64_t offset, uint64_t length, uint32_t crc,
+                                          ckpt_error *err);

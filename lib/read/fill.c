@@ -23,7 +23,7 @@ struct strays {
 
 /* What is to be read for a dict of targets. */
 struct match {
-    struct want *wants;
+    struct read_request *requests;
     size_t count;
     uint64_t tied_bytes; /* stored, but not read, since a twin fills the same memory */
 };
@@ -61,20 +61,21 @@ ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *store
     return status;
 }
 
-static ckpt_status check_fit(const struct place *place, const ckpt_tensor *target, ckpt_error *err)
+static ckpt_status check_fit(const struct location *location, const ckpt_tensor *target,
+                             ckpt_error *err)
 {
-    TRY(catalog_check_dtype(place, target, err));
+    TRY(catalog_check_dtype(location, target, err));
     ckpt_tensor whole = tensor_whole(target);
-    if (!shape_equal(place->tensor, &whole))
+    if (!shape_equal(location->tensor, &whole))
         return error_set(err, CKPT_MISMATCH, "%s: \"%s\" is %s in the file and %s in the target",
-                         place->file->path, target->name, shape_text(place->tensor).text,
+                         location->file->path, target->name, shape_text(location->tensor).text,
                          shape_text(&whole).text);
     struct box box = box_of(target);
-    TRY(catalog_check_opened(place, &box, err));
+    TRY(catalog_check_opened(location, &box, err));
     return tensor_check_target(target, err);
 }
 
-static ckpt_status compare_bytes(const struct place *a, const struct place *b, bool *equal,
+static ckpt_status compare_bytes(const struct location *a, const struct location *b, bool *equal,
                                  ckpt_error *err)
 {
     uint64_t bytes = a->tensor->bytes;
@@ -84,9 +85,9 @@ static ckpt_status compare_bytes(const struct place *a, const struct place *b, b
     *equal = true;
     for (uint64_t done = 0; status == CKPT_OK && *equal && done < bytes; done += stride) {
         size_t length = min_u64(stride, bytes - done);
-        status = weave_peek(a, done, buffer, length, err);
+        status = by_tensor_peek(a, done, buffer, length, err);
         if (status == CKPT_OK)
-            status = weave_peek(b, done, buffer + stride, length, err);
+            status = by_tensor_peek(b, done, buffer + stride, length, err);
         *equal = status == CKPT_OK && memcmp(buffer, buffer + stride, length) == 0;
     }
     mem_free(buffer);
@@ -94,7 +95,7 @@ static ckpt_status compare_bytes(const struct place *a, const struct place *b, b
 }
 
 /* False if the checksums cannot tell. */
-static bool compare_checksums(const struct place *a, const struct place *b, bool *equal)
+static bool compare_checksums(const struct location *a, const struct location *b, bool *equal)
 {
     if (!catalog_is_cut_alike(a, b))
         return false;
@@ -108,8 +109,8 @@ static bool compare_checksums(const struct place *a, const struct place *b, bool
     return true;
 }
 
-ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
-                               const struct place *b, ckpt_error *err)
+ckpt_status reader_check_tied(const ckpt_reader *reader, const struct location *a,
+                              const struct location *b, ckpt_error *err)
 {
     bool equal = a->tensor->dtype == b->tensor->dtype && shape_equal(a->tensor, b->tensor);
     if (equal && a->stored != b->stored && !compare_checksums(a, b, &equal))
@@ -123,23 +124,25 @@ ckpt_status reader_check_twins(const ckpt_reader *reader, const struct place *a,
 }
 
 static ckpt_status list_wants(const ckpt_reader *reader, const ckpt_dict *targets,
-                              const size_t *twin, struct match *match, ckpt_error *err)
+                              const size_t *tied_to, struct match *match, ckpt_error *err)
 {
     size_t count = ckpt_dict_count(targets);
     for (size_t i = 0; i < count; i++) {
         const ckpt_tensor *target = ckpt_dict_at(targets, i);
-        const struct place *place = catalog_find(reader, target->name);
-        TRY(check_fit(place, target, err));
-        if (twin[i] == i)
-            match->wants[match->count++] = (struct want){.place = place->stored, .target = target};
+        const struct location *location = catalog_find(reader, target->name);
+        TRY(check_fit(location, target, err));
+        if (tied_to[i] == i)
+            match->requests[match->count++] =
+                (struct read_request){.location = location->stored, .target = target};
     }
     /* Only now is every twin known to be stored with the same size. */
     for (size_t i = 0; i < count; i++) {
-        if (twin[i] == i)
+        if (tied_to[i] == i)
             continue;
-        const struct place *filled = catalog_find(reader, ckpt_dict_at(targets, twin[i])->name);
-        const struct place *skipped = catalog_find(reader, ckpt_dict_at(targets, i)->name);
-        TRY(reader_check_twins(reader, filled, skipped, err));
+        const struct location *filled =
+            catalog_find(reader, ckpt_dict_at(targets, tied_to[i])->name);
+        const struct location *skipped = catalog_find(reader, ckpt_dict_at(targets, i)->name);
+        TRY(reader_check_tied(reader, filled, skipped, err));
         if (skipped == skipped->stored && skipped != filled->stored)
             match->tied_bytes += ckpt_dict_at(targets, i)->bytes;
     }
@@ -152,13 +155,13 @@ static ckpt_status match_targets(const ckpt_reader *reader, const ckpt_dict *tar
 {
     TRY(reader_check_names(reader, reader->contents, targets, exact, err));
     size_t count = ckpt_dict_count(targets);
-    size_t *twin = mem_zeroed(count, sizeof *twin);
-    match->wants = mem_zeroed(count, sizeof *match->wants);
+    size_t *tied_to = mem_zeroed(count, sizeof *tied_to);
+    match->requests = mem_zeroed(count, sizeof *match->requests);
     ckpt_status status =
-        twin && match->wants ? dict_find_twins(targets, twin, err) : error_no_memory(err);
+        tied_to && match->requests ? dict_find_tied(targets, tied_to, err) : error_no_memory(err);
     if (status == CKPT_OK)
-        status = list_wants(reader, targets, twin, match, err);
-    mem_free(twin);
+        status = list_wants(reader, targets, tied_to, match, err);
+    mem_free(tied_to);
     return status;
 }
 
@@ -167,7 +170,7 @@ ckpt_status reader_check(const ckpt_reader *reader, const ckpt_dict *targets, bo
 {
     struct match match = {0};
     ckpt_status status = match_targets(reader, targets, exact, &match, err);
-    mem_free(match.wants);
+    mem_free(match.requests);
     return status;
 }
 
@@ -176,8 +179,8 @@ ckpt_status reader_measure(const ckpt_reader *reader, const ckpt_dict *targets, 
 {
     struct match match = {0};
     ckpt_status status = match_targets(reader, targets, false, &match, err);
-    *bytes = status == CKPT_OK ? gather_sort(match.wants, match.count) + match.tied_bytes : 0;
-    mem_free(match.wants);
+    *bytes = status == CKPT_OK ? route_sort(match.requests, match.count) + match.tied_bytes : 0;
+    mem_free(match.requests);
     return status;
 }
 
@@ -187,14 +190,14 @@ static ckpt_status fill_targets(const ckpt_reader *reader, const ckpt_dict *targ
     struct match match = {0};
     ckpt_status status = match_targets(reader, targets, false, &match, err);
     if (status == CKPT_OK) {
-        uint64_t bytes = gather_sort(match.wants, match.count);
+        uint64_t bytes = route_sort(match.requests, match.count);
         if (whole_job)
             io_expect(io, bytes + match.tied_bytes);
-        status = gather(match.wants, match.count, catalog_verifies(&io->options), io, err);
+        status = route_read(match.requests, match.count, catalog_verifies(&io->options), io, err);
     }
     if (status == CKPT_OK && match.tied_bytes)
         status = io_advance(io, match.tied_bytes, err);
-    mem_free(match.wants);
+    mem_free(match.requests);
     return status;
 }
 

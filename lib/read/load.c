@@ -19,20 +19,20 @@ static ckpt_status make_arena(ckpt_dict *owner, size_t size, void **arena, ckpt_
     return dict_own_block(owner, *arena, err);
 }
 
-static bool is_alias(const struct place *place)
+static bool is_alias(const struct location *location)
 {
-    return place->stored != place;
+    return location->stored != location;
 }
 
 /* Gives memory to each stored tensor of `dict` that has none, and makes it its want's target. */
-static ckpt_status allocate_targets(const ckpt_reader *reader, ckpt_dict *dict, struct want *wants,
-                                    ckpt_error *err)
+static ckpt_status allocate_targets(const ckpt_reader *reader, ckpt_dict *dict,
+                                    struct read_request *requests, ckpt_error *err)
 {
     ckpt_tensor *tensors = dict_tensors(dict);
     size_t count = ckpt_dict_count(dict);
     uint64_t size = 0;
     for (size_t i = 0; i < count; i++)
-        if (!tensors[i].data && !is_alias(&reader->places[i]))
+        if (!tensors[i].data && !is_alias(&reader->locations[i]))
             size += round_up(tensors[i].bytes, TENSOR_ALIGNMENT);
     if (size != (size_t)size)
         return error_no_memory(err);
@@ -41,34 +41,35 @@ static ckpt_status allocate_targets(const ckpt_reader *reader, ckpt_dict *dict, 
     TRY(make_arena(dict, size, &arena, err));
     char *next = arena;
     for (size_t i = 0; i < count; i++) {
-        if (tensors[i].data || is_alias(&reader->places[i]))
+        if (tensors[i].data || is_alias(&reader->locations[i]))
             continue;
         tensors[i].data = next;
         next += round_up(tensors[i].bytes, TENSOR_ALIGNMENT);
-        wants[i].target = &tensors[i];
+        requests[i].target = &tensors[i];
     }
     for (size_t i = 0; i < count; i++)
-        tensors[i].data = tensors[reader->places[i].stored - reader->places].data;
+        tensors[i].data = tensors[reader->locations[i].stored - reader->locations].data;
     return CKPT_OK;
 }
 
 /* A want without a target for every tensor; NULL without memory. */
-static struct want *want_everything(const ckpt_reader *reader)
+static struct read_request *want_everything(const ckpt_reader *reader)
 {
     size_t count = ckpt_dict_count(reader->contents);
-    struct want *wants = mem_zeroed(count, sizeof *wants);
-    for (size_t i = 0; wants && i < count; i++)
-        wants[i].place = &reader->places[i];
-    return wants;
+    struct read_request *requests = mem_zeroed(count, sizeof *requests);
+    for (size_t i = 0; requests && i < count; i++)
+        requests[i].location = &reader->locations[i];
+    return requests;
 }
 
 /* Drops the wants that have nothing to fill and nothing to check, and gives how many are left. */
-static size_t drop_idle(struct want *wants, size_t count, bool verify)
+static size_t drop_idle(struct read_request *requests, size_t count, bool verify)
 {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++)
-        if (wants[i].target || (verify && wants[i].place->checksummed && !is_alias(wants[i].place)))
-            wants[kept++] = wants[i];
+        if (requests[i].target ||
+            (verify && requests[i].location->checksummed && !is_alias(requests[i].location)))
+            requests[kept++] = requests[i];
     return kept;
 }
 
@@ -77,22 +78,23 @@ static ckpt_status load_rest(const ckpt_reader *reader, ckpt_dict *dict, bool wh
                              struct io *io, ckpt_error *err)
 {
     bool verify = catalog_verifies(&io->options);
-    struct want *wants = want_everything(reader);
-    ckpt_status status = wants ? allocate_targets(reader, dict, wants, err) : error_no_memory(err);
+    struct read_request *requests = want_everything(reader);
+    ckpt_status status =
+        requests ? allocate_targets(reader, dict, requests, err) : error_no_memory(err);
     if (status == CKPT_OK) {
-        size_t count = drop_idle(wants, ckpt_dict_count(dict), verify);
+        size_t count = drop_idle(requests, ckpt_dict_count(dict), verify);
         if (whole_job)
-            io_expect(io, gather_sort(wants, count));
-        status = gather(wants, count, verify, io, err);
+            io_expect(io, route_sort(requests, count));
+        status = route_read(requests, count, verify, io, err);
     }
-    mem_free(wants);
+    mem_free(requests);
     return status;
 }
 
 ckpt_status reader_load(const ckpt_reader *reader, ckpt_dict **dict, struct io *io, ckpt_error *err)
 {
     TRY(catalog_copy(reader, dict, err));
-    return catalog_hand_over(load_rest(reader, *dict, false, io, err), dict);
+    return catalog_finish_copy(load_rest(reader, *dict, false, io, err), dict);
 }
 
 ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err)
@@ -113,10 +115,10 @@ static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_
     const struct stored_file *mapped = NULL;
     void *address = NULL;
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
-        const struct place *place = &reader->places[i];
-        if (place->part_count != 1 || place->has_gaps || is_alias(place))
+        const struct location *location = &reader->locations[i];
+        if (location->part_count != 1 || location->has_gaps || is_alias(location))
             continue;
-        const struct tile *tile = place->parts->tile;
+        const struct tile *tile = location->parts->tile;
         uint64_t alignment = max_u64(ckpt_dtype_bits(tensors[i].dtype) / 8, 1);
         if (tile->file->memory || tile->file->compressed || tile->offset % alignment)
             continue;
@@ -143,15 +145,15 @@ ckpt_status ckpt_reader_map(const ckpt_reader *reader, ckpt_dict **dict, ckpt_er
     ckpt_status status = map_aligned(reader, *dict, err);
     if (status == CKPT_OK)
         status = load_rest(reader, *dict, true, &io, err);
-    return catalog_hand_over(status, dict);
+    return catalog_finish_copy(status, dict);
 }
 
 ckpt_status reader_verify(const ckpt_reader *reader, struct io *io, ckpt_error *err)
 {
-    struct want *wants = want_everything(reader);
-    if (!wants)
+    struct read_request *requests = want_everything(reader);
+    if (!requests)
         return error_no_memory(err);
-    ckpt_status status = gather(wants, ckpt_dict_count(reader->contents), true, io, err);
-    mem_free(wants);
+    ckpt_status status = route_read(requests, ckpt_dict_count(reader->contents), true, io, err);
+    mem_free(requests);
     return status;
 }

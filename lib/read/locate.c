@@ -80,16 +80,16 @@ static ckpt_status explain_no_model(const char *folder, const struct strings *na
     }
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->at[i];
-        if (text_starts_with(name, "checkpoint-") && !foreign_by_name(name))
+        if (text_starts_with(name, "checkpoint-") && !detect_by_name(name))
             return error_set(err, CKPT_NOT_FOUND,
                              "%s: looks like a run of checkpoints, not a model; open one of them, "
                              "such as %s",
                              folder, name);
     }
-    const char *foreign = foreign_likeliest(names);
+    const char *foreign = detect_likeliest_weights(names);
     if (foreign)
         return error_set(err, CKPT_WRONG_FORMAT, "%s: holds only %s, %s", folder, foreign,
-                         foreign_by_name(foreign));
+                         detect_by_name(foreign));
     return error_set(err, CKPT_NOT_FOUND, "%s: holds no " TENSOR_SUFFIX " file", folder);
 }
 
@@ -156,12 +156,12 @@ static ckpt_status search_absent(const char *name, struct path *found, ckpt_erro
     TRY(find_either_form(name, found, &present, err));
     if (!present && path_format(&index, NULL, "%s.index", name) == CKPT_OK &&
         os_stat(index.text, &info, NULL) == CKPT_OK && info.kind == OS_FILE &&
-        foreign_is_tensorflow(index.text))
-        return foreign_refuse(name, foreign_by_name(index.text), err);
+        detect_is_tensorflow(index.text))
+        return detect_refuse(name, detect_by_name(index.text), err);
     return CKPT_OK;
 }
 
-ckpt_status model_locate(const char *path, struct path *found, ckpt_error *err)
+ckpt_status locate_model(const char *path, struct path *found, ckpt_error *err)
 {
     struct path given;
     struct os_info info;

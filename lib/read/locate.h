@@ -4,4 +4,4 @@
 #include "base/path.h"
 
 /* Gives the tensor file or the index that `path` means. It may be a dangling symlink. */
-MUST_CHECK ckpt_status model_locate(const char *path, struct path *found, ckpt_error *err);
+MUST_CHECK ckpt_status locate_model(const char *path, struct path *found, ckpt_error *err);

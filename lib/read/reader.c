@@ -32,7 +32,7 @@ void ckpt_reader_free(ckpt_reader *reader)
         stored_close(&reader->files[i]);
     chunk_cache_clear(&reader->cache);
     ckpt_dict_free(reader->contents);
-    mem_free(reader->places);
+    mem_free(reader->locations);
     mem_free(reader->parts);
     mem_free(reader->tiles);
     mem_free(reader->files);
@@ -184,9 +184,9 @@ static ckpt_status open_index(const char *path, const ckpt_options *resolved, ck
     TRY(stored_explain_absence(path, os_read_whole(path, JSON_MAX_BYTES, &text, &length, err),
                                err));
     struct index index = {0};
-    const char *other = foreign_by_contents(path, text, length);
+    const char *other = detect_by_contents(path, text, length);
     ckpt_status status =
-        other ? foreign_refuse(path, other, err) : index_parse(text, length, path, &index, err);
+        other ? detect_refuse(path, other, err) : index_parse(text, length, path, &index, err);
     mem_free(text);
     if (status == CKPT_OK)
         status = open_shards(&index, path, resolved, reader, err);
@@ -199,8 +199,8 @@ static ckpt_status open_file(const char *path, const ckpt_options *resolved, ckp
 {
     TRY(start(path, 1, resolved, reader, err));
     ckpt_status status = open_stored(*reader, 0, path, err);
-    if ((status == CKPT_DAMAGED || status == CKPT_LIMIT) && foreign_is_tensorflow(path))
-        return foreign_refuse(path, foreign_by_name(path), err);
+    if ((status == CKPT_DAMAGED || status == CKPT_LIMIT) && detect_is_tensorflow(path))
+        return detect_refuse(path, detect_by_name(path), err);
     TRY(status);
     return catalog_build(*reader, err);
 }
@@ -210,7 +210,7 @@ static bool was_replaced(const char *path, const char *found, const struct os_in
 {
     struct path current;
     struct os_info now;
-    if (model_locate(path, &current, NULL) != CKPT_OK || os_stat(found, &now, NULL) != CKPT_OK)
+    if (locate_model(path, &current, NULL) != CKPT_OK || os_stat(found, &now, NULL) != CKPT_OK)
         return false;
     return strcmp(current.text, found) != 0 || now.kind != then->kind || now.inode != then->inode ||
            now.modified_ns != then->modified_ns;
@@ -240,7 +240,7 @@ static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt
     struct path found;
     struct os_info info;
     *again = false;
-    TRY(model_locate(path, &found, err));
+    TRY(locate_model(path, &found, err));
     TRY(os_stat(found.text, &info, err));
     bool sharded = index_is_name(found.text);
     ckpt_status status = sharded ? open_index(found.text, resolved, reader, err)

@@ -18,45 +18,46 @@
 /* A range of a target that is woven. */
 struct strip {
     const ckpt_tensor *target;
-    struct weave weave; /* the strip at offset 0 owns the tallies */
+    struct box_read weave; /* the strip at offset 0 owns the tallies */
     uint64_t offset;
     size_t length;
 };
 
 struct routes {
-    struct take *takes;
+    struct tile_read *takes;
     size_t take_count, take_capacity;
     struct strip *strips;
     size_t strip_count, strip_capacity;
 };
 
-static struct box wanted_box(const struct want *want)
+static struct box wanted_box(const struct read_request *request)
 {
-    return box_of(want->target ? want->target : want->place->tensor);
+    return box_of(request->target ? request->target : request->location->tensor);
 }
 
-static bool is_woven(const struct want *want)
+static bool is_woven(const struct read_request *request)
 {
-    if (!want->target || want->target->data)
+    if (!request->target || request->target->data)
         return false;
-    struct box box = wanted_box(want);
-    for (size_t i = 0; i < want->place->part_count; i++)
-        if (box_equal(&want->place->parts[i].box, &box))
+    struct box box = wanted_box(request);
+    for (size_t i = 0; i < request->location->part_count; i++)
+        if (box_equal(&request->location->parts[i].box, &box))
             return false;
-    return want->target->bytes > 0;
+    return request->target->bytes > 0;
 }
 
 static int by_place(const void *a, const void *b)
 {
-    const struct place *left = ((const struct want *)a)->place;
-    const struct place *right = ((const struct want *)b)->place;
+    const struct location *left = ((const struct read_request *)a)->location;
+    const struct location *right = ((const struct read_request *)b)->location;
     return (left > right) - (left < right);
 }
 
-/* Whether a want from `first` on, and before `want`, has a take of `part`. */
-static bool is_taken(const struct want *first, const struct want *want, const struct part *part)
+/* Whether a want from `first` on, and before `request`, has a take of `part`. */
+static bool is_taken(const struct read_request *first, const struct read_request *request,
+                     const struct part *part)
 {
-    for (; first < want; first++) {
+    for (; first < request; first++) {
         struct box box = wanted_box(first);
         if (box_overlaps(&part->box, &box) && !is_woven(first))
             return true;
@@ -64,50 +65,53 @@ static bool is_taken(const struct want *first, const struct want *want, const st
     return false;
 }
 
-uint64_t gather_sort(struct want *wants, size_t count)
+uint64_t route_sort(struct read_request *requests, size_t count)
 {
-    qsort(wants, count, sizeof *wants, by_place);
+    qsort(requests, count, sizeof *requests, by_place);
     uint64_t bytes = 0;
-    for (const struct want *want = wants, *first = wants; want < wants + count; want++) {
-        if (first->place != want->place)
-            first = want;
-        struct box box = wanted_box(want);
-        bool woven = is_woven(want);
-        for (size_t i = 0; i < want->place->part_count; i++) {
-            const struct part *part = &want->place->parts[i];
-            if (box_overlaps(&part->box, &box) && (woven || !is_taken(first, want, part)))
+    for (const struct read_request *request = requests, *first = requests;
+         request < requests + count; request++) {
+        if (first->location != request->location)
+            first = request;
+        struct box box = wanted_box(request);
+        bool woven = is_woven(request);
+        for (size_t i = 0; i < request->location->part_count; i++) {
+            const struct part *part = &request->location->parts[i];
+            if (box_overlaps(&part->box, &box) && (woven || !is_taken(first, request, part)))
                 bytes += part->tile->tensor->bytes;
         }
     }
     return bytes;
 }
 
-static ckpt_status add_takes(struct routes *routes, const struct want *want, ckpt_error *err)
+static ckpt_status add_takes(struct routes *routes, const struct read_request *request,
+                             ckpt_error *err)
 {
-    struct box box = wanted_box(want);
-    TRY(catalog_check_opened(want->place, &box, err));
-    for (size_t i = 0; i < want->place->part_count; i++) {
-        const struct part *part = &want->place->parts[i];
+    struct box box = wanted_box(request);
+    TRY(catalog_check_opened(request->location, &box, err));
+    for (size_t i = 0; i < request->location->part_count; i++) {
+        const struct part *part = &request->location->parts[i];
         if (!box_overlaps(&part->box, &box))
             continue;
         TRY(MEM_RESERVE(routes->takes, routes->take_capacity, routes->take_count + 1, err));
         routes->takes[routes->take_count++] =
-            (struct take){.tile = part->tile, .box = &part->box, .target = want->target};
+            (struct tile_read){.tile = part->tile, .box = &part->box, .target = request->target};
     }
     return CKPT_OK;
 }
 
-static ckpt_status add_strips(struct routes *routes, const struct want *want, bool verify,
-                              int32_t io_mode, ckpt_error *err)
+static ckpt_status add_strips(struct routes *routes, const struct read_request *request,
+                              bool verify, int32_t io_mode, ckpt_error *err)
 {
-    const ckpt_tensor *target = want->target;
+    const ckpt_tensor *target = request->target;
     size_t most = dtype_round_down(target->dtype, PIPELINE_CHUNK);
     TRY(MEM_RESERVE(routes->strips, routes->strip_capacity,
                     routes->strip_count + target->bytes / most + 1, err));
-    struct weave weave = {.place = want->place,
-                          .box = box_of(target),
-                          .direct = weave_should_be_direct(want->place, io_mode)};
-    if (verify && !(weave.tallies = mem_zeroed(want->place->part_count, sizeof *weave.tallies)))
+    struct box_read weave = {.location = request->location,
+                             .box = box_of(target),
+                             .direct = by_tensor_should_be_direct(request->location, io_mode)};
+    if (verify &&
+        !(weave.tallies = mem_zeroed(request->location->part_count, sizeof *weave.tallies)))
         return error_no_memory(err);
     uint64_t offset = 0;
     do {
@@ -121,7 +125,7 @@ static ckpt_status add_strips(struct routes *routes, const struct want *want, bo
 static ckpt_status fetch_strip(void *strips, size_t index, void *buffer, ckpt_error *err)
 {
     const struct strip *strip = (const struct strip *)strips + index;
-    return weave_fetch(&strip->weave, strip->offset, buffer, strip->length, err);
+    return by_tensor_fetch(&strip->weave, strip->offset, buffer, strip->length, err);
 }
 
 static ckpt_status put_strip(void *strips, size_t index, void *buffer, ckpt_error *err)
@@ -133,7 +137,7 @@ static ckpt_status put_strip(void *strips, size_t index, void *buffer, ckpt_erro
 static uint64_t strip_bytes(void *strips, size_t index)
 {
     const struct strip *strip = (const struct strip *)strips + index;
-    return weave_bytes(&strip->weave, strip->offset, strip->length);
+    return by_tensor_bytes(&strip->weave, strip->offset, strip->length);
 }
 
 static enum pipeline_serial strip_order(void *strips, size_t index)
@@ -142,14 +146,14 @@ static enum pipeline_serial strip_order(void *strips, size_t index)
     return tensor_is_serial(strip->target) ? PIPELINE_SERIAL_DRAIN : PIPELINE_ANY_THREAD;
 }
 
-static ckpt_status serve(struct routes *routes, const struct want *wants, size_t count, bool verify,
-                         struct io *io, ckpt_error *err)
+static ckpt_status serve(struct routes *routes, const struct read_request *requests, size_t count,
+                         bool verify, struct io *io, ckpt_error *err)
 {
-    for (const struct want *want = wants; want < wants + count; want++)
-        TRY(is_woven(want) ? add_strips(routes, want, verify, io->options.io_mode, err)
-                           : add_takes(routes, want, err));
+    for (const struct read_request *request = requests; request < requests + count; request++)
+        TRY(is_woven(request) ? add_strips(routes, request, verify, io->options.io_mode, err)
+                              : add_takes(routes, request, err));
     if (routes->take_count)
-        TRY(scatter(routes->takes, routes->take_count, verify, io, err));
+        TRY(by_file_read(routes->takes, routes->take_count, verify, io, err));
     struct pipeline pipeline = {.chunks = routes->strip_count,
                                 .context = routes->strips,
                                 .fill = fetch_strip,
@@ -159,11 +163,11 @@ static ckpt_status serve(struct routes *routes, const struct want *wants, size_t
     return pipeline_run(&pipeline, io, err);
 }
 
-ckpt_status gather(const struct want *wants, size_t count, bool verify, struct io *io,
-                   ckpt_error *err)
+ckpt_status route_read(const struct read_request *requests, size_t count, bool verify,
+                       struct io *io, ckpt_error *err)
 {
     struct routes routes = {0};
-    ckpt_status status = serve(&routes, wants, count, verify, io, err);
+    ckpt_status status = serve(&routes, requests, count, verify, io, err);
     for (size_t i = 0; i < routes.strip_count; i++)
         if (routes.strips[i].offset == 0)
             mem_free(routes.strips[i].weave.tallies);

@@ -15,7 +15,7 @@
 /* A slice as equal runs of bytes in the stored tensor, at rising offsets. */
 struct slice {
     const ckpt_tensor *target;
-    const struct place *place;
+    const struct location *location;
     uint64_t first;                  /* the offset of the first run */
     uint64_t run;                    /* the bytes in each */
     uint32_t rank;                   /* how many leading dimensions count runs */
@@ -37,14 +37,14 @@ static bool in_bounds(uint64_t start, uint64_t step, uint64_t count, uint64_t si
     return start < size && count - 1 <= (size - 1 - start) / step;
 }
 
-static ckpt_status check_slice(const struct place *place, const ckpt_tensor *target,
+static ckpt_status check_slice(const struct location *location, const ckpt_tensor *target,
                                const uint64_t *start, const uint64_t *steps, ckpt_error *err)
 {
-    const ckpt_tensor *stored = place->tensor;
-    TRY(catalog_check_dtype(place, target, err));
+    const ckpt_tensor *stored = location->tensor;
+    TRY(catalog_check_dtype(location, target, err));
     if (stored->rank != target->rank)
         return error_set(err, CKPT_MISMATCH, "%s: \"%s\" is %s, so a slice of it cannot be %s",
-                         place->file->path, target->name, shape_text(stored).text,
+                         location->file->path, target->name, shape_text(stored).text,
                          shape_text(target).text);
     for (uint32_t d = 0; d < target->rank; d++) {
         uint64_t step = steps ? steps[d] : 1;
@@ -52,15 +52,15 @@ static ckpt_status check_slice(const struct place *place, const ckpt_tensor *tar
             return error_set(err, CKPT_INVALID,
                              "%s: \"%s\" is %s, and its dimension %" PRIu32 " has no %" PRIu64
                              " indices from %" PRIu64 " in steps of %" PRIu64,
-                             place->file->path, target->name, shape_text(stored).text, d,
+                             location->file->path, target->name, shape_text(stored).text, d,
                              target->shape[d], start[d], step);
     }
     return tensor_check_target(target, err);
 }
 
 /* Lays out a slice that is in bounds and not empty, so that no product overflows. */
-static ckpt_status lay_out(struct slice *slice, const struct place *place, const uint64_t *start,
-                           const uint64_t *steps, ckpt_error *err)
+static ckpt_status lay_out(struct slice *slice, const struct location *location,
+                           const uint64_t *start, const uint64_t *steps, ckpt_error *err)
 {
     const ckpt_tensor *target = slice->target;
     /* All in bits, until they are known to be whole bytes. */
@@ -79,12 +79,12 @@ static ckpt_status lay_out(struct slice *slice, const struct place *place, const
         }
         slice->jumps[d] = jump / 8;
         first += start[d] * stride;
-        stride *= place->tensor->shape[d];
+        stride *= location->tensor->shape[d];
     }
     if (stray_bits || first % 8 || run % 8)
         return error_set(err, CKPT_INVALID,
                          "%s: a slice of the %s tensor \"%s\" must fall on whole bytes",
-                         place->file->path, ckpt_dtype_name(target->dtype), target->name);
+                         location->file->path, ckpt_dtype_name(target->dtype), target->name);
     slice->first = first / 8;
     slice->run = run / 8;
     return CKPT_OK;
@@ -123,9 +123,9 @@ static ckpt_status read_window(const struct slice *slice, uint64_t done, struct 
                                char *buffer, ckpt_error *err)
 {
     if (window.span == window.length && tensor_is_plain(slice->target))
-        return weave_peek(slice->place, window.begin, (char *)slice->target->data + done,
-                          window.span, err);
-    TRY(weave_peek(slice->place, window.begin, buffer, window.span, err));
+        return by_tensor_peek(slice->location, window.begin, (char *)slice->target->data + done,
+                              window.span, err);
+    TRY(by_tensor_peek(slice->location, window.begin, buffer, window.span, err));
     for (size_t packed = 0; packed < window.length;) {
         uint64_t rest = 0;
         uint64_t at = locate(slice, done + packed, &rest) - window.begin;
@@ -159,25 +159,26 @@ static ckpt_status read_runs(const struct slice *slice, struct io *io, ckpt_erro
 static ckpt_status verify_parts(const struct slice *slice, const uint64_t *start,
                                 const uint64_t *steps, struct io *io, ckpt_error *err)
 {
-    const struct place *place = slice->place;
+    const struct location *location = slice->location;
     uint64_t reach[TENSOR_MAX_RANK];
     struct box bounds = {.start = start, .shape = reach, .rank = slice->target->rank};
     for (uint32_t d = 0; d < bounds.rank; d++)
         reach[d] = (slice->target->shape[d] - 1) * (steps ? steps[d] : 1) + 1;
 
-    struct take *takes = NULL;
+    struct tile_read *takes = NULL;
     size_t count = 0;
-    for (const struct part *part = place->parts; part < place->parts + place->part_count; part++) {
+    for (const struct part *part = location->parts; part < location->parts + location->part_count;
+         part++) {
         struct tile *tile = part->tile;
         if (!tile->file->header.checksummed || atomic_load(&tile->verified) ||
             !box_overlaps(&part->box, &bounds))
             continue;
-        if (!takes && !(takes = mem_zeroed(place->part_count, sizeof *takes)))
+        if (!takes && !(takes = mem_zeroed(location->part_count, sizeof *takes)))
             return error_no_memory(err);
         takes[count++].tile = tile;
         io_expect(io, tile->tensor->bytes);
     }
-    ckpt_status status = count ? scatter(takes, count, true, io, err) : CKPT_OK;
+    ckpt_status status = count ? by_file_read(takes, count, true, io, err) : CKPT_OK;
     mem_free(takes);
     return status;
 }
@@ -191,21 +192,21 @@ ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader, const ckpt_tensor 
     TRY(tensor_import(&ours, target, err));
     if (ours.rank)
         REQUIRE(start);
-    const struct place *place = catalog_find(reader, ours.name);
-    if (!place)
+    const struct location *location = catalog_find(reader, ours.name);
+    if (!location)
         return error_set(err, CKPT_NOT_FOUND, "%s has no tensor \"%s\"", reader->path, ours.name);
-    TRY(check_slice(place, &ours, start, step, err));
+    TRY(check_slice(location, &ours, start, step, err));
     if (ours.bytes == 0)
         return CKPT_OK;
 
-    struct slice slice = {.target = &ours, .place = place};
-    TRY(lay_out(&slice, place, start, step, err));
+    struct slice slice = {.target = &ours, .location = location};
+    TRY(lay_out(&slice, location, start, step, err));
     struct io io = io_start(&reader->options);
     bool verify = catalog_verifies(&io.options);
     io_expect(&io, ours.bytes);
-    if (ours.bytes == place->tensor->bytes) {
+    if (ours.bytes == location->tensor->bytes) {
         ours.whole_shape = NULL; /* `start` alone says where a slice lies */
-        return gather(&(struct want){place->stored, &ours}, 1, verify, &io, err);
+        return route_read(&(struct read_request){location->stored, &ours}, 1, verify, &io, err);
     }
     if (verify)
         TRY(verify_parts(&slice, start, step, &io, err));

@@ -257,7 +257,7 @@ ckpt_status stored_open(struct stored_file *file, const char *path, int32_t io_m
 
 ckpt_status stored_park_if_scarce(struct stored_file *file, unsigned percent, ckpt_error *err)
 {
-    if (os_is_within_share(&file->disk, percent))
+    if (os_is_within_fd_limit(&file->disk, percent))
         return CKPT_OK;
     struct path absolute;
     TRY(os_absolute(&absolute, file->path, err));

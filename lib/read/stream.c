@@ -6,24 +6,24 @@
 static ckpt_status read_stream(void *weave, uint64_t offset, void *buffer, uint64_t length,
                                ckpt_error *err)
 {
-    return weave_fetch(weave, offset, buffer, length, err);
+    return by_tensor_fetch(weave, offset, buffer, length, err);
 }
 
 static ckpt_status attach_streams(const ckpt_reader *reader, ckpt_dict *dict, ckpt_error *err)
 {
     size_t count = ckpt_dict_count(dict);
-    struct weave *weaves = mem_zeroed(count, sizeof *weaves);
+    struct box_read *weaves = mem_zeroed(count, sizeof *weaves);
     TRY(dict_own_block(dict, weaves, err));
-    struct tally *tallies = mem_zeroed(reader->part_count, sizeof *tallies);
+    struct tile_crc *tallies = mem_zeroed(reader->part_count, sizeof *tallies);
     TRY(dict_own_block(dict, tallies, err));
     ckpt_tensor *tensors = dict_tensors(dict);
     for (size_t i = 0; i < count; i++) {
-        const struct place *place = &reader->places[i];
-        weaves[i] =
-            (struct weave){.place = place,
-                           .box = box_of(place->tensor),
-                           .tallies = tallies + (place->parts - reader->parts),
-                           .direct = weave_should_be_direct(place, reader->options.io_mode)};
+        const struct location *location = &reader->locations[i];
+        weaves[i] = (struct box_read){
+            .location = location,
+            .box = box_of(location->tensor),
+            .tallies = tallies + (location->parts - reader->parts),
+            .direct = by_tensor_should_be_direct(location, reader->options.io_mode)};
         tensors[i].flags |= CKPT_TENSOR_CONCURRENT;
         tensors[i].source = read_stream;
         tensors[i].context = &weaves[i];
@@ -34,5 +34,5 @@ static ckpt_status attach_streams(const ckpt_reader *reader, ckpt_dict *dict, ck
 ckpt_status reader_stream(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err)
 {
     TRY(catalog_copy(reader, dict, err));
-    return catalog_hand_over(attach_streams(reader, *dict, err), dict);
+    return catalog_finish_copy(attach_streams(reader, *dict, err), dict);
 }

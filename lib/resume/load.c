@@ -1,4 +1,4 @@
-/* Loading one checkpoint into a state, on all the ranks of a group in step. */
+/* Loading one checkpoint into a state, on all the ranks of a group together. */
 #include "resume/load.h"
 
 #include <string.h>
@@ -17,8 +17,8 @@ struct source {
     struct state_item *item;
     const struct manifest_entry *entry; /* NULL if nothing is stored for it on this rank */
     ckpt_reader *reader;
-    ckpt_dict *gains; /* the new tensors of an item that grows or is replaced */
-    bool nearby;      /* the reader has only rank 0's file and this rank's */
+    ckpt_dict *added; /* the new tensors of an item that grows or is replaced */
+    bool two_files;   /* the reader has only rank 0's file and this rank's */
 };
 
 struct load {
@@ -43,12 +43,12 @@ static bool is_optional_in_place(const struct source *source)
     return source->item->flags & (CKPT_ITEM_OPTIONAL | CKPT_ITEM_PER_RANK) && !is_replaced(source);
 }
 
-static bool needs_trial(const struct load *load, const struct source *source)
+static bool needs_verifying_first(const struct load *load, const struct source *source)
 {
     return is_optional_in_place(source) && !(load->io.options.flags & CKPT_NO_VERIFY);
 }
 
-/* Whether this rank wants less than all that is stored. */
+/* Whether this rank loads less than all that is stored. */
 static bool is_partial(const struct source *source)
 {
     return source->item->choose || (!is_replaced(source) && dict_first_block(source->item->dict));
@@ -61,20 +61,20 @@ static void expect_plain(struct load *load, const struct manifest_entry *entry)
 
 static ckpt_status expect_source(struct load *load, const struct source *source, ckpt_error *err)
 {
-    uint64_t gained = 0, filled = 0;
+    uint64_t added_bytes = 0, filled = 0;
     if (!is_partial(source))
         filled = reader_bytes(source->reader);
     else if (!is_replaced(source))
         TRY(reader_measure(source->reader, source->item->dict, &filled, err));
-    if (is_partial(source) && source->gains)
-        TRY(reader_measure(source->reader, source->gains, &gained, err));
+    if (is_partial(source) && source->added)
+        TRY(reader_measure(source->reader, source->added, &added_bytes, err));
     expect_plain(load, source->entry);
-    io_expect(&load->io, gained + filled * (needs_trial(load, source) ? 2 : 1));
+    io_expect(&load->io, added_bytes + filled * (needs_verifying_first(load, source) ? 2 : 1));
     return CKPT_OK;
 }
 
-const struct manifest_entry *intake_find_own(const ckpt_checkpoint *checkpoint, const char *item,
-                                             uint32_t rank)
+const struct manifest_entry *load_find_rank_item(const ckpt_checkpoint *checkpoint,
+                                                 const char *item, uint32_t rank)
 {
     const struct manifest *manifest = &checkpoint->manifest;
     const struct manifest_entry *own =
@@ -88,8 +88,8 @@ static ckpt_status find_entry(const struct load *load, struct source *source, ck
     const char *name = source->item->name;
     struct rank_name first = group_rank_name(name, 0);
     if (source->item->flags & CKPT_ITEM_PER_RANK) {
-        source->entry = intake_find_own(checkpoint, name, load->group->rank);
-        if (source->entry || intake_find_own(checkpoint, name, 0))
+        source->entry = load_find_rank_item(checkpoint, name, load->group->rank);
+        if (source->entry || load_find_rank_item(checkpoint, name, 0))
             return CKPT_OK;
         if (manifest_was_stripped(&checkpoint->manifest, first.text))
             name = first.text;
@@ -105,19 +105,20 @@ static ckpt_status find_entry(const struct load *load, struct source *source, ck
 static ckpt_status choose_block(const struct state_item *item, const ckpt_tensor *stored,
                                 uint64_t *start, uint64_t *shape, ckpt_error *err)
 {
-    ckpt_error said = ERROR_INIT;
-    ckpt_status status = item->choose(item->choose_context, stored, start, shape, &said);
+    ckpt_error failure = ERROR_INIT;
+    ckpt_status status = item->choose(item->choose_context, stored, start, shape, &failure);
     if (status == CKPT_OK)
         return CKPT_OK;
-    /* Whatever it calls its failure, the checkpoint is not to blame. */
+    /* A failure of the callback must not count as damage to the checkpoint. */
     status = status == CKPT_DAMAGED ? CKPT_INVALID : status;
-    error_fill(err, status, said.os_error, "choosing a block of tensor \"%s\" of \"%s\": %.*s",
-               stored->name, item->name, (int)sizeof said.message - 1,
-               said.message[0] ? said.message : "the callback failed");
+    error_fill(err, status, failure.os_error, "choosing a block of tensor \"%s\" of \"%s\": %.*s",
+               stored->name, item->name, (int)sizeof failure.message - 1,
+               failure.message[0] ? failure.message : "the callback failed");
     return status;
 }
 
-static ckpt_status add_gain(struct source *source, const ckpt_tensor *stored, ckpt_error *err)
+static ckpt_status allocate_tensor(struct source *source, const ckpt_tensor *stored,
+                                   ckpt_error *err)
 {
     ckpt_tensor tensor = *stored;
     tensor.flags = CKPT_TENSOR_OWNED;
@@ -133,21 +134,21 @@ static ckpt_status add_gain(struct source *source, const ckpt_tensor *stored, ck
         tensor.whole_shape = whole ? NULL : stored->shape;
         tensor.start = whole ? NULL : start;
     }
-    return ckpt_dict_add_tensor(source->gains, &tensor, err);
+    return ckpt_dict_add_tensor(source->added, &tensor, err);
 }
 
-static ckpt_status allocate_gains(struct source *source, ckpt_error *err)
+static ckpt_status allocate_added(struct source *source, ckpt_error *err)
 {
     const ckpt_dict *stored = ckpt_reader_contents(source->reader);
-    source->gains = ckpt_dict_new();
-    if (!source->gains)
+    source->added = ckpt_dict_new();
+    if (!source->added)
         return error_no_memory(err);
     for (uint64_t i = 0; i < ckpt_dict_count(stored); i++) {
         const ckpt_tensor *tensor = ckpt_dict_at(stored, i);
         if (is_replaced(source) || !ckpt_dict_find(source->item->dict, tensor->name))
-            TRY(add_gain(source, tensor, err));
+            TRY(allocate_tensor(source, tensor, err));
     }
-    return is_replaced(source) ? dict_copy_metadata(source->gains, stored, err) : CKPT_OK;
+    return is_replaced(source) ? dict_copy_metadata(source->added, stored, err) : CKPT_OK;
 }
 
 static bool is_file_of(const struct file_record *file, const struct rank_name *stem)
@@ -160,7 +161,7 @@ static bool is_file_of(const struct file_record *file, const struct rank_name *s
  * the headers, a job's reads would grow as the square of its ranks. The commit has proved the
  * tiling, and with as many ranks as files, each file is still checked by one.
  */
-static ckpt_status open_nearby(const struct load *load, struct source *source, ckpt_error *err)
+static ckpt_status open_two_files(const struct load *load, struct source *source, ckpt_error *err)
 {
     const struct manifest_entry *entry = source->entry;
     if (!is_partial(source) || !entry->shapes || entry->files.count != load->group->ranks)
@@ -173,7 +174,7 @@ static ckpt_status open_nearby(const struct load *load, struct source *source, c
     struct file_records files = {.at = pair, .count = rank ? 2 : 1};
     TRY(reader_open_partial(load->checkpoint->info.path, &files, &load->checkpoint->options,
                             &source->reader, err));
-    source->nearby =
+    source->two_files =
         manifest_check_shapes(entry, ckpt_reader_contents(source->reader), NULL) == CKPT_OK;
     return CKPT_OK;
 }
@@ -182,15 +183,15 @@ static ckpt_status open_all(const struct load *load, struct source *source, ckpt
 {
     ckpt_reader_free(source->reader);
     source->reader = NULL;
-    source->nearby = false;
+    source->two_files = false;
     return checkpoint_open_entry(load->checkpoint, source->entry, &source->reader, err);
 }
 
-/* Whatever two files cannot serve is judged by all of them. */
+/* If the two files cannot fill the targets, it opens all the files and checks again. */
 static ckpt_status check_targets(const struct load *load, struct source *source,
                                  const ckpt_dict *targets, bool exact, ckpt_error *err)
 {
-    if (source->nearby) {
+    if (source->two_files) {
         ckpt_status status = reader_check(source->reader, targets, exact, err);
         if (status == CKPT_OK || status == CKPT_NO_MEMORY)
             return status;
@@ -206,15 +207,15 @@ static ckpt_status open_source(struct load *load, struct source *source, ckpt_er
     TRY(find_entry(load, source, err));
     if (!source->entry)
         return CKPT_OK;
-    TRY(open_nearby(load, source, err));
-    if (!source->nearby)
+    TRY(open_two_files(load, source, err));
+    if (!source->two_files)
         TRY(open_all(load, source, err));
     if (!is_replaced(source))
         TRY(check_targets(load, source, item->dict, !(item->flags & CKPT_ITEM_GROW), err));
     if (item->flags & CKPT_ITEM_GROW || item->choose)
-        TRY(allocate_gains(source, err));
-    if (source->nearby && source->gains)
-        TRY(check_targets(load, source, source->gains, false, err));
+        TRY(allocate_added(source, err));
+    if (source->two_files && source->added)
+        TRY(check_targets(load, source, source->added, false, err));
     return expect_source(load, source, err);
 }
 
@@ -239,36 +240,36 @@ static ckpt_status discard(void *context, uint64_t offset, void *buffer, uint64_
 }
 
 /* Reads and checks only what the item's tensors are going to be filled from. */
-static ckpt_status try_part(struct load *load, const struct source *source, ckpt_error *err)
+static ckpt_status verify_part(struct load *load, const struct source *source, ckpt_error *err)
 {
     const ckpt_dict *targets = source->item->dict;
-    ckpt_dict *stand_ins = ckpt_dict_new();
-    ckpt_status status = stand_ins ? CKPT_OK : error_no_memory(err);
+    ckpt_dict *discarding = ckpt_dict_new();
+    ckpt_status status = discarding ? CKPT_OK : error_no_memory(err);
     for (uint64_t i = 0; status == CKPT_OK && i < ckpt_dict_count(targets); i++) {
         ckpt_tensor tensor = *ckpt_dict_at(targets, i);
         tensor.flags = CKPT_TENSOR_CONCURRENT;
         tensor.data = NULL;
         tensor.strides = NULL;
         tensor.sink = discard;
-        status = dict_append(stand_ins, &tensor, err);
+        status = dict_append(discarding, &tensor, err);
     }
     if (status == CKPT_OK)
-        status = reader_read(source->reader, stand_ins, &load->io, err);
-    ckpt_dict_free(stand_ins);
+        status = reader_read(source->reader, discarding, &load->io, err);
+    ckpt_dict_free(discarding);
     return status;
 }
 
 /* Finds what damage it can while every target is still untouched. */
-static ckpt_status try_out(struct load *load, struct source *source, ckpt_error *err)
+static ckpt_status read_ahead(struct load *load, struct source *source, ckpt_error *err)
 {
     TRY(checkpoint_verify_plain(load->checkpoint, source->entry, &load->io, err));
-    if (source->gains)
-        TRY(reader_read(source->reader, source->gains, &load->io, err));
+    if (source->added)
+        TRY(reader_read(source->reader, source->added, &load->io, err));
     else if (is_replaced(source))
-        TRY(reader_load(source->reader, &source->gains, &load->io, err));
-    if (!needs_trial(load, source))
+        TRY(reader_load(source->reader, &source->added, &load->io, err));
+    if (!needs_verifying_first(load, source))
         return CKPT_OK;
-    return is_partial(source) ? try_part(load, source, err)
+    return is_partial(source) ? verify_part(load, source, err)
                               : reader_verify(source->reader, &load->io, err);
 }
 
@@ -288,16 +289,16 @@ static ckpt_status fill_optional(struct load *load, struct source *source, ckpt_
     return reader_read(source->reader, source->item->dict, &load->io, err);
 }
 
-/* This comes last, so that nothing is gained from a checkpoint that turns out to be damaged. */
+/* This comes last, so that no tensor is added from a checkpoint that turns out to be damaged. */
 static ckpt_status grow(struct load *load, struct source *source, ckpt_error *err)
 {
     (void)load;
     if (!(source->item->flags & CKPT_ITEM_GROW))
         return CKPT_OK;
     ckpt_dict *dict = source->item->dict;
-    TRY(dict_hold(dict, source->gains, err));
-    for (uint64_t i = 0; i < ckpt_dict_count(source->gains); i++)
-        TRY(dict_append(dict, ckpt_dict_at(source->gains, i), err));
+    TRY(dict_keep_alive(dict, source->added, err));
+    for (uint64_t i = 0; i < ckpt_dict_count(source->added); i++)
+        TRY(dict_append(dict, ckpt_dict_at(source->added, i), err));
     TRY(dict_set_tree(dict, NULL, err));
     return dict_copy_metadata(dict, ckpt_reader_contents(source->reader), err);
 }
@@ -328,7 +329,7 @@ static ckpt_status each_stored(struct load *load, load_step step, ckpt_error *er
 /* No rank begins a step until all have finished the one before. */
 static ckpt_status load_sources(struct load *load, ckpt_error *err)
 {
-    static const load_step steps[] = {try_out, fill_required, fill_optional, grow};
+    static const load_step steps[] = {read_ahead, fill_required, fill_optional, grow};
     ckpt_status status = open_sources(load, err);
     if (status == CKPT_OK && load->group->rank == 0)
         status = verify_attached(load, err);
@@ -339,8 +340,8 @@ static ckpt_status load_sources(struct load *load, ckpt_error *err)
     return group_agree(load->group, status, err);
 }
 
-ckpt_status intake_load(struct group *group, const ckpt_checkpoint *checkpoint, ckpt_state *state,
-                        bool *touched_optional, ckpt_error *err)
+ckpt_status load_checkpoint(struct group *group, const ckpt_checkpoint *checkpoint,
+                            ckpt_state *state, bool *touched_optional, ckpt_error *err)
 {
     struct load load = {.group = group,
                         .checkpoint = checkpoint,
@@ -351,8 +352,8 @@ ckpt_status intake_load(struct group *group, const ckpt_checkpoint *checkpoint, 
         struct source *source = &load.sources[i];
         state->items[i].loaded = status == CKPT_OK && source->reader;
         if (state->items[i].loaded && is_replaced(source))
-            dict_swap(source->item->dict, source->gains);
-        ckpt_dict_free(source->gains);
+            dict_swap(source->item->dict, source->added);
+        ckpt_dict_free(source->added);
         ckpt_reader_free(source->reader);
     }
     mem_free(load.sources);

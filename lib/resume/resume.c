@@ -20,15 +20,16 @@ struct resume {
     ckpt_checkpoint *chosen;
 
     /* These are the same on every rank. */
-    bool raced; /* the chosen checkpoint changed while it was read */
-    bool bound; /* an optional item has been touched, which another checkpoint might not replace */
+    bool raced;       /* the chosen checkpoint changed while it was read */
+    bool no_fallback; /* an optional item has been touched, which another checkpoint might not
+                         replace */
 
     /* These are rank 0's. */
     struct scan scan;      /* the checkpoints that are still to be tried */
     struct strings damage; /* what is wrong with each that was passed over */
 };
 
-/* What tells rank 0's choice from any other checkpoint. */
+/* Identifies the checkpoint that rank 0 has chosen. */
 struct proposal {
     int64_t step; /* -1: the run has none */
     uint64_t entry_count;
@@ -138,15 +139,18 @@ static ckpt_status choose_together(struct resume *resume, ckpt_status last, ckpt
     return status;
 }
 
-/* Some rank has met damage, as `err` says. It is believed unless any rank sees a race in it. */
-static ckpt_status weigh_damage(struct resume *resume, bool touched_optional, ckpt_error *err)
+/*
+ * Some rank has met damage, as `err` says. It is recorded, unless any rank finds that a race caused
+ * it.
+ */
+static ckpt_status confirm_damage(struct resume *resume, bool touched_optional, ckpt_error *err)
 {
     struct group *group = &resume->run->group;
     TRY(group_gather(group, CKPT_OK, &touched_optional, sizeof touched_optional, err));
     for (uint32_t rank = 0; rank < group->ranks; rank++)
-        resume->bound |= *(const bool *)group_part(group, rank);
+        resume->no_fallback |= *(const bool *)group_part(group, rank);
 
-    ckpt_status status = checkpoint_explain(resume->chosen, CKPT_DAMAGED, err);
+    ckpt_status status = checkpoint_detect_race(resume->chosen, CKPT_DAMAGED, err);
     status = group_agree(group, status == CKPT_DAMAGED ? CKPT_OK : status, err);
     resume->raced = status == CKPT_NOT_FOUND;
     TRY(status);
@@ -158,8 +162,8 @@ static ckpt_status load_chosen(struct resume *resume, ckpt_error *err)
 {
     bool touched_optional = false;
     ckpt_status status =
-        intake_load(&resume->run->group, resume->chosen, resume->state, &touched_optional, err);
-    return status == CKPT_DAMAGED ? weigh_damage(resume, touched_optional, err) : status;
+        load_checkpoint(&resume->run->group, resume->chosen, resume->state, &touched_optional, err);
+    return status == CKPT_DAMAGED ? confirm_damage(resume, touched_optional, err) : status;
 }
 
 /* Chooses and loads, until a checkpoint loads or fails for another reason than damage. */
@@ -169,7 +173,7 @@ static ckpt_status attempt(struct resume *resume, ckpt_error *err)
     do {
         TRY(choose_together(resume, status, err));
         status = resume->chosen ? load_chosen(resume, err) : CKPT_OK;
-    } while (status == CKPT_DAMAGED && resume->step == CKPT_LATEST && !resume->bound);
+    } while (status == CKPT_DAMAGED && resume->step == CKPT_LATEST && !resume->no_fallback);
     return status;
 }
 
@@ -191,7 +195,7 @@ static ckpt_status choose_and_load(struct resume *resume, ckpt_error *err)
     for (resume->attempt = 1;; resume->attempt++) {
         resume->raced = false;
         ckpt_status status = attempt(resume, err);
-        if (!resume->raced || resume->bound || resume->attempt == MAX_ATTEMPTS)
+        if (!resume->raced || resume->no_fallback || resume->attempt == MAX_ATTEMPTS)
             return status;
     }
 }
@@ -205,7 +209,7 @@ static void warn_of_other_ranks(const struct resume *resume, const struct io *io
         const struct state_item *item = &resume->state->items[i];
         if (!(item->flags & CKPT_ITEM_PER_RANK) || !item->loaded)
             continue;
-        uint32_t savers = intake_find_own(resume->chosen, item->name, 1) ? info->ranks : 1;
+        uint32_t savers = load_find_rank_item(resume->chosen, item->name, 1) ? info->ranks : 1;
         if (savers == ranks)
             continue;
         io_log(io, CKPT_LOG_WARNING,
@@ -241,8 +245,8 @@ ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt
     if (found)
         *found = NULL;
     REQUIRE(run);
-    run_await_save(run);
-    /* Warnings quote the messages of failures, even if the caller takes none. */
+    job_await_latest(run);
+    /* Warnings quote the messages of failures, even if the caller passed no `err`. */
     ckpt_error failure = ERROR_INIT;
     struct resume resume = {.run = run, .state = state, .step = step};
     ckpt_status status = choose_and_load(&resume, &failure);

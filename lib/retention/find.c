@@ -119,7 +119,7 @@ ckpt_status ckpt_run_find(ckpt_run *run, int64_t step, ckpt_checkpoint **checkpo
     REQUIRE(run);
     if (step < CKPT_BEST)
         return error_set(err, CKPT_INVALID, "step %" PRId64 " is negative; steps start at 0", step);
-    run_await_save(run);
+    job_await_latest(run);
     struct search search = {.run = run};
     ckpt_status status = find(&search, step, err);
     if (status == CKPT_OK)

@@ -62,13 +62,13 @@ static ckpt_status add_if_symlink(struct links *links, const char *folder, const
 /* What vanishes meanwhile needs nothing, and an unusable checkpoint may well be unreadable. */
 static ckpt_status add_folder(struct links *links, const char *folder, bool usable, ckpt_error *err)
 {
-    struct tree tree = {0};
-    ckpt_status status = tree_list(&tree, folder, err);
+    struct listing tree = {0};
+    ckpt_status status = walk_list(&tree, folder, err);
     if (status == CKPT_NOT_FOUND || (!usable && status != CKPT_NO_MEMORY))
         status = CKPT_OK;
     for (size_t i = 0; status == CKPT_OK && i < tree.others.count; i++)
         status = add_if_symlink(links, folder, tree.others.at[i], err);
-    tree_clear(&tree);
+    walk_clear(&tree);
     return status;
 }
 
@@ -98,7 +98,7 @@ static ckpt_status keep_if_needed(struct links *links, ckpt_verdict *verdict, ck
     ckpt_status status = os_resolve(&folder, verdict->checkpoint->info.path, err);
     if (status != CKPT_OK || !any_inside(&links->needed, folder.text))
         return status == CKPT_NOT_FOUND ? CKPT_OK : status;
-    plan_spare(verdict, "a kept checkpoint links to it");
+    plan_keep(verdict, "a kept checkpoint links to it");
     return add_survivor(links, verdict, err);
 }
 

@@ -95,9 +95,9 @@ static ckpt_status add_verdicts(ckpt_plan *plan, const struct candidate *candida
     return CKPT_OK;
 }
 
-ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
-                       const struct candidate *candidates, struct decisions *decisions,
-                       ckpt_error *err)
+ckpt_status plan_set_verdicts(ckpt_plan *plan, const ckpt_policy *policy,
+                              const struct candidate *candidates, struct decisions *decisions,
+                              ckpt_error *err)
 {
     mem_free(plan->verdicts);
     plan->verdicts = NULL;
@@ -233,7 +233,7 @@ ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
     REQUIRE(plan);
     *plan = NULL;
     REQUIRE(run);
-    run_await_save(run);
+    job_await_latest(run);
     return plan_list(run, false, plan, err);
 }
 

@@ -23,13 +23,13 @@ struct candidate plan_candidate(const struct scan *scan, size_t position);
  * Gives a plan that has its scan the verdicts of `decisions` on its `candidates`, in place of any
  * that it had. It takes the decisions over, also on failure, and copies `policy`.
  */
-MUST_CHECK ckpt_status plan_adopt(ckpt_plan *plan, const ckpt_policy *policy,
-                                  const struct candidate *candidates, struct decisions *decisions,
-                                  ckpt_error *err);
+MUST_CHECK ckpt_status plan_set_verdicts(ckpt_plan *plan, const ckpt_policy *policy,
+                                         const struct candidate *candidates,
+                                         struct decisions *decisions, ckpt_error *err);
 bool plan_deletes_anything(const ckpt_plan *plan);
 
 /* Turns a verdict that would delete something into CKPT_ACTION_KEEP. `reason` is borrowed. */
-static inline void plan_spare(ckpt_verdict *verdict, const char *reason)
+static inline void plan_keep(ckpt_verdict *verdict, const char *reason)
 {
     if (verdict->action != CKPT_ACTION_KEEP)
         *verdict =
@@ -58,7 +58,7 @@ MUST_CHECK ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides,
                                    ckpt_policy **policy, ckpt_error *err);
 
 /* For a run that was opened with a mode alone: the stored metric, if any, replaces the default. */
-MUST_CHECK ckpt_status plan_take_stored_metric(ckpt_run *run, ckpt_error *err);
+MUST_CHECK ckpt_status plan_use_stored_metric(ckpt_run *run, ckpt_error *err);
 
 /*
  * Stores the policy that the run was opened with, if that changes anything; the caller holds the

@@ -38,7 +38,7 @@ static ckpt_status secure_notes(struct run_lock *lock, const struct scan *scan, 
 {
     TRY(notes_check(scan, err));
     for (size_t i = 0; i < scan->count; i++)
-        TRY(amend_secure_best(lock, scan->at[i], io, err));
+        TRY(amend_record_best(lock, scan->at[i], io, err));
     return CKPT_OK;
 }
 
@@ -101,7 +101,7 @@ static ckpt_status sync_unsynced_survivors(const ckpt_plan *plan, ckpt_error *er
         if (!checkpoint->manifest.unsynced || checkpoint->synced_since ||
             checkpoint->info.condition != CKPT_OK || plan->verdicts[i].action == CKPT_ACTION_DROP)
             continue;
-        TRY(tree_sync(checkpoint->info.path, err));
+        TRY(walk_sync(checkpoint->info.path, err));
         checkpoint->synced_since = true;
     }
     return CKPT_OK;
@@ -168,7 +168,7 @@ ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan, ckp
     for (size_t i = 0; i < plan->scan.count; i++)
         if (plan->verdicts[i].action != CKPT_ACTION_DROP &&
             plan->scan.at[i]->info.condition == CKPT_OK)
-            TRY(tree_sync(plan->scan.at[i]->info.path, err));
+            TRY(walk_sync(plan->scan.at[i]->info.path, err));
     return os_sync_dir(run->path, err);
 }
 
@@ -217,7 +217,7 @@ ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t
         *plan = NULL;
     REQUIRE(run);
     TRY(sized_check_flags(flags, CKPT_PRUNE_DRY_RUN, "ckpt_run_prune", err));
-    run_await_save(run);
+    job_await_latest(run);
     TRY(run_folder_require(run->path, err));
 
     struct io io = io_start(&run->options);
@@ -251,9 +251,9 @@ static ckpt_status drop_again(struct run_lock *lock, ckpt_verdict *verdict, cons
     if (!fresh.checkpoint)
         return CKPT_OK;
     if (fresh.checkpoint->info.pinned)
-        plan_spare(verdict, "pinned");
+        plan_keep(verdict, "pinned");
     else if (fresh.checkpoint->info.condition != CKPT_OK)
-        plan_spare(verdict, "no longer usable");
+        plan_keep(verdict, "no longer usable");
     return verdict->action == CKPT_ACTION_DROP ? carry_out(lock, &fresh, io, err) : CKPT_OK;
 }
 
@@ -284,7 +284,7 @@ ckpt_status prune_as_planned(ckpt_run *run, ckpt_plan *plan, const struct io *io
         if (status == CKPT_OK)
             status = drop_again(&lock, verdict, &now, io, err);
         if (status != CKPT_OK)
-            plan_spare(verdict, "its run is left alone");
+            plan_keep(verdict, "its run is left alone");
     }
     scan_clear(&now);
     run_unlock(&lock);

@@ -110,7 +110,7 @@ ckpt_status ckpt_run_select(ckpt_run *run, int32_t selection, uint64_t count, co
             "with it",
             metric);
 
-    run_await_save(run);
+    job_await_latest(run);
     struct selection job = {
         .run = run, .kind = selection, .limit = count ? count : UINT64_MAX, .metric = metric};
     TRY(plan_list(run, true, &job.plan, err));

@@ -64,7 +64,7 @@ ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides, ckpt_policy
     return status;
 }
 
-ckpt_status plan_take_stored_metric(ckpt_run *run, ckpt_error *err)
+ckpt_status plan_use_stored_metric(ckpt_run *run, ckpt_error *err)
 {
     ckpt_policy *stored = NULL, *named = NULL;
     /* One that cannot be read is reported by whatever would delete. */

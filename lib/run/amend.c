@@ -34,9 +34,9 @@ static ckpt_status rewrite(struct run_lock *lock, const char *folder,
 
 /* It goes by what a walk finds, so no stored name can lead out of the folder or through a link. */
 static ckpt_status delete_unlisted(const char *folder, const struct manifest *manifest,
-                                   struct tree *tree, ckpt_error *err)
+                                   struct listing *tree, ckpt_error *err)
 {
-    TRY(tree_list(tree, folder, err));
+    TRY(walk_list(tree, folder, err));
     for (size_t i = 0; i < tree->files.count; i++) {
         if (!manifest_is_stripping(manifest, tree->files.at[i]))
             continue;
@@ -44,7 +44,7 @@ static ckpt_status delete_unlisted(const char *folder, const struct manifest *ma
         TRY(path_join(&path, folder, tree->files.at[i], err));
         TRY(os_remove_file(path.text, err));
     }
-    TRY(tree_sync_folders(tree, folder, err));
+    TRY(walk_sync_folders(tree, folder, err));
     return os_sync_dir(folder, err);
 }
 
@@ -52,7 +52,7 @@ static ckpt_status strip(struct run_lock *lock, const char *folder, bool startin
                          const struct io *io, ckpt_error *err)
 {
     struct manifest manifest = {0};
-    struct tree tree = {0};
+    struct listing tree = {0};
     ckpt_status status = checkpoint_read_manifest(folder, &manifest, err);
     if (status == CKPT_OK && starting)
         status = manifest_begin_strip(&manifest, err);
@@ -65,7 +65,7 @@ static ckpt_status strip(struct run_lock *lock, const char *folder, bool startin
         manifest_end_strip(&manifest);
         status = rewrite(lock, folder, &manifest, io, err);
     }
-    tree_clear(&tree);
+    walk_clear(&tree);
     manifest_clear(&manifest);
     return status;
 }
@@ -167,7 +167,7 @@ static ckpt_status apply_to_note(struct run_lock *lock, const ckpt_checkpoint *c
     return status;
 }
 
-ckpt_status amend_secure_best(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+ckpt_status amend_record_best(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                               const struct io *io, ckpt_error *err)
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;

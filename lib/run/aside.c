@@ -98,16 +98,16 @@ static ckpt_status add_extras(struct aside *aside, const ckpt_checkpoint *checkp
 ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                          const struct io *io, ckpt_error *err)
 {
-    struct tree tree = {0};
+    struct listing tree = {0};
     struct aside extras = {0};
-    ckpt_status status = tree_list(&tree, checkpoint->info.path, err);
+    ckpt_status status = walk_list(&tree, checkpoint->info.path, err);
     if (status == CKPT_OK)
         status = add_extras(&extras, checkpoint, &tree.files, err);
     if (status == CKPT_OK)
         status = add_extras(&extras, checkpoint, &tree.others, err);
     /* A writer may have died after moving one out, and before its sync. */
     if (status == CKPT_OK)
-        status = tree_sync_folders(&tree, checkpoint->info.path, err);
+        status = walk_sync_folders(&tree, checkpoint->info.path, err);
     if (status == CKPT_OK)
         status = os_sync_dir(checkpoint->info.path, err);
     if (status == CKPT_OK)
@@ -117,6 +117,6 @@ ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *che
                "%s held files that were not saved with it; they are now in %s",
                checkpoint->info.path, extras.path);
     aside_clear(&extras);
-    tree_clear(&tree);
+    walk_clear(&tree);
     return status;
 }

@@ -18,15 +18,15 @@ static ckpt_status history_path(struct path *path, const char *root, ckpt_error 
 }
 
 /* Starts a replay with the file. The caller clears it, also on failure. */
-static ckpt_status replay_file(struct replay *replay, const char *path, ckpt_error *err)
+static ckpt_status replay_file(struct history_replay *replay, const char *path, ckpt_error *err)
 {
-    TRY(replay_start(replay, err));
+    TRY(history_replay_start(replay, err));
     char *bytes;
     size_t length;
     ckpt_status status = os_read_whole(path, JSON_MAX_BYTES, &bytes, &length, err);
     if (status != CKPT_OK)
         return status == CKPT_NOT_FOUND ? CKPT_OK : status;
-    status = replay_lines(replay, bytes, length, path, err);
+    status = history_replay_lines(replay, bytes, length, path, err);
     mem_free(bytes);
     return status;
 }
@@ -71,12 +71,12 @@ void history_append(const struct run_lock *lock, const struct manifest *manifest
 
 static bool is_recorded(const char *path, const struct manifest *manifest)
 {
-    struct replay replay = {0};
+    struct history_replay replay = {0};
     ckpt_status status = replay_file(&replay, path, NULL);
     replay.new_scores = 0;
     if (status == CKPT_OK)
-        status = replay_manifest(&replay, manifest, NULL);
-    replay_clear(&replay);
+        status = history_replay_manifest(&replay, manifest, NULL);
+    history_replay_clear(&replay);
     return status == CKPT_OK && replay.new_scores == 0;
 }
 
@@ -102,13 +102,13 @@ ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context, c
 {
     REQUIRE(run);
     REQUIRE(each);
-    run_await_save(run);
+    job_await_latest(run);
     struct path path;
     TRY(history_path(&path, run->path, err));
 
     /* The manifests add what the file has lost. They are read last, so as never to be stale. */
     struct scan scan = {0};
-    struct replay replay = {.each = each, .context = context};
+    struct history_replay replay = {.each = each, .context = context};
     ckpt_status status = replay_file(&replay, path.text, err);
     struct io io = io_start(&run->options);
     if (replay.bad_lines)
@@ -119,8 +119,8 @@ ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context, c
     if (status == CKPT_OK)
         status = run_scan(run, &scan, err);
     for (size_t i = 0; status == CKPT_OK && i < scan.count; i++)
-        status = replay_manifest(&replay, &scan.at[i]->manifest, err);
-    replay_clear(&replay);
+        status = history_replay_manifest(&replay, &scan.at[i]->manifest, err);
+    history_replay_clear(&replay);
     scan_clear(&scan);
     return status;
 }

@@ -19,7 +19,7 @@ ckpt_job *job_new(ckpt_run *run, int64_t step, uint32_t flags)
 {
     ckpt_job *job = mem_alloc(sizeof *job);
     if (job)
-        *job = (ckpt_job){.holders = 1,
+        *job = (ckpt_job){.references = 1,
                           .process = os_process_id(),
                           .options = run->options,
                           .run = run,
@@ -33,7 +33,7 @@ ckpt_job *job_new(ckpt_run *run, int64_t step, uint32_t flags)
 ckpt_job *job_retain(ckpt_job *job)
 {
     if (job)
-        atomic_fetch_add(&job->holders, 1);
+        atomic_fetch_add(&job->references, 1);
     return job;
 }
 
@@ -56,7 +56,7 @@ static void release_lines(struct held_line *lines, const ckpt_options *options)
 
 void ckpt_job_free(ckpt_job *job)
 {
-    if (!job || atomic_fetch_sub(&job->holders, 1) > 1)
+    if (!job || atomic_fetch_sub(&job->references, 1) > 1)
         return;
     release_lines(job->lines, NULL);
     mem_free(job);
@@ -77,7 +77,7 @@ bool job_can_be_awaited(const ckpt_job *job)
     return !pthread_equal(job->thread, pthread_self()) && !run_lock_is_held_by_thread();
 }
 
-ckpt_status job_tell_failure(ckpt_job *job, ckpt_error *err)
+ckpt_status job_report_failure(ckpt_job *job, ckpt_error *err)
 {
     if (!job || !job->done || job->result.status == CKPT_OK || job->told || job_is_inherited(job))
         return CKPT_OK;
@@ -180,7 +180,7 @@ ckpt_status ckpt_job_wait(const ckpt_job *job, ckpt_error *err)
     return job->result.status == CKPT_OK ? CKPT_OK : error_copy(err, &job->result);
 }
 
-void run_await_save(ckpt_run *run)
+void job_await_latest(ckpt_run *run)
 {
     os_monitor_enter();
     ckpt_job *job = job_retain(run->job);
@@ -193,9 +193,9 @@ void run_await_save(ckpt_run *run)
 ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err)
 {
     REQUIRE(run);
-    run_await_save(run);
+    job_await_latest(run);
     os_monitor_enter();
-    ckpt_status status = job_tell_failure(run->job, err);
+    ckpt_status status = job_report_failure(run->job, err);
     os_monitor_leave();
     return status;
 }
@@ -212,7 +212,7 @@ struct snapshot_buffer job_retire(ckpt_job *job)
     return buffer;
 }
 
-void run_end_background(ckpt_run *run, const struct io *io)
+void job_retire_latest(ckpt_run *run, const struct io *io)
 {
     ckpt_error failure = ERROR_INIT;
     /* The join comes first: in a callback of another run, waiting returns before the end. */

@@ -6,7 +6,7 @@
 #include "run/snapshot_buffer.h"
 
 struct ckpt_job {
-    _Atomic size_t holders;
+    _Atomic size_t references;
     long process;
     ckpt_options options; /* the run's, for its log */
 
@@ -45,7 +45,7 @@ bool job_is_pending(const ckpt_job *job);
 bool job_can_be_awaited(const ckpt_job *job);
 
 /* Inside the monitor: gives the failure that it has ended in, if nobody has been told of it. */
-MUST_CHECK ckpt_status job_tell_failure(ckpt_job *job, ckpt_error *err);
+MUST_CHECK ckpt_status job_report_failure(ckpt_job *job, ckpt_error *err);
 
 /* The options of its writing, whose log and progress go to the job rather than to the caller. */
 struct io job_io(ckpt_job *job);
@@ -63,7 +63,7 @@ void job_detach(ckpt_job *job);
 struct snapshot_buffer job_retire(ckpt_job *job);
 
 /* job_await, for the run's background save if it has one. A failure is kept for later. */
-void run_await_save(ckpt_run *run);
+void job_await_latest(ckpt_run *run);
 
 /* The same for a run that is being freed, which logs the failure and frees the buffer. */
-void run_end_background(ckpt_run *run, const struct io *io);
+void job_retire_latest(ckpt_run *run, const struct io *io);

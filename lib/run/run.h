@@ -25,7 +25,7 @@ struct ckpt_run {
     _Atomic int64_t resumed_step; /* -1 at first */
     _Atomic int64_t started_step; /* being saved in the background, or -1 */
     _Atomic double last_save_time;
-    _Atomic bool anchored;         /* the folders that lead to it have been synced */
+    _Atomic bool parents_synced;   /* the folders that lead to it have been synced */
     struct damage *_Atomic damage; /* found by reading, where a scan sees nothing wrong */
     ckpt_plan *_Atomic last_plan;  /* of the last save; a thread takes it out to use it */
 

@@ -56,7 +56,7 @@ static ckpt_status apply_known_damage(const ckpt_run *run, ckpt_checkpoint *chec
     ckpt_error problem = ERROR_INIT;
     error_fill(&problem, CKPT_DAMAGED, 0, "%s proved to be damaged when it was read",
                checkpoint->info.path);
-    return checkpoint_condemn(checkpoint, &problem, err);
+    return checkpoint_mark_unusable(checkpoint, &problem, err);
 }
 
 static bool is_ours_and_usable(const ckpt_checkpoint *checkpoint)
@@ -202,7 +202,7 @@ static ckpt_status condemn_twins(struct scan *scan, ckpt_error *err)
                    scan->at[i - 1]->info.path, path_name(scan->at[i]->info.path));
         for (size_t twin = i - 1; twin <= i; twin++)
             if (scan->at[twin]->info.condition == CKPT_OK)
-                TRY(checkpoint_condemn(scan->at[twin], &problem, err));
+                TRY(checkpoint_mark_unusable(scan->at[twin], &problem, err));
     }
     return CKPT_OK;
 }
@@ -224,7 +224,7 @@ static ckpt_status attribute_bare(struct scan *scan, ckpt_error *err)
         error_fill(&problem, CKPT_DAMAGED, 0, "%s is incomplete: it has no " TRAINER_STATE_NAME,
                    checkpoint->info.path);
         checkpoint->info.layout = CKPT_LAYOUT_TRAINER;
-        TRY(checkpoint_condemn(checkpoint, &problem, err));
+        TRY(checkpoint_mark_unusable(checkpoint, &problem, err));
     }
     return CKPT_OK;
 }

@@ -144,10 +144,10 @@ static ckpt_status adopt_file(const struct adoption *adoption, const char *name,
                           record, err);
 }
 
-static ckpt_status adopt_all(struct adoption *adoption, struct tree *tree, ckpt_error *err)
+static ckpt_status adopt_all(struct adoption *adoption, struct listing *tree, ckpt_error *err)
 {
     const char *folder = adoption->stage->work.path;
-    TRY(tree_list(tree, folder, err));
+    TRY(walk_list(tree, folder, err));
     if (tree->others.count > 0)
         return error_set(err, CKPT_INVALID,
                          "%s/%s is a symlink or a special file; a checkpoint holds its own bytes",
@@ -157,7 +157,7 @@ static ckpt_status adopt_all(struct adoption *adoption, struct tree *tree, ckpt_
                          "%s/" MANIFEST_NAME " has the manifest's name; rename it", folder);
     io_expect(adoption->io, tree->bytes);
     if (io_is_durable(adoption->io))
-        TRY(tree_sync_files(tree, folder, err));
+        TRY(walk_sync_files(tree, folder, err));
 
     /* Indexes go first, so that their shards are not taken for items. */
     TRY(adopt_items(adoption, &tree->files, TENSOR_SUFFIX INDEX_SUFFIX, err));
@@ -174,9 +174,9 @@ ckpt_status adopt_staged(struct stage *stage, const ckpt_state *state, struct io
                          ckpt_error *err)
 {
     struct adoption adoption = {.stage = stage, .state = state, .io = io};
-    struct tree tree = {0};
+    struct listing tree = {0};
     ckpt_status status = adopt_all(&adoption, &tree, err);
-    tree_clear(&tree);
+    walk_clear(&tree);
     strings_clear(&adoption.taken);
     return status;
 }

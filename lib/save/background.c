@@ -15,7 +15,7 @@ static ckpt_status try_turn(ckpt_job *job, ckpt_job **before, bool *taken, ckpt_
                          "a callback cannot start a background save while another is pending");
     if (job_is_pending(last) || (last && last->lines && !job_is_inherited(last)))
         return CKPT_OK;
-    TRY(job_tell_failure(last, err));
+    TRY(job_report_failure(last, err));
     *before = last;
     *taken = true;
     job->run->job = job_retain(job);
@@ -27,7 +27,7 @@ static ckpt_status take_turn(ckpt_job *job, ckpt_error *err)
 {
     ckpt_job *before = NULL;
     for (bool taken = false; !taken;) {
-        run_await_save(job->run);
+        job_await_latest(job->run);
         os_monitor_enter();
         ckpt_status status = try_turn(job, &before, &taken, err);
         os_monitor_leave();

@@ -85,11 +85,11 @@ static ckpt_status check_allowed(const struct survey *survey, const ckpt_run *ru
 /* The run's folders may be the work of the user, of an unsynced save, or of a killed one. */
 static ckpt_status anchor(ckpt_run *run, ckpt_error *err)
 {
-    if (run->anchored)
+    if (run->parents_synced)
         return CKPT_OK;
     TRY(os_sync_dir(run->path, err));
-    TRY(os_sync_ancestors(run->path, err));
-    run->anchored = true;
+    TRY(os_sync_parents(run->path, err));
+    run->parents_synced = true;
     return CKPT_OK;
 }
 
@@ -98,7 +98,7 @@ static ckpt_status secure(ckpt_run *run, const ckpt_checkpoint *existing, ckpt_e
 {
     TRY(anchor(run, err));
     if (existing->manifest.unsynced)
-        TRY(tree_sync(existing->info.path, err));
+        TRY(walk_sync(existing->info.path, err));
     return os_sync_dir(run->path, err);
 }
 

@@ -25,7 +25,7 @@ static ckpt_status forget_absence(const struct workplace *place, ckpt_error *err
     return status == CKPT_NO_MEMORY ? status : CKPT_OK;
 }
 
-ckpt_status shares_join(struct stage *stage, const char *name, ckpt_error *err)
+ckpt_status rank_files_join(struct stage *stage, const char *name, ckpt_error *err)
 {
     struct path path;
     struct os_info info;
@@ -38,7 +38,7 @@ ckpt_status shares_join(struct stage *stage, const char *name, ckpt_error *err)
     if (info.kind != OS_FOLDER)
         return error_set(err, CKPT_INVALID, "%s, which rank 0 has made, is not there" NOT_SHARED,
                          path.text);
-    return workdir_visit(&stage->work, path.text, err);
+    return workdir_borrow(&stage->work, path.text, err);
 }
 
 /* The one file that a rank writes of an item. Its name follows from the rank. */
@@ -86,8 +86,8 @@ static ckpt_status add_shares(struct stage *stage, const struct state_item *item
     return CKPT_OK;
 }
 
-ckpt_status shares_collect(struct stage *stage, const ckpt_state *state, ckpt_status status,
-                           const struct io *io, ckpt_error *err)
+ckpt_status rank_files_collect(struct stage *stage, const ckpt_state *state, ckpt_status status,
+                               const struct io *io, ckpt_error *err)
 {
     struct group *group = stage->group;
     /* Rank 0 syncs the folder too, but that may not cover names that another machine has made. */
@@ -162,8 +162,8 @@ static ckpt_status check_entry(const struct stage *stage, struct manifest_entry 
                          "item \"%s\": ", entry->name);
 }
 
-ckpt_status shares_check(struct stage *stage, const ckpt_state *state, const struct io *io,
-                         ckpt_error *err)
+ckpt_status rank_files_check(struct stage *stage, const ckpt_state *state, const struct io *io,
+                             ckpt_error *err)
 {
     for (size_t i = 0; i < state->item_count; i++) {
         const struct state_item *item = &state->items[i];

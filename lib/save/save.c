@@ -83,7 +83,7 @@ static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, const
     struct stage *stage = &staging->stage;
     if (stage->manifest.entry_count == 0)
         return nothing_to_save(err);
-    TRY(shares_check(stage, state, io, err));
+    TRY(rank_files_check(stage, state, io, err));
     TRY(stage_sync(stage, io, err));
     return commit_publish(staging->run, stage, staging->flags, io, err);
 }
@@ -96,7 +96,7 @@ static ckpt_status write_and_publish(ckpt_staging *staging, const ckpt_state *st
     bool leads = stage->group->rank == 0;
     if (status == CKPT_OK)
         status = stage_write(stage, state, io, err);
-    TRY(shares_collect(stage, state, status, io, err));
+    TRY(rank_files_collect(stage, state, status, io, err));
     TRY(group_agree(stage->group, leads ? publish(staging, state, io, err) : CKPT_OK, err));
     /* Deleting large files takes a while, so it holds up neither the lock nor the other ranks. */
     workdir_close(&stage->work);
@@ -180,7 +180,7 @@ static ckpt_status offer_folder(struct stage *stage, struct notice *notice, cons
 
 static ckpt_status accept_folder(struct stage *stage, const struct notice *notice, ckpt_error *err)
 {
-    return stage->group->rank > 0 ? shares_join(stage, notice->folder, err) : CKPT_OK;
+    return stage->group->rank > 0 ? rank_files_join(stage, notice->folder, err) : CKPT_OK;
 }
 
 static ckpt_status prepare_new(ckpt_staging *staging, const ckpt_state *state,
@@ -316,7 +316,7 @@ static ckpt_status prepare_staged(ckpt_staging *staging, const ckpt_state *state
         return CKPT_OK;
     TRY(adopt_staged(stage, state, io, err));
     /* What another machine still had in its cache reached the server only when we read it. */
-    return stage->group->ranks > 1 && io_is_durable(io) ? tree_sync(stage->work.path, err)
+    return stage->group->ranks > 1 && io_is_durable(io) ? walk_sync(stage->work.path, err)
                                                         : CKPT_OK;
 }
 
@@ -331,7 +331,7 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
         return error_set(err, CKPT_INVALID, "%s must be committed by the process that began it",
                          staging->path);
     else
-        run_await_save(staging->run);
+        job_await_latest(staging->run);
     TRY(save_enter(staging->run, GROUP_COMMIT, stage->manifest.step, state, staging->flags, status,
                    err));
     stage->work.spared = false;

@@ -104,7 +104,7 @@ static ckpt_status describe_dict(struct copy *copy, const ckpt_dict *from, ckpt_
 {
     size_t count = ckpt_dict_count(from);
     if (copy->borrow) /* a loaded dict holds the memory of its tensors */
-        TRY(dict_hold(to, from, err));
+        TRY(dict_keep_alive(to, from, err));
     TRY(dict_copy_metadata(to, from, err));
     TRY(dict_reserve(to, count, err));
     for (size_t i = 0; i < count; i++) {
@@ -113,7 +113,7 @@ static ckpt_status describe_dict(struct copy *copy, const ckpt_dict *from, ckpt_
         TRY(dict_append(to, ckpt_dict_at(from, i), err));
     }
     size_t *twin = mem_zeroed(count, 2 * sizeof *twin);
-    ckpt_status status = twin ? dict_find_twins(from, twin, err) : error_no_memory(err);
+    ckpt_status status = twin ? dict_find_tied(from, twin, err) : error_no_memory(err);
     if (status == CKPT_OK)
         status = plan_moves(copy, from, to, twin, twin + count, err);
     mem_free(twin);

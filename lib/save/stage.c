@@ -37,7 +37,7 @@ ckpt_status stage_add_item(struct stage *stage, const char *name, uint32_t role,
 }
 
 /* Lists an attached folder, except for the run if that is in it. A file gives only tree->bytes. */
-static ckpt_status list_attached(const char *root, const char *path, struct tree *tree,
+static ckpt_status list_attached(const char *root, const char *path, struct listing *tree,
                                  bool *is_folder, ckpt_error *err)
 {
     struct os_info source, run;
@@ -52,8 +52,8 @@ static ckpt_status list_attached(const char *root, const char *path, struct tree
         tree->bytes = source.size;
         return CKPT_OK;
     }
-    *tree = (struct tree){.follow_symlinks = true, .except = &run};
-    ckpt_status status = tree_list(tree, path, err);
+    *tree = (struct listing){.follow_symlinks = true, .except = &run};
+    ckpt_status status = walk_list(tree, path, err);
     tree->except = NULL;
     if (status == CKPT_OK && tree->others.count > 0)
         return error_set(err, CKPT_INVALID,
@@ -88,12 +88,12 @@ ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state, co
     for (size_t i = 0; stage->group->rank == 0 && i < state->file_count; i++) {
         if (!state->files[i].path)
             continue;
-        struct tree tree = {0};
+        struct listing tree = {0};
         bool is_folder;
         ckpt_status status =
             list_attached(stage->place.folder, state->files[i].path, &tree, &is_folder, err);
         *bytes += tree.bytes;
-        tree_clear(&tree);
+        walk_clear(&tree);
         TRY(status);
     }
     return CKPT_OK;
@@ -119,7 +119,7 @@ static ckpt_status write_file(void *context, const struct state_file *file, ckpt
     return stage_add_file(stage, file->name, file->role, record, err);
 }
 
-static ckpt_status visit_folder(const struct state_file *folder, const struct tree *tree,
+static ckpt_status visit_folder(const struct state_file *folder, const struct listing *tree,
                                 stage_file_fn visit, void *context, ckpt_error *err)
 {
     for (size_t i = 0; i < tree->files.count; i++) {
@@ -137,13 +137,13 @@ static ckpt_status visit_attached(const char *root, const struct state_file *fil
 {
     if (!file->path)
         return file->bytes ? visit(context, file, err) : CKPT_OK;
-    struct tree tree = {0};
+    struct listing tree = {0};
     bool is_folder = false;
     ckpt_status status = list_attached(root, file->path, &tree, &is_folder, err);
     if (status == CKPT_OK)
         status =
             is_folder ? visit_folder(file, &tree, visit, context, err) : visit(context, file, err);
-    tree_clear(&tree);
+    walk_clear(&tree);
     return status;
 }
 
@@ -213,11 +213,11 @@ ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io 
 ckpt_status stage_sync(const struct stage *stage, const struct io *io, ckpt_error *err)
 {
     /* Listed even without syncing: what is nested too deep to list could never be pruned. */
-    struct tree tree = {0};
-    ckpt_status status = tree_list(&tree, stage->work.path, err);
+    struct listing tree = {0};
+    ckpt_status status = walk_list(&tree, stage->work.path, err);
     if (status == CKPT_OK && io_is_durable(io))
-        status = tree_sync_folders(&tree, stage->work.path, err);
-    tree_clear(&tree);
+        status = walk_sync_folders(&tree, stage->work.path, err);
+    walk_clear(&tree);
     return status;
 }
 

@@ -39,7 +39,7 @@ static ckpt_status settle_unscored(struct trial *trial, const char *metric, ckpt
         retention_explain_no_best(candidates, scan->count, metric, trial->shown.name, &reason, err);
     mem_free(candidates);
     TRY(status);
-    return trial_settle(trial, CKPT_TRIAL_UNSCORED, reason, err);
+    return trial_set_standing(trial, CKPT_TRIAL_UNSCORED, reason, err);
 }
 
 static const char *fate_of(const ckpt_plan *plan)
@@ -64,9 +64,9 @@ static ckpt_status describe(struct trial *trial, const ckpt_leaderboard *board,
     if (!tally.scored)
         return settle_unscored(trial, board->metric, err);
     if (isnan(shown->score))
-        return trial_settle(trial, CKPT_TRIAL_DIVERGED,
-                            mem_format("every score is NaN; %s", fate_of(trial->plan)), err);
-    return trial_settle(trial, CKPT_TRIAL_RANKED, mem_string(fate_of(trial->plan)), err);
+        return trial_set_standing(trial, CKPT_TRIAL_DIVERGED,
+                                  mem_format("every score is NaN; %s", fate_of(trial->plan)), err);
+    return trial_set_standing(trial, CKPT_TRIAL_RANKED, mem_string(fate_of(trial->plan)), err);
 }
 
 static int compare_trials(const void *left, const void *right)
@@ -80,7 +80,7 @@ static int compare_trials(const void *left, const void *right)
     return text_compare_naturally(a->shown.name, b->shown.name);
 }
 
-ckpt_status trials_show(struct trials *trials, const struct ledger *ledger, ckpt_error *err)
+ckpt_status leaderboard_fill(struct trials *trials, const struct ledger *ledger, ckpt_error *err)
 {
     ckpt_leaderboard *board = &trials->shown;
     const ckpt_trial **order = (const ckpt_trial **)mem_zeroed(trials->count, sizeof(ckpt_trial *));

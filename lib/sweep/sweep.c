@@ -9,7 +9,7 @@
 #include "io/plain.h"
 #include "os/file.h"
 #include "os/folder.h"
-#include "policy/contest.h"
+#include "policy/sweep_retention.h"
 #include "retention/links.h"
 #include "retention/prune.h"
 #include "run/scan.h"
@@ -31,7 +31,7 @@ struct sweep {
     struct trials *trials;
 
     /* One entrant for each trial, and these for each checkpoint of them all. */
-    struct contest contest;
+    struct sweep_retention contest;
     struct candidate *candidates;
     bool *verified;
 };
@@ -57,7 +57,7 @@ static ckpt_status read_options(struct sweep *sweep, const ckpt_sweep_options *g
     options->keep_best = options->keep_best ? options->keep_best : DEFAULT_KEEP_BEST;
     options->skip_last = options->skip_last ? options->skip_last : DEFAULT_SKIP_LAST;
     options->min_age = options->min_age != 0 ? options->min_age : DEFAULT_MIN_AGE;
-    TRY(deliver_read_options(&sweep->export_options, options->export_options, true, err));
+    TRY(model_folder_read_options(&sweep->export_options, options->export_options, true, err));
     sweep->export_options.size = sizeof sweep->export_options;
     options->export_options = &sweep->export_options;
     TRY(io_resolve(&sweep->io.options, options->io, err));
@@ -160,20 +160,20 @@ static ckpt_status open_contest(struct sweep *sweep, ckpt_error *err)
         total += sweep->trials->at[i].plan->scan.count;
     sweep->candidates = mem_zeroed(total, sizeof *sweep->candidates);
     sweep->verified = mem_zeroed(total, sizeof *sweep->verified);
-    struct contest *contest = &sweep->contest;
-    *contest = (struct contest){.metric = options->metric,
-                                .mode = options->mode,
-                                .per_run = (uint64_t)options->per_run,
-                                .keep_best = (uint64_t)options->keep_best,
-                                .candidates = sweep->candidates,
-                                .entrants = mem_zeroed(count, sizeof(struct entrant))};
+    struct sweep_retention *contest = &sweep->contest;
+    *contest = (struct sweep_retention){.metric = options->metric,
+                                        .mode = options->mode,
+                                        .per_run = (uint64_t)options->per_run,
+                                        .keep_best = (uint64_t)options->keep_best,
+                                        .candidates = sweep->candidates,
+                                        .entrants = mem_zeroed(count, sizeof(struct sweep_run))};
     if (!sweep->candidates || !sweep->verified || !contest->entrants)
         return error_no_memory(err);
     for (size_t i = 0; i < count; i++) {
         const struct trial *trial = &sweep->trials->at[i];
         const struct scan *scan = &trial->plan->scan;
-        struct entrant *entrant = &contest->entrants[contest->entrant_count++];
-        *entrant = (struct entrant){.first = contest->candidate_count, .count = scan->count};
+        struct sweep_run *entrant = &contest->entrants[contest->run_count++];
+        *entrant = (struct sweep_run){.first = contest->candidate_count, .count = scan->count};
         if (trial->shown.standing)
             entrant->exempt = trial->shown.standing == CKPT_TRIAL_LIVE ? "its run may be live"
                                                                        : "its run is left alone";
@@ -186,24 +186,24 @@ static ckpt_status open_contest(struct sweep *sweep, ckpt_error *err)
 /* Makes the plans, and finds the winner and what it means for the export. */
 static ckpt_status decide(struct sweep *sweep, ckpt_error *err)
 {
-    struct contest *contest = &sweep->contest;
+    struct sweep_retention *contest = &sweep->contest;
     ckpt_leaderboard *board = &sweep->trials->shown;
     ckpt_policy policy = {.size = sizeof policy, .mode = contest->mode, .metric = contest->metric};
-    TRY(contest_decide(contest, err));
+    TRY(sweep_retention_decide(contest, err));
     board->winner = NULL;
-    for (size_t i = 0; i < contest->entrant_count; i++) {
-        struct entrant *entrant = &contest->entrants[i];
+    for (size_t i = 0; i < contest->run_count; i++) {
+        struct sweep_run *entrant = &contest->entrants[i];
         ckpt_plan *plan = sweep->trials->at[i].plan;
-        TRY(plan_adopt(plan, &policy, sweep->candidates + entrant->first, &entrant->decisions,
-                       err));
+        TRY(plan_set_verdicts(plan, &policy, sweep->candidates + entrant->first,
+                              &entrant->decisions, err));
         if (contest->winner >= entrant->first && contest->winner < entrant->first + entrant->count)
             board->winner = &plan->verdicts[contest->winner - entrant->first];
     }
     board->export_outcome = CKPT_EXPORT_NONE;
     if (!board->winner || !sweep->options.export_to)
         return CKPT_OK;
-    return champion_judge(board->winner->checkpoint, &sweep->options, &sweep->io,
-                          &board->export_outcome, err);
+    return winner_check_export(board->winner->checkpoint, &sweep->options, &sweep->io,
+                               &board->export_outcome, err);
 }
 
 static bool deletes_anything(const struct sweep *sweep)
@@ -242,7 +242,7 @@ static ckpt_status verify(struct sweep *sweep, const struct scan *scan, size_t p
     if (status == CKPT_NO_MEMORY || status == CKPT_CANCELLED)
         return error_copy(err, &problem);
     io_log(&sweep->io, CKPT_LOG_WARNING, "%s; it is kept, and fills no slot", problem.message);
-    TRY(checkpoint_condemn(checkpoint, &problem, err));
+    TRY(checkpoint_mark_unusable(checkpoint, &problem, err));
     sweep->candidates[index] = plan_candidate(scan, position);
     return CKPT_OK;
 }
@@ -251,7 +251,7 @@ static ckpt_status verify_survivors(struct sweep *sweep, bool *sound, ckpt_error
 {
     *sound = true;
     for (size_t i = 0; i < sweep->trials->count; i++) {
-        const struct entrant *entrant = &sweep->contest.entrants[i];
+        const struct sweep_run *entrant = &sweep->contest.entrants[i];
         const ckpt_plan *plan = sweep->trials->at[i].plan;
         for (size_t c = 0, at = entrant->first; entrant->judged && c < plan->count; c++, at++) {
             if (plan->verdicts[c].action != CKPT_ACTION_KEEP || sweep->candidates[at].unusable ||
@@ -281,7 +281,7 @@ static ckpt_status settle(struct sweep *sweep, ckpt_error *err)
 /* Live runs count here: that they alone have scores so far is no sign of a mistake. */
 static ckpt_status warn_without_scores(struct sweep *sweep, ckpt_error *err)
 {
-    const struct contest *contest = &sweep->contest;
+    const struct sweep_retention *contest = &sweep->contest;
     if (!contest->candidate_count ||
         retention_best(contest->candidates, contest->candidate_count, contest->metric,
                        contest->mode) != RETENTION_NONE)
@@ -303,7 +303,7 @@ static ckpt_status secure(struct sweep *sweep, ckpt_error *err)
                                    &sweep->export_options, err));
     else if (board->export_outcome == CKPT_EXPORT_UNCHANGED ||
              board->export_outcome == CKPT_EXPORT_BETTER)
-        TRY(destination_secure(sweep->options.export_to, &sweep->io, err));
+        TRY(destination_sync(sweep->options.export_to, &sweep->io, err));
     TRY(store_ledger(sweep, err));
     if (!deletes_anything(sweep))
         return CKPT_OK;
@@ -311,7 +311,7 @@ static ckpt_status secure(struct sweep *sweep, ckpt_error *err)
     TRY(path_join(&folder, sweep->root.text, RUN_PRIVATE, err));
     if (!sweep->ledger.changed) /* the sweep that wrote it may have died before this sync */
         TRY(os_sync_dir(folder.text, err));
-    TRY(os_sync_ancestors(folder.text, err));
+    TRY(os_sync_parents(folder.text, err));
     for (size_t i = 0; i < sweep->trials->count; i++)
         if (sweep->contest.entrants[i].judged)
             TRY(prune_sync_survivors(sweep->trials->at[i].run, sweep->trials->at[i].plan, err));
@@ -359,7 +359,7 @@ static ckpt_status perform(struct sweep *sweep, const char *root, const ckpt_swe
     TRY(warn_without_scores(sweep, err));
     if (!is_dry(sweep))
         TRY(carry_out(sweep, err));
-    return trials_show(sweep->trials, &sweep->ledger, err);
+    return leaderboard_fill(sweep->trials, &sweep->ledger, err);
 }
 
 ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
@@ -373,7 +373,7 @@ ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
         return error_no_memory(err);
     ckpt_status status = perform(&sweep, root, options, err);
     run_unlock(&sweep.lock);
-    for (size_t i = 0; i < sweep.contest.entrant_count; i++)
+    for (size_t i = 0; i < sweep.contest.run_count; i++)
         decisions_clear(&sweep.contest.entrants[i].decisions);
     mem_free(sweep.contest.entrants);
     mem_free(sweep.verified);

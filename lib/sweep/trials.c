@@ -13,7 +13,7 @@
 #include "run/scan.h"
 #include "sweep/discover.h"
 
-ckpt_status trial_settle(struct trial *trial, int32_t standing, char *reason, ckpt_error *err)
+ckpt_status trial_set_standing(struct trial *trial, int32_t standing, char *reason, ckpt_error *err)
 {
     mem_free((void *)trial->shown.reason);
     trial->shown.standing = standing;
@@ -27,7 +27,7 @@ ckpt_status trial_fail(struct trial *trial, const ckpt_error *problem, const str
     if (problem->status == CKPT_NO_MEMORY || problem->status == CKPT_CANCELLED)
         return error_copy(err, problem);
     io_log(io, CKPT_LOG_WARNING, "%s; %s is left as it is", problem->message, trial->shown.name);
-    return trial_settle(trial, CKPT_TRIAL_FAILED, mem_string(problem->message), err);
+    return trial_set_standing(trial, CKPT_TRIAL_FAILED, mem_string(problem->message), err);
 }
 
 static ckpt_status add_trial(struct trials *trials, const char *name, ckpt_error *err)
@@ -149,8 +149,8 @@ static ckpt_status spare_last(struct trials *trials, int64_t count, ckpt_error *
         if (trial->shown.standing || !trial->plan->scan.count)
             continue;
         left -= has_usable(&trial->plan->scan);
-        TRY(trial_settle(trial, CKPT_TRIAL_LIVE,
-                         mem_format("may be live: among the last %" PRId64, count), err));
+        TRY(trial_set_standing(trial, CKPT_TRIAL_LIVE,
+                               mem_format("may be live: among the last %" PRId64, count), err));
     }
     return CKPT_OK;
 }
@@ -164,8 +164,9 @@ static ckpt_status spare_if_recent(struct trial *trial, double age, const struct
         return trial_fail(trial, &problem, io, err);
     if (!recent)
         return CKPT_OK;
-    return trial_settle(trial, CKPT_TRIAL_LIVE,
-                        mem_format("may be live: written to in the last %.0f s", ceil(age)), err);
+    return trial_set_standing(trial, CKPT_TRIAL_LIVE,
+                              mem_format("may be live: written to in the last %.0f s", ceil(age)),
+                              err);
 }
 
 ckpt_status trials_find_live(struct trials *trials, const ckpt_sweep_options *options,
@@ -193,10 +194,10 @@ static ckpt_status record(const struct trial *trial, struct ledger *ledger, ckpt
         restarted |= checkpoint->recognised &&
                      ledger_contradicts(ledger, trial->shown.name, &checkpoint->manifest);
     }
-    TRY(ledger_note_run(ledger, trial->shown.name, parameters, restarted, err));
+    TRY(ledger_record_run(ledger, trial->shown.name, parameters, restarted, err));
     for (size_t i = 0; i < scan->count; i++)
         if (scan->at[i]->manifest.metric_count)
-            TRY(ledger_note_checkpoint(ledger, trial->shown.name, &scan->at[i]->manifest, err));
+            TRY(ledger_record_checkpoint(ledger, trial->shown.name, &scan->at[i]->manifest, err));
     return CKPT_OK;
 }
 

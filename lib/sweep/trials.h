@@ -35,13 +35,13 @@ MUST_CHECK ckpt_status trials_find_live(struct trials *trials, const ckpt_sweep_
 MUST_CHECK ckpt_status trials_record(struct trials *trials, struct ledger *ledger, ckpt_error *err);
 
 /* Gives `trial` this standing, for the `reason`, which it takes over; NULL means no memory. */
-MUST_CHECK ckpt_status trial_settle(struct trial *trial, int32_t standing, char *reason,
-                                    ckpt_error *err);
+MUST_CHECK ckpt_status trial_set_standing(struct trial *trial, int32_t standing, char *reason,
+                                          ckpt_error *err);
 
 /* Marks a trial as failed, with a warning. Only a `problem` that ends the sweep is returned. */
 MUST_CHECK ckpt_status trial_fail(struct trial *trial, const ckpt_error *problem,
                                   const struct io *io, ckpt_error *err);
 
 /* Fills in the scores, the other standings, the order and the bytes freed. */
-MUST_CHECK ckpt_status trials_show(struct trials *trials, const struct ledger *ledger,
-                                   ckpt_error *err);
+MUST_CHECK ckpt_status leaderboard_fill(struct trials *trials, const struct ledger *ledger,
+                                        ckpt_error *err);

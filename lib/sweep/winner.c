@@ -53,8 +53,8 @@ static ckpt_status check_whole(const struct marker *marker, const char *folder, 
     return CKPT_OK;
 }
 
-ckpt_status champion_judge(const ckpt_checkpoint *winner, const ckpt_sweep_options *options,
-                           struct io *io, int32_t *outcome, ckpt_error *err)
+ckpt_status winner_check_export(const ckpt_checkpoint *winner, const ckpt_sweep_options *options,
+                                struct io *io, int32_t *outcome, ckpt_error *err)
 {
     const char *item;
     struct path folder;

@@ -8,6 +8,6 @@
  * mode and export options filled in. It refuses a destination that it cannot judge or could not
  * replace, and writes nothing.
  */
-MUST_CHECK ckpt_status champion_judge(const ckpt_checkpoint *winner,
-                                      const ckpt_sweep_options *options, struct io *io,
-                                      int32_t *outcome, ckpt_error *err);
+MUST_CHECK ckpt_status winner_check_export(const ckpt_checkpoint *winner,
+                                           const ckpt_sweep_options *options, struct io *io,
+                                           int32_t *outcome, ckpt_error *err);

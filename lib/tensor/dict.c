@@ -40,7 +40,7 @@ struct contents {
 };
 
 struct ckpt_dict {
-    atomic_size_t holders;
+    atomic_size_t references;
     struct contents has;
 };
 
@@ -48,7 +48,7 @@ ckpt_dict *ckpt_dict_new(void)
 {
     ckpt_dict *dict = mem_zeroed(1, sizeof *dict);
     if (dict)
-        atomic_init(&dict->holders, 1);
+        atomic_init(&dict->references, 1);
     return dict;
 }
 
@@ -56,13 +56,13 @@ ckpt_dict *dict_retain(const ckpt_dict *dict)
 {
     ckpt_dict *held = (ckpt_dict *)dict;
     if (held)
-        atomic_fetch_add(&held->holders, 1);
+        atomic_fetch_add(&held->references, 1);
     return held;
 }
 
 void ckpt_dict_free(ckpt_dict *dict)
 {
-    if (!dict || atomic_fetch_sub(&dict->holders, 1) > 1)
+    if (!dict || atomic_fetch_sub(&dict->references, 1) > 1)
         return;
     struct contents *has = &dict->has;
     for (size_t i = 0; i < has->resource_count; i++)
@@ -116,7 +116,7 @@ static void release_dict(void *dict, size_t size)
     ckpt_dict_free(dict);
 }
 
-ckpt_status dict_hold(ckpt_dict *dict, const ckpt_dict *other, ckpt_error *err)
+ckpt_status dict_keep_alive(ckpt_dict *dict, const ckpt_dict *other, ckpt_error *err)
 {
     return dict_own(dict, release_dict, dict_retain(other), 0, err);
 }

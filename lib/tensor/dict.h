@@ -47,7 +47,7 @@ MUST_CHECK ckpt_status dict_own(ckpt_dict *dict, void (*release)(void *, size_t)
 MUST_CHECK ckpt_status dict_own_block(ckpt_dict *dict, void *block, ckpt_error *err);
 
 /* Keeps `other`, and so the memory that it owns, for as long as `dict` lives. */
-MUST_CHECK ckpt_status dict_hold(ckpt_dict *dict, const ckpt_dict *other, ckpt_error *err);
+MUST_CHECK ckpt_status dict_keep_alive(ckpt_dict *dict, const ckpt_dict *other, ckpt_error *err);
 
 /* Swaps all that two dicts contain and own. Their holders stay. */
 void dict_swap(ckpt_dict *a, ckpt_dict *b);
@@ -64,4 +64,4 @@ MUST_CHECK ckpt_status dict_copy_metadata(ckpt_dict *to, const ckpt_dict *from, 
  * empty one has no memory, so only a block can be tied then, and only by CKPT_TENSOR_TIED.
  * twin[i] becomes the position of the one whose name sorts first among them, or i itself.
  */
-MUST_CHECK ckpt_status dict_find_twins(const ckpt_dict *dict, size_t *twin, ckpt_error *err);
+MUST_CHECK ckpt_status dict_find_tied(const ckpt_dict *dict, size_t *twin, ckpt_error *err);

@@ -10,7 +10,7 @@ lib_sources += files(
   'import.c',
   'names.c',
   'nodes.c',
+  'tied.c',
   'tiling.c',
   'transfer.c',
-  'twins.c',
 )

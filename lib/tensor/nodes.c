@@ -34,7 +34,7 @@ const ckpt_node *ckpt_tree_at(const ckpt_tree *tree, uint64_t index)
     return tree && index < tree->count ? &tree->at[index].node : NULL;
 }
 
-void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct branch *branch)
+void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct tree_node *branch)
 {
     if (branch->parent == NO_PARENT) {
         text_add(out, ROOT_NAME);
@@ -51,7 +51,7 @@ void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct branch
     text_add(out, "]");
 }
 
-ckpt_status origin_check(const char *origin, ckpt_error *err)
+ckpt_status nodes_check_origin(const char *origin, ckpt_error *err)
 {
     size_t length = strspn(origin, "abcdefghijklmnopqrstuvwxyz_" DIGITS);
     if (length == 0 || length >= CKPT_ORIGIN_SIZE || origin[length])
@@ -114,7 +114,7 @@ static ckpt_status check_value(const ckpt_node *node, ckpt_error *err)
     if (!node_fits_tensor(node))
         return error_set(err, CKPT_INVALID, "its tensor does not fit its kind");
     if (node->kind == CKPT_NODE_TENSOR && node->text)
-        return origin_check(node->text, err);
+        return nodes_check_origin(node->text, err);
     return check_text(node->kind, node->text, "its value", err);
 }
 
@@ -126,7 +126,7 @@ static ckpt_status keep_string(ckpt_tree *tree, const char **string, ckpt_error 
 }
 
 /* Gives the string that stands for the key of `branch` in tree->keys, with room to enter it. */
-static ckpt_status claim_key(ckpt_tree *tree, const struct branch *branch, const char **claim,
+static ckpt_status claim_key(ckpt_tree *tree, const struct tree_node *branch, const char **claim,
                              ckpt_error *err)
 {
     char *spelt = mem_format("%zu %d %s", branch->parent, branch->node.key_kind, branch->node.key);
@@ -140,7 +140,7 @@ static ckpt_status claim_key(ckpt_tree *tree, const struct branch *branch, const
 }
 
 /* Has tree->tensors check and hold a caller's tensor, under the path of its node. */
-static ckpt_status import_tensor(ckpt_tree *tree, struct branch *branch, ckpt_error *err)
+static ckpt_status import_tensor(ckpt_tree *tree, struct tree_node *branch, ckpt_error *err)
 {
     if (!tree->tensors && !(tree->tensors = ckpt_dict_new()))
         return error_no_memory(err);
@@ -158,7 +158,7 @@ static ckpt_status import_tensor(ckpt_tree *tree, struct branch *branch, ckpt_er
 }
 
 /* Checks `branch`, and has it point to copies that last as long as the tree. */
-static ckpt_status prepare(ckpt_tree *tree, struct branch *branch, const char **claim,
+static ckpt_status prepare(ckpt_tree *tree, struct tree_node *branch, const char **claim,
                            ckpt_error *err)
 {
     ckpt_node *node = &branch->node;
@@ -173,7 +173,7 @@ static ckpt_status prepare(ckpt_tree *tree, struct branch *branch, const char **
     return MEM_RESERVE(tree->at, tree->capacity, tree->count + 1, err);
 }
 
-static ckpt_status blame(const ckpt_tree *tree, const struct branch *branch, ckpt_status status,
+static ckpt_status blame(const ckpt_tree *tree, const struct tree_node *branch, ckpt_status status,
                          ckpt_error *err)
 {
     struct text path = {0};
@@ -184,7 +184,7 @@ static ckpt_status blame(const ckpt_tree *tree, const struct branch *branch, ckp
     return status;
 }
 
-static ckpt_status place(const ckpt_tree *tree, struct branch *branch, ckpt_error *err)
+static ckpt_status place(const ckpt_tree *tree, struct tree_node *branch, ckpt_error *err)
 {
     if (nodes_are_complete(tree))
         return error_set(err, CKPT_INVALID, "the tree is complete, and takes no more nodes");
@@ -192,7 +192,7 @@ static ckpt_status place(const ckpt_tree *tree, struct branch *branch, ckpt_erro
     branch->parent = tree->open;
     if (tree->open == NO_PARENT)
         return status;
-    const struct branch *parent = &tree->at[tree->open];
+    const struct tree_node *parent = &tree->at[tree->open];
     if (status != CKPT_OK)
         return blame(tree, parent, status, err);
     branch->position = parent->children;
@@ -204,7 +204,7 @@ static ckpt_status place(const ckpt_tree *tree, struct branch *branch, ckpt_erro
     return CKPT_OK;
 }
 
-static void link_in(ckpt_tree *tree, const struct branch *branch)
+static void link_in(ckpt_tree *tree, const struct tree_node *branch)
 {
     if (branch->parent != NO_PARENT)
         tree->at[branch->parent].children++;
@@ -217,7 +217,7 @@ static void link_in(ckpt_tree *tree, const struct branch *branch)
 
 static ckpt_status add_node(ckpt_tree *tree, const ckpt_node *node, bool import, ckpt_error *err)
 {
-    struct branch branch = {.node = *node};
+    struct tree_node branch = {.node = *node};
     branch.node.size = sizeof branch.node;
     TRY(place(tree, &branch, err));
     const char *claim = NULL;

@@ -10,7 +10,7 @@
 /* What paths call the root, and so the name of a tensor that is the root. */
 #define ROOT_NAME "state"
 
-struct branch {
+struct tree_node {
     ckpt_node node;
     size_t parent;
     uint64_t position; /* among its siblings */
@@ -19,7 +19,7 @@ struct branch {
 };
 
 struct ckpt_tree {
-    struct branch *at;
+    struct tree_node *at;
     size_t count, capacity;
     size_t open;        /* the container that takes the next node, or NO_PARENT */
     struct arena arena; /* keys, text and ckpt_tensor structs */
@@ -36,9 +36,9 @@ static inline bool nodes_are_complete(const ckpt_tree *tree)
 }
 
 /* Spells the way to `branch` as state["layers"][0], which no other node shares. */
-void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct branch *branch);
+void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct tree_node *branch);
 
 /* Whether the tensor of `node` has the dtype and rank that its kind needs. */
 bool node_fits_tensor(const ckpt_node *node);
 
-MUST_CHECK ckpt_status origin_check(const char *origin, ckpt_error *err);
+MUST_CHECK ckpt_status nodes_check_origin(const char *origin, ckpt_error *err);

@@ -19,7 +19,7 @@
 #define SCRATCH_BYTES (512U << 10)
 
 /* One tensor that is averaged. */
-struct blend {
+struct averaged_tensor {
     const struct average *average;
     const char *name;
     struct mean mean;
@@ -50,13 +50,13 @@ static ckpt_status check_weights(const struct average *average, double *largest,
 static ckpt_status open_inputs(struct average *average, double largest, ckpt_error *err)
 {
     average->inputs = mem_zeroed(average->count, sizeof(ckpt_dict *));
-    average->shares = mem_zeroed(average->count, sizeof *average->shares);
-    if (!average->inputs || !average->shares)
+    average->scaled_weights = mem_zeroed(average->count, sizeof *average->scaled_weights);
+    if (!average->inputs || !average->scaled_weights)
         return error_no_memory(err);
     int scale = ilogb(largest) + ilogb((double)average->count) + 2;
     for (size_t i = 0; i < average->count; i++) {
-        average->shares[average->rows] = ldexp(weight_of(average, i), -scale);
-        if (average->shares[average->rows] > 0)
+        average->scaled_weights[average->rows] = ldexp(weight_of(average, i), -scale);
+        if (average->scaled_weights[average->rows] > 0)
             TRY(reader_stream(average->readers[i], &average->inputs[average->rows++], err));
     }
     return CKPT_OK;
@@ -92,23 +92,23 @@ static ckpt_status check_counterparts(struct average *average, const ckpt_reader
 }
 
 /* Averages `count` elements from `start` on into `to`, by way of `rows`. */
-static ckpt_status blend_piece(struct blend *blend, uint64_t start, size_t count, char *rows,
-                               char *to, ckpt_error *err)
+static ckpt_status average_piece(struct averaged_tensor *averaged, uint64_t start, size_t count,
+                                 char *rows, char *to, ckpt_error *err)
 {
-    const size_t unit = dtype_unit(blend->mean.from), length = count * unit;
-    for (size_t i = 0; i < blend->mean.rows; i++)
-        TRY(tensor_get(ckpt_dict_find(blend->average->inputs[i], blend->name), start * unit,
+    const size_t unit = dtype_unit(averaged->mean.from), length = count * unit;
+    for (size_t i = 0; i < averaged->mean.rows; i++)
+        TRY(tensor_get(ckpt_dict_find(averaged->average->inputs[i], averaged->name), start * unit,
                        rows + i * length, length, err));
-    memset(rows + blend->mean.rows * length, 0, MEAN_BLOCK * unit);
-    blend->overflows += mean_compute(&blend->mean, to, rows, count);
+    memset(rows + averaged->mean.rows * length, 0, MEAN_BLOCK * unit);
+    averaged->overflows += mean_compute(&averaged->mean, to, rows, count);
     return CKPT_OK;
 }
 
-static ckpt_status read_blend(void *context, uint64_t offset, void *buffer, uint64_t length,
-                              ckpt_error *err)
+static ckpt_status read_averaged(void *context, uint64_t offset, void *buffer, uint64_t length,
+                                 ckpt_error *err)
 {
-    struct blend *blend = context;
-    const struct mean *mean = &blend->mean;
+    struct averaged_tensor *averaged = context;
+    const struct mean *mean = &averaged->mean;
     const size_t from_unit = dtype_unit(mean->from), to_unit = dtype_unit(mean->to);
     const size_t count = length / to_unit;
     /* An even number, which keeps the two parts of a complex element together. */
@@ -116,15 +116,15 @@ static ckpt_status read_blend(void *context, uint64_t offset, void *buffer, uint
     char *rows = mem_alloc((mean->rows * most + MEAN_BLOCK) * from_unit);
     ckpt_status status = rows ? CKPT_OK : error_no_memory(err);
     for (size_t done = 0; status == CKPT_OK && done < count; done += most)
-        status = blend_piece(blend, offset / to_unit + done, min_u64(most, count - done), rows,
-                             (char *)buffer + done * to_unit, err);
+        status = average_piece(averaged, offset / to_unit + done, min_u64(most, count - done), rows,
+                               (char *)buffer + done * to_unit, err);
     mem_free(rows);
     return status;
 }
 
 /* Puts the mean in place of the newest reader's tensor, unless that holds integers or booleans. */
-static ckpt_status blend_tensor(struct average *average, const ckpt_reader *reader,
-                                const ckpt_tensor *stored, ckpt_error *err)
+static ckpt_status replace_with_mean(struct average *average, const ckpt_reader *reader,
+                                     const ckpt_tensor *stored, ckpt_error *err)
 {
     bool is_complex = stored->dtype == CKPT_C64;
     if (!is_complex && !elements_are_floats(stored->dtype))
@@ -137,20 +137,20 @@ static ckpt_status blend_tensor(struct average *average, const ckpt_reader *read
 
     size_t index = dict_index(average->tensors, stored->name);
     ckpt_tensor *tensor = &dict_tensors(average->tensors)[index];
-    struct blend *blend = &average->blends[index];
+    struct averaged_tensor *averaged = &average->averaged[index];
     if (average->dtype && !is_complex)
         tensor->dtype = average->dtype;
-    blend->average = average;
-    blend->name = tensor->name;
-    blend->mean = (struct mean){
+    averaged->average = average;
+    averaged->name = tensor->name;
+    averaged->mean = (struct mean){
         .rows = average->rows,
-        .weights = average->shares,
+        .weights = average->scaled_weights,
         .from = is_complex ? CKPT_F32 : stored->dtype,
         .to = is_complex ? CKPT_F32 : tensor->dtype,
     };
     tensor->bytes = stored->bytes / dtype_unit(stored->dtype) * dtype_unit(tensor->dtype);
-    tensor->source = read_blend;
-    tensor->context = blend;
+    tensor->source = read_averaged;
+    tensor->context = averaged;
     return CKPT_OK;
 }
 
@@ -182,23 +182,23 @@ ckpt_status average_open(struct average *average, ckpt_error *err)
         TRY(visit_tensors(average, i, check_counterparts, err));
     TRY(open_inputs(average, largest, err));
     TRY(reader_stream(average->readers[average->newest], &average->tensors, err));
-    average->blends = mem_zeroed(ckpt_dict_count(average->tensors), sizeof *average->blends);
-    if (!average->blends)
+    average->averaged = mem_zeroed(ckpt_dict_count(average->tensors), sizeof *average->averaged);
+    if (!average->averaged)
         return error_no_memory(err);
-    return visit_tensors(average, average->newest, blend_tensor, err);
+    return visit_tensors(average, average->newest, replace_with_mean, err);
 }
 
 void average_warn_of_overflows(const struct average *average, const char *destination)
 {
     struct io io = io_start(reader_options(average->readers[0]));
     for (size_t i = 0; i < ckpt_dict_count(average->tensors); i++) {
-        const struct blend *blend = &average->blends[i];
-        if (blend->overflows)
+        const struct averaged_tensor *averaged = &average->averaged[i];
+        if (averaged->overflows)
             io_log(&io, CKPT_LOG_WARNING,
                    "%s: %" PRIu64 " of the means of \"%s\" became infinite as %s; choose a dtype "
                    "of wider range to keep them",
-                   destination, (uint64_t)blend->overflows, blend->name,
-                   ckpt_dtype_name(blend->mean.to));
+                   destination, (uint64_t)averaged->overflows, averaged->name,
+                   ckpt_dtype_name(averaged->mean.to));
     }
 }
 
@@ -208,6 +208,6 @@ void average_clear(struct average *average)
         ckpt_dict_free(average->inputs[i]);
     ckpt_dict_free(average->tensors);
     mem_free(average->inputs);
-    mem_free(average->shares);
-    mem_free(average->blends);
+    mem_free(average->scaled_weights);
+    mem_free(average->averaged);
 }

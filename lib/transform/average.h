@@ -13,11 +13,11 @@ struct average {
     size_t newest;    /* the reader that gives all that is not averaged */
     ckpt_dtype dtype; /* of the means; 0 for that of their inputs */
 
-    ckpt_dict *tensors; /* the result, to be read as that of reader_stream is */
-    size_t rows;        /* how many readers have any weight */
-    ckpt_dict **inputs; /* their streams */
-    double *shares;     /* their weights, scaled */
-    struct blend *blends;
+    ckpt_dict *tensors;     /* the result, to be read as that of reader_stream is */
+    size_t rows;            /* how many readers have any weight */
+    ckpt_dict **inputs;     /* their streams */
+    double *scaled_weights; /* their weights, scaled */
+    struct averaged_tensor *averaged;
 };
 
 /* Checks the weights and that the readers match. Clear `average` whether or not it succeeds. */

@@ -17,34 +17,34 @@
 
 enum { BEFORE, AFTER, SIDES };
 
-struct findings {
+struct diff_stats {
     double largest;
     uint64_t differing;
     uint64_t nans[SIDES];
     bool bytes_differ;
 };
 
-struct pair {
+struct tensor_pair {
     const ckpt_tensor *sides[SIDES]; /* streams, or NULL where the name is absent */
     size_t first_chunk;
-    struct findings findings;
+    struct diff_stats stats;
 };
 
-struct job {
+struct diff {
     ckpt_dict *streams[SIDES];
-    struct pair *pairs;
+    struct tensor_pair *pairs;
     size_t count;
     size_t chunks;
     pthread_mutex_t mutex; /* guards the findings */
 };
 
-/* One side's share of a pipeline's buffer. A complex element takes two of the values. */
-struct piece {
+/* One side's part of a pipeline's buffer. A complex element takes two of the values. */
+struct diff_piece {
     char bytes[PIECE * sizeof(double)];
     double values[PIECE * 2];
 };
 
-_Static_assert(SIDES * sizeof(struct piece) <= PIPELINE_BUFFER, "both pieces fit in a buffer");
+_Static_assert(SIDES * sizeof(struct diff_piece) <= PIPELINE_BUFFER, "both pieces fit in a buffer");
 
 static uint64_t element_count(const ckpt_tensor *tensor)
 {
@@ -63,7 +63,7 @@ static uint64_t bytes_of(const ckpt_tensor *tensor, uint64_t elements)
     return elements ? elements * ckpt_dtype_bits(tensor->dtype) / 8 : 0;
 }
 
-static bool is_comparable(const struct pair *pair)
+static bool is_comparable(const struct tensor_pair *pair)
 {
     const ckpt_tensor *a = pair->sides[BEFORE], *b = pair->sides[AFTER];
     return a && b && shape_equal(a, b) &&
@@ -77,7 +77,7 @@ static bool is_nan_pair(const double *parts)
 }
 
 /* Gives the values of floats and complex numbers, and returns how many elements are NaN. */
-static uint64_t decode_piece(struct piece *piece, ckpt_dtype dtype, size_t count)
+static uint64_t decode_piece(struct diff_piece *piece, ckpt_dtype dtype, size_t count)
 {
     uint64_t nans = 0;
     if (dtype == CKPT_C64) {
@@ -99,56 +99,58 @@ static double gap(double a, double b)
 }
 
 /* A `distance` of NaN is never the largest. */
-static void note(struct findings *found, double distance, bool both_nan)
+static void count_difference(struct diff_stats *stats, double distance, bool both_nan)
 {
-    found->differing += distance != 0 && !both_nan;
-    found->largest = distance > found->largest ? distance : found->largest;
+    stats->differing += distance != 0 && !both_nan;
+    stats->largest = distance > stats->largest ? distance : stats->largest;
 }
 
-static void compare_floats(const double *a, const double *b, size_t count, struct findings *found)
+static void compare_floats(const double *a, const double *b, size_t count, struct diff_stats *stats)
 {
     for (size_t i = 0; i < count; i++)
-        note(found, gap(a[i], b[i]), isnan(a[i]) && isnan(b[i]));
+        count_difference(stats, gap(a[i], b[i]), isnan(a[i]) && isnan(b[i]));
 }
 
-static void compare_complex(const double *a, const double *b, size_t count, struct findings *found)
+static void compare_complex(const double *a, const double *b, size_t count,
+                            struct diff_stats *stats)
 {
     for (size_t i = 0; i < count; i++, a += 2, b += 2)
         if (is_nan_pair(a) || is_nan_pair(b))
-            note(found, NAN, is_nan_pair(a) && is_nan_pair(b));
+            count_difference(stats, NAN, is_nan_pair(a) && is_nan_pair(b));
         else
-            note(found, hypot(gap(a[0], b[0]), gap(a[1], b[1])), false);
+            count_difference(stats, hypot(gap(a[0], b[0]), gap(a[1], b[1])), false);
 }
 
-static void compare_integers(const struct piece *pieces, ckpt_dtype dtype, size_t count,
-                             struct findings *found)
+static void compare_integers(const struct diff_piece *pieces, ckpt_dtype dtype, size_t count,
+                             struct diff_stats *stats)
 {
     for (size_t i = 0; i < count; i++) {
         uint64_t a = elements_ordinal(pieces[BEFORE].bytes, dtype, i);
         uint64_t b = elements_ordinal(pieces[AFTER].bytes, dtype, i);
-        note(found, (double)(max_u64(a, b) - min_u64(a, b)), false);
+        count_difference(stats, (double)(max_u64(a, b) - min_u64(a, b)), false);
     }
 }
 
-static void compare_pieces(const struct pair *pair, const struct piece *pieces, size_t count,
-                           struct findings *found)
+static void compare_pieces(const struct tensor_pair *pair, const struct diff_piece *pieces,
+                           size_t count, struct diff_stats *stats)
 {
     const ckpt_tensor *before = pair->sides[BEFORE];
     if (before->dtype == pair->sides[AFTER]->dtype &&
         memcmp(pieces[BEFORE].bytes, pieces[AFTER].bytes, bytes_of(before, count)) == 0)
         return;
-    found->bytes_differ = true;
+    stats->bytes_differ = true;
     if (before->dtype == CKPT_C64)
-        compare_complex(pieces[BEFORE].values, pieces[AFTER].values, count, found);
+        compare_complex(pieces[BEFORE].values, pieces[AFTER].values, count, stats);
     else if (elements_are_floats(before->dtype))
-        compare_floats(pieces[BEFORE].values, pieces[AFTER].values, count, found);
+        compare_floats(pieces[BEFORE].values, pieces[AFTER].values, count, stats);
     else
-        compare_integers(pieces, before->dtype, count, found);
+        compare_integers(pieces, before->dtype, count, stats);
 }
 
 /* What cannot be compared is read all the same, for its NaNs and its checksum. */
-static ckpt_status examine_piece(const struct pair *pair, uint64_t start, struct piece *pieces,
-                                 struct findings *found, ckpt_error *err)
+static ckpt_status examine_piece(const struct tensor_pair *pair, uint64_t start,
+                                 struct diff_piece *pieces, struct diff_stats *stats,
+                                 ckpt_error *err)
 {
     size_t count = 0;
     for (int side = 0; side < SIDES; side++) {
@@ -157,18 +159,18 @@ static ckpt_status examine_piece(const struct pair *pair, uint64_t start, struct
             continue;
         TRY(tensor_get(tensor, bytes_of(tensor, start), pieces[side].bytes, bytes_of(tensor, count),
                        err));
-        found->nans[side] += decode_piece(&pieces[side], tensor->dtype, count);
+        stats->nans[side] += decode_piece(&pieces[side], tensor->dtype, count);
     }
     if (count && is_comparable(pair))
-        compare_pieces(pair, pieces, count, found);
+        compare_pieces(pair, pieces, count, stats);
     return CKPT_OK;
 }
 
 /* The pair that `chunk` belongs to, and the element that it starts at. */
-static struct pair *locate(const struct job *job, size_t chunk, uint64_t *start)
+static struct tensor_pair *locate(const struct diff *diff, size_t chunk, uint64_t *start)
 {
-    struct pair *pair = job->pairs;
-    for (size_t left = job->count; left > 1; left -= left / 2)
+    struct tensor_pair *pair = diff->pairs;
+    for (size_t left = diff->count; left > 1; left -= left / 2)
         if (pair[left / 2].first_chunk <= chunk)
             pair += left / 2;
     *start = (uint64_t)(chunk - pair->first_chunk) * CHUNK;
@@ -177,74 +179,74 @@ static struct pair *locate(const struct job *job, size_t chunk, uint64_t *start)
 
 static ckpt_status examine_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
 {
-    struct job *job = context;
-    struct findings found = {0};
+    struct diff *diff = context;
+    struct diff_stats stats = {0};
     uint64_t start = 0;
-    struct pair *pair = locate(job, chunk, &start);
+    struct tensor_pair *pair = locate(diff, chunk, &start);
     for (uint64_t at = start; at < start + CHUNK; at += PIECE)
-        TRY(examine_piece(pair, at, buffer, &found, err));
+        TRY(examine_piece(pair, at, buffer, &stats, err));
 
-    struct findings *all = &pair->findings;
-    pthread_mutex_lock(&job->mutex);
-    all->largest = found.largest > all->largest ? found.largest : all->largest;
-    all->differing += found.differing;
-    all->nans[BEFORE] += found.nans[BEFORE];
-    all->nans[AFTER] += found.nans[AFTER];
-    all->bytes_differ |= found.bytes_differ;
-    pthread_mutex_unlock(&job->mutex);
+    struct diff_stats *all = &pair->stats;
+    pthread_mutex_lock(&diff->mutex);
+    all->largest = stats.largest > all->largest ? stats.largest : all->largest;
+    all->differing += stats.differing;
+    all->nans[BEFORE] += stats.nans[BEFORE];
+    all->nans[AFTER] += stats.nans[AFTER];
+    all->bytes_differ |= stats.bytes_differ;
+    pthread_mutex_unlock(&diff->mutex);
     return CKPT_OK;
 }
 
 static uint64_t chunk_bytes(void *context, size_t chunk)
 {
     uint64_t start = 0, bytes = 0;
-    const struct pair *pair = locate(context, chunk, &start);
+    const struct tensor_pair *pair = locate(context, chunk, &start);
     for (int side = 0; side < SIDES; side++)
         bytes += bytes_of(pair->sides[side], elements_within(pair->sides[side], start, CHUNK));
     return bytes;
 }
 
-static void add_pair(struct job *job, const ckpt_tensor *before, const ckpt_tensor *after,
+static void add_pair(struct diff *diff, const ckpt_tensor *before, const ckpt_tensor *after,
                      struct io *io)
 {
-    job->pairs[job->count++] = (struct pair){{before, after}, .first_chunk = job->chunks};
-    job->chunks += round_up(max_u64(element_count(before), element_count(after)), CHUNK) / CHUNK;
+    diff->pairs[diff->count++] = (struct tensor_pair){{before, after}, .first_chunk = diff->chunks};
+    diff->chunks += round_up(max_u64(element_count(before), element_count(after)), CHUNK) / CHUNK;
     io_expect(io, (before ? before->bytes : 0) + (after ? after->bytes : 0));
 }
 
-static ckpt_status pair_names(struct job *job, struct io *io, ckpt_error *err)
+static ckpt_status pair_names(struct diff *diff, struct io *io, ckpt_error *err)
 {
-    const ckpt_dict *before = job->streams[BEFORE], *after = job->streams[AFTER];
+    const ckpt_dict *before = diff->streams[BEFORE], *after = diff->streams[AFTER];
     const ckpt_tensor *tensor;
-    job->pairs = mem_zeroed(ckpt_dict_count(before) + ckpt_dict_count(after), sizeof *job->pairs);
-    if (!job->pairs)
+    diff->pairs = mem_zeroed(ckpt_dict_count(before) + ckpt_dict_count(after), sizeof *diff->pairs);
+    if (!diff->pairs)
         return error_no_memory(err);
     for (size_t i = 0; (tensor = ckpt_dict_at(before, i)); i++)
-        add_pair(job, tensor, ckpt_dict_find(after, tensor->name), io);
+        add_pair(diff, tensor, ckpt_dict_find(after, tensor->name), io);
     for (size_t i = 0; (tensor = ckpt_dict_at(after, i)); i++)
         if (!ckpt_dict_find(before, tensor->name))
-            add_pair(job, NULL, tensor, io);
+            add_pair(diff, NULL, tensor, io);
     return CKPT_OK;
 }
 
-static ckpt_status examine(struct job *job, const ckpt_reader *before, const ckpt_reader *after,
+static ckpt_status examine(struct diff *diff, const ckpt_reader *before, const ckpt_reader *after,
                            ckpt_error *err)
 {
     struct io io = io_start(reader_options(before));
-    TRY(reader_stream(before, &job->streams[BEFORE], err));
-    TRY(reader_stream(after, &job->streams[AFTER], err));
-    TRY(pair_names(job, &io, err));
+    TRY(reader_stream(before, &diff->streams[BEFORE], err));
+    TRY(reader_stream(after, &diff->streams[AFTER], err));
+    TRY(pair_names(diff, &io, err));
     struct pipeline pipeline = {
-        .chunks = job->chunks, .context = job, .fill = examine_chunk, .bytes = chunk_bytes};
+        .chunks = diff->chunks, .context = diff, .fill = examine_chunk, .bytes = chunk_bytes};
     return pipeline_run(&pipeline, &io, err);
 }
 
-static int32_t change_of(const struct pair *pair)
+static int32_t change_of(const struct tensor_pair *pair)
 {
     const ckpt_tensor *a = pair->sides[BEFORE], *b = pair->sides[AFTER];
     if (!a || !b)
         return a ? CKPT_DIFF_REMOVED : CKPT_DIFF_ADDED;
-    bool same = a->dtype == b->dtype && shape_equal(a, b) && !pair->findings.bytes_differ;
+    bool same = a->dtype == b->dtype && shape_equal(a, b) && !pair->stats.bytes_differ;
     return same ? CKPT_DIFF_SAME : CKPT_DIFF_CHANGED;
 }
 
@@ -260,25 +262,25 @@ ckpt_status ckpt_diff(const ckpt_reader *before, const ckpt_reader *after, ckpt_
     REQUIRE(before);
     REQUIRE(after);
     REQUIRE(each);
-    struct job job = {.mutex = PTHREAD_MUTEX_INITIALIZER};
-    ckpt_status status = examine(&job, before, after, err);
-    for (size_t i = 0; status == CKPT_OK && i < job.count; i++) {
-        const struct pair *pair = &job.pairs[i];
+    struct diff diff = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    ckpt_status status = examine(&diff, before, after, err);
+    for (size_t i = 0; status == CKPT_OK && i < diff.count; i++) {
+        const struct tensor_pair *pair = &diff.pairs[i];
         ckpt_difference difference = {
             .size = sizeof difference,
             .change = change_of(pair),
             .before = without_data(before, pair->sides[BEFORE]),
             .after = without_data(after, pair->sides[AFTER]),
-            .largest = is_comparable(pair) ? pair->findings.largest : NAN,
-            .differing = pair->findings.differing,
-            .nans_before = pair->findings.nans[BEFORE],
-            .nans_after = pair->findings.nans[AFTER],
+            .largest = is_comparable(pair) ? pair->stats.largest : NAN,
+            .differing = pair->stats.differing,
+            .nans_before = pair->stats.nans[BEFORE],
+            .nans_after = pair->stats.nans[AFTER],
         };
         each(context, &difference);
     }
-    pthread_mutex_destroy(&job.mutex);
-    mem_free(job.pairs);
-    ckpt_dict_free(job.streams[BEFORE]);
-    ckpt_dict_free(job.streams[AFTER]);
+    pthread_mutex_destroy(&diff.mutex);
+    mem_free(diff.pairs);
+    ckpt_dict_free(diff.streams[BEFORE]);
+    ckpt_dict_free(diff.streams[AFTER]);
     return status;
 }

@@ -85,7 +85,7 @@ ckpt_status match_choose(struct match *match, const char *name, enum choice *cho
     return CKPT_OK;
 }
 
-static ckpt_status sift(struct match *match, size_t index, ckpt_error *err)
+static ckpt_status keep_or_skip(struct match *match, size_t index, ckpt_error *err)
 {
     const ckpt_dict *stored = match->reader->contents;
     ckpt_tensor tensor = *ckpt_dict_at(stored, index);
@@ -95,7 +95,7 @@ static ckpt_status sift(struct match *match, size_t index, ckpt_error *err)
     if (choice != CHOICE_KEPT)
         return ckpt_dict_find(match->targets, tensor.name)
                    ? CKPT_OK
-                   : report_note(match->report, CKPT_OUTCOME_SKIPPED, &tensor, err);
+                   : report_add(match->report, CKPT_OUTCOME_SKIPPED, &tensor, err);
     size_t earlier = dict_index(match->kept, tensor.name);
     if (earlier != DICT_ABSENT)
         return error_set(err, CKPT_MISMATCH,
@@ -123,7 +123,7 @@ ckpt_status match_begin(struct match *match, const ckpt_reader *reader, const ck
     TRY(rename_all(&match->patterns[RULE_RENAME], stored, &match->names, err));
     TRY(rename_by_base(match->rules.base_prefix, stored, targets, &match->names, err));
     for (size_t i = 0; i < match->names.count; i++)
-        TRY(sift(match, i, err));
+        TRY(keep_or_skip(match, i, err));
     return CKPT_OK;
 }
 
@@ -143,7 +143,7 @@ static void warn_unmatched(const struct match *match, enum rule rule, const char
            nearest.name ? "\"" : "");
 }
 
-ckpt_status match_note_unmatched(struct match *match, ckpt_error *err)
+ckpt_status match_report_unmatched(struct match *match, ckpt_error *err)
 {
     struct strings *unmatched = &match->report->unmatched;
     for (enum rule rule = 0; rule < RULE_KINDS; rule++) {
@@ -167,11 +167,12 @@ ckpt_status match_check_loaded(const struct match *match, ckpt_error *err)
     if (!match->names.count || report_count(match->report, CKPT_OUTCOME_LOADED))
         return CKPT_OK;
     error_fill(err, CKPT_MISMATCH, 0, "%s: nothing would be loaded", match->reader->path);
-    const ckpt_tensor *stray =
+    const ckpt_tensor *unexpected =
         ckpt_dict_at(ckpt_report_tensors(match->report, CKPT_OUTCOME_UNEXPECTED), 0);
-    if (stray)
+    if (unexpected)
         error_append(err, CKPT_MISMATCH,
-                     ", as no target has a stored name such as \"%s\"; use rename", stray->name);
+                     ", as no target has a stored name such as \"%s\"; use rename",
+                     unexpected->name);
     else
         error_append(err, CKPT_MISMATCH, ", as skip and only leave out every name, such as \"%s\"",
                      match->names.at[0]);
@@ -186,8 +187,8 @@ ckpt_status match_stored(struct match *match, const ckpt_reader *reader,
 {
     TRY(match_begin(match, reader, NULL, rules, err));
     for (size_t i = 0; i < ckpt_dict_count(match->kept); i++)
-        TRY(report_note(match->report, CKPT_OUTCOME_LOADED, ckpt_dict_at(match->kept, i), err));
-    TRY(match_note_unmatched(match, err));
+        TRY(report_add(match->report, CKPT_OUTCOME_LOADED, ckpt_dict_at(match->kept, i), err));
+    TRY(match_report_unmatched(match, err));
     return match_check_loaded(match, err);
 }
 

@@ -1,4 +1,4 @@
-/* The names in a restore's rules: what each stored tensor is called, and who is left out. */
+/* The names in a restore's rules: what each stored tensor is called, and which are left out. */
 #pragma once
 
 #include "io/call.h"
@@ -24,7 +24,7 @@ struct match {
 };
 
 /*
- * Renames the tensors of `reader`, notes those that `rules` (optional) leave out as
+ * Renames the tensors of `reader`, reports those that `rules` (optional) leave out as
  * CKPT_OUTCOME_SKIPPED and the others as CKPT_OUTCOME_LOADED, and warns of unmatched patterns
  * through the reader's log. Two names mapped to one, or rules that leave nothing, are
  * CKPT_MISMATCH. Rules that need targets (resize, remap, base_prefix) are CKPT_INVALID.
@@ -33,14 +33,17 @@ MUST_CHECK ckpt_status match_stored(struct match *match, const ckpt_reader *read
                                     const ckpt_restore_rules *rules, ckpt_error *err);
 
 /*
- * Ends a job whose result is `status`: hands the report to `report` (optional) as
+ * Ends a restore or conversion whose result is `status`: hands the report to `report` (optional) as
  * ckpt_reader_restore promises, frees the rest, and returns the status.
  */
 MUST_CHECK ckpt_status match_finish(struct match *match, ckpt_status status, ckpt_report **report);
 
-/* The rest are the steps of match_stored, for a job that has targets and judges them in between. */
+/*
+ * The rest are the steps of match_stored, for a restore, which gives its targets their outcomes in
+ * between.
+ */
 
-/* Fills in `match`. Of the stored tensors it notes only those left out that are not targets. */
+/* Fills in `match`. Of the stored tensors it reports only those left out that are not targets. */
 MUST_CHECK ckpt_status match_begin(struct match *match, const ckpt_reader *reader,
                                    const ckpt_dict *targets, const ckpt_restore_rules *rules,
                                    ckpt_error *err);
@@ -50,8 +53,8 @@ enum choice { CHOICE_KEPT, CHOICE_SKIPPED, CHOICE_UNLISTED /* it matches no `onl
 MUST_CHECK ckpt_status match_choose(struct match *match, const char *name, enum choice *choice,
                                     ckpt_error *err);
 
-/* Notes the patterns that have matched nothing, and warns of them. */
-MUST_CHECK ckpt_status match_note_unmatched(struct match *match, ckpt_error *err);
+/* Adds the patterns that have matched nothing to the report, and warns of them. */
+MUST_CHECK ckpt_status match_report_unmatched(struct match *match, ckpt_error *err);
 
-/* Refuses a job that would load none of the reader's tensors. */
+/* Refuses rules that would load none of the reader's tensors. */
 MUST_CHECK ckpt_status match_check_loaded(const struct match *match, ckpt_error *err);

@@ -43,22 +43,24 @@ static void add_row(double *sums, const void *row, ckpt_dtype dtype, double weig
     }
 }
 
-/* Where all rows agree, that value is the mean, whatever the weights made of its last bits. */
-static void keep_agreed(const struct mean *mean, double *means, const char *rows, size_t stride)
+/*
+ * Where all rows have the same value, that is the mean, whatever the weights made of its last bits.
+ */
+static void keep_identical(const struct mean *mean, double *means, const char *rows, size_t stride)
 {
     double first[MEAN_BLOCK], other[MEAN_BLOCK];
-    uint64_t disputed[MEAN_BLOCK] = {0}, agreed = MEAN_BLOCK;
+    uint64_t differs[MEAN_BLOCK] = {0}, identical = MEAN_BLOCK;
     cast_elements(first, CKPT_F64, rows, mean->from, MEAN_BLOCK);
-    for (size_t row = 1; row < mean->rows && agreed; row++) {
+    for (size_t row = 1; row < mean->rows && identical; row++) {
         cast_elements(other, CKPT_F64, rows + row * stride, mean->from, MEAN_BLOCK);
-        agreed = 0;
+        identical = 0;
         for (size_t i = 0; i < MEAN_BLOCK; i++) {
-            disputed[i] |= first[i] != other[i];
-            agreed += !disputed[i];
+            differs[i] |= first[i] != other[i];
+            identical += !differs[i];
         }
     }
-    for (size_t i = 0; i < MEAN_BLOCK && agreed; i++)
-        if (!disputed[i] && first[i] != 0) /* the sum has the right sign for zeros */
+    for (size_t i = 0; i < MEAN_BLOCK && identical; i++)
+        if (!differs[i] && first[i] != 0) /* the sum has the right sign for zeros */
             means[i] = first[i];
 }
 
@@ -93,7 +95,7 @@ static void average_block(const struct mean *mean, double *means, const char *ro
 {
     double total = 0;
     for (size_t i = 0; i < MEAN_BLOCK; i++)
-        means[i] = -0.0; /* the one value that adding changes nothing by */
+        means[i] = -0.0; /* adding any value to it gives that value */
     for (size_t row = 0; row < mean->rows; row++) {
         add_row(means, rows + row * stride, mean->from, mean->weights[row]);
         total += mean->weights[row];
@@ -101,9 +103,9 @@ static void average_block(const struct mean *mean, double *means, const char *ro
     /* A reciprocal would be faster, and would miss exact ties. */
     for (size_t i = 0; i < MEAN_BLOCK; i++)
         means[i] /= total;
-    /* Otherwise the rounding to come gives the agreed value anyway. */
+    /* Otherwise the rounding to come gives that value anyway. */
     if (mean->from == CKPT_F64 || mean->from != mean->to)
-        keep_agreed(mean, means, rows, stride);
+        keep_identical(mean, means, rows, stride);
 }
 
 static uint64_t compute(const struct mean *mean, char *to, const char *rows, size_t count)

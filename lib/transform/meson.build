@@ -1,8 +1,8 @@
 lib_sources += files(
+  'assignment.c',
   'average.c',
   'diff.c',
   'elements.c',
-  'fit.c',
   'match.c',
   'mean.c',
   'nearest.c',

@@ -37,7 +37,7 @@ void patterns_clear(struct patterns *set)
 }
 
 /* Steps over one UTF-8 character, and gives a number that orders it as its code point would. */
-static uint32_t take_character(const char **text)
+static uint32_t next_character(const char **text)
 {
     uint32_t bytes = (unsigned char)*(*text)++;
     while (((unsigned char)**text & 0xC0) == 0x80)
@@ -58,11 +58,11 @@ static bool class_has(const char *glob, const char *end, uint32_t character)
 {
     bool negated = glob[1] == '!' || glob[1] == '^';
     for (const char *at = glob + 1 + negated; at < end;) {
-        uint32_t low = take_character(&at);
+        uint32_t low = next_character(&at);
         uint32_t high = low;
         if (*at == '-' && at + 1 < end) {
             at++;
-            high = take_character(&at);
+            high = next_character(&at);
         }
         if (low <= character && character <= high)
             return !negated;
@@ -83,12 +83,12 @@ static bool step(struct cursor *at)
         return false;
     const char *start = at->glob;
     const char *end = class_end(start);
-    uint32_t character = take_character(&at->name);
+    uint32_t character = next_character(&at->name);
     if (end) {
         at->glob = end + 1;
         return class_has(start, end, character);
     }
-    bool same = take_character(&at->glob) == character;
+    bool same = next_character(&at->glob) == character;
     if (*start == '?')
         return true;
     at->plain += (size_t)(at->glob - start);
@@ -118,7 +118,7 @@ static bool match_glob(const char *glob, const char *name, struct hit *hit)
         } else if (!step(&at)) {
             if (!retry.name || !*retry.name)
                 return false;
-            take_character(&retry.name);
+            next_character(&retry.name);
             star->end = (size_t)(retry.name - name);
             at = retry;
         }
@@ -146,7 +146,7 @@ static void consider(struct hit *best, struct hit *hit, struct pattern *pattern)
     if (order > 0)
         *best = *hit;
     else if (order == 0 && pattern != best->pattern)
-        best->rival = pattern;
+        best->equal = pattern;
 }
 
 static void try_prefix(struct patterns *set, const char *name, size_t length, struct hit *best)

@@ -32,7 +32,7 @@ struct patterns {
 
 struct hit {
     const struct pattern *pattern; /* NULL if none matches */
-    const struct pattern *rival;   /* another that is as specific, or NULL */
+    const struct pattern *equal;   /* another that is as specific, or NULL */
     size_t length;                 /* of the part that it matches */
     size_t reach, plain;
     size_t star_count;

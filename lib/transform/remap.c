@@ -15,7 +15,7 @@
 
 struct remapping {
     const int64_t *rows;
-    const struct place *place;
+    const struct location *location;
     const ckpt_tensor *target;
     uint64_t row_bytes;
 };
@@ -74,7 +74,7 @@ static ckpt_status move_chunk(struct remapping *job, size_t chunk, char *buffer,
             continue;
         uint64_t from = (uint64_t)row * job->row_bytes + at % job->row_bytes;
         char *bytes = buffer + (at - begin);
-        TRY(fetching ? weave_peek(job->place, from, bytes, end - at, err)
+        TRY(fetching ? by_tensor_peek(job->location, from, bytes, end - at, err)
                      : tensor_put(job->target, at, bytes, end - at, err));
     }
     return CKPT_OK;
@@ -97,12 +97,12 @@ static enum pipeline_serial chunk_order(void *context, size_t chunk)
     return tensor_is_serial(job->target) ? PIPELINE_SERIAL_DRAIN : PIPELINE_ANY_THREAD;
 }
 
-ckpt_status remap_read(const ckpt_remap *remap, const struct place *place,
+ckpt_status remap_read(const ckpt_remap *remap, const struct location *location,
                        const ckpt_tensor *target, struct io *io, ckpt_error *err)
 {
     if (!target->bytes)
         return CKPT_OK;
-    struct remapping job = {remap->rows, place, target, target->bytes / remap->count};
+    struct remapping job = {remap->rows, location, target, target->bytes / remap->count};
     struct pipeline pipeline = {.chunks = (target->bytes - 1) / CHUNK + 1,
                                 .context = &job,
                                 .fill = fetch_rows,

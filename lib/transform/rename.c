@@ -44,12 +44,12 @@ ckpt_status rename_compile(struct patterns *set, const char *const *pairs, ckpt_
 }
 
 /* Whether a name can follow `prefix` directly. */
-static bool is_open(const char *prefix)
+static bool needs_no_separator(const char *prefix)
 {
     return !*prefix || is_separator(prefix[strlen(prefix) - 1]);
 }
 
-static void spell(struct text *out, const char *name, const struct hit *hit)
+static void write_new_name(struct text *out, const char *name, const struct hit *hit)
 {
     const char *from = hit->pattern->text;
     const char *to = hit->pattern->value;
@@ -63,9 +63,9 @@ static void spell(struct text *out, const char *name, const struct hit *hit)
         }
     }
     const char *rest = name + hit->length;
-    if (!*from && !is_open(to))
+    if (!*from && !needs_no_separator(to))
         text_add(out, ".");
-    text_add(out, rest + (!is_open(from) && is_open(to) && *rest));
+    text_add(out, rest + (!needs_no_separator(from) && needs_no_separator(to) && *rest));
 }
 
 static ckpt_status rename_one(struct patterns *set, const char *name, struct strings *names,
@@ -74,14 +74,14 @@ static ckpt_status rename_one(struct patterns *set, const char *name, struct str
     struct hit hit = patterns_match(set, name);
     if (!hit.pattern)
         return strings_add(names, name, err);
-    if (hit.rival)
+    if (hit.equal)
         return error_set(err, CKPT_INVALID,
                          "rename: \"%s\" and \"%s\" match \"%s\" equally well; make one more "
                          "specific",
-                         hit.pattern->text, hit.rival->text, name);
+                         hit.pattern->text, hit.equal->text, name);
     struct text text = {0};
     char *renamed;
-    spell(&text, name, &hit);
+    write_new_name(&text, name, &hit);
     TRY(text_finish(&text, &renamed, err));
     ckpt_status status =
         *renamed && strcmp(renamed, METADATA_NAME) != 0
@@ -185,7 +185,8 @@ ckpt_status rename_by_base(const char *prefix, const ckpt_dict *stored, const ck
 {
     if (!prefix || !*prefix)
         return CKPT_OK;
-    struct rebasing job = {.prefix = mem_format("%s%s", prefix, is_open(prefix) ? "" : "."),
+    struct rebasing job = {.prefix =
+                               mem_format("%s%s", prefix, needs_no_separator(prefix) ? "" : "."),
                            .targets = targets};
     ckpt_status status = job.prefix ? rebase(&job, stored, names, err) : error_no_memory(err);
     mem_free(job.prefix);

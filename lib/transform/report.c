@@ -18,12 +18,12 @@ ckpt_report *report_new(void)
     return report;
 }
 
-ckpt_status report_note(ckpt_report *report, int32_t outcome, const ckpt_tensor *tensor,
-                        ckpt_error *err)
+ckpt_status report_add(ckpt_report *report, int32_t outcome, const ckpt_tensor *tensor,
+                       ckpt_error *err)
 {
-    ckpt_dict *noted = report->tensors[outcome - 1];
+    ckpt_dict *listed = report->tensors[outcome - 1];
     ckpt_tensor bare = tensor_whole(tensor);
-    return ckpt_dict_find(noted, tensor->name) ? CKPT_OK : dict_append(noted, &bare, err);
+    return ckpt_dict_find(listed, tensor->name) ? CKPT_OK : dict_append(listed, &bare, err);
 }
 
 const ckpt_dict *ckpt_report_tensors(const ckpt_report *report, int32_t outcome)

@@ -14,15 +14,17 @@ struct ckpt_report {
 /* An empty report, or NULL without memory. */
 ckpt_report *report_new(void);
 
-/* Notes the name, dtype and shape of `tensor` under a ckpt_outcome, unless that name is there.
- * A block is noted as its whole, so that every rank has the same report. */
-MUST_CHECK ckpt_status report_note(ckpt_report *report, int32_t outcome, const ckpt_tensor *tensor,
-                                   ckpt_error *err);
+/*
+ * Adds the name, dtype and shape of `tensor` under a ckpt_outcome, unless that name is there. A
+ * block is listed as its whole, so that every rank has the same report.
+ */
+MUST_CHECK ckpt_status report_add(ckpt_report *report, int32_t outcome, const ckpt_tensor *tensor,
+                                  ckpt_error *err);
 
 static inline uint64_t report_count(const ckpt_report *report, int32_t outcome)
 {
     return ckpt_dict_count(ckpt_report_tensors(report, outcome));
 }
 
-/* The table of what has been noted, or NULL without memory. */
+/* The report as a table, or NULL without memory. */
 char *report_tabulate(const ckpt_report *report);

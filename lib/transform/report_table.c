@@ -136,7 +136,7 @@ static struct row *find_row(struct table *table, const struct row *wanted)
 
 static void group(struct table *table, const ckpt_report *report, unsigned depth)
 {
-    /* What went wrong has the first claim on the rows. */
+    /* Problems come first, in case the rows run out. */
     static const int32_t order[OUTCOMES] = {CKPT_OUTCOME_MISSING, CKPT_OUTCOME_UNEXPECTED,
                                             CKPT_OUTCOME_SKIPPED, CKPT_OUTCOME_LOADED,
                                             CKPT_OUTCOME_RESIZED, CKPT_OUTCOME_CAST};

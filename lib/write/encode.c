@@ -101,8 +101,8 @@ static ckpt_status copy_piece(struct encoding *encoding, size_t index, uint64_t 
             crc = crc32_update(crc, to + done, part);
     }
     uint64_t bytes_after = tensor->bytes - offset - length;
-    __atomic_fetch_xor(&encoding->crcs[index], bytes_after ? crc32_share(crc, bytes_after) : crc,
-                       __ATOMIC_RELAXED);
+    __atomic_fetch_xor(&encoding->crcs[index],
+                       bytes_after ? crc32_contribution(crc, bytes_after) : crc, __ATOMIC_RELAXED);
     return CKPT_OK;
 }
 

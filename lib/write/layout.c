@@ -12,7 +12,7 @@
 static ckpt_status find_aliases(struct layout *layout, bool dedupe, ckpt_error *err)
 {
     if (dedupe)
-        return dict_find_twins(layout->dict, layout->stored_as, err);
+        return dict_find_tied(layout->dict, layout->stored_as, err);
     for (size_t i = 0; i < layout->count; i++)
         layout->stored_as[i] = i;
     return CKPT_OK;

@@ -25,21 +25,21 @@ struct interim_stem {
     char text[64];
 };
 
-static size_t shard_count(const struct publication *job)
+static size_t shard_count(const struct publish_request *job)
 {
     return job->files->count - 1;
 }
 
-static ckpt_status shard_path(struct path *path, const struct publication *job, const char *stem,
-                              size_t shard, ckpt_error *err)
+static ckpt_status shard_path(struct path *path, const struct publish_request *job,
+                              const char *stem, size_t shard, ckpt_error *err)
 {
     struct path name;
     TRY(index_shard_name(&name, stem, job->to->suffix, shard + 1, shard_count(job), err));
     return path_join(path, job->to->folder, name.text, err);
 }
 
-static ckpt_status move_in(const struct publication *job, const char *staged_name, const char *name,
-                           ckpt_error *err)
+static ckpt_status move_in(const struct publish_request *job, const char *staged_name,
+                           const char *name, ckpt_error *err)
 {
     struct path from;
     struct path to;
@@ -48,7 +48,7 @@ static ckpt_status move_in(const struct publication *job, const char *staged_nam
     return os_rename(from.text, to.text, err);
 }
 
-static ckpt_status move_shards_in(const struct publication *job, ckpt_error *err)
+static ckpt_status move_shards_in(const struct publish_request *job, ckpt_error *err)
 {
     for (size_t i = 0; i < shard_count(job); i++)
         TRY(move_in(job, job->files->at[i].name, job->files->at[i].name, err));
@@ -56,7 +56,7 @@ static ckpt_status move_shards_in(const struct publication *job, ckpt_error *err
 }
 
 /* The shards' names reach the disk before the index that needs them. */
-static ckpt_status move_index_in(const struct publication *job, const char *staged_name,
+static ckpt_status move_index_in(const struct publish_request *job, const char *staged_name,
                                  ckpt_error *err)
 {
     TRY(output_sync_folder(job->to->folder, job->io, err));
@@ -71,7 +71,7 @@ static bool is_interim_shard(const char *name, const char *tag)
     return text_starts_with(name, tag) && index_is_shard_name(name, stem.text);
 }
 
-static bool is_stale(const struct publication *job, const struct destination *form,
+static bool is_stale(const struct publish_request *job, const struct model_names *form,
                      const char *name)
 {
     if (!text_ends_with(name, form->suffix))
@@ -84,8 +84,8 @@ static bool is_stale(const struct publication *job, const struct destination *fo
     return true;
 }
 
-static ckpt_status remove_stale_shards(const struct publication *job,
-                                       const struct destination *form, ckpt_error *err)
+static ckpt_status remove_stale_shards(const struct publish_request *job,
+                                       const struct model_names *form, ckpt_error *err)
 {
     struct strings names = {0};
     struct path path;
@@ -105,7 +105,7 @@ static ckpt_status remove_stale_shards(const struct publication *job,
                                         : status;
 }
 
-static void warn_untidy(const struct publication *job, const ckpt_error *failure)
+static void warn_untidy(const struct publish_request *job, const ckpt_error *failure)
 {
     *job->untidy = true;
     io_log(job->io, CKPT_LOG_WARNING, "%s/%s is saved, but files of an earlier form remain: %s",
@@ -113,7 +113,7 @@ static void warn_untidy(const struct publication *job, const ckpt_error *failure
 }
 
 /* Listing a large folder is slow, so it takes a sign that there are shards. */
-static ckpt_status remove_sharded_form(const struct publication *job, ckpt_error *err)
+static ckpt_status remove_sharded_form(const struct publish_request *job, ckpt_error *err)
 {
     struct os_info index;
     TRY(os_lstat(job->to->index, &index, err));
@@ -123,7 +123,7 @@ static ckpt_status remove_sharded_form(const struct publication *job, ckpt_error
     return remove_stale_shards(job, job->to, err);
 }
 
-static ckpt_status publish_single(const struct publication *job, ckpt_error *err)
+static ckpt_status publish_single(const struct publish_request *job, ckpt_error *err)
 {
     TRY(move_in(job, job->files->at[0].name, job->to->name, err));
     TRY(output_sync_published(job->to->folder, job->io, err));
@@ -133,7 +133,8 @@ static ckpt_status publish_single(const struct publication *job, ckpt_error *err
     return CKPT_OK;
 }
 
-static ckpt_status any_shard_name_taken(const struct publication *job, bool *taken, ckpt_error *err)
+static ckpt_status any_shard_name_taken(const struct publish_request *job, bool *taken,
+                                        ckpt_error *err)
 {
     *taken = false;
     for (size_t i = 0; i < shard_count(job) && !*taken; i++) {
@@ -147,7 +148,7 @@ static ckpt_status any_shard_name_taken(const struct publication *job, bool *tak
 }
 
 /* All that needs room on the disk is done here, before the commit. */
-static ckpt_status place_interim_shards(const struct publication *job, const char *stem,
+static ckpt_status place_interim_shards(const struct publish_request *job, const char *stem,
                                         ckpt_error *err)
 {
     struct path from;
@@ -167,7 +168,7 @@ static ckpt_status place_interim_shards(const struct publication *job, const cha
 }
 
 /* A single file hides an index, so where there is one, its removal is the commit. */
-static ckpt_status commit_index(const struct publication *job, const char *staged_name,
+static ckpt_status commit_index(const struct publish_request *job, const char *staged_name,
                                 ckpt_error *err)
 {
     struct path single;
@@ -187,7 +188,7 @@ static ckpt_status commit_index(const struct publication *job, const char *stage
 }
 
 /* Commits the shards under the names of `stem`, which are all free, or takes them back. */
-static ckpt_status commit_shards(const struct publication *job, const char *stem, bool interim,
+static ckpt_status commit_shards(const struct publish_request *job, const char *stem, bool interim,
                                  ckpt_error *err)
 {
     const char *index = interim ? INTERIM_INDEX : path_name(job->to->index);
@@ -204,14 +205,14 @@ static ckpt_status commit_shards(const struct publication *job, const char *stem
     return status;
 }
 
-static ckpt_status take_usual_names(const struct publication *job, ckpt_error *err)
+static ckpt_status take_usual_names(const struct publish_request *job, ckpt_error *err)
 {
     TRY(move_shards_in(job, err));
     TRY(move_index_in(job, path_name(job->to->index), err));
     return output_sync_folder(job->to->folder, job->io, err);
 }
 
-static ckpt_status publish_shards(const struct publication *job, ckpt_error *err)
+static ckpt_status publish_shards(const struct publish_request *job, ckpt_error *err)
 {
     bool taken;
     struct interim_stem interim;
@@ -232,13 +233,13 @@ static ckpt_status publish_shards(const struct publication *job, ckpt_error *err
 }
 
 /* The index goes first, so that the removal of a single file never uncovers an older model. */
-static ckpt_status remove_rival(const struct publication *job, ckpt_error *err)
+static ckpt_status remove_rival(const struct publish_request *job, ckpt_error *err)
 {
-    const struct destination *rival = job->to->rival;
+    const struct model_names *other_form = job->to->other_form;
     struct path index, single;
     struct os_info index_info, single_info;
-    TRY(path_join(&index, job->to->folder, path_name(rival->index), err));
-    TRY(path_join(&single, job->to->folder, rival->name, err));
+    TRY(path_join(&index, job->to->folder, path_name(other_form->index), err));
+    TRY(path_join(&single, job->to->folder, other_form->name, err));
     TRY(os_lstat(index.text, &index_info, err));
     TRY(os_lstat(single.text, &single_info, err));
     bool has_index = index_info.kind != OS_ABSENT, has_single = single_info.kind != OS_ABSENT;
@@ -256,15 +257,15 @@ static ckpt_status remove_rival(const struct publication *job, ckpt_error *err)
         return status;
     }
     ckpt_error failure = ERROR_INIT;
-    if ((removed || job->after_crash) && remove_stale_shards(job, rival, &failure) != CKPT_OK)
+    if ((removed || job->after_crash) && remove_stale_shards(job, other_form, &failure) != CKPT_OK)
         warn_untidy(job, &failure);
     return CKPT_OK;
 }
 
-ckpt_status publish_model(const struct publication *job, ckpt_error *err)
+ckpt_status publish_model(const struct publish_request *job, ckpt_error *err)
 {
     TRY(job->files->count == 1 ? publish_single(job, err) : publish_shards(job, err));
-    if (!job->to->rival)
+    if (!job->to->other_form)
         return CKPT_OK;
     /* In a folder a plain model hides a compressed one, so there its removal is the commit. */
     if (io_compresses(job->io))

@@ -9,18 +9,18 @@
 #include "io/call.h"
 
 /* A model's place. */
-struct destination {
+struct model_names {
     const char *folder;
     const char *name;
     const char *suffix; /* of its shards */
     const char *stem;   /* NULL if the name does not allow for shards */
     const char *index;  /* the path of the index; NULL likewise */
     const char *tag;    /* a short text that depends on the name alone, compressed or not */
-    const struct destination *rival; /* its other form, if it is a folder's model; else NULL */
+    const struct model_names *other_form; /* its other form, if it is a folder's model; else NULL */
 };
 
-struct publication {
-    const struct destination *to;
+struct publish_request {
+    const struct model_names *to;
     const ckpt_dict *dict;
     const char *staging;              /* the folder that writer_write filled, */
     const struct file_records *files; /* and what it wrote */
@@ -34,4 +34,4 @@ struct publication {
  * place, and after any other failure the old one is. What fails later than that is a warning.
  * If a plain rival cannot be removed, the new files stay, hidden by it.
  */
-MUST_CHECK ckpt_status publish_model(const struct publication *job, ckpt_error *err);
+MUST_CHECK ckpt_status publish_model(const struct publish_request *job, ckpt_error *err);

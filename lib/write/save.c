@@ -35,8 +35,8 @@ struct save {
     struct path index;
     char stem[NAME_MAX + 1];
     char tag[16];
-    struct destination to;
-    struct destination rival;
+    struct model_names to;
+    struct model_names other_form;
     bool to_folder;
     struct path hidden; /* the folder that holds the staging */
     bool hidden_existed;
@@ -77,11 +77,11 @@ static ckpt_status choose_form(struct save *save, ckpt_error *err)
 static void name_rival(struct save *save)
 {
     bool plain = io_compresses(&save->io);
-    save->rival = save->to;
-    save->rival.name = plain ? PLAIN_MODEL : COMPRESSED_MODEL;
-    save->rival.index = plain ? PLAIN_MODEL INDEX_SUFFIX : COMPRESSED_MODEL INDEX_SUFFIX;
-    save->rival.suffix = index_tensor_suffix(save->rival.name);
-    save->to.rival = &save->rival;
+    save->other_form = save->to;
+    save->other_form.name = plain ? PLAIN_MODEL : COMPRESSED_MODEL;
+    save->other_form.index = plain ? PLAIN_MODEL INDEX_SUFFIX : COMPRESSED_MODEL INDEX_SUFFIX;
+    save->other_form.suffix = index_tensor_suffix(save->other_form.name);
+    save->to.other_form = &save->other_form;
 }
 
 static ckpt_status name_destination(struct save *save, ckpt_error *err)
@@ -98,7 +98,7 @@ static ckpt_status name_destination(struct save *save, ckpt_error *err)
     const char *tagged = strcmp(name, COMPRESSED_MODEL) == 0 ? PLAIN_MODEL : name;
     snprintf(save->tag, sizeof save->tag, "ckpt-%08" PRIx32,
              crc32_update(0, tagged, strlen(tagged)));
-    save->to = (struct destination){
+    save->to = (struct model_names){
         .folder = save->folder.text, .name = name, .suffix = suffix, .tag = save->tag};
     if (!text_ends_with(name, suffix) || length + strlen(INDEX_SUFFIX) > NAME_MAX)
         return CKPT_OK;
@@ -113,7 +113,7 @@ static ckpt_status name_destination(struct save *save, ckpt_error *err)
 
 static ckpt_status inspect_rival(const struct save *save, struct os_info *old, ckpt_error *err)
 {
-    const char *names[] = {save->rival.name, save->rival.index};
+    const char *names[] = {save->other_form.name, save->other_form.index};
     for (size_t i = 0; i < COUNT_OF(names) && old->kind == OS_ABSENT; i++) {
         struct path path;
         TRY(path_join(&path, save->folder.text, names[i], err));
@@ -132,7 +132,7 @@ static ckpt_status inspect_old(struct save *save, ckpt_error *err)
                          save->path.text);
     if (old.kind == OS_ABSENT && save->to.index)
         TRY(os_stat(save->to.index, &old, err));
-    if (old.kind == OS_ABSENT && save->to.rival)
+    if (old.kind == OS_ABSENT && save->to.other_form)
         TRY(inspect_rival(save, &old, err));
     save->io.keeps_mode = old.kind == OS_FILE;
     save->io.mode = old.mode;
@@ -204,7 +204,7 @@ static ckpt_status publish_in_turn(struct save *save, const char *staging,
     enum os_lock_result result;
     TRY(path_join(&lock_path, save->hidden.text, PUBLISH_LOCK, err));
     TRY(os_lock_wait(lock_path.text, &lock, &result, err));
-    struct publication job = {
+    struct publish_request job = {
         .to = &save->to,
         .dict = save->dict,
         .staging = staging,

@@ -64,7 +64,7 @@ static struct {
 static void prepare(const struct scenario *scenario, bool acted)
 {
     ckpt_error err = ERROR_INIT;
-    must(os_remove_tree(folder.text, &err), &err);
+    must(os_remove_recursively(folder.text, &err), &err);
     must(os_make_dir(folder.text, &err), &err);
     injector_seed(1);
     scenario->prepare(folder.text);
@@ -202,7 +202,7 @@ static void the_oracle_objects_to_each_kind_of_harm(void **state)
         const struct scenario *scenario = scenario_named(harms[i].scenario);
         prepare(scenario, harms[i].acted);
         if (harms[i].removed)
-            must(os_remove_tree(path_in(folder.text, harms[i].removed).text, &err), &err);
+            must(os_remove_recursively(path_in(folder.text, harms[i].removed).text, &err), &err);
         if (harms[i].made)
             must(os_make_dir(path_in(folder.text, harms[i].made).text, &err), &err);
         const char *objection = oracle_check(scenario, folder.text, harms[i].outcome);
@@ -245,6 +245,6 @@ int main(int argc, char **argv)
     int failures = _cmocka_run_group_tests("fault sweep", tests, count, NULL, NULL);
     printf("# stride %ld: %ld faults injected, %ld calls failed, %ld distinct folders recovered\n",
            stride, totals.cases, totals.failed, totals.judged);
-    os_remove_tree(scratch.text, NULL);
+    os_remove_recursively(scratch.text, NULL);
     return failures != 0 || totals.cases == 0;
 }

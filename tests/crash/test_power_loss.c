@@ -34,7 +34,7 @@ typedef void judge_fn(struct disk *disk, const struct trial *trial);
 
 static const char *cleared(const struct path *folder)
 {
-    must(os_remove_tree(folder->text, &err), &err);
+    must(os_remove_recursively(folder->text, &err), &err);
     return folder->text;
 }
 
@@ -356,7 +356,7 @@ static int make_scratch(void **state)
 static int remove_scratch(void **state)
 {
     (void)state;
-    return os_remove_tree(scratch.text, NULL) == CKPT_OK ? 0 : -1;
+    return os_remove_recursively(scratch.text, NULL) == CKPT_OK ? 0 : -1;
 }
 
 int main(int argc, char **argv)

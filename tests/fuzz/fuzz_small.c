@@ -40,8 +40,8 @@ static void seed_ledger(void)
     char *text;
     CHECK_OK(ledger_start(&ledger, &err));
     for (int restarted = 0; restarted < 2; restarted++) {
-        CHECK_OK(ledger_note_run(&ledger, "run", "{\"rate\":0.5}", restarted, &err));
-        CHECK_OK(ledger_note_checkpoint(&ledger, "run", &checkpoint, &err));
+        CHECK_OK(ledger_record_run(&ledger, "run", "{\"rate\":0.5}", restarted, &err));
+        CHECK_OK(ledger_record_checkpoint(&ledger, "run", &checkpoint, &err));
         CHECK_OK(json_to_text(ledger.root, JSON_COMPACT, &text, &err));
         seed_text(LEDGER, text);
     }
@@ -62,7 +62,7 @@ static void seed_marker(void)
 
 static void remove_folder(void)
 {
-    CHECK_OK(os_remove_tree(folder, &err));
+    CHECK_OK(os_remove_recursively(folder, &err));
 }
 
 static void seed_history(void)
@@ -76,7 +76,7 @@ static void seed_history(void)
         CHECK_OK(ckpt_state_set_metric(state, "loss", step == 1 ? 0.5 : INFINITY, &err));
         CHECK_OK(ckpt_run_save(run, step, state, 0, &err));
         CHECK_OK(path_format(&path, &err, "%s/checkpoint-%d", folder, step));
-        CHECK_OK(os_remove_tree(path.text, &err));
+        CHECK_OK(os_remove_recursively(path.text, &err));
     }
     ckpt_state_free(state);
     char *text;
@@ -122,8 +122,8 @@ static void try_ledger(const char *bytes, size_t size)
         CHECK_OK(ledger_parameters(&ledger, "run", &text, &err));
         mem_free(text);
         bool restarted = ledger_contradicts(&ledger, "run", &checkpoint);
-        CHECK_OK(ledger_note_run(&ledger, "run", "{\"rate\":0.5}", restarted, &err));
-        CHECK_OK(ledger_note_checkpoint(&ledger, "run", &checkpoint, &err));
+        CHECK_OK(ledger_record_run(&ledger, "run", "{\"rate\":0.5}", restarted, &err));
+        CHECK_OK(ledger_record_checkpoint(&ledger, "run", &checkpoint, &err));
         CHECK_OK(json_to_text(ledger.root, JSON_COMPACT, &text, &err));
         CHECK_OK(ledger_parse(text, strlen(text), "again", &again, &err));
         struct scores scores = {0};

@@ -66,8 +66,8 @@ static void note(const struct trainer_state *state, const struct manifest *manif
 {
     struct ledger ledger;
     CHECK_OK(ledger_start(&ledger, &err));
-    CHECK_OK(ledger_note_run(&ledger, "run", state->parameters, false, &err));
-    CHECK_OK(ledger_note_checkpoint(&ledger, "run", manifest, &err));
+    CHECK_OK(ledger_record_run(&ledger, "run", state->parameters, false, &err));
+    CHECK_OK(ledger_record_checkpoint(&ledger, "run", manifest, &err));
     ledger_clear(&ledger);
 }
 

@@ -18,7 +18,7 @@
 #define HTML "an HTML page; the download probably failed, so check its address and your access"
 
 /* In each table, the first that fits names the file. */
-static const struct name {
+static const struct known_name {
     const char *glob;
     const char *what;
     bool by_name_only; /* it starts with no signature */
@@ -35,7 +35,7 @@ static const struct name {
 
 static const struct signature {
     const char *starts;
-    const char *holds;
+    const char *contains;
     const char *what;
     bool shared; /* by several formats, so that a known name says more */
 } signatures[] = {
@@ -57,7 +57,7 @@ static bool starts_with(const char *bytes, size_t length, const char *prefix)
     return length >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
 }
 
-char foreign_first_mark(const char *bytes, size_t length)
+char detect_first_character(const char *bytes, size_t length)
 {
     for (size_t at = starts_with(bytes, length, "\xef\xbb\xbf") ? 3 : 0; at < length; at++)
         if (!bytes[at] || !strchr(" \t\r\n", bytes[at]))
@@ -65,7 +65,7 @@ char foreign_first_mark(const char *bytes, size_t length)
     return '\0';
 }
 
-static const struct name *find_name(const char *path)
+static const struct known_name *find_name(const char *path)
 {
     for (size_t i = 0; i < COUNT_OF(known_names); i++)
         if (fnmatch(known_names[i].glob, path_name(path), FNM_PERIOD) == 0)
@@ -73,19 +73,19 @@ static const struct name *find_name(const char *path)
     return NULL;
 }
 
-const char *foreign_by_name(const char *path)
+const char *detect_by_name(const char *path)
 {
-    const struct name *name = find_name(path);
+    const struct known_name *name = find_name(path);
     return name ? name->what : NULL;
 }
 
-bool foreign_is_tensorflow(const char *path)
+bool detect_is_tensorflow(const char *path)
 {
-    const struct name *name = find_name(path);
+    const struct known_name *name = find_name(path);
     return name && name->by_name_only;
 }
 
-bool foreign_ends_zip(const char *tail, size_t length)
+bool detect_zip_end(const char *tail, size_t length)
 {
     enum { RECORD = 22 }; /* its last two bytes give the length of a comment that follows */
     for (size_t comment = 0; comment + RECORD <= length; comment++) {
@@ -97,7 +97,7 @@ bool foreign_ends_zip(const char *tail, size_t length)
     return false;
 }
 
-const char *foreign_likeliest(const struct strings *names)
+const char *detect_likeliest_weights(const struct strings *names)
 {
     for (size_t rank = 0; rank < COUNT_OF(known_names); rank++)
         for (size_t i = 0; i < names->count; i++)
@@ -106,11 +106,12 @@ const char *foreign_likeliest(const struct strings *names)
     return NULL;
 }
 
-const char *foreign_by_contents(const char *path, const char *bytes, size_t length)
+const char *detect_by_contents(const char *path, const char *bytes, size_t length)
 {
     for (const struct signature *at = signatures; at < signatures + COUNT_OF(signatures); at++)
         if (starts_with(bytes, length, at->starts) &&
-            memmem(bytes, length, at->holds, strlen(at->holds)))
-            return at->shared && find_name(path) ? foreign_by_name(path) : at->what;
-    return !memchr(bytes, '\0', length) && foreign_first_mark(bytes, length) == '<' ? HTML : NULL;
+            memmem(bytes, length, at->contains, strlen(at->contains)))
+            return at->shared && find_name(path) ? detect_by_name(path) : at->what;
+    return !memchr(bytes, '\0', length) && detect_first_character(bytes, length) == '<' ? HTML
+                                                                                        : NULL;
 }

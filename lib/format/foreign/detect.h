@@ -6,24 +6,24 @@
 #include "base/text.h"
 
 /* The first character past a byte order mark and white space, or NUL. */
-char foreign_first_mark(const char *bytes, size_t length);
+char detect_first_character(const char *bytes, size_t length);
 
 /* What a file that starts with `bytes` is, or NULL. Its `path` tells look-alikes apart. */
-const char *foreign_by_contents(const char *path, const char *bytes, size_t length);
+const char *detect_by_contents(const char *path, const char *bytes, size_t length);
 
 /* What a file is if its name is to be believed, or NULL. */
-const char *foreign_by_name(const char *path);
+const char *detect_by_name(const char *path);
 
 /* Of the `names` in a folder, the one most likely to be another framework's weights, or NULL. */
-const char *foreign_likeliest(const struct strings *names);
+const char *detect_likeliest_weights(const struct strings *names);
 
 /* Whether `tail`, the last bytes of a file, ends with the record that closes a zip archive. */
-bool foreign_ends_zip(const char *tail, size_t length);
+bool detect_zip_end(const char *tail, size_t length);
 
 /* These files start with no signature, so only their names give them away. */
-bool foreign_is_tensorflow(const char *path);
+bool detect_is_tensorflow(const char *path);
 
-static inline ckpt_status foreign_refuse(const char *path, const char *what, ckpt_error *err)
+static inline ckpt_status detect_refuse(const char *path, const char *what, ckpt_error *err)
 {
     return error_set(err, CKPT_WRONG_FORMAT, "%s: this is %s", path, what);
 }

@@ -22,7 +22,7 @@ struct number {
     size_t length;
 };
 
-struct reading {
+struct trainer_parser {
     struct trainer_state *state;
     struct manifest *manifest;
     struct number *logged; /* those of the log entry in hand, whose step may come last */
@@ -57,7 +57,7 @@ static size_t measure_number(const char *text)
     return (size_t)(at - text);
 }
 
-static struct number take_number(struct scanner *in)
+static struct number next_number(struct scanner *in)
 {
     scan_peek(in);
     size_t length = measure_number(in->at);
@@ -82,37 +82,37 @@ static ckpt_status skip(struct scanner *in, const char *key, void *context)
     char next = scan_peek(in);
     if (next == '{' || next == '[')
         return (next == '{' ? scan_object : scan_array)(in, skip, context);
-    return take_number(in).text ? CKPT_OK : scan_skip(in);
+    return next_number(in).text ? CKPT_OK : scan_skip(in);
 }
 
 /* Consumes a value of any kind. */
 static ckpt_status read_number(struct scanner *in, struct number *number)
 {
-    *number = take_number(in);
+    *number = next_number(in);
     return number->text ? CKPT_OK : skip(in, NULL, NULL);
 }
 
 static ckpt_status read_step(struct scanner *in, const char *key, int64_t *step)
 {
     *step = -1;
-    if (scan_accept(in, "null") || (to_integer(take_number(in), step) && *step >= 0))
+    if (scan_accept(in, "null") || (to_integer(next_number(in), step) && *step >= 0))
         return CKPT_OK;
     return error_set(in->err, CKPT_DAMAGED, "\"%s\" is not a step", key);
 }
 
 static ckpt_status read_logged(struct scanner *in, const char *key, void *context)
 {
-    struct reading *reading = context;
+    struct trainer_parser *parser = context;
     struct number number;
     TRY(read_number(in, &number));
     if (strcmp(key, "step") == 0) {
-        if (!to_integer(number, &reading->logged_step))
-            reading->logged_step = -1;
+        if (!to_integer(number, &parser->logged_step))
+            parser->logged_step = -1;
     } else if (number.text) {
         number.key = key;
-        TRY(MEM_RESERVE(reading->logged, reading->logged_capacity, reading->logged_count + 1,
+        TRY(MEM_RESERVE(parser->logged, parser->logged_capacity, parser->logged_count + 1,
                         in->err));
-        reading->logged[reading->logged_count++] = number;
+        parser->logged[parser->logged_count++] = number;
     }
     return CKPT_OK;
 }
@@ -131,21 +131,21 @@ static ckpt_status keep_logged(struct manifest *manifest, struct number number, 
 
 static ckpt_status read_log_entry(struct scanner *in, const char *key, void *context)
 {
-    struct reading *reading = context;
+    struct trainer_parser *parser = context;
     if (scan_peek(in) != '{')
         return skip(in, key, NULL);
-    reading->logged_count = 0;
-    reading->logged_step = -1;
-    TRY(scan_object(in, read_logged, reading));
-    if (reading->logged_step != reading->manifest->step)
+    parser->logged_count = 0;
+    parser->logged_step = -1;
+    TRY(scan_object(in, read_logged, parser));
+    if (parser->logged_step != parser->manifest->step)
         return CKPT_OK;
-    for (size_t i = 0; i < reading->logged_count; i++)
-        TRY(keep_logged(reading->manifest, reading->logged[i], in->err));
+    for (size_t i = 0; i < parser->logged_count; i++)
+        TRY(keep_logged(parser->manifest, parser->logged[i], in->err));
     return CKPT_OK;
 }
 
 /* NULL for a scalar that is none of JSON's three words. */
-static json_t *take_word(struct scanner *in)
+static json_t *next_word(struct scanner *in)
 {
     if (scan_accept(in, "true"))
         return json_true();
@@ -160,13 +160,13 @@ static ckpt_status read_scalar(struct scanner *in, json_t **value)
     const char *string;
     int64_t integer;
     double real;
-    struct number number = take_number(in);
+    struct number number = next_number(in);
     if (to_integer(number, &integer)) {
         *value = json_integer(integer);
     } else if (number.text) {
         TRY(json_read_double(number.text, &real, in->err));
         *value = json_from_score(real);
-    } else if (!(*value = take_word(in))) {
+    } else if (!(*value = next_word(in))) {
         TRY(scan_string(in, &string));
         *value = text_holds_nul(string) ? json_null() : json_string(string);
     }
@@ -253,8 +253,8 @@ static ckpt_status read_best_score(struct scanner *in, struct trainer_best *best
 
 static ckpt_status read_member(struct scanner *in, const char *key, void *context)
 {
-    struct reading *reading = context;
-    struct trainer_state *state = reading->state;
+    struct trainer_parser *parser = context;
+    struct trainer_state *state = parser->state;
     if (strcmp(key, "global_step") == 0)
         return read_step(in, key, &state->step);
     if (strcmp(key, "best_global_step") == 0)
@@ -267,8 +267,8 @@ static ckpt_status read_member(struct scanner *in, const char *key, void *contex
         return read_parameters(in, &state->parameters);
     if (strcmp(key, "log_history") != 0)
         return skip(in, key, NULL);
-    manifest_forget_metrics(reading->manifest); /* of a key that comes twice, the last counts */
-    return scan_peek(in) == '[' ? scan_array(in, read_log_entry, reading) : skip(in, key, NULL);
+    manifest_forget_metrics(parser->manifest); /* of a key that comes twice, the last counts */
+    return scan_peek(in) == '[' ? scan_array(in, read_log_entry, parser) : skip(in, key, NULL);
 }
 
 static double *find_metric(const struct manifest *manifest, const char *name)
@@ -292,17 +292,17 @@ ckpt_status trainer_state_parse(const char *bytes, size_t length, const char *pa
                                 ckpt_error *err)
 {
     *state = (struct trainer_state){.step = -1, .best.step = -1};
-    struct reading reading = {.state = state, .manifest = manifest};
+    struct trainer_parser parser = {.state = state, .manifest = manifest};
     struct scanner in;
     TRY(scanner_init(&in, bytes, length, err));
     in.document = "file";
     in.original = bytes;
     scan_accept(&in, BYTE_ORDER_MARK);
-    ckpt_status status = scan_object(&in, read_member, &reading);
+    ckpt_status status = scan_object(&in, read_member, &parser);
     if (status == CKPT_OK)
         status = scan_end(&in);
     unmask_divergence(manifest);
     scanner_clear(&in);
-    mem_free(reading.logged);
+    mem_free(parser.logged);
     return status == CKPT_OK ? status : error_prepend(err, status, "%s: ", path);
 }

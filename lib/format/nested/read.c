@@ -76,7 +76,7 @@ static ckpt_status read_opening(struct reading *job, ckpt_error *err)
     TRY(scan_expect(in, "\"origin\""));
     TRY(scan_expect(in, ":"));
     TRY(scan_string(in, &job->origin));
-    TRY(origin_check(job->origin, err));
+    TRY(nodes_check_origin(job->origin, err));
     return read_end(in);
 }
 

@@ -19,7 +19,7 @@ struct flattening {
     struct text json;
 };
 
-static void add_dotted(struct text *out, const ckpt_tree *tree, const struct branch *branch)
+static void add_dotted(struct text *out, const ckpt_tree *tree, const struct tree_node *branch)
 {
     if (branch->depth > 1) {
         add_dotted(out, tree, &tree->at[branch->parent]);
@@ -42,7 +42,7 @@ static ckpt_status spell_dotted(struct flattening *job, size_t index, ckpt_error
 
 static bool is_top_level_text(const ckpt_tree *tree, size_t index)
 {
-    const struct branch *branch = index == CONTESTED ? NULL : &tree->at[index];
+    const struct tree_node *branch = index == CONTESTED ? NULL : &tree->at[index];
     return branch && branch->depth == 1 && branch->node.key &&
            branch->node.key_kind == CKPT_NODE_TEXT;
 }
@@ -141,7 +141,7 @@ static ckpt_status add_node(struct flattening *job, size_t index, ckpt_error *er
 static ckpt_status flatten(struct flattening *job, ckpt_error *err)
 {
     const ckpt_tree *tree = job->tree;
-    TRY(dict_hold(job->dict, tree->tensors, err));
+    TRY(dict_keep_alive(job->dict, tree->tensors, err));
     for (size_t i = 0; i < tree->count; i++)
         if (tree->at[i].node.tensor)
             TRY(claim_name(job, i, err));
@@ -182,7 +182,7 @@ ckpt_status ckpt_dict_set_origin(ckpt_dict *dict, const char *origin, ckpt_error
         return error_set(err, CKPT_INVALID, "a nested state has its origins in its nodes");
     if (!origin)
         return dict_set_tree(dict, NULL, err);
-    TRY(origin_check(origin, err));
+    TRY(nodes_check_origin(origin, err));
     char *json = mem_format("{\"version\":%d,\"origin\":\"%s\"}", NESTED_VERSION, origin);
     ckpt_status status = json ? dict_set_tree(dict, json, err) : error_no_memory(err);
     mem_free(json);

@@ -56,18 +56,18 @@ ckpt_status history_line(const struct manifest *manifest, double time, char **li
     return CKPT_OK;
 }
 
-ckpt_status replay_start(struct replay *replay, ckpt_error *err)
+ckpt_status history_replay_start(struct history_replay *replay, ckpt_error *err)
 {
     replay->seen = json_object();
     return replay->seen ? CKPT_OK : error_no_memory(err);
 }
 
-void replay_clear(struct replay *replay)
+void history_replay_clear(struct history_replay *replay)
 {
     json_decref(replay->seen);
 }
 
-static ckpt_status replay_line(struct replay *replay, const json_t *line, ckpt_error *err)
+static ckpt_status replay_line(struct history_replay *replay, const json_t *line, ckpt_error *err)
 {
     const char *id = json_string_value(json_object_get(line, "id"));
     const json_t *step = json_object_get(line, "step");
@@ -93,7 +93,8 @@ static ckpt_status replay_line(struct replay *replay, const json_t *line, ckpt_e
     return json_object_set(replay->seen, id, metrics) == 0 ? CKPT_OK : error_no_memory(err);
 }
 
-ckpt_status replay_manifest(struct replay *replay, const struct manifest *manifest, ckpt_error *err)
+ckpt_status history_replay_manifest(struct history_replay *replay, const struct manifest *manifest,
+                                    ckpt_error *err)
 {
     json_t *line = make_line(manifest, manifest->time);
     ckpt_status status = line ? replay_line(replay, line, err) : error_no_memory(err);
@@ -101,8 +102,8 @@ ckpt_status replay_manifest(struct replay *replay, const struct manifest *manife
     return status;
 }
 
-ckpt_status replay_lines(struct replay *replay, const char *bytes, size_t length, const char *path,
-                         ckpt_error *err)
+ckpt_status history_replay_lines(struct history_replay *replay, const char *bytes, size_t length,
+                                 const char *path, ckpt_error *err)
 {
     ckpt_status status = CKPT_OK;
     for (size_t start = 0, end; status == CKPT_OK && start < length; start = end + 1) {

@@ -15,7 +15,7 @@ MUST_CHECK ckpt_status history_line(const struct manifest *manifest, double time
                                     ckpt_error *err);
 
 /* Going through scores in order. Start from {0}, or with `each` and `context`. */
-struct replay {
+struct history_replay {
     json_t *seen; /* id -> metric -> the value last reported */
     size_t new_scores;
     size_t bad_lines;
@@ -23,13 +23,13 @@ struct replay {
     void *context;
 };
 
-MUST_CHECK ckpt_status replay_start(struct replay *replay, ckpt_error *err);
-void replay_clear(struct replay *replay);
+MUST_CHECK ckpt_status history_replay_start(struct history_replay *replay, ckpt_error *err);
+void history_replay_clear(struct history_replay *replay);
 
 /* Replays the lines of a file. Those that are torn or fail their checksums are only counted. */
-MUST_CHECK ckpt_status replay_lines(struct replay *replay, const char *bytes, size_t length,
-                                    const char *path, ckpt_error *err);
+MUST_CHECK ckpt_status history_replay_lines(struct history_replay *replay, const char *bytes,
+                                            size_t length, const char *path, ckpt_error *err);
 
 /* Replays the scores of a manifest, as if they were a line. */
-MUST_CHECK ckpt_status replay_manifest(struct replay *replay, const struct manifest *manifest,
-                                       ckpt_error *err);
+MUST_CHECK ckpt_status history_replay_manifest(struct history_replay *replay,
+                                               const struct manifest *manifest, ckpt_error *err);

@@ -86,8 +86,8 @@ static ckpt_status set_aside(struct ledger *ledger, json_t *entry, ckpt_error *e
     return put(ledger, entry, "checkpoints", json_object(), err);
 }
 
-ckpt_status ledger_note_run(struct ledger *ledger, const char *run, const char *parameters,
-                            bool restarted, ckpt_error *err)
+ckpt_status ledger_record_run(struct ledger *ledger, const char *run, const char *parameters,
+                              bool restarted, ckpt_error *err)
 {
     if (!json_object_get(ledger->runs, run))
         TRY(put(ledger, ledger->runs, run, json_pack("{s:{}, s:{}}", "parameters", "checkpoints"),
@@ -126,8 +126,8 @@ bool ledger_contradicts(const struct ledger *ledger, const char *run,
     return false;
 }
 
-ckpt_status ledger_note_checkpoint(struct ledger *ledger, const char *run,
-                                   const struct manifest *checkpoint, ckpt_error *err)
+ckpt_status ledger_record_checkpoint(struct ledger *ledger, const char *run,
+                                     const struct manifest *checkpoint, ckpt_error *err)
 {
     json_t *all = part_of(ledger, run, "checkpoints");
     if (!json_object_get(all, checkpoint->id))

@@ -28,12 +28,12 @@ bool ledger_contradicts(const struct ledger *ledger, const char *run,
  * Records the `parameters` of `run`, a JSON object or NULL. If it had others, or has `restarted`, a
  * new trial has taken over the folder: what was known of the old one is then set aside.
  */
-MUST_CHECK ckpt_status ledger_note_run(struct ledger *ledger, const char *run,
-                                       const char *parameters, bool restarted, ckpt_error *err);
+MUST_CHECK ckpt_status ledger_record_run(struct ledger *ledger, const char *run,
+                                         const char *parameters, bool restarted, ckpt_error *err);
 
 /* Records the scores of a checkpoint, once its `run` has been noted. */
-MUST_CHECK ckpt_status ledger_note_checkpoint(struct ledger *ledger, const char *run,
-                                              const struct manifest *checkpoint, ckpt_error *err);
+MUST_CHECK ckpt_status ledger_record_checkpoint(struct ledger *ledger, const char *run,
+                                                const struct manifest *checkpoint, ckpt_error *err);
 
 /* The parameters of `run` as a JSON object on one line. Free `text` with mem_free. */
 MUST_CHECK ckpt_status ledger_parameters(const struct ledger *ledger, const char *run, char **text,

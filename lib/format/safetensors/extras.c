@@ -11,8 +11,8 @@
 
 #define EXTRAS_VERSION 1
 
-ckpt_status extras_take(struct extras *extras, ckpt_dict *dict, const char *key, const char *value,
-                        ckpt_error *err)
+ckpt_status extras_add(struct extras *extras, ckpt_dict *dict, const char *key, const char *value,
+                       ckpt_error *err)
 {
     if (!text_starts_with(key, KEY_PREFIX))
         return ckpt_dict_set_metadata(dict, key, value, err);

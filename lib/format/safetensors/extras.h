@@ -14,8 +14,8 @@ struct extras {
 };
 
 /* Files one metadata string under `extras` or in `dict`. */
-MUST_CHECK ckpt_status extras_take(struct extras *extras, ckpt_dict *dict, const char *key,
-                                   const char *value, ckpt_error *err);
+MUST_CHECK ckpt_status extras_add(struct extras *extras, ckpt_dict *dict, const char *key,
+                                  const char *value, ckpt_error *err);
 
 /* Gives CKPT_TOO_NEW if the file says that it needs a later libckpt, and that is not stale. */
 MUST_CHECK ckpt_status extras_check_version(const struct extras *extras,

@@ -8,10 +8,10 @@
 
 static const char *name_other_kind(const char *path, const char *bytes, size_t length)
 {
-    char mark = foreign_first_mark(bytes, length);
+    char mark = detect_first_character(bytes, length);
     if ((mark == '{' || mark == '[') && !memchr(bytes, '\0', length))
         return "JSON text, not a safetensors file";
-    return foreign_by_contents(path, bytes, length);
+    return detect_by_contents(path, bytes, length);
 }
 
 static bool opens_with_checksums(const char *json, size_t length)
@@ -33,7 +33,7 @@ static ckpt_status explain_length(const char *path, const char *bytes, size_t le
     const char *json = bytes + HEADER_PREFIX_BYTES;
     length -= HEADER_PREFIX_BYTES;
     /* libckpt writes no header over the limit, so in one of its files the length is damaged. */
-    if (claimed <= file_size - HEADER_PREFIX_BYTES && foreign_first_mark(json, length) == '{' &&
+    if (claimed <= file_size - HEADER_PREFIX_BYTES && detect_first_character(json, length) == '{' &&
         !opens_with_checksums(json, length))
         return error_set(err, CKPT_LIMIT, "its header of %" PRIu64 " bytes is over the limit of %d",
                          claimed, HEADER_MAX_BYTES);

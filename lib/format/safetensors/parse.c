@@ -5,8 +5,8 @@
 #include "base/checked.h"
 #include "format/json/scanner.h"
 #include "format/safetensors/checksums.h"
+#include "format/safetensors/extents.h"
 #include "format/safetensors/extras.h"
-#include "format/safetensors/layout.h"
 #include "tensor/arena.h"
 #include "tensor/dtype.h"
 
@@ -14,11 +14,11 @@ struct parser {
     struct header *header;
     struct extras extras;
     bool has_metadata;
-    struct entry *entries;
+    struct header_entry *entries;
     size_t count, capacity;
     struct arena shapes;
-    struct entry entry; /* the one being read */
-    unsigned fields;    /* a bit for each that it has so far */
+    struct header_entry entry; /* the one being read */
+    unsigned fields;           /* a bit for each that it has so far */
     uint64_t shape[TENSOR_MAX_RANK];
 };
 
@@ -108,7 +108,7 @@ static ckpt_status read_listed_fields(struct scanner *in, struct parser *parser)
 
 static ckpt_status read_entry(struct scanner *in, const char *name, struct parser *parser)
 {
-    parser->entry = (struct entry){.name = name, .position = parser->count};
+    parser->entry = (struct header_entry){.name = name, .position = parser->count};
     ckpt_status status =
         scan_peek(in) == '[' ? read_listed_fields(in, parser) : read_named_fields(in, parser);
     if (status != CKPT_OK)
@@ -125,7 +125,7 @@ static ckpt_status read_pair(struct scanner *in, const char *key, void *context)
     ckpt_status status = scan_string(in, &value);
     if (status != CKPT_OK)
         return error_prepend(in->err, status, "metadata \"%s\": ", key);
-    return extras_take(&parser->extras, parser->header->dict, key, value, in->err);
+    return extras_add(&parser->extras, parser->header->dict, key, value, in->err);
 }
 
 static ckpt_status read_member(struct scanner *in, const char *name, void *context)
@@ -146,7 +146,7 @@ static ckpt_status read_header(struct scanner *in, struct parser *parser, uint64
 {
     TRY(scan_object(in, read_member, parser));
     TRY(scan_end(in));
-    TRY(layout_place(parser->entries, parser->count, file_size, parser->header, in->err));
+    TRY(extents_assign(parser->entries, parser->count, file_size, parser->header, in->err));
     return extras_apply(&parser->extras, parser->header, in->err);
 }
 

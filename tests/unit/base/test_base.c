@@ -123,9 +123,9 @@ static void crc_is_the_standard_one_and_joins_in_any_order(void **state)
 {
     (void)state;
     assert_int_equal(crc32_update(0, "123456789", 9), 0xCBF43926);
-    assert_int_equal(crc32_share(crc32_update(0, "89", 2), 0) ^
-                         crc32_share(crc32_update(0, "123", 3), 6) ^
-                         crc32_share(crc32_update(0, "4567", 4), 2),
+    assert_int_equal(crc32_contribution(crc32_update(0, "89", 2), 0) ^
+                         crc32_contribution(crc32_update(0, "123", 3), 6) ^
+                         crc32_contribution(crc32_update(0, "4567", 4), 2),
                      0xCBF43926);
 }
 

@@ -96,7 +96,7 @@ static void a_checkpoint_without_its_manifest_is_not_a_good_model(void **state)
 static void prune_step_2(void *context, const ckpt_finding *finding)
 {
     note(context, finding);
-    assert_ok(os_remove_tree("run/checkpoint-2", &err));
+    assert_ok(os_remove_recursively("run/checkpoint-2", &err));
 }
 
 static void a_checkpoint_pruned_meanwhile_is_not_a_finding(void **state)
@@ -176,7 +176,7 @@ static void a_stale_handle_is_not_found_rather_than_damaged(void **state)
     ckpt_run_free(run);
     assert_fails(ckpt_checkpoint_open_item(checkpoint, "model", &reader, &err), CKPT_NOT_FOUND,
                  "saved anew");
-    assert_ok(os_remove_tree("run", &err));
+    assert_ok(os_remove_recursively("run", &err));
     assert_fails(ckpt_checkpoint_verify_file(checkpoint, "notes", &err), CKPT_NOT_FOUND, "deleted");
     ckpt_checkpoint_free(checkpoint);
 }

@@ -75,8 +75,8 @@ static void removing_a_tree_never_follows_symlinks(void **state)
     put_text("precious/f", "x");
     assert_int_equal(symlink("../../precious", "tree/a/link"), 0);
     assert_int_equal(symlink("precious", "link"), 0);
-    assert_ok(os_remove_tree("tree", &err));
-    assert_ok(os_remove_tree("link/", &err));
+    assert_ok(os_remove_recursively("tree", &err));
+    assert_ok(os_remove_recursively("link/", &err));
     assert_string_equal(listing("."), "precious");
     assert_string_equal(listing("precious"), "f");
 }

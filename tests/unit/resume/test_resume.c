@@ -342,7 +342,7 @@ static int open_only_to_read(const char *path, int flags, mode_t mode)
 static void opening_and_falling_back_write_nothing(void **state)
 {
     (void)state;
-    assert_ok(os_remove_tree("run/.ckpt", &err));
+    assert_ok(os_remove_recursively("run/.ckpt", &err));
     flip_bit("run/checkpoint-2/model.safetensors", -1);
     os_calls.open = open_only_to_read;
     ckpt_run *reader = open_run("run", POLICY(.keep_last = 1));
@@ -434,7 +434,7 @@ static void an_overwrite_during_the_load_gives_no_mixture(void **state)
 
 static void delete_the_run(void)
 {
-    assert_ok(os_remove_tree("run", &err));
+    assert_ok(os_remove_recursively("run", &err));
 }
 
 static void a_run_deleted_during_the_load_is_not_a_fresh_start(void **state)

@@ -217,7 +217,7 @@ static void one_removed_by_hand_fills_no_slot(void **state)
     watch();
     ckpt_run *run = open_run("run", POLICY(.keep_last = 3));
     save_steps(run, 1, 3);
-    assert_ok(os_remove_tree("run/checkpoint-2", &err));
+    assert_ok(os_remove_recursively("run/checkpoint-2", &err));
     save_step(run, 4, NO_LOSS);
     assert_string_equal(steps_of(run), "1 3 4");
     ckpt_run_free(run);
@@ -252,7 +252,7 @@ static void one_replaced_by_hand_is_judged_as_it_is_now(void **state)
     (void)state;
     ckpt_run *run = open_with_three_remembered(BEST_AND_LAST), *other = open_run("other", NULL);
     save_step(other, 2, 0);
-    assert_ok(os_remove_tree("run/checkpoint-2", &err));
+    assert_ok(os_remove_recursively("run/checkpoint-2", &err));
     assert_int_equal(rename("other/checkpoint-2", "run/checkpoint-2"), 0);
     save_step(run, 4, 4);
     assert_string_equal(steps_of(run), "2 3 4");

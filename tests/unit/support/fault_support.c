@@ -182,5 +182,5 @@ const char *only_match(const char *folder, const char *prefix, const char *rest)
 
 void remove_tree(const char *path)
 {
-    assert_ok(os_remove_tree(path, &err));
+    assert_ok(os_remove_recursively(path, &err));
 }

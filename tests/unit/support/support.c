@@ -45,7 +45,7 @@ int leave_scratch(void **state)
     (void)state;
     os_calls = real_calls;
     mem_should_fail = NULL;
-    return chdir(home.text) == 0 && os_remove_tree(scratch.text, NULL) == CKPT_OK ? 0 : -1;
+    return chdir(home.text) == 0 && os_remove_recursively(scratch.text, NULL) == CKPT_OK ? 0 : -1;
 }
 
 bool exists(const char *path)

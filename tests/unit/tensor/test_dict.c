@@ -211,7 +211,7 @@ static void twins_are_the_same_view_of_the_same_memory(void **state)
     assert_ok(add_strided(dict, "empty", CKPT_U8, SHAPE(0, 2), NULL));
     assert_ok(add_strided(dict, "empty too", CKPT_U8, SHAPE(0, 2), NULL));
     size_t twin[8];
-    assert_ok(dict_find_twins(dict, twin, &err));
+    assert_ok(dict_find_tied(dict, twin, &err));
     assert_memory_equal(twin, ((size_t[]){4, 1, 2, 3, 4, 4, 6, 7}), sizeof twin);
     ckpt_dict_free(dict);
 }
@@ -235,7 +235,7 @@ static void one_context_makes_twins_only_when_marked_tied(void **state)
         assert_ok(dict_append(dict, &tensor, &err));
     }
     size_t twin[5];
-    assert_ok(dict_find_twins(dict, twin, &err));
+    assert_ok(dict_find_tied(dict, twin, &err));
     assert_memory_equal(twin, ((size_t[]){0, 0, 2, 3, 4}), sizeof twin);
     ckpt_dict_free(dict);
 }

@@ -198,7 +198,7 @@ static void blocks_are_twins_only_at_one_place(void **state)
         add(dict, flagged(empty, name[0] >= 'h' ? CKPT_TENSOR_TIED : 0));
     }
     size_t twin[9];
-    assert_ok(dict_find_twins(dict, twin, &err));
+    assert_ok(dict_find_tied(dict, twin, &err));
     assert_memory_equal(twin, ((size_t[]){0, 0, 2, 3, 4, 5, 6, 7, 7}), sizeof twin);
     ckpt_dict_free(dict);
 }

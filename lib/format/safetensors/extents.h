@@ -4,7 +4,7 @@
 #include "format/safetensors/header.h"
 
 /* What a header says about one tensor. */
-struct entry {
+struct header_entry {
     const char *name;
     const uint64_t *shape;
     uint64_t begin, end; /* from the start of the data */
@@ -14,5 +14,5 @@ struct entry {
 };
 
 /* Sorts `entries` into stored order, and gives `header` their tensors and extents. */
-MUST_CHECK ckpt_status layout_place(struct entry *entries, size_t count, uint64_t file_size,
+MUST_CHECK ckpt_status extents_assign(struct header_entry *entries, size_t count, uint64_t file_size,
                                     struct header *header, ckpt_error *err);

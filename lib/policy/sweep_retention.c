@@ -1,5 +1,5 @@
 /* Decides a sweep: each run puts its best forward, and the best of those are kept. */
-#include "policy/contest.h"
+#include "policy/sweep_retention.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -8,15 +8,15 @@
 #include "format/foreign/trainer_state.h"
 
 struct final {
-    struct contest *contest;
-    struct place *nominees; /* best first, once all are in */
+    struct sweep_retention *contest;
+    struct sort_entry *nominees; /* best first, once all are in */
     size_t count;
     size_t *ranks; /* for each candidate: its rank among the nominees, from 1; or 0 */
 };
 
 /* Gives how many of the entrant's candidates go forward, which is none if it has no real score. */
-static size_t nominate(const struct contest *contest, const struct entrant *entrant,
-                       struct place *nominees)
+static size_t nominate(const struct sweep_retention *contest, const struct sweep_run *entrant,
+                       struct sort_entry *nominees)
 {
     size_t ranked = retention_rank(contest->candidates + entrant->first, entrant->count,
                                    contest->metric, contest->mode, nominees);
@@ -27,8 +27,8 @@ static size_t nominate(const struct contest *contest, const struct entrant *entr
 
 static void rank_nominees(struct final *final)
 {
-    struct contest *contest = final->contest;
-    for (size_t i = 0; i < contest->entrant_count; i++)
+    struct sweep_retention *contest = final->contest;
+    for (size_t i = 0; i < contest->run_count; i++)
         if (!contest->entrants[i].exempt)
             final->count +=
                 nominate(contest, &contest->entrants[i], final->nominees + final->count);
@@ -41,7 +41,7 @@ static void rank_nominees(struct final *final)
 /* How well a run did. */
 enum showing { UNSCORED, DIVERGED, NOMINATED, PLACED };
 
-static enum showing showing_of(const struct final *final, const struct entrant *entrant)
+static enum showing showing_of(const struct final *final, const struct sweep_run *entrant)
 {
     enum showing showing = UNSCORED;
     for (size_t i = entrant->first; i < entrant->first + entrant->count; i++) {
@@ -57,8 +57,8 @@ static enum showing showing_of(const struct final *final, const struct entrant *
 }
 
 /* Trainer's own metric scores one checkpoint of a run, and says of the others at most "worse". */
-static bool might_deserve_a_place(const struct contest *contest, const struct candidate *candidate,
-                                  enum showing showing)
+static bool might_deserve_a_place(const struct sweep_retention *contest,
+                                  const struct candidate *candidate, enum showing showing)
 {
     return candidate->trainers && strcmp(contest->metric, TRAINER_BEST_METRIC) == 0 &&
            !retention_is_scored(candidate, contest->metric) &&
@@ -66,10 +66,10 @@ static bool might_deserve_a_place(const struct contest *contest, const struct ca
 }
 
 /* Writes the reason for what becomes of one candidate, and tells whether it stays. */
-static bool stays(const struct final *final, const struct entrant *entrant, enum showing showing,
+static bool stays(const struct final *final, const struct sweep_run *entrant, enum showing showing,
                   size_t index, struct text *reason)
 {
-    const struct contest *contest = final->contest;
+    const struct sweep_retention *contest = final->contest;
     const struct candidate *candidate = &contest->candidates[index];
     size_t rank = final->ranks[index];
     bool placed = rank && rank <= contest->keep_best;
@@ -100,7 +100,7 @@ static bool stays(const struct final *final, const struct entrant *entrant, enum
 static void explain_drop(const struct final *final, enum showing showing, size_t index,
                          struct text *reason)
 {
-    const struct contest *contest = final->contest;
+    const struct sweep_retention *contest = final->contest;
     if (showing == DIVERGED)
         text_add(reason, "its run diverged");
     else if (final->ranks[index])
@@ -112,7 +112,7 @@ static void explain_drop(const struct final *final, enum showing showing, size_t
         text_format(reason, "not among the best %" PRIu64 " of its run", contest->per_run);
 }
 
-static ckpt_status judge(const struct final *final, struct entrant *entrant, ckpt_error *err)
+static ckpt_status judge(const struct final *final, struct sweep_run *entrant, ckpt_error *err)
 {
     enum showing showing = showing_of(final, entrant);
     entrant->judged = !entrant->exempt && showing != UNSCORED && final->count;
@@ -133,15 +133,16 @@ static ckpt_status judge(const struct final *final, struct entrant *entrant, ckp
     return CKPT_OK;
 }
 
-ckpt_status contest_decide(struct contest *contest, ckpt_error *err)
+ckpt_status sweep_retention_decide(struct sweep_retention *contest, ckpt_error *err)
 {
     struct final final = {.contest = contest,
-                          .nominees = mem_zeroed(contest->candidate_count, sizeof(struct place)),
+                          .nominees =
+                              mem_zeroed(contest->candidate_count, sizeof(struct sort_entry)),
                           .ranks = mem_zeroed(contest->candidate_count, sizeof(size_t))};
     ckpt_status status = final.nominees && final.ranks ? CKPT_OK : error_no_memory(err);
     if (status == CKPT_OK)
         rank_nominees(&final);
-    for (size_t i = 0; status == CKPT_OK && i < contest->entrant_count; i++)
+    for (size_t i = 0; status == CKPT_OK && i < contest->run_count; i++)
         status = judge(&final, &contest->entrants[i], err);
     mem_free(final.ranks);
     mem_free(final.nominees);

@@ -1,5 +1,5 @@
 /* Checking that a header's entries cover the data of its file exactly. */
-#include "format/safetensors/layout.h"
+#include "format/safetensors/extents.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,8 +11,8 @@
 /* Empty tensors share offsets. They stay as the header lists them, which is the writer's order. */
 static int by_offset(const void *left, const void *right)
 {
-    const struct entry *a = left;
-    const struct entry *b = right;
+    const struct header_entry *a = left;
+    const struct header_entry *b = right;
     if (a->begin != b->begin)
         return a->begin < b->begin ? -1 : 1;
     if (a->end != b->end)
@@ -20,7 +20,7 @@ static int by_offset(const void *left, const void *right)
     return (a->position > b->position) - (a->position < b->position);
 }
 
-static void sort_entries(struct entry *entries, size_t count)
+static void sort_entries(struct header_entry *entries, size_t count)
 {
     for (size_t i = 1; i < count; i++) {
         if (by_offset(&entries[i - 1], &entries[i]) > 0) {
@@ -30,7 +30,7 @@ static void sort_entries(struct entry *entries, size_t count)
     }
 }
 
-static ckpt_status add_tensor(ckpt_dict *dict, const struct entry *entry, ckpt_error *err)
+static ckpt_status add_tensor(ckpt_dict *dict, const struct header_entry *entry, ckpt_error *err)
 {
     ckpt_tensor tensor = {
         .name = entry->name, .dtype = entry->dtype, .rank = entry->rank, .shape = entry->shape};
@@ -47,8 +47,8 @@ static ckpt_status add_tensor(ckpt_dict *dict, const struct entry *entry, ckpt_e
     return status;
 }
 
-static ckpt_status check_coverage(const struct entry *entries, size_t count, uint64_t data_bytes,
-                                  ckpt_error *err)
+static ckpt_status check_coverage(const struct header_entry *entries, size_t count,
+                                  uint64_t data_bytes, ckpt_error *err)
 {
     uint64_t end = 0;
     for (size_t i = 0; i < count; end = entries[i++].end) {
@@ -71,8 +71,8 @@ static ckpt_status check_coverage(const struct entry *entries, size_t count, uin
     return CKPT_OK;
 }
 
-ckpt_status layout_place(struct entry *entries, size_t count, uint64_t file_size,
-                         struct header *header, ckpt_error *err)
+ckpt_status extents_assign(struct header_entry *entries, size_t count, uint64_t file_size,
+                           struct header *header, ckpt_error *err)
 {
     header->extents = mem_zeroed(count, sizeof *header->extents);
     if (!header->extents)

@@ -42,7 +42,7 @@ static int by_view_then_name(const void *left, const void *right)
     return order ? order : strcmp(a->name, b->name);
 }
 
-ckpt_status dict_find_twins(const ckpt_dict *dict, size_t *twin, ckpt_error *err)
+ckpt_status dict_find_tied(const ckpt_dict *dict, size_t *twin, ckpt_error *err)
 {
     const ckpt_tensor *all = ckpt_dict_at(dict, 0);
     const ckpt_tensor **sorted = mem_zeroed(ckpt_dict_count(dict), sizeof(const ckpt_tensor *));
