@@ -205,9 +205,9 @@ typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *bu
 enum ckpt_tensor_flag {
     CKPT_TENSOR_OWNED = 1,      /**< The dict holds a copy of `data`, or zeros if it is NULL. */
     CKPT_TENSOR_CONCURRENT = 2, /**< The callbacks may run on many threads, in any order. */
-    CKPT_TENSOR_TIED = 4,     /**< Those with this flag and equal `context` are the same memory. */
-    CKPT_TENSOR_VOLATILE = 8, /**< A background save always copies it at once. */
-    CKPT_TENSOR_REPLICA = 16  /**< A block that another rank saves: this one only loads it. */
+    CKPT_TENSOR_TIED = 4,       /**< Those with this flag and one `context` are the same memory. */
+    CKPT_TENSOR_VOLATILE = 8,   /**< A background save always copies it at once. */
+    CKPT_TENSOR_REPLICA = 16    /**< A block that another rank saves: this one only loads it. */
 };
 
 /**

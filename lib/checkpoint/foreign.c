@@ -17,7 +17,6 @@
 #include "os/file.h"
 #include "read/locate.h"
 #include "read/reader.h"
-#include "write/writer.h"
 
 #define TRAINER_ARGUMENTS "training_args.bin"
 #define TORCH_WEIGHTS "pytorch_model.bin"

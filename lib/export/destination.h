@@ -1,7 +1,6 @@
 /* The folder that an export replaces: where it really is, and whether it may be replaced. */
 #pragma once
 
-#include "base/text.h"
 #include "format/run/marker.h"
 #include "io/workdir.h"
 

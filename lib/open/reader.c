@@ -1,8 +1,7 @@
 /* Opening whatever holds weights: a tensor file, a model folder or a checkpoint. */
 
-#include "read/reader.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/identify.h"
-#include "run/run.h"
 
 static ckpt_status open_item(const char *path, const char *item, const ckpt_options *options,
                              ckpt_reader **reader, ckpt_error *err)

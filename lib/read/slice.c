@@ -8,8 +8,8 @@
 #include "read/by_file.h"
 #include "read/by_tensor.h"
 #include "read/route.h"
-#include "tensor/dict.h"
 #include "tensor/dtype.h"
+#include "tensor/import.h"
 #include "tensor/transfer.h"
 
 /* A slice as equal runs of bytes in the stored tensor, at rising offsets. */

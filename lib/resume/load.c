@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "read/reader.h"
 #include "state/state.h"
-#include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
 

@@ -13,7 +13,6 @@
 #include "run/cadence.h"
 #include "run/folder.h"
 #include "run/job.h"
-#include "run/lock.h"
 #include "save/adopt.h"
 #include "save/commit.h"
 #include "save/rank_files.h"

@@ -8,7 +8,6 @@
 #include "io/walk.h"
 #include "os/process.h"
 #include "state/state.h"
-#include "tensor/block.h"
 #include "tensor/dict.h"
 #include "write/writer.h"
 

@@ -4,12 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/identify.h"
-#include "format/foreign/trainer_state.h"
-#include "format/run/ledger.h"
 #include "format/run/marker.h"
+#include "io/workdir.h"
 #include "os/folder.h"
-#include "run/run.h"
 
 /* How far below the root a run may lie. */
 #define MAX_DEPTH 4

@@ -6,7 +6,6 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "tensor/dict.h"
 
 #define DIGITS "0123456789"
 

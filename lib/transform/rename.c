@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "tensor/arena.h"
-#include "tensor/dict.h"
+#include "tensor/import.h"
 
 static size_t count_stars(const char *text)
 {
