@@ -43,7 +43,7 @@ and
 .SH EXIT STATUS
 {statuses}
 .SH SEE ALSO
-The manual in libckpt's doc folder: cli.md has the details and the JSON fields,
+In libckpt's doc/reference folder, cli.md has the details and the JSON fields,
 retention.md and sweeps.md the rules of deletion,
 and restoring.md the patterns."""
 

@@ -86,7 +86,7 @@ SCENES = {
     "README.md": run_the_c_loop,
     "doc/reference/cli.md": make_models_and_a_run,
     "doc/reference/export.md": make_models_and_a_run,
-    "doc/reference/other-tools.md": make_other_tools_runs,
+    "doc/guides/plugins.md": make_other_tools_runs,
     "doc/guides/sweeps.md": make_a_search,
 }
 
@@ -119,7 +119,7 @@ def test_no_block_is_of_a_kind_that_no_test_runs():
         "doc/guides/cpp.md": ["cmake", "meson"],
         "doc/internals/format-files.md": ["json"] * 3,
         "doc/internals/format-runs.md": ["json"] * 4,
-        "doc/guides/restoring.md": ["json"],
+        "doc/reference/restoring.md": ["json"],
         "doc/reference/retention.md": ["json"],
     }
     for page in [README, *PAGES]:

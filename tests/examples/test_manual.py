@@ -78,12 +78,12 @@ def test_the_examples_of_a_page_run(page, language, shell, tmp_path):
     *leads, end = scaffold.read_text().split("BLOCK\n")
     source = "".join(lead + code for lead, code in zip(leads, loose, strict=True)) + end
     (tmp_path / f"page.{language}").write_text(source)
-    flags = f"-Wall -Werror -I'{SCAFFOLDS}' $(pkg-config --cflags --libs libckpt ompi-c)"
+    flags = "-Wall -Werror $(pkg-config --cflags --libs libckpt ompi-c)"
     shell(f"{COMPILERS[language]} page.{language} {flags}; {ONE_RANK} ./a.out")
 
 
 @pytest.mark.parametrize(
-    ("page", "compiler"), [("doc/reference/files.md", "cc "), ("doc/guides/cpp.md", "c++ ")]
+    ("page", "compiler"), [("doc/guides/c.md", "cc "), ("doc/guides/cpp.md", "c++ ")]
 )
 def test_pkg_config_builds_the_loop(page, compiler, shell):
     recipe = only_block(page, "sh", compiler)

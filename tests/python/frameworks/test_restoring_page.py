@@ -1,4 +1,4 @@
-"""The rest of doc/guides/restoring.md is true: its table, and its JSON, C and shell recipes."""
+"""The manual's other examples of restores are true: the report, and the JSON, C and shell."""
 
 import os
 import subprocess
@@ -13,6 +13,7 @@ from libckpt.torch import load_file
 from manual import ROOT, blocks, program
 
 PAGE = ROOT / "doc/guides/restoring.md"
+C_GUIDE = ROOT / "doc/guides/c.md"
 EXAMPLE = ROOT / "doc/examples/warm_start.c"
 
 
@@ -20,8 +21,8 @@ def output(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-def only_block(language):
-    [(_, text)] = blocks(PAGE, language)
+def only_block(language, page=PAGE):
+    [(_, text)] = blocks(page, language)
     return text
 
 
@@ -40,7 +41,7 @@ def test_the_report_prints_as_shown(folder):
 
 def test_the_rules_file_is_obeyed(folder):
     rules = folder / "rules.json"
-    rules.write_text(only_block("json"))
+    rules.write_text(only_block("json", ROOT / "doc/reference/restoring.md"))
     report = libckpt.convert(folder / "pretrained", folder / "ruled.safetensors", rules=rules)
     assert "transformer.embedding.weight" in report.loaded
     assert "transformer.ln_f.bias" in report.skipped
@@ -54,7 +55,8 @@ def test_the_shell_commands_succeed(folder):
 
 
 def test_the_c_program_starts_from_pretrained_weights_and_then_resumes(folder):
-    assert textwrap.indent(only_block("c"), "    ") in EXAMPLE.read_text()
+    [recipe] = [code for _, code in blocks(C_GUIDE, "c") if '"pretrained"' in code]
+    assert textwrap.indent(recipe, "    ") in EXAMPLE.read_text()
     library = Path(os.environ["CKPT_LIBRARY"]).resolve()
     link = [library, f"-Wl,-rpath,{library.parent}"]
     output("cc", f"-I{ROOT}/include", EXAMPLE, *link, "-o", folder / "warm_start")
