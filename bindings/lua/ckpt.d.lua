@@ -1,5 +1,5 @@
 ---@meta ckpt
--- The module's types, for the Lua language server. doc/lua.md says how it behaves.
+-- The module's types, for the Lua language server. doc/reference/lua.md says how it behaves.
 
 ---@alias ckpt.Code "not_found"|"exists"|"io"|"no_space"|"not_durable"|"damaged"|"mismatch"
 ---| "too_new"|"wrong_format"|"limit"|"no_memory"|"cancelled"

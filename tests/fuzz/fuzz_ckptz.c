@@ -15,7 +15,7 @@
 
 enum { CONTAINER, STREAM, VALUES, RUNS, KINDS };
 
-/* As doc/format-ckptz.md has them. */
+/* As doc/internals/format-ckptz.md has them. */
 enum { AT_HEADER = 12, AT_COUNT = 16, AT_FRONT_CRC = 20, AT_CRC = 28 };
 enum { ROW_STORED_SIZE = 4, ROW_CRC = 12, ROW_BYTES = 16 };
 

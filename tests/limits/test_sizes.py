@@ -1,4 +1,4 @@
-"""Each limit of doc/limits.md: up to it things work, and past it a refusal needs little memory."""
+"""Each limit in doc/reference/limits.md holds, and a refusal past it needs little memory."""
 
 import json
 import os

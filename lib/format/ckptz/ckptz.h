@@ -1,6 +1,6 @@
 /*
  * The .ckptz container, to and from bytes: a preamble, the safetensors header, a table, and then
- * the chunks back to back. The first three are its front. See doc/format-ckptz.md.
+ * the chunks back to back. The first three are its front. See doc/internals/format-ckptz.md.
  */
 #pragma once
 
