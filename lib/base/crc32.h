@@ -9,6 +9,6 @@ uint32_t crc32_update(uint32_t crc, const void *bytes, size_t length);
 
 /*
  * What a piece with checksum `crc` contributes to a whole that goes on for `bytes_after` more
- * bytes. The checksum of the whole is the XOR of its pieces' shares, taken in any order.
+ * bytes. The checksum of the whole is the XOR of its pieces' contributions, taken in any order.
  */
 uint32_t crc32_contribution(uint32_t crc, uint64_t bytes_after);

@@ -1,4 +1,4 @@
-/* Making a checkpoint handle from a folder, and telling damage to it from a race. */
+/* Making a checkpoint handle from a folder, and distinguishing damage to it from a race. */
 #include "checkpoint/checkpoint.h"
 
 #include <inttypes.h>
@@ -12,8 +12,8 @@
 #include "os/folder.h"
 #include "state/state.h"
 
-/* How often to look at a folder that seems damaged in a new way each time. */
-#define MAX_LOOKS 16
+/* How often to read a folder that seems damaged in a new way each time. */
+#define MAX_READS 16
 
 int64_t checkpoint_number_of(const char *name, const char *prefix)
 {
@@ -67,10 +67,10 @@ static ckpt_status stat_inside(const char *folder, const char *name, struct os_i
 static ckpt_status examine_without_manifest(ckpt_checkpoint *checkpoint, ckpt_error *problem)
 {
     ckpt_checkpoint_info *info = &checkpoint->info;
-    bool trainers = false;
-    TRY(foreign_is_trainer_checkpoint(info->path, &trainers, problem));
-    checkpoint->bare = !trainers && !checkpoint_is_foreign(checkpoint);
-    if (trainers)
+    bool by_trainer = false;
+    TRY(foreign_is_trainer_checkpoint(info->path, &by_trainer, problem));
+    checkpoint->unknown_writer = !by_trainer && !checkpoint_is_foreign(checkpoint);
+    if (by_trainer)
         info->layout = CKPT_LAYOUT_TRAINER;
     if (checkpoint_is_foreign(checkpoint) && info->step >= 0)
         return foreign_examine(checkpoint, problem);
@@ -183,8 +183,8 @@ static ckpt_status gone(const char *path, ckpt_error *err)
     return error_set(err, CKPT_NOT_FOUND, "%s has been deleted, stripped or saved anew", path);
 }
 
-/* Fills a handle that has only its place, from one look at the folder. */
-static ckpt_status look(ckpt_checkpoint *checkpoint, ckpt_error *err)
+/* Fills a handle that has only its path and step, by reading the folder once. */
+static ckpt_status read_folder(ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
     ckpt_error problem = ERROR_INIT;
     struct os_info folder = {0};
@@ -215,7 +215,8 @@ static ckpt_status read_once(const char *root, const char *path, int64_t step, i
                                         .layout = (int32_t)assumed};
     made->root = mem_string(root);
     made->options = *resolved;
-    ckpt_status status = made->root && made->info.path ? look(made, err) : error_no_memory(err);
+    ckpt_status status =
+        made->root && made->info.path ? read_folder(made, err) : error_no_memory(err);
     if (status == CKPT_OK)
         *checkpoint = made;
     else
@@ -223,7 +224,7 @@ static ckpt_status read_once(const char *root, const char *path, int64_t step, i
     return status;
 }
 
-/* Whether both promise the same files. A score or a pin does not change that; stripping does. */
+/* Whether both list the same files. A score or a pin does not change that; stripping does. */
 static bool same_contents(const ckpt_checkpoint *a, const ckpt_checkpoint *b)
 {
     return strcmp(a->info.id, b->info.id) == 0 &&
@@ -234,16 +235,16 @@ ckpt_status checkpoint_read_as(const char *root, const char *path, int64_t step,
                                const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
                                ckpt_error *err)
 {
-    /* Without a lock, damage is believed only once the same folder and manifest show it twice. */
+    /* Without a lock, damage counts only once the same folder and manifest show it twice. */
     ckpt_checkpoint *before = NULL;
     *checkpoint = NULL;
-    for (int looks = 0; looks < MAX_LOOKS; looks++) {
+    for (int reads = 0; reads < MAX_READS; reads++) {
         ckpt_checkpoint *now = NULL;
         ckpt_status status = read_once(root, path, step, assumed, resolved, &now, err);
-        bool settled = !now || now->info.condition != CKPT_DAMAGED ||
-                       (before && before->inode == now->inode && same_contents(before, now));
+        bool confirmed = !now || now->info.condition != CKPT_DAMAGED ||
+                         (before && before->inode == now->inode && same_contents(before, now));
         ckpt_checkpoint_free(before);
-        if (settled) {
+        if (confirmed) {
             *checkpoint = now;
             return status;
         }
@@ -312,7 +313,7 @@ ckpt_status checkpoint_detect_race(const ckpt_checkpoint *checkpoint, ckpt_statu
     if (checkpoint_read_again(checkpoint, &now, &failure) != CKPT_OK)
         return error_copy(err, &failure);
     if (!now->recognised && now->info.condition != CKPT_DAMAGED)
-        status = checkpoint_condition(now, err); /* there is no telling, so it is not damage */
+        status = checkpoint_condition(now, err); /* unknown, so it does not count as damage */
     else if (now->recognised && !same_contents(checkpoint, now))
         status = gone(checkpoint->info.path, err);
     ckpt_checkpoint_free(now);

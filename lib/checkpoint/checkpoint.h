@@ -1,4 +1,4 @@
-/* A checkpoint handle: an unchanging, shared picture of one folder. */
+/* A checkpoint handle: an immutable, reference-counted description of one folder. */
 #pragma once
 
 #include "checkpoint/stamp.h"
@@ -22,12 +22,12 @@ struct ckpt_checkpoint {
     struct stamp stamp;       /* from just before it was read; only a save's plan takes one */
     bool synced_since;        /* a save's plan has synced it, though its manifest says unsynced */
     uint64_t inode;           /* of the folder */
-    double modified;  /* when its folder, or another tool's file in it, was last written to */
-    char *parameters; /* of Trainer's trial, as a JSON object; or NULL */
-    bool adapter;     /* its item is ADAPTER_STEM.safetensors, and loads only under that name */
-    bool bare;        /* it is named as ours, and has no sign of who wrote it */
+    double modified;     /* when its folder, or another tool's file in it, was last written to */
+    char *parameters;    /* of Trainer's trial, as a JSON object; or NULL */
+    bool adapter;        /* its item is ADAPTER_STEM.safetensors, and loads only under that name */
+    bool unknown_writer; /* it is named as ours, and has no sign of who wrote it */
     struct trainer_best best; /* as its own Trainer state has it */
-    bool best_is_borrowed;    /* only a later checkpoint knows its TRAINER_BEST_METRIC */
+    bool best_is_from_later;  /* only a later checkpoint knows its TRAINER_BEST_METRIC */
 };
 
 static inline bool checkpoint_is_foreign(const ckpt_checkpoint *checkpoint)
@@ -84,7 +84,10 @@ MUST_CHECK ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, c
 MUST_CHECK ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char *item,
                                               const struct manifest_entry **entry, ckpt_error *err);
 
-/* Opens the files of an item, which must be what the manifest records. Races are not explained. */
+/*
+ * Opens the files of an item, which must be what the manifest records. The caller applies
+ * checkpoint_detect_race.
+ */
 MUST_CHECK ckpt_status checkpoint_open_entry(const ckpt_checkpoint *checkpoint,
                                              const struct manifest_entry *entry,
                                              ckpt_reader **reader, ckpt_error *err);
@@ -96,8 +99,9 @@ MUST_CHECK ckpt_status checkpoint_read_manifest_file(const char *file, struct ma
                                                      ckpt_error *err);
 
 /*
- * Tells damage from a race. Given the CKPT_DAMAGED of a read, it returns CKPT_NOT_FOUND instead if
- * the checkpoint was pruned, stripped or replaced meanwhile. Other statuses pass through.
+ * Distinguishes damage from a race. Given the CKPT_DAMAGED of a read, it returns CKPT_NOT_FOUND
+ * instead if the checkpoint was pruned, stripped or replaced meanwhile. Other statuses pass
+ * through.
  */
 ckpt_status checkpoint_detect_race(const ckpt_checkpoint *checkpoint, ckpt_status status,
                                    ckpt_error *err);
@@ -107,6 +111,6 @@ MUST_CHECK ckpt_status checkpoint_verify_plain(const ckpt_checkpoint *checkpoint
                                                const struct manifest_entry *entry, struct io *io,
                                                ckpt_error *err);
 
-/* Reads and checks every file, which adds info.bytes to `io`. Races are told from damage. */
+/* Reads and checks every file, which adds info.bytes to `io`. It applies checkpoint_detect_race. */
 MUST_CHECK ckpt_status checkpoint_verify(const ckpt_checkpoint *checkpoint, struct io *io,
                                          ckpt_error *err);

@@ -39,7 +39,7 @@ ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char
     return status == CKPT_OK ? status : error_append(err, status, "; name the item to use");
 }
 
-/* What is whole in a damaged checkpoint can still be read, if its manifest is. */
+/* The intact parts of a damaged checkpoint can still be read, if its manifest is intact. */
 static ckpt_status check_recognised(const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
     return checkpoint->recognised ? CKPT_OK : checkpoint_condition(checkpoint, err);

@@ -37,7 +37,7 @@ static const char *const trainer_weights[] = {
 
 struct examination {
     ckpt_checkpoint *checkpoint;
-    struct listing tree;
+    struct listing listing;
     uint32_t state_crc, sizes_crc, samples_crc; /* what its id is made of */
 };
 
@@ -83,7 +83,7 @@ ckpt_status foreign_is_trainer_checkpoint(const char *folder, bool *found, ckpt_
     return CKPT_OK;
 }
 
-/* Whether it exists or not, and whatever it looks like, it is not what its writer meant. */
+/* A file that is missing or in the wrong format was not written to its end, which is damage. */
 static ckpt_status as_damage(ckpt_status status, ckpt_error *err)
 {
     bool unfinished = status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT;
@@ -202,7 +202,8 @@ static ckpt_status find_trainer_weights(struct examination *exam, ckpt_error *er
     const char *folder = exam->checkpoint->info.path;
     for (size_t i = 0; i < COUNT_OF(trainer_weights); i++) {
         const char *name = trainer_weights[i];
-        if (!strings_contain(&exam->tree.files, name) && !strings_contain(&exam->tree.others, name))
+        if (!strings_contain(&exam->listing.files, name) &&
+            !strings_contain(&exam->listing.others, name))
             continue;
         struct path path;
         TRY(path_join(&path, folder, name, err));
@@ -283,16 +284,16 @@ static ckpt_status examine(struct examination *exam, ckpt_error *err)
 {
     ckpt_checkpoint *checkpoint = exam->checkpoint;
     struct manifest *manifest = &checkpoint->manifest;
-    bool trainers = checkpoint->info.layout == CKPT_LAYOUT_TRAINER;
+    bool by_trainer = checkpoint->info.layout == CKPT_LAYOUT_TRAINER;
     manifest->step = checkpoint->info.step;
-    manifest->time = (double)exam->tree.modified_ns / 1e9;
+    manifest->time = (double)exam->listing.modified_ns / 1e9;
     checkpoint->modified = fmax(checkpoint->modified, manifest->time);
-    if (trainers)
+    if (by_trainer)
         TRY(read_state(exam, err));
-    TRY(trainers ? find_trainer_weights(exam, err) : find_plain_weights(exam, err));
-    bool sampled = trainers || manifest->entry_count;
-    for (size_t i = 0; i < exam->tree.files.count; i++)
-        TRY(attach(checkpoint, exam->tree.files.at[i], err));
+    TRY(by_trainer ? find_trainer_weights(exam, err) : find_plain_weights(exam, err));
+    bool sampled = by_trainer || manifest->entry_count;
+    for (size_t i = 0; i < exam->listing.files.count; i++)
+        TRY(attach(checkpoint, exam->listing.files.at[i], err));
     if (!sampled)
         TRY(sample_largest(exam, err));
     snprintf(manifest->id, sizeof manifest->id, "%08" PRIx32 "%08" PRIx32 "%08" PRIx32 "%08" PRIx32,
@@ -301,12 +302,12 @@ static ckpt_status examine(struct examination *exam, ckpt_error *err)
 }
 
 /* Deleting such a folder would take a whole run with it, pins and all. */
-static bool holds_run(const struct listing *tree)
+static bool holds_run(const struct listing *listing)
 {
     static const char *const signs[] = {"*" CHECKPOINT_PREFIX "*/" MANIFEST_NAME,
                                         "*" CHECKPOINT_PREFIX "*/" TRAINER_STATE_NAME};
-    for (size_t i = 0; i < tree->files.count; i++)
-        if (matches_any(tree->files.at[i], signs, COUNT_OF(signs)))
+    for (size_t i = 0; i < listing->files.count; i++)
+        if (matches_any(listing->files.at[i], signs, COUNT_OF(signs)))
             return true;
     return false;
 }
@@ -315,15 +316,16 @@ ckpt_status foreign_examine(ckpt_checkpoint *checkpoint, ckpt_error *problem)
 {
     const char *folder = checkpoint->info.path;
     struct examination exam = {.checkpoint = checkpoint};
-    ckpt_status status = as_damage(walk_list(&exam.tree, folder, problem), problem);
-    if (status == CKPT_OK && !exam.tree.files.count && checkpoint->info.layout == CKPT_LAYOUT_PLAIN)
+    ckpt_status status = as_damage(walk_list(&exam.listing, folder, problem), problem);
+    if (status == CKPT_OK && !exam.listing.files.count &&
+        checkpoint->info.layout == CKPT_LAYOUT_PLAIN)
         status = error_set(problem, CKPT_NOT_FOUND, "%s holds no file", folder);
-    else if (status == CKPT_OK && holds_run(&exam.tree))
+    else if (status == CKPT_OK && holds_run(&exam.listing))
         status = error_set(problem, CKPT_WRONG_FORMAT,
                            "%s has checkpoints inside it, and so is not taken for one", folder);
     else if (status == CKPT_OK)
         status = as_damage(examine(&exam, problem), problem);
-    walk_clear(&exam.tree);
+    walk_clear(&exam.listing);
     checkpoint->recognised = status == CKPT_OK;
     if (status != CKPT_OK)
         manifest_clear(&checkpoint->manifest);

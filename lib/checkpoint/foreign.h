@@ -8,7 +8,7 @@ MUST_CHECK ckpt_status foreign_is_trainer_checkpoint(const char *folder, bool *f
                                                      ckpt_error *err);
 
 /*
- * Makes up the manifest of a handle that has its place and layout, and gives its condition:
+ * Makes up the manifest of a handle that has its path and layout, and gives its condition:
  * CKPT_DAMAGED if it is half written, and CKPT_NOT_FOUND for a plain folder without a file.
  */
 MUST_CHECK ckpt_status foreign_examine(ckpt_checkpoint *checkpoint, ckpt_error *problem);

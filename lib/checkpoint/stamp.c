@@ -1,4 +1,4 @@
-/* Stamps: telling, without reading it, that a checkpoint's manifest is as it was. */
+/* Stamps: file times and inodes that show, without a read, that a manifest is unchanged. */
 #include "checkpoint/stamp.h"
 
 #include "format/run/manifest.h"
@@ -8,11 +8,11 @@
  * Timestamps can be two seconds apart. Within one tick, a file can change, or give its inode to
  * another, and still look the same.
  */
-#define SETTLING_SECONDS 3
+#define MIN_AGE_SECONDS 3
 
-static bool has_settled(const struct os_info *info, double now)
+static bool is_old_enough(const struct os_info *info, double now)
 {
-    return (double)info->changed_ns / 1e9 < now - SETTLING_SECONDS;
+    return (double)info->changed_ns / 1e9 < now - MIN_AGE_SECONDS;
 }
 
 struct stamp stamp_take(const char *path, const struct os_info *folder)
@@ -22,8 +22,8 @@ struct stamp stamp_take(const char *path, const struct os_info *folder)
     double now = os_time();
     stamp.reliable = path_join(&file, path, MANIFEST_NAME, NULL) == CKPT_OK &&
                      os_stat(file.text, &stamp.manifest, NULL) == CKPT_OK &&
-                     stamp.manifest.kind == OS_FILE && has_settled(folder, now) &&
-                     has_settled(&stamp.manifest, now);
+                     stamp.manifest.kind == OS_FILE && is_old_enough(folder, now) &&
+                     is_old_enough(&stamp.manifest, now);
     return stamp;
 }
 

@@ -1,4 +1,4 @@
-/* Stamps: telling, without reading it, that a checkpoint's manifest is as it was. */
+/* Stamps: file times and inodes that show, without a read, that a manifest is unchanged. */
 #pragma once
 
 #include "os/folder.h"

@@ -54,8 +54,9 @@ static ckpt_status write_kept(struct export_request *request, const struct match
     return model_folder_export(request, err);
 }
 
-/* Besides what the match noted, the report lists the tensors whose dtype has changed. */
-static ckpt_status note_casts(const struct match *match, const ckpt_dict *written, ckpt_error *err)
+/* Besides what the match has added, the report lists the tensors whose dtype has changed. */
+static ckpt_status report_casts(const struct match *match, const ckpt_dict *written,
+                                ckpt_error *err)
 {
     for (size_t i = 0; i < ckpt_dict_count(written); i++)
         if (ckpt_dict_at(written, i)->dtype != ckpt_dict_at(match->kept, i)->dtype)
@@ -82,7 +83,7 @@ ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destinati
     if (status == CKPT_OK)
         status = write_kept(&request, &match, stream, err);
     if (status == CKPT_OK)
-        status = note_casts(&match, request.tensors, err);
+        status = report_casts(&match, request.tensors, err);
     ckpt_dict_free(request.tensors);
     ckpt_dict_free(stream);
     return match_finish(&match, status, report);

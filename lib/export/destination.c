@@ -67,22 +67,22 @@ static ckpt_status is_reserved(const char *folder, const char *parent, bool *res
     struct path hidden;
     struct os_info info = {.kind = OS_ABSENT};
     TRY(path_join(&hidden, parent, RUN_PRIVATE, err));
-    bool trainers = false, in_run = false;
+    bool by_trainer = false, in_run = false;
     if (checkpoint_step_of(path_name(folder)) >= 0) {
         TRY(os_stat(hidden.text, &info, err));
-        TRY(foreign_is_trainer_checkpoint(folder, &trainers, err));
+        TRY(foreign_is_trainer_checkpoint(folder, &by_trainer, err));
         TRY(identify_has_checkpoint(parent, &in_run, err));
     }
 
     struct manifest manifest = {0};
     ckpt_status status = checkpoint_read_manifest(folder, &manifest, err);
     manifest_clear(&manifest);
-    *reserved = status == CKPT_OK || trainers || in_run || info.kind == OS_FOLDER ||
+    *reserved = status == CKPT_OK || by_trainer || in_run || info.kind == OS_FOLDER ||
                 strcmp(path_name(folder), RUN_PRIVATE) == 0;
     return status == CKPT_NO_MEMORY ? status : CKPT_OK;
 }
 
-static ckpt_status check_ancestry(const struct path *path, ckpt_error *err)
+static ckpt_status check_outside_runs(const struct path *path, ckpt_error *err)
 {
     struct path parent;
     for (struct path folder = *path; folder.text[1]; folder = parent) {
@@ -106,7 +106,7 @@ ckpt_status destination_check_file(const char *path, ckpt_error *err)
     if (info.kind != OS_FOLDER)
         return CKPT_OK; /* the save reports that */
     TRY(os_resolve(&located, parent.text, err));
-    return check_ancestry(&located, err);
+    return check_outside_runs(&located, err);
 }
 
 ckpt_status destination_locate(const char *given, struct path *folder, ckpt_error *err)
@@ -114,7 +114,7 @@ ckpt_status destination_locate(const char *given, struct path *folder, ckpt_erro
     TRY(locate(folder, given, err));
     if (!folder->text[1])
         return error_set(err, CKPT_INVALID, "cannot export to /; choose another folder");
-    return check_ancestry(folder, err);
+    return check_outside_runs(folder, err);
 }
 
 ckpt_status destination_read_marker(const char *folder, struct marker *marker, ckpt_error *err)
@@ -178,17 +178,17 @@ static const char *first_unlisted(const struct strings *names, const struct file
     return NULL;
 }
 
-static ckpt_status check_listed(const char *folder, const struct listing *tree,
+static ckpt_status check_listed(const char *folder, const struct listing *listing,
                                 const struct file_records *listed, ckpt_error *err)
 {
-    const char *stranger = first_unlisted(&tree->files, listed, '\0');
-    if (!stranger)
-        stranger = first_unlisted(&tree->folders, listed, '/');
-    if (!stranger && tree->others.count)
-        stranger = tree->others.at[0];
-    if (stranger)
+    const char *unlisted = first_unlisted(&listing->files, listed, '\0');
+    if (!unlisted)
+        unlisted = first_unlisted(&listing->folders, listed, '/');
+    if (!unlisted && listing->others.count)
+        unlisted = listing->others.at[0];
+    if (unlisted)
         return error_set(err, CKPT_EXISTS, "%s/%s is not from an earlier export" EXPORT_ELSEWHERE,
-                         folder, stranger);
+                         folder, unlisted);
     return CKPT_OK;
 }
 
@@ -210,21 +210,23 @@ static ckpt_status check_contents(const char *folder, const struct io *io, ckpt_
 {
     struct marker marker = {0};
     struct file_records *listed = &marker.files;
-    struct listing tree = {0};
+    struct listing listing = {0};
     ckpt_status status = destination_read_marker(folder, &marker, err);
     if (status == CKPT_OK && marker.json)
         status = file_records_add(listed, &(struct file_record){.name = MARKER_NAME}, err);
-    /* Without a marker any name settles it, and the tree below could be a whole home folder. */
+    /* Without a marker any name is enough to refuse, and what is below could be a whole home
+     * folder. */
     if (status == CKPT_OK)
-        status = marker.json ? walk_list(&tree, folder, err) : os_list(folder, &tree.others, err);
+        status =
+            marker.json ? walk_list(&listing, folder, err) : os_list(folder, &listing.others, err);
     if (status == CKPT_OK)
-        status = check_listed(folder, &tree, listed, err);
+        status = check_listed(folder, &listing, listed, err);
     for (size_t i = 0; status == CKPT_OK && i < listed->count; i++) {
         const char *name = listed->at[i].name;
-        if (strcmp(name, MARKER_NAME) != 0 && strings_contain(&tree.files, name))
+        if (strcmp(name, MARKER_NAME) != 0 && strings_contain(&listing.files, name))
             status = check_unchanged(folder, &listed->at[i], io, err);
     }
-    walk_clear(&tree);
+    walk_clear(&listing);
     marker_clear(&marker);
     return status;
 }
@@ -269,13 +271,13 @@ static ckpt_status check_and_publish(struct destination *destination, const stru
                                      ckpt_error *err)
 {
     struct os_info info;
-    TRY(replace_finish(&destination->place, err));
+    TRY(replace_finish(&destination->workplace, err));
     TRY(os_lstat(destination->path.text, &info, err));
     TRY(destination_check(destination->path.text, io, err));
     if (!destination->work.path)
         return CKPT_OK;
     TRY(keep_mode(destination, 0, err));
-    return replace_publish(&destination->place, &destination->work,
+    return replace_publish(&destination->workplace, &destination->work,
                            path_name(destination->path.text), info.kind == OS_FOLDER, io, err);
 }
 
@@ -286,7 +288,7 @@ ckpt_status destination_publish(struct destination *destination, const struct io
     struct path lock_path;
     struct os_lock *lock;
     enum os_lock_result result;
-    TRY(workplace_path(&lock_path, &destination->place, "lock", "", err));
+    TRY(workplace_path(&lock_path, &destination->workplace, "lock", "", err));
     TRY(os_lock_wait(lock_path.text, &lock, &result, err));
     ckpt_status status = check_and_publish(destination, io, err);
     (void)os_remove_file(lock_path.text, NULL);
@@ -294,12 +296,12 @@ ckpt_status destination_publish(struct destination *destination, const struct io
     return status;
 }
 
-static ckpt_status name_places(struct destination *destination, const char *path, ckpt_error *err)
+static ckpt_status set_paths(struct destination *destination, const char *path, ckpt_error *err)
 {
     TRY(destination_locate(path, &destination->path, err));
     TRY(path_parent(&destination->parent, destination->path.text, err));
     TRY(replace_prefix_beside(&destination->prefix, destination->path.text, err));
-    destination->place = (struct workplace){destination->parent.text, destination->prefix.text};
+    destination->workplace = (struct workplace){destination->parent.text, destination->prefix.text};
     return CKPT_OK;
 }
 
@@ -310,24 +312,24 @@ ckpt_status destination_finish(const char *path, const struct io *io, ckpt_error
     if (!stand_in.found)
         return CKPT_OK;
     struct destination destination = {0};
-    TRY(name_places(&destination, path, err));
+    TRY(set_paths(&destination, path, err));
     TRY(destination_publish(&destination, io, err));
-    workdir_reap(&destination.place, io);
+    workdir_reap(&destination.workplace, io);
     return CKPT_OK;
 }
 
 ckpt_status destination_sync(const char *path, const struct io *io, ckpt_error *err)
 {
     struct destination destination = {0};
-    TRY(name_places(&destination, path, err));
+    TRY(set_paths(&destination, path, err));
     TRY(walk_sync(destination.path.text, err));
     TRY(os_sync_parents(destination.path.text, err));
-    workdir_reap(&destination.place, io);
+    workdir_reap(&destination.workplace, io);
 
     struct path lock_path;
     struct os_lock *lock;
     enum os_lock_result result;
-    TRY(workplace_path(&lock_path, &destination.place, "lock", "", err));
+    TRY(workplace_path(&lock_path, &destination.workplace, "lock", "", err));
     /* Trying a lock creates it, and with no debris to clear nothing may be written. */
     struct os_info left;
     TRY(os_lstat(lock_path.text, &left, err));
@@ -343,14 +345,14 @@ ckpt_status destination_sync(const char *path, const struct io *io, ckpt_error *
 ckpt_status destination_open(struct destination *destination, const char *path, const struct io *io,
                              ckpt_error *err)
 {
-    TRY(name_places(destination, path, err));
+    TRY(set_paths(destination, path, err));
     TRY(os_make_dirs(destination->parent.text, false, err));
     if (io_is_durable(io))
         TRY(os_sync_parents(destination->parent.text, err));
     TRY(destination_publish(destination, io, err));
     /* First, since what a killed export left may be the very space that this one needs. */
-    workdir_reap(&destination->place, io);
-    TRY(workdir_open(&destination->work, &destination->place, err));
+    workdir_reap(&destination->workplace, io);
+    TRY(workdir_open(&destination->work, &destination->workplace, err));
     return keep_mode(destination, 0700, err); /* as private as the old one, but writable */
 }
 

@@ -12,7 +12,7 @@ struct destination {
     struct path path; /* absolute, with no symlink in it */
     struct path parent;
     struct path prefix; /* of the hidden names beside it */
-    struct workplace place;
+    struct workplace workplace;
     struct workdir work; /* the folder to fill */
 };
 

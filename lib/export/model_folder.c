@@ -22,8 +22,8 @@
 /* A thread that casts holds a second buffer, so half the usual number fit the bound on memory. */
 #define MOST_CASTING_THREADS 5
 
-struct job {
-    const struct export_request *order;
+struct export_job {
+    const struct export_request *request;
     const struct reader_origin *origin;
     ckpt_dtype dtype;
     struct io io;
@@ -50,9 +50,9 @@ ckpt_status model_folder_read_options(ckpt_export_options *ours, const ckpt_expo
     return CKPT_OK;
 }
 
-static ckpt_status cast_tensor(struct job *job, size_t index, ckpt_error *err)
+static ckpt_status cast_tensor(struct export_job *job, size_t index, ckpt_error *err)
 {
-    ckpt_dict *tensors = job->order->tensors;
+    ckpt_dict *tensors = job->request->tensors;
     ckpt_tensor *tensor = &dict_tensors(tensors)[index];
     if (tensor->dtype == job->dtype || !cast_supports(tensor->dtype))
         return CKPT_OK;
@@ -63,54 +63,56 @@ static ckpt_status cast_tensor(struct job *job, size_t index, ckpt_error *err)
 }
 
 /* A nested state also stores lists and scalars as tensors, and those must keep their dtype. */
-static ckpt_status cast_nested(struct job *job, ckpt_error *err)
+static ckpt_status cast_nested(struct export_job *job, ckpt_error *err)
 {
     ckpt_tree *tree;
     const ckpt_node *node;
-    ckpt_status status = ckpt_dict_unflatten(ckpt_reader_contents(job->order->source), &tree, err);
+    ckpt_status status =
+        ckpt_dict_unflatten(ckpt_reader_contents(job->request->source), &tree, err);
     for (uint64_t i = 0; status == CKPT_OK && (node = ckpt_tree_at(tree, i)); i++)
         if (node->kind == CKPT_NODE_TENSOR)
-            status = cast_tensor(job, dict_index(job->order->tensors, node->tensor->name), err);
+            status = cast_tensor(job, dict_index(job->request->tensors, node->tensor->name), err);
     ckpt_tree_free(tree);
     return status;
 }
 
-static ckpt_status apply_cast(struct job *job, ckpt_error *err)
+static ckpt_status apply_cast(struct export_job *job, ckpt_error *err)
 {
-    if (dict_tree(job->order->tensors))
+    if (dict_tree(job->request->tensors))
         return cast_nested(job, err);
-    for (size_t i = 0; i < ckpt_dict_count(job->order->tensors); i++)
+    for (size_t i = 0; i < ckpt_dict_count(job->request->tensors); i++)
         TRY(cast_tensor(job, i, err));
     return CKPT_OK;
 }
 
-static void warn_of_overflows(const struct job *job)
+static void warn_of_overflows(const struct export_job *job)
 {
-    for (size_t i = 0; job->casts && i < ckpt_dict_count(job->order->tensors); i++) {
+    for (size_t i = 0; job->casts && i < ckpt_dict_count(job->request->tensors); i++) {
         uint64_t overflows = job->casts[i].overflows;
         if (overflows)
             io_log(&job->io, CKPT_LOG_WARNING,
                    "%s: %" PRIu64 " of the values of \"%s\" became infinite as %s; choose a "
                    "dtype of wider range to keep them",
-                   job->order->destination, overflows, ckpt_dict_at(job->order->tensors, i)->name,
-                   ckpt_dtype_name(job->dtype));
+                   job->request->destination, overflows,
+                   ckpt_dict_at(job->request->tensors, i)->name, ckpt_dtype_name(job->dtype));
     }
 }
 
 /* Whether the item's one file already is what the folder should hold. */
-static bool is_unchanged(const struct job *job)
+static bool is_unchanged(const struct export_job *job)
 {
     uint64_t expanded = 0, limit = job->io.options.max_shard_size;
-    for (size_t i = 0; i < ckpt_dict_count(job->order->tensors); i++)
-        expanded += ckpt_dict_at(job->order->tensors, i)->bytes;
+    for (size_t i = 0; i < ckpt_dict_count(job->request->tensors); i++)
+        expanded += ckpt_dict_at(job->request->tensors, i)->bytes;
     return !job->casts && job->item->files.count == 1 &&
-           !reader_is_compressed(job->order->source) && !reader_joins_blocks(job->order->source) &&
-           ckpt_reader_has_checksums(job->order->source) &&
-           expanded == reader_bytes(job->order->source) && (!limit || expanded <= limit);
+           !reader_is_compressed(job->request->source) &&
+           !reader_joins_blocks(job->request->source) &&
+           ckpt_reader_has_checksums(job->request->source) &&
+           expanded == reader_bytes(job->request->source) && (!limit || expanded <= limit);
 }
 
 /* Any failure leaves it to an ordinary copy, which will report it. */
-static bool try_reflink(struct job *job)
+static bool try_reflink(struct export_job *job)
 {
     struct path from, to;
     struct os_file source = {0};
@@ -127,12 +129,12 @@ static bool try_reflink(struct job *job)
 }
 
 /* The clone is read rather than its source, which could have been replaced in between. */
-static ckpt_status verify_reflink(struct job *job, ckpt_error *err)
+static ckpt_status verify_reflink(struct export_job *job, ckpt_error *err)
 {
     struct file_record record = job->item->files.at[0];
     record.name = MODEL_FILE;
     ckpt_reader *clone = NULL;
-    io_expect(&job->io, reader_bytes(job->order->source));
+    io_expect(&job->io, reader_bytes(job->request->source));
     TRY(file_records_add(&job->written, &record, err));
     ckpt_status status = reader_open_recorded(job->destination.work.path, &job->written,
                                               &job->io.options, &clone, err);
@@ -140,19 +142,19 @@ static ckpt_status verify_reflink(struct job *job, ckpt_error *err)
         status = reader_verify(clone, &job->io, err);
     ckpt_reader_free(clone);
     if (status == CKPT_DAMAGED)
-        return error_prepend(err, status,
-                             "%s is damaged, as its copy shows: ", reader_path(job->order->source));
+        return error_prepend(
+            err, status, "%s is damaged, as its copy shows: ", reader_path(job->request->source));
     return status;
 }
 
 /* An item's index is not copied, but damage to it should not pass unnoticed. */
-static ckpt_status verify_index(struct job *job, ckpt_error *err)
+static ckpt_status verify_index(struct export_job *job, ckpt_error *err)
 {
     io_expect(&job->io, file_records_bytes(&job->item->files, false));
     return checkpoint_verify_plain(job->checkpoint, job->item, &job->io, err);
 }
 
-static ckpt_status write_model(struct job *job, ckpt_error *err)
+static ckpt_status write_model(struct export_job *job, ckpt_error *err)
 {
     uint64_t bytes;
     if (job->checkpoint && job->item && !checkpoint_is_foreign(job->checkpoint)) {
@@ -164,33 +166,33 @@ static ckpt_status write_model(struct job *job, ckpt_error *err)
         TRY(path_join(&clone, job->destination.work.path, MODEL_FILE, err));
         TRY(os_remove_file(clone.text, err));
     }
-    TRY(writer_measure(job->order->tensors, &job->io, &bytes, err));
+    TRY(writer_measure(job->request->tensors, &job->io, &bytes, err));
     io_expect(&job->io, bytes);
     bool adapter = job->origin->checkpoint && job->origin->checkpoint->adapter;
-    return writer_write(job->order->tensors, job->destination.work.path,
+    return writer_write(job->request->tensors, job->destination.work.path,
                         adapter ? ADAPTER_STEM : MODEL_STEM, &job->io, &job->written, err);
 }
 
-static ckpt_status write_marker(struct job *job, ckpt_error *err)
+static ckpt_status write_marker(struct export_job *job, ckpt_error *err)
 {
     struct path path;
     char *text;
     TRY(path_join(&path, job->destination.work.path, MARKER_NAME, err));
     TRY(marker_to_text(job->checkpoint ? &job->checkpoint->manifest : NULL,
-                       job->item ? job->item->name : MODEL_STEM, &job->order->options,
+                       job->item ? job->item->name : MODEL_STEM, &job->request->options,
                        &job->written, &text, err));
     ckpt_status status = plain_write(path.text, text, strlen(text), &job->io, NULL, err);
     mem_free(text);
     return status;
 }
 
-static ckpt_status write_folder(struct job *job, ckpt_error *err)
+static ckpt_status write_folder(struct export_job *job, ckpt_error *err)
 {
     struct destination *to = &job->destination;
-    TRY(destination_open(to, job->order->destination, &job->io, err));
-    TRY(side_files_list(&job->side, job->origin, to->path.text, job->order->options.exclude,
+    TRY(destination_open(to, job->request->destination, &job->io, err));
+    TRY(side_files_list(&job->side, job->origin, to->path.text, job->request->options.exclude,
                         &job->io, err));
-    if (job->order->tensors)
+    if (job->request->tensors)
         TRY(write_model(job, err));
     TRY(side_files_copy(&job->side, to->work.path, job->dtype, &job->io, &job->written, err));
     TRY(write_marker(job, err));
@@ -207,10 +209,10 @@ static const char *foreign_suffix(const char *destination)
 }
 
 /* Whoever gives such a name expects a file in that format, and not a folder. */
-static ckpt_status refuse_misleading_name(const struct export_request *order, ckpt_error *err)
+static ckpt_status refuse_misleading_name(const struct export_request *request, ckpt_error *err)
 {
-    const char *destination = order->destination, *foreign = foreign_suffix(destination);
-    if (order->as_folder && (foreign || index_tensor_suffix(destination)))
+    const char *destination = request->destination, *foreign = foreign_suffix(destination);
+    if (request->as_folder && (foreign || index_tensor_suffix(destination)))
         return error_set(err, CKPT_INVALID,
                          "cannot export to %s: an export is a folder; use convert for one file, or "
                          "end the name in a slash",
@@ -224,26 +226,26 @@ static ckpt_status refuse_misleading_name(const struct export_request *order, ck
     return CKPT_OK;
 }
 
-static ckpt_status write_out(struct job *job, ckpt_error *err)
+static ckpt_status write_out(struct export_job *job, ckpt_error *err)
 {
-    const struct export_request *order = job->order;
+    const struct export_request *request = job->request;
     if (job->dtype)
         TRY(apply_cast(job, err));
     if (job->casts && job->io.options.threads > MOST_CASTING_THREADS)
         job->io.options.threads = MOST_CASTING_THREADS;
-    if (!index_tensor_suffix(order->destination) && !foreign_suffix(order->destination))
+    if (!index_tensor_suffix(request->destination) && !foreign_suffix(request->destination))
         return write_folder(job, err);
     struct os_info info;
-    TRY(os_stat(order->destination, &info, err));
+    TRY(os_stat(request->destination, &info, err));
     if (info.kind == OS_FOLDER)
         return write_folder(job, err);
-    TRY(refuse_misleading_name(order, err));
-    TRY(destination_check_file(order->destination, err));
-    return ckpt_dict_save(order->tensors, order->destination, &job->io.options, err);
+    TRY(refuse_misleading_name(request, err));
+    TRY(destination_check_file(request->destination, err));
+    return ckpt_dict_save(request->tensors, request->destination, &job->io.options, err);
 }
 
-/* Ends a job that came to `status`. */
-static ckpt_status finish(struct job *job, ckpt_status status, ckpt_error *err)
+/* Ends a job whose result is `status`. */
+static ckpt_status finish(struct export_job *job, ckpt_status status, ckpt_error *err)
 {
     if (status == CKPT_OK || status == CKPT_NOT_DURABLE)
         warn_of_overflows(job);
@@ -258,10 +260,11 @@ static ckpt_status finish(struct job *job, ckpt_status status, ckpt_error *err)
 ckpt_status model_folder_export(const struct export_request *request, ckpt_error *err)
 {
     const struct reader_origin *origin = reader_origin(request->source);
-    struct job job = {.order = request,
-                      .origin = origin,
-                      .dtype = request->options.dtype,
-                      .io = io_start(request->io ? request->io : reader_options(request->source))};
+    struct export_job job = {
+        .request = request,
+        .origin = origin,
+        .dtype = request->options.dtype,
+        .io = io_start(request->io ? request->io : reader_options(request->source))};
     job.io.options.flags &=
         ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE | CKPT_COMPRESS);
     job.io.options.max_shard_size = request->options.max_shard_size;
@@ -279,9 +282,9 @@ ckpt_status model_folder_copy_weights(const ckpt_checkpoint *checkpoint, const c
     struct reader_origin origin = {.folder = (char *)checkpoint->info.path,
                                    .whole_folder = true,
                                    .checkpoint = (ckpt_checkpoint *)checkpoint};
-    struct job job = {.order = &request,
-                      .origin = &origin,
-                      .io = io_start(&checkpoint->options),
-                      .checkpoint = checkpoint};
+    struct export_job job = {.request = &request,
+                             .origin = &origin,
+                             .io = io_start(&checkpoint->options),
+                             .checkpoint = checkpoint};
     return finish(&job, write_folder(&job, err), err);
 }

@@ -1,4 +1,4 @@
-/* The one way out for exports, conversions and averages: to a tensor file or to a model folder. */
+/* Writing the result of an export, conversion or average: as a tensor file or a model folder. */
 #pragma once
 
 #include "io/call.h"

@@ -19,19 +19,19 @@
 #include "os/file.h"
 #include "transform/pattern.h"
 
-/* Besides what format/foreign.h names: weights that would be stale, and training state. */
-static const char *const left_behind[] = {"*.safetensors", "*.ckptz",      "*.bin",
-                                          "*.h5",          "*.keras",      "*.msgpack",
-                                          "*.onnx",        "*.onnx_data",  "*.ot",
-                                          "*.tflite",      "*.gguf",       "*.pb",
-                                          "*.meta",        "*.index.json", "*.index.*.json",
-                                          "*.pdopt",       "rng_state*",   "trainer_state.json",
-                                          "checkpoint",    MANIFEST_NAME,  ".*"};
+/* Besides what format/foreign/detect.h names: weights that would be stale, and training state. */
+static const char *const never_copied[] = {"*.safetensors", "*.ckptz",      "*.bin",
+                                           "*.h5",          "*.keras",      "*.msgpack",
+                                           "*.onnx",        "*.onnx_data",  "*.ot",
+                                           "*.tflite",      "*.gguf",       "*.pb",
+                                           "*.meta",        "*.index.json", "*.index.*.json",
+                                           "*.pdopt",       "rng_state*",   "trainer_state.json",
+                                           "checkpoint",    MANIFEST_NAME,  ".*"};
 
-static bool is_left_behind(const char *name)
+static bool is_never_copied(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(left_behind); i++)
-        if (fnmatch(left_behind[i], name, 0) == 0)
+    for (size_t i = 0; i < COUNT_OF(never_copied); i++)
+        if (fnmatch(never_copied[i], name, 0) == 0)
             return true;
     return detect_by_name(name) != NULL;
 }
@@ -51,12 +51,12 @@ static bool is_rewritten(const char *name)
 static bool is_unwanted(const struct reader_origin *origin, const char *name)
 {
     if (!origin->checkpoint)
-        return is_left_behind(name);
+        return is_never_copied(name);
     const struct manifest_entry *entry = manifest_find(&origin->checkpoint->manifest, name, false);
     if (entry && entry->role == CKPT_ITEM_TRAINING)
         return true;
     /* Without an item, the weights are among these files, in some other format. */
-    return origin->item ? is_left_behind(name) : name[0] == '.';
+    return origin->item ? is_never_copied(name) : name[0] == '.';
 }
 
 static ckpt_status list_attached(struct side_files *side, const ckpt_checkpoint *checkpoint,
@@ -114,12 +114,12 @@ static ckpt_status list_beside(struct side_files *side, const struct reader_orig
     if (!in_place && !origin->whole_folder)
         return CKPT_OK;
 
-    struct listing tree = {0};
-    ckpt_status status =
-        in_place ? walk_list(&tree, side->folder, err) : os_list(side->folder, &tree.files, err);
+    struct listing listing = {0};
+    ckpt_status status = in_place ? walk_list(&listing, side->folder, err)
+                                  : os_list(side->folder, &listing.files, err);
     if (status == CKPT_OK)
-        status = add_regular_files(side, &tree.files, origin, in_place, err);
-    walk_clear(&tree);
+        status = add_regular_files(side, &listing.files, origin, in_place, err);
+    walk_clear(&listing);
     return status;
 }
 
@@ -161,7 +161,7 @@ ckpt_status side_files_list(struct side_files *side, const struct reader_origin 
     return CKPT_OK;
 }
 
-struct copying {
+struct side_copy {
     struct side_files *side;
     const char *folder;
     ckpt_dtype dtype;
@@ -169,7 +169,7 @@ struct copying {
     struct file_records *written;
 };
 
-static ckpt_status make_subfolders(const struct copying *job, struct path *file, ckpt_error *err)
+static ckpt_status make_subfolders(const struct side_copy *job, struct path *file, ckpt_error *err)
 {
     char *slash = file->text + strlen(job->folder);
     while ((slash = strchr(slash + 1, '/'))) {
@@ -185,7 +185,7 @@ static ckpt_status make_subfolders(const struct copying *job, struct path *file,
 
 /* Like plain_copy, with the new dtype in the copy. `seen` describes what was read, and `made` the
  * copy. */
-static ckpt_status copy_config(const struct copying *job, const char *from, const char *to,
+static ckpt_status copy_config(const struct side_copy *job, const char *from, const char *to,
                                struct file_record *seen, struct file_record *made, ckpt_error *err)
 {
     char *bytes, *edited;
@@ -204,7 +204,7 @@ static ckpt_status copy_config(const struct copying *job, const char *from, cons
     return io_advance(job->io, seen->size, err);
 }
 
-static ckpt_status copy_file(const struct copying *job, const struct file_record *file,
+static ckpt_status copy_file(const struct side_copy *job, const struct file_record *file,
                              ckpt_error *err)
 {
     struct path from, to;
@@ -226,7 +226,7 @@ static ckpt_status copy_file(const struct copying *job, const struct file_record
 ckpt_status side_files_copy(struct side_files *side, const char *folder, ckpt_dtype dtype,
                             struct io *io, struct file_records *written, ckpt_error *err)
 {
-    struct copying job = {side, folder, dtype, io, written};
+    struct side_copy job = {side, folder, dtype, io, written};
     for (size_t i = 0; i < side->files.count; i++)
         TRY(copy_file(&job, &side->files.at[i], err));
     for (size_t i = 0; i < side->subfolders.count; i++)

@@ -5,7 +5,7 @@
 #include "format/json/json.h"
 
 /* The rules, with all that they point to. Their strings are the document's. */
-struct parsed {
+struct parsed_rules {
     ckpt_restore_rules rules;
     json_t *document;
     const char **skip, **only, **resize, **rename;
@@ -35,7 +35,7 @@ static ckpt_status read_patterns(const json_t *document, const char *key, const 
     return CKPT_OK;
 }
 
-static ckpt_status read_rename(struct parsed *parsed, ckpt_error *err)
+static ckpt_status read_rename(struct parsed_rules *parsed, ckpt_error *err)
 {
     json_t *pairs = json_member(parsed->document, "rename");
     if (!pairs)
@@ -73,7 +73,7 @@ static ckpt_status read_rows(const char *pattern, const json_t *list, int64_t *r
     return CKPT_OK;
 }
 
-static ckpt_status read_remap(struct parsed *parsed, ckpt_error *err)
+static ckpt_status read_remap(struct parsed_rules *parsed, ckpt_error *err)
 {
     json_t *lists = json_member(parsed->document, "remap");
     if (!lists)
@@ -103,7 +103,7 @@ static ckpt_status read_remap(struct parsed *parsed, ckpt_error *err)
 }
 
 /* Sets `flag` if the key is there and has the value `when`. */
-static ckpt_status read_flag(struct parsed *parsed, const char *key, bool when, uint32_t flag,
+static ckpt_status read_flag(struct parsed_rules *parsed, const char *key, bool when, uint32_t flag,
                              ckpt_error *err)
 {
     const json_t *value = json_member(parsed->document, key);
@@ -114,7 +114,7 @@ static ckpt_status read_flag(struct parsed *parsed, const char *key, bool when, 
     return CKPT_OK;
 }
 
-static ckpt_status read_rules(struct parsed *parsed, ckpt_error *err)
+static ckpt_status read_rules(struct parsed_rules *parsed, ckpt_error *err)
 {
     ckpt_restore_rules *rules = &parsed->rules;
     TRY(json_check_keys(parsed->document, keys, err));
@@ -146,7 +146,7 @@ ckpt_status restore_rules_parse(const char *bytes, size_t length, const char *pa
     if (status == CKPT_INVALID)
         return error_append(err, status, "; rules look like {\"skip\": [\"head\"]}");
     TRY(status);
-    struct parsed *parsed = mem_zeroed(1, sizeof *parsed);
+    struct parsed_rules *parsed = mem_zeroed(1, sizeof *parsed);
     if (!parsed) {
         json_decref(document);
         return error_no_memory(err);
@@ -163,7 +163,7 @@ ckpt_status restore_rules_parse(const char *bytes, size_t length, const char *pa
 
 void ckpt_restore_rules_free(ckpt_restore_rules *rules)
 {
-    struct parsed *parsed = (struct parsed *)rules;
+    struct parsed_rules *parsed = (struct parsed_rules *)rules;
     if (!parsed)
         return;
     json_decref(parsed->document);

@@ -40,9 +40,11 @@ static inline bool io_compresses(const struct io *io)
 
 PRINTF_LIKE(3, 4) void io_log(const struct io *io, int32_t level, const char *format, ...);
 
-/* Whoever knows the whole job adds its bytes to the total, which never shows as less than `done`.
+/*
+ * Adds to the total, which never shows as less than `done`. The code that knows the size of the
+ * whole job calls it.
  */
 void io_expect(struct io *io, uint64_t bytes);
 
-/* Counts bytes as done, and now and then tells the callback, which may cancel. */
+/* Counts bytes as done, and now and then calls the callback, which may cancel. */
 MUST_CHECK ckpt_status io_advance(struct io *io, uint64_t bytes, ckpt_error *err);

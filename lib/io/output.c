@@ -24,7 +24,7 @@ ckpt_status output_create(struct output *output, const char *path, const struct 
 void output_expect(struct output *output, uint64_t size)
 {
     const struct io *io = output->io;
-    /* Whoever does not wait for the disk is served sooner by the page cache. */
+    /* A save that does not wait for the disk returns sooner through the page cache. */
     output->writeback = size > PIPELINE_CHUNK && io_is_durable(io);
     if (io->options.io_mode == CKPT_IO_DIRECT ||
         (io->options.io_mode == CKPT_IO_AUTO && output->writeback))

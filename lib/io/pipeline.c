@@ -18,10 +18,10 @@ struct slot {
     size_t chunk;
     enum phase phase;
     enum pipeline_serial serial;
-    bool taken; /* a thread is running its step */
+    bool running; /* a thread is running its step */
 };
 
-struct flow {
+struct scheduler {
     const struct pipeline *pipeline;
     size_t slot_count;
     pthread_mutex_t mutex; /* guards all that follows */
@@ -47,52 +47,55 @@ static bool has_serial_step_left(const struct slot *slot)
 }
 
 /* Drops the chunks that are no longer wanted, and gives empty slots the next ones. */
-static void restock(struct flow *flow)
+static void refill_slots(struct scheduler *scheduler)
 {
-    const struct pipeline *pipeline = flow->pipeline;
-    for (struct slot *slot = flow->slots; slot < flow->slots + flow->slot_count; slot++) {
-        if (!slot->taken && slot->chunk >= flow->end)
+    const struct pipeline *pipeline = scheduler->pipeline;
+    for (struct slot *slot = scheduler->slots; slot < scheduler->slots + scheduler->slot_count;
+         slot++) {
+        if (!slot->running && slot->chunk >= scheduler->end)
             slot->phase = EMPTY;
-        if (slot->phase != EMPTY || flow->next >= flow->end)
+        if (slot->phase != EMPTY || scheduler->next >= scheduler->end)
             continue;
-        slot->chunk = flow->next++;
+        slot->chunk = scheduler->next++;
         slot->phase = FILL;
         slot->serial = pipeline->serial ? pipeline->serial(pipeline->context, slot->chunk)
                                         : PIPELINE_ANY_THREAD;
     }
-    pthread_cond_broadcast(&flow->changed);
+    pthread_cond_broadcast(&scheduler->changed);
 }
 
-static bool is_finished(const struct flow *flow)
+static bool is_finished(const struct scheduler *scheduler)
 {
-    for (size_t i = 0; i < flow->slot_count; i++)
-        if (flow->slots[i].phase != EMPTY)
+    for (size_t i = 0; i < scheduler->slot_count; i++)
+        if (scheduler->slots[i].phase != EMPTY)
             return false;
     return true;
 }
 
 /* The slot whose turn it is among the serial steps, if it has got that far. */
-static struct slot *next_serial_step(struct flow *flow)
+static struct slot *next_serial_step(struct scheduler *scheduler)
 {
     struct slot *first = NULL;
-    for (struct slot *slot = flow->slots; slot < flow->slots + flow->slot_count; slot++)
+    for (struct slot *slot = scheduler->slots; slot < scheduler->slots + scheduler->slot_count;
+         slot++)
         if (has_serial_step_left(slot) && (!first || slot->chunk < first->chunk))
             first = slot;
     return first && is_at_serial_step(first) ? first : NULL;
 }
 
-static bool waits_to_drain(const struct flow *flow, const struct slot *slot)
+static bool waits_to_drain(const struct scheduler *scheduler, const struct slot *slot)
 {
-    return flow->pipeline->pack && slot->phase == DRAIN && slot->chunk != flow->drained;
+    return scheduler->pipeline->pack && slot->phase == DRAIN && slot->chunk != scheduler->drained;
 }
 
 /* The earliest step that any thread may run; with `avoid_serial`, not of a serial chunk. */
-static struct slot *next_shared_step(struct flow *flow, bool avoid_serial)
+static struct slot *next_shared_step(struct scheduler *scheduler, bool avoid_serial)
 {
     struct slot *first = NULL;
-    for (struct slot *slot = flow->slots; slot < flow->slots + flow->slot_count; slot++) {
-        if (slot->phase == EMPTY || slot->taken || is_at_serial_step(slot) ||
-            waits_to_drain(flow, slot))
+    for (struct slot *slot = scheduler->slots; slot < scheduler->slots + scheduler->slot_count;
+         slot++) {
+        if (slot->phase == EMPTY || slot->running || is_at_serial_step(slot) ||
+            waits_to_drain(scheduler, slot))
             continue;
         if (avoid_serial && slot->serial != PIPELINE_ANY_THREAD)
             continue;
@@ -102,97 +105,98 @@ static struct slot *next_shared_step(struct flow *flow, bool avoid_serial)
     return first;
 }
 
-static void stop_at(struct flow *flow, size_t chunk, ckpt_status status, const ckpt_error *failure)
+static void stop_at(struct scheduler *scheduler, size_t chunk, ckpt_status status,
+                    const ckpt_error *failure)
 {
-    flow->end = chunk;
-    flow->status = status;
-    flow->failure = *failure;
+    scheduler->end = chunk;
+    scheduler->status = status;
+    scheduler->failure = *failure;
 }
 
 /* Runs the step that `slot` is at, without the mutex. */
-static void run_step(struct flow *flow, struct slot *slot)
+static void run_step(struct scheduler *scheduler, struct slot *slot)
 {
-    const struct pipeline *pipeline = flow->pipeline;
+    const struct pipeline *pipeline = scheduler->pipeline;
     const pipeline_step steps[] = {
         [FILL] = pipeline->fill, [PACK] = pipeline->pack, [DRAIN] = pipeline->drain};
     pipeline_step step = steps[slot->phase];
     ckpt_error failure = ERROR_INIT;
 
-    slot->taken = true;
-    pthread_mutex_unlock(&flow->mutex);
+    slot->running = true;
+    pthread_mutex_unlock(&scheduler->mutex);
     ckpt_status status = step(pipeline->context, slot->chunk, slot->buffer, &failure);
-    pthread_mutex_lock(&flow->mutex);
-    slot->taken = false;
+    pthread_mutex_lock(&scheduler->mutex);
+    slot->running = false;
 
     if (status != CKPT_OK) {
-        if (slot->chunk < flow->end)
-            stop_at(flow, slot->chunk, status, &failure);
+        if (slot->chunk < scheduler->end)
+            stop_at(scheduler, slot->chunk, status, &failure);
     } else if (slot->phase == FILL && pipeline->pack) {
         slot->phase = PACK;
     } else if (slot->phase != DRAIN && pipeline->drain) {
         slot->phase = DRAIN;
     } else {
         slot->phase = EMPTY;
-        flow->drained++;
-        flow->unreported += pipeline->bytes(pipeline->context, slot->chunk);
+        scheduler->drained++;
+        scheduler->unreported += pipeline->bytes(pipeline->context, slot->chunk);
     }
-    restock(flow);
+    refill_slots(scheduler);
 }
 
-static void run_or_wait(struct flow *flow, struct slot *slot)
+static void run_or_wait(struct scheduler *scheduler, struct slot *slot)
 {
     if (slot)
-        run_step(flow, slot);
+        run_step(scheduler, slot);
     else
-        pthread_cond_wait(&flow->changed, &flow->mutex);
+        pthread_cond_wait(&scheduler->changed, &scheduler->mutex);
 }
 
-static void *help(void *argument)
+static void *run_worker(void *argument)
 {
-    struct flow *flow = argument;
-    pthread_mutex_lock(&flow->mutex);
-    while (!is_finished(flow))
-        run_or_wait(flow, next_shared_step(flow, false));
-    pthread_mutex_unlock(&flow->mutex);
+    struct scheduler *scheduler = argument;
+    pthread_mutex_lock(&scheduler->mutex);
+    while (!is_finished(scheduler))
+        run_or_wait(scheduler, next_shared_step(scheduler, false));
+    pthread_mutex_unlock(&scheduler->mutex);
     return NULL;
 }
 
-static void report_progress(struct flow *flow, struct io *io)
+static void report_progress(struct scheduler *scheduler, struct io *io)
 {
-    uint64_t bytes = flow->unreported;
+    uint64_t bytes = scheduler->unreported;
     ckpt_error failure = ERROR_INIT;
 
-    flow->unreported = 0;
-    pthread_mutex_unlock(&flow->mutex);
+    scheduler->unreported = 0;
+    pthread_mutex_unlock(&scheduler->mutex);
     ckpt_status status = io_advance(io, bytes, &failure);
-    pthread_mutex_lock(&flow->mutex);
+    pthread_mutex_lock(&scheduler->mutex);
     if (status != CKPT_OK) {
-        stop_at(flow, 0, status, &failure);
-        restock(flow);
+        stop_at(scheduler, 0, status, &failure);
+        refill_slots(scheduler);
     }
 }
 
 /* The calling thread's part: progress first, then serial steps, then whatever else is ready. */
-static void lead(struct flow *flow, bool has_helpers, struct io *io)
+static void run_caller(struct scheduler *scheduler, bool has_workers, struct io *io)
 {
-    /* Were it to wait for the disk between serial steps, the helpers would run out of work. */
-    bool avoid_serial = has_helpers && !flow->pipeline->cpu_bound;
-    pthread_mutex_lock(&flow->mutex);
+    /* Were it to wait for the disk between serial steps, the workers would run out of work. */
+    bool avoid_serial = has_workers && !scheduler->pipeline->cpu_bound;
+    pthread_mutex_lock(&scheduler->mutex);
     for (;;) {
-        while (flow->unreported > 0 && flow->status == CKPT_OK)
-            report_progress(flow, io);
-        if (is_finished(flow))
+        while (scheduler->unreported > 0 && scheduler->status == CKPT_OK)
+            report_progress(scheduler, io);
+        if (is_finished(scheduler))
             break;
-        struct slot *slot = next_serial_step(flow);
-        run_or_wait(flow, slot ? slot : next_shared_step(flow, avoid_serial));
+        struct slot *slot = next_serial_step(scheduler);
+        run_or_wait(scheduler, slot ? slot : next_shared_step(scheduler, avoid_serial));
     }
-    pthread_mutex_unlock(&flow->mutex);
+    pthread_mutex_unlock(&scheduler->mutex);
 }
 
 static ckpt_status run_with(const struct pipeline *pipeline, size_t threads, char *buffers,
                             struct io *io, ckpt_error *err)
 {
-    struct flow flow = {
+    struct scheduler scheduler = {
         .pipeline = pipeline,
         .slot_count = threads,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -200,22 +204,22 @@ static ckpt_status run_with(const struct pipeline *pipeline, size_t threads, cha
         .end = pipeline->chunks,
     };
     for (size_t i = 0; i < threads; i++)
-        flow.slots[i].buffer = buffers + i * PIPELINE_BUFFER;
-    restock(&flow);
+        scheduler.slots[i].buffer = buffers + i * PIPELINE_BUFFER;
+    refill_slots(&scheduler);
 
-    pthread_t helpers[MAX_SLOTS];
+    pthread_t workers[MAX_SLOTS];
     size_t started = 0;
-    while (started + 1 < threads && os_thread_start(&helpers[started], help, &flow))
+    while (started + 1 < threads && os_thread_start(&workers[started], run_worker, &scheduler))
         started++;
-    lead(&flow, started > 0, io);
+    run_caller(&scheduler, started > 0, io);
     for (size_t i = 0; i < started; i++)
-        os_thread_join(helpers[i]);
+        os_thread_join(workers[i]);
 
-    pthread_cond_destroy(&flow.changed);
-    pthread_mutex_destroy(&flow.mutex);
-    if (flow.status != CKPT_OK)
-        (void)error_copy(err, &flow.failure);
-    return flow.status;
+    pthread_cond_destroy(&scheduler.changed);
+    pthread_mutex_destroy(&scheduler.mutex);
+    if (scheduler.status != CKPT_OK)
+        (void)error_copy(err, &scheduler.failure);
+    return scheduler.status;
 }
 
 /* One chunk is often a few bytes, and on the heap only the pages that it touches cost anything. */

@@ -19,7 +19,7 @@ static ckpt_status sync_parent(const char *path, ckpt_error *err)
 
 ckpt_status replace_not_durable(struct workdir *work, const char *target, ckpt_error *err)
 {
-    work->spared = true;
+    work->keep_contents = true;
     return error_append(err, CKPT_NOT_DURABLE, "; %s is saved but may not survive a power cut",
                         target);
 }
@@ -42,63 +42,63 @@ static ckpt_status exchange_in_steps(struct workdir *work, const char *pending, 
         if (sync_parent(target, NULL) != CKPT_OK)
             return status;
     }
-    work->spared = os_rename(pending, work->path, NULL) != CKPT_OK;
+    work->keep_contents = os_rename(pending, work->path, NULL) != CKPT_OK;
     return status;
 }
 
-static ckpt_status exchange(const struct workplace *place, struct workdir *work, const char *name,
-                            const char *target, ckpt_error *err)
+static ckpt_status exchange(const struct workplace *workplace, struct workdir *work,
+                            const char *name, const char *target, ckpt_error *err)
 {
     bool swapped;
     TRY(os_exchange(work->path, target, &swapped, err));
     if (swapped)
         return CKPT_OK;
     struct path pending;
-    TRY(workplace_path(&pending, place, REPLACE_PENDING, name, err));
+    TRY(workplace_path(&pending, workplace, REPLACE_PENDING, name, err));
     return exchange_in_steps(work, pending.text, target, err);
 }
 
-ckpt_status replace_publish(const struct workplace *place, struct workdir *work, const char *name,
-                            bool replacing, const struct io *io, ckpt_error *err)
+ckpt_status replace_publish(const struct workplace *workplace, struct workdir *work,
+                            const char *name, bool replacing, const struct io *io, ckpt_error *err)
 {
     struct path target;
-    TRY(path_join(&target, place->folder, name, err));
+    TRY(path_join(&target, workplace->folder, name, err));
     if (io_is_durable(io))
         TRY(os_sync_dir(work->path, err));
-    TRY(replacing ? exchange(place, work, name, target.text, err)
+    TRY(replacing ? exchange(workplace, work, name, target.text, err)
                   : os_rename_new(work->path, target.text, err));
     /* From here the folder is visible, so a failure must not read as "nothing happened". */
-    if (io_is_durable(io) && os_sync_dir(place->folder, err) != CKPT_OK)
+    if (io_is_durable(io) && os_sync_dir(workplace->folder, err) != CKPT_OK)
         return replace_not_durable(work, target.text, err);
     return CKPT_OK;
 }
 
-static ckpt_status finish(const struct workplace *place, const char *name, ckpt_error *err)
+static ckpt_status finish(const struct workplace *workplace, const char *name, ckpt_error *err)
 {
     struct path pending, target;
     struct os_info replacement, replaced;
-    TRY(workplace_path(&pending, place, REPLACE_PENDING, name, err));
-    TRY(path_join(&target, place->folder, name, err));
+    TRY(workplace_path(&pending, workplace, REPLACE_PENDING, name, err));
+    TRY(path_join(&target, workplace->folder, name, err));
     TRY(os_lstat(pending.text, &replacement, err));
     TRY(os_lstat(target.text, &replaced, err));
     if (replacement.kind != OS_FOLDER || !path_stays_inside(name))
         return CKPT_OK;
     if (replaced.kind == OS_ABSENT)
         TRY(os_rename_new(pending.text, target.text, err));
-    TRY(os_sync_dir(place->folder, err));
+    TRY(os_sync_dir(workplace->folder, err));
     if (replaced.kind == OS_ABSENT)
         return CKPT_OK;
     /* No reader has seen it, and it must not come back when the folder that hides it goes. */
-    TRY(workdir_discard(place, pending.text, err));
+    TRY(workdir_discard(workplace, pending.text, err));
     return sync_parent(pending.text, err);
 }
 
-ckpt_status replace_finish(const struct workplace *place, ckpt_error *err)
+ckpt_status replace_finish(const struct workplace *workplace, ckpt_error *err)
 {
     struct strings names = {0};
-    ckpt_status status = workplace_list(place, REPLACE_PENDING, &names, err);
+    ckpt_status status = workplace_list(workplace, REPLACE_PENDING, &names, err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++)
-        status = finish(place, names.at[i], err);
+        status = finish(workplace, names.at[i], err);
     strings_clear(&names);
     return status;
 }
@@ -115,26 +115,26 @@ static void remove_repeats(struct strings *sorted)
     sorted->count = kept;
 }
 
-ckpt_status replace_list(const struct workplace *place, struct strings *names, ckpt_error *err)
+ckpt_status replace_list(const struct workplace *workplace, struct strings *names, ckpt_error *err)
 {
     /* A name that the first look misses is pending at the second, or else back by the third. */
-    TRY(os_list(place->folder, names, err));
-    TRY(workplace_list(place, REPLACE_PENDING, names, err));
-    TRY(os_list(place->folder, names, err));
+    TRY(os_list(workplace->folder, names, err));
+    TRY(workplace_list(workplace, REPLACE_PENDING, names, err));
+    TRY(os_list(workplace->folder, names, err));
     remove_repeats(names);
     return CKPT_OK;
 }
 
-ckpt_status replace_locate(const struct workplace *place, const char *name, struct path *path,
+ckpt_status replace_locate(const struct workplace *workplace, const char *name, struct path *path,
                            ckpt_error *err)
 {
     struct os_info info;
-    TRY(path_join(path, place->folder, name, err));
+    TRY(path_join(path, workplace->folder, name, err));
     TRY(os_lstat(path->text, &info, err));
     if (info.kind != OS_ABSENT)
         return CKPT_OK;
     struct path pending;
-    TRY(workplace_path(&pending, place, REPLACE_PENDING, name, err));
+    TRY(workplace_path(&pending, workplace, REPLACE_PENDING, name, err));
     TRY(os_lstat(pending.text, &info, err));
     if (info.kind == OS_FOLDER)
         *path = pending;

@@ -20,28 +20,30 @@
  * workdir_close; without, a name that is taken gives CKPT_EXISTS. After CKPT_NOT_DURABLE the new
  * folder is published, and after any other failure it is not.
  */
-MUST_CHECK ckpt_status replace_publish(const struct workplace *place, struct workdir *work,
+MUST_CHECK ckpt_status replace_publish(const struct workplace *workplace, struct workdir *work,
                                        const char *name, bool replacing, const struct io *io,
                                        ckpt_error *err);
 
-/* Turns the failure in `err` into CKPT_NOT_DURABLE, and spares what `work` holds. */
+/*
+ * Turns the failure in `err` into CKPT_NOT_DURABLE, and keeps what `work` holds from being removed.
+ */
 MUST_CHECK ckpt_status replace_not_durable(struct workdir *work, const char *target,
                                            ckpt_error *err);
 
 /* Completes or discards every replacement that a crash interrupted. */
-MUST_CHECK ckpt_status replace_finish(const struct workplace *place, ckpt_error *err);
+MUST_CHECK ckpt_status replace_finish(const struct workplace *workplace, ckpt_error *err);
 
 /* The calls below are for readers: they take no lock and write nothing. */
 
 /* Like os_list on the workplace's folder, with the names that are being replaced among them. */
-MUST_CHECK ckpt_status replace_list(const struct workplace *place, struct strings *names,
+MUST_CHECK ckpt_status replace_list(const struct workplace *workplace, struct strings *names,
                                     ckpt_error *err);
 
 /*
  * Where the folder `name` is now: its own path, unless a pending folder stands for it. A writer may
  * move it at any moment, so if it then proves to be gone, ask again.
  */
-MUST_CHECK ckpt_status replace_locate(const struct workplace *place, const char *name,
+MUST_CHECK ckpt_status replace_locate(const struct workplace *workplace, const char *name,
                                       struct path *path, ckpt_error *err);
 
 /* The prefix of the hidden names beside a `folder` that is in no run. */

@@ -7,7 +7,7 @@
 
 /* One path serves the whole walk: each level adds its name to the end. */
 struct walk {
-    struct listing *tree;
+    struct listing *listing;
     struct path path;
     size_t root_length;
 };
@@ -16,22 +16,22 @@ static ckpt_status visit_folder(struct walk *walk, unsigned depth, ckpt_error *e
 
 static ckpt_status visit(struct walk *walk, unsigned depth, ckpt_error *err)
 {
-    struct listing *tree = walk->tree;
+    struct listing *listing = walk->listing;
     const char *name = walk->path.text + walk->root_length;
     name += *name == '/';
     struct os_info info;
-    TRY((tree->follow_symlinks ? os_stat : os_lstat)(walk->path.text, &info, err));
+    TRY((listing->follow_symlinks ? os_stat : os_lstat)(walk->path.text, &info, err));
     if (info.kind == OS_FILE) {
-        tree->bytes += info.size;
-        if (info.modified_ns > tree->modified_ns)
-            tree->modified_ns = info.modified_ns;
-        return strings_add(&tree->files, name, err);
+        listing->bytes += info.size;
+        if (info.modified_ns > listing->modified_ns)
+            listing->modified_ns = info.modified_ns;
+        return strings_add(&listing->files, name, err);
     }
     if (info.kind != OS_FOLDER)
-        return strings_add(&tree->others, name, err);
-    if (tree->except && os_is_same_file(&info, tree->except))
+        return strings_add(&listing->others, name, err);
+    if (listing->except && os_is_same_file(&info, listing->except))
         return CKPT_OK;
-    TRY(strings_add(&tree->folders, name, err));
+    TRY(strings_add(&listing->folders, name, err));
     return visit_folder(walk, depth + 1, err);
 }
 
@@ -53,21 +53,21 @@ static ckpt_status visit_folder(struct walk *walk, unsigned depth, ckpt_error *e
     return status;
 }
 
-ckpt_status walk_list(struct listing *tree, const char *root, ckpt_error *err)
+ckpt_status walk_list(struct listing *listing, const char *root, ckpt_error *err)
 {
-    struct walk walk = {.tree = tree};
+    struct walk walk = {.listing = listing};
     TRY(path_set(&walk.path, root, err));
     walk.root_length = strlen(walk.path.text);
     return visit_folder(&walk, 0, err);
 }
 
-void walk_clear(struct listing *tree)
+void walk_clear(struct listing *listing)
 {
-    strings_clear(&tree->files);
-    strings_clear(&tree->folders);
-    strings_clear(&tree->others);
-    tree->bytes = 0;
-    tree->modified_ns = 0;
+    strings_clear(&listing->files);
+    strings_clear(&listing->folders);
+    strings_clear(&listing->others);
+    listing->bytes = 0;
+    listing->modified_ns = 0;
 }
 
 static ckpt_status sync_file(const char *path, ckpt_error *err)
@@ -90,24 +90,24 @@ static ckpt_status sync_each(const struct strings *names, const char *root,
     return CKPT_OK;
 }
 
-ckpt_status walk_sync_files(const struct listing *tree, const char *root, ckpt_error *err)
+ckpt_status walk_sync_files(const struct listing *listing, const char *root, ckpt_error *err)
 {
-    return sync_each(&tree->files, root, sync_file, err);
+    return sync_each(&listing->files, root, sync_file, err);
 }
 
-ckpt_status walk_sync_folders(const struct listing *tree, const char *root, ckpt_error *err)
+ckpt_status walk_sync_folders(const struct listing *listing, const char *root, ckpt_error *err)
 {
-    return sync_each(&tree->folders, root, os_sync_dir, err);
+    return sync_each(&listing->folders, root, os_sync_dir, err);
 }
 
 ckpt_status walk_sync(const char *root, ckpt_error *err)
 {
-    struct listing tree = {0};
-    ckpt_status status = walk_list(&tree, root, err);
+    struct listing listing = {0};
+    ckpt_status status = walk_list(&listing, root, err);
     if (status == CKPT_OK)
-        status = walk_sync_files(&tree, root, err);
+        status = walk_sync_files(&listing, root, err);
     if (status == CKPT_OK)
-        status = walk_sync_folders(&tree, root, err);
-    walk_clear(&tree);
+        status = walk_sync_folders(&listing, root, err);
+    walk_clear(&listing);
     return status == CKPT_OK ? os_sync_dir(root, err) : status;
 }

@@ -17,15 +17,15 @@ struct listing {
     int64_t modified_ns;   /* the latest of `files` */
 };
 
-/* The caller clears `tree`, also on failure. */
-MUST_CHECK ckpt_status walk_list(struct listing *tree, const char *root, ckpt_error *err);
-void walk_clear(struct listing *tree);
+/* The caller clears `listing`, also on failure. */
+MUST_CHECK ckpt_status walk_list(struct listing *listing, const char *root, ckpt_error *err);
+void walk_clear(struct listing *listing);
 
 /* Makes durable all that is in `root`, whoever wrote it. */
 MUST_CHECK ckpt_status walk_sync(const char *root, ckpt_error *err);
 
 /* Makes durable the files, and the folders, that were listed below `root`. */
-MUST_CHECK ckpt_status walk_sync_files(const struct listing *tree, const char *root,
+MUST_CHECK ckpt_status walk_sync_files(const struct listing *listing, const char *root,
                                        ckpt_error *err);
-MUST_CHECK ckpt_status walk_sync_folders(const struct listing *tree, const char *root,
+MUST_CHECK ckpt_status walk_sync_folders(const struct listing *listing, const char *root,
                                          ckpt_error *err);

@@ -13,17 +13,17 @@
 /* Another machine may have locks: under the usual name it would take this for abandoned. */
 #define UNLOCKED_SUFFIX "-unlocked"
 
-ckpt_status workplace_path(struct path *path, const struct workplace *place, const char *kind,
+ckpt_status workplace_path(struct path *path, const struct workplace *workplace, const char *kind,
                            const char *name, ckpt_error *err)
 {
-    return path_format(path, err, "%s/%s%s%s", place->folder, place->prefix, kind, name);
+    return path_format(path, err, "%s/%s%s%s", workplace->folder, workplace->prefix, kind, name);
 }
 
-ckpt_status workplace_list(const struct workplace *place, const char *kind, struct strings *names,
-                           ckpt_error *err)
+ckpt_status workplace_list(const struct workplace *workplace, const char *kind,
+                           struct strings *names, ckpt_error *err)
 {
     struct path start, folder;
-    TRY(workplace_path(&start, place, kind, "", err));
+    TRY(workplace_path(&start, workplace, kind, "", err));
     TRY(path_parent(&folder, start.text, err));
     const char *prefix = path_name(start.text);
 
@@ -42,17 +42,17 @@ static ckpt_status lock_path(struct path *lock, const char *folder, ckpt_error *
     return path_format(lock, err, "%.*s" LOCK_SUFFIX, (int)(strlen(folder) - suffix), folder);
 }
 
-static ckpt_status new_path(struct path *path, const struct workplace *place, ckpt_error *err)
+static ckpt_status new_path(struct path *path, const struct workplace *workplace, ckpt_error *err)
 {
     struct os_id id;
     TRY(os_random_id(&id, err));
-    return workplace_path(path, place, WORKDIR_KIND, id.text, err);
+    return workplace_path(path, workplace, WORKDIR_KIND, id.text, err);
 }
 
-ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ckpt_error *err)
+ckpt_status workdir_open(struct workdir *work, const struct workplace *workplace, ckpt_error *err)
 {
     struct path folder, lock;
-    TRY(new_path(&folder, place, err));
+    TRY(new_path(&folder, workplace, err));
     TRY(lock_path(&lock, folder.text, err));
     enum os_lock_result result;
     *work = (struct workdir){.process = os_process_id()};
@@ -70,7 +70,8 @@ ckpt_status workdir_open(struct workdir *work, const struct workplace *place, ck
 
 ckpt_status workdir_borrow(struct workdir *work, const char *path, ckpt_error *err)
 {
-    *work = (struct workdir){.path = mem_string(path), .process = os_process_id(), .visited = true};
+    *work =
+        (struct workdir){.path = mem_string(path), .process = os_process_id(), .borrowed = true};
     return work->path ? CKPT_OK : error_no_memory(err);
 }
 
@@ -81,8 +82,8 @@ bool workdir_is_ours(const struct workdir *work)
 
 void workdir_close(struct workdir *work)
 {
-    bool ours = workdir_is_ours(work) && !work->visited;
-    if (ours && !work->spared)
+    bool ours = workdir_is_ours(work) && !work->borrowed;
+    if (ours && !work->keep_contents)
         os_remove_recursively(work->path, NULL);
     struct path lock;
     if (ours && lock_path(&lock, work->path, NULL) == CKPT_OK)
@@ -92,21 +93,22 @@ void workdir_close(struct workdir *work)
     *work = (struct workdir){0};
 }
 
-ckpt_status workdir_discard(const struct workplace *place, const char *path, ckpt_error *err)
+ckpt_status workdir_discard(const struct workplace *workplace, const char *path, ckpt_error *err)
 {
     struct path trash;
-    TRY(new_path(&trash, place, err));
+    TRY(new_path(&trash, workplace, err));
     return os_rename(path, trash.text, err);
 }
 
-static ckpt_status delete_orphan(const struct workplace *place, const char *folder, ckpt_error *err)
+static ckpt_status delete_orphan(const struct workplace *workplace, const char *folder,
+                                 ckpt_error *err)
 {
     struct os_info info;
     TRY(os_lstat(folder, &info, err));
     if (info.kind == OS_ABSENT)
         return CKPT_OK;
     /* It may have been published once. A power cut must not bring it back half deleted. */
-    TRY(os_sync_dir(place->folder, err));
+    TRY(os_sync_dir(workplace->folder, err));
     return os_remove_recursively(folder, err);
 }
 
@@ -117,7 +119,7 @@ static bool is_absent(const char *path)
 }
 
 /* `name` is that of a work folder or of its lock: a crash can leave either alone. */
-static ckpt_status reap(const struct workplace *place, const char *name, const struct io *io,
+static ckpt_status reap(const struct workplace *workplace, const char *name, const struct io *io,
                         ckpt_error *err)
 {
     struct os_id id = {0};
@@ -133,12 +135,12 @@ static ckpt_status reap(const struct workplace *place, const char *name, const s
     struct path folder, lock;
     struct os_lock *owner;
     enum os_lock_result result;
-    TRY(workplace_path(&folder, place, WORKDIR_KIND, unlocked ? name : id.text, err));
+    TRY(workplace_path(&folder, workplace, WORKDIR_KIND, unlocked ? name : id.text, err));
     TRY(lock_path(&lock, folder.text, err));
     ckpt_status status = os_lock_try(lock.text, &owner, &result, err);
-    /* Freeing space must need none. A folder that outlasts its lock file has no owner. */
+    /* Freeing space must work on a full disk. A folder that outlasts its lock file has no owner. */
     if (status == CKPT_NO_SPACE && strcmp(suffix, LOCK_SUFFIX) != 0 && is_absent(lock.text))
-        return delete_orphan(place, folder.text, err);
+        return delete_orphan(workplace, folder.text, err);
     TRY(status);
     bool abandoned =
         result == OS_LOCK_LOCAL ? io_is_single_writer(io) : result == OS_LOCK_HELD && !unlocked;
@@ -146,19 +148,19 @@ static ckpt_status reap(const struct workplace *place, const char *name, const s
         os_unlock(owner);
         return CKPT_OK;
     }
-    status = delete_orphan(place, folder.text, err);
+    status = delete_orphan(workplace, folder.text, err);
     os_remove_file(lock.text, NULL);
     os_unlock(owner);
     return status;
 }
 
-void workdir_reap(const struct workplace *place, const struct io *io)
+void workdir_reap(const struct workplace *workplace, const struct io *io)
 {
     ckpt_error failure = ERROR_INIT;
     struct strings names = {0};
-    bool failed = workplace_list(place, WORKDIR_KIND, &names, &failure) != CKPT_OK;
+    bool failed = workplace_list(workplace, WORKDIR_KIND, &names, &failure) != CKPT_OK;
     for (size_t i = 0; i < names.count; i++)
-        failed |= reap(place, names.at[i], io, failed ? NULL : &failure) != CKPT_OK;
+        failed |= reap(workplace, names.at[i], io, failed ? NULL : &failure) != CKPT_OK;
     strings_clear(&names);
     if (failed)
         io_log(io, CKPT_LOG_WARNING, "%s; discarded files still take up space", failure.message);

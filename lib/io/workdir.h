@@ -17,11 +17,11 @@ struct workplace {
 };
 
 /* The path of the hidden name `kind` followed by `name`. */
-MUST_CHECK ckpt_status workplace_path(struct path *path, const struct workplace *place,
+MUST_CHECK ckpt_status workplace_path(struct path *path, const struct workplace *workplace,
                                       const char *kind, const char *name, ckpt_error *err);
 
 /* Adds what follows `kind` in each hidden name that has it. The caller clears `names`. */
-MUST_CHECK ckpt_status workplace_list(const struct workplace *place, const char *kind,
+MUST_CHECK ckpt_status workplace_list(const struct workplace *workplace, const char *kind,
                                       struct strings *names, ckpt_error *err);
 
 /* The kind of hidden name that work folders and their locks have. */
@@ -31,14 +31,14 @@ MUST_CHECK ckpt_status workplace_list(const struct workplace *place, const char 
 struct workdir {
     char *path; /* NULL when closed */
     struct os_lock *owner;
-    long process; /* that opened it */
-    bool
-        spared; /* its contents may be in use, now or after a power cut: leave them to the reaper */
-    bool visited; /* it is another process's, which holds the lock and will remove it */
+    long process;       /* that opened it */
+    bool keep_contents; /* its contents may be in use, now or after a power cut: leave them to the
+                           reaper */
+    bool borrowed;      /* it is another process's, which holds the lock and will remove it */
 };
 
 /* Makes an empty folder under a random name. On failure `work` is left closed. */
-MUST_CHECK ckpt_status workdir_open(struct workdir *work, const struct workplace *place,
+MUST_CHECK ckpt_status workdir_open(struct workdir *work, const struct workplace *workplace,
                                     ckpt_error *err);
 
 /* Opens a folder that another process owns. Closing it removes nothing. */
@@ -51,7 +51,7 @@ bool workdir_is_ours(const struct workdir *work);
 void workdir_close(struct workdir *work);
 
 /* Renames the folder `path` to a work folder that has no owner, for the reaper to delete. */
-MUST_CHECK ckpt_status workdir_discard(const struct workplace *place, const char *path,
+MUST_CHECK ckpt_status workdir_discard(const struct workplace *workplace, const char *path,
                                        ckpt_error *err);
 
 /*
@@ -59,4 +59,4 @@ MUST_CHECK ckpt_status workdir_discard(const struct workplace *place, const char
  * single writer all that this process does not own. It needs no lock of the caller's, and a failure
  * is a warning.
  */
-void workdir_reap(const struct workplace *place, const struct io *io);
+void workdir_reap(const struct workplace *workplace, const struct io *io);

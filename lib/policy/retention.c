@@ -13,34 +13,34 @@
 /* How many metrics a message lists. */
 #define NAMED_METRICS 16
 
-struct hearing {
+struct retention {
     const ckpt_policy *policy;
     const struct candidate *candidates;
     size_t count;
     const char *run;
     struct text *reasons;      /* one for each candidate: empty while nothing keeps it */
-    struct sort_entry *places; /* room to sort the candidates in */
+    struct sort_entry *sorted; /* room to sort the candidates in */
     bool metric_missing;       /* perhaps misspelt, so nothing at all is deleted */
     struct decisions *decisions;
 };
 
 /* Where to write one more reason for keeping a candidate. */
-static struct text *keep(struct hearing *hearing, size_t index)
+static struct text *keep(struct retention *retention, size_t index)
 {
-    struct text *reason = &hearing->reasons[index];
+    struct text *reason = &retention->reasons[index];
     if (reason->length)
         text_add(reason, ", ");
     return reason;
 }
 
 /* The same, for a reason that only so many candidates can have. */
-static struct text *give_slot(struct hearing *hearing, size_t index)
+static struct text *give_slot(struct retention *retention, size_t index)
 {
-    hearing->decisions->at[index].displaces = true;
-    return keep(hearing, index);
+    retention->decisions->at[index].displaces = true;
+    return keep(retention, index);
 }
 
-static int compare_places(const void *left, const void *right)
+static int compare_entries(const void *left, const void *right)
 {
     const struct sort_entry *a = left, *b = right;
     if (a->key != b->key)
@@ -48,9 +48,9 @@ static int compare_places(const void *left, const void *right)
     return (a->index > b->index) - (a->index < b->index);
 }
 
-void retention_sort(struct sort_entry *places, size_t count)
+void retention_sort(struct sort_entry *sorted, size_t count)
 {
-    qsort(places, count, sizeof *places, compare_places);
+    qsort(sorted, count, sizeof *sorted, compare_entries);
 }
 
 const double *retention_score(const struct candidate *candidate, const char *metric)
@@ -81,15 +81,15 @@ bool retention_is_better(double score, double other, int32_t mode)
 }
 
 size_t retention_rank(const struct candidate *candidates, size_t count, const char *metric,
-                      int32_t mode, struct sort_entry *places)
+                      int32_t mode, struct sort_entry *sorted)
 {
     size_t ranked = 0;
     for (size_t i = 0; i < count; i++) {
         double key = rank_key(&candidates[i], metric, mode);
         if (!isnan(key))
-            places[ranked++] = (struct sort_entry){key, i};
+            sorted[ranked++] = (struct sort_entry){key, i};
     }
-    retention_sort(places, ranked);
+    retention_sort(sorted, ranked);
     return ranked;
 }
 
@@ -119,7 +119,7 @@ struct metric_names {
     size_t count;
 };
 
-static void note_metric(struct metric_names *names, const char *name)
+static void add_metric(struct metric_names *names, const char *name)
 {
     for (size_t i = 0; i < names->count; i++)
         if (strcmp(names->at[i], name) == 0)
@@ -133,7 +133,7 @@ static struct metric_names metrics_of(const struct candidate *candidates, size_t
     struct metric_names names = {0};
     for (size_t i = 0; i < count; i++)
         for (size_t m = 0; !candidates[i].unusable && m < candidates[i].metric_count; m++)
-            note_metric(&names, candidates[i].metric_names[m]);
+            add_metric(&names, candidates[i].metric_names[m]);
     return names;
 }
 
@@ -154,144 +154,144 @@ ckpt_status retention_explain_no_best(const struct candidate *candidates, size_t
     return text_finish(&text, why, err);
 }
 
-static ckpt_status warn_of_missing_metric(struct hearing *hearing, const char *metric,
+static ckpt_status warn_of_missing_metric(struct retention *retention, const char *metric,
                                           ckpt_error *err)
 {
     /* Before the first score of any kind, there is no sign of a mistake. */
-    if (!metrics_of(hearing->candidates, hearing->count).count)
+    if (!metrics_of(retention->candidates, retention->count).count)
         return CKPT_OK;
     char *why;
-    TRY(retention_explain_no_best(hearing->candidates, hearing->count, metric, hearing->run, &why,
-                                  err));
+    TRY(retention_explain_no_best(retention->candidates, retention->count, metric, retention->run,
+                                  &why, err));
     char *warning = mem_format("%s; nothing was deleted", why);
     ckpt_status status =
-        warning ? strings_add(&hearing->decisions->warnings, warning, err) : error_no_memory(err);
+        warning ? strings_add(&retention->decisions->warnings, warning, err) : error_no_memory(err);
     mem_free(warning);
     mem_free(why);
     return status;
 }
 
-static void keep_newest(struct hearing *hearing)
+static void keep_newest(struct retention *retention)
 {
-    int64_t last = hearing->policy->keep_last, newer = 0;
+    int64_t last = retention->policy->keep_last, newer = 0;
     bool training_seen = false, item_seen = false;
-    for (size_t i = hearing->count; i-- > 0;) {
-        const struct candidate *candidate = &hearing->candidates[i];
+    for (size_t i = retention->count; i-- > 0;) {
+        const struct candidate *candidate = &retention->candidates[i];
         if (candidate->unusable)
             continue;
         if (!newer)
-            text_add(give_slot(hearing, i), "newest");
+            text_add(give_slot(retention, i), "newest");
         else if (newer < last)
-            text_format(give_slot(hearing, i), "last %" PRId64, last);
+            text_format(give_slot(retention, i), "last %" PRId64, last);
         else if ((candidate->has_training && !training_seen) ||
                  (candidate->has_training_item && !item_seen))
-            text_add(give_slot(hearing, i), "newest with training state");
+            text_add(give_slot(retention, i), "newest with training state");
         newer++;
         training_seen |= candidate->has_training;
         item_seen |= candidate->has_training_item;
     }
 }
 
-static void keep_best(struct hearing *hearing, const ckpt_ranking *ranking)
+static void keep_best(struct retention *retention, const ckpt_ranking *ranking)
 {
-    size_t ranked = retention_rank(hearing->candidates, hearing->count, ranking->metric,
-                                   ranking->mode, hearing->places);
+    size_t ranked = retention_rank(retention->candidates, retention->count, ranking->metric,
+                                   ranking->mode, retention->sorted);
     for (size_t i = 0; i < ranked && i < (uint64_t)ranking->keep_best; i++)
-        text_format(give_slot(hearing, hearing->places[i].index), "best %zu of %" PRId64 " by %s",
-                    i + 1, ranking->keep_best, ranking->metric);
+        text_format(give_slot(retention, retention->sorted[i].index),
+                    "best %zu of %" PRId64 " by %s", i + 1, ranking->keep_best, ranking->metric);
 }
 
 /* No score will come for it, and wherever it stands in the run, it may be the second best. */
-static void keep_unranked(struct hearing *hearing, size_t index, const ckpt_ranking *ranking)
+static void keep_unranked(struct retention *retention, size_t index, const ckpt_ranking *ranking)
 {
-    int32_t treatment = hearing->policy->unscored;
-    bool beaten = hearing->candidates[index].beaten && ranking->keep_best == 1;
-    if (treatment == CKPT_UNSCORED_KEEP || (treatment != CKPT_UNSCORED_DROP && !beaten))
-        text_format(keep(hearing, index), "cannot be ranked by %s", ranking->metric);
+    int32_t unscored = retention->policy->unscored;
+    bool beaten = retention->candidates[index].beaten && ranking->keep_best == 1;
+    if (unscored == CKPT_UNSCORED_KEEP || (unscored != CKPT_UNSCORED_DROP && !beaten))
+        text_format(keep(retention, index), "cannot be ranked by %s", ranking->metric);
 }
 
-static ckpt_status keep_unscored(struct hearing *hearing, const ckpt_ranking *ranking,
+static ckpt_status keep_unscored(struct retention *retention, const ckpt_ranking *ranking,
                                  ckpt_error *err)
 {
     const char *metric = ranking->metric;
-    int32_t treatment = hearing->policy->unscored;
-    size_t scored = newest_scored(hearing->candidates, hearing->count, metric);
-    for (size_t i = 0; i < hearing->count; i++) {
-        if (hearing->candidates[i].unusable || retention_score(&hearing->candidates[i], metric))
+    int32_t unscored = retention->policy->unscored;
+    size_t scored = newest_scored(retention->candidates, retention->count, metric);
+    for (size_t i = 0; i < retention->count; i++) {
+        if (retention->candidates[i].unusable || retention_score(&retention->candidates[i], metric))
             continue;
-        if (scored != RETENTION_NONE && hearing->candidates[i].trainers &&
+        if (scored != RETENTION_NONE && retention->candidates[i].by_trainer &&
             strcmp(metric, TRAINER_BEST_METRIC) == 0)
-            keep_unranked(hearing, i, ranking);
-        else if (scored == RETENTION_NONE || (i > scored && treatment != CKPT_UNSCORED_DROP))
-            text_format(keep(hearing, i), "waiting for %s", metric);
-        else if (treatment == CKPT_UNSCORED_KEEP)
-            text_format(keep(hearing, i), "has no %s", metric);
+            keep_unranked(retention, i, ranking);
+        else if (scored == RETENTION_NONE || (i > scored && unscored != CKPT_UNSCORED_DROP))
+            text_format(keep(retention, i), "waiting for %s", metric);
+        else if (unscored == CKPT_UNSCORED_KEEP)
+            text_format(keep(retention, i), "has no %s", metric);
     }
     if (scored != RETENTION_NONE) {
-        hearing->decisions->at[scored].displaces = true; /* those before it wait no longer */
+        retention->decisions->at[scored].displaces = true; /* those before it wait no longer */
         return CKPT_OK;
     }
-    hearing->metric_missing = true;
-    return warn_of_missing_metric(hearing, metric, err);
+    retention->metric_missing = true;
+    return warn_of_missing_metric(retention, metric, err);
 }
 
 /*
  * Keeps the lowest step in each period of the clock. The periods are counted from 1970, not from
  * another checkpoint, so no deletion, later save or jump of the clock changes an earlier choice.
  */
-static void keep_periodic(struct hearing *hearing)
+static void keep_periodic(struct retention *retention)
 {
-    double hours = hearing->policy->keep_hours, period = fmax(hours * 3600, 1e-6);
+    double hours = retention->policy->keep_hours, period = fmax(hours * 3600, 1e-6);
     size_t timed = 0;
-    for (size_t i = 0; i < hearing->count; i++) {
-        const struct candidate *candidate = &hearing->candidates[i];
+    for (size_t i = 0; i < retention->count; i++) {
+        const struct candidate *candidate = &retention->candidates[i];
         if (candidate->unusable)
             continue;
         if (candidate->time > 0)
-            hearing->places[timed++] = (struct sort_entry){floor(candidate->time / period), i};
+            retention->sorted[timed++] = (struct sort_entry){floor(candidate->time / period), i};
         else
-            text_add(keep(hearing, i), "time unknown");
+            text_add(keep(retention, i), "time unknown");
     }
-    retention_sort(hearing->places, timed);
+    retention_sort(retention->sorted, timed);
     const struct sort_entry *first = NULL;
     for (size_t i = 0; i < timed; i++) {
-        if (first && first->key == hearing->places[i].key) {
-            hearing->decisions->at[first->index].displaces = true;
+        if (first && first->key == retention->sorted[i].key) {
+            retention->decisions->at[first->index].displaces = true;
             continue;
         }
-        first = &hearing->places[i];
-        text_format(keep(hearing, first->index), "one per %s h", text_figure(hours).text);
+        first = &retention->sorted[i];
+        text_format(keep(retention, first->index), "one per %s h", text_figure(hours).text);
     }
 }
 
 /* The reasons that depend on no other candidate. */
-static void keep_singly(struct hearing *hearing)
+static void keep_singly(struct retention *retention)
 {
-    const ckpt_policy *policy = hearing->policy;
+    const ckpt_policy *policy = retention->policy;
     ckpt_policy selective = *policy;
     selective.keep_training = 0;
-    for (size_t i = 0; i < hearing->count; i++) {
-        const struct candidate *candidate = &hearing->candidates[i];
+    for (size_t i = 0; i < retention->count; i++) {
+        const struct candidate *candidate = &retention->candidates[i];
         if (candidate->unusable)
-            text_add(keep(hearing, i), candidate->unusable);
+            text_add(keep(retention, i), candidate->unusable);
         else if (policy->keep_every && candidate->step % policy->keep_every == 0)
-            text_format(keep(hearing, i), "every %" PRId64 " steps", policy->keep_every);
+            text_format(keep(retention, i), "every %" PRId64 " steps", policy->keep_every);
         if (candidate->pinned)
-            text_add(keep(hearing, i), "pinned");
+            text_add(keep(retention, i), "pinned");
         else if (candidate->held)
-            text_add(keep(hearing, i), "notes unreadable");
-        if (!hearing->reasons[i].length && !rules_can_delete(&selective))
-            text_add(keep(hearing, i), "all are kept");
+            text_add(keep(retention, i), "notes unreadable");
+        if (!retention->reasons[i].length && !rules_can_delete(&selective))
+            text_add(keep(retention, i), "all are kept");
     }
 }
 
-/* Only survivors fill the slots, so that the run is left with that many to resume from. */
-static void strip_older(struct hearing *hearing)
+/* Only kept checkpoints fill the slots, so that the run is left with that many to resume from. */
+static void strip_older(struct retention *retention)
 {
-    int64_t slots = hearing->policy->keep_training, with_training = 0, with_item = 0;
-    for (size_t i = hearing->count; i-- > 0;) {
-        const struct candidate *candidate = &hearing->candidates[i];
-        struct decision *decision = &hearing->decisions->at[i];
+    int64_t slots = retention->policy->keep_training, with_training = 0, with_item = 0;
+    for (size_t i = retention->count; i-- > 0;) {
+        const struct candidate *candidate = &retention->candidates[i];
+        struct decision *decision = &retention->decisions->at[i];
         if (candidate->unusable || !candidate->has_training || decision->action == CKPT_ACTION_DROP)
             continue;
         bool recent = with_training < slots || (candidate->has_training_item && with_item < slots);
@@ -300,50 +300,50 @@ static void strip_older(struct hearing *hearing)
         with_item += candidate->has_training_item;
         if (!recent && !candidate->pinned && !candidate->held && candidate->has_weights) {
             decision->action = CKPT_ACTION_STRIP;
-            text_add(keep(hearing, i), "weights only");
+            text_add(keep(retention, i), "weights only");
         }
     }
 }
 
-static ckpt_status warn_of_unstrippable(struct hearing *hearing, ckpt_error *err)
+static ckpt_status warn_of_unstrippable(struct retention *retention, ckpt_error *err)
 {
-    for (size_t i = 0; i < hearing->count; i++)
-        if (hearing->candidates[i].foreign && !hearing->candidates[i].unusable)
-            return strings_add(&hearing->decisions->warnings,
+    for (size_t i = 0; i < retention->count; i++)
+        if (retention->candidates[i].foreign && !retention->candidates[i].unusable)
+            return strings_add(&retention->decisions->warnings,
                                "keep_training strips nothing from another tool's checkpoints: they "
                                "are kept or deleted whole",
                                err);
     return CKPT_OK;
 }
 
-static ckpt_status decide(struct hearing *hearing, ckpt_error *err)
+static ckpt_status decide(struct retention *retention, ckpt_error *err)
 {
-    const ckpt_policy *policy = hearing->policy;
-    struct decision *decisions = hearing->decisions->at;
+    const ckpt_policy *policy = retention->policy;
+    struct decision *decisions = retention->decisions->at;
 
-    keep_newest(hearing);
+    keep_newest(retention);
     ckpt_ranking first = rules_rankings(policy);
     for (const ckpt_ranking *ranking = &first; ranking; ranking = ranking->next) {
         if (!ranking->keep_best)
             continue;
-        keep_best(hearing, ranking);
-        TRY(keep_unscored(hearing, ranking, err));
+        keep_best(retention, ranking);
+        TRY(keep_unscored(retention, ranking, err));
     }
     if (policy->keep_hours > 0)
-        keep_periodic(hearing);
-    keep_singly(hearing);
+        keep_periodic(retention);
+    keep_singly(retention);
 
     /* A reason that was lost for lack of memory fails text_finish, so it cannot become a drop. */
-    for (size_t i = 0; i < hearing->count; i++)
-        decisions[i].action = hearing->reasons[i].length ? CKPT_ACTION_KEEP : CKPT_ACTION_DROP;
-    if (policy->keep_training && !hearing->metric_missing)
-        strip_older(hearing);
+    for (size_t i = 0; i < retention->count; i++)
+        decisions[i].action = retention->reasons[i].length ? CKPT_ACTION_KEEP : CKPT_ACTION_DROP;
+    if (policy->keep_training && !retention->metric_missing)
+        strip_older(retention);
     if (policy->keep_training)
-        TRY(warn_of_unstrippable(hearing, err));
-    for (size_t i = 0; i < hearing->count; i++) {
+        TRY(warn_of_unstrippable(retention, err));
+    for (size_t i = 0; i < retention->count; i++) {
         if (decisions[i].action == CKPT_ACTION_DROP)
-            text_add(&hearing->reasons[i], "no rule keeps it");
-        TRY(text_finish(&hearing->reasons[i], &decisions[i].reason, err));
+            text_add(&retention->reasons[i], "no rule keeps it");
+        TRY(text_finish(&retention->reasons[i], &decisions[i].reason, err));
     }
     return CKPT_OK;
 }
@@ -353,19 +353,20 @@ ckpt_status retention_decide(const ckpt_policy *policy, const struct candidate *
                              ckpt_error *err)
 {
     *decisions = (struct decisions){mem_zeroed(count, sizeof(struct decision)), count, {0}};
-    struct hearing hearing = {.policy = policy,
-                              .candidates = candidates,
-                              .count = count,
-                              .run = run,
-                              .reasons = mem_zeroed(count, sizeof(struct text)),
-                              .places = mem_zeroed(count, sizeof(struct sort_entry)),
-                              .decisions = decisions};
-    ckpt_status status = decisions->at && hearing.reasons && hearing.places ? decide(&hearing, err)
-                                                                            : error_no_memory(err);
-    for (size_t i = 0; hearing.reasons && i < count; i++)
-        text_clear(&hearing.reasons[i]);
-    mem_free(hearing.reasons);
-    mem_free(hearing.places);
+    struct retention retention = {.policy = policy,
+                                  .candidates = candidates,
+                                  .count = count,
+                                  .run = run,
+                                  .reasons = mem_zeroed(count, sizeof(struct text)),
+                                  .sorted = mem_zeroed(count, sizeof(struct sort_entry)),
+                                  .decisions = decisions};
+    ckpt_status status = decisions->at && retention.reasons && retention.sorted
+                             ? decide(&retention, err)
+                             : error_no_memory(err);
+    for (size_t i = 0; retention.reasons && i < count; i++)
+        text_clear(&retention.reasons[i]);
+    mem_free(retention.reasons);
+    mem_free(retention.sorted);
     if (status != CKPT_OK)
         decisions_clear(decisions);
     return status;

@@ -1,4 +1,4 @@
-/* The pure heart of retention: candidates and rules in, verdicts with reasons out. */
+/* Deciding what a run keeps, without I/O: candidates and rules in, verdicts with reasons out. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,7 +17,7 @@ struct candidate {
     bool has_training;      /* any item or file that stripping would remove */
     bool has_training_item; /* what resuming needs */
     bool foreign;           /* another tool wrote it */
-    bool trainers;          /* Trainer gives TRAINER_BEST_METRIC to its best alone */
+    bool by_trainer;        /* Trainer gives TRAINER_BEST_METRIC to its best alone */
     bool beaten;            /* without that metric, it is known not to be the best by it */
     bool held;              /* it is kept as a pin would keep it, since it may have one */
     const char *unusable;   /* NULL, or a word such as "damaged": it is kept, and fills no slot */
@@ -45,7 +45,7 @@ MUST_CHECK ckpt_status retention_decide(const ckpt_policy *policy,
                                         ckpt_error *err);
 void decisions_clear(struct decisions *decisions);
 
-/* Whether a usable candidate has a score for `metric`, be it NaN. */
+/* Whether a usable candidate has a score for `metric`, even NaN. */
 bool retention_is_scored(const struct candidate *candidate, const char *metric);
 
 /* Its score, or NULL if it is unscored or unusable. */
@@ -60,11 +60,13 @@ struct sort_entry {
     size_t index;
 };
 
-void retention_sort(struct sort_entry *places, size_t count);
+void retention_sort(struct sort_entry *sorted, size_t count);
 
-/* Gives how many candidates rank, and their `places`, best first. It needs room for them all. */
+/*
+ * Gives how many candidates rank, and puts them in `sorted`, best first. That needs room for all.
+ */
 size_t retention_rank(const struct candidate *candidates, size_t count, const char *metric,
-                      int32_t mode, struct sort_entry *places);
+                      int32_t mode, struct sort_entry *sorted);
 
 /* The position of the best usable candidate, or RETENTION_NONE. */
 size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,

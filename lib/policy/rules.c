@@ -10,7 +10,7 @@
 #include "format/foreign/trainer_state.h"
 
 /* A policy being put together, with borrowed strings. Its rankings are all in `rankings`. */
-struct draft {
+struct policy_draft {
     ckpt_policy rules;
     ckpt_ranking rankings[RULES_MAX_RANKINGS]; /* the first is what "best" means; it may be blank */
     size_t count;
@@ -29,7 +29,7 @@ bool rules_can_delete(const ckpt_policy *policy)
 }
 
 /* The position of the ranking by `metric`, or draft->count. */
-static size_t find_ranking(const struct draft *draft, const char *metric)
+static size_t find_ranking(const struct policy_draft *draft, const char *metric)
 {
     for (size_t i = 0; i < draft->count; i++)
         if (draft->rankings[i].metric && strcmp(draft->rankings[i].metric, metric) == 0)
@@ -37,7 +37,8 @@ static size_t find_ranking(const struct draft *draft, const char *metric)
     return draft->count;
 }
 
-static ckpt_status check_unranked(const struct draft *draft, const char *metric, ckpt_error *err)
+static ckpt_status check_unranked(const struct policy_draft *draft, const char *metric,
+                                  ckpt_error *err)
 {
     if (metric && find_ranking(draft, metric) < draft->count)
         return error_set(err, CKPT_INVALID, "the metric \"%s\" is ranked twice; name it once",
@@ -45,7 +46,8 @@ static ckpt_status check_unranked(const struct draft *draft, const char *metric,
     return CKPT_OK;
 }
 
-static ckpt_status add_ranking(struct draft *draft, const ckpt_ranking *ranking, ckpt_error *err)
+static ckpt_status add_ranking(struct policy_draft *draft, const ckpt_ranking *ranking,
+                               ckpt_error *err)
 {
     /* This also ends a list that leads back into itself. */
     TRY(check_unranked(draft, ranking->metric, err));
@@ -56,7 +58,8 @@ static ckpt_status add_ranking(struct draft *draft, const ckpt_ranking *ranking,
     return CKPT_OK;
 }
 
-static ckpt_status read_draft(struct draft *draft, const ckpt_policy *policy, ckpt_error *err)
+static ckpt_status read_draft(struct policy_draft *draft, const ckpt_policy *policy,
+                              ckpt_error *err)
 {
     TRY(SIZED_READ(ckpt_policy, &draft->rules, policy, err));
     TRY(sized_check_flags(draft->rules.reserved, 0, "ckpt_policy.reserved", err));
@@ -75,7 +78,7 @@ static ckpt_status read_draft(struct draft *draft, const ckpt_policy *policy, ck
 }
 
 /* Makes the ranking at `position` the one that "best" means. The others stay in force. */
-static void promote(struct draft *draft, size_t position)
+static void promote(struct policy_draft *draft, size_t position)
 {
     ckpt_ranking first = draft->rankings[0];
     draft->rankings[0] = draft->rankings[position];
@@ -106,7 +109,7 @@ static void override_rules(ckpt_policy *rules, const ckpt_policy *overrides)
 }
 
 /* A metric takes its direction from the same metric in `base`, and never from another. */
-static void inherit_modes(struct draft *overrides, const struct draft *base)
+static void inherit_modes(struct policy_draft *overrides, const struct policy_draft *base)
 {
     for (size_t i = 0; i < overrides->count; i++) {
         ckpt_ranking *ranking = &overrides->rankings[i];
@@ -116,8 +119,8 @@ static void inherit_modes(struct draft *overrides, const struct draft *base)
     }
 }
 
-static ckpt_status override_rankings(struct draft *draft, const struct draft *overrides,
-                                     ckpt_error *err)
+static ckpt_status override_rankings(struct policy_draft *draft,
+                                     const struct policy_draft *overrides, ckpt_error *err)
 {
     const ckpt_ranking *wanted = &overrides->rankings[0];
     ckpt_ranking *first = &draft->rankings[0];
@@ -138,7 +141,7 @@ static ckpt_status override_rankings(struct draft *draft, const struct draft *ov
     return CKPT_OK;
 }
 
-static void drop_idle_rankings(struct draft *draft)
+static void drop_unused_rankings(struct policy_draft *draft)
 {
     size_t kept = 1;
     for (size_t i = 1; i < draft->count; i++)
@@ -172,7 +175,7 @@ static ckpt_status check_ranking(const ckpt_ranking *ranking, ckpt_error *err)
     return CKPT_OK;
 }
 
-static ckpt_status check_draft(const struct draft *draft, ckpt_error *err)
+static ckpt_status check_draft(const struct policy_draft *draft, ckpt_error *err)
 {
     const ckpt_policy *rules = &draft->rules;
     TRY(check_count("keep_last", rules->keep_last, err));
@@ -188,24 +191,24 @@ static ckpt_status check_draft(const struct draft *draft, ckpt_error *err)
 }
 
 /* A finished policy is one block, with the metrics' names after its rankings. */
-struct block {
+struct policy_block {
     ckpt_policy policy;
     ckpt_ranking rankings[];
 };
 
-static ckpt_status finish(struct draft *draft, ckpt_policy **policy, ckpt_error *err)
+static ckpt_status finish(struct policy_draft *draft, ckpt_policy **policy, ckpt_error *err)
 {
-    drop_idle_rankings(draft);
+    drop_unused_rankings(draft);
     if (draft->rankings[0].mode && !draft->rankings[0].metric) {
         TRY(check_unranked(draft, TRAINER_BEST_METRIC, err));
         draft->rankings[0].metric = TRAINER_BEST_METRIC;
     }
     TRY(check_draft(draft, err));
 
-    size_t size = sizeof(struct block) + draft->count * sizeof(ckpt_ranking);
+    size_t size = sizeof(struct policy_block) + draft->count * sizeof(ckpt_ranking);
     for (size_t i = 0; i < draft->count; i++)
         size += draft->rankings[i].metric ? strlen(draft->rankings[i].metric) + 1 : 0;
-    struct block *block = mem_alloc(size);
+    struct policy_block *block = mem_alloc(size);
     if (!block)
         return error_no_memory(err);
 
@@ -236,7 +239,7 @@ static ckpt_status finish(struct draft *draft, ckpt_policy **policy, ckpt_error 
 ckpt_status rules_merge(const ckpt_policy *base, const ckpt_policy *overrides, ckpt_policy **merged,
                         ckpt_error *err)
 {
-    struct draft draft, changes;
+    struct policy_draft draft, changes;
     *merged = NULL;
     TRY(read_draft(&draft, base, err));
     TRY(read_draft(&changes, overrides, err));
@@ -249,7 +252,7 @@ ckpt_status rules_merge(const ckpt_policy *base, const ckpt_policy *overrides, c
 ckpt_status rules_rank_by(const ckpt_policy *base, const char *metric, int32_t mode,
                           ckpt_policy **ranked, ckpt_error *err)
 {
-    struct draft draft;
+    struct policy_draft draft;
     *ranked = NULL;
     TRY(read_draft(&draft, base, err));
     size_t position = find_ranking(&draft, metric);

@@ -26,7 +26,7 @@ static uint32_t crc_number(uint32_t crc, uint64_t number)
     return crc32_update(crc, bytes, sizeof bytes);
 }
 
-static int32_t treatment_of(const ckpt_policy *policy)
+static int32_t unscored_of(const ckpt_policy *policy)
 {
     return policy->unscored ? policy->unscored : CKPT_UNSCORED_WAIT;
 }
@@ -41,7 +41,7 @@ static uint32_t checksum_of(const ckpt_policy *policy)
     crc = crc_number(crc, (uint64_t)policy->keep_every);
     crc = crc_number(crc, hours);
     crc = crc_number(crc, (uint64_t)policy->keep_training);
-    crc = crc_number(crc, (uint64_t)treatment_of(policy));
+    crc = crc_number(crc, (uint64_t)unscored_of(policy));
     ckpt_ranking first = rules_rankings(policy);
     for (const ckpt_ranking *ranking = &first; ranking; ranking = ranking->next) {
         const char *metric = ranking->metric ? ranking->metric : "";
@@ -224,7 +224,7 @@ ckpt_status rules_to_text(const ckpt_policy *policy, char **text, ckpt_error *er
         put_count(object, "keep_every", policy->keep_every) &&
         (policy->keep_hours == 0 || put(object, "keep_hours", json_real(policy->keep_hours))) &&
         put_count(object, "keep_training", policy->keep_training) &&
-        put(object, "unscored", json_string(rules_unscored_words[treatment_of(policy) - 1]));
+        put(object, "unscored", json_string(rules_unscored_words[unscored_of(policy) - 1]));
     ckpt_status status =
         built ? json_to_text(object, JSON_INDENT(2), text, err) : error_no_memory(err);
     json_decref(object);

@@ -1,5 +1,6 @@
 /*
- * Reading whole tiles in stored order: cutting them into chunks, and each chunk's way to targets.
+ * Reading whole tiles in stored order: cutting them into chunks, and copying each chunk to its
+ * targets.
  *
  * Bytes that are not in the page cache come by direct reads into the pipeline's buffer, and are
  * checksummed and copied from there. Cached bytes go straight into a plain target. Either way,
@@ -16,14 +17,14 @@
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
 
-/* Fewer bytes than this repay neither threads nor a look at the page cache. */
+/* For fewer bytes than this, threads and a look at the page cache cost more than they save. */
 #define SMALL_JOB (1u << 20)
 
 /* Up to this size, a second copy of a cached tensor costs less than a read of its own. */
 #define SMALL_TENSOR (16u << 10)
 
-/* A range of one file, and the takes that have bytes in it. */
-struct chunk {
+/* A range of one file, and the reads that have bytes in it. */
+struct file_chunk {
     struct tile_read *first;
     struct tile_read *last;
     uint64_t begin;
@@ -33,8 +34,8 @@ struct chunk {
     bool serial; /* some target takes its bytes on the calling thread only */
 };
 
-struct scattering {
-    struct chunk *chunks;
+struct file_plan {
+    struct file_chunk *chunks;
     size_t count;
     size_t capacity;
     bool verify;
@@ -42,7 +43,7 @@ struct scattering {
 };
 
 /* The part of one tile that is in a chunk. */
-struct piece {
+struct tile_piece {
     uint64_t offset; /* in the tensor */
     size_t length;
     size_t at; /* in the chunk's buffer */
@@ -56,21 +57,21 @@ static int by_tile(const void *a, const void *b)
 }
 
 /* Those of one file, or of one rank's, come in order already. */
-static void sort_takes(struct tile_read *takes, size_t count)
+static void sort_reads(struct tile_read *reads, size_t count)
 {
     size_t sorted = 1;
-    while (sorted < count && takes[sorted - 1].tile <= takes[sorted].tile)
+    while (sorted < count && reads[sorted - 1].tile <= reads[sorted].tile)
         sorted++;
     if (sorted < count)
-        qsort(takes, count, sizeof *takes, by_tile);
+        qsort(reads, count, sizeof *reads, by_tile);
 }
 
-/* The last of the takes, up to `limit`, that name the same tile as `take`. */
-static struct tile_read *last_sharer(struct tile_read *take, const struct tile_read *limit)
+/* The last of the reads, up to `limit`, that name the same tile as `read`. */
+static struct tile_read *last_of_tile(struct tile_read *read, const struct tile_read *limit)
 {
-    while (take < limit && take[1].tile == take->tile)
-        take++;
-    return take;
+    while (read < limit && read[1].tile == read->tile)
+        read++;
+    return read;
 }
 
 static uint64_t end_of(const struct tile *tile)
@@ -78,13 +79,13 @@ static uint64_t end_of(const struct tile *tile)
     return tile->offset + tile->tensor->bytes;
 }
 
-static bool is_serial(const struct tile_read *take)
+static bool is_serial(const struct tile_read *read)
 {
-    return take->target && tensor_is_serial(take->target);
+    return read->target && tensor_is_serial(read->target);
 }
 
 /* Whether one read should bring both `chunk` and `next`. */
-static bool should_join(const struct chunk *chunk, const struct chunk *next)
+static bool should_join(const struct file_chunk *chunk, const struct file_chunk *next)
 {
     if (chunk->first->tile->file != next->first->tile->file || next->begin - chunk->end >= OS_BLOCK)
         return false;
@@ -94,10 +95,10 @@ static bool should_join(const struct chunk *chunk, const struct chunk *next)
            chunk->last->tile->tensor->bytes <= SMALL_TENSOR;
 }
 
-static ckpt_status add_chunk(struct scattering *job, const struct chunk *next, ckpt_error *err)
+static ckpt_status add_chunk(struct file_plan *job, const struct file_chunk *next, ckpt_error *err)
 {
     if (job->count && should_join(&job->chunks[job->count - 1], next)) {
-        struct chunk *chunk = &job->chunks[job->count - 1];
+        struct file_chunk *chunk = &job->chunks[job->count - 1];
         chunk->last = next->last;
         chunk->end = next->end;
         chunk->bytes += next->bytes;
@@ -110,14 +111,14 @@ static ckpt_status add_chunk(struct scattering *job, const struct chunk *next, c
 }
 
 /* Cuts are counted from the tensor's start: in another tool's file it may be misaligned. */
-static ckpt_status plan_tile(struct scattering *job, struct tile_read *first,
-                             struct tile_read *last, bool direct, ckpt_error *err)
+static ckpt_status plan_tile(struct file_plan *job, struct tile_read *first, struct tile_read *last,
+                             bool direct, ckpt_error *err)
 {
     const struct tile *tile = first->tile;
     uint64_t most = dtype_round_down(tile->tensor->dtype, PIPELINE_CHUNK);
-    struct chunk chunk = {.first = first, .last = last, .end = tile->offset, .direct = direct};
-    for (const struct tile_read *take = first; take <= last; take++)
-        chunk.serial |= is_serial(take);
+    struct file_chunk chunk = {.first = first, .last = last, .end = tile->offset, .direct = direct};
+    for (const struct tile_read *read = first; read <= last; read++)
+        chunk.serial |= is_serial(read);
     while (chunk.end < end_of(tile)) {
         chunk.begin = chunk.end;
         chunk.bytes = min_u64(most, end_of(tile) - chunk.begin);
@@ -127,8 +128,8 @@ static ckpt_status plan_tile(struct scattering *job, struct tile_read *first,
     return CKPT_OK;
 }
 
-static ckpt_status plan_file(struct scattering *job, struct tile_read *first,
-                             struct tile_read *last, int32_t io_mode, ckpt_error *err)
+static ckpt_status plan_file(struct file_plan *job, struct tile_read *first, struct tile_read *last,
+                             int32_t io_mode, ckpt_error *err)
 {
     struct stored_file *file = first->tile->file;
     uint64_t begin = first->tile->offset;
@@ -139,82 +140,83 @@ static ckpt_status plan_file(struct scattering *job, struct tile_read *first,
         file->direct && (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && !cached));
     job->waits_for_disk |= direct || !cached;
     while (first <= last) {
-        struct tile_read *sharer = last_sharer(first, last);
-        TRY(plan_tile(job, first, sharer, direct, err));
-        first = sharer + 1;
+        struct tile_read *last_same = last_of_tile(first, last);
+        TRY(plan_tile(job, first, last_same, direct, err));
+        first = last_same + 1;
     }
     return CKPT_OK;
 }
 
-static ckpt_status plan(struct scattering *job, struct tile_read *takes, size_t count,
+static ckpt_status plan(struct file_plan *job, struct tile_read *reads, size_t count,
                         int32_t io_mode, ckpt_error *err)
 {
     size_t first = 0;
     for (size_t i = 0; i < count; i++) {
-        if (i + 1 < count && takes[i + 1].tile->file == takes[i].tile->file)
+        if (i + 1 < count && reads[i + 1].tile->file == reads[i].tile->file)
             continue;
-        TRY(plan_file(job, &takes[first], &takes[i], io_mode, err));
+        TRY(plan_file(job, &reads[first], &reads[i], io_mode, err));
         first = i + 1;
     }
     return CKPT_OK;
 }
 
 /* The offset in the file that the start of the chunk's buffer stands for. */
-static uint64_t buffer_origin(const struct chunk *chunk)
+static uint64_t buffer_origin(const struct file_chunk *chunk)
 {
     return chunk->direct ? chunk->begin - chunk->begin % OS_BLOCK : chunk->begin;
 }
 
-static struct piece piece_of(const struct chunk *chunk, const struct tile *tile)
+static struct tile_piece piece_of(const struct file_chunk *chunk, const struct tile *tile)
 {
     uint64_t begin = max_u64(chunk->begin, tile->offset);
-    return (struct piece){.offset = begin - tile->offset,
-                          .length = min_u64(chunk->end, end_of(tile)) - begin,
-                          .at = begin - buffer_origin(chunk)};
+    return (struct tile_piece){.offset = begin - tile->offset,
+                               .length = min_u64(chunk->end, end_of(tile)) - begin,
+                               .at = begin - buffer_origin(chunk)};
 }
 
-static bool fits_exactly(const struct tile_read *take)
+static bool fits_exactly(const struct tile_read *read)
 {
-    struct box box = box_of(take->target);
-    return box_equal(take->box, &box);
+    struct box box = box_of(read->target);
+    return box_equal(read->box, &box);
 }
 
-static bool goes_straight(const struct chunk *chunk)
+static bool goes_straight(const struct file_chunk *chunk)
 {
     const ckpt_tensor *target = chunk->first->target;
     return !chunk->direct && chunk->first == chunk->last && target && tensor_is_plain(target) &&
            fits_exactly(chunk->first);
 }
 
-static ckpt_status read_straight(const struct chunk *chunk, bool verify, ckpt_error *err)
+static ckpt_status read_straight(const struct file_chunk *chunk, bool verify, ckpt_error *err)
 {
-    struct tile_read *take = chunk->first;
-    struct piece piece = piece_of(chunk, take->tile);
+    struct tile_read *read = chunk->first;
+    struct tile_piece piece = piece_of(chunk, read->tile);
     uint32_t crc = 0;
-    TRY(stored_fetch_summed(take->tile->file, (char *)take->target->data + piece.offset,
+    TRY(stored_fetch_summed(read->tile->file, (char *)read->target->data + piece.offset,
                             piece.length, chunk->begin, verify ? &crc : NULL, err));
     if (!verify)
         return CKPT_OK;
-    return catalog_add_to_crc(&take->tally, take->tile, piece.offset, piece.length, crc, err);
+    return catalog_add_to_crc(&read->running_crc, read->tile, piece.offset, piece.length, crc, err);
 }
 
 /* Gives a target what it has in common with a range of the tile. */
-static ckpt_status put(const struct tile_read *take, uint64_t offset, const char *bytes,
+static ckpt_status put(const struct tile_read *read, uint64_t offset, const char *bytes,
                        size_t length, ckpt_error *err)
 {
-    if (fits_exactly(take))
-        return tensor_put(take->target, offset, bytes, length, err);
-    struct box box = box_of(take->target);
+    if (fits_exactly(read))
+        return tensor_put(read->target, offset, bytes, length, err);
+    struct box box = box_of(read->target);
     struct box_walk walk;
-    box_walk_start(&walk, take->box, offset, length, &box);
+    box_walk_start(&walk, read->box, offset, length, &box);
     for (struct box_run run; box_walk_next(&walk, &run);)
-        TRY(tensor_put(take->target, run.to, bytes + (run.from - offset), run.length, err));
+        TRY(tensor_put(read->target, run.to, bytes + (run.from - offset), run.length, err));
     return CKPT_OK;
 }
 
 /* Checksums one tile's piece, and hands it to those of its targets that any thread may fill. */
-static ckpt_status deliver(struct tile_read *first, const struct tile_read *last,
-                           struct piece piece, const char *buffer, bool verify, ckpt_error *err)
+static ckpt_status copy_to_targets(struct tile_read *first, const struct tile_read *last,
+                                   struct tile_piece piece, const char *buffer, bool verify,
+                                   ckpt_error *err)
 {
     size_t stride = dtype_round_down(first->tile->tensor->dtype, PIPELINE_STRIDE);
     uint32_t crc = 0;
@@ -223,19 +225,20 @@ static ckpt_status deliver(struct tile_read *first, const struct tile_read *last
         size_t length = min_u64(stride, piece.length - done);
         if (verify)
             crc = crc32_update(crc, bytes, length);
-        for (const struct tile_read *take = first; take <= last; take++)
-            if (take->target && !is_serial(take))
-                TRY(put(take, piece.offset + done, bytes, length, err));
+        for (const struct tile_read *read = first; read <= last; read++)
+            if (read->target && !is_serial(read))
+                TRY(put(read, piece.offset + done, bytes, length, err));
     }
     if (!verify)
         return CKPT_OK;
-    return catalog_add_to_crc(&first->tally, first->tile, piece.offset, piece.length, crc, err);
+    return catalog_add_to_crc(&first->running_crc, first->tile, piece.offset, piece.length, crc,
+                              err);
 }
 
 static ckpt_status read_chunk(void *context, size_t index, void *buffer, ckpt_error *err)
 {
-    const struct scattering *job = context;
-    const struct chunk *chunk = &job->chunks[index];
+    const struct file_plan *job = context;
+    const struct file_chunk *chunk = &job->chunks[index];
     struct stored_file *file = chunk->first->tile->file;
     bool verify = job->verify && file->header.checksummed;
     if (goes_straight(chunk))
@@ -243,22 +246,22 @@ static ckpt_status read_chunk(void *context, size_t index, void *buffer, ckpt_er
 
     uint64_t origin = buffer_origin(chunk);
     TRY(stored_fetch(file, buffer, chunk->end - origin, origin, chunk->direct, err));
-    for (struct tile_read *take = chunk->first; take <= chunk->last;) {
-        struct tile_read *sharer = last_sharer(take, chunk->last);
-        TRY(deliver(take, sharer, piece_of(chunk, take->tile), buffer, verify, err));
-        take = sharer + 1;
+    for (struct tile_read *read = chunk->first; read <= chunk->last;) {
+        struct tile_read *last_same = last_of_tile(read, chunk->last);
+        TRY(copy_to_targets(read, last_same, piece_of(chunk, read->tile), buffer, verify, err));
+        read = last_same + 1;
     }
     return CKPT_OK;
 }
 
 static ckpt_status feed_serial_targets(void *context, size_t index, void *buffer, ckpt_error *err)
 {
-    const struct chunk *chunk = &((const struct scattering *)context)->chunks[index];
-    for (const struct tile_read *take = chunk->first; chunk->serial && take <= chunk->last;
-         take++) {
-        struct piece piece = piece_of(chunk, take->tile);
-        if (is_serial(take))
-            TRY(tensor_put(take->target, piece.offset, (char *)buffer + piece.at, piece.length,
+    const struct file_chunk *chunk = &((const struct file_plan *)context)->chunks[index];
+    for (const struct tile_read *read = chunk->first; chunk->serial && read <= chunk->last;
+         read++) {
+        struct tile_piece piece = piece_of(chunk, read->tile);
+        if (is_serial(read))
+            TRY(tensor_put(read->target, piece.offset, (char *)buffer + piece.at, piece.length,
                            err));
     }
     return CKPT_OK;
@@ -266,17 +269,17 @@ static ckpt_status feed_serial_targets(void *context, size_t index, void *buffer
 
 static uint64_t chunk_bytes(void *context, size_t index)
 {
-    return ((const struct scattering *)context)->chunks[index].bytes;
+    return ((const struct file_plan *)context)->chunks[index].bytes;
 }
 
 static enum pipeline_serial chunk_order(void *context, size_t index)
 {
-    const struct scattering *job = context;
+    const struct file_plan *job = context;
     return job->chunks[index].serial ? PIPELINE_SERIAL_DRAIN : PIPELINE_ANY_THREAD;
 }
 
 /* Does a small job on the calling thread, with no more buffer than it needs. */
-static ckpt_status run_here(struct scattering *job, size_t buffer_size, struct io *io,
+static ckpt_status run_here(struct file_plan *job, size_t buffer_size, struct io *io,
                             ckpt_error *err)
 {
     void *buffer = mem_alloc(buffer_size);
@@ -292,12 +295,12 @@ static ckpt_status run_here(struct scattering *job, size_t buffer_size, struct i
     return status;
 }
 
-static ckpt_status run(struct scattering *job, struct io *io, ckpt_error *err)
+static ckpt_status run(struct file_plan *job, struct io *io, ckpt_error *err)
 {
     uint64_t bytes = 0;
     size_t buffer_size = 0;
     for (size_t i = 0; i < job->count; i++) {
-        const struct chunk *chunk = &job->chunks[i];
+        const struct file_chunk *chunk = &job->chunks[i];
         bytes += chunk->bytes;
         if (!goes_straight(chunk))
             buffer_size = max_u64(buffer_size, chunk->end - chunk->begin);
@@ -314,12 +317,12 @@ static ckpt_status run(struct scattering *job, struct io *io, ckpt_error *err)
     return pipeline_run(&pipeline, io, err);
 }
 
-ckpt_status by_file_read(struct tile_read *takes, size_t count, bool verify, struct io *io,
+ckpt_status by_file_read(struct tile_read *reads, size_t count, bool verify, struct io *io,
                          ckpt_error *err)
 {
-    struct scattering job = {.verify = verify};
-    sort_takes(takes, count);
-    ckpt_status status = plan(&job, takes, count, io->options.io_mode, err);
+    struct file_plan job = {.verify = verify};
+    sort_reads(reads, count);
+    ckpt_status status = plan(&job, reads, count, io->options.io_mode, err);
     if (status == CKPT_OK)
         status = run(&job, io, err);
     mem_free(job.chunks);

@@ -1,6 +1,6 @@
 /*
  * Reading a box of a stored tensor in its own order. What a part has of a row-major range of the
- * whole is contiguous in that part, so a range takes one stretch from each.
+ * whole is contiguous in that part, so one range is read from each part.
  */
 #include "read/by_tensor.h"
 
@@ -22,7 +22,7 @@ struct range {
 
 /* One call of by_tensor_fetch. */
 struct fetch {
-    const struct box_read *weave;
+    const struct box_read *box_read;
     uint64_t offset; /* in the box, of the buffer's start */
     char *buffer;
     char *scratch; /* PIPELINE_STRIDE bytes, once they are needed */
@@ -43,37 +43,37 @@ bool by_tensor_should_be_direct(const struct location *location, int32_t io_mode
 }
 
 /* The range of the whole that a range of the box stands for. Such ranges leave no gaps. */
-static struct range span_of(const struct box_read *weave, uint64_t offset, uint64_t length)
+static struct range span_of(const struct box_read *box_read, uint64_t offset, uint64_t length)
 {
-    struct box whole = box_of(weave->location->tensor);
-    if (box_equal(&whole, &weave->box))
+    struct box whole = box_of(box_read->location->tensor);
+    if (box_equal(&whole, &box_read->box))
         return (struct range){offset, offset + length};
-    bool last = offset + length == box_bytes(&weave->box);
-    return (struct range){offset == 0 ? 0 : box_locate(&whole, &weave->box, offset),
-                          last ? weave->location->tensor->bytes
-                               : box_locate(&whole, &weave->box, offset + length)};
+    bool last = offset + length == box_bytes(&box_read->box);
+    return (struct range){offset == 0 ? 0 : box_locate(&whole, &box_read->box, offset),
+                          last ? box_read->location->tensor->bytes
+                               : box_locate(&whole, &box_read->box, offset + length)};
 }
 
 /* What is to be read of `part` for a span. */
-static struct range stretch_of(const struct box_read *weave, const struct part *part,
-                               struct range span)
+static struct range range_in_part(const struct box_read *box_read, const struct part *part,
+                                  struct range span)
 {
-    if (!box_overlaps(&part->box, &weave->box))
+    if (!box_overlaps(&part->box, &box_read->box))
         return (struct range){0};
-    if (weave->location->part_count == 1)
+    if (box_read->location->part_count == 1)
         return span;
-    struct box whole = box_of(weave->location->tensor);
+    struct box whole = box_of(box_read->location->tensor);
     return (struct range){box_before(&whole, &part->box, span.begin),
                           box_before(&whole, &part->box, span.end)};
 }
 
-uint64_t by_tensor_bytes(const struct box_read *weave, uint64_t offset, uint64_t length)
+uint64_t by_tensor_bytes(const struct box_read *box_read, uint64_t offset, uint64_t length)
 {
-    struct range span = span_of(weave, offset, length);
+    struct range span = span_of(box_read, offset, length);
     uint64_t bytes = 0;
-    for (size_t i = 0; i < weave->location->part_count; i++) {
-        struct range stretch = stretch_of(weave, &weave->location->parts[i], span);
-        bytes += stretch.end - stretch.begin;
+    for (size_t i = 0; i < box_read->location->part_count; i++) {
+        struct range in_part = range_in_part(box_read, &box_read->location->parts[i], span);
+        bytes += in_part.end - in_part.begin;
     }
     return bytes;
 }
@@ -103,7 +103,7 @@ static ckpt_status fetch_run(const struct fetch *fetch, const struct tile *tile,
                              uint32_t *crc, ckpt_error *err)
 {
     char *to = fetch->buffer + (run.to - fetch->offset);
-    if (!fetch->weave->direct || !can_be_direct(tile, run.length))
+    if (!fetch->box_read->direct || !can_be_direct(tile, run.length))
         return stored_fetch_summed(tile->file, to, run.length, tile->offset + run.from, crc, err);
     TRY(fetch_direct(tile->file, to, run.length, tile->offset + run.from, err));
     if (crc)
@@ -112,21 +112,21 @@ static ckpt_status fetch_run(const struct fetch *fetch, const struct tile *tile,
 }
 
 /* Reads up to each multiple of the stride in the file, where a compressed one's chunks end. */
-static ckpt_status fetch_runs(struct fetch *fetch, const struct part *part, struct range stretch,
+static ckpt_status fetch_runs(struct fetch *fetch, const struct part *part, struct range in_part,
                               uint32_t *crc, ckpt_error *err)
 {
     const struct tile *tile = part->tile;
     unsigned unit = dtype_unit(tile->tensor->dtype);
     if (!fetch->scratch && !(fetch->scratch = mem_alloc(PIPELINE_STRIDE)))
         return error_no_memory(err);
-    for (uint64_t at = stretch.begin, length = 0; at < stretch.end; at += length) {
+    for (uint64_t at = in_part.begin, length = 0; at < in_part.end; at += length) {
         length = PIPELINE_STRIDE - (tile->offset + at) % PIPELINE_STRIDE;
-        length = min_u64(max_u64(length - length % unit, unit), stretch.end - at);
+        length = min_u64(max_u64(length - length % unit, unit), in_part.end - at);
         TRY(stored_fetch(tile->file, fetch->scratch, length, tile->offset + at, false, err));
         if (crc)
             *crc = crc32_update(*crc, fetch->scratch, length);
         struct box_walk walk;
-        box_walk_start(&walk, &part->box, at, length, &fetch->weave->box);
+        box_walk_start(&walk, &part->box, at, length, &fetch->box_read->box);
         for (struct box_run run; box_walk_next(&walk, &run);)
             memcpy(fetch->buffer + (run.to - fetch->offset), fetch->scratch + (run.from - at),
                    run.length);
@@ -134,39 +134,40 @@ static ckpt_status fetch_runs(struct fetch *fetch, const struct part *part, stru
     return CKPT_OK;
 }
 
-static ckpt_status fetch_stretch(struct fetch *fetch, size_t index, struct range stretch,
-                                 ckpt_error *err)
+static ckpt_status fetch_from_part(struct fetch *fetch, size_t index, struct range in_part,
+                                   ckpt_error *err)
 {
-    const struct box_read *weave = fetch->weave;
-    const struct part *part = &weave->location->parts[index];
-    bool verify = weave->tallies && part->tile->file->header.checksummed;
-    uint64_t length = stretch.end - stretch.begin;
-    struct box_run run = {stretch.begin, stretch.begin, length};
-    bool one_run = box_equal(&part->box, &weave->box);
+    const struct box_read *box_read = fetch->box_read;
+    const struct part *part = &box_read->location->parts[index];
+    bool verify = box_read->running_crcs && part->tile->file->header.checksummed;
+    uint64_t length = in_part.end - in_part.begin;
+    struct box_run run = {in_part.begin, in_part.begin, length};
+    bool one_run = box_equal(&part->box, &box_read->box);
     if (!one_run) {
         struct box_walk walk;
-        box_walk_start(&walk, &part->box, stretch.begin, length, &weave->box);
+        box_walk_start(&walk, &part->box, in_part.begin, length, &box_read->box);
         one_run = box_walk_next(&walk, &run) && run.length == length;
     }
     uint32_t crc = 0;
     TRY(one_run ? fetch_run(fetch, part->tile, run, verify ? &crc : NULL, err)
-                : fetch_runs(fetch, part, stretch, verify ? &crc : NULL, err));
+                : fetch_runs(fetch, part, in_part, verify ? &crc : NULL, err));
     if (!verify)
         return CKPT_OK;
-    return catalog_add_to_crc(&weave->tallies[index], part->tile, stretch.begin, length, crc, err);
+    return catalog_add_to_crc(&box_read->running_crcs[index], part->tile, in_part.begin, length,
+                              crc, err);
 }
 
-ckpt_status by_tensor_fetch(const struct box_read *weave, uint64_t offset, void *buffer,
+ckpt_status by_tensor_fetch(const struct box_read *box_read, uint64_t offset, void *buffer,
                             size_t length, ckpt_error *err)
 {
-    TRY(catalog_check_opened(weave->location, NULL, err));
-    struct fetch fetch = {.weave = weave, .offset = offset, .buffer = buffer};
-    struct range span = span_of(weave, offset, length);
+    TRY(catalog_check_opened(box_read->location, NULL, err));
+    struct fetch fetch = {.box_read = box_read, .offset = offset, .buffer = buffer};
+    struct range span = span_of(box_read, offset, length);
     ckpt_status status = CKPT_OK;
-    for (size_t i = 0; status == CKPT_OK && i < weave->location->part_count; i++) {
-        struct range stretch = stretch_of(weave, &weave->location->parts[i], span);
-        if (stretch.begin < stretch.end)
-            status = fetch_stretch(&fetch, i, stretch, err);
+    for (size_t i = 0; status == CKPT_OK && i < box_read->location->part_count; i++) {
+        struct range in_part = range_in_part(box_read, &box_read->location->parts[i], span);
+        if (in_part.begin < in_part.end)
+            status = fetch_from_part(&fetch, i, in_part, err);
     }
     mem_free(fetch.scratch);
     return status;
@@ -175,6 +176,6 @@ ckpt_status by_tensor_fetch(const struct box_read *weave, uint64_t offset, void 
 ckpt_status by_tensor_peek(const struct location *location, uint64_t offset, void *buffer,
                            size_t length, ckpt_error *err)
 {
-    struct box_read weave = {.location = location, .box = box_of(location->tensor)};
-    return by_tensor_fetch(&weave, offset, buffer, length, err);
+    struct box_read box_read = {.location = location, .box = box_of(location->tensor)};
+    return by_tensor_fetch(&box_read, offset, buffer, length, err);
 }

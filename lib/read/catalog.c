@@ -1,4 +1,4 @@
-/* The tensors of a reader's files as one list, and the verdict on each one's checksum. */
+/* The tensors of a reader's files as one list, and the check of each one's checksum. */
 #include "read/catalog.h"
 
 #include <inttypes.h>
@@ -26,14 +26,14 @@ ckpt_status catalog_check_dtype(const struct location *location, const ckpt_tens
                      ckpt_dtype_name(target->dtype));
 }
 
-/* What one tensor of one file contributes to. */
-struct member {
+/* One tensor of one file, and the position of its location in the reader. */
+struct file_tensor {
     const ckpt_tensor *tensor; /* a block, if it is one that the reader joins */
     size_t location;           /* DICT_ABSENT if it is passed over */
 };
 
-static const ckpt_tensor *as_member(const ckpt_reader *reader, const struct header *header,
-                                    size_t index)
+static const ckpt_tensor *block_or_tensor(const ckpt_reader *reader, const struct header *header,
+                                          size_t index)
 {
     const ckpt_tensor *tensor = ckpt_dict_at(header->dict, index);
     const ckpt_tensor *block = reader->joins_blocks && header->blocks
@@ -59,55 +59,55 @@ static ckpt_status check_joinable(const struct location *earlier, const ckpt_ten
 }
 
 /* Finds the position in the contents for a tensor of `file`, adding it if its name is new. */
-static ckpt_status name_member(ckpt_reader *reader, const struct stored_file *file, bool alias,
-                               struct member *member, ckpt_error *err)
+static ckpt_status find_or_add_name(ckpt_reader *reader, const struct stored_file *file, bool alias,
+                                    struct file_tensor *entry, ckpt_error *err)
 {
-    member->location = dict_index(reader->contents, member->tensor->name);
-    if (member->location == DICT_ABSENT) {
-        ckpt_tensor whole = tensor_whole(member->tensor);
-        member->location = ckpt_dict_count(reader->contents);
+    entry->location = dict_index(reader->contents, entry->tensor->name);
+    if (entry->location == DICT_ABSENT) {
+        ckpt_tensor whole = tensor_whole(entry->tensor);
+        entry->location = ckpt_dict_count(reader->contents);
         return dict_append(reader->contents, &whole, err);
     }
     /* A tool that copied the alias along may have stored its name in another shard. */
-    if (alias && !file->header.checksummed && !tensor_is_block(member->tensor)) {
-        member->location = DICT_ABSENT;
+    if (alias && !file->header.checksummed && !tensor_is_block(entry->tensor)) {
+        entry->location = DICT_ABSENT;
         return CKPT_OK;
     }
-    return check_joinable(&reader->locations[member->location],
-                          ckpt_dict_at(reader->contents, member->location), file, member->tensor,
+    return check_joinable(&reader->locations[entry->location],
+                          ckpt_dict_at(reader->contents, entry->location), file, entry->tensor,
                           err);
 }
 
-/* Gives a place to either the stored tensors of every file, or their aliases. */
-static ckpt_status place_members(ckpt_reader *reader, struct member *members, bool aliases,
-                                 ckpt_error *err)
+/* Gives a location to either the stored tensors of every file, or their aliases. */
+static ckpt_status assign_locations(ckpt_reader *reader, struct file_tensor *entries, bool aliases,
+                                    ckpt_error *err)
 {
     for (size_t f = 0; f < reader->file_count; f++) {
         struct stored_file *file = &reader->files[f];
         const struct header *header = &file->header;
         size_t count = ckpt_dict_count(header->dict);
         for (size_t i = aliases ? header->stored : 0; i < (aliases ? count : header->stored); i++) {
-            members[i] = (struct member){as_member(reader, header, i), i};
+            entries[i] = (struct file_tensor){block_or_tensor(reader, header, i), i};
             if (reader->contents != header->dict)
-                TRY(name_member(reader, file, aliases, &members[i], err));
-            if (members[i].location == DICT_ABSENT)
+                TRY(find_or_add_name(reader, file, aliases, &entries[i], err));
+            if (entries[i].location == DICT_ABSENT)
                 continue;
-            struct location *location = &reader->locations[members[i].location];
+            struct location *location = &reader->locations[entries[i].location];
             if (!location->file) {
                 location->file = file;
                 location->stored =
-                    &reader->locations[members[header->extents[i].stored_as].location];
+                    &reader->locations[entries[header->extents[i].stored_as].location];
             }
-            location->part_count += members[i].tensor->bytes > 0;
+            location->part_count += entries[i].tensor->bytes > 0;
             location->checksummed |= header->checksummed;
         }
-        members += count;
+        entries += count;
     }
     return CKPT_OK;
 }
 
-/* Gives each place the room for the parts that it has counted, and empties it. */
-static void share_out_parts(ckpt_reader *reader)
+/* Gives each location the room for the parts that it has counted, and empties it. */
+static void allot_parts(ckpt_reader *reader)
 {
     for (size_t i = 0; i < ckpt_dict_count(reader->contents); i++) {
         struct location *location = &reader->locations[i];
@@ -118,23 +118,23 @@ static void share_out_parts(ckpt_reader *reader)
     }
 }
 
-static void lay_tiles(ckpt_reader *reader, const struct member *member)
+static void fill_tiles(ckpt_reader *reader, const struct file_tensor *entry)
 {
     struct tile *tiles = reader->tiles;
     for (size_t f = 0; f < reader->file_count; f++) {
         struct stored_file *file = &reader->files[f];
-        for (size_t i = 0; i < ckpt_dict_count(file->header.dict); i++, member++) {
+        for (size_t i = 0; i < ckpt_dict_count(file->header.dict); i++, entry++) {
             const struct extent *extent = &file->header.extents[i];
             if (i < file->header.stored)
-                tiles[i] = (struct tile){.tensor = member->tensor,
+                tiles[i] = (struct tile){.tensor = entry->tensor,
                                          .file = file,
                                          .offset = extent->offset,
                                          .crc = extent->crc};
-            if (member->location == DICT_ABSENT || member->tensor->bytes == 0)
+            if (entry->location == DICT_ABSENT || entry->tensor->bytes == 0)
                 continue;
-            struct location *location = &reader->locations[member->location];
+            struct location *location = &reader->locations[entry->location];
             location->parts[location->part_count++] =
-                (struct part){box_of(member->tensor), &tiles[extent->stored_as]};
+                (struct part){box_of(entry->tensor), &tiles[extent->stored_as]};
         }
         tiles += file->header.stored;
     }
@@ -177,8 +177,8 @@ static const char *file_of(const struct location *location, const struct box *bo
 }
 
 /* Boxes within the tensor that do not overlap cover it if they add up to its size. */
-static ckpt_status check_place(const ckpt_reader *reader, struct location *location,
-                               struct tiling_entry *entries, ckpt_error *err)
+static ckpt_status check_location(const ckpt_reader *reader, struct location *location,
+                                  struct tiling_entry *entries, ckpt_error *err)
 {
     const ckpt_tensor *tensor = location->tensor;
     uint64_t covered = 0;
@@ -207,7 +207,7 @@ static ckpt_status check_tiling(ckpt_reader *reader, ckpt_error *err)
     struct tiling_entry *entries = mem_zeroed(reader->file_count, sizeof *entries);
     ckpt_status status = entries ? CKPT_OK : error_no_memory(err);
     for (size_t i = 0; status == CKPT_OK && i < ckpt_dict_count(reader->contents); i++)
-        status = check_place(reader, &reader->locations[i], entries, err);
+        status = check_location(reader, &reader->locations[i], entries, err);
     mem_free(entries);
     return status;
 }
@@ -234,18 +234,19 @@ bool catalog_is_cut_alike(const struct location *a, const struct location *b)
     return true;
 }
 
-static ckpt_status build(ckpt_reader *reader, struct member *members, size_t count, ckpt_error *err)
+static ckpt_status build(ckpt_reader *reader, struct file_tensor *entries, size_t count,
+                         ckpt_error *err)
 {
     reader->locations = mem_zeroed(count, sizeof *reader->locations);
     reader->parts = mem_zeroed(count, sizeof *reader->parts);
     reader->tiles = mem_zeroed(count, sizeof *reader->tiles);
-    if (!members || !reader->locations || !reader->parts || !reader->tiles)
+    if (!entries || !reader->locations || !reader->parts || !reader->tiles)
         return error_no_memory(err);
     TRY(start_contents(reader, count, err));
-    TRY(place_members(reader, members, false, err));
-    TRY(place_members(reader, members, true, err));
-    share_out_parts(reader);
-    lay_tiles(reader, members);
+    TRY(assign_locations(reader, entries, false, err));
+    TRY(assign_locations(reader, entries, true, err));
+    allot_parts(reader);
+    fill_tiles(reader, entries);
     if (!reader->joins_blocks)
         return CKPT_OK;
     untie_partial_aliases(reader);
@@ -257,9 +258,9 @@ ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err)
     size_t count = 0;
     for (size_t i = 0; i < reader->file_count; i++)
         count += ckpt_dict_count(reader->files[i].header.dict);
-    struct member *members = mem_zeroed(count, sizeof *members);
-    ckpt_status status = build(reader, members, count, err);
-    mem_free(members);
+    struct file_tensor *entries = mem_zeroed(count, sizeof *entries);
+    ckpt_status status = build(reader, entries, count, err);
+    mem_free(entries);
     return status;
 }
 
@@ -289,16 +290,16 @@ ckpt_status catalog_finish_copy(ckpt_status status, ckpt_dict **dict)
     return status;
 }
 
-ckpt_status catalog_add_to_crc(struct tile_crc *tally, struct tile *tile, uint64_t offset,
+ckpt_status catalog_add_to_crc(struct tile_crc *running_crc, struct tile *tile, uint64_t offset,
                                uint64_t length, uint32_t crc, ckpt_error *err)
 {
     uint64_t bytes = tile->tensor->bytes;
     if (length < bytes) {
-        atomic_fetch_xor(&tally->crc, crc32_contribution(crc, bytes - offset - length));
-        if (atomic_fetch_add(&tally->bytes, length) + length < bytes)
+        atomic_fetch_xor(&running_crc->crc, crc32_contribution(crc, bytes - offset - length));
+        if (atomic_fetch_add(&running_crc->bytes, length) + length < bytes)
             return CKPT_OK;
-        crc = atomic_exchange(&tally->crc, 0);
-        atomic_store(&tally->bytes, 0);
+        crc = atomic_exchange(&running_crc->crc, 0);
+        atomic_store(&running_crc->bytes, 0);
     }
     atomic_store(&tile->verified, crc == tile->crc);
     if (crc != tile->crc)

@@ -45,7 +45,7 @@ struct ckpt_reader {
     ckpt_dict *contents;
     struct location
         *locations;     /* for each tensor of `contents`: by file and offset, then the aliases */
-    struct part *parts; /* by place, and then by file */
+    struct part *parts; /* by location, and then by file */
     size_t part_count;
     struct tile *tiles; /* by file and offset */
     bool joins_blocks;  /* a file has blocks, and they stand for their wholes */
@@ -56,7 +56,7 @@ struct ckpt_reader {
  * the reader joins blocks. */
 MUST_CHECK ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err);
 
-/* The place of the tensor called `name`, or NULL. */
+/* The location of the tensor called `name`, or NULL. */
 struct location *catalog_find(const ckpt_reader *reader, const char *name);
 
 /* Refuses a target of another dtype than the tensor at `location`. */
@@ -92,7 +92,10 @@ struct tile_crc {
     _Atomic uint64_t bytes;
 };
 
-/* Adds a piece with checksum `crc`. The last one gives the verdict, and empties the tally. */
-MUST_CHECK ckpt_status catalog_add_to_crc(struct tile_crc *tally, struct tile *tile,
+/*
+ * Adds a piece with checksum `crc`. The last piece checks the tile's checksum, and resets
+ * `running_crc`.
+ */
+MUST_CHECK ckpt_status catalog_add_to_crc(struct tile_crc *running_crc, struct tile *tile,
                                           uint64_t offset, uint64_t length, uint32_t crc,
                                           ckpt_error *err);

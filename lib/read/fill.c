@@ -16,37 +16,38 @@
 #define NAMES_SHOWN 4
 
 /* How many names one dict has that another lacks, and the first few. */
-struct strays {
+struct absent_names {
     size_t count;
     char names[400];
 };
 
 /* What is to be read for a dict of targets. */
-struct match {
+struct fill_plan {
     struct read_request *requests;
     size_t count;
-    uint64_t tied_bytes; /* stored, but not read, since a twin fills the same memory */
+    uint64_t tied_bytes; /* stored, but not read, since a tied target fills the same memory */
 };
 
-static struct strays find_strays(const ckpt_dict *dict, const ckpt_dict *other)
+static struct absent_names find_absent(const ckpt_dict *dict, const ckpt_dict *other)
 {
-    struct strays strays = {0};
+    struct absent_names absent = {0};
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
         const char *name = ckpt_dict_at(dict, i)->name;
-        if (dict_index(other, name) != DICT_ABSENT || ++strays.count > NAMES_SHOWN + 1)
+        if (dict_index(other, name) != DICT_ABSENT || ++absent.count > NAMES_SHOWN + 1)
             continue;
-        size_t used = strlen(strays.names);
-        (void)snprintf(strays.names + used, sizeof strays.names - used,
-                       strays.count > NAMES_SHOWN ? "%s..." : "%s\"%s\"", used ? ", " : "", name);
+        size_t used = strlen(absent.names);
+        (void)snprintf(absent.names + used, sizeof absent.names - used,
+                       absent.count > NAMES_SHOWN ? "%s..." : "%s\"%s\"", used ? ", " : "", name);
     }
-    return strays;
+    return absent;
 }
 
 ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *stored,
                                const ckpt_dict *targets, bool exact, ckpt_error *err)
 {
-    struct strays missing = find_strays(targets, stored);
-    struct strays unexpected = exact ? find_strays(stored, targets) : (struct strays){0};
+    struct absent_names missing = find_absent(targets, stored);
+    struct absent_names unexpected =
+        exact ? find_absent(stored, targets) : (struct absent_names){0};
     if (!missing.count && !unexpected.count)
         return CKPT_OK;
 
@@ -61,8 +62,8 @@ ckpt_status reader_check_names(const ckpt_reader *reader, const ckpt_dict *store
     return status;
 }
 
-static ckpt_status check_fit(const struct location *location, const ckpt_tensor *target,
-                             ckpt_error *err)
+static ckpt_status check_target(const struct location *location, const ckpt_tensor *target,
+                                ckpt_error *err)
 {
     TRY(catalog_check_dtype(location, target, err));
     ckpt_tensor whole = tensor_whole(target);
@@ -123,19 +124,19 @@ ckpt_status reader_check_tied(const ckpt_reader *reader, const struct location *
     return CKPT_OK;
 }
 
-static ckpt_status list_wants(const ckpt_reader *reader, const ckpt_dict *targets,
-                              const size_t *tied_to, struct match *match, ckpt_error *err)
+static ckpt_status list_requests(const ckpt_reader *reader, const ckpt_dict *targets,
+                                 const size_t *tied_to, struct fill_plan *plan, ckpt_error *err)
 {
     size_t count = ckpt_dict_count(targets);
     for (size_t i = 0; i < count; i++) {
         const ckpt_tensor *target = ckpt_dict_at(targets, i);
         const struct location *location = catalog_find(reader, target->name);
-        TRY(check_fit(location, target, err));
+        TRY(check_target(location, target, err));
         if (tied_to[i] == i)
-            match->requests[match->count++] =
+            plan->requests[plan->count++] =
                 (struct read_request){.location = location->stored, .target = target};
     }
-    /* Only now is every twin known to be stored with the same size. */
+    /* Only now is every tied tensor known to be stored with the same size. */
     for (size_t i = 0; i < count; i++) {
         if (tied_to[i] == i)
             continue;
@@ -144,23 +145,23 @@ static ckpt_status list_wants(const ckpt_reader *reader, const ckpt_dict *target
         const struct location *skipped = catalog_find(reader, ckpt_dict_at(targets, i)->name);
         TRY(reader_check_tied(reader, filled, skipped, err));
         if (skipped == skipped->stored && skipped != filled->stored)
-            match->tied_bytes += ckpt_dict_at(targets, i)->bytes;
+            plan->tied_bytes += ckpt_dict_at(targets, i)->bytes;
     }
     return CKPT_OK;
 }
 
-/* The caller frees match->wants, also on failure. */
-static ckpt_status match_targets(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
-                                 struct match *match, ckpt_error *err)
+/* The caller frees plan->wants, also on failure. */
+static ckpt_status plan_fill(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
+                             struct fill_plan *plan, ckpt_error *err)
 {
     TRY(reader_check_names(reader, reader->contents, targets, exact, err));
     size_t count = ckpt_dict_count(targets);
     size_t *tied_to = mem_zeroed(count, sizeof *tied_to);
-    match->requests = mem_zeroed(count, sizeof *match->requests);
+    plan->requests = mem_zeroed(count, sizeof *plan->requests);
     ckpt_status status =
-        tied_to && match->requests ? dict_find_tied(targets, tied_to, err) : error_no_memory(err);
+        tied_to && plan->requests ? dict_find_tied(targets, tied_to, err) : error_no_memory(err);
     if (status == CKPT_OK)
-        status = list_wants(reader, targets, tied_to, match, err);
+        status = list_requests(reader, targets, tied_to, plan, err);
     mem_free(tied_to);
     return status;
 }
@@ -168,36 +169,36 @@ static ckpt_status match_targets(const ckpt_reader *reader, const ckpt_dict *tar
 ckpt_status reader_check(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
                          ckpt_error *err)
 {
-    struct match match = {0};
-    ckpt_status status = match_targets(reader, targets, exact, &match, err);
-    mem_free(match.requests);
+    struct fill_plan plan = {0};
+    ckpt_status status = plan_fill(reader, targets, exact, &plan, err);
+    mem_free(plan.requests);
     return status;
 }
 
 ckpt_status reader_measure(const ckpt_reader *reader, const ckpt_dict *targets, uint64_t *bytes,
                            ckpt_error *err)
 {
-    struct match match = {0};
-    ckpt_status status = match_targets(reader, targets, false, &match, err);
-    *bytes = status == CKPT_OK ? route_sort(match.requests, match.count) + match.tied_bytes : 0;
-    mem_free(match.requests);
+    struct fill_plan plan = {0};
+    ckpt_status status = plan_fill(reader, targets, false, &plan, err);
+    *bytes = status == CKPT_OK ? route_sort(plan.requests, plan.count) + plan.tied_bytes : 0;
+    mem_free(plan.requests);
     return status;
 }
 
 static ckpt_status fill_targets(const ckpt_reader *reader, const ckpt_dict *targets, bool whole_job,
                                 struct io *io, ckpt_error *err)
 {
-    struct match match = {0};
-    ckpt_status status = match_targets(reader, targets, false, &match, err);
+    struct fill_plan plan = {0};
+    ckpt_status status = plan_fill(reader, targets, false, &plan, err);
     if (status == CKPT_OK) {
-        uint64_t bytes = route_sort(match.requests, match.count);
+        uint64_t bytes = route_sort(plan.requests, plan.count);
         if (whole_job)
-            io_expect(io, bytes + match.tied_bytes);
-        status = route_read(match.requests, match.count, catalog_verifies(&io->options), io, err);
+            io_expect(io, bytes + plan.tied_bytes);
+        status = route_read(plan.requests, plan.count, catalog_verifies(&io->options), io, err);
     }
-    if (status == CKPT_OK && match.tied_bytes)
-        status = io_advance(io, match.tied_bytes, err);
-    mem_free(match.requests);
+    if (status == CKPT_OK && plan.tied_bytes)
+        status = io_advance(io, plan.tied_bytes, err);
+    mem_free(plan.requests);
     return status;
 }
 

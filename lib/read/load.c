@@ -1,4 +1,4 @@
-/* Taking in all that a reader holds: into new memory, as a map, or only to verify it. */
+/* Loading all that a reader holds: into new memory, as a map, or only to verify it. */
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "read/route.h"
@@ -24,7 +24,7 @@ static bool is_alias(const struct location *location)
     return location->stored != location;
 }
 
-/* Gives memory to each stored tensor of `dict` that has none, and makes it its want's target. */
+/* Gives memory to each stored tensor of `dict` that has none, and makes it its request's target. */
 static ckpt_status allocate_targets(const ckpt_reader *reader, ckpt_dict *dict,
                                     struct read_request *requests, ckpt_error *err)
 {
@@ -52,8 +52,8 @@ static ckpt_status allocate_targets(const ckpt_reader *reader, ckpt_dict *dict,
     return CKPT_OK;
 }
 
-/* A want without a target for every tensor; NULL without memory. */
-static struct read_request *want_everything(const ckpt_reader *reader)
+/* A request without a target for every tensor; NULL without memory. */
+static struct read_request *request_everything(const ckpt_reader *reader)
 {
     size_t count = ckpt_dict_count(reader->contents);
     struct read_request *requests = mem_zeroed(count, sizeof *requests);
@@ -62,8 +62,10 @@ static struct read_request *want_everything(const ckpt_reader *reader)
     return requests;
 }
 
-/* Drops the wants that have nothing to fill and nothing to check, and gives how many are left. */
-static size_t drop_idle(struct read_request *requests, size_t count, bool verify)
+/*
+ * Drops the requests that have nothing to fill and nothing to check, and gives how many are left.
+ */
+static size_t drop_needless(struct read_request *requests, size_t count, bool verify)
 {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++)
@@ -78,11 +80,11 @@ static ckpt_status load_rest(const ckpt_reader *reader, ckpt_dict *dict, bool wh
                              struct io *io, ckpt_error *err)
 {
     bool verify = catalog_verifies(&io->options);
-    struct read_request *requests = want_everything(reader);
+    struct read_request *requests = request_everything(reader);
     ckpt_status status =
         requests ? allocate_targets(reader, dict, requests, err) : error_no_memory(err);
     if (status == CKPT_OK) {
-        size_t count = drop_idle(requests, ckpt_dict_count(dict), verify);
+        size_t count = drop_needless(requests, ckpt_dict_count(dict), verify);
         if (whole_job)
             io_expect(io, route_sort(requests, count));
         status = route_read(requests, count, verify, io, err);
@@ -150,7 +152,7 @@ ckpt_status ckpt_reader_map(const ckpt_reader *reader, ckpt_dict **dict, ckpt_er
 
 ckpt_status reader_verify(const ckpt_reader *reader, struct io *io, ckpt_error *err)
 {
-    struct read_request *requests = want_everything(reader);
+    struct read_request *requests = request_everything(reader);
     if (!requests)
         return error_no_memory(err);
     ckpt_status status = route_read(requests, ckpt_dict_count(reader->contents), true, io, err);

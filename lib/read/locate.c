@@ -33,7 +33,7 @@ static bool is_shard(const char *name)
     return false;
 }
 
-/* Whether `name` is that of a file with one rank's share of an item. */
+/* Whether `name` is that of a file with one rank's part of an item. */
 static bool is_rank_file(const char *name)
 {
     const char *suffix = index_tensor_suffix(name);
@@ -61,9 +61,9 @@ static bool is_model(const struct strings *names, size_t position)
         return false;
     int stem = (int)(strlen(name) - strlen(forms[form]));
     for (size_t i = 0; i < form; i++) {
-        struct path rival;
-        if (path_format(&rival, NULL, "%.*s%s", stem, name, forms[i]) == CKPT_OK &&
-            strings_contain(names, rival.text))
+        struct path preferred;
+        if (path_format(&preferred, NULL, "%.*s%s", stem, name, forms[i]) == CKPT_OK &&
+            strings_contain(names, preferred.text))
             return false;
     }
     return true;

@@ -13,10 +13,10 @@
 #include "read/locate.h"
 
 /*
- * Files stay open while that takes no more than a share of the process's descriptors, in percent.
- * A reader of many files stops sooner, and so leaves some for the readers of few.
+ * Files stay open while that takes no more than a percentage of the process's descriptors. A reader
+ * of many files stops sooner, and so leaves some for the readers of few.
  */
-enum { FEW_FILES = 16, SHARE_FOR_FEW = 75, SHARE_FOR_MANY = 50 };
+enum { FEW_FILES = 16, PERCENT_FOR_FEW = 75, PERCENT_FOR_MANY = 50 };
 
 /* How often to start again when saves keep replacing the model that is being opened. */
 #define OPEN_ATTEMPTS 8
@@ -43,7 +43,7 @@ void ckpt_reader_free(ckpt_reader *reader)
     mem_free(reader);
 }
 
-/* Makes a reader with room for `files`, none of them open yet. Follow it with hand_over. */
+/* Makes a reader with room for `files`, none of them open yet. Follow it with free_on_failure. */
 static ckpt_status start(const char *path, size_t files, const ckpt_options *resolved,
                          ckpt_reader **made, ckpt_error *err)
 {
@@ -61,7 +61,7 @@ static ckpt_status start(const char *path, size_t files, const ckpt_options *res
     return CKPT_OK;
 }
 
-static ckpt_status hand_over(ckpt_status status, ckpt_reader **reader)
+static ckpt_status free_on_failure(ckpt_status status, ckpt_reader **reader)
 {
     if (status != CKPT_OK) {
         ckpt_reader_free(*reader);
@@ -75,13 +75,13 @@ static ckpt_status open_stored(ckpt_reader *reader, size_t position, const char 
 {
     struct stored_file *file = &reader->files[position];
     TRY(stored_open(file, path, reader->options.io_mode, err));
-    unsigned share = reader->file_count <= FEW_FILES ? SHARE_FOR_FEW : SHARE_FOR_MANY;
-    return stored_park_if_scarce(file, share, err);
+    unsigned percent = reader->file_count <= FEW_FILES ? PERCENT_FOR_FEW : PERCENT_FOR_MANY;
+    return stored_park_if_scarce(file, percent, err);
 }
 
 /* Opens the reader's file at `position`, which is called `name` in `folder`. */
-static ckpt_status open_member(ckpt_reader *reader, size_t position, const char *folder,
-                               const char *name, ckpt_error *err)
+static ckpt_status open_in_folder(ckpt_reader *reader, size_t position, const char *folder,
+                                  const char *name, ckpt_error *err)
 {
     struct path path;
     TRY(path_join(&path, folder, name, err));
@@ -91,7 +91,7 @@ static ckpt_status open_member(ckpt_reader *reader, size_t position, const char 
 static ckpt_status open_recorded_file(ckpt_reader *reader, size_t position, const char *folder,
                                       const struct file_record *record, ckpt_error *err)
 {
-    ckpt_status status = open_member(reader, position, folder, record->name, err);
+    ckpt_status status = open_in_folder(reader, position, folder, record->name, err);
     const struct stored_file *file = &reader->files[position];
     /* It was a sound tensor file when it was recorded, whatever it looks like now. */
     if (status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT ||
@@ -130,20 +130,20 @@ ckpt_status reader_open_recorded(const char *folder, const struct file_records *
                                  ckpt_error *err)
 {
     *reader = NULL;
-    return hand_over(open_recorded(folder, files, false, resolved, reader, err), reader);
+    return free_on_failure(open_recorded(folder, files, false, resolved, reader, err), reader);
 }
 
 ckpt_status reader_open_partial(const char *folder, const struct file_records *files,
                                 const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
 {
     *reader = NULL;
-    return hand_over(open_recorded(folder, files, true, resolved, reader, err), reader);
+    return free_on_failure(open_recorded(folder, files, true, resolved, reader, err), reader);
 }
 
 static ckpt_status open_shard(ckpt_reader *reader, size_t position, const struct file_record *shard,
                               const char *index_path, ckpt_error *err)
 {
-    ckpt_status status = open_member(reader, position, reader->path, shard->name, err);
+    ckpt_status status = open_in_folder(reader, position, reader->path, shard->name, err);
     if (status == CKPT_NOT_FOUND)
         return error_prepend(err, CKPT_DAMAGED, "%s: a shard is missing: ", index_path);
     TRY(status);
@@ -216,7 +216,8 @@ static bool was_replaced(const char *path, const char *found, const struct os_in
            now.modified_ns != then->modified_ns;
 }
 
-static ckpt_status note_folder(ckpt_reader *reader, const char *folder, bool whole, ckpt_error *err)
+static ckpt_status set_origin_folder(ckpt_reader *reader, const char *folder, bool whole,
+                                     ckpt_error *err)
 {
     struct path absolute;
     TRY(os_absolute(&absolute, folder, err));
@@ -225,13 +226,13 @@ static ckpt_status note_folder(ckpt_reader *reader, const char *folder, bool who
     return reader->origin.folder ? CKPT_OK : error_no_memory(err);
 }
 
-static ckpt_status note_origin(ckpt_reader *reader, const char *path, const char *found,
-                               ckpt_error *err)
+static ckpt_status record_origin(ckpt_reader *reader, const char *path, const char *found,
+                                 ckpt_error *err)
 {
     struct path given, folder;
     TRY(path_set(&given, path, err));
     TRY(path_parent(&folder, found, err));
-    return note_folder(reader, folder.text, strcmp(given.text, folder.text) == 0, err);
+    return set_origin_folder(reader, folder.text, strcmp(given.text, folder.text) == 0, err);
 }
 
 static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
@@ -246,7 +247,7 @@ static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt
     ckpt_status status = sharded ? open_index(found.text, resolved, reader, err)
                                  : open_file(found.text, resolved, reader, err);
     if (status == CKPT_OK)
-        status = note_origin(*reader, path, found.text, err);
+        status = record_origin(*reader, path, found.text, err);
     /* Shards that opened may still be of two saves, unless checksums have ruled that out. */
     bool doubtful = status == CKPT_OK ? sharded && !ckpt_reader_has_checksums(*reader)
                                       : status == CKPT_NOT_FOUND || status == CKPT_DAMAGED;
@@ -254,7 +255,7 @@ static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt
     if (*again)
         status =
             error_set(err, CKPT_IO, "%s: keeps being replaced while it is opened; try again", path);
-    return hand_over(status, reader);
+    return free_on_failure(status, reader);
 }
 
 /* Where `path` is, if it or its folder is an export that is between its two renames. */
@@ -315,7 +316,7 @@ static ckpt_status open_memory(const void *bytes, uint64_t length, const char *p
     if (path)
         TRY(os_stat(path, &info, err));
     if (info.kind == OS_FOLDER)
-        TRY(note_folder(*reader, path, true, err));
+        TRY(set_origin_folder(*reader, path, true, err));
     return catalog_build(*reader, err);
 }
 
@@ -328,7 +329,7 @@ ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t length, const ch
     REQUIRE(bytes);
     ckpt_options resolved;
     TRY(io_resolve(&resolved, options, err));
-    return hand_over(open_memory(bytes, length, path, &resolved, reader, err), reader);
+    return free_on_failure(open_memory(bytes, length, path, &resolved, reader, err), reader);
 }
 
 const ckpt_dict *ckpt_reader_contents(const ckpt_reader *reader)

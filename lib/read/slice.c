@@ -165,7 +165,7 @@ static ckpt_status verify_parts(const struct slice *slice, const uint64_t *start
     for (uint32_t d = 0; d < bounds.rank; d++)
         reach[d] = (slice->target->shape[d] - 1) * (steps ? steps[d] : 1) + 1;
 
-    struct tile_read *takes = NULL;
+    struct tile_read *reads = NULL;
     size_t count = 0;
     for (const struct part *part = location->parts; part < location->parts + location->part_count;
          part++) {
@@ -173,13 +173,13 @@ static ckpt_status verify_parts(const struct slice *slice, const uint64_t *start
         if (!tile->file->header.checksummed || atomic_load(&tile->verified) ||
             !box_overlaps(&part->box, &bounds))
             continue;
-        if (!takes && !(takes = mem_zeroed(location->part_count, sizeof *takes)))
+        if (!reads && !(reads = mem_zeroed(location->part_count, sizeof *reads)))
             return error_no_memory(err);
-        takes[count++].tile = tile;
+        reads[count++].tile = tile;
         io_expect(io, tile->tensor->bytes);
     }
-    ckpt_status status = count ? by_file_read(takes, count, true, io, err) : CKPT_OK;
-    mem_free(takes);
+    ckpt_status status = count ? by_file_read(reads, count, true, io, err) : CKPT_OK;
+    mem_free(reads);
     return status;
 }
 

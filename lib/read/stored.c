@@ -11,18 +11,19 @@
 #include "io/pipeline.h"
 #include "os/folder.h"
 
-/* Gives the open file. For a parked one that is `spare`, which starts as {0} and must be closed. */
-static ckpt_status reach(struct stored_file *file, struct os_file *spare, struct os_file **disk,
-                         ckpt_error *err)
+/* Gives the open file. For a parked one that is `reopened`, which starts as {0} and must be closed.
+ */
+static ckpt_status get_open_file(struct stored_file *file, struct os_file *reopened,
+                                 struct os_file **disk, ckpt_error *err)
 {
-    *disk = file->parked_at ? spare : &file->disk;
-    if (!file->parked_at || spare->path)
+    *disk = file->parked_at ? reopened : &file->disk;
+    if (!file->parked_at || reopened->path)
         return CKPT_OK;
-    ckpt_status status = os_open(spare, file->parked_at, err);
+    ckpt_status status = os_open(reopened, file->parked_at, err);
     if (status != CKPT_OK && status != CKPT_NOT_FOUND && status != CKPT_WRONG_FORMAT)
         return status;
     if (status == CKPT_OK &&
-        memcmp(&spare->identity, &file->disk.identity, sizeof spare->identity) == 0)
+        memcmp(&reopened->identity, &file->disk.identity, sizeof reopened->identity) == 0)
         return CKPT_OK;
     /* Not damage: whatever has the name now may be sound. */
     return error_set(err, CKPT_IO,
@@ -31,7 +32,7 @@ static ckpt_status reach(struct stored_file *file, struct os_file *spare, struct
                      file->path);
 }
 
-static ckpt_status read_through(struct stored_file *file, struct os_file *spare, void *buffer,
+static ckpt_status read_through(struct stored_file *file, struct os_file *reopened, void *buffer,
                                 size_t length, uint64_t offset, ckpt_error *err)
 {
     if (file->memory) {
@@ -39,16 +40,16 @@ static ckpt_status read_through(struct stored_file *file, struct os_file *spare,
         return CKPT_OK;
     }
     struct os_file *disk;
-    TRY(reach(file, spare, &disk, err));
+    TRY(get_open_file(file, reopened, &disk, err));
     return os_read(disk, buffer, length, offset, err);
 }
 
 ckpt_status stored_read(struct stored_file *file, void *buffer, size_t length, uint64_t offset,
                         ckpt_error *err)
 {
-    struct os_file spare = {0};
-    ckpt_status status = read_through(file, &spare, buffer, length, offset, err);
-    os_close(&spare);
+    struct os_file reopened = {0};
+    ckpt_status status = read_through(file, &reopened, buffer, length, offset, err);
+    os_close(&reopened);
     return status;
 }
 
@@ -163,13 +164,13 @@ ckpt_status stored_fetch(struct stored_file *file, void *buffer, size_t length, 
         return fetch_compressed(file, buffer, length, offset, err);
     if (!direct)
         return stored_read(file, buffer, length, offset, err);
-    struct os_file spare = {0}, *disk;
-    ckpt_status status = reach(file, &spare, &disk, err);
-    if (status == CKPT_OK && disk == &spare)
+    struct os_file reopened = {0}, *disk;
+    ckpt_status status = get_open_file(file, &reopened, &disk, err);
+    if (status == CKPT_OK && disk == &reopened)
         os_enable_direct(disk, false);
     if (status == CKPT_OK)
         status = os_read_direct(disk, buffer, length, offset, err);
-    os_close(&spare);
+    os_close(&reopened);
     return status;
 }
 
@@ -181,36 +182,37 @@ ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t l
     *crc = 0;
     /* Strides would cut a compressed file's chunks in two. */
     size_t stride = file->compressed ? length : PIPELINE_STRIDE;
-    struct os_file spare = {0};
+    struct os_file reopened = {0};
     ckpt_status status = CKPT_OK;
     for (size_t done = 0; status == CKPT_OK && done < length; done += stride) {
         char *part = (char *)buffer + done;
         size_t size = min_u64(length - done, stride);
         status = file->compressed ? fetch_compressed(file, part, size, offset + done, err)
-                                  : read_through(file, &spare, part, size, offset + done, err);
+                                  : read_through(file, &reopened, part, size, offset + done, err);
         if (status == CKPT_OK)
             *crc = crc32_update(*crc, part, size);
     }
-    os_close(&spare);
+    os_close(&reopened);
     return status;
 }
 
 bool stored_is_cached(struct stored_file *file, uint64_t offset, uint64_t length)
 {
-    struct os_file spare = {0}, *disk;
+    struct os_file reopened = {0}, *disk;
     /* A failure is left for the read to report. */
-    bool cached = reach(file, &spare, &disk, NULL) != CKPT_OK || os_is_cached(disk, offset, length);
-    os_close(&spare);
+    bool cached = get_open_file(file, &reopened, &disk, NULL) != CKPT_OK ||
+                  os_is_cached(disk, offset, length);
+    os_close(&reopened);
     return cached;
 }
 
 ckpt_status stored_map(struct stored_file *file, void **address, ckpt_error *err)
 {
-    struct os_file spare = {0}, *disk;
-    ckpt_status status = reach(file, &spare, &disk, err);
+    struct os_file reopened = {0}, *disk;
+    ckpt_status status = get_open_file(file, &reopened, &disk, err);
     if (status == CKPT_OK)
         status = os_map(disk, address, err);
-    os_close(&spare);
+    os_close(&reopened);
     return status;
 }
 
@@ -249,7 +251,7 @@ ckpt_status stored_open(struct stored_file *file, const char *path, int32_t io_m
     TRY(stored_explain_absence(path, os_open(&file->disk, path, err), err));
     file->path = file->disk.path;
     file->size = file->disk.size;
-    /* Direct reads take a second descriptor, which a small file does not repay. */
+    /* Direct reads take a second descriptor, which is not worth it for a small file. */
     if (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && file->size >= PIPELINE_CHUNK))
         file->direct = os_enable_direct(&file->disk, false);
     return read_header(file, err);

@@ -16,8 +16,11 @@ static ckpt_status add_once(struct strings *list, const char *path, ckpt_error *
     return strings_contain(list, path) ? CKPT_OK : strings_add(list, path, err);
 }
 
-/* Notes one name on a symlink's way. If it is a symlink itself, it is followed in its turn. */
-static ckpt_status need(struct links *links, const char *path, ckpt_error *err)
+/*
+ * Records one name on the path that a symlink resolves through. If it is a symlink itself, it is
+ * followed in its turn.
+ */
+static ckpt_status add_needed(struct links *links, const char *path, ckpt_error *err)
 {
     struct os_info info;
     struct path resolved;
@@ -38,13 +41,13 @@ static ckpt_status need(struct links *links, const char *path, ckpt_error *err)
 /* Name by name: resolving it at once would skip a checkpoint that only passes the link on. */
 static ckpt_status follow(struct links *links, const char *symlink, ckpt_error *err)
 {
-    struct path target, way;
+    struct path target, so_far;
     TRY(os_read_symlink(&target, symlink, err));
-    TRY(path_parent(&way, target.text[0] == '/' ? "/" : symlink, err));
+    TRY(path_parent(&so_far, target.text[0] == '/' ? "/" : symlink, err));
     char *rest;
     for (char *name = strtok_r(target.text, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
-        TRY(path_join(&way, way.text, name, err));
-        TRY(need(links, way.text, err));
+        TRY(path_join(&so_far, so_far.text, name, err));
+        TRY(add_needed(links, so_far.text, err));
     }
     return CKPT_OK;
 }
@@ -62,13 +65,13 @@ static ckpt_status add_if_symlink(struct links *links, const char *folder, const
 /* What vanishes meanwhile needs nothing, and an unusable checkpoint may well be unreadable. */
 static ckpt_status add_folder(struct links *links, const char *folder, bool usable, ckpt_error *err)
 {
-    struct listing tree = {0};
-    ckpt_status status = walk_list(&tree, folder, err);
+    struct listing listing = {0};
+    ckpt_status status = walk_list(&listing, folder, err);
     if (status == CKPT_NOT_FOUND || (!usable && status != CKPT_NO_MEMORY))
         status = CKPT_OK;
-    for (size_t i = 0; status == CKPT_OK && i < tree.others.count; i++)
-        status = add_if_symlink(links, folder, tree.others.at[i], err);
-    walk_clear(&tree);
+    for (size_t i = 0; status == CKPT_OK && i < listing.others.count; i++)
+        status = add_if_symlink(links, folder, listing.others.at[i], err);
+    walk_clear(&listing);
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* Plans: a run's checkpoints, put before a policy. */
+/* Plans: applying a policy to a run's checkpoints. */
 #include "retention/plan.h"
 
 #include "base/alloc.h"
@@ -52,7 +52,7 @@ struct candidate plan_candidate(const struct scan *scan, size_t position)
             training_item || has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING),
         .has_training_item = training_item,
         .foreign = foreign,
-        .trainers = info->layout == CKPT_LAYOUT_TRAINER,
+        .by_trainer = info->layout == CKPT_LAYOUT_TRAINER,
         .beaten = scan->best_is_certain,
         .held = scan->notes_problem != NULL,
         .unusable = why_unusable(checkpoint),
@@ -117,7 +117,7 @@ bool plan_deletes_anything(const ckpt_plan *plan)
     return false;
 }
 
-/* Only a save has an `earlier` scan, be it empty. */
+/* Only a save has an `earlier` scan, which may be empty. */
 static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy,
                         const struct scan *earlier, ckpt_error *err)
 {
@@ -181,7 +181,7 @@ static bool reads_the_same(const ckpt_checkpoint *checkpoint)
 }
 
 /* Whether those that lose something, and those that displace them, are as `earlier` had them. */
-static bool deletions_are_founded(const ckpt_plan *plan, const struct scan *earlier)
+static bool deletions_still_hold(const ckpt_plan *plan, const struct scan *earlier)
 {
     for (size_t i = 0; i < plan->count; i++) {
         const struct decision *decision = &plan->decisions.at[i];
@@ -199,7 +199,7 @@ ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, const struct 
     static const struct scan nothing;
     const struct scan *known = earlier ? &earlier->scan : &nothing;
     TRY(make(run, run->policy, known, plan, err));
-    if (plan_deletes_anything(*plan) && !deletions_are_founded(*plan, known)) {
+    if (plan_deletes_anything(*plan) && !deletions_still_hold(*plan, known)) {
         ckpt_plan_free(*plan);
         TRY(make(run, run->policy, &nothing, plan, err));
     }

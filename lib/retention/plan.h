@@ -42,7 +42,7 @@ MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const
 
 /*
  * The same for a save: other tools' checkpoints are kept, and fill no slot. It reuses what the
- * `earlier` plan (optional) has read, but no deletion rests on that.
+ * `earlier` plan (optional) has read, but rereads whatever a deletion depends on.
  */
 MUST_CHECK ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, const struct io *io,
                                      ckpt_plan **plan, ckpt_error *err);

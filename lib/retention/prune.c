@@ -26,15 +26,15 @@ static ckpt_status drop(struct run_lock *lock, const ckpt_checkpoint *checkpoint
     TRY(history_append_synced(lock, &checkpoint->manifest, err));
     if (!checkpoint_is_foreign(checkpoint))
         TRY(aside_extras(lock, checkpoint, io, err));
-    TRY(workdir_discard(&lock->place, checkpoint->info.path, err));
+    TRY(workdir_discard(&lock->workplace, checkpoint->info.path, err));
     if (checkpoint_is_foreign(checkpoint))
         note_forget(checkpoint);
     return CKPT_OK;
 }
 
 /* Before any of another tool's checkpoints is deleted, the others must not depend on it. */
-static ckpt_status secure_notes(struct run_lock *lock, const struct scan *scan, const struct io *io,
-                                ckpt_error *err)
+static ckpt_status record_best_in_notes(struct run_lock *lock, const struct scan *scan,
+                                        const struct io *io, ckpt_error *err)
 {
     TRY(notes_check(scan, err));
     for (size_t i = 0; i < scan->count; i++)
@@ -55,7 +55,7 @@ static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
                          "%s is on a filesystem without locks, where deleting could race with "
                          "another process; nothing was deleted. If no other process writes there, "
                          "say so with single_writer, --single-writer or CKPT_SINGLE_WRITER=1",
-                         lock->place.folder);
+                         lock->workplace.folder);
 
     bool whole = verdict->action == CKPT_ACTION_DROP;
     TRY(whole ? drop(lock, checkpoint, io, err) : amend_strip(lock, checkpoint, io, err));
@@ -73,23 +73,24 @@ static ckpt_status carry_out_all(struct run_lock *lock, const ckpt_plan *plan, c
 {
     ckpt_status first = CKPT_OK;
     size_t count = plan->scan.count;
-    bool *put_off = NULL;
+    bool *deferred = NULL;
     for (size_t i = 0; i < count; i++) {
         ckpt_status status = carry_out(lock, &plan->verdicts[i], io, first == CKPT_OK ? err : NULL);
-        if (status == CKPT_NO_SPACE && (put_off || (put_off = mem_zeroed(count, sizeof *put_off))))
-            put_off[i] = true;
+        if (status == CKPT_NO_SPACE &&
+            (deferred || (deferred = mem_zeroed(count, sizeof *deferred))))
+            deferred[i] = true;
         else if (first == CKPT_OK)
             first = status;
     }
-    for (size_t i = 0; put_off && i < count; i++) {
-        if (!put_off[i])
+    for (size_t i = 0; deferred && i < count; i++) {
+        if (!deferred[i])
             continue;
-        workdir_reap(&lock->place, io);
+        workdir_reap(&lock->workplace, io);
         ckpt_status status = carry_out(lock, &plan->verdicts[i], io, first == CKPT_OK ? err : NULL);
         if (first == CKPT_OK)
             first = status;
     }
-    mem_free(put_off);
+    mem_free(deferred);
     return first;
 }
 
@@ -189,7 +190,7 @@ static ckpt_status make_plan(ckpt_run *run, const ckpt_policy *overrides, struct
 static ckpt_status prune(ckpt_run *run, const ckpt_policy *overrides, struct io *io,
                          ckpt_plan **plan, ckpt_error *err)
 {
-    /* A rehearsal does the long read before the lock, so that a trainer need not wait for it. */
+    /* A first pass does the long read before the lock, so that a trainer need not wait for it. */
     struct os_id sound = {0};
     TRY(make_plan(run, overrides, &sound, io, NULL, err));
 
@@ -201,12 +202,12 @@ static ckpt_status prune(ckpt_run *run, const ckpt_policy *overrides, struct io 
     if (status == CKPT_OK && plan_deletes_anything(*plan))
         status = prune_sync_survivors(run, *plan, err);
     if (status == CKPT_OK && plan_deletes_anything(*plan))
-        status = secure_notes(&lock, &(*plan)->scan, io, err);
+        status = record_best_in_notes(&lock, &(*plan)->scan, io, err);
     if (status == CKPT_OK)
         status = carry_out_all(&lock, *plan, io, err);
     run_unlock(&lock);
     if (locked)
-        workdir_reap(&lock.place, io);
+        workdir_reap(&lock.workplace, io);
     return status;
 }
 
@@ -276,7 +277,7 @@ ckpt_status prune_as_planned(ckpt_run *run, ckpt_plan *plan, const struct io *io
     if (status == CKPT_OK)
         status = rescan(run, plan, &now, err);
     if (status == CKPT_OK)
-        status = secure_notes(&lock, &now, io, err);
+        status = record_best_in_notes(&lock, &now, io, err);
     /* The best goes last: a run that is cut short without it might have no score left. */
     for (size_t turn = 0; turn < plan->count; turn++) {
         size_t after_best = plan->best == RETENTION_NONE ? 0 : plan->best + 1;
@@ -289,6 +290,6 @@ ckpt_status prune_as_planned(ckpt_run *run, ckpt_plan *plan, const struct io *io
     scan_clear(&now);
     run_unlock(&lock);
     if (locked)
-        workdir_reap(&lock.place, io);
+        workdir_reap(&lock.workplace, io);
     return status;
 }

@@ -34,17 +34,17 @@ static ckpt_status rewrite(struct run_lock *lock, const char *folder,
 
 /* It goes by what a walk finds, so no stored name can lead out of the folder or through a link. */
 static ckpt_status delete_unlisted(const char *folder, const struct manifest *manifest,
-                                   struct listing *tree, ckpt_error *err)
+                                   struct listing *listing, ckpt_error *err)
 {
-    TRY(walk_list(tree, folder, err));
-    for (size_t i = 0; i < tree->files.count; i++) {
-        if (!manifest_is_stripping(manifest, tree->files.at[i]))
+    TRY(walk_list(listing, folder, err));
+    for (size_t i = 0; i < listing->files.count; i++) {
+        if (!manifest_is_stripping(manifest, listing->files.at[i]))
             continue;
         struct path path;
-        TRY(path_join(&path, folder, tree->files.at[i], err));
+        TRY(path_join(&path, folder, listing->files.at[i], err));
         TRY(os_remove_file(path.text, err));
     }
-    TRY(walk_sync_folders(tree, folder, err));
+    TRY(walk_sync_folders(listing, folder, err));
     return os_sync_dir(folder, err);
 }
 
@@ -52,20 +52,20 @@ static ckpt_status strip(struct run_lock *lock, const char *folder, bool startin
                          const struct io *io, ckpt_error *err)
 {
     struct manifest manifest = {0};
-    struct listing tree = {0};
+    struct listing listing = {0};
     ckpt_status status = checkpoint_read_manifest(folder, &manifest, err);
     if (status == CKPT_OK && starting)
         status = manifest_begin_strip(&manifest, err);
-    /* The manifest that disowns the files must be durable first, whoever wrote it. */
+    /* The manifest that no longer lists the files must be durable first, whoever wrote it. */
     if (status == CKPT_OK)
         status = starting ? rewrite(lock, folder, &manifest, io, err) : os_sync_dir(folder, err);
     if (status == CKPT_OK)
-        status = delete_unlisted(folder, &manifest, &tree, err);
+        status = delete_unlisted(folder, &manifest, &listing, err);
     if (status == CKPT_OK) {
         manifest_end_strip(&manifest);
         status = rewrite(lock, folder, &manifest, io, err);
     }
-    walk_clear(&tree);
+    walk_clear(&listing);
     manifest_clear(&manifest);
     return status;
 }
@@ -100,7 +100,7 @@ static ckpt_status change_manifest(struct manifest *manifest, const struct amend
     return CKPT_OK;
 }
 
-static ckpt_status saved_anew(const char *folder, ckpt_error *err)
+static ckpt_status saved_again(const char *folder, ckpt_error *err)
 {
     return error_set(err, CKPT_MISMATCH,
                      "%s has been saved anew since it was opened, so nothing was recorded", folder);
@@ -122,7 +122,7 @@ static ckpt_status reread(const ckpt_checkpoint *checkpoint, struct path *folder
     if (found.kind != OS_FOLDER)
         return error_set(err, CKPT_NOT_FOUND, "%s has been deleted or moved", info->path);
     TRY(checkpoint_read_manifest(folder->text, manifest, err));
-    return strcmp(manifest->id, info->id) == 0 ? CKPT_OK : saved_anew(folder->text, err);
+    return strcmp(manifest->id, info->id) == 0 ? CKPT_OK : saved_again(folder->text, err);
 }
 
 static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
@@ -158,7 +158,7 @@ static ckpt_status apply_to_note(struct run_lock *lock, const ckpt_checkpoint *c
     TRY(checkpoint_read_again(checkpoint, &now, err));
     ckpt_status status = checkpoint_condition(now, err);
     if (status == CKPT_OK && strcmp(now->info.id, checkpoint->info.id) != 0)
-        status = saved_anew(now->info.path, err);
+        status = saved_again(now->info.path, err);
     if (status == CKPT_OK)
         status = change_note(lock, now, change, note, io, err);
     if (status == CKPT_OK && change->metric && note_apply(now, note, NULL) == CKPT_OK)
@@ -173,7 +173,7 @@ ckpt_status amend_record_best(struct run_lock *lock, const ckpt_checkpoint *chec
     const ckpt_checkpoint_info *info = &checkpoint->info;
     struct manifest note = {0};
     ckpt_status status = CKPT_OK;
-    for (uint32_t i = 0; checkpoint->best_is_borrowed && i < info->metric_count; i++) {
+    for (uint32_t i = 0; checkpoint->best_is_from_later && i < info->metric_count; i++) {
         struct amendment change = {.metric = info->metric_names[i],
                                    .value = info->metric_values[i]};
         if (strcmp(change.metric, TRAINER_BEST_METRIC) == 0)

@@ -9,7 +9,10 @@
 MUST_CHECK ckpt_status amend_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                                    const struct io *io, ckpt_error *err);
 
-/* Notes a TRAINER_BEST_METRIC that it would lose if the later checkpoints were deleted. */
+/*
+ * Writes into its note a TRAINER_BEST_METRIC that it would lose if the later checkpoints were
+ * deleted.
+ */
 MUST_CHECK ckpt_status amend_record_best(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                                          const struct io *io, ckpt_error *err);
 

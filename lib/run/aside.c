@@ -25,11 +25,11 @@ static ckpt_status move(const char *name, const char *from_root, const char *to_
 ckpt_status aside_move_as(struct aside *aside, const struct run_lock *lock, const char *kind,
                           const char *id, ckpt_error *err)
 {
-    aside->path = mem_format("%s/" RUN_PRIVATE "/%s-%s", lock->place.folder, kind, id);
+    aside->path = mem_format("%s/" RUN_PRIVATE "/%s-%s", lock->workplace.folder, kind, id);
     if (!aside->path)
         return error_no_memory(err);
     for (size_t i = 0; i < aside->names.count; i++)
-        TRY(move(aside->names.at[i], lock->place.folder, aside->path, err));
+        TRY(move(aside->names.at[i], lock->workplace.folder, aside->path, err));
     return CKPT_OK;
 }
 
@@ -61,7 +61,7 @@ bool aside_undo(const struct aside *aside, const struct run_lock *lock)
         return true;
     bool undone = true;
     for (size_t i = aside->names.count; i-- > 0;)
-        undone &= move_back(aside->names.at[i], aside->path, lock->place.folder) == CKPT_OK;
+        undone &= move_back(aside->names.at[i], aside->path, lock->workplace.folder) == CKPT_OK;
     if (undone)
         os_remove_empty_dir(aside->path, NULL);
     return undone;
@@ -98,16 +98,16 @@ static ckpt_status add_extras(struct aside *aside, const ckpt_checkpoint *checkp
 ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                          const struct io *io, ckpt_error *err)
 {
-    struct listing tree = {0};
+    struct listing listing = {0};
     struct aside extras = {0};
-    ckpt_status status = walk_list(&tree, checkpoint->info.path, err);
+    ckpt_status status = walk_list(&listing, checkpoint->info.path, err);
     if (status == CKPT_OK)
-        status = add_extras(&extras, checkpoint, &tree.files, err);
+        status = add_extras(&extras, checkpoint, &listing.files, err);
     if (status == CKPT_OK)
-        status = add_extras(&extras, checkpoint, &tree.others, err);
+        status = add_extras(&extras, checkpoint, &listing.others, err);
     /* A writer may have died after moving one out, and before its sync. */
     if (status == CKPT_OK)
-        status = walk_sync_folders(&tree, checkpoint->info.path, err);
+        status = walk_sync_folders(&listing, checkpoint->info.path, err);
     if (status == CKPT_OK)
         status = os_sync_dir(checkpoint->info.path, err);
     if (status == CKPT_OK)
@@ -117,6 +117,6 @@ ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *che
                "%s held files that were not saved with it; they are now in %s",
                checkpoint->info.path, extras.path);
     aside_clear(&extras);
-    walk_clear(&tree);
+    walk_clear(&listing);
     return status;
 }

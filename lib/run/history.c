@@ -63,7 +63,7 @@ void history_append(const struct run_lock *lock, const struct manifest *manifest
         return;
     ckpt_error failure = ERROR_INIT;
     struct os_file file = {0};
-    if (append(&file, lock->place.folder, manifest, os_time(), &failure) != CKPT_OK)
+    if (append(&file, lock->workplace.folder, manifest, os_time(), &failure) != CKPT_OK)
         io_log(io, CKPT_LOG_WARNING, "%s; the scores are in the checkpoint but not in the history",
                failure.message);
     os_close(&file);
@@ -86,9 +86,9 @@ ckpt_status history_append_synced(const struct run_lock *lock, const struct mani
     if (manifest->metric_count == 0)
         return CKPT_OK;
     struct path folder;
-    TRY(path_join(&folder, lock->place.folder, RUN_PRIVATE, err));
+    TRY(path_join(&folder, lock->workplace.folder, RUN_PRIVATE, err));
     struct os_file file = {0};
-    ckpt_status status = append(&file, lock->place.folder, manifest, manifest->time, err);
+    ckpt_status status = append(&file, lock->workplace.folder, manifest, manifest->time, err);
     /* Deleting must work on a full disk, where reading it all is the only way to be sure. */
     if (status == CKPT_NO_SPACE && file.path && is_recorded(file.path, manifest))
         status = CKPT_OK;

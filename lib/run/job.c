@@ -79,9 +79,10 @@ bool job_can_be_awaited(const ckpt_job *job)
 
 ckpt_status job_report_failure(ckpt_job *job, ckpt_error *err)
 {
-    if (!job || !job->done || job->result.status == CKPT_OK || job->told || job_is_inherited(job))
+    if (!job || !job->done || job->result.status == CKPT_OK || job->reported ||
+        job_is_inherited(job))
         return CKPT_OK;
-    job->told = true;
+    job->reported = true;
     return error_copy(err, &job->result);
 }
 
@@ -172,7 +173,7 @@ ckpt_status ckpt_job_wait(const ckpt_job *job, ckpt_error *err)
     ckpt_job *shared = (ckpt_job *)job;
     job_await(shared);
     os_monitor_enter();
-    bool done = shared->told = job->done;
+    bool done = shared->reported = job->done;
     os_monitor_leave();
     if (!done)
         return error_set(err, CKPT_INVALID, "cannot wait for the save of step %" PRId64 " in %s",

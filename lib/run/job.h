@@ -25,12 +25,12 @@ struct ckpt_job {
     bool has_worker;  /* `thread` is ours to join */
     bool captured;
     bool done;
-    bool told;   /* a caller has been given the result */
-    bool silent; /* its log must not be called any more */
+    bool reported; /* a caller has been given the result */
+    bool silent;   /* its log must not be called any more */
     struct held_line *lines;
 };
 
-/* A job that the calling thread is at work on, with one holder. NULL if memory is short. */
+/* A job that the calling thread is at work on, with one reference. NULL if memory is short. */
 ckpt_job *job_new(ckpt_run *run, int64_t step, uint32_t flags);
 ckpt_job *job_retain(ckpt_job *job);
 
@@ -44,7 +44,7 @@ bool job_is_pending(const ckpt_job *job);
  */
 bool job_can_be_awaited(const ckpt_job *job);
 
-/* Inside the monitor: gives the failure that it has ended in, if nobody has been told of it. */
+/* Inside the monitor: gives the failure that it has ended in, if no call has returned it yet. */
 MUST_CHECK ckpt_status job_report_failure(ckpt_job *job, ckpt_error *err);
 
 /* The options of its writing, whose log and progress go to the job rather than to the caller. */
@@ -59,7 +59,7 @@ void job_await(ckpt_job *job);
 /* Returns once the job needs the caller's tensors and log no more, so that both may be freed. */
 void job_detach(ckpt_job *job);
 
-/* Joins the worker of `job` (optional), takes its buffer, and gives up one hold on it. */
+/* Joins the worker of `job` (optional), takes its buffer, and releases one reference to it. */
 struct snapshot_buffer job_retire(ckpt_job *job);
 
 /* job_await, for the run's background save if it has one. A failure is kept for later. */

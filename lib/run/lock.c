@@ -10,18 +10,18 @@ static _Thread_local struct run_lock *innermost;
 
 ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *io, ckpt_error *err)
 {
-    *lock = (struct run_lock){.place = {.folder = root, .prefix = RUN_PRIVATE "/"}};
+    *lock = (struct run_lock){.workplace = {.folder = root, .prefix = RUN_PRIVATE "/"}};
     struct path path;
     enum os_lock_result result;
     TRY(run_folder_create(root, io, err));
-    TRY(workplace_path(&path, &lock->place, "lock", "", err));
+    TRY(workplace_path(&path, &lock->workplace, "lock", "", err));
     TRY(os_lock_wait(path.text, &lock->held, &result, err));
     lock->io = io;
     lock->outer = innermost;
     innermost = lock;
     lock->may_delete = result == OS_LOCK_HELD || io_is_single_writer(io);
     TRY(rewind_finish(lock, io, err)); /* first: its pending folder is no plain replacement */
-    return replace_finish(&lock->place, err);
+    return replace_finish(&lock->workplace, err);
 }
 
 void run_unlock(struct run_lock *lock)
@@ -52,14 +52,16 @@ struct run_lock *run_lock_held_on(const char *root)
 {
     struct os_info wanted, held;
     struct run_lock *lock = innermost;
-    /* In doubt it is the same one: to free a handle late is harmless, and to wait is not. */
+    /* If a stat fails, it counts as the same one: freeing a handle late is harmless, and waiting is
+     * not. */
     while (lock && os_stat(root, &wanted, NULL) == CKPT_OK &&
-           os_stat(lock->place.folder, &held, NULL) == CKPT_OK && !os_is_same_file(&wanted, &held))
+           os_stat(lock->workplace.folder, &held, NULL) == CKPT_OK &&
+           !os_is_same_file(&wanted, &held))
         lock = lock->outer;
     return lock;
 }
 
 ckpt_status run_lock_scratch(struct run_lock *lock, ckpt_error *err)
 {
-    return lock->scratch.path ? CKPT_OK : workdir_open(&lock->scratch, &lock->place, err);
+    return lock->scratch.path ? CKPT_OK : workdir_open(&lock->scratch, &lock->workplace, err);
 }

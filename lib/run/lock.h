@@ -11,9 +11,9 @@ struct unlock_hook {
 };
 
 struct run_lock {
-    struct workplace place;
+    struct workplace workplace;
     struct os_lock *held;
-    bool may_delete; /* other processes are kept out: by the lock, or by the caller's word */
+    bool may_delete; /* other processes are kept out: by the lock, or by CKPT_SINGLE_WRITER */
     struct workdir scratch;
     const struct io *io;    /* of the call that took it */
     struct run_lock *outer; /* what its thread held before */

@@ -32,7 +32,7 @@ int64_t rewind_step_of(const char *name)
 static ckpt_status describe(struct rewind *rewind, const struct run_lock *lock, const char *id,
                             int64_t step, ckpt_error *err)
 {
-    const char *root = lock->place.folder;
+    const char *root = lock->workplace.folder;
     *rewind = (struct rewind){.lock = lock, .step = step};
     memcpy(rewind->id.text, id, ID_DIGITS);
     TRY(path_join(&rewind->hidden, root, RUN_PRIVATE, err));
@@ -44,13 +44,14 @@ static ckpt_status describe(struct rewind *rewind, const struct run_lock *lock, 
 /* Both folders: an intent that came back after a power cut would hide the saves made since. */
 static ckpt_status sync_outcome(const struct rewind *rewind, ckpt_error *err)
 {
-    TRY(os_sync_dir(rewind->lock->place.folder, err));
+    TRY(os_sync_dir(rewind->lock->workplace.folder, err));
     return os_sync_dir(rewind->hidden.text, err);
 }
 
 /* `displaced` says that the old folder of the step has taken the work folder's name. */
-static ckpt_status advance(const struct rewind *rewind, const struct workdir *work, bool replacing,
-                           struct aside *later, bool *displaced, ckpt_error *err)
+static ckpt_status move_into_place(const struct rewind *rewind, const struct workdir *work,
+                                   bool replacing, struct aside *later, bool *displaced,
+                                   ckpt_error *err)
 {
     TRY(os_sync_dir(rewind->hidden.text, err));
     TRY(aside_move_as(later, rewind->lock, "rewound", rewind->id.text, err));
@@ -61,16 +62,16 @@ static ckpt_status advance(const struct rewind *rewind, const struct workdir *wo
 }
 
 /* The intent goes only once the old history is durably back. False if it has to stay. */
-static bool retreat(const struct rewind *rewind, struct workdir *work, const struct aside *later,
-                    bool displaced)
+static bool roll_back(const struct rewind *rewind, struct workdir *work, const struct aside *later,
+                      bool displaced)
 {
     if (displaced && (os_rename_new(work->path, rewind->target.text, NULL) != CKPT_OK ||
-                      os_sync_dir(rewind->lock->place.folder, NULL) != CKPT_OK))
+                      os_sync_dir(rewind->lock->workplace.folder, NULL) != CKPT_OK))
         return false;
     if (!aside_undo(later, rewind->lock) ||
         os_rename_new(rewind->intent.text, work->path, NULL) != CKPT_OK)
         return false;
-    work->spared = os_sync_dir(rewind->hidden.text, NULL) != CKPT_OK;
+    work->keep_contents = os_sync_dir(rewind->hidden.text, NULL) != CKPT_OK;
     return true;
 }
 
@@ -84,8 +85,8 @@ ckpt_status rewind_publish(const struct run_lock *lock, struct workdir *work,
     if (io_is_durable(io))
         TRY(os_sync_dir(work->path, err));
     TRY(os_rename_new(work->path, rewind.intent.text, err));
-    ckpt_status status = advance(&rewind, work, replacing, later, &displaced, err);
-    if (status != CKPT_OK && retreat(&rewind, work, later, displaced))
+    ckpt_status status = move_into_place(&rewind, work, replacing, later, &displaced, err);
+    if (status != CKPT_OK && roll_back(&rewind, work, later, displaced))
         return status;
     if (status == CKPT_OK && sync_outcome(&rewind, err) == CKPT_OK)
         return CKPT_OK;
@@ -100,7 +101,7 @@ static ckpt_status add_if_hidden(const struct rewind *rewind, const char *name,
         return CKPT_OK;
     struct path path;
     struct os_info info;
-    TRY(path_join(&path, rewind->lock->place.folder, name, err));
+    TRY(path_join(&path, rewind->lock->workplace.folder, name, err));
     TRY(os_lstat(path.text, &info, err));
     return info.kind == OS_FOLDER ? strings_add(names, name, err) : CKPT_OK;
 }
@@ -108,7 +109,7 @@ static ckpt_status add_if_hidden(const struct rewind *rewind, const char *name,
 static ckpt_status list_hidden(const struct rewind *rewind, struct strings *names, ckpt_error *err)
 {
     struct strings all = {0};
-    ckpt_status status = os_list(rewind->lock->place.folder, &all, err);
+    ckpt_status status = os_list(rewind->lock->workplace.folder, &all, err);
     for (size_t i = 0; status == CKPT_OK && i < all.count; i++)
         status = add_if_hidden(rewind, all.at[i], names, err);
     strings_clear(&all);
@@ -124,7 +125,7 @@ static ckpt_status complete(const struct rewind *rewind, struct aside *rest, ckp
     ckpt_status status = os_sync_dir(rest->path, err);
     if (status != CKPT_NOT_FOUND)
         TRY(status);
-    TRY(os_sync_dir(rewind->lock->place.folder, err));
+    TRY(os_sync_dir(rewind->lock->workplace.folder, err));
     TRY(os_rename_new(rewind->intent.text, rewind->target.text, err));
     return sync_outcome(rewind, err);
 }
@@ -150,7 +151,7 @@ static ckpt_status finish(const struct run_lock *lock, const char *name, const s
 ckpt_status rewind_finish(const struct run_lock *lock, const struct io *io, ckpt_error *err)
 {
     struct strings names = {0};
-    ckpt_status status = workplace_list(&lock->place, REPLACE_PENDING, &names, err);
+    ckpt_status status = workplace_list(&lock->workplace, REPLACE_PENDING, &names, err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++)
         if (rewind_step_of(names.at[i]) >= 0)
             status = finish(lock, names.at[i], io, err);

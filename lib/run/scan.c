@@ -64,9 +64,9 @@ static bool is_ours_and_usable(const ckpt_checkpoint *checkpoint)
     return checkpoint->info.condition == CKPT_OK && !checkpoint_is_foreign(checkpoint);
 }
 
-static ckpt_status recall_or_read(const ckpt_run *run, const struct scan *earlier, const char *path,
-                                  int64_t step, const struct os_info *folder,
-                                  ckpt_checkpoint **found, ckpt_error *err)
+static ckpt_status reuse_or_read(const ckpt_run *run, const struct scan *earlier, const char *path,
+                                 int64_t step, const struct os_info *folder,
+                                 ckpt_checkpoint **found, ckpt_error *err)
 {
     struct stamp stamp = earlier ? stamp_take(path, folder) : (struct stamp){0};
     const ckpt_checkpoint *known = earlier ? scan_find(earlier, step) : NULL;
@@ -86,10 +86,10 @@ static ckpt_status recall_or_read(const ckpt_run *run, const struct scan *earlie
 static ckpt_status add_folder(const ckpt_run *run, const struct scan *earlier, const char *name,
                               int64_t step, struct scan *scan, ckpt_error *err)
 {
-    struct workplace place = run_workplace(run);
+    struct workplace workplace = run_workplace(run);
     struct path path;
     struct os_info info;
-    TRY(replace_locate(&place, name, &path, err));
+    TRY(replace_locate(&workplace, name, &path, err));
     TRY(os_lstat(path.text, &info, err));
     if (info.kind == OS_SYMLINK && step > scan->linked_step)
         scan->linked_step = step;
@@ -97,7 +97,7 @@ static ckpt_status add_folder(const ckpt_run *run, const struct scan *earlier, c
         return info.kind == OS_ABSENT ? CKPT_NOT_FOUND : CKPT_OK;
     TRY(MEM_RESERVE(scan->at, scan->capacity, scan->count + 1, err));
     ckpt_checkpoint *found;
-    TRY(recall_or_read(run, earlier, path.text, step, &info, &found, err));
+    TRY(reuse_or_read(run, earlier, path.text, step, &info, &found, err));
     if (found->info.layout == CKPT_LAYOUT_PLAIN && found->info.condition == CKPT_NOT_FOUND) {
         ckpt_checkpoint_free(found);
         return CKPT_OK;
@@ -107,46 +107,46 @@ static ckpt_status add_folder(const ckpt_run *run, const struct scan *earlier, c
 }
 
 /* A rewind that is under way, or was interrupted, hides the folders from its step up. */
-struct horizon {
+struct pending_rewind {
     int64_t step;     /* -1: none */
     const char *name; /* of its pending folder */
 };
 
-static struct horizon find_horizon(const ckpt_run *run, const struct strings *names)
+static struct pending_rewind find_pending_rewind(const ckpt_run *run, const struct strings *names)
 {
     for (size_t i = 0; !run->prefix && i < names->count; i++)
         if (rewind_step_of(names->at[i]) >= 0)
-            return (struct horizon){rewind_step_of(names->at[i]), names->at[i]};
-    return (struct horizon){.step = -1};
+            return (struct pending_rewind){rewind_step_of(names->at[i]), names->at[i]};
+    return (struct pending_rewind){.step = -1};
 }
 
 /* An earlier round may have read what is hidden now. */
-static void forget_hidden(struct scan *scan, struct horizon horizon)
+static void forget_hidden(struct scan *scan, struct pending_rewind rewind)
 {
-    while (horizon.name && scan->count) {
+    while (rewind.name && scan->count) {
         const ckpt_checkpoint_info *last = &scan->at[scan->count - 1]->info;
-        if (last->step < horizon.step || text_ends_with(last->path, horizon.name))
+        if (last->step < rewind.step || text_ends_with(last->path, rewind.name))
             return;
         ckpt_checkpoint_free(scan->at[--scan->count]);
     }
 }
 
-static int64_t step_of(const ckpt_run *run, struct horizon horizon, const char *name)
+static int64_t step_of(const ckpt_run *run, struct pending_rewind rewind, const char *name)
 {
     if (run->prefix)
         return checkpoint_number_of(name, run->prefix);
-    if (name == horizon.name)
-        return horizon.step;
+    if (name == rewind.name)
+        return rewind.step;
     int64_t step = checkpoint_step_of(name);
-    return horizon.name && step >= horizon.step ? -1 : step;
+    return rewind.name && step >= rewind.step ? -1 : step;
 }
 
-static int64_t highest_step(const ckpt_run *run, struct horizon horizon,
+static int64_t highest_step(const ckpt_run *run, struct pending_rewind rewind,
                             const struct strings *names)
 {
     int64_t highest = 0;
     for (size_t i = 0; i < names->count; i++) {
-        int64_t step = step_of(run, horizon, names->at[i]);
+        int64_t step = step_of(run, rewind, names->at[i]);
         highest = step > highest ? step : highest;
     }
     return highest;
@@ -162,19 +162,19 @@ static bool covers(const struct scope *scope, const ckpt_run *run, int64_t step)
 static ckpt_status scan_round(const ckpt_run *run, struct scope scope, struct scan *scan,
                               bool *changed, ckpt_error *err)
 {
-    struct workplace place = run_workplace(run);
+    struct workplace workplace = run_workplace(run);
     struct strings names = {0};
-    ckpt_status status = replace_list(&place, &names, err);
+    ckpt_status status = replace_list(&workplace, &names, err);
     if (status == CKPT_NOT_FOUND && !names.count)
         status = CKPT_OK;
-    struct horizon horizon = find_horizon(run, &names);
-    forget_hidden(scan, horizon);
+    struct pending_rewind rewind = find_pending_rewind(run, &names);
+    forget_hidden(scan, rewind);
     size_t known = scan->count;
     if (scope.step == CKPT_LATEST)
-        scope.step = highest_step(run, horizon, &names);
+        scope.step = highest_step(run, rewind, &names);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++) {
         const char *name = names.at[i];
-        int64_t step = step_of(run, horizon, name);
+        int64_t step = step_of(run, rewind, name);
         struct position position = {step, run->prefix ? name : NULL};
         if (!covers(&scope, run, step) ||
             (known && bsearch(&position, (void *)scan->at, known, sizeof(ckpt_checkpoint *),
@@ -191,8 +191,8 @@ static ckpt_status scan_round(const ckpt_run *run, struct scope scope, struct sc
     return status;
 }
 
-/* There is no telling which of them a step means, so neither is used or deleted. */
-static ckpt_status condemn_twins(struct scan *scan, ckpt_error *err)
+/* A step could mean either of two folders, so neither is used or deleted. */
+static ckpt_status mark_duplicate_steps(struct scan *scan, ckpt_error *err)
 {
     for (size_t i = 1; i < scan->count; i++) {
         if (scan->at[i - 1]->info.step != scan->at[i]->info.step)
@@ -200,25 +200,28 @@ static ckpt_status condemn_twins(struct scan *scan, ckpt_error *err)
         ckpt_error problem = ERROR_INIT;
         error_fill(&problem, CKPT_MISMATCH, 0, "%s and %s are of the same step; rename one",
                    scan->at[i - 1]->info.path, path_name(scan->at[i]->info.path));
-        for (size_t twin = i - 1; twin <= i; twin++)
-            if (scan->at[twin]->info.condition == CKPT_OK)
-                TRY(checkpoint_mark_unusable(scan->at[twin], &problem, err));
+        for (size_t at = i - 1; at <= i; at++)
+            if (scan->at[at]->info.condition == CKPT_OK)
+                TRY(checkpoint_mark_unusable(scan->at[at], &problem, err));
     }
     return CKPT_OK;
 }
 
-/* Trainer writes the files that give it away late. In a run of its own, the rest is its too. */
-static ckpt_status attribute_bare(struct scan *scan, ckpt_error *err)
+/*
+ * Trainer writes its identifying files late. In a run that has only its checkpoints, a folder of an
+ * unknown writer is an incomplete one of them.
+ */
+static ckpt_status mark_incomplete_trainer_folders(struct scan *scan, ckpt_error *err)
 {
-    bool trainers = false;
+    bool by_trainer = false;
     for (size_t i = 0; i < scan->count; i++) {
-        if (!checkpoint_is_foreign(scan->at[i]) && !scan->at[i]->bare)
+        if (!checkpoint_is_foreign(scan->at[i]) && !scan->at[i]->unknown_writer)
             return CKPT_OK;
-        trainers |= scan->at[i]->info.layout == CKPT_LAYOUT_TRAINER;
+        by_trainer |= scan->at[i]->info.layout == CKPT_LAYOUT_TRAINER;
     }
-    for (size_t i = 0; trainers && i < scan->count; i++) {
+    for (size_t i = 0; by_trainer && i < scan->count; i++) {
         ckpt_checkpoint *checkpoint = scan->at[i];
-        if (!checkpoint->bare)
+        if (!checkpoint->unknown_writer)
             continue;
         ckpt_error problem = ERROR_INIT;
         error_fill(&problem, CKPT_DAMAGED, 0, "%s is incomplete: it has no " TRAINER_STATE_NAME,
@@ -229,11 +232,11 @@ static ckpt_status attribute_bare(struct scan *scan, ckpt_error *err)
     return CKPT_OK;
 }
 
-/* Settles what depends on more than one folder. */
-static ckpt_status relate(struct scan *scan, ckpt_error *err)
+/* Works out what depends on more than one folder. */
+static ckpt_status cross_check(struct scan *scan, ckpt_error *err)
 {
-    TRY(attribute_bare(scan, err));
-    TRY(condemn_twins(scan, err));
+    TRY(mark_incomplete_trainer_folders(scan, err));
+    TRY(mark_duplicate_steps(scan, err));
     return notes_annotate(scan, err);
 }
 
@@ -252,7 +255,7 @@ static ckpt_status scan_scope(const ckpt_run *run, struct scope scope, struct sc
         status = scan_round(run, scope, scan, &changed, err);
     }
     if (status == CKPT_OK)
-        status = relate(scan, err);
+        status = cross_check(scan, err);
     if (status != CKPT_OK)
         scan_clear(scan);
     return status;
@@ -269,7 +272,7 @@ ckpt_status run_scan(ckpt_run *run, struct scan *scan, ckpt_error *err)
     return run_rescan(run, NULL, scan, err);
 }
 
-/* Only a usable checkpoint of ours stands alone. What any other means depends on the rest. */
+/* Only a usable libckpt checkpoint can be judged alone. Any other needs a scan of the whole run. */
 static ckpt_status scan_part(ckpt_run *run, struct scope scope, struct scan *scan, ckpt_error *err)
 {
     TRY(scan_scope(run, scope, scan, err));

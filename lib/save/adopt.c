@@ -50,7 +50,7 @@ static ckpt_status swap_files(const char *folder, const struct file_records *old
     return CKPT_OK;
 }
 
-/* Writes an item anew, with checksums. A sharded one stays in shards of about the same size. */
+/* Writes an item again, with checksums. A sharded one stays in shards of about the same size. */
 static ckpt_status add_checksums(const struct adoption *adoption, const ckpt_reader *reader,
                                  const struct file_records *old, struct manifest_entry *entry,
                                  ckpt_error *err)
@@ -62,7 +62,7 @@ static ckpt_status add_checksums(const struct adoption *adoption, const ckpt_rea
 
     struct workdir scratch = {0};
     ckpt_dict *dict = NULL;
-    ckpt_status status = workdir_open(&scratch, &adoption->stage->place, err);
+    ckpt_status status = workdir_open(&scratch, &adoption->stage->workplace, err);
     if (status == CKPT_OK)
         status = reader_stream(reader, &dict, err);
     if (status == CKPT_OK)
@@ -113,7 +113,7 @@ static ckpt_status adopt_item(struct adoption *adoption, const char *file, const
     bool sound = ckpt_reader_has_checksums(reader);
     ckpt_status status =
         record_item(adoption, reader, path.text, sound ? &entry->files : &unchecked, err);
-    /* A damaged file must not become the checkpoint for whose sake the others are pruned. */
+    /* A damaged file must not become the checkpoint that the others are pruned in favour of. */
     if (status == CKPT_OK)
         status = sound ? reader_verify(reader, adoption->io, err)
                        : add_checksums(adoption, reader, &unchecked, entry, err);
@@ -144,29 +144,29 @@ static ckpt_status adopt_file(const struct adoption *adoption, const char *name,
                           record, err);
 }
 
-static ckpt_status adopt_all(struct adoption *adoption, struct listing *tree, ckpt_error *err)
+static ckpt_status adopt_all(struct adoption *adoption, struct listing *listing, ckpt_error *err)
 {
     const char *folder = adoption->stage->work.path;
-    TRY(walk_list(tree, folder, err));
-    if (tree->others.count > 0)
+    TRY(walk_list(listing, folder, err));
+    if (listing->others.count > 0)
         return error_set(err, CKPT_INVALID,
                          "%s/%s is a symlink or a special file; a checkpoint holds its own bytes",
-                         folder, tree->others.at[0]);
-    if (strings_contain(&tree->files, MANIFEST_NAME))
+                         folder, listing->others.at[0]);
+    if (strings_contain(&listing->files, MANIFEST_NAME))
         return error_set(err, CKPT_INVALID,
                          "%s/" MANIFEST_NAME " has the manifest's name; rename it", folder);
-    io_expect(adoption->io, tree->bytes);
+    io_expect(adoption->io, listing->bytes);
     if (io_is_durable(adoption->io))
-        TRY(walk_sync_files(tree, folder, err));
+        TRY(walk_sync_files(listing, folder, err));
 
     /* Indexes go first, so that their shards are not taken for items. */
-    TRY(adopt_items(adoption, &tree->files, TENSOR_SUFFIX INDEX_SUFFIX, err));
-    TRY(adopt_items(adoption, &tree->files, COMPRESSED_SUFFIX INDEX_SUFFIX, err));
-    TRY(adopt_items(adoption, &tree->files, TENSOR_SUFFIX, err));
-    TRY(adopt_items(adoption, &tree->files, COMPRESSED_SUFFIX, err));
-    for (size_t i = 0; i < tree->files.count; i++)
-        if (!strings_contain(&adoption->taken, tree->files.at[i]))
-            TRY(adopt_file(adoption, tree->files.at[i], err));
+    TRY(adopt_items(adoption, &listing->files, TENSOR_SUFFIX INDEX_SUFFIX, err));
+    TRY(adopt_items(adoption, &listing->files, COMPRESSED_SUFFIX INDEX_SUFFIX, err));
+    TRY(adopt_items(adoption, &listing->files, TENSOR_SUFFIX, err));
+    TRY(adopt_items(adoption, &listing->files, COMPRESSED_SUFFIX, err));
+    for (size_t i = 0; i < listing->files.count; i++)
+        if (!strings_contain(&adoption->taken, listing->files.at[i]))
+            TRY(adopt_file(adoption, listing->files.at[i], err));
     return CKPT_OK;
 }
 
@@ -174,9 +174,9 @@ ckpt_status adopt_staged(struct stage *stage, const ckpt_state *state, struct io
                          ckpt_error *err)
 {
     struct adoption adoption = {.stage = stage, .state = state, .io = io};
-    struct listing tree = {0};
-    ckpt_status status = adopt_all(&adoption, &tree, err);
-    walk_clear(&tree);
+    struct listing listing = {0};
+    ckpt_status status = adopt_all(&adoption, &listing, err);
+    walk_clear(&listing);
     strings_clear(&adoption.taken);
     return status;
 }

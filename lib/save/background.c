@@ -115,11 +115,11 @@ ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state, 
     if (job)
         *job = NULL;
     REQUIRE(run);
-    ckpt_error *told = ERROR_OR_OWN(err);
+    ckpt_error *failure = ERROR_OR_OWN(err);
     ckpt_job *made = job_new(run, step, flags & ~(uint32_t)CKPT_SAVE_NO_COPY);
-    ckpt_status status =
-        made ? start(made, state, flags, told)
-             : save_enter(run, GROUP_START_SAVE, step, NULL, flags, error_no_memory(told), told);
+    ckpt_status status = made ? start(made, state, flags, failure)
+                              : save_enter(run, GROUP_START_SAVE, step, NULL, flags,
+                                           error_no_memory(failure), failure);
     if (state)
         state_forget_metrics(state);
     if (status == CKPT_OK && job)

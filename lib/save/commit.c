@@ -13,7 +13,7 @@
 #include "run/scan.h"
 
 /* What a save of one step finds in the run. */
-struct survey {
+struct conflicts {
     struct path target;
     struct scan scan;
     const ckpt_checkpoint *existing; /* usable, at the step */
@@ -22,11 +22,11 @@ struct survey {
     struct aside later; /* newest first, so that other tools never see a gap */
 };
 
-static void survey_clear(struct survey *survey)
+static void conflicts_clear(struct conflicts *conflicts)
 {
-    scan_clear(&survey->scan);
-    aside_clear(&survey->damaged);
-    aside_clear(&survey->later);
+    scan_clear(&conflicts->scan);
+    aside_clear(&conflicts->damaged);
+    aside_clear(&conflicts->later);
 }
 
 /* Whether a resume through this handle passed over it, or a prune caught it. */
@@ -37,8 +37,8 @@ static bool was_found_damaged(const ckpt_run *run, const ckpt_checkpoint *checkp
            damage_is_known(run, checkpoint);
 }
 
-static ckpt_status sort_out(struct survey *survey, const ckpt_run *run, int64_t step,
-                            const ckpt_checkpoint *checkpoint, ckpt_error *err)
+static ckpt_status add_conflict(struct conflicts *conflicts, const ckpt_run *run, int64_t step,
+                                const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
     bool in_the_way = info->step >= step;
@@ -49,23 +49,23 @@ static ckpt_status sort_out(struct survey *survey, const ckpt_run *run, int64_t 
                                       step, info->path)
                           : CKPT_OK;
     if (info->condition == CKPT_DAMAGED && (in_the_way || was_found_damaged(run, checkpoint)))
-        return strings_add(&survey->damaged.names, path_name(info->path), err);
-    if (!in_the_way || checkpoint == survey->existing)
+        return strings_add(&conflicts->damaged.names, path_name(info->path), err);
+    if (!in_the_way || checkpoint == conflicts->existing)
         return CKPT_OK;
     if (info->condition != CKPT_OK)
         return error_set(err, info->condition,
                          "cannot save step %" PRId64 ": %s; move it away, or save elsewhere", step,
                          info->problem);
-    return strings_add(&survey->later.names, path_name(info->path), err);
+    return strings_add(&conflicts->later.names, path_name(info->path), err);
 }
 
-static ckpt_status check_allowed(const struct survey *survey, const ckpt_run *run, int64_t step,
-                                 uint32_t flags, ckpt_error *err)
+static ckpt_status check_allowed(const struct conflicts *conflicts, const ckpt_run *run,
+                                 int64_t step, uint32_t flags, ckpt_error *err)
 {
-    const char *target = survey->target.text;
-    const struct strings *later = &survey->later.names;
+    const char *target = conflicts->target.text;
+    const struct strings *later = &conflicts->later.names;
     bool needs_rewind = later->count > 0 && !(flags & CKPT_SAVE_REWIND);
-    if (survey->existing && !(flags & CKPT_SAVE_OVERWRITE))
+    if (conflicts->existing && !(flags & CKPT_SAVE_OVERWRITE))
         return error_set(err, CKPT_EXISTS,
                          "%s exists; save a later step, or choose skip or overwrite%s", target,
                          needs_rewind ? " (with rewind, since there are later ones)" : "");
@@ -83,7 +83,7 @@ static ckpt_status check_allowed(const struct survey *survey, const ckpt_run *ru
 }
 
 /* The run's folders may be the work of the user, of an unsynced save, or of a killed one. */
-static ckpt_status anchor(ckpt_run *run, ckpt_error *err)
+static ckpt_status sync_parents(ckpt_run *run, ckpt_error *err)
 {
     if (run->parents_synced)
         return CKPT_OK;
@@ -94,40 +94,41 @@ static ckpt_status anchor(ckpt_run *run, ckpt_error *err)
 }
 
 /* A skip promises durability too, and the step's writer may have died before its last sync. */
-static ckpt_status secure(ckpt_run *run, const ckpt_checkpoint *existing, ckpt_error *err)
+static ckpt_status sync_existing(ckpt_run *run, const ckpt_checkpoint *existing, ckpt_error *err)
 {
-    TRY(anchor(run, err));
+    TRY(sync_parents(run, err));
     if (existing->manifest.unsynced)
         TRY(walk_sync(existing->info.path, err));
     return os_sync_dir(run->path, err);
 }
 
-static ckpt_status survey_run(struct survey *survey, ckpt_run *run, int64_t step, uint32_t flags,
-                              ckpt_error *err)
+static ckpt_status find_conflicts(struct conflicts *conflicts, ckpt_run *run, int64_t step,
+                                  uint32_t flags, ckpt_error *err)
 {
-    TRY(path_format(&survey->target, err, "%s/" CHECKPOINT_PREFIX "%" PRId64, run->path, step));
+    TRY(path_format(&conflicts->target, err, "%s/" CHECKPOINT_PREFIX "%" PRId64, run->path, step));
     int64_t last_step = run->last_step; /* a resume may have passed over damage above it */
     int64_t first = last_step >= 0 && last_step < step ? last_step + 1 : step;
-    TRY(run_scan_from(run, first, &survey->scan, err));
-    const struct scan *scan = &survey->scan;
+    TRY(run_scan_from(run, first, &conflicts->scan, err));
+    const struct scan *scan = &conflicts->scan;
     for (size_t i = 0; i < scan->count; i++)
         if (scan->at[i]->info.step == step && scan->at[i]->info.condition == CKPT_OK &&
             !checkpoint_is_foreign(scan->at[i]))
-            survey->existing = scan->at[i];
-    survey->skip = survey->existing && (flags & CKPT_SAVE_SKIP);
-    if (survey->skip)
-        return run->options.flags & CKPT_NO_SYNC ? CKPT_OK : secure(run, survey->existing, err);
+            conflicts->existing = scan->at[i];
+    conflicts->skip = conflicts->existing && (flags & CKPT_SAVE_SKIP);
+    if (conflicts->skip)
+        return run->options.flags & CKPT_NO_SYNC ? CKPT_OK
+                                                 : sync_existing(run, conflicts->existing, err);
     for (size_t i = scan->count; i-- > 0;)
-        TRY(sort_out(survey, run, step, scan->at[i], err));
-    return check_allowed(survey, run, step, flags, err);
+        TRY(add_conflict(conflicts, run, step, scan->at[i], err));
+    return check_allowed(conflicts, run, step, flags, err);
 }
 
 ckpt_status commit_check(ckpt_run *run, int64_t step, uint32_t flags, bool *skip, ckpt_error *err)
 {
-    struct survey survey = {0};
-    ckpt_status status = survey_run(&survey, run, step, flags, err);
-    *skip = survey.skip;
-    survey_clear(&survey);
+    struct conflicts conflicts = {0};
+    ckpt_status status = find_conflicts(&conflicts, run, step, flags, err);
+    *skip = conflicts.skip;
+    conflicts_clear(&conflicts);
     return status;
 }
 
@@ -138,44 +139,46 @@ static void report_moves(const struct aside *aside, int32_t level, const char *w
         io_log(io, level, "moved the %s %s to %s", what, aside->names.at[i], aside->path);
 }
 
-static ckpt_status clear_the_way(struct survey *survey, const struct run_lock *lock,
+static ckpt_status clear_the_way(struct conflicts *conflicts, const struct run_lock *lock,
                                  const struct io *io, ckpt_error *err)
 {
-    if (survey->existing) {
-        TRY(history_append_synced(lock, &survey->existing->manifest, err));
-        TRY(aside_extras(lock, survey->existing, io, err));
+    if (conflicts->existing) {
+        TRY(history_append_synced(lock, &conflicts->existing->manifest, err));
+        TRY(aside_extras(lock, conflicts->existing, io, err));
     }
-    TRY(aside_move(&survey->damaged, lock, "damaged", err));
-    report_moves(&survey->damaged, CKPT_LOG_WARNING, "damaged", io);
+    TRY(aside_move(&conflicts->damaged, lock, "damaged", err));
+    report_moves(&conflicts->damaged, CKPT_LOG_WARNING, "damaged", io);
     return CKPT_OK;
 }
 
-static ckpt_status publish(struct survey *survey, struct stage *stage, const struct run_lock *lock,
-                           const struct io *io, ckpt_error *err)
+static ckpt_status publish(struct conflicts *conflicts, struct stage *stage,
+                           const struct run_lock *lock, const struct io *io, ckpt_error *err)
 {
-    stage->manifest.pinned = survey->existing && survey->existing->info.pinned;
+    stage->manifest.pinned = conflicts->existing && conflicts->existing->info.pinned;
     stage->manifest.unsynced = !io_is_durable(io);
     TRY(stage_seal(stage, io, err));
-    TRY(clear_the_way(survey, lock, io, err));
-    bool replacing = survey->existing != NULL;
-    if (survey->later.names.count == 0)
-        return replace_publish(&lock->place, &stage->work, path_name(survey->target.text),
+    TRY(clear_the_way(conflicts, lock, io, err));
+    bool replacing = conflicts->existing != NULL;
+    if (conflicts->later.names.count == 0)
+        return replace_publish(&lock->workplace, &stage->work, path_name(conflicts->target.text),
                                replacing, io, err);
-    TRY(rewind_publish(lock, &stage->work, &stage->manifest, replacing, &survey->later, io, err));
-    report_moves(&survey->later, CKPT_LOG_INFO, "later", io);
+    TRY(rewind_publish(lock, &stage->work, &stage->manifest, replacing, &conflicts->later, io,
+                       err));
+    report_moves(&conflicts->later, CKPT_LOG_INFO, "later", io);
     return CKPT_OK;
 }
 
-static ckpt_status commit(struct survey *survey, ckpt_run *run, struct stage *stage, uint32_t flags,
-                          struct run_lock *lock, const struct io *io, ckpt_error *err)
+static ckpt_status commit(struct conflicts *conflicts, ckpt_run *run, struct stage *stage,
+                          uint32_t flags, struct run_lock *lock, const struct io *io,
+                          ckpt_error *err)
 {
-    TRY(survey_run(survey, run, stage->manifest.step, flags, err));
-    if (survey->skip)
+    TRY(find_conflicts(conflicts, run, stage->manifest.step, flags, err));
+    if (conflicts->skip)
         return CKPT_OK;
     if (io_is_durable(io))
-        TRY(anchor(run, err));
-    TRY(publish(survey, stage, lock, io, err));
-    io_log(io, CKPT_LOG_INFO, "saved %s", survey->target.text);
+        TRY(sync_parents(run, err));
+    TRY(publish(conflicts, stage, lock, io, err));
+    io_log(io, CKPT_LOG_INFO, "saved %s", conflicts->target.text);
     history_append(lock, &stage->manifest, io);
     prune_after_save(run, lock, io);
     return CKPT_OK;
@@ -185,11 +188,11 @@ ckpt_status commit_publish(ckpt_run *run, struct stage *stage, uint32_t flags, c
                            ckpt_error *err)
 {
     struct run_lock lock;
-    struct survey survey = {0};
+    struct conflicts conflicts = {0};
     ckpt_status status = run_lock(&lock, run->path, io, err);
     if (status == CKPT_OK)
-        status = commit(&survey, run, stage, flags, &lock, io, err);
+        status = commit(&conflicts, run, stage, flags, &lock, io, err);
     run_unlock(&lock);
-    survey_clear(&survey);
+    conflicts_clear(&conflicts);
     return status;
 }

@@ -11,16 +11,16 @@
     "; the ranks do not share the run's folder: put it on a filesystem that all mount"
 
 /* An NFS client remembers that a name was absent until it next opens the folder above it. */
-static ckpt_status forget_absence(const struct workplace *place, ckpt_error *err)
+static ckpt_status refresh_nfs_cache(const struct workplace *workplace, ckpt_error *err)
 {
     struct path parent;
     struct strings names = {0};
-    TRY(path_parent(&parent, place->folder, err));
+    TRY(path_parent(&parent, workplace->folder, err));
     ckpt_status status = os_list(parent.text, &names, err);
     if (status == CKPT_OK)
-        status = os_list(place->folder, &names, err);
+        status = os_list(workplace->folder, &names, err);
     if (status == CKPT_OK)
-        status = workplace_list(place, WORKDIR_KIND, &names, err);
+        status = workplace_list(workplace, WORKDIR_KIND, &names, err);
     strings_clear(&names);
     return status == CKPT_NO_MEMORY ? status : CKPT_OK;
 }
@@ -29,10 +29,10 @@ ckpt_status rank_files_join(struct stage *stage, const char *name, ckpt_error *e
 {
     struct path path;
     struct os_info info;
-    TRY(workplace_path(&path, &stage->place, "", name, err));
+    TRY(workplace_path(&path, &stage->workplace, "", name, err));
     TRY(os_stat(path.text, &info, err));
     if (info.kind == OS_ABSENT) {
-        TRY(forget_absence(&stage->place, err));
+        TRY(refresh_nfs_cache(&stage->workplace, err));
         TRY(os_stat(path.text, &info, err));
     }
     if (info.kind != OS_FOLDER)
@@ -42,7 +42,7 @@ ckpt_status rank_files_join(struct stage *stage, const char *name, ckpt_error *e
 }
 
 /* The one file that a rank writes of an item. Its name follows from the rank. */
-struct share {
+struct rank_file {
     uint64_t size;
     uint64_t header_crc;
 };
@@ -52,7 +52,7 @@ static bool is_per_rank(const struct state_item *item)
     return item->flags & CKPT_ITEM_PER_RANK;
 }
 
-static bool has_shares(const struct stage *stage, const struct state_item *item)
+static bool has_rank_files(const struct stage *stage, const struct state_item *item)
 {
     return is_per_rank(item) ? stage->group->ranks > 1 : dict_first_block(item->dict) != NULL;
 }
@@ -66,20 +66,20 @@ static struct manifest_entry *entry_of(struct stage *stage, const struct state_i
                                                   is_per_rank(item) ? own.text : item->name, true);
 }
 
-static ckpt_status add_shares(struct stage *stage, const struct state_item *item,
-                              const struct io *io, ckpt_error *err)
+static ckpt_status add_rank_files(struct stage *stage, const struct state_item *item,
+                                  const struct io *io, ckpt_error *err)
 {
     struct manifest_entry *entry = entry_of(stage, item, 0);
     for (uint32_t rank = 1; rank < stage->group->ranks; rank++) {
-        const struct share *share = group_part(stage->group, rank);
+        const struct rank_file *written = group_part(stage->group, rank);
         struct rank_name stem = group_rank_name(item->name, rank);
         struct path name;
         TRY(path_format(&name, err, "%s%s", stem.text, writer_suffix(io)));
         if (is_per_rank(item))
             TRY(stage_add_item(stage, stem.text, item->flags & ROLE_MASK, &entry, err));
         struct file_record file = {.name = name.text,
-                                   .size = share->size,
-                                   .crc = (uint32_t)share->header_crc,
+                                   .size = written->size,
+                                   .crc = (uint32_t)written->header_crc,
                                    .tensors = true};
         TRY(file_records_add(&entry->files, &file, err));
     }
@@ -95,16 +95,16 @@ ckpt_status rank_files_collect(struct stage *stage, const ckpt_state *state, ckp
         status = os_sync_dir(stage->work.path, err);
     for (size_t i = 0; group->ranks > 1 && i < state->item_count; i++) {
         const struct state_item *item = &state->items[i];
-        if (!has_shares(stage, item))
+        if (!has_rank_files(stage, item))
             continue;
-        struct share mine = {0};
+        struct rank_file mine = {0};
         if (status == CKPT_OK) {
             const struct file_record *file = entry_of(stage, item, group->rank)->files.at;
-            mine = (struct share){file->size, file->crc};
+            mine = (struct rank_file){file->size, file->crc};
         }
         TRY(group_gather(group, status, &mine, sizeof mine, err));
         if (group->rank == 0)
-            status = add_shares(stage, item, io, err);
+            status = add_rank_files(stage, item, io, err);
     }
     return group_agree(group, status, err);
 }
@@ -167,7 +167,7 @@ ckpt_status rank_files_check(struct stage *stage, const ckpt_state *state, const
 {
     for (size_t i = 0; i < state->item_count; i++) {
         const struct state_item *item = &state->items[i];
-        if (!has_shares(stage, item))
+        if (!has_rank_files(stage, item))
             continue;
         uint32_t entries = is_per_rank(item) ? stage->group->ranks : 1;
         for (uint32_t rank = 0; rank < entries; rank++)

@@ -29,7 +29,7 @@ struct ckpt_staging {
     uint32_t requests; /* of the run, when the save began */
     struct stage stage;
     char *path; /* what the caller was given, which outlasts the folder */
-    bool concluded;
+    bool commit_tried;
 };
 
 static ckpt_staging staging_for(ckpt_run *run, struct group *group, int64_t step, uint32_t flags)
@@ -38,7 +38,7 @@ static ckpt_staging staging_for(ckpt_run *run, struct group *group, int64_t step
         .run = run,
         .flags = flags,
         .requests = run->requests,
-        .stage = {.place = run_workplace(run),
+        .stage = {.workplace = run_workplace(run),
                   .manifest = {.step = step, .ranks = group->ranks},
                   .group = group},
     };
@@ -66,9 +66,9 @@ static ckpt_status check_request(const ckpt_run *run, int64_t step, uint32_t fla
 
 static ckpt_status open_folder(struct stage *stage, const struct io *io, ckpt_error *err)
 {
-    TRY(run_folder_create(stage->place.folder, io, err));
-    workdir_reap(&stage->place, io); /* first, since this save may need the space */
-    return workdir_open(&stage->work, &stage->place, err);
+    TRY(run_folder_create(stage->workplace.folder, io, err));
+    workdir_reap(&stage->workplace, io); /* first, since this save may need the space */
+    return workdir_open(&stage->work, &stage->workplace, err);
 }
 
 static ckpt_status nothing_to_save(ckpt_error *err)
@@ -100,18 +100,18 @@ static ckpt_status write_and_publish(ckpt_staging *staging, const ckpt_state *st
     /* Deleting large files takes a while, so it holds up neither the lock nor the other ranks. */
     workdir_close(&stage->work);
     if (leads)
-        workdir_reap(&stage->place, io);
+        workdir_reap(&stage->workplace, io);
     return CKPT_OK;
 }
 
 /* After a failed allgather, there is no telling whether the others still write into the folder. */
-static void spare_if_broken(struct stage *stage)
+static void keep_if_broken(struct stage *stage)
 {
-    stage->work.spared |= stage->group->broken;
+    stage->work.keep_contents |= stage->group->broken;
 }
 
-static ckpt_status announce(const struct stage *stage, const ckpt_state *state, struct io *io,
-                            ckpt_error *err)
+static ckpt_status expect_bytes(const struct stage *stage, const ckpt_state *state, struct io *io,
+                                ckpt_error *err)
 {
     uint64_t bytes;
     TRY(stage_measure(stage, state, io, &bytes, err));
@@ -120,12 +120,12 @@ static ckpt_status announce(const struct stage *stage, const ckpt_state *state, 
 }
 
 /* Ends an attempt to commit, whatever came of it. */
-static ckpt_status conclude(ckpt_staging *staging, ckpt_state *state, ckpt_status status)
+static ckpt_status end_commit(ckpt_staging *staging, ckpt_state *state, ckpt_status status)
 {
     if (status == CKPT_OK)
         cadence_reset(staging->run, staging->stage.manifest.step, staging->requests);
-    staging->concluded = true;
-    spare_if_broken(&staging->stage);
+    staging->commit_tried = true;
+    keep_if_broken(&staging->stage);
     manifest_clear(&staging->stage.manifest);
     if (state)
         state_forget_metrics(state);
@@ -154,7 +154,7 @@ ckpt_status save_enter(ckpt_run *run, enum group_call_kind kind, int64_t step,
 }
 
 /* What rank 0 tells the others before they write. The run may have another path on each machine. */
-struct notice {
+struct folder_message {
     bool skip;
     char folder[63];
 };
@@ -167,40 +167,42 @@ static ckpt_status check_step(ckpt_staging *staging, bool *skip, ckpt_error *err
     return commit_check(staging->run, stage->manifest.step, staging->flags, skip, err);
 }
 
-static ckpt_status offer_folder(struct stage *stage, struct notice *notice, const struct io *io,
-                                ckpt_error *err)
+static ckpt_status open_on_rank_0(struct stage *stage, struct folder_message *message,
+                                  const struct io *io, ckpt_error *err)
 {
     if (stage->group->rank > 0)
         return CKPT_OK;
     TRY(open_folder(stage, io, err));
-    snprintf(notice->folder, sizeof notice->folder, "%s", path_name(stage->work.path));
+    snprintf(message->folder, sizeof message->folder, "%s", path_name(stage->work.path));
     return CKPT_OK;
 }
 
-static ckpt_status accept_folder(struct stage *stage, const struct notice *notice, ckpt_error *err)
+static ckpt_status join_on_other_ranks(struct stage *stage, const struct folder_message *message,
+                                       ckpt_error *err)
 {
-    return stage->group->rank > 0 ? rank_files_join(stage, notice->folder, err) : CKPT_OK;
+    return stage->group->rank > 0 ? rank_files_join(stage, message->folder, err) : CKPT_OK;
 }
 
 static ckpt_status prepare_new(ckpt_staging *staging, const ckpt_state *state,
-                               struct notice *notice, struct io *io, ckpt_error *err)
+                               struct folder_message *message, struct io *io, ckpt_error *err)
 {
-    TRY(check_step(staging, &notice->skip, err));
-    if (notice->skip)
+    TRY(check_step(staging, &message->skip, err));
+    if (message->skip)
         return CKPT_OK;
-    TRY(announce(&staging->stage, state, io, err));
-    return offer_folder(&staging->stage, notice, io, err);
+    TRY(expect_bytes(&staging->stage, state, io, err));
+    return open_on_rank_0(&staging->stage, message, io, err);
 }
 
 static ckpt_status write_new(ckpt_staging *staging, const ckpt_state *state, struct io *io,
                              ckpt_error *err)
 {
-    struct notice notice = {0};
-    ckpt_status status = prepare_new(staging, state, &notice, io, err);
-    TRY(group_broadcast(staging->stage.group, status, &notice, sizeof notice, err));
-    if (notice.skip)
+    struct folder_message message = {0};
+    ckpt_status status = prepare_new(staging, state, &message, io, err);
+    TRY(group_broadcast(staging->stage.group, status, &message, sizeof message, err));
+    if (message.skip)
         return CKPT_OK;
-    return write_and_publish(staging, state, accept_folder(&staging->stage, &notice, err), io, err);
+    return write_and_publish(staging, state, join_on_other_ranks(&staging->stage, &message, err),
+                             io, err);
 }
 
 ckpt_status save_write(ckpt_run *run, struct group *group, int64_t step, const ckpt_state *state,
@@ -208,7 +210,7 @@ ckpt_status save_write(ckpt_run *run, struct group *group, int64_t step, const c
 {
     ckpt_staging staging = staging_for(run, group, step, flags);
     ckpt_status status = write_new(&staging, state, io, err);
-    spare_if_broken(&staging.stage);
+    keep_if_broken(&staging.stage);
     workdir_close(&staging.stage.work);
     manifest_clear(&staging.stage.manifest);
     return status;
@@ -249,13 +251,13 @@ static ckpt_status open_for_caller(ckpt_staging *staging, ckpt_error *err)
 {
     struct stage *stage = &staging->stage;
     struct io io = io_start(&staging->run->options);
-    struct notice notice = {0};
+    struct folder_message message = {0};
     /* For a skip the caller needs a folder all the same, and the commit looks again. */
-    ckpt_status status = check_step(staging, &notice.skip, err);
+    ckpt_status status = check_step(staging, &message.skip, err);
     if (status == CKPT_OK)
-        status = offer_folder(stage, &notice, &io, err);
-    TRY(group_broadcast(stage->group, status, &notice, sizeof notice, err));
-    status = accept_folder(stage, &notice, err);
+        status = open_on_rank_0(stage, &message, &io, err);
+    TRY(group_broadcast(stage->group, status, &message, sizeof message, err));
+    status = join_on_other_ranks(stage, &message, err);
     if (status == CKPT_OK && !(staging->path = mem_string(stage->work.path)))
         status = error_no_memory(err);
     return group_agree(stage->group, status, err);
@@ -270,9 +272,9 @@ static ckpt_status begin(ckpt_staging *staging, ckpt_run *run, int64_t step, uin
     TRY(save_enter(run, GROUP_BEGIN, step, NULL, flags, status, err));
     *staging = staging_for(run, &run->group, step, flags);
     status = open_for_caller(staging, err);
-    /* Until the ranks meet again in the commit, any of them may be writing. */
-    staging->stage.work.spared = status == CKPT_OK && run->group.ranks > 1;
-    spare_if_broken(&staging->stage);
+    /* Until the ranks exchange again in the commit, any of them may be writing. */
+    staging->stage.work.keep_contents = status == CKPT_OK && run->group.ranks > 1;
+    keep_if_broken(&staging->stage);
     return status;
 }
 
@@ -282,15 +284,15 @@ ckpt_status ckpt_run_begin(ckpt_run *run, int64_t step, uint32_t flags, ckpt_sta
     if (staging)
         *staging = NULL;
     REQUIRE(run);
-    ckpt_error *told = ERROR_OR_OWN(err);
+    ckpt_error *failure = ERROR_OR_OWN(err);
     ckpt_staging *made = staging ? mem_zeroed(1, sizeof *made) : NULL;
     if (!made) {
-        ckpt_status status = staging
-                                 ? error_no_memory(told)
-                                 : error_set(told, CKPT_INVALID, "ckpt_run_begin: staging is NULL");
-        return save_enter(run, GROUP_BEGIN, step, NULL, flags, status, told);
+        ckpt_status status =
+            staging ? error_no_memory(failure)
+                    : error_set(failure, CKPT_INVALID, "ckpt_run_begin: staging is NULL");
+        return save_enter(run, GROUP_BEGIN, step, NULL, flags, status, failure);
     }
-    ckpt_status status = begin(made, run, step, flags, told);
+    ckpt_status status = begin(made, run, step, flags, failure);
     if (status == CKPT_OK)
         *staging = made;
     else
@@ -310,7 +312,7 @@ static ckpt_status prepare_staged(ckpt_staging *staging, const ckpt_state *state
     TRY(check_step(staging, skip, err));
     if (*skip)
         return CKPT_OK;
-    TRY(announce(stage, state, io, err));
+    TRY(expect_bytes(stage, state, io, err));
     if (stage->group->rank > 0)
         return CKPT_OK;
     TRY(adopt_staged(stage, state, io, err));
@@ -323,7 +325,7 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
 {
     struct stage *stage = &staging->stage;
     ckpt_status status = CKPT_OK;
-    if (staging->concluded)
+    if (staging->commit_tried)
         status =
             error_set(err, CKPT_INVALID, "a staging can be committed only once; begin another");
     else if (!workdir_is_ours(&stage->work)) /* a child has no lock on it, and is no rank */
@@ -333,7 +335,7 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
         job_await_latest(staging->run);
     TRY(save_enter(staging->run, GROUP_COMMIT, stage->manifest.step, state, staging->flags, status,
                    err));
-    stage->work.spared = false;
+    stage->work.keep_contents = false;
     bool skip = false;
     struct io io = io_start(&staging->run->options);
     status = prepare_staged(staging, state, &skip, &io, err);
@@ -346,8 +348,8 @@ ckpt_status ckpt_staging_commit(ckpt_staging *staging, ckpt_state *state, ckpt_e
 {
     REQUIRE(staging);
     static const ckpt_state empty;
-    return conclude(staging, state,
-                    commit_staged(staging, state ? state : &empty, ERROR_OR_OWN(err)));
+    return end_commit(staging, state,
+                      commit_staged(staging, state ? state : &empty, ERROR_OR_OWN(err)));
 }
 
 void ckpt_staging_free(ckpt_staging *staging)

@@ -16,27 +16,27 @@
 #define ALIGNMENT 64
 
 /* A tensor of the snapshot whose bytes will be `at` this offset in the buffer. */
-struct move {
+struct buffered_tensor {
     ckpt_tensor *tensor;
     size_t at;
 };
 
 /* A range of one of the caller's tensors, which lies `at` this offset in the buffer. */
-struct piece {
+struct copy_range {
     const ckpt_tensor *from;
     uint64_t offset;
     size_t length;
     size_t at;
 };
 
-struct copy {
+struct snapshot_copy {
     struct snapshot *snapshot;
     bool borrow;
     uint32_t rank;
     bool per_rank; /* of the item in hand */
-    struct move *moves;
-    size_t move_count, move_capacity;
-    struct piece *pieces;
+    struct buffered_tensor *buffered;
+    size_t buffered_count, buffered_capacity;
+    struct copy_range *pieces;
     size_t piece_count, piece_capacity;
     size_t size;    /* of the buffer that it needs */
     uint64_t bytes; /* of the pieces */
@@ -44,7 +44,7 @@ struct copy {
 };
 
 /* Gives `from` the next place in the buffer. */
-static ckpt_status add_pieces(struct copy *copy, const ckpt_tensor *from, ckpt_error *err)
+static ckpt_status add_pieces(struct snapshot_copy *copy, const ckpt_tensor *from, ckpt_error *err)
 {
     if (from->bytes > SIZE_MAX / 2 || copy->size > SIZE_MAX / 2 - from->bytes)
         return error_no_memory(err);
@@ -52,8 +52,8 @@ static ckpt_status add_pieces(struct copy *copy, const ckpt_tensor *from, ckpt_e
     TRY(MEM_RESERVE(copy->pieces, copy->piece_capacity, copy->piece_count + from->bytes / most + 1,
                     err));
     for (uint64_t offset = 0; offset < from->bytes; offset += most)
-        copy->pieces[copy->piece_count++] =
-            (struct piece){from, offset, min_u64(most, from->bytes - offset), copy->size + offset};
+        copy->pieces[copy->piece_count++] = (struct copy_range){
+            from, offset, min_u64(most, from->bytes - offset), copy->size + offset};
     copy->bytes += from->bytes;
     copy->size += round_up(from->bytes, ALIGNMENT);
     return CKPT_OK;
@@ -66,40 +66,44 @@ static bool can_be_borrowed(const ckpt_tensor *tensor)
 }
 
 /* What another rank saves is described in the snapshot, but never read. */
-static bool is_ours_to_save(const struct copy *copy, const ckpt_tensor *tensor)
+static bool is_ours_to_save(const struct snapshot_copy *copy, const ckpt_tensor *tensor)
 {
     if (tensor_is_block(tensor))
         return !(tensor->flags & CKPT_TENSOR_REPLICA);
     return copy->rank == 0 || copy->per_rank;
 }
 
-/* Twins share one copy, and so stay twins. `place` is scratch, with an element for each tensor. */
-static ckpt_status plan_moves(struct copy *copy, const ckpt_dict *from, ckpt_dict *to,
-                              const size_t *twin, size_t *place, ckpt_error *err)
+/*
+ * Tied tensors share one copy, and so stay tied. `offsets` is scratch, with an element for each
+ * tensor.
+ */
+static ckpt_status plan_copies(struct snapshot_copy *copy, const ckpt_dict *from, ckpt_dict *to,
+                               const size_t *tied_to, size_t *offsets, ckpt_error *err)
 {
     const size_t borrowed = SIZE_MAX;
     size_t count = ckpt_dict_count(from);
     for (size_t i = 0; i < count; i++)
-        place[i] = borrowed;
+        offsets[i] = borrowed;
     for (size_t i = 0; i < count; i++) {
         const ckpt_tensor *tensor = ckpt_dict_at(from, i);
-        if (place[twin[i]] != borrowed || !is_ours_to_save(copy, tensor) ||
+        if (offsets[tied_to[i]] != borrowed || !is_ours_to_save(copy, tensor) ||
             (copy->borrow && can_be_borrowed(tensor)))
             continue;
-        place[twin[i]] = copy->size;
+        offsets[tied_to[i]] = copy->size;
         TRY(add_pieces(copy, tensor, err));
     }
-    TRY(MEM_RESERVE(copy->moves, copy->move_capacity, copy->move_count + count, err));
+    TRY(MEM_RESERVE(copy->buffered, copy->buffered_capacity, copy->buffered_count + count, err));
     for (size_t i = 0; i < count; i++) {
-        if (place[twin[i]] != borrowed)
-            copy->moves[copy->move_count++] = (struct move){&dict_tensors(to)[i], place[twin[i]]};
+        if (offsets[tied_to[i]] != borrowed)
+            copy->buffered[copy->buffered_count++] =
+                (struct buffered_tensor){&dict_tensors(to)[i], offsets[tied_to[i]]};
         else if (ckpt_dict_at(from, i)->bytes && is_ours_to_save(copy, ckpt_dict_at(from, i)))
             copy->snapshot->borrows = true;
     }
     return CKPT_OK;
 }
 
-static ckpt_status describe_dict(struct copy *copy, const ckpt_dict *from, ckpt_dict *to,
+static ckpt_status describe_dict(struct snapshot_copy *copy, const ckpt_dict *from, ckpt_dict *to,
                                  ckpt_error *err)
 {
     size_t count = ckpt_dict_count(from);
@@ -112,15 +116,16 @@ static ckpt_status describe_dict(struct copy *copy, const ckpt_dict *from, ckpt_
             TRY(tensor_check_source(ckpt_dict_at(from, i), err));
         TRY(dict_append(to, ckpt_dict_at(from, i), err));
     }
-    size_t *twin = mem_zeroed(count, 2 * sizeof *twin);
-    ckpt_status status = twin ? dict_find_tied(from, twin, err) : error_no_memory(err);
+    size_t *tied_to = mem_zeroed(count, 2 * sizeof *tied_to);
+    ckpt_status status = tied_to ? dict_find_tied(from, tied_to, err) : error_no_memory(err);
     if (status == CKPT_OK)
-        status = plan_moves(copy, from, to, twin, twin + count, err);
-    mem_free(twin);
+        status = plan_copies(copy, from, to, tied_to, tied_to + count, err);
+    mem_free(tied_to);
     return status;
 }
 
-static ckpt_status describe_item(struct copy *copy, const struct state_item *item, ckpt_error *err)
+static ckpt_status describe_item(struct snapshot_copy *copy, const struct state_item *item,
+                                 ckpt_error *err)
 {
     copy->per_rank = item->flags & CKPT_ITEM_PER_RANK;
     ckpt_dict *dict = ckpt_dict_new();
@@ -151,7 +156,7 @@ static ckpt_status keep_file(void *context, const struct state_file *file, ckpt_
 }
 
 /* Builds the whole snapshot but for the bytes of its tensors. */
-static ckpt_status describe(struct copy *copy, const ckpt_run *run, const ckpt_state *from,
+static ckpt_status describe(struct snapshot_copy *copy, const ckpt_run *run, const ckpt_state *from,
                             ckpt_error *err)
 {
     ckpt_state *to = copy->snapshot->state;
@@ -165,8 +170,8 @@ static ckpt_status describe(struct copy *copy, const ckpt_run *run, const ckpt_s
 static ckpt_status copy_piece(void *context, size_t chunk, void *unused, ckpt_error *err)
 {
     (void)unused;
-    const struct copy *copy = context;
-    const struct piece *piece = &copy->pieces[chunk];
+    const struct snapshot_copy *copy = context;
+    const struct copy_range *piece = &copy->pieces[chunk];
     char *to = copy->buffer + piece->at;
     if (!tensor_is_plain(piece->from))
         return tensor_get(piece->from, piece->offset, to, piece->length, err);
@@ -176,24 +181,24 @@ static ckpt_status copy_piece(void *context, size_t chunk, void *unused, ckpt_er
 
 static uint64_t piece_bytes(void *context, size_t chunk)
 {
-    const struct copy *copy = context;
+    const struct snapshot_copy *copy = context;
     return copy->pieces[chunk].length;
 }
 
 static enum pipeline_serial piece_serial(void *context, size_t chunk)
 {
-    const struct copy *copy = context;
+    const struct snapshot_copy *copy = context;
     return tensor_is_serial(copy->pieces[chunk].from) ? PIPELINE_SERIAL_FILL : PIPELINE_ANY_THREAD;
 }
 
-static ckpt_status fill(struct copy *copy, const ckpt_run *run, struct snapshot_buffer *buffer,
-                        ckpt_error *err)
+static ckpt_status fill(struct snapshot_copy *copy, const ckpt_run *run,
+                        struct snapshot_buffer *buffer, ckpt_error *err)
 {
     TRY(snapshot_buffer_reserve(buffer, copy->size, err));
     copy->buffer = buffer->bytes;
-    for (size_t i = 0; i < copy->move_count; i++) {
-        ckpt_tensor *tensor = copy->moves[i].tensor;
-        tensor->data = copy->buffer + copy->moves[i].at;
+    for (size_t i = 0; i < copy->buffered_count; i++) {
+        ckpt_tensor *tensor = copy->buffered[i].tensor;
+        tensor->data = copy->buffer + copy->buffered[i].at;
         tensor->strides = NULL;
         tensor->source = tensor->sink = NULL;
     }
@@ -214,11 +219,11 @@ ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run, const 
                           bool borrow, struct snapshot_buffer *buffer, ckpt_error *err)
 {
     *snapshot = (struct snapshot){.state = ckpt_state_new()};
-    struct copy copy = {.snapshot = snapshot, .borrow = borrow, .rank = run->group.rank};
+    struct snapshot_copy copy = {.snapshot = snapshot, .borrow = borrow, .rank = run->group.rank};
     ckpt_status status = snapshot->state ? describe(&copy, run, state, err) : error_no_memory(err);
     if (status == CKPT_OK)
         status = fill(&copy, run, buffer, err);
-    mem_free(copy.moves);
+    mem_free(copy.buffered);
     mem_free(copy.pieces);
     return status;
 }

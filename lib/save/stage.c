@@ -35,8 +35,9 @@ ckpt_status stage_add_item(struct stage *stage, const char *name, uint32_t role,
     return manifest_add_entry(&stage->manifest, name, role, true, entry, err);
 }
 
-/* Lists an attached folder, except for the run if that is in it. A file gives only tree->bytes. */
-static ckpt_status list_attached(const char *root, const char *path, struct listing *tree,
+/* Lists an attached folder, except for the run if that is in it. A file gives only listing->bytes.
+ */
+static ckpt_status list_attached(const char *root, const char *path, struct listing *listing,
                                  bool *is_folder, ckpt_error *err)
 {
     struct os_info source, run;
@@ -48,16 +49,16 @@ static ckpt_status list_attached(const char *root, const char *path, struct list
         return error_set(err, CKPT_INVALID, "cannot attach %s: it is the run itself", path);
     *is_folder = source.kind == OS_FOLDER;
     if (!*is_folder) {
-        tree->bytes = source.size;
+        listing->bytes = source.size;
         return CKPT_OK;
     }
-    *tree = (struct listing){.follow_symlinks = true, .except = &run};
-    ckpt_status status = walk_list(tree, path, err);
-    tree->except = NULL;
-    if (status == CKPT_OK && tree->others.count > 0)
+    *listing = (struct listing){.follow_symlinks = true, .except = &run};
+    ckpt_status status = walk_list(listing, path, err);
+    listing->except = NULL;
+    if (status == CKPT_OK && listing->others.count > 0)
         return error_set(err, CKPT_INVALID,
                          "cannot attach %s/%s: it is a broken symlink or a special file", path,
-                         tree->others.at[0]);
+                         listing->others.at[0]);
     return status;
 }
 
@@ -87,25 +88,25 @@ ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state, co
     for (size_t i = 0; stage->group->rank == 0 && i < state->file_count; i++) {
         if (!state->files[i].path)
             continue;
-        struct listing tree = {0};
+        struct listing listing = {0};
         bool is_folder;
         ckpt_status status =
-            list_attached(stage->place.folder, state->files[i].path, &tree, &is_folder, err);
-        *bytes += tree.bytes;
-        walk_clear(&tree);
+            list_attached(stage->workplace.folder, state->files[i].path, &listing, &is_folder, err);
+        *bytes += listing.bytes;
+        walk_clear(&listing);
         TRY(status);
     }
     return CKPT_OK;
 }
 
-struct writing {
+struct file_writing {
     struct stage *stage;
     struct io *io;
 };
 
 static ckpt_status write_file(void *context, const struct state_file *file, ckpt_error *err)
 {
-    const struct writing *writing = context;
+    const struct file_writing *writing = context;
     struct stage *stage = writing->stage;
     struct io *io = writing->io;
     struct path to, parent;
@@ -118,13 +119,13 @@ static ckpt_status write_file(void *context, const struct state_file *file, ckpt
     return stage_add_file(stage, file->name, file->role, record, err);
 }
 
-static ckpt_status visit_folder(const struct state_file *folder, const struct listing *tree,
+static ckpt_status visit_folder(const struct state_file *folder, const struct listing *listing,
                                 stage_file_fn visit, void *context, ckpt_error *err)
 {
-    for (size_t i = 0; i < tree->files.count; i++) {
+    for (size_t i = 0; i < listing->files.count; i++) {
         struct path name, from;
-        TRY(path_join(&name, folder->name, tree->files.at[i], err));
-        TRY(path_join(&from, folder->path, tree->files.at[i], err));
+        TRY(path_join(&name, folder->name, listing->files.at[i], err));
+        TRY(path_join(&from, folder->path, listing->files.at[i], err));
         struct state_file file = {.name = name.text, .path = from.text, .role = folder->role};
         TRY(visit(context, &file, err));
     }
@@ -136,13 +137,13 @@ static ckpt_status visit_attached(const char *root, const struct state_file *fil
 {
     if (!file->path)
         return file->bytes ? visit(context, file, err) : CKPT_OK;
-    struct listing tree = {0};
+    struct listing listing = {0};
     bool is_folder = false;
-    ckpt_status status = list_attached(root, file->path, &tree, &is_folder, err);
+    ckpt_status status = list_attached(root, file->path, &listing, &is_folder, err);
     if (status == CKPT_OK)
-        status =
-            is_folder ? visit_folder(file, &tree, visit, context, err) : visit(context, file, err);
-    walk_clear(&tree);
+        status = is_folder ? visit_folder(file, &listing, visit, context, err)
+                           : visit(context, file, err);
+    walk_clear(&listing);
     return status;
 }
 
@@ -195,8 +196,8 @@ static ckpt_status write_common(struct stage *stage, const ckpt_state *state, st
     for (size_t i = 0; i < state->metric_count; i++)
         TRY(manifest_set_metric(&stage->manifest, state->metrics[i].name, state->metrics[i].value,
                                 err));
-    return stage_each_file(stage->place.folder, state, write_file, &(struct writing){stage, io},
-                           err);
+    return stage_each_file(stage->workplace.folder, state, write_file,
+                           &(struct file_writing){stage, io}, err);
 }
 
 ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
@@ -212,11 +213,11 @@ ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io 
 ckpt_status stage_sync(const struct stage *stage, const struct io *io, ckpt_error *err)
 {
     /* Listed even without syncing: what is nested too deep to list could never be pruned. */
-    struct listing tree = {0};
-    ckpt_status status = walk_list(&tree, stage->work.path, err);
+    struct listing listing = {0};
+    ckpt_status status = walk_list(&listing, stage->work.path, err);
     if (status == CKPT_OK && io_is_durable(io))
-        status = walk_sync_folders(&tree, stage->work.path, err);
-    walk_clear(&tree);
+        status = walk_sync_folders(&listing, stage->work.path, err);
+    walk_clear(&listing);
     return status;
 }
 

@@ -7,7 +7,7 @@
 #include "state/state.h"
 
 struct stage {
-    struct workplace place; /* the run */
+    struct workplace workplace; /* the run */
     struct workdir work;
     struct manifest manifest; /* on a rank but 0, only of that rank's files */
     struct group *group;

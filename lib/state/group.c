@@ -93,8 +93,8 @@ static ckpt_status exchange(struct group *group, const struct group_slot *mine, 
     return status;
 }
 
-static ckpt_status pass_on(struct group *group, uint32_t from, char *bytes, size_t length,
-                           ckpt_error *err)
+static ckpt_status broadcast_from(struct group *group, uint32_t from, char *bytes, size_t length,
+                                  ckpt_error *err)
 {
     for (size_t at = 0; at < length; at += GROUP_PAYLOAD) {
         size_t piece = min_u64(GROUP_PAYLOAD, length - at);
@@ -108,12 +108,12 @@ static ckpt_status pass_on(struct group *group, uint32_t from, char *bytes, size
 }
 
 /* `failure` is this rank's own, if it has one. */
-static ckpt_status share_failure(struct group *group, uint32_t from, ckpt_error *failure,
-                                 ckpt_error *err)
+static ckpt_status broadcast_failure(struct group *group, uint32_t from, ckpt_error *failure,
+                                     ckpt_error *err)
 {
     struct group_slot slot = group->slots[from];
     size_t size = min_u64(slot.message_size, sizeof failure->message - 1);
-    TRY(pass_on(group, from, failure->message, size, err));
+    TRY(broadcast_from(group, from, failure->message, size, err));
     error_fill(err, slot.status, slot.os_error, "rank %" PRIu32 ": %.*s", from, (int)size,
                failure->message);
     return slot.status;
@@ -139,7 +139,7 @@ ckpt_status group_gather(struct group *group, ckpt_status status, const void *mi
     TRY(exchange(group, &slot, err));
     for (uint32_t rank = 0; rank < group->ranks; rank++) {
         if (group->slots[rank].status != CKPT_OK)
-            return share_failure(group, rank, &failure, err);
+            return broadcast_failure(group, rank, &failure, err);
     }
     return status;
 }
@@ -162,7 +162,7 @@ ckpt_status group_broadcast(struct group *group, ckpt_status status, void *bytes
     size_t first = min_u64(length, GROUP_PAYLOAD);
     TRY(group_gather(group, status, bytes, group->rank == 0 ? first : 0, err));
     memcpy(bytes, group_part(group, 0), first);
-    return pass_on(group, 0, (char *)bytes + first, length - first, err);
+    return broadcast_from(group, 0, (char *)bytes + first, length - first, err);
 }
 
 struct rank_name group_rank_name(const char *item, uint32_t rank)

@@ -86,8 +86,8 @@ static ckpt_status compare_calls(const struct digest *first, const struct digest
 }
 
 /* Every rank knows that the tensors of `rank` differ from rank 0's, and helps to find where. */
-static ckpt_status blame_item(struct group *group, const struct group_call *call, uint32_t rank,
-                              ckpt_error *err)
+static ckpt_status name_differing_item(struct group *group, const struct group_call *call,
+                                       uint32_t rank, ckpt_error *err)
 {
     const char *name = "";
     for (size_t i = 0; !*name && call->state && i < call->state->item_count; i++) {
@@ -121,7 +121,7 @@ ckpt_status group_enter(struct group *group, ckpt_status status, struct group_ca
     for (uint32_t rank = 1; rank < group->ranks; rank++) {
         memcpy(&other, group_part(group, rank), sizeof other);
         if (other.tensors != first.tensors)
-            return blame_item(group, call, rank, err);
+            return name_differing_item(group, call, rank, err);
     }
     return CKPT_OK;
 }

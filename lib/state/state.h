@@ -1,4 +1,4 @@
-/* What a ckpt_state holds. Names have been checked, and roles settled, when they were added. */
+/* What a ckpt_state holds. Names have been checked, and roles chosen, when they were added. */
 #pragma once
 
 #include <stdbool.h>

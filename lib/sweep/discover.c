@@ -14,30 +14,30 @@
 #define MAX_DEPTH 4
 
 /* Both walks take folders from the front of a list, and add those that they find to its end. */
-struct walk {
+struct folder_queue {
     struct strings folders;
     struct strings names; /* in the folder at hand */
 };
 
-static ckpt_status enter(struct walk *walk, const char *folder, ckpt_error *err)
+static ckpt_status enter(struct folder_queue *queue, const char *folder, ckpt_error *err)
 {
-    strings_clear(&walk->names);
-    ckpt_status status = os_list(folder, &walk->names, err);
-    if (strings_contain(&walk->names, MARKER_NAME)) /* an export is no part of any run */
-        strings_clear(&walk->names);
+    strings_clear(&queue->names);
+    ckpt_status status = os_list(folder, &queue->names, err);
+    if (strings_contain(&queue->names, MARKER_NAME)) /* an export is no part of any run */
+        strings_clear(&queue->names);
     return status;
 }
 
-static void walk_clear(struct walk *walk)
+static void queue_clear(struct folder_queue *queue)
 {
-    strings_clear(&walk->names);
-    strings_clear(&walk->folders);
+    strings_clear(&queue->names);
+    strings_clear(&queue->folders);
 }
 
-static ckpt_status add_subfolders(struct walk *walk, const char *folder, ckpt_error *err)
+static ckpt_status add_subfolders(struct folder_queue *queue, const char *folder, ckpt_error *err)
 {
-    for (size_t i = 0; i < walk->names.count; i++) {
-        const char *name = walk->names.at[i];
+    for (size_t i = 0; i < queue->names.count; i++) {
+        const char *name = queue->names.at[i];
         struct path path;
         struct os_info info;
         if (name[0] == '.' || checkpoint_step_of(name) >= 0)
@@ -45,7 +45,7 @@ static ckpt_status add_subfolders(struct walk *walk, const char *folder, ckpt_er
         TRY(path_join(&path, folder, name, err));
         TRY(os_lstat(path.text, &info, err));
         if (info.kind == OS_FOLDER)
-            TRY(strings_add(&walk->folders, path.text, err));
+            TRY(strings_add(&queue->folders, path.text, err));
     }
     return CKPT_OK;
 }
@@ -58,24 +58,24 @@ static size_t depth_of(const char *name)
     return depth;
 }
 
-static ckpt_status visit(struct walk *walk, const char *folder, const char *name, bool *run,
-                         ckpt_error *err)
+static ckpt_status visit(struct folder_queue *queue, const char *folder, const char *name,
+                         bool *run, ckpt_error *err)
 {
-    TRY(enter(walk, folder, err));
-    if (strings_contain(&walk->names, MANIFEST_NAME)) /* a checkpoint under another name */
+    TRY(enter(queue, folder, err));
+    if (strings_contain(&queue->names, MANIFEST_NAME)) /* a checkpoint under another name */
         return CKPT_OK;
-    TRY(identify_is_run(folder, &walk->names, run, err));
-    return *run || depth_of(name) == MAX_DEPTH ? CKPT_OK : add_subfolders(walk, folder, err);
+    TRY(identify_is_run(folder, &queue->names, run, err));
+    return *run || depth_of(name) == MAX_DEPTH ? CKPT_OK : add_subfolders(queue, folder, err);
 }
 
-static ckpt_status add_checkpoints(const struct walk *walk, const char *folder,
+static ckpt_status add_checkpoints(const struct folder_queue *queue, const char *folder,
                                    struct strings *paths, ckpt_error *err)
 {
-    for (size_t i = 0; i < walk->names.count; i++) {
+    for (size_t i = 0; i < queue->names.count; i++) {
         struct path path;
         struct os_info info;
-        TRY(path_join(&path, folder, walk->names.at[i], err));
-        if (checkpoint_step_of(walk->names.at[i]) < 0)
+        TRY(path_join(&path, folder, queue->names.at[i], err));
+        if (checkpoint_step_of(queue->names.at[i]) < 0)
             continue;
         TRY(os_lstat(path.text, &info, err));
         if (info.kind == OS_FOLDER)
@@ -84,20 +84,20 @@ static ckpt_status add_checkpoints(const struct walk *walk, const char *folder,
     return CKPT_OK;
 }
 
-static ckpt_status search(struct walk *walk, const char *root, struct strings *names,
+static ckpt_status search(struct folder_queue *queue, const char *root, struct strings *names,
                           struct strings *own, ckpt_error *err)
 {
     bool run;
-    TRY(enter(walk, root, err));
-    TRY(identify_checkpoint_among(root, &walk->names, &run, err));
+    TRY(enter(queue, root, err));
+    TRY(identify_checkpoint_among(root, &queue->names, &run, err));
     if (run)
-        TRY(add_checkpoints(walk, root, own, err));
-    TRY(add_subfolders(walk, root, err));
-    for (size_t i = 0; i < walk->folders.count; i++) {
-        const char *folder = walk->folders.at[i], *name = folder + strlen(root);
+        TRY(add_checkpoints(queue, root, own, err));
+    TRY(add_subfolders(queue, root, err));
+    for (size_t i = 0; i < queue->folders.count; i++) {
+        const char *folder = queue->folders.at[i], *name = folder + strlen(root);
         name += *name == '/';
         run = false;
-        ckpt_status status = visit(walk, folder, name, &run, NULL);
+        ckpt_status status = visit(queue, folder, name, &run, NULL);
         if (status == CKPT_NO_MEMORY)
             return error_no_memory(err);
         if (run || (status != CKPT_OK && status != CKPT_NOT_FOUND))
@@ -119,9 +119,9 @@ static int compare_names(const void *a, const void *b)
 ckpt_status discover_runs(const char *root, struct strings *names, struct strings *own,
                           ckpt_error *err)
 {
-    struct walk walk = {0};
-    ckpt_status status = search(&walk, root, names, own, err);
-    walk_clear(&walk);
+    struct folder_queue queue = {0};
+    ckpt_status status = search(&queue, root, names, own, err);
+    queue_clear(&queue);
     if (names->count)
         qsort((void *)names->at, names->count, sizeof *names->at, compare_names);
     return status;
@@ -133,20 +133,20 @@ static bool is_after(const struct os_info *info, double time)
 }
 
 /* Of a private folder, only the saves in progress count. */
-static ckpt_status find_write(struct walk *walk, const char *folder, double time, bool *found,
-                              ckpt_error *err)
+static ckpt_status find_write(struct folder_queue *queue, const char *folder, double time,
+                              bool *found, ckpt_error *err)
 {
     bool private = strcmp(path_name(folder), RUN_PRIVATE) == 0;
-    TRY(enter(walk, folder, err));
-    for (size_t i = 0; i < walk->names.count && !*found; i++) {
+    TRY(enter(queue, folder, err));
+    for (size_t i = 0; i < queue->names.count && !*found; i++) {
         struct path path;
         struct os_info info;
-        if (private && !text_starts_with(walk->names.at[i], WORKDIR_KIND))
+        if (private && !text_starts_with(queue->names.at[i], WORKDIR_KIND))
             continue;
-        TRY(path_join(&path, folder, walk->names.at[i], err));
+        TRY(path_join(&path, folder, queue->names.at[i], err));
         TRY(os_lstat(path.text, &info, err));
         if (info.kind == OS_FOLDER)
-            TRY(strings_add(&walk->folders, path.text, err));
+            TRY(strings_add(&queue->folders, path.text, err));
         *found = info.kind == OS_FILE && !private && is_after(&info, time);
     }
     return CKPT_OK;
@@ -154,12 +154,12 @@ static ckpt_status find_write(struct walk *walk, const char *folder, double time
 
 ckpt_status discover_writes(const char *run, double time, bool *found, ckpt_error *err)
 {
-    struct walk walk = {0};
+    struct folder_queue queue = {0};
     *found = false;
-    ckpt_status status = strings_add(&walk.folders, run, err);
-    for (size_t i = 0; status == CKPT_OK && !*found && i < walk.folders.count; i++)
-        status = find_write(&walk, walk.folders.at[i], time, found, err);
-    walk_clear(&walk);
+    ckpt_status status = strings_add(&queue.folders, run, err);
+    for (size_t i = 0; status == CKPT_OK && !*found && i < queue.folders.count; i++)
+        status = find_write(&queue, queue.folders.at[i], time, found, err);
+    queue_clear(&queue);
     *found |= status == CKPT_NOT_FOUND; /* what vanishes under the walk is being worked on */
     return status == CKPT_NOT_FOUND ? CKPT_OK : status;
 }

@@ -30,8 +30,8 @@ struct sweep {
     struct ledger ledger;
     struct trials *trials;
 
-    /* One entrant for each trial, and these for each checkpoint of them all. */
-    struct sweep_retention contest;
+    /* One sweep_run for each trial, and these for each checkpoint of them all. */
+    struct sweep_retention retention;
     struct candidate *candidates;
     bool *verified;
 };
@@ -71,7 +71,8 @@ static bool is_dry(const struct sweep *sweep)
     return sweep->options.flags & CKPT_SWEEP_DRY_RUN;
 }
 
-/* A rehearsal before the lock, so that a sweep which is refused for lack of a mode writes nothing.
+/*
+ * A first pass before the lock, so that a sweep which is refused for lack of a mode writes nothing.
  */
 static ckpt_status require_mode(const struct sweep *sweep, ckpt_error *err)
 {
@@ -83,7 +84,7 @@ static ckpt_status require_mode(const struct sweep *sweep, ckpt_error *err)
     ckpt_status status = trials_scan(trials, sweep->root.text, &sweep->names, &quiet, err);
     if (status == CKPT_OK)
         status = trials_choose_metric(trials, &sweep->options, err);
-    ckpt_leaderboard_free(&trials->shown);
+    ckpt_leaderboard_free(&trials->result);
     return status;
 }
 
@@ -101,7 +102,7 @@ static ckpt_status enter(struct sweep *sweep, const char *root, ckpt_error *err)
     if (!sweep->options.mode)
         TRY(require_mode(sweep, err));
     TRY(run_lock(&sweep->lock, sweep->root.text, &sweep->io, err));
-    workdir_reap(&sweep->lock.place, &sweep->io);
+    workdir_reap(&sweep->lock.workplace, &sweep->io);
     const char *export_to = sweep->options.export_to;
     return export_to ? destination_finish(export_to, &sweep->io, err) : CKPT_OK;
 }
@@ -130,7 +131,7 @@ static ckpt_status store_ledger(struct sweep *sweep, ckpt_error *err)
     char *text;
     if (!sweep->ledger.changed)
         return CKPT_OK;
-    TRY(workplace_path(&path, &sweep->lock.place, LEDGER_NAME, "", err));
+    TRY(workplace_path(&path, &sweep->lock.workplace, LEDGER_NAME, "", err));
     TRY(run_lock_scratch(&sweep->lock, err));
     TRY(json_to_text(sweep->ledger.root, JSON_INDENT(1), &text, err));
     ckpt_status status =
@@ -139,20 +140,20 @@ static ckpt_status store_ledger(struct sweep *sweep, ckpt_error *err)
     return status;
 }
 
-static ckpt_status survey(struct sweep *sweep, ckpt_error *err)
+static ckpt_status scan_runs(struct sweep *sweep, ckpt_error *err)
 {
     struct trials *trials = sweep->trials;
     TRY(load_ledger(sweep, err));
     TRY(trials_scan(trials, sweep->root.text, &sweep->names, &sweep->io, err));
     TRY(trials_record(trials, &sweep->ledger, err));
     TRY(trials_choose_metric(trials, &sweep->options, err));
-    sweep->options.metric = trials->shown.metric;
-    sweep->options.mode = trials->shown.mode;
+    sweep->options.metric = trials->result.metric;
+    sweep->options.mode = trials->result.mode;
     /* After the scan, so that a run which woke up during it counts as live. */
     return trials_find_live(trials, &sweep->options, &sweep->io, err);
 }
 
-static ckpt_status open_contest(struct sweep *sweep, ckpt_error *err)
+static ckpt_status list_candidates(struct sweep *sweep, ckpt_error *err)
 {
     const ckpt_sweep_options *options = &sweep->options;
     size_t count = sweep->trials->count, total = 0;
@@ -160,25 +161,25 @@ static ckpt_status open_contest(struct sweep *sweep, ckpt_error *err)
         total += sweep->trials->at[i].plan->scan.count;
     sweep->candidates = mem_zeroed(total, sizeof *sweep->candidates);
     sweep->verified = mem_zeroed(total, sizeof *sweep->verified);
-    struct sweep_retention *contest = &sweep->contest;
-    *contest = (struct sweep_retention){.metric = options->metric,
-                                        .mode = options->mode,
-                                        .per_run = (uint64_t)options->per_run,
-                                        .keep_best = (uint64_t)options->keep_best,
-                                        .candidates = sweep->candidates,
-                                        .entrants = mem_zeroed(count, sizeof(struct sweep_run))};
-    if (!sweep->candidates || !sweep->verified || !contest->entrants)
+    struct sweep_retention *retention = &sweep->retention;
+    *retention = (struct sweep_retention){.metric = options->metric,
+                                          .mode = options->mode,
+                                          .per_run = (uint64_t)options->per_run,
+                                          .keep_best = (uint64_t)options->keep_best,
+                                          .candidates = sweep->candidates,
+                                          .runs = mem_zeroed(count, sizeof(struct sweep_run))};
+    if (!sweep->candidates || !sweep->verified || !retention->runs)
         return error_no_memory(err);
     for (size_t i = 0; i < count; i++) {
         const struct trial *trial = &sweep->trials->at[i];
         const struct scan *scan = &trial->plan->scan;
-        struct sweep_run *entrant = &contest->entrants[contest->run_count++];
-        *entrant = (struct sweep_run){.first = contest->candidate_count, .count = scan->count};
-        if (trial->shown.standing)
-            entrant->exempt = trial->shown.standing == CKPT_TRIAL_LIVE ? "its run may be live"
-                                                                       : "its run is left alone";
+        struct sweep_run *sweep_run = &retention->runs[retention->run_count++];
+        *sweep_run = (struct sweep_run){.first = retention->candidate_count, .count = scan->count};
+        if (trial->result.standing)
+            sweep_run->exempt = trial->result.standing == CKPT_TRIAL_LIVE ? "its run may be live"
+                                                                          : "its run is left alone";
         for (size_t c = 0; c < scan->count; c++)
-            sweep->candidates[contest->candidate_count++] = plan_candidate(scan, c);
+            sweep->candidates[retention->candidate_count++] = plan_candidate(scan, c);
     }
     return CKPT_OK;
 }
@@ -186,18 +187,20 @@ static ckpt_status open_contest(struct sweep *sweep, ckpt_error *err)
 /* Makes the plans, and finds the winner and what it means for the export. */
 static ckpt_status decide(struct sweep *sweep, ckpt_error *err)
 {
-    struct sweep_retention *contest = &sweep->contest;
-    ckpt_leaderboard *board = &sweep->trials->shown;
-    ckpt_policy policy = {.size = sizeof policy, .mode = contest->mode, .metric = contest->metric};
-    TRY(sweep_retention_decide(contest, err));
+    struct sweep_retention *retention = &sweep->retention;
+    ckpt_leaderboard *board = &sweep->trials->result;
+    ckpt_policy policy = {
+        .size = sizeof policy, .mode = retention->mode, .metric = retention->metric};
+    TRY(sweep_retention_decide(retention, err));
     board->winner = NULL;
-    for (size_t i = 0; i < contest->run_count; i++) {
-        struct sweep_run *entrant = &contest->entrants[i];
+    for (size_t i = 0; i < retention->run_count; i++) {
+        struct sweep_run *sweep_run = &retention->runs[i];
         ckpt_plan *plan = sweep->trials->at[i].plan;
-        TRY(plan_set_verdicts(plan, &policy, sweep->candidates + entrant->first,
-                              &entrant->decisions, err));
-        if (contest->winner >= entrant->first && contest->winner < entrant->first + entrant->count)
-            board->winner = &plan->verdicts[contest->winner - entrant->first];
+        TRY(plan_set_verdicts(plan, &policy, sweep->candidates + sweep_run->first,
+                              &sweep_run->decisions, err));
+        if (retention->winner >= sweep_run->first &&
+            retention->winner < sweep_run->first + sweep_run->count)
+            board->winner = &plan->verdicts[retention->winner - sweep_run->first];
     }
     board->export_outcome = CKPT_EXPORT_NONE;
     if (!board->winner || !sweep->options.export_to)
@@ -251,9 +254,10 @@ static ckpt_status verify_survivors(struct sweep *sweep, bool *sound, ckpt_error
 {
     *sound = true;
     for (size_t i = 0; i < sweep->trials->count; i++) {
-        const struct sweep_run *entrant = &sweep->contest.entrants[i];
+        const struct sweep_run *sweep_run = &sweep->retention.runs[i];
         const ckpt_plan *plan = sweep->trials->at[i].plan;
-        for (size_t c = 0, at = entrant->first; entrant->judged && c < plan->count; c++, at++) {
+        for (size_t c = 0, at = sweep_run->first; sweep_run->decided && c < plan->count;
+             c++, at++) {
             if (plan->verdicts[c].action != CKPT_ACTION_KEEP || sweep->candidates[at].unusable ||
                 sweep->verified[at])
                 continue;
@@ -264,14 +268,16 @@ static ckpt_status verify_survivors(struct sweep *sweep, bool *sound, ckpt_error
     return CKPT_OK;
 }
 
-/* A survivor that proves bad gives its place to the next, which is then verified in turn. */
-static ckpt_status settle(struct sweep *sweep, ckpt_error *err)
+/*
+ * A kept checkpoint that proves bad is replaced by the next best, which is then verified in turn.
+ */
+static ckpt_status decide_and_verify(struct sweep *sweep, ckpt_error *err)
 {
     for (bool sound = false; !sound;) {
         TRY(decide(sweep, err));
         if (deletes_anything(sweep))
             TRY(keep_linked(sweep, err));
-        if (!deletes_anything(sweep) && sweep->trials->shown.export_outcome != CKPT_EXPORT_WRITTEN)
+        if (!deletes_anything(sweep) && sweep->trials->result.export_outcome != CKPT_EXPORT_WRITTEN)
             break;
         TRY(verify_survivors(sweep, &sound, err));
     }
@@ -281,23 +287,23 @@ static ckpt_status settle(struct sweep *sweep, ckpt_error *err)
 /* Live runs count here: that they alone have scores so far is no sign of a mistake. */
 static ckpt_status warn_without_scores(struct sweep *sweep, ckpt_error *err)
 {
-    const struct sweep_retention *contest = &sweep->contest;
-    if (!contest->candidate_count ||
-        retention_best(contest->candidates, contest->candidate_count, contest->metric,
-                       contest->mode) != RETENTION_NONE)
+    const struct sweep_retention *retention = &sweep->retention;
+    if (!retention->candidate_count ||
+        retention_best(retention->candidates, retention->candidate_count, retention->metric,
+                       retention->mode) != RETENTION_NONE)
         return CKPT_OK;
     char *warning;
-    TRY(retention_explain_no_best(contest->candidates, contest->candidate_count, contest->metric,
-                                  sweep->root.text, &warning, err));
+    TRY(retention_explain_no_best(retention->candidates, retention->candidate_count,
+                                  retention->metric, sweep->root.text, &warning, err));
     io_log(&sweep->io, CKPT_LOG_WARNING, "%s; nothing was deleted", warning);
     mem_free(warning);
     return CKPT_OK;
 }
 
-/* Makes durable all that stands in for what goes: the export, the ledger and the survivors. */
-static ckpt_status secure(struct sweep *sweep, ckpt_error *err)
+/* Before anything is deleted, makes durable the export, the ledger and the kept checkpoints. */
+static ckpt_status sync_what_stays(struct sweep *sweep, ckpt_error *err)
 {
-    const ckpt_leaderboard *board = &sweep->trials->shown;
+    const ckpt_leaderboard *board = &sweep->trials->result;
     if (board->export_outcome == CKPT_EXPORT_WRITTEN)
         TRY(ckpt_checkpoint_export(board->winner->checkpoint, sweep->options.export_to,
                                    &sweep->export_options, err));
@@ -313,7 +319,7 @@ static ckpt_status secure(struct sweep *sweep, ckpt_error *err)
         TRY(os_sync_dir(folder.text, err));
     TRY(os_sync_parents(folder.text, err));
     for (size_t i = 0; i < sweep->trials->count; i++)
-        if (sweep->contest.entrants[i].judged)
+        if (sweep->retention.runs[i].decided)
             TRY(prune_sync_survivors(sweep->trials->at[i].run, sweep->trials->at[i].plan, err));
     return CKPT_OK;
 }
@@ -321,23 +327,23 @@ static ckpt_status secure(struct sweep *sweep, ckpt_error *err)
 /* A sweep that was killed may have left some, in a run that it has no more to delete from. */
 static void empty_trash(const ckpt_run *run, const struct io *io)
 {
-    struct workplace place = run_workplace(run);
+    struct workplace workplace = run_workplace(run);
     struct path folder;
     struct os_info info;
     if (path_join(&folder, run->path, RUN_PRIVATE, NULL) == CKPT_OK &&
         os_lstat(folder.text, &info, NULL) == CKPT_OK && info.kind == OS_FOLDER)
-        workdir_reap(&place, io);
+        workdir_reap(&workplace, io);
 }
 
 static ckpt_status carry_out(struct sweep *sweep, ckpt_error *err)
 {
-    ckpt_status status = secure(sweep, err);
+    ckpt_status status = sync_what_stays(sweep, err);
     if (status != CKPT_OK)
         return error_append(err, status, "; nothing was deleted");
     for (size_t i = 0; i < sweep->trials->count; i++) {
         struct trial *trial = &sweep->trials->at[i];
         ckpt_error problem = ERROR_INIT;
-        if (!trial->run || trial->shown.standing)
+        if (!trial->run || trial->result.standing)
             continue;
         if (!plan_deletes_anything(trial->plan))
             empty_trash(trial->run, &sweep->io);
@@ -350,12 +356,12 @@ static ckpt_status carry_out(struct sweep *sweep, ckpt_error *err)
 static ckpt_status perform(struct sweep *sweep, const char *root, const ckpt_sweep_options *options,
                            ckpt_error *err)
 {
-    sweep->trials->shown.size = sizeof(ckpt_leaderboard);
+    sweep->trials->result.size = sizeof(ckpt_leaderboard);
     TRY(read_options(sweep, options, err));
     TRY(enter(sweep, root, err));
-    TRY(survey(sweep, err));
-    TRY(open_contest(sweep, err));
-    TRY(settle(sweep, err));
+    TRY(scan_runs(sweep, err));
+    TRY(list_candidates(sweep, err));
+    TRY(decide_and_verify(sweep, err));
     TRY(warn_without_scores(sweep, err));
     if (!is_dry(sweep))
         TRY(carry_out(sweep, err));
@@ -373,17 +379,17 @@ ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
         return error_no_memory(err);
     ckpt_status status = perform(&sweep, root, options, err);
     run_unlock(&sweep.lock);
-    for (size_t i = 0; i < sweep.contest.run_count; i++)
-        decisions_clear(&sweep.contest.entrants[i].decisions);
-    mem_free(sweep.contest.entrants);
+    for (size_t i = 0; i < sweep.retention.run_count; i++)
+        decisions_clear(&sweep.retention.runs[i].decisions);
+    mem_free(sweep.retention.runs);
     mem_free(sweep.verified);
     mem_free(sweep.candidates);
     ledger_clear(&sweep.ledger);
     strings_clear(&sweep.names);
     strings_clear(&sweep.own);
     if (status == CKPT_OK && leaderboard)
-        *leaderboard = &sweep.trials->shown;
+        *leaderboard = &sweep.trials->result;
     else
-        ckpt_leaderboard_free(&sweep.trials->shown);
+        ckpt_leaderboard_free(&sweep.trials->result);
     return status;
 }

@@ -15,9 +15,9 @@
 
 ckpt_status trial_set_standing(struct trial *trial, int32_t standing, char *reason, ckpt_error *err)
 {
-    mem_free((void *)trial->shown.reason);
-    trial->shown.standing = standing;
-    trial->shown.reason = reason;
+    mem_free((void *)trial->result.reason);
+    trial->result.standing = standing;
+    trial->result.reason = reason;
     return reason ? CKPT_OK : error_no_memory(err);
 }
 
@@ -26,7 +26,7 @@ ckpt_status trial_fail(struct trial *trial, const ckpt_error *problem, const str
 {
     if (problem->status == CKPT_NO_MEMORY || problem->status == CKPT_CANCELLED)
         return error_copy(err, problem);
-    io_log(io, CKPT_LOG_WARNING, "%s; %s is left as it is", problem->message, trial->shown.name);
+    io_log(io, CKPT_LOG_WARNING, "%s; %s is left as it is", problem->message, trial->result.name);
     return trial_set_standing(trial, CKPT_TRIAL_FAILED, mem_string(problem->message), err);
 }
 
@@ -35,20 +35,20 @@ static ckpt_status add_trial(struct trials *trials, const char *name, ckpt_error
     TRY(MEM_RESERVE(trials->at, trials->capacity, trials->count + 1, err));
     struct trial *trial = &trials->at[trials->count++];
     *trial = (struct trial){.plan = mem_zeroed(1, sizeof(ckpt_plan))};
-    trial->shown = (ckpt_trial){.size = sizeof(ckpt_trial),
-                                .name = mem_string(name),
-                                .score = NAN,
-                                .step = -1,
-                                .plan = trial->plan};
-    return trial->plan && trial->shown.name ? CKPT_OK : error_no_memory(err);
+    trial->result = (ckpt_trial){.size = sizeof(ckpt_trial),
+                                 .name = mem_string(name),
+                                 .score = NAN,
+                                 .step = -1,
+                                 .plan = trial->plan};
+    return trial->plan && trial->result.name ? CKPT_OK : error_no_memory(err);
 }
 
 static ckpt_status scan(struct trial *trial, const char *root, const struct io *io, ckpt_error *err)
 {
     struct path path;
     ckpt_run_options options = {.size = sizeof options, .io = &io->options};
-    TRY(manifest_check_name(trial->shown.name, "run", err));
-    TRY(path_join(&path, root, trial->shown.name, err));
+    TRY(manifest_check_name(trial->result.name, "run", err));
+    TRY(path_join(&path, root, trial->result.name, err));
     TRY(ckpt_run_open(path.text, &options, &trial->run, err));
     TRY(run_scan(trial->run, &trial->plan->scan, err));
     TRY(notes_check(&trial->plan->scan, err));
@@ -84,8 +84,8 @@ static ckpt_status find_agreed(const struct trials *trials, const ckpt_sweep_opt
             (!options->mode && policy->mode != first->mode))
             return error_set(err, CKPT_INVALID,
                              "%s ranks by %s %s, and %s by %s %s; give the metric and the mode",
-                             (*agreed)->shown.name, rules_modes[first->mode - 1], first->metric,
-                             trials->at[i].shown.name, rules_modes[policy->mode - 1],
+                             (*agreed)->result.name, rules_modes[first->mode - 1], first->metric,
+                             trials->at[i].result.name, rules_modes[policy->mode - 1],
                              policy->metric);
     }
     return CKPT_OK;
@@ -102,7 +102,7 @@ static ckpt_status check_direction(const struct trial *trial, int32_t mode, ckpt
             return error_set(err, CKPT_INVALID,
                              "in %s, Trainer took %s for better than %s, so the mode is not %s; "
                              "give the other one, or name a metric",
-                             trial->shown.name, text_figure(after->score).text,
+                             trial->result.name, text_figure(after->score).text,
                              text_figure(before->score).text, rules_modes[mode - 1]);
     }
     return CKPT_OK;
@@ -114,19 +114,19 @@ ckpt_status trials_choose_metric(struct trials *trials, const ckpt_sweep_options
     const struct trial *agreed;
     TRY(find_agreed(trials, options, &agreed, err));
     const char *metric = agreed ? agreed->stored->metric : options->metric;
-    trials->shown.mode = agreed && !options->mode ? agreed->stored->mode : options->mode;
+    trials->result.mode = agreed && !options->mode ? agreed->stored->mode : options->mode;
     if (!trials->count)
         return CKPT_OK;
     if (!metric)
         metric = TRAINER_BEST_METRIC;
-    if (!trials->shown.mode)
+    if (!trials->result.mode)
         return error_set(err, CKPT_INVALID,
                          "no run says which end of \"%s\" is good; give the mode, min or max",
                          metric);
     for (size_t i = 0; i < trials->count && strcmp(metric, TRAINER_BEST_METRIC) == 0; i++)
-        TRY(check_direction(&trials->at[i], trials->shown.mode, err));
-    trials->shown.metric = mem_string(metric);
-    return trials->shown.metric ? CKPT_OK : error_no_memory(err);
+        TRY(check_direction(&trials->at[i], trials->result.mode, err));
+    trials->result.metric = mem_string(metric);
+    return trials->result.metric ? CKPT_OK : error_no_memory(err);
 }
 
 static bool has_usable(const struct scan *scan)
@@ -138,15 +138,15 @@ static bool has_usable(const struct scan *scan)
 }
 
 /*
- * Only a run with a usable checkpoint uses up a place: one that a sweep has emptied, or that has
- * just started, must not take the protection from one that is in full swing.
+ * Only a run with a usable checkpoint counts towards `count`: one that a sweep has emptied, or that
+ * has just started, must not take the protection from one that is still training.
  */
-static ckpt_status spare_last(struct trials *trials, int64_t count, ckpt_error *err)
+static ckpt_status mark_last_live(struct trials *trials, int64_t count, ckpt_error *err)
 {
     int64_t left = count;
     for (size_t i = trials->count; left > 0 && i-- > 0;) {
         struct trial *trial = &trials->at[i];
-        if (trial->shown.standing || !trial->plan->scan.count)
+        if (trial->result.standing || !trial->plan->scan.count)
             continue;
         left -= has_usable(&trial->plan->scan);
         TRY(trial_set_standing(trial, CKPT_TRIAL_LIVE,
@@ -155,8 +155,8 @@ static ckpt_status spare_last(struct trials *trials, int64_t count, ckpt_error *
     return CKPT_OK;
 }
 
-static ckpt_status spare_if_recent(struct trial *trial, double age, const struct io *io,
-                                   ckpt_error *err)
+static ckpt_status mark_live_if_recent(struct trial *trial, double age, const struct io *io,
+                                       ckpt_error *err)
 {
     ckpt_error problem = ERROR_INIT;
     bool recent;
@@ -174,10 +174,10 @@ ckpt_status trials_find_live(struct trials *trials, const ckpt_sweep_options *op
 {
     if (options->flags & CKPT_SWEEP_FINAL)
         return CKPT_OK;
-    TRY(spare_last(trials, options->skip_last, err));
+    TRY(mark_last_live(trials, options->skip_last, err));
     for (size_t i = 0; options->min_age > 0 && i < trials->count; i++)
-        if (!trials->at[i].shown.standing && trials->at[i].run)
-            TRY(spare_if_recent(&trials->at[i], options->min_age, io, err));
+        if (!trials->at[i].result.standing && trials->at[i].run)
+            TRY(mark_live_if_recent(&trials->at[i], options->min_age, io, err));
     return CKPT_OK;
 }
 
@@ -192,12 +192,12 @@ static ckpt_status record(const struct trial *trial, struct ledger *ledger, ckpt
         const ckpt_checkpoint *checkpoint = scan->at[i];
         parameters = checkpoint->parameters ? checkpoint->parameters : parameters;
         restarted |= checkpoint->recognised &&
-                     ledger_contradicts(ledger, trial->shown.name, &checkpoint->manifest);
+                     ledger_contradicts(ledger, trial->result.name, &checkpoint->manifest);
     }
-    TRY(ledger_record_run(ledger, trial->shown.name, parameters, restarted, err));
+    TRY(ledger_record_run(ledger, trial->result.name, parameters, restarted, err));
     for (size_t i = 0; i < scan->count; i++)
         if (scan->at[i]->manifest.metric_count)
-            TRY(ledger_record_checkpoint(ledger, trial->shown.name, &scan->at[i]->manifest, err));
+            TRY(ledger_record_checkpoint(ledger, trial->result.name, &scan->at[i]->manifest, err));
     return CKPT_OK;
 }
 
@@ -207,7 +207,7 @@ ckpt_status trials_record(struct trials *trials, struct ledger *ledger, ckpt_err
     ckpt_status status =
         json_object_size(gone) == json_object_size(ledger->runs) ? CKPT_OK : error_no_memory(err);
     for (size_t i = 0; status == CKPT_OK && i < trials->count; i++) {
-        json_object_del(gone, trials->at[i].shown.name);
+        json_object_del(gone, trials->at[i].result.name);
         status = record(&trials->at[i], ledger, err);
     }
     for (void *at = json_object_iter(gone); status == CKPT_OK && at;

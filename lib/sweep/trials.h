@@ -5,15 +5,15 @@
 #include "retention/plan.h"
 
 struct trial {
-    ckpt_trial shown; /* owns its strings. Its standing is 0 until something settles it */
-    ckpt_run *run;    /* NULL if it cannot be opened, or only the ledger knows it */
-    ckpt_plan *plan;  /* has the scan, and in the end the verdicts */
+    ckpt_trial result; /* owns its strings. Its standing is 0 until trial_set_standing */
+    ckpt_run *run;     /* NULL if it cannot be opened, or only the ledger knows it */
+    ckpt_plan *plan;   /* has the scan, and in the end the verdicts */
     ckpt_policy *stored;
 };
 
 /* What a ckpt_leaderboard is the start of. */
 struct trials {
-    ckpt_leaderboard shown;
+    ckpt_leaderboard result;
     struct trial *at; /* those that were found, in natural order; then the ledger's */
     size_t count, capacity;
 };
@@ -23,7 +23,7 @@ MUST_CHECK ckpt_status trials_scan(struct trials *trials, const char *root,
                                    const struct strings *names, const struct io *io,
                                    ckpt_error *err);
 
-/* Settles the metric and the mode. Without any run to ask, both may stay unset. */
+/* Chooses the metric and the mode. Without any run to ask, both may stay unset. */
 MUST_CHECK ckpt_status trials_choose_metric(struct trials *trials,
                                             const ckpt_sweep_options *options, ckpt_error *err);
 
@@ -31,7 +31,7 @@ MUST_CHECK ckpt_status trials_choose_metric(struct trials *trials,
 MUST_CHECK ckpt_status trials_find_live(struct trials *trials, const ckpt_sweep_options *options,
                                         const struct io *io, ckpt_error *err);
 
-/* Tells the ledger what was scanned, and adds the runs that only it still knows. */
+/* Records in the ledger what was scanned, and adds the runs that only it still knows. */
 MUST_CHECK ckpt_status trials_record(struct trials *trials, struct ledger *ledger, ckpt_error *err);
 
 /* Gives `trial` this standing, for the `reason`, which it takes over; NULL means no memory. */

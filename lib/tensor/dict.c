@@ -15,7 +15,7 @@
 
 _Static_assert(DICT_ABSENT == NAME_ABSENT, "dict_index passes on what names_find gives");
 
-struct pair {
+struct metadata_entry {
     const char *key;
     char *value;
 };
@@ -31,7 +31,7 @@ struct contents {
     ckpt_tensor *tensors;
     size_t count, capacity;
     struct names names;
-    struct pair *pairs;
+    struct metadata_entry *pairs;
     size_t pair_count, pair_capacity;
     struct names keys;
     struct resource *resources;
@@ -41,7 +41,7 @@ struct contents {
 
 struct ckpt_dict {
     atomic_size_t references;
-    struct contents has;
+    struct contents contents;
 };
 
 ckpt_dict *ckpt_dict_new(void)
@@ -64,36 +64,37 @@ void ckpt_dict_free(ckpt_dict *dict)
 {
     if (!dict || atomic_fetch_sub(&dict->references, 1) > 1)
         return;
-    struct contents *has = &dict->has;
-    for (size_t i = 0; i < has->resource_count; i++)
-        has->resources[i].release(has->resources[i].pointer, has->resources[i].size);
-    for (size_t i = 0; i < has->pair_count; i++)
-        mem_free(has->pairs[i].value);
-    arena_clear(&has->arena);
-    names_clear(&has->names);
-    names_clear(&has->keys);
-    mem_free(has->tensors);
-    mem_free(has->pairs);
-    mem_free(has->resources);
-    mem_free(has->tree);
+    struct contents *contents = &dict->contents;
+    for (size_t i = 0; i < contents->resource_count; i++)
+        contents->resources[i].release(contents->resources[i].pointer, contents->resources[i].size);
+    for (size_t i = 0; i < contents->pair_count; i++)
+        mem_free(contents->pairs[i].value);
+    arena_clear(&contents->arena);
+    names_clear(&contents->names);
+    names_clear(&contents->keys);
+    mem_free(contents->tensors);
+    mem_free(contents->pairs);
+    mem_free(contents->resources);
+    mem_free(contents->tree);
     mem_free(dict);
 }
 
 void dict_swap(ckpt_dict *a, ckpt_dict *b)
 {
-    struct contents was_a = a->has;
-    a->has = b->has;
-    b->has = was_a;
+    struct contents was_a = a->contents;
+    a->contents = b->contents;
+    b->contents = was_a;
 }
 
 ckpt_status dict_own(ckpt_dict *dict, void (*release)(void *, size_t), void *resource, size_t size,
                      ckpt_error *err)
 {
-    struct contents *has = &dict->has;
-    ckpt_status status =
-        MEM_RESERVE(has->resources, has->resource_capacity, has->resource_count + 1, err);
+    struct contents *contents = &dict->contents;
+    ckpt_status status = MEM_RESERVE(contents->resources, contents->resource_capacity,
+                                     contents->resource_count + 1, err);
     if (status == CKPT_OK)
-        has->resources[has->resource_count++] = (struct resource){release, resource, size};
+        contents->resources[contents->resource_count++] =
+            (struct resource){release, resource, size};
     else
         release(resource, size);
     return status;
@@ -123,8 +124,8 @@ ckpt_status dict_keep_alive(ckpt_dict *dict, const ckpt_dict *other, ckpt_error 
 
 ckpt_status dict_reserve(ckpt_dict *dict, size_t count, ckpt_error *err)
 {
-    TRY(MEM_RESERVE(dict->has.tensors, dict->has.capacity, count, err));
-    return names_reserve(&dict->has.names, count, err);
+    TRY(MEM_RESERVE(dict->contents.tensors, dict->contents.capacity, count, err));
+    return names_reserve(&dict->contents.names, count, err);
 }
 
 static ckpt_status check_name_is_free(const char *name, size_t position, ckpt_error *err)
@@ -136,32 +137,33 @@ static ckpt_status check_name_is_free(const char *name, size_t position, ckpt_er
 
 ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *err)
 {
-    struct contents *has = &dict->has;
+    struct contents *contents = &dict->contents;
     ckpt_tensor copy = *tensor;
     copy.size = sizeof copy;
-    copy.name = arena_string(&has->arena, tensor->name);
-    copy.shape = arena_copy(&has->arena, tensor->shape, copy.rank * sizeof *copy.shape);
+    copy.name = arena_string(&contents->arena, tensor->name);
+    copy.shape = arena_copy(&contents->arena, tensor->shape, copy.rank * sizeof *copy.shape);
     if (tensor->strides)
-        copy.strides = arena_copy(&has->arena, tensor->strides, copy.rank * sizeof *copy.strides);
+        copy.strides =
+            arena_copy(&contents->arena, tensor->strides, copy.rank * sizeof *copy.strides);
     if (!copy.name || !copy.shape || (tensor->strides && !copy.strides))
         return error_no_memory(err);
     if (tensor->whole_shape) {
         copy.whole_shape =
-            arena_copy(&has->arena, tensor->whole_shape, copy.rank * sizeof *copy.whole_shape);
-        copy.start = arena_copy(&has->arena, tensor->start, copy.rank * sizeof *copy.start);
+            arena_copy(&contents->arena, tensor->whole_shape, copy.rank * sizeof *copy.whole_shape);
+        copy.start = arena_copy(&contents->arena, tensor->start, copy.rank * sizeof *copy.start);
         if (!copy.whole_shape || !copy.start)
             return error_no_memory(err);
     }
-    TRY(dict_reserve(dict, has->count + 1, err));
-    size_t *position = names_enter(&has->names, copy.name);
+    TRY(dict_reserve(dict, contents->count + 1, err));
+    size_t *position = names_enter(&contents->names, copy.name);
     TRY(check_name_is_free(copy.name, *position, err));
-    *position = has->count;
-    has->tensors[has->count++] = copy;
+    *position = contents->count;
+    contents->tensors[contents->count++] = copy;
     return CKPT_OK;
 }
 
 /* Points `tensor` at a row-major copy of its data, or at zeros, that `dict` holds. */
-static ckpt_status take_copy(ckpt_dict *dict, ckpt_tensor *tensor, ckpt_error *err)
+static ckpt_status own_copy(ckpt_dict *dict, ckpt_tensor *tensor, ckpt_error *err)
 {
     size_t size = (size_t)tensor->bytes;
     void *bytes = size == tensor->bytes ? mem_aligned(OWNED_ALIGNMENT, size) : NULL;
@@ -183,7 +185,7 @@ ckpt_status ckpt_dict_add_tensor(ckpt_dict *dict, const ckpt_tensor *tensor, ckp
     TRY(tensor_import(&ours, tensor, err));
     if (ours.flags & CKPT_TENSOR_OWNED) {
         TRY(check_name_is_free(ours.name, dict_index(dict, ours.name), err));
-        TRY(take_copy(dict, &ours, err));
+        TRY(own_copy(dict, &ours, err));
     }
     return dict_append(dict, &ours, err);
 }
@@ -203,17 +205,17 @@ ckpt_status ckpt_dict_add(ckpt_dict *dict, const char *name, ckpt_dtype dtype, u
 
 uint64_t ckpt_dict_count(const ckpt_dict *dict)
 {
-    return dict ? dict->has.count : 0;
+    return dict ? dict->contents.count : 0;
 }
 
 const ckpt_tensor *ckpt_dict_at(const ckpt_dict *dict, uint64_t index)
 {
-    return dict && index < dict->has.count ? &dict->has.tensors[index] : NULL;
+    return dict && index < dict->contents.count ? &dict->contents.tensors[index] : NULL;
 }
 
 size_t dict_index(const ckpt_dict *dict, const char *name)
 {
-    return dict && name ? names_find(&dict->has.names, name) : DICT_ABSENT;
+    return dict && name ? names_find(&dict->contents.names, name) : DICT_ABSENT;
 }
 
 const ckpt_tensor *ckpt_dict_find(const ckpt_dict *dict, const char *name)
@@ -231,52 +233,52 @@ const ckpt_tensor *dict_first_block(const ckpt_dict *dict)
 
 ckpt_tensor *dict_tensors(ckpt_dict *dict)
 {
-    return dict->has.tensors;
+    return dict->contents.tensors;
 }
 
 /* Appends `key`, so far without a value. */
-static ckpt_status add_key(struct contents *has, const char *key, ckpt_error *err)
+static ckpt_status add_key(struct contents *contents, const char *key, ckpt_error *err)
 {
-    TRY(MEM_RESERVE(has->pairs, has->pair_capacity, has->pair_count + 1, err));
-    TRY(names_reserve(&has->keys, has->keys.count + 1, err));
-    const char *copy = arena_string(&has->arena, key);
+    TRY(MEM_RESERVE(contents->pairs, contents->pair_capacity, contents->pair_count + 1, err));
+    TRY(names_reserve(&contents->keys, contents->keys.count + 1, err));
+    const char *copy = arena_string(&contents->arena, key);
     if (!copy)
         return error_no_memory(err);
-    names_set(&has->keys, copy, has->pair_count);
-    has->pairs[has->pair_count++] = (struct pair){.key = copy};
+    names_set(&contents->keys, copy, contents->pair_count);
+    contents->pairs[contents->pair_count++] = (struct metadata_entry){.key = copy};
     return CKPT_OK;
 }
 
-static ckpt_status set_pair(struct contents *has, const char *key, const char *value,
+static ckpt_status set_pair(struct contents *contents, const char *key, const char *value,
                             ckpt_error *err)
 {
     char *copy = mem_string(value);
     if (!copy)
         return error_no_memory(err);
-    size_t at = names_find(&has->keys, key);
+    size_t at = names_find(&contents->keys, key);
     if (at == NAME_ABSENT) {
-        at = has->pair_count;
-        ckpt_status status = add_key(has, key, err);
+        at = contents->pair_count;
+        ckpt_status status = add_key(contents, key, err);
         if (status != CKPT_OK) {
             mem_free(copy);
             return status;
         }
     }
-    mem_free(has->pairs[at].value);
-    has->pairs[at].value = copy;
+    mem_free(contents->pairs[at].value);
+    contents->pairs[at].value = copy;
     return CKPT_OK;
 }
 
 /* The last pair fills the gap, so that removing takes constant time. */
-static void remove_pair(struct contents *has, const char *key)
+static void remove_pair(struct contents *contents, const char *key)
 {
-    size_t at = names_find(&has->keys, key);
+    size_t at = names_find(&contents->keys, key);
     if (at == NAME_ABSENT)
         return;
-    struct pair gone = has->pairs[at];
-    has->pairs[at] = has->pairs[--has->pair_count];
-    names_set(&has->keys, has->pairs[at].key, at);
-    names_set(&has->keys, gone.key, NAME_ABSENT);
+    struct metadata_entry gone = contents->pairs[at];
+    contents->pairs[at] = contents->pairs[--contents->pair_count];
+    names_set(&contents->keys, contents->pairs[at].key, at);
+    names_set(&contents->keys, gone.key, NAME_ABSENT);
     mem_free(gone.value);
 }
 
@@ -302,28 +304,28 @@ ckpt_status ckpt_dict_set_metadata(ckpt_dict *dict, const char *key, const char 
             err, CKPT_INVALID,
             "metadata key \"%s\": keys under \"" KEY_PREFIX "\" are reserved; choose another", key);
     if (!value) {
-        remove_pair(&dict->has, key);
+        remove_pair(&dict->contents, key);
         return CKPT_OK;
     }
     if (!text_is_valid(value))
         return error_set(err, CKPT_INVALID, "the value of metadata key \"%s\" is not UTF-8", key);
-    return set_pair(&dict->has, key, value, err);
+    return set_pair(&dict->contents, key, value, err);
 }
 
 const char *ckpt_dict_metadata(const ckpt_dict *dict, const char *key)
 {
-    size_t at = dict && key ? names_find(&dict->has.keys, key) : NAME_ABSENT;
-    return at == NAME_ABSENT ? NULL : dict->has.pairs[at].value;
+    size_t at = dict && key ? names_find(&dict->contents.keys, key) : NAME_ABSENT;
+    return at == NAME_ABSENT ? NULL : dict->contents.pairs[at].value;
 }
 
 const char *ckpt_dict_metadata_key(const ckpt_dict *dict, uint64_t index)
 {
-    return dict && index < dict->has.pair_count ? dict->has.pairs[index].key : NULL;
+    return dict && index < dict->contents.pair_count ? dict->contents.pairs[index].key : NULL;
 }
 
 const char *dict_tree(const ckpt_dict *dict)
 {
-    return dict ? dict->has.tree : NULL;
+    return dict ? dict->contents.tree : NULL;
 }
 
 ckpt_status dict_set_tree(ckpt_dict *dict, const char *tree, ckpt_error *err)
@@ -333,14 +335,15 @@ ckpt_status dict_set_tree(ckpt_dict *dict, const char *tree, ckpt_error *err)
     char *copy = tree ? mem_string(tree) : NULL;
     if (tree && !copy)
         return error_no_memory(err);
-    mem_free(dict->has.tree);
-    dict->has.tree = copy;
+    mem_free(dict->contents.tree);
+    dict->contents.tree = copy;
     return CKPT_OK;
 }
 
 ckpt_status dict_copy_metadata(ckpt_dict *to, const ckpt_dict *from, ckpt_error *err)
 {
-    for (size_t i = 0; i < from->has.pair_count; i++)
-        TRY(set_pair(&to->has, from->has.pairs[i].key, from->has.pairs[i].value, err));
-    return from->has.tree ? dict_set_tree(to, from->has.tree, err) : CKPT_OK;
+    for (size_t i = 0; i < from->contents.pair_count; i++)
+        TRY(set_pair(&to->contents, from->contents.pairs[i].key, from->contents.pairs[i].value,
+                     err));
+    return from->contents.tree ? dict_set_tree(to, from->contents.tree, err) : CKPT_OK;
 }

@@ -20,7 +20,7 @@
 #define KEY_TREE KEY_PREFIX "tree"
 #define KEY_VERSION KEY_PREFIX "version" /* left out while it is 1 */
 
-/* Takes one more hold on `dict`, to be given up with ckpt_dict_free. */
+/* Takes one more reference to `dict`, to be released with ckpt_dict_free. */
 ckpt_dict *dict_retain(const ckpt_dict *dict);
 
 /* Makes room for `count` tensors in all. */
@@ -49,7 +49,7 @@ MUST_CHECK ckpt_status dict_own_block(ckpt_dict *dict, void *block, ckpt_error *
 /* Keeps `other`, and so the memory that it owns, for as long as `dict` lives. */
 MUST_CHECK ckpt_status dict_keep_alive(ckpt_dict *dict, const ckpt_dict *other, ckpt_error *err);
 
-/* Swaps all that two dicts contain and own. Their holders stay. */
+/* Swaps all that two dicts contain and own. Their reference counts stay. */
 void dict_swap(ckpt_dict *a, ckpt_dict *b);
 
 /* The JSON text that gives a nested state its shape (stored as "ckpt.tree"), or NULL. */
@@ -62,6 +62,6 @@ MUST_CHECK ckpt_status dict_copy_metadata(ckpt_dict *to, const ckpt_dict *from, 
 /*
  * Finds tied tensors: the same memory with the same dtype, shape, strides and place in a whole. An
  * empty one has no memory, so only a block can be tied then, and only by CKPT_TENSOR_TIED.
- * twin[i] becomes the position of the one whose name sorts first among them, or i itself.
+ * tied_to[i] becomes the position of the one whose name sorts first among them, or i itself.
  */
-MUST_CHECK ckpt_status dict_find_tied(const ckpt_dict *dict, size_t *twin, ckpt_error *err);
+MUST_CHECK ckpt_status dict_find_tied(const ckpt_dict *dict, size_t *tied_to, ckpt_error *err);

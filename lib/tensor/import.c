@@ -38,7 +38,7 @@ static ckpt_status measure(ckpt_tensor *tensor, ckpt_error *err)
     return CKPT_OK;
 }
 
-static ckpt_status check_place(const ckpt_tensor *tensor, ckpt_error *err)
+static ckpt_status check_block_fields(const ckpt_tensor *tensor, ckpt_error *err)
 {
     if (tensor_is_block(tensor) && tensor->rank && !tensor->start)
         return error_set(err, CKPT_INVALID, "it has a whole_shape, but its start is NULL");
@@ -105,7 +105,7 @@ ckpt_status tensor_import(ckpt_tensor *ours, const ckpt_tensor *theirs, ckpt_err
     TRY(check_name(ours->name, err));
     ckpt_status status = measure(ours, err);
     if (status == CKPT_OK)
-        status = check_place(ours, err);
+        status = check_block_fields(ours, err);
     if (status == CKPT_OK)
         status = locate(ours, err);
     return status == CKPT_OK ? status : error_prepend(err, status, "tensor \"%s\": ", ours->name);

@@ -33,20 +33,20 @@ const ckpt_node *ckpt_tree_at(const ckpt_tree *tree, uint64_t index)
     return tree && index < tree->count ? &tree->at[index].node : NULL;
 }
 
-void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct tree_node *branch)
+void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct tree_node *entry)
 {
-    if (branch->parent == NO_PARENT) {
+    if (entry->parent == NO_PARENT) {
         text_add(out, ROOT_NAME);
         return;
     }
-    nodes_add_path(out, tree, &tree->at[branch->parent]);
+    nodes_add_path(out, tree, &tree->at[entry->parent]);
     text_add(out, "[");
-    if (!branch->node.key)
-        text_format(out, "%" PRIu64, branch->position);
-    else if (branch->node.key_kind == CKPT_NODE_TEXT)
-        text_add_quoted(out, branch->node.key);
+    if (!entry->node.key)
+        text_format(out, "%" PRIu64, entry->position);
+    else if (entry->node.key_kind == CKPT_NODE_TEXT)
+        text_add_quoted(out, entry->node.key);
     else
-        text_add(out, branch->node.key);
+        text_add(out, entry->node.key);
     text_add(out, "]");
 }
 
@@ -124,11 +124,11 @@ static ckpt_status keep_string(ckpt_tree *tree, const char **string, ckpt_error 
     return CKPT_OK;
 }
 
-/* Gives the string that stands for the key of `branch` in tree->keys, with room to enter it. */
-static ckpt_status claim_key(ckpt_tree *tree, const struct tree_node *branch, const char **claim,
+/* Gives the string that stands for the key of `entry` in tree->keys, with room to enter it. */
+static ckpt_status claim_key(ckpt_tree *tree, const struct tree_node *entry, const char **claim,
                              ckpt_error *err)
 {
-    char *spelt = mem_format("%zu %d %s", branch->parent, branch->node.key_kind, branch->node.key);
+    char *spelt = mem_format("%zu %d %s", entry->parent, entry->node.key_kind, entry->node.key);
     *claim = spelt ? arena_string(&tree->arena, spelt) : NULL;
     mem_free(spelt);
     if (!*claim)
@@ -139,15 +139,15 @@ static ckpt_status claim_key(ckpt_tree *tree, const struct tree_node *branch, co
 }
 
 /* Has tree->tensors check and hold a caller's tensor, under the path of its node. */
-static ckpt_status import_tensor(ckpt_tree *tree, struct tree_node *branch, ckpt_error *err)
+static ckpt_status import_tensor(ckpt_tree *tree, struct tree_node *entry, ckpt_error *err)
 {
     if (!tree->tensors && !(tree->tensors = ckpt_dict_new()))
         return error_no_memory(err);
     struct text path = {0};
     char *name = NULL;
-    nodes_add_path(&path, tree, branch);
+    nodes_add_path(&path, tree, entry);
     TRY(text_finish(&path, &name, err));
-    ckpt_tensor *tensor = (ckpt_tensor *)branch->node.tensor;
+    ckpt_tensor *tensor = (ckpt_tensor *)entry->node.tensor;
     tensor->name = name;
     ckpt_status status = ckpt_dict_add_tensor(tree->tensors, tensor, err);
     if (status == CKPT_OK)
@@ -156,14 +156,14 @@ static ckpt_status import_tensor(ckpt_tree *tree, struct tree_node *branch, ckpt
     return status;
 }
 
-/* Checks `branch`, and has it point to copies that last as long as the tree. */
-static ckpt_status prepare(ckpt_tree *tree, struct tree_node *branch, const char **claim,
+/* Checks `entry`, and has it point to copies that last as long as the tree. */
+static ckpt_status prepare(ckpt_tree *tree, struct tree_node *entry, const char **claim,
                            ckpt_error *err)
 {
-    ckpt_node *node = &branch->node;
+    ckpt_node *node = &entry->node;
     TRY(check_value(node, err));
     if (node->key)
-        TRY(claim_key(tree, branch, claim, err));
+        TRY(claim_key(tree, entry, claim, err));
     TRY(keep_string(tree, &node->key, err));
     TRY(keep_string(tree, &node->text, err));
     if (node->tensor &&
@@ -172,43 +172,43 @@ static ckpt_status prepare(ckpt_tree *tree, struct tree_node *branch, const char
     return MEM_RESERVE(tree->at, tree->capacity, tree->count + 1, err);
 }
 
-static ckpt_status blame(const ckpt_tree *tree, const struct tree_node *branch, ckpt_status status,
-                         ckpt_error *err)
+static ckpt_status prepend_path(const ckpt_tree *tree, const struct tree_node *entry,
+                                ckpt_status status, ckpt_error *err)
 {
     struct text path = {0};
-    nodes_add_path(&path, tree, branch);
+    nodes_add_path(&path, tree, entry);
     if (!path.failed)
         error_add(err, true, "%s: ", path.bytes);
     text_clear(&path);
     return status;
 }
 
-static ckpt_status place(const ckpt_tree *tree, struct tree_node *branch, ckpt_error *err)
+static ckpt_status set_parent(const ckpt_tree *tree, struct tree_node *entry, ckpt_error *err)
 {
     if (nodes_are_complete(tree))
         return error_set(err, CKPT_INVALID, "the tree is complete, and takes no more nodes");
-    ckpt_status status = check_key(tree, &branch->node, err);
-    branch->parent = tree->open;
+    ckpt_status status = check_key(tree, &entry->node, err);
+    entry->parent = tree->open;
     if (tree->open == NO_PARENT)
         return status;
     const struct tree_node *parent = &tree->at[tree->open];
     if (status != CKPT_OK)
-        return blame(tree, parent, status, err);
-    branch->position = parent->children;
-    branch->depth = parent->depth + 1;
-    if (branch->depth > CKPT_TREE_MAX_DEPTH)
+        return prepend_path(tree, parent, status, err);
+    entry->position = parent->children;
+    entry->depth = parent->depth + 1;
+    if (entry->depth > CKPT_TREE_MAX_DEPTH)
         return error_set(err, CKPT_LIMIT,
                          "the state is nested over %d deep; does it contain itself?",
                          CKPT_TREE_MAX_DEPTH);
     return CKPT_OK;
 }
 
-static void link_in(ckpt_tree *tree, const struct tree_node *branch)
+static void link_in(ckpt_tree *tree, const struct tree_node *entry)
 {
-    if (branch->parent != NO_PARENT)
-        tree->at[branch->parent].children++;
+    if (entry->parent != NO_PARENT)
+        tree->at[entry->parent].children++;
     size_t open = tree->count++;
-    tree->at[open] = *branch;
+    tree->at[open] = *entry;
     while (open != NO_PARENT && tree->at[open].children == tree->at[open].node.count)
         open = tree->at[open].parent;
     tree->open = open;
@@ -216,18 +216,18 @@ static void link_in(ckpt_tree *tree, const struct tree_node *branch)
 
 static ckpt_status add_node(ckpt_tree *tree, const ckpt_node *node, bool import, ckpt_error *err)
 {
-    struct tree_node branch = {.node = *node};
-    branch.node.size = sizeof branch.node;
-    TRY(place(tree, &branch, err));
+    struct tree_node entry = {.node = *node};
+    entry.node.size = sizeof entry.node;
+    TRY(set_parent(tree, &entry, err));
     const char *claim = NULL;
-    ckpt_status status = prepare(tree, &branch, &claim, err);
+    ckpt_status status = prepare(tree, &entry, &claim, err);
     if (status != CKPT_OK)
-        return blame(tree, &branch, status, err);
+        return prepend_path(tree, &entry, status, err);
     if (import)
-        TRY(import_tensor(tree, &branch, err));
+        TRY(import_tensor(tree, &entry, err));
     if (claim)
         names_set(&tree->keys, claim, tree->count);
-    link_in(tree, &branch);
+    link_in(tree, &entry);
     return CKPT_OK;
 }
 

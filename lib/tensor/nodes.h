@@ -35,8 +35,8 @@ static inline bool nodes_are_complete(const ckpt_tree *tree)
     return tree->count && tree->open == NO_PARENT;
 }
 
-/* Spells the way to `branch` as state["layers"][0], which no other node shares. */
-void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct tree_node *branch);
+/* Spells the way to `entry` as state["layers"][0], which no other node shares. */
+void nodes_add_path(struct text *out, const ckpt_tree *tree, const struct tree_node *entry);
 
 /* Whether the tensor of `node` has the dtype and rank that its kind needs. */
 bool node_fits_tensor(const ckpt_node *node);

@@ -8,7 +8,10 @@
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* What identifies a tensor's memory, or 0. Unless told, callbacks may be streams that differ. */
+/*
+ * What identifies a tensor's memory, or 0. Without CKPT_TENSOR_TIED, callbacks may be streams that
+ * differ.
+ */
 static uintptr_t memory_of(const ckpt_tensor *tensor)
 {
     if (tensor->data && tensor->bytes)
@@ -42,7 +45,7 @@ static int by_view_then_name(const void *left, const void *right)
     return order ? order : strcmp(a->name, b->name);
 }
 
-ckpt_status dict_find_tied(const ckpt_dict *dict, size_t *twin, ckpt_error *err)
+ckpt_status dict_find_tied(const ckpt_dict *dict, size_t *tied_to, ckpt_error *err)
 {
     const ckpt_tensor *all = ckpt_dict_at(dict, 0);
     const ckpt_tensor **sorted = mem_zeroed(ckpt_dict_count(dict), sizeof(const ckpt_tensor *));
@@ -50,14 +53,14 @@ ckpt_status dict_find_tied(const ckpt_dict *dict, size_t *twin, ckpt_error *err)
         return error_no_memory(err);
     size_t count = 0;
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
-        twin[i] = i;
+        tied_to[i] = i;
         if (memory_of(&all[i]))
             sorted[count++] = &all[i];
     }
     qsort(sorted, count, sizeof(const ckpt_tensor *), by_view_then_name);
     for (size_t i = 1; i < count; i++)
         if (compare_views(sorted[i - 1], sorted[i]) == 0)
-            twin[sorted[i] - all] = twin[sorted[i - 1] - all];
+            tied_to[sorted[i] - all] = tied_to[sorted[i - 1] - all];
     mem_free(sorted);
     return CKPT_OK;
 }

@@ -14,7 +14,7 @@
 #define TILE_ROWS 64
 #define TILE_COLUMNS 16
 
-enum direction { GET, PUT };
+enum transfer_direction { GET, PUT };
 
 struct axis {
     uint64_t count;
@@ -22,13 +22,13 @@ struct axis {
 };
 
 /* Strided memory as contiguous cells, along as few axes as will do but at least two. */
-struct layout {
+struct strided_layout {
     size_t cell;
     unsigned rank;
     struct axis axes[MAX_AXES]; /* innermost first: along a row, then from row to row */
 };
 
-static void find_layout(struct layout *layout, const ckpt_tensor *tensor)
+static void find_layout(struct strided_layout *layout, const ckpt_tensor *tensor)
 {
     layout->cell = dtype_unit(tensor->dtype);
     layout->rank = 0;
@@ -51,7 +51,7 @@ static void find_layout(struct layout *layout, const ckpt_tensor *tensor)
         layout->axes[layout->rank++] = (struct axis){1, 0};
 }
 
-static int64_t cell_offset(const struct layout *layout, uint64_t cell)
+static int64_t cell_offset(const struct strided_layout *layout, uint64_t cell)
 {
     int64_t offset = 0;
     for (unsigned i = 0; i < layout->rank; cell /= layout->axes[i++].count)
@@ -82,7 +82,7 @@ static void copy_cells(char *to, int64_t to_step, const char *from, int64_t from
         copy_sized(to, to_step, from, from_step, count, cell);
 }
 
-static void move_bytes(char *memory, char *buffer, size_t length, enum direction direction)
+static void move_bytes(char *memory, char *buffer, size_t length, enum transfer_direction direction)
 {
     if (direction == GET)
         memcpy(buffer, memory, length);
@@ -90,8 +90,8 @@ static void move_bytes(char *memory, char *buffer, size_t length, enum direction
         memcpy(memory, buffer, length);
 }
 
-static void move_rows(const struct layout *layout, char *memory, char *buffer, int64_t rows,
-                      int64_t columns, enum direction direction)
+static void move_rows(const struct strided_layout *layout, char *memory, char *buffer, int64_t rows,
+                      int64_t columns, enum transfer_direction direction)
 {
     const int64_t cell = (int64_t)layout->cell;
     const int64_t across = layout->axes[0].stride;
@@ -113,8 +113,8 @@ static void move_rows(const struct layout *layout, char *memory, char *buffer, i
 
 /* Moves the start of the range: part of a cell, part of a row, or whole rows. Returns its length.
  */
-static size_t move_block(const struct layout *layout, char *data, uint64_t offset, char *buffer,
-                         size_t length, enum direction direction)
+static size_t move_block(const struct strided_layout *layout, char *data, uint64_t offset,
+                         char *buffer, size_t length, enum transfer_direction direction)
 {
     uint64_t first = offset / layout->cell;
     size_t within = offset % layout->cell;
@@ -136,45 +136,46 @@ static size_t move_block(const struct layout *layout, char *data, uint64_t offse
 }
 
 static void move_strided(const ckpt_tensor *tensor, uint64_t offset, char *buffer, size_t length,
-                         enum direction direction)
+                         enum transfer_direction direction)
 {
-    struct layout layout;
+    struct strided_layout layout;
     find_layout(&layout, tensor);
     for (size_t done = 0; done < length;)
         done += move_block(&layout, tensor->data, offset + done, buffer + done, length - done,
                            direction);
 }
 
-static ckpt_status report(const ckpt_tensor *tensor, ckpt_status status, ckpt_error *said,
+static ckpt_status report(const ckpt_tensor *tensor, ckpt_status status, ckpt_error *failure,
                           ckpt_error *err)
 {
-    said->message[sizeof said->message - 1] = '\0';
-    error_fill(err, status, said->os_error, "%s",
-               said->message[0] ? said->message : "its callback failed");
+    failure->message[sizeof failure->message - 1] = '\0';
+    error_fill(err, status, failure->os_error, "%s",
+               failure->message[0] ? failure->message : "its callback failed");
     /* A view passes on the failure of the tensor behind it, which has the name already. */
-    if (text_starts_with(said->message, "tensor \""))
+    if (text_starts_with(failure->message, "tensor \""))
         return status;
     return error_prepend(err, status, "tensor \"%s\": ", tensor->name);
 }
 
 static ckpt_status move_by_callback(const ckpt_tensor *tensor, uint64_t offset, char *buffer,
-                                    size_t length, enum direction direction, ckpt_error *err)
+                                    size_t length, enum transfer_direction direction,
+                                    ckpt_error *err)
 {
     TRY(direction == GET ? tensor_check_source(tensor, err) : tensor_check_target(tensor, err));
     ckpt_transfer_fn callback = direction == GET ? tensor->source : tensor->sink;
     size_t most = dtype_round_down(tensor->dtype, TRANSFER_MAX);
     for (size_t done = 0; done < length; done += most) {
-        ckpt_error said = ERROR_INIT;
+        ckpt_error failure = ERROR_INIT;
         ckpt_status status = callback(tensor->context, offset + done, buffer + done,
-                                      min_u64(most, length - done), &said);
+                                      min_u64(most, length - done), &failure);
         if (status != CKPT_OK)
-            return report(tensor, status, &said, err);
+            return report(tensor, status, &failure, err);
     }
     return CKPT_OK;
 }
 
 static ckpt_status move(const ckpt_tensor *tensor, uint64_t offset, char *buffer, size_t length,
-                        enum direction direction, ckpt_error *err)
+                        enum transfer_direction direction, ckpt_error *err)
 {
     if (length == 0)
         return CKPT_OK;
@@ -210,7 +211,7 @@ ckpt_status tensor_check_source(const ckpt_tensor *tensor, ckpt_error *err)
 /* Each axis must step clear of all the finer ones, as in any slice or transpose of an array. */
 static bool may_overlap(const ckpt_tensor *tensor)
 {
-    struct layout layout;
+    struct strided_layout layout;
     find_layout(&layout, tensor);
     for (unsigned i = 0; i < layout.rank; i++) {
         uint64_t step = stride_length(layout.axes[i].stride);

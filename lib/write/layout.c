@@ -83,21 +83,21 @@ ckpt_status layout_init(struct layout *layout, const ckpt_dict *dict, const ckpt
     return lay_out(layout, dict, options, err);
 }
 
-static ckpt_status take_share(ckpt_dict *share, const ckpt_dict *dict, uint32_t rank,
-                              ckpt_error *err)
+static ckpt_status collect_rank_tensors(ckpt_dict *rank_tensors, const ckpt_dict *dict,
+                                        uint32_t rank, ckpt_error *err)
 {
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
         const ckpt_tensor *tensor = ckpt_dict_at(dict, i);
         ckpt_tensor whole = tensor_whole(tensor);
         if (tensor_is_block(tensor) && whole.bytes) {
             if (tensor->bytes && !(tensor->flags & CKPT_TENSOR_REPLICA))
-                TRY(dict_append(share, tensor, err));
+                TRY(dict_append(rank_tensors, tensor, err));
         } else if (rank == 0) {
             /* Every block of a tensor without elements is empty, so that one is stored whole. */
-            TRY(dict_append(share, tensor_is_block(tensor) ? &whole : tensor, err));
+            TRY(dict_append(rank_tensors, tensor_is_block(tensor) ? &whole : tensor, err));
         }
     }
-    return rank == 0 ? dict_copy_metadata(share, dict, err) : CKPT_OK;
+    return rank == 0 ? dict_copy_metadata(rank_tensors, dict, err) : CKPT_OK;
 }
 
 ckpt_status layout_init_rank(struct layout *layout, const ckpt_dict *dict, uint32_t rank,
@@ -106,20 +106,21 @@ ckpt_status layout_init_rank(struct layout *layout, const ckpt_dict *dict, uint3
     *layout = (struct layout){0};
     ckpt_options one_file = *options;
     one_file.max_shard_size = 0;
-    ckpt_dict *share = ckpt_dict_new();
-    ckpt_status status = share ? take_share(share, dict, rank, err) : error_no_memory(err);
+    ckpt_dict *rank_tensors = ckpt_dict_new();
+    ckpt_status status =
+        rank_tensors ? collect_rank_tensors(rank_tensors, dict, rank, err) : error_no_memory(err);
     if (status == CKPT_OK)
-        status = lay_out(layout, share, &one_file, err);
+        status = lay_out(layout, rank_tensors, &one_file, err);
     if (status == CKPT_OK)
-        layout->share = share;
+        layout->rank_tensors = rank_tensors;
     else
-        ckpt_dict_free(share);
+        ckpt_dict_free(rank_tensors);
     return status;
 }
 
 void layout_clear(struct layout *layout)
 {
-    ckpt_dict_free(layout->share);
+    ckpt_dict_free(layout->rank_tensors);
     mem_free(layout->stored_as);
     mem_free(layout->shard);
     mem_free((void *)layout->request.tensors);

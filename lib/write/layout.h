@@ -5,7 +5,7 @@
 
 struct layout {
     const ckpt_dict *dict;
-    ckpt_dict *share; /* NULL, or else `dict`, which is then the layout's own */
+    ckpt_dict *rank_tensors; /* NULL, or else `dict`, which is then the layout's own */
     size_t count;
     size_t *stored_as;  /* the position of the tensor that has the bytes: its own unless an alias */
     size_t *shard;      /* of each stored tensor */

@@ -25,42 +25,42 @@ struct interim_stem {
     char text[64];
 };
 
-static size_t shard_count(const struct publish_request *job)
+static size_t shard_count(const struct publish_request *request)
 {
-    return job->files->count - 1;
+    return request->files->count - 1;
 }
 
-static ckpt_status shard_path(struct path *path, const struct publish_request *job,
+static ckpt_status shard_path(struct path *path, const struct publish_request *request,
                               const char *stem, size_t shard, ckpt_error *err)
 {
     struct path name;
-    TRY(index_shard_name(&name, stem, job->to->suffix, shard + 1, shard_count(job), err));
-    return path_join(path, job->to->folder, name.text, err);
+    TRY(index_shard_name(&name, stem, request->to->suffix, shard + 1, shard_count(request), err));
+    return path_join(path, request->to->folder, name.text, err);
 }
 
-static ckpt_status move_in(const struct publish_request *job, const char *staged_name,
+static ckpt_status move_in(const struct publish_request *request, const char *staged_name,
                            const char *name, ckpt_error *err)
 {
     struct path from;
     struct path to;
-    TRY(path_join(&from, job->staging, staged_name, err));
-    TRY(path_join(&to, job->to->folder, name, err));
+    TRY(path_join(&from, request->staging, staged_name, err));
+    TRY(path_join(&to, request->to->folder, name, err));
     return os_rename(from.text, to.text, err);
 }
 
-static ckpt_status move_shards_in(const struct publish_request *job, ckpt_error *err)
+static ckpt_status move_shards_in(const struct publish_request *request, ckpt_error *err)
 {
-    for (size_t i = 0; i < shard_count(job); i++)
-        TRY(move_in(job, job->files->at[i].name, job->files->at[i].name, err));
+    for (size_t i = 0; i < shard_count(request); i++)
+        TRY(move_in(request, request->files->at[i].name, request->files->at[i].name, err));
     return CKPT_OK;
 }
 
 /* The shards' names reach the disk before the index that needs them. */
-static ckpt_status move_index_in(const struct publish_request *job, const char *staged_name,
+static ckpt_status move_index_in(const struct publish_request *request, const char *staged_name,
                                  ckpt_error *err)
 {
-    TRY(output_sync_folder(job->to->folder, job->io, err));
-    return move_in(job, staged_name, path_name(job->to->index), err);
+    TRY(output_sync_folder(request->to->folder, request->io, err));
+    return move_in(request, staged_name, path_name(request->to->index), err);
 }
 
 static bool is_interim_shard(const char *name, const char *tag)
@@ -71,76 +71,79 @@ static bool is_interim_shard(const char *name, const char *tag)
     return text_starts_with(name, tag) && index_is_shard_name(name, stem.text);
 }
 
-static bool is_stale(const struct publish_request *job, const struct model_names *form,
+static bool is_stale(const struct publish_request *request, const struct model_names *form,
                      const char *name)
 {
     if (!text_ends_with(name, form->suffix))
         return false;
     if (!index_is_shard_name(name, form->stem))
         return is_interim_shard(name, form->tag);
-    for (size_t i = 0; i < shard_count(job); i++)
-        if (strcmp(name, job->files->at[i].name) == 0)
+    for (size_t i = 0; i < shard_count(request); i++)
+        if (strcmp(name, request->files->at[i].name) == 0)
             return false;
     return true;
 }
 
-static ckpt_status remove_stale_shards(const struct publish_request *job,
+static ckpt_status remove_stale_shards(const struct publish_request *request,
                                        const struct model_names *form, ckpt_error *err)
 {
     struct strings names = {0};
     struct path path;
-    bool removed = job->after_crash;
-    ckpt_status status = os_list(job->to->folder, &names, err);
+    bool removed = request->after_crash;
+    ckpt_status status = os_list(request->to->folder, &names, err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++) {
-        if (!is_stale(job, form, names.at[i]))
+        if (!is_stale(request, form, names.at[i]))
             continue;
-        status = path_join(&path, job->to->folder, names.at[i], err);
+        status = path_join(&path, request->to->folder, names.at[i], err);
         if (status == CKPT_OK)
             status = os_remove_file(path.text, err);
         removed = true;
     }
     strings_clear(&names);
     /* A shard must not outlast the staging folder, which is the next save's sign to look for it. */
-    return status == CKPT_OK && removed ? output_sync_folder(job->to->folder, job->io, err)
+    return status == CKPT_OK && removed ? output_sync_folder(request->to->folder, request->io, err)
                                         : status;
 }
 
-static void warn_untidy(const struct publish_request *job, const ckpt_error *failure)
+static void warn_of_leftovers(const struct publish_request *request, const ckpt_error *failure)
 {
-    *job->untidy = true;
-    io_log(job->io, CKPT_LOG_WARNING, "%s/%s is saved, but files of an earlier form remain: %s",
-           job->to->folder, job->to->name, failure->message);
+    *request->left_shards = true;
+    io_log(request->io, CKPT_LOG_WARNING, "%s/%s is saved, but files of an earlier form remain: %s",
+           request->to->folder, request->to->name, failure->message);
 }
 
-/* Listing a large folder is slow, so it takes a sign that there are shards. */
-static ckpt_status remove_sharded_form(const struct publish_request *job, ckpt_error *err)
+/*
+ * Listing a large folder is slow, so it is done only if an index or a crash suggests that there are
+ * shards.
+ */
+static ckpt_status remove_sharded_form(const struct publish_request *request, ckpt_error *err)
 {
     struct os_info index;
-    TRY(os_lstat(job->to->index, &index, err));
-    if (index.kind == OS_ABSENT && !job->after_crash)
+    TRY(os_lstat(request->to->index, &index, err));
+    if (index.kind == OS_ABSENT && !request->after_crash)
         return CKPT_OK;
-    TRY(os_remove_file(job->to->index, err));
-    return remove_stale_shards(job, job->to, err);
+    TRY(os_remove_file(request->to->index, err));
+    return remove_stale_shards(request, request->to, err);
 }
 
-static ckpt_status publish_single(const struct publish_request *job, ckpt_error *err)
+static ckpt_status publish_single(const struct publish_request *request, ckpt_error *err)
 {
-    TRY(move_in(job, job->files->at[0].name, job->to->name, err));
-    TRY(output_sync_published(job->to->folder, job->io, err));
+    TRY(move_in(request, request->files->at[0].name, request->to->name, err));
+    TRY(output_sync_published(request->to->folder, request->io, err));
     ckpt_error failure = ERROR_INIT;
-    if (job->to->index && remove_sharded_form(job, &failure) != CKPT_OK)
-        warn_untidy(job, &failure);
+    if (request->to->index && remove_sharded_form(request, &failure) != CKPT_OK)
+        warn_of_leftovers(request, &failure);
     return CKPT_OK;
 }
 
-static ckpt_status any_shard_name_taken(const struct publish_request *job, bool *taken,
+static ckpt_status any_shard_name_taken(const struct publish_request *request, bool *taken,
                                         ckpt_error *err)
 {
     *taken = false;
-    for (size_t i = 0; i < shard_count(job) && !*taken; i++) {
+    for (size_t i = 0; i < shard_count(request) && !*taken; i++) {
         struct path path;
         struct os_info info;
-        TRY(path_join(&path, job->to->folder, job->files->at[i].name, err));
+        TRY(path_join(&path, request->to->folder, request->files->at[i].name, err));
         TRY(os_lstat(path.text, &info, err));
         *taken = info.kind != OS_ABSENT;
     }
@@ -148,130 +151,134 @@ static ckpt_status any_shard_name_taken(const struct publish_request *job, bool 
 }
 
 /* All that needs room on the disk is done here, before the commit. */
-static ckpt_status place_interim_shards(const struct publish_request *job, const char *stem,
+static ckpt_status place_interim_shards(const struct publish_request *request, const char *stem,
                                         ckpt_error *err)
 {
     struct path from;
     struct path to;
-    struct io unwatched = *job->io; /* the progress has reached its end */
+    struct io unwatched = *request->io; /* the progress has reached its end */
     unwatched.options.progress = NULL;
-    for (size_t i = 0; i < shard_count(job); i++) {
+    for (size_t i = 0; i < shard_count(request); i++) {
         bool linked;
-        TRY(path_join(&from, job->staging, job->files->at[i].name, err));
-        TRY(shard_path(&to, job, stem, i, err));
+        TRY(path_join(&from, request->staging, request->files->at[i].name, err));
+        TRY(shard_path(&to, request, stem, i, err));
         TRY(os_link(from.text, to.text, &linked, err));
         if (!linked)
             TRY(plain_copy(from.text, to.text, &unwatched, NULL, err));
     }
-    TRY(path_join(&to, job->staging, INTERIM_INDEX, err));
-    return writer_write_index(job->dict, job->files->at, stem, to.text, job->io, NULL, err);
+    TRY(path_join(&to, request->staging, INTERIM_INDEX, err));
+    return writer_write_index(request->dict, request->files->at, stem, to.text, request->io, NULL,
+                              err);
 }
 
 /* A single file hides an index, so where there is one, its removal is the commit. */
-static ckpt_status commit_index(const struct publish_request *job, const char *staged_name,
+static ckpt_status commit_index(const struct publish_request *request, const char *staged_name,
                                 ckpt_error *err)
 {
     struct path single;
     struct os_info info;
-    TRY(path_join(&single, job->to->folder, job->to->name, err));
+    TRY(path_join(&single, request->to->folder, request->to->name, err));
     TRY(os_lstat(single.text, &info, err));
-    TRY(move_index_in(job, staged_name, err));
+    TRY(move_index_in(request, staged_name, err));
     if (info.kind == OS_ABSENT)
         return CKPT_OK;
 
-    ckpt_status status = output_sync_folder(job->to->folder, job->io, err);
+    ckpt_status status = output_sync_folder(request->to->folder, request->io, err);
     if (status == CKPT_OK)
         status = os_remove_file(single.text, err);
     if (status != CKPT_OK)
-        (void)os_remove_file(job->to->index, NULL);
+        (void)os_remove_file(request->to->index, NULL);
     return status;
 }
 
 /* Commits the shards under the names of `stem`, which are all free, or takes them back. */
-static ckpt_status commit_shards(const struct publish_request *job, const char *stem, bool interim,
-                                 ckpt_error *err)
+static ckpt_status commit_shards(const struct publish_request *request, const char *stem,
+                                 bool interim, ckpt_error *err)
 {
-    const char *index = interim ? INTERIM_INDEX : path_name(job->to->index);
-    ckpt_status status = interim ? place_interim_shards(job, stem, err) : move_shards_in(job, err);
+    const char *index = interim ? INTERIM_INDEX : path_name(request->to->index);
+    ckpt_status status =
+        interim ? place_interim_shards(request, stem, err) : move_shards_in(request, err);
     if (status == CKPT_OK)
-        status = commit_index(job, index, err);
+        status = commit_index(request, index, err);
     if (status == CKPT_OK)
-        return output_sync_published(job->to->folder, job->io, err);
+        return output_sync_published(request->to->folder, request->io, err);
 
     struct path path;
-    for (size_t i = 0; i < shard_count(job); i++)
-        if (shard_path(&path, job, stem, i, NULL) == CKPT_OK)
+    for (size_t i = 0; i < shard_count(request); i++)
+        if (shard_path(&path, request, stem, i, NULL) == CKPT_OK)
             (void)os_remove_file(path.text, NULL);
     return status;
 }
 
-static ckpt_status take_usual_names(const struct publish_request *job, ckpt_error *err)
+static ckpt_status take_usual_names(const struct publish_request *request, ckpt_error *err)
 {
-    TRY(move_shards_in(job, err));
-    TRY(move_index_in(job, path_name(job->to->index), err));
-    return output_sync_folder(job->to->folder, job->io, err);
+    TRY(move_shards_in(request, err));
+    TRY(move_index_in(request, path_name(request->to->index), err));
+    return output_sync_folder(request->to->folder, request->io, err);
 }
 
-static ckpt_status publish_shards(const struct publish_request *job, ckpt_error *err)
+static ckpt_status publish_shards(const struct publish_request *request, ckpt_error *err)
 {
     bool taken;
     struct interim_stem interim;
-    TRY(any_shard_name_taken(job, &taken, err));
+    TRY(any_shard_name_taken(request, &taken, err));
     if (taken) {
         struct os_id id;
         TRY(os_random_id(&id, err));
-        snprintf(interim.text, sizeof interim.text, "%s-%.*s", job->to->tag, INTERIM_ID_DIGITS,
+        snprintf(interim.text, sizeof interim.text, "%s-%.*s", request->to->tag, INTERIM_ID_DIGITS,
                  id.text);
     }
-    TRY(commit_shards(job, taken ? interim.text : job->to->stem, taken, err));
+    TRY(commit_shards(request, taken ? interim.text : request->to->stem, taken, err));
 
     ckpt_error failure = ERROR_INIT;
-    if ((taken && take_usual_names(job, &failure) != CKPT_OK) ||
-        remove_stale_shards(job, job->to, &failure) != CKPT_OK)
-        warn_untidy(job, &failure);
+    if ((taken && take_usual_names(request, &failure) != CKPT_OK) ||
+        remove_stale_shards(request, request->to, &failure) != CKPT_OK)
+        warn_of_leftovers(request, &failure);
     return CKPT_OK;
 }
 
 /* The index goes first, so that the removal of a single file never uncovers an older model. */
-static ckpt_status remove_rival(const struct publish_request *job, ckpt_error *err)
+static ckpt_status remove_other_form(const struct publish_request *request, ckpt_error *err)
 {
-    const struct model_names *other_form = job->to->other_form;
+    const struct model_names *other_form = request->to->other_form;
     struct path index, single;
     struct os_info index_info, single_info;
-    TRY(path_join(&index, job->to->folder, path_name(other_form->index), err));
-    TRY(path_join(&single, job->to->folder, other_form->name, err));
+    TRY(path_join(&index, request->to->folder, path_name(other_form->index), err));
+    TRY(path_join(&single, request->to->folder, other_form->name, err));
     TRY(os_lstat(index.text, &index_info, err));
     TRY(os_lstat(single.text, &single_info, err));
     bool has_index = index_info.kind != OS_ABSENT, has_single = single_info.kind != OS_ABSENT;
     bool removed = has_index || has_single;
     if (has_index)
         TRY(os_remove_file(index.text, err));
-    ckpt_status status =
-        has_index && has_single ? output_sync_folder(job->to->folder, job->io, err) : CKPT_OK;
+    ckpt_status status = has_index && has_single
+                             ? output_sync_folder(request->to->folder, request->io, err)
+                             : CKPT_OK;
     if (status == CKPT_OK && has_single)
         status = os_remove_file(single.text, err);
     if (status == CKPT_OK && removed)
-        status = output_sync_published(job->to->folder, job->io, err);
+        status = output_sync_published(request->to->folder, request->io, err);
     if (status != CKPT_OK) {
-        *job->untidy |= has_index;
+        *request->left_shards |= has_index;
         return status;
     }
     ckpt_error failure = ERROR_INIT;
-    if ((removed || job->after_crash) && remove_stale_shards(job, other_form, &failure) != CKPT_OK)
-        warn_untidy(job, &failure);
+    if ((removed || request->after_crash) &&
+        remove_stale_shards(request, other_form, &failure) != CKPT_OK)
+        warn_of_leftovers(request, &failure);
     return CKPT_OK;
 }
 
-ckpt_status publish_model(const struct publish_request *job, ckpt_error *err)
+ckpt_status publish_model(const struct publish_request *request, ckpt_error *err)
 {
-    TRY(job->files->count == 1 ? publish_single(job, err) : publish_shards(job, err));
-    if (!job->to->other_form)
+    TRY(request->files->count == 1 ? publish_single(request, err) : publish_shards(request, err));
+    if (!request->to->other_form)
         return CKPT_OK;
     /* In a folder a plain model hides a compressed one, so there its removal is the commit. */
-    if (io_compresses(job->io))
-        return remove_rival(job, err);
+    if (io_compresses(request->io))
+        return remove_other_form(request, err);
     ckpt_error failure = ERROR_INIT;
-    if (remove_rival(job, &failure) != CKPT_OK)
-        warn_untidy(job, &failure);
+    if (remove_other_form(request, &failure) != CKPT_OK)
+        warn_of_leftovers(request, &failure);
     return CKPT_OK;
 }

@@ -8,7 +8,7 @@
 #include "format/run/record.h"
 #include "io/call.h"
 
-/* A model's place. */
+/* The folder and file names of a model. */
 struct model_names {
     const char *folder;
     const char *name;
@@ -25,13 +25,13 @@ struct publish_request {
     const char *staging;              /* the folder that writer_write filled, */
     const struct file_records *files; /* and what it wrote */
     const struct io *io;
-    bool after_crash; /* a killed save may have left shards that no index names */
-    bool *untidy;     /* set if this one may have */
+    bool after_crash;  /* a killed save may have left shards that no index names */
+    bool *left_shards; /* set if this one may have */
 };
 
 /*
  * The caller keeps other saves of the destination out. After CKPT_NOT_DURABLE the new model is in
- * place, and after any other failure the old one is. What fails later than that is a warning.
- * If a plain rival cannot be removed, the new files stay, hidden by it.
+ * place, and after any other failure the old one is. What fails later than that is a warning. If
+ * the model's other form is uncompressed and cannot be removed, the new files stay, hidden by it.
  */
-MUST_CHECK ckpt_status publish_model(const struct publish_request *job, ckpt_error *err);
+MUST_CHECK ckpt_status publish_model(const struct publish_request *request, ckpt_error *err);

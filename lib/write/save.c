@@ -40,7 +40,8 @@ struct save {
     bool to_folder;
     struct path hidden; /* the folder that holds the staging */
     bool hidden_existed;
-    bool untidy; /* old shards remain, so the hidden folder stays as a sign for the next save */
+    bool
+        left_shards; /* old shards remain, so the hidden folder stays as a sign for the next save */
 };
 
 static ckpt_status find_path(struct save *save, const char *given, ckpt_error *err)
@@ -74,7 +75,7 @@ static ckpt_status choose_form(struct save *save, ckpt_error *err)
     return CKPT_OK;
 }
 
-static void name_rival(struct save *save)
+static void name_other_form(struct save *save)
 {
     bool plain = io_compresses(&save->io);
     save->other_form = save->to;
@@ -107,11 +108,11 @@ static ckpt_status name_destination(struct save *save, ckpt_error *err)
     save->to.stem = save->stem;
     save->to.index = save->index.text;
     if (save->to_folder)
-        name_rival(save);
+        name_other_form(save);
     return path_format(&save->index, err, "%s" INDEX_SUFFIX, save->path.text);
 }
 
-static ckpt_status inspect_rival(const struct save *save, struct os_info *old, ckpt_error *err)
+static ckpt_status inspect_other_form(const struct save *save, struct os_info *old, ckpt_error *err)
 {
     const char *names[] = {save->other_form.name, save->other_form.index};
     for (size_t i = 0; i < COUNT_OF(names) && old->kind == OS_ABSENT; i++) {
@@ -133,7 +134,7 @@ static ckpt_status inspect_old(struct save *save, ckpt_error *err)
     if (old.kind == OS_ABSENT && save->to.index)
         TRY(os_stat(save->to.index, &old, err));
     if (old.kind == OS_ABSENT && save->to.other_form)
-        TRY(inspect_rival(save, &old, err));
+        TRY(inspect_other_form(save, &old, err));
     save->io.keeps_mode = old.kind == OS_FILE;
     save->io.mode = old.mode;
     return CKPT_OK;
@@ -164,7 +165,7 @@ static ckpt_status try_staging(struct save *save, const char *suffix, struct wor
     TRY(path_format(&save->hidden, err, "%s/.%s%s", save->folder.text, save->tag, suffix));
     ckpt_status status = os_make_dir(save->hidden.text, err);
     save->hidden_existed = status == CKPT_EXISTS;
-    struct workplace place = workplace_of(save);
+    struct workplace workplace = workplace_of(save);
     if (save->hidden_existed) {
         struct os_info info;
         TRY(os_lstat(save->hidden.text, &info, err));
@@ -172,11 +173,11 @@ static ckpt_status try_staging(struct save *save, const char *suffix, struct wor
             return error_from_os(err, info.kind == OS_ABSENT ? ENOENT : EACCES, "%s",
                                  save->hidden.text);
         /* First, since this save may need the room. */
-        workdir_reap(&place, &save->io);
+        workdir_reap(&workplace, &save->io);
     } else {
         TRY(status);
     }
-    status = workdir_open(work, &place, err);
+    status = workdir_open(work, &workplace, err);
     if (status != CKPT_OK)
         (void)os_remove_empty_dir(save->hidden.text, NULL);
     return status;
@@ -204,16 +205,16 @@ static ckpt_status publish_in_turn(struct save *save, const char *staging,
     enum os_lock_result result;
     TRY(path_join(&lock_path, save->hidden.text, PUBLISH_LOCK, err));
     TRY(os_lock_wait(lock_path.text, &lock, &result, err));
-    struct publish_request job = {
+    struct publish_request request = {
         .to = &save->to,
         .dict = save->dict,
         .staging = staging,
         .files = files,
         .io = &save->io,
         .after_crash = save->hidden_existed,
-        .untidy = &save->untidy,
+        .left_shards = &save->left_shards,
     };
-    ckpt_status status = publish_model(&job, err);
+    ckpt_status status = publish_model(&request, err);
     (void)os_remove_file(lock_path.text, NULL);
     os_unlock(lock);
     return status;
@@ -232,7 +233,7 @@ static ckpt_status stage_and_publish(struct save *save, ckpt_error *err)
     file_records_clear(&files);
     workdir_close(&work);
     /* This fails while another save is at work in it, and that one removes it. */
-    if (!save->untidy)
+    if (!save->left_shards)
         (void)os_remove_empty_dir(save->hidden.text, NULL);
     return status;
 }

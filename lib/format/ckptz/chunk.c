@@ -18,11 +18,11 @@
 #define MOST_PLANES 8
 #define LENGTH_BYTES 4
 
-enum direction { SPLIT, JOIN };
+enum shuffle_direction { SPLIT, JOIN };
 
 /* Inlined with a constant width, these loops are vectorized. */
-__attribute__((always_inline)) static inline void shuffle_as(enum direction direction, size_t width,
-                                                             size_t count,
+__attribute__((always_inline)) static inline void shuffle_as(enum shuffle_direction direction,
+                                                             size_t width, size_t count,
                                                              const unsigned char *restrict from,
                                                              unsigned char *restrict to)
 {
@@ -38,7 +38,7 @@ __attribute__((always_inline)) static inline void shuffle_as(enum direction dire
                                                     from[(p + 1) % width * count + i] << 7);
 }
 
-static void shuffle(enum direction direction, const struct ckptz_chunk *chunk,
+static void shuffle(enum shuffle_direction direction, const struct ckptz_chunk *chunk,
                     const unsigned char *restrict from, unsigned char *restrict to)
 {
     if (chunk->width == 2)

@@ -22,19 +22,19 @@
 /* 74 bits, at most four for each length, and the word that a flush stores. */
 #define HEADER_ROOM 160
 
-struct code {
+struct huffman_code {
     uint32_t counts[SYMBOLS];
     uint32_t bits[SYMBOLS]; /* in the order of writing */
     uint8_t lengths[SYMBOLS];
 };
 
-struct writer {
+struct bit_writer {
     unsigned char *at;
     uint64_t pending;
     unsigned filled;
 };
 
-static void count_symbols(struct code *code, const unsigned char *bytes, size_t size)
+static void count_symbols(struct huffman_code *code, const unsigned char *bytes, size_t size)
 {
     /* In one table, each count of a common value would wait for the one before. */
     uint32_t tables[4][256] = {{0}};
@@ -52,7 +52,7 @@ static void count_symbols(struct code *code, const unsigned char *bytes, size_t 
     code->counts[END_OF_BLOCK] = 1;
 }
 
-struct node {
+struct huffman_node {
     uint32_t weight;
     uint16_t symbol;
     uint16_t parent;
@@ -61,23 +61,23 @@ struct node {
 /* No two compare equal, so the code is the same with every qsort. */
 static int by_weight(const void *a, const void *b)
 {
-    const struct node *left = a, *right = b;
+    const struct huffman_node *left = a, *right = b;
     if (left->weight != right->weight)
         return left->weight < right->weight ? -1 : 1;
     return left->symbol - right->symbol;
 }
 
 /* Joins sorted leaves into a tree, whose other nodes follow them. False if it is too deep. */
-static bool grow_tree(struct node *nodes, size_t leaves, uint8_t *lengths)
+static bool build_tree(struct huffman_node *nodes, size_t leaves, uint8_t *lengths)
 {
     const size_t root = 2 * leaves - 2;
-    /* Joints arise in order of weight, so the lightest node heads one of two queues. */
-    for (size_t leaf = 0, joint = leaves, next = leaves; next <= root; next++) {
+    /* Inner nodes are made in order of weight, so the lightest node heads one of two queues. */
+    for (size_t leaf = 0, inner = leaves, next = leaves; next <= root; next++) {
         nodes[next].weight = 0;
         for (int side = 0; side < 2; side++) {
             bool is_leaf =
-                leaf < leaves && (joint == next || nodes[leaf].weight <= nodes[joint].weight);
-            struct node *child = &nodes[is_leaf ? leaf++ : joint++];
+                leaf < leaves && (inner == next || nodes[leaf].weight <= nodes[inner].weight);
+            struct huffman_node *child = &nodes[is_leaf ? leaf++ : inner++];
             child->parent = (uint16_t)next;
             nodes[next].weight += child->weight;
         }
@@ -93,16 +93,17 @@ static bool grow_tree(struct node *nodes, size_t leaves, uint8_t *lengths)
     return true;
 }
 
-static void choose_lengths(struct code *code)
+static void choose_lengths(struct huffman_code *code)
 {
-    struct node nodes[2 * SYMBOLS] = {{0}};
+    struct huffman_node nodes[2 * SYMBOLS] = {{0}};
     size_t leaves = 0;
     for (uint16_t symbol = 0; symbol < SYMBOLS; symbol++)
         if (code->counts[symbol])
-            nodes[leaves++] = (struct node){.weight = code->counts[symbol], .symbol = symbol};
+            nodes[leaves++] =
+                (struct huffman_node){.weight = code->counts[symbol], .symbol = symbol};
     qsort(nodes, leaves, sizeof *nodes, by_weight);
-    /* Taking the rarest symbols for more common flattens the tree, at a cost of a few bits. */
-    for (uint32_t least = 2; !grow_tree(nodes, leaves, code->lengths); least *= 2)
+    /* Counting the rarest symbols as more common flattens the tree, at a cost of a few bits. */
+    for (uint32_t least = 2; !build_tree(nodes, leaves, code->lengths); least *= 2)
         for (size_t i = 0; i < leaves && nodes[i].weight < least; i++)
             nodes[i].weight = least;
 }
@@ -117,7 +118,7 @@ static uint32_t reversed(uint32_t value, unsigned length)
 }
 
 /* The lengths imply the codes, which count upwards by length and then by symbol. */
-static void assign_bits(struct code *code)
+static void assign_bits(struct huffman_code *code)
 {
     uint32_t of_length[LONGEST_CODE + 1] = {0}, next[LONGEST_CODE + 1] = {0};
     for (size_t symbol = 0; symbol < SYMBOLS; symbol++)
@@ -129,7 +130,7 @@ static void assign_bits(struct code *code)
 }
 
 /* Stores a whole word, which like every tensor here is little-endian, to spare a branch. */
-static inline void put(struct writer *writer, uint64_t bits, unsigned length)
+static inline void put(struct bit_writer *writer, uint64_t bits, unsigned length)
 {
     writer->pending |= bits << writer->filled;
     writer->filled += length;
@@ -140,7 +141,7 @@ static inline void put(struct writer *writer, uint64_t bits, unsigned length)
 }
 
 /* The header has a code of its own: four bits for each length up to 14, and 15 for ZERO_RUN. */
-static void put_header(struct writer *writer, const uint8_t *lengths)
+static void put_header(struct bit_writer *writer, const uint8_t *lengths)
 {
     static const uint8_t order[] = {16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
                                     11, 4,  12, 3, 13, 2, 14, 1, 15};
@@ -167,8 +168,8 @@ static void put_header(struct writer *writer, const uint8_t *lengths)
         put(writer, reversed(1, 4), 4);
 }
 
-static void put_literals(struct writer writer, const struct code *code, const unsigned char *bytes,
-                         size_t size)
+static void put_literals(struct bit_writer writer, const struct huffman_code *code,
+                         const unsigned char *bytes, size_t size)
 {
     size_t i = 0;
     for (; i + 4 <= size; i += 4) {
@@ -185,12 +186,12 @@ static void put_literals(struct writer writer, const struct code *code, const un
 
 uint32_t huffman_deflate(const unsigned char *bytes, uint32_t size, unsigned char *stream)
 {
-    struct code code = {0};
+    struct huffman_code code = {0};
     count_symbols(&code, bytes, size);
     choose_lengths(&code);
 
     unsigned char header[HEADER_ROOM];
-    struct writer writer = {.at = header};
+    struct bit_writer writer = {.at = header};
     put_header(&writer, code.lengths);
     size_t header_bytes = (size_t)(writer.at - header);
     uint64_t bits = writer.filled;

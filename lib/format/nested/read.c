@@ -16,7 +16,7 @@ const char *const nested_kinds[] = {
     [CKPT_NODE_TENSOR] = "tensor", [CKPT_NODE_SCALAR] = "scalar",
 };
 
-struct reading {
+struct unflattening {
     const ckpt_dict *dict;
     struct scanner in;
     bool nested;
@@ -31,14 +31,14 @@ static ckpt_status malformed(ckpt_error *err)
 }
 
 /* Bad syntax and nodes that make no tree are all one fault to the user. */
-static ckpt_status sum_up(ckpt_status status, ckpt_error *err)
+static ckpt_status simplify_failure(ckpt_status status, ckpt_error *err)
 {
-    bool stands = status == CKPT_OK || status == CKPT_NO_MEMORY || status == CKPT_TOO_NEW ||
+    bool passes = status == CKPT_OK || status == CKPT_NO_MEMORY || status == CKPT_TOO_NEW ||
                   status == CKPT_MISMATCH;
-    return stands ? status : malformed(err);
+    return passes ? status : malformed(err);
 }
 
-static ckpt_status misfit(const char *name, const char *problem, ckpt_error *err)
+static ckpt_status tensor_mismatch(const char *name, const char *problem, ckpt_error *err)
 {
     return error_set(err, CKPT_MISMATCH,
                      "tensor \"%s\" %s; if another tool rewrote the file, read it as flat tensors",
@@ -52,7 +52,7 @@ static ckpt_status read_end(struct scanner *in)
 }
 
 /* Reads all of a flat dict's record, or else up to the nodes. */
-static ckpt_status read_opening(struct reading *job, ckpt_error *err)
+static ckpt_status read_opening(struct unflattening *job, ckpt_error *err)
 {
     const char *json = dict_tree(job->dict);
     if (!json)
@@ -110,24 +110,24 @@ static ckpt_status read_float(struct scanner *in, double *number)
     return CKPT_OK;
 }
 
-static ckpt_status read_tensor(struct scanner *in, struct reading *job, ckpt_node *node)
+static ckpt_status read_tensor(struct scanner *in, struct unflattening *job, ckpt_node *node)
 {
     const char *name = NULL;
     TRY(scan_string(in, &name));
     size_t index = dict_index(job->dict, name);
     if (index == DICT_ABSENT)
-        return misfit(name, "is part of the nested state, but is not stored", in->err);
+        return tensor_mismatch(name, "is part of the nested state, but is not stored", in->err);
     if (job->placed[index])
         return malformed(in->err);
     job->placed[index] = true;
     node->tensor = ckpt_dict_at(job->dict, index);
     if (!node_fits_tensor(node))
-        return misfit(name, "has the wrong dtype or rank for the nested state", in->err);
+        return tensor_mismatch(name, "has the wrong dtype or rank for the nested state", in->err);
     bool has_origin = node->kind == CKPT_NODE_TENSOR && scan_accept(in, ",");
     return has_origin ? scan_string(in, &node->text) : CKPT_OK;
 }
 
-static ckpt_status read_value(struct scanner *in, struct reading *job, ckpt_node *node)
+static ckpt_status read_value(struct scanner *in, struct unflattening *job, ckpt_node *node)
 {
     switch (node->kind) {
     case CKPT_NODE_DICT:
@@ -153,7 +153,7 @@ static ckpt_status read_value(struct scanner *in, struct reading *job, ckpt_node
 static ckpt_status read_node(struct scanner *in, const char *key, void *context)
 {
     (void)key;
-    struct reading *job = context;
+    struct unflattening *job = context;
     ckpt_node node = {0};
     TRY(scan_expect(in, "["));
     TRY(read_key(in, &node));
@@ -165,7 +165,7 @@ static ckpt_status read_node(struct scanner *in, const char *key, void *context)
     return nodes_append(job->tree, &node, in->err);
 }
 
-static ckpt_status read_nodes(struct reading *job, ckpt_error *err)
+static ckpt_status read_nodes(struct unflattening *job, ckpt_error *err)
 {
     size_t count = ckpt_dict_count(job->dict);
     job->placed = mem_zeroed(count, sizeof *job->placed);
@@ -177,12 +177,12 @@ static ckpt_status read_nodes(struct reading *job, ckpt_error *err)
         return malformed(err);
     for (size_t i = 0; i < count; i++)
         if (!job->placed[i])
-            return misfit(ckpt_dict_at(job->dict, i)->name,
-                          "is stored, but has no place in the nested state", err);
+            return tensor_mismatch(ckpt_dict_at(job->dict, i)->name,
+                                   "is stored, but has no place in the nested state", err);
     return CKPT_OK;
 }
 
-static ckpt_status list_tensors(struct reading *job, ckpt_error *err)
+static ckpt_status list_tensors(struct unflattening *job, ckpt_error *err)
 {
     size_t count = ckpt_dict_count(job->dict);
     TRY(nodes_append(job->tree, &(ckpt_node){.kind = CKPT_NODE_DICT, .count = count}, err));
@@ -195,7 +195,7 @@ static ckpt_status list_tensors(struct reading *job, ckpt_error *err)
     return CKPT_OK;
 }
 
-static ckpt_status unflatten(struct reading *job, ckpt_error *err)
+static ckpt_status unflatten(struct unflattening *job, ckpt_error *err)
 {
     job->tree = ckpt_tree_new();
     if (!job->tree)
@@ -210,8 +210,8 @@ ckpt_status ckpt_dict_unflatten(const ckpt_dict *dict, ckpt_tree **tree, ckpt_er
     REQUIRE(tree);
     *tree = NULL;
     REQUIRE(dict);
-    struct reading job = {.dict = dict};
-    ckpt_status status = sum_up(unflatten(&job, err), err);
+    struct unflattening job = {.dict = dict};
+    ckpt_status status = simplify_failure(unflatten(&job, err), err);
     scanner_clear(&job.in);
     mem_free(job.placed);
     if (status == CKPT_OK)
@@ -226,8 +226,8 @@ ckpt_status ckpt_dict_structure(const ckpt_dict *dict, int32_t *nested, char *or
 {
     REQUIRE(dict);
     REQUIRE(nested);
-    struct reading job = {.dict = dict};
-    ckpt_status status = sum_up(read_opening(&job, err), err);
+    struct unflattening job = {.dict = dict};
+    ckpt_status status = simplify_failure(read_opening(&job, err), err);
     *nested = job.nested;
     const char *found = status == CKPT_OK && job.origin ? job.origin : "";
     if (origin)

@@ -8,32 +8,32 @@
 #include "tensor/nodes.h"
 
 /* In place of a node's position: several nodes want the name, and none gets it. */
-#define CONTESTED (NAME_ABSENT - 1)
+#define AMBIGUOUS (NAME_ABSENT - 1)
 
 struct flattening {
     const ckpt_tree *tree;
     ckpt_dict *dict;
     struct names owners; /* from each dotted name to the node that gets it */
     struct arena names;
-    struct text name; /* the one being spelt */
+    struct text name; /* the one being built */
     struct text json;
 };
 
-static void add_dotted(struct text *out, const ckpt_tree *tree, const struct tree_node *branch)
+static void add_dotted(struct text *out, const ckpt_tree *tree, const struct tree_node *entry)
 {
-    if (branch->depth > 1) {
-        add_dotted(out, tree, &tree->at[branch->parent]);
+    if (entry->depth > 1) {
+        add_dotted(out, tree, &tree->at[entry->parent]);
         text_add(out, ".");
     }
-    if (branch->depth == 0)
+    if (entry->depth == 0)
         text_add(out, ROOT_NAME);
-    else if (branch->node.key)
-        text_add(out, branch->node.key);
+    else if (entry->node.key)
+        text_add(out, entry->node.key);
     else
-        text_format(out, "%" PRIu64, branch->position);
+        text_format(out, "%" PRIu64, entry->position);
 }
 
-static ckpt_status spell_dotted(struct flattening *job, size_t index, ckpt_error *err)
+static ckpt_status format_dotted(struct flattening *job, size_t index, ckpt_error *err)
 {
     job->name.length = 0;
     add_dotted(&job->name, job->tree, &job->tree->at[index]);
@@ -42,15 +42,14 @@ static ckpt_status spell_dotted(struct flattening *job, size_t index, ckpt_error
 
 static bool is_top_level_text(const ckpt_tree *tree, size_t index)
 {
-    const struct tree_node *branch = index == CONTESTED ? NULL : &tree->at[index];
-    return branch && branch->depth == 1 && branch->node.key &&
-           branch->node.key_kind == CKPT_NODE_TEXT;
+    const struct tree_node *entry = index == AMBIGUOUS ? NULL : &tree->at[index];
+    return entry && entry->depth == 1 && entry->node.key && entry->node.key_kind == CKPT_NODE_TEXT;
 }
 
 /* Who gets a name never depends on the order of keys, or two saves could swap their tensors. */
 static ckpt_status claim_name(struct flattening *job, size_t index, ckpt_error *err)
 {
-    TRY(spell_dotted(job, index, err));
+    TRY(format_dotted(job, index, err));
     const char *name = arena_string(&job->names, job->name.bytes);
     if (!name)
         return error_no_memory(err);
@@ -59,15 +58,15 @@ static ckpt_status claim_name(struct flattening *job, size_t index, ckpt_error *
     if (*owner == NAME_ABSENT || is_top_level_text(job->tree, index))
         *owner = index;
     else if (!is_top_level_text(job->tree, *owner))
-        *owner = CONTESTED;
+        *owner = AMBIGUOUS;
     return CKPT_OK;
 }
 
 /* Leaves in job->name the dotted name if the node got that, and else its path. */
-static ckpt_status spell_name(struct flattening *job, size_t index, ckpt_error *err)
+static ckpt_status format_name(struct flattening *job, size_t index, ckpt_error *err)
 {
     struct text *name = &job->name;
-    TRY(spell_dotted(job, index, err));
+    TRY(format_dotted(job, index, err));
     if (names_find(&job->owners, name->bytes) == index && strcmp(name->bytes, METADATA_NAME) != 0)
         return CKPT_OK;
     name->length = 0;
@@ -80,7 +79,7 @@ static ckpt_status spell_name(struct flattening *job, size_t index, ckpt_error *
 static ckpt_status add_tensor(struct flattening *job, size_t index, ckpt_error *err)
 {
     const ckpt_node *node = &job->tree->at[index].node;
-    TRY(spell_name(job, index, err));
+    TRY(format_name(job, index, err));
     ckpt_tensor tensor = *node->tensor;
     tensor.name = job->name.bytes;
     text_add_quoted(&job->json, tensor.name);

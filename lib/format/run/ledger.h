@@ -31,7 +31,7 @@ bool ledger_contradicts(const struct ledger *ledger, const char *run,
 MUST_CHECK ckpt_status ledger_record_run(struct ledger *ledger, const char *run,
                                          const char *parameters, bool restarted, ckpt_error *err);
 
-/* Records the scores of a checkpoint, once its `run` has been noted. */
+/* Records the scores of a checkpoint, once its `run` has been recorded. */
 MUST_CHECK ckpt_status ledger_record_checkpoint(struct ledger *ledger, const char *run,
                                                 const struct manifest *checkpoint, ckpt_error *err);
 
@@ -39,6 +39,6 @@ MUST_CHECK ckpt_status ledger_record_checkpoint(struct ledger *ledger, const cha
 MUST_CHECK ckpt_status ledger_parameters(const struct ledger *ledger, const char *run, char **text,
                                          ckpt_error *err);
 
-/* Tells `each` of every score for `metric` in `run`, without a time. */
+/* Calls `each` for every score for `metric` in `run`, without a time. */
 void ledger_scores(const struct ledger *ledger, const char *run, const char *metric,
                    ckpt_score_fn each, void *context);

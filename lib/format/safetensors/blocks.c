@@ -22,7 +22,7 @@ static ckpt_status read_numbers(struct scanner *in, const char *key, uint64_t *n
     return scan_expect(in, "]");
 }
 
-static ckpt_status read_place(struct scanner *in, const ckpt_tensor *tensor, ckpt_dict *blocks)
+static ckpt_status read_position(struct scanner *in, const ckpt_tensor *tensor, ckpt_dict *blocks)
 {
     uint64_t start[TENSOR_MAX_RANK];
     uint64_t whole[TENSOR_MAX_RANK];
@@ -42,7 +42,7 @@ static ckpt_status read_block(struct scanner *in, const char *name, void *contex
 {
     struct header *header = context;
     const ckpt_tensor *tensor = ckpt_dict_find(header->dict, name);
-    ckpt_status status = tensor ? read_place(in, tensor, header->blocks)
+    ckpt_status status = tensor ? read_position(in, tensor, header->blocks)
                                 : error_set(in->err, CKPT_DAMAGED, "the file does not hold it");
     return status == CKPT_OK ? status : error_prepend(in->err, status, "tensor \"%s\": ", name);
 }

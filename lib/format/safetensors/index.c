@@ -57,8 +57,8 @@ static int compare_records(const void *a, const void *b)
 }
 
 /* Checks the weight map, and gathers its distinct file names as the keys of `files`. */
-static ckpt_status gather_files(json_t *weight_map, const char *path, json_t *files,
-                                ckpt_error *err)
+static ckpt_status collect_files(json_t *weight_map, const char *path, json_t *files,
+                                 ckpt_error *err)
 {
     const char *tensor;
     json_t *file;
@@ -126,7 +126,7 @@ static ckpt_status read_document(const char *path, struct index *index, ckpt_err
         return error_set(err, CKPT_DAMAGED, "%s: has no \"weight_map\", so is no shard index",
                          path);
     json_t *files = json_object();
-    ckpt_status status = files ? gather_files(weight_map, path, files, err) : error_no_memory(err);
+    ckpt_status status = files ? collect_files(weight_map, path, files, err) : error_no_memory(err);
     if (status == CKPT_OK)
         status = read_shards(files, path, index, err);
     json_decref(files);

@@ -10,7 +10,7 @@
 #include "tensor/arena.h"
 #include "tensor/dtype.h"
 
-struct parser {
+struct header_parser {
     struct header *header;
     struct extras extras;
     bool has_metadata;
@@ -22,7 +22,7 @@ struct parser {
     uint64_t shape[TENSOR_MAX_RANK];
 };
 
-static ckpt_status read_dtype(struct scanner *in, struct parser *parser)
+static ckpt_status read_dtype(struct scanner *in, struct header_parser *parser)
 {
     /* The reference reader also takes {"F32": null}. */
     bool wrapped = scan_accept(in, "{");
@@ -45,13 +45,13 @@ static ckpt_status read_dtype(struct scanner *in, struct parser *parser)
 static ckpt_status read_dimension(struct scanner *in, const char *key, void *context)
 {
     (void)key;
-    struct parser *parser = context;
+    struct header_parser *parser = context;
     if (parser->entry.rank == TENSOR_MAX_RANK)
         return error_set(in->err, CKPT_LIMIT, "its rank is over the limit of %d", TENSOR_MAX_RANK);
     return scan_unsigned(in, &parser->shape[parser->entry.rank++]);
 }
 
-static ckpt_status read_shape(struct scanner *in, struct parser *parser)
+static ckpt_status read_shape(struct scanner *in, struct header_parser *parser)
 {
     TRY(scan_array(in, read_dimension, parser));
     parser->entry.shape =
@@ -59,7 +59,7 @@ static ckpt_status read_shape(struct scanner *in, struct parser *parser)
     return parser->entry.shape ? CKPT_OK : error_no_memory(in->err);
 }
 
-static ckpt_status read_offsets(struct scanner *in, struct parser *parser)
+static ckpt_status read_offsets(struct scanner *in, struct header_parser *parser)
 {
     TRY(scan_expect(in, "["));
     TRY(scan_unsigned(in, &parser->entry.begin));
@@ -70,12 +70,12 @@ static ckpt_status read_offsets(struct scanner *in, struct parser *parser)
 
 static const struct {
     const char *key;
-    ckpt_status (*read)(struct scanner *, struct parser *);
+    ckpt_status (*read)(struct scanner *, struct header_parser *);
 } fields[] = {{"dtype", read_dtype}, {"shape", read_shape}, {"data_offsets", read_offsets}};
 
 static ckpt_status read_field(struct scanner *in, const char *key, void *context)
 {
-    struct parser *parser = context;
+    struct header_parser *parser = context;
     for (unsigned i = 0; i < COUNT_OF(fields); i++) {
         if (strcmp(key, fields[i].key) != 0)
             continue;
@@ -87,7 +87,7 @@ static ckpt_status read_field(struct scanner *in, const char *key, void *context
     return scan_skip(in);
 }
 
-static ckpt_status read_named_fields(struct scanner *in, struct parser *parser)
+static ckpt_status read_named_fields(struct scanner *in, struct header_parser *parser)
 {
     parser->fields = 0;
     TRY(scan_object(in, read_field, parser));
@@ -97,7 +97,7 @@ static ckpt_status read_named_fields(struct scanner *in, struct parser *parser)
     return CKPT_OK;
 }
 
-static ckpt_status read_listed_fields(struct scanner *in, struct parser *parser)
+static ckpt_status read_listed_fields(struct scanner *in, struct header_parser *parser)
 {
     for (unsigned i = 0; i < COUNT_OF(fields); i++) {
         TRY(scan_expect(in, i == 0 ? "[" : ","));
@@ -106,7 +106,7 @@ static ckpt_status read_listed_fields(struct scanner *in, struct parser *parser)
     return scan_expect(in, "]");
 }
 
-static ckpt_status read_entry(struct scanner *in, const char *name, struct parser *parser)
+static ckpt_status read_entry(struct scanner *in, const char *name, struct header_parser *parser)
 {
     parser->entry = (struct header_entry){.name = name, .position = parser->count};
     ckpt_status status =
@@ -120,7 +120,7 @@ static ckpt_status read_entry(struct scanner *in, const char *name, struct parse
 
 static ckpt_status read_pair(struct scanner *in, const char *key, void *context)
 {
-    struct parser *parser = context;
+    struct header_parser *parser = context;
     const char *value = NULL;
     ckpt_status status = scan_string(in, &value);
     if (status != CKPT_OK)
@@ -130,7 +130,7 @@ static ckpt_status read_pair(struct scanner *in, const char *key, void *context)
 
 static ckpt_status read_member(struct scanner *in, const char *name, void *context)
 {
-    struct parser *parser = context;
+    struct header_parser *parser = context;
     if (strcmp(name, METADATA_NAME) != 0)
         return read_entry(in, name, parser);
     if (parser->has_metadata)
@@ -142,7 +142,7 @@ static ckpt_status read_member(struct scanner *in, const char *name, void *conte
     return extras_check_version(&parser->extras, parser->header, in->err);
 }
 
-static ckpt_status read_header(struct scanner *in, struct parser *parser, uint64_t file_size)
+static ckpt_status read_header(struct scanner *in, struct header_parser *parser, uint64_t file_size)
 {
     TRY(scan_object(in, read_member, parser));
     TRY(scan_end(in));
@@ -159,7 +159,7 @@ static ckpt_status parse(char *bytes, uint64_t file_size, struct header *header,
         return error_no_memory(err);
     struct scanner in = scanner_in_place(bytes + HEADER_PREFIX_BYTES,
                                          header->data_start - HEADER_PREFIX_BYTES, err);
-    struct parser parser = {.header = header};
+    struct header_parser parser = {.header = header};
     ckpt_status status = read_header(&in, &parser, file_size);
     arena_clear(&parser.shapes);
     mem_free(parser.entries);

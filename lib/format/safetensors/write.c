@@ -7,7 +7,7 @@
 #include "format/safetensors/checksums.h"
 #include "tensor/block.h"
 
-struct pair {
+struct metadata_pair {
     const char *key;
     const char *value;
 };
@@ -29,7 +29,7 @@ static int by_name(const void *a, const void *b)
 
 static int by_key(const void *a, const void *b)
 {
-    return strcmp(((const struct pair *)a)->key, ((const struct pair *)b)->key);
+    return strcmp(((const struct metadata_pair *)a)->key, ((const struct metadata_pair *)b)->key);
 }
 
 static void add_pair(struct text *out, bool first, const char *key, const char *value)
@@ -57,7 +57,8 @@ static void add_numbers(struct text *out, const uint64_t *numbers, uint32_t coun
     }
 }
 
-static ckpt_status spell_aliases(const struct header_request *request, char **json, ckpt_error *err)
+static ckpt_status format_aliases(const struct header_request *request, char **json,
+                                  ckpt_error *err)
 {
     struct text out = {0};
     qsort(request->aliases, request->alias_count, sizeof *request->aliases, by_name);
@@ -68,7 +69,7 @@ static ckpt_status spell_aliases(const struct header_request *request, char **js
     return text_finish(&out, json, err);
 }
 
-static void add_place(struct text *out, const char *name, const ckpt_tensor *tensor)
+static void add_position(struct text *out, const char *name, const ckpt_tensor *tensor)
 {
     if (!tensor_is_block(tensor))
         return;
@@ -82,13 +83,13 @@ static void add_place(struct text *out, const char *name, const ckpt_tensor *ten
 }
 
 /* Once the tensors and the aliases are sorted. Without blocks it leaves `json` alone. */
-static ckpt_status spell_blocks(const struct header_request *request, char **json, ckpt_error *err)
+static ckpt_status format_blocks(const struct header_request *request, char **json, ckpt_error *err)
 {
     struct text out = {0};
     for (size_t i = 0; i < request->count; i++)
-        add_place(&out, request->tensors[i]->name, request->tensors[i]);
+        add_position(&out, request->tensors[i]->name, request->tensors[i]);
     for (size_t i = 0; i < request->alias_count; i++)
-        add_place(&out, request->aliases[i].name, request->aliases[i].stored_as);
+        add_position(&out, request->aliases[i].name, request->aliases[i].stored_as);
     if (!out.length && !out.failed)
         return CKPT_OK;
     text_add(&out, "}");
@@ -96,11 +97,11 @@ static ckpt_status spell_blocks(const struct header_request *request, char **jso
 }
 
 /* The user's metadata and the extras but for checksums, sorted. NULL without memory. */
-static struct pair *gather_pairs(const ckpt_dict *dict, const char *aliases, const char *blocks,
-                                 size_t *count)
+static struct metadata_pair *collect_pairs(const ckpt_dict *dict, const char *aliases,
+                                           const char *blocks, size_t *count)
 {
     const char *format = ckpt_dict_metadata(dict, "format");
-    const struct pair extras[] = {
+    const struct metadata_pair extras[] = {
         /* transformers 4 refuses a file without one. */
         {"format", format ? NULL : "pt"}, {KEY_ADDED, format ? NULL : "format"},
         {KEY_ALIASES, aliases},           {KEY_BLOCKS, blocks},
@@ -108,7 +109,7 @@ static struct pair *gather_pairs(const ckpt_dict *dict, const char *aliases, con
     };
     for (*count = 0; ckpt_dict_metadata_key(dict, *count);)
         ++*count;
-    struct pair *pairs = mem_zeroed(*count + COUNT_OF(extras), sizeof *pairs);
+    struct metadata_pair *pairs = mem_zeroed(*count + COUNT_OF(extras), sizeof *pairs);
     if (!pairs)
         return NULL;
     for (size_t i = 0; i < *count; i++) {
@@ -127,15 +128,15 @@ static ckpt_status add_metadata(struct text *out, const struct header_request *r
 {
     char *aliases = NULL;
     if (request->alias_count)
-        TRY(spell_aliases(request, &aliases, err));
+        TRY(format_aliases(request, &aliases, err));
     char *blocks = NULL;
-    ckpt_status status = spell_blocks(request, &blocks, err);
+    ckpt_status status = format_blocks(request, &blocks, err);
     if (request->checksummed)
         checksums_leave_room(out, request->count);
     else
         text_add(out, HEADER_OPENING);
     size_t count = 0;
-    struct pair *pairs = gather_pairs(request->metadata, aliases, blocks, &count);
+    struct metadata_pair *pairs = collect_pairs(request->metadata, aliases, blocks, &count);
     if (!pairs)
         status = error_no_memory(err);
     for (size_t i = 0; pairs && i < count; i++)
