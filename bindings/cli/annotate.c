@@ -1,4 +1,4 @@
-/* ckpt pin, unpin and score: notes on one checkpoint that retention takes into account. */
+/* ckpt pin, unpin and score: changes to one checkpoint that retention takes into account. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

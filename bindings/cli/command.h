@@ -15,7 +15,7 @@ struct call {
     struct settings settings;
     struct json *json; /* NULL without --json; otherwise the report, with its root object open */
     bool explained;    /* the command has already printed why it failed */
-    bool answered_no;  /* the command worked, and its exit status is 1 all the same */
+    bool exit_failure; /* the command worked, and its exit status is 1 all the same */
 };
 
 enum { MAX_OPERANDS = 4 };

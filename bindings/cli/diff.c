@@ -78,7 +78,7 @@ static void add_difference(struct table *table, const ckpt_difference *differenc
     uint64_t nans_before = added ? difference->nans_after : difference->nans_before;
     uint64_t nans_after = removed ? difference->nans_before : difference->nans_after;
     bool measured = difference->change == CKPT_DIFF_CHANGED && !isnan(difference->largest);
-    char *shapes[] = {spell_shape(before), spell_shape(after)};
+    char *shapes[] = {format_shape(before), format_shape(after)};
 
     table_add(table, "%s", *before->name ? before->name : "\"\"");
     table_add(table, "%s", change_names[difference->change]);
@@ -91,7 +91,7 @@ static void add_difference(struct table *table, const ckpt_difference *differenc
     free(shapes[1]);
 }
 
-static void note_difference(void *context, const ckpt_difference *difference)
+static void on_difference(void *context, const ckpt_difference *difference)
 {
     struct comparison *comparison = context;
     comparison->counts[difference->change]++;
@@ -108,8 +108,8 @@ static bool is_same_text(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-static void note_key(struct comparison *comparison, const char *key, const char *before,
-                     const char *after)
+static void add_differing_key(struct comparison *comparison, const char *key, const char *before,
+                              const char *after)
 {
     comparison->keys_differing++;
     if (comparison->json) {
@@ -136,11 +136,12 @@ static void compare_metadata(struct comparison *comparison, const ckpt_dict *a, 
     const char *key = NULL;
     for (uint64_t i = 0; (key = ckpt_dict_metadata_key(a, i)); i++)
         if (!is_same_text(stored_metadata(a, key), stored_metadata(b, key)))
-            note_key(comparison, key, ckpt_dict_metadata(a, key), ckpt_dict_metadata(b, key));
+            add_differing_key(comparison, key, ckpt_dict_metadata(a, key),
+                              ckpt_dict_metadata(b, key));
     for (uint64_t i = 0; (key = ckpt_dict_metadata_key(b, i)); i++)
         if (!ckpt_dict_metadata(a, key) &&
             !is_same_text(stored_metadata(a, key), stored_metadata(b, key)))
-            note_key(comparison, key, NULL, ckpt_dict_metadata(b, key));
+            add_differing_key(comparison, key, NULL, ckpt_dict_metadata(b, key));
 }
 
 /* A tensor's `text` only tells which framework saved it. */
@@ -187,7 +188,7 @@ static ckpt_status report_comparison(struct comparison *comparison, ckpt_reader 
 {
     struct json *json = comparison->json;
     json_open_array(json, "tensors");
-    TRY(ckpt_diff(readers[0], readers[1], note_difference, comparison, err));
+    TRY(ckpt_diff(readers[0], readers[1], on_difference, comparison, err));
     json_close(json);
     json_open_object(json, "metadata");
     compare_metadata(comparison, ckpt_reader_contents(readers[0]),
@@ -204,7 +205,7 @@ static ckpt_status print_comparison(struct comparison *comparison, ckpt_reader *
                                     ckpt_error *err)
 {
     const uint64_t *counts = comparison->counts;
-    TRY(ckpt_diff(readers[0], readers[1], note_difference, comparison, err));
+    TRY(ckpt_diff(readers[0], readers[1], on_difference, comparison, err));
     compare_metadata(comparison, ckpt_reader_contents(readers[0]),
                      ckpt_reader_contents(readers[1]));
     progress_erase();
@@ -238,7 +239,7 @@ static ckpt_status compare(struct call *call, ckpt_reader **readers, ckpt_error 
     TRY(compare_nested(ckpt_reader_contents(readers[0]), ckpt_reader_contents(readers[1]),
                        &comparison.nested_differs, err));
     TRY((call->json ? report_comparison : print_comparison)(&comparison, readers, err));
-    call->answered_no = !is_identical(&comparison);
+    call->exit_failure = !is_identical(&comparison);
     return CKPT_OK;
 }
 

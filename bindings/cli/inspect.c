@@ -61,7 +61,7 @@ static void print_tensors(const struct outline *outline)
     struct table table = {.layout = "<<<>", .headings = {"TENSOR", "DTYPE", "SHAPE", "SIZE"}};
     for (size_t i = 0; i < outline->totals.tensors; i++) {
         const ckpt_tensor *tensor = outline->tensors[i];
-        char *shape = spell_shape(tensor);
+        char *shape = format_shape(tensor);
         table_add(&table, "%s", *tensor->name ? tensor->name : "\"\"");
         table_add(&table, "%s", ckpt_dtype_name(tensor->dtype));
         table_add(&table, "%s", shape);

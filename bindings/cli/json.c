@@ -13,7 +13,7 @@ static void write_escaped(const char *text, const char *special)
 {
     while (*text) {
         const char *start = text;
-        int32_t character = text_take(&text);
+        int32_t character = text_next_character(&text);
         if (character < 0)
             fputs("\\ufffd", stdout);
         else if (text_is_control(character))

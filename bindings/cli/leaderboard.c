@@ -54,7 +54,7 @@ void leaderboard_report(const struct call *call, const ckpt_leaderboard *board)
 }
 
 /* Copies the JSON string at `text` without its quotes, and returns what follows it. */
-static const char *spell_string(FILE *out, const char *text)
+static const char *write_string(FILE *out, const char *text)
 {
     for (text++; *text != '"'; text++) {
         if (*text == '\\')
@@ -65,7 +65,7 @@ static const char *spell_string(FILE *out, const char *text)
 }
 
 /* Likewise for a number. An integer, which may be a seed, keeps all its digits. */
-static const char *spell_number(FILE *out, const char *text)
+static const char *write_number(FILE *out, const char *text)
 {
     char *end = NULL;
     double number = strtod(text, &end);
@@ -79,14 +79,14 @@ static const char *spell_number(FILE *out, const char *text)
 /* Adds {"rate": 0.0000312345678, "decay": "cosine"} as rate=3.12346e-05, decay=cosine. */
 static void add_parameters(struct table *table, const char *object)
 {
-    char *spelt = NULL;
+    char *formatted = NULL;
     size_t length = 0;
-    FILE *out = or_exit(open_memstream(&spelt, &length));
+    FILE *out = or_exit(open_memstream(&formatted, &length));
     for (const char *at = object + 1, *end = strrchr(object, '}'); at < end;) {
         if (*at == '"') {
-            at = spell_string(out, at);
+            at = write_string(out, at);
         } else if (isdigit((unsigned char)*at)) {
-            at = spell_number(out, at);
+            at = write_number(out, at);
         } else {
             fputc(*at == ':' ? '=' : *at, out);
             fputs(*at == ',' ? " " : "", out);
@@ -94,8 +94,8 @@ static void add_parameters(struct table *table, const char *object)
         }
     }
     fclose(out);
-    table_add_abridged(table, or_exit(spelt));
-    free(spelt);
+    table_add_abridged(table, or_exit(formatted));
+    free(formatted);
 }
 
 /* The trials that rank come first. */
@@ -141,18 +141,18 @@ static int64_t step_at(const ckpt_plan *plan, uint64_t index)
     return ckpt_checkpoint_describe(ckpt_plan_at(plan, index)->checkpoint)->step;
 }
 
-static bool share_fate(const ckpt_verdict *a, const ckpt_verdict *b)
+static bool is_same_verdict(const ckpt_verdict *a, const ckpt_verdict *b)
 {
     return b && a->action == b->action && strcmp(a->reason, b->reason) == 0;
 }
 
 /* Adds one row for the verdict at `first` and the like ones after it. Returns how many they are. */
-static uint64_t add_fate(struct table *table, const ckpt_trial *trial, uint64_t first)
+static uint64_t add_verdict_row(struct table *table, const ckpt_trial *trial, uint64_t first)
 {
     const ckpt_plan *plan = trial->plan;
     const ckpt_verdict *verdict = ckpt_plan_at(plan, first);
     uint64_t last = first, freed = verdict->bytes_freed;
-    while (share_fate(verdict, ckpt_plan_at(plan, last + 1)))
+    while (is_same_verdict(verdict, ckpt_plan_at(plan, last + 1)))
         freed += ckpt_plan_at(plan, ++last)->bytes_freed;
 
     table_add(table, "%s", trial->name);
@@ -167,7 +167,7 @@ static uint64_t add_fate(struct table *table, const ckpt_trial *trial, uint64_t 
 }
 
 /* Returns the number of checkpoints that go. */
-static uint64_t print_fates(const ckpt_leaderboard *board, uint64_t ranked)
+static uint64_t print_verdicts(const ckpt_leaderboard *board, uint64_t ranked)
 {
     struct table table = {.layout = "<><><",
                           .headings = {"RUN", "STEPS", "ACTION", "FREES", "WHY"},
@@ -176,7 +176,7 @@ static uint64_t print_fates(const ckpt_leaderboard *board, uint64_t ranked)
     for (uint64_t i = 0; i < ranked; i++) {
         const ckpt_trial *trial = board->trials[i];
         for (uint64_t at = 0, alike; at < ckpt_plan_count(trial->plan); at += alike) {
-            alike = add_fate(&table, trial, at);
+            alike = add_verdict_row(&table, trial, at);
             dropped += ckpt_plan_at(trial->plan, at)->action == CKPT_ACTION_DROP ? alike : 0;
         }
     }
@@ -213,7 +213,7 @@ void leaderboard_print(const struct call *call, const ckpt_leaderboard *board)
     uint64_t ranked = count_ranked(board);
     print_ranking(board, ranked);
     print_left_alone(board, ranked);
-    uint64_t dropped = print_fates(board, ranked);
+    uint64_t dropped = print_verdicts(board, ranked);
 
     say("%s: %s ranked, %s left alone", figure_count_of(board->count, "run").text,
         figure_count(ranked).text, figure_count(board->count - ranked).text);

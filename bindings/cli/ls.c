@@ -1,4 +1,4 @@
-/* ckpt ls: a run's checkpoints, their scores, and what its policy makes of them. */
+/* ckpt ls: a run's checkpoints, their scores, and its policy's verdict on each. */
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
@@ -88,16 +88,16 @@ static struct figure score_of(const ckpt_checkpoint_info *info, const char *metr
 static void add_row(struct table *table, const ckpt_verdict *verdict, bool best,
                     const struct metrics *metrics)
 {
-    static const char *const outlooks[] = {[CKPT_ACTION_KEEP] = "",
-                                           [CKPT_ACTION_STRIP] = "would strip: ",
-                                           [CKPT_ACTION_DROP] = "would go: "};
+    static const char *const action_prefixes[] = {[CKPT_ACTION_KEEP] = "",
+                                                  [CKPT_ACTION_STRIP] = "would strip: ",
+                                                  [CKPT_ACTION_DROP] = "would go: "};
     const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(verdict->checkpoint);
     table_add(table, "%s%" PRId64, best ? "* " : "", info->step);
     table_add(table, "%s", figure_age(info->time).text);
     table_add(table, "%s", figure_bytes(info->bytes).text);
     for (size_t i = 0; i < metrics->count; i++)
         table_add(table, "%s", score_of(info, metrics->names[i]).text);
-    table_add(table, "%s%s", outlooks[verdict->action], verdict->reason);
+    table_add(table, "%s%s", action_prefixes[verdict->action], verdict->reason);
 }
 
 static void print_checkpoints(const ckpt_plan *plan, const struct metrics *metrics)
@@ -137,7 +137,7 @@ static void print_run(ckpt_run *run, const ckpt_plan *plan)
 {
     struct metrics metrics = choose_metrics(plan);
     print_checkpoints(plan, &metrics);
-    /* The listing stands without the plot. */
+    /* If the plot fails, the listing is still printed. */
     ckpt_error problem = {.size = sizeof problem};
     if (metrics.count && plot_history(run, metrics.names[0], &problem) != CKPT_OK)
         complain("warning: %s", problem.message);

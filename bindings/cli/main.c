@@ -96,7 +96,7 @@ static void finish_report(struct json *json, ckpt_status status, const ckpt_erro
     json_close(json);
 }
 
-static bool output_arrived(void)
+static bool flush_stdout(void)
 {
     errno = 0;
     if (fflush(stdout) == 0 && !ferror(stdout))
@@ -124,7 +124,7 @@ int main(int argc, char **argv)
 
     settings_clear(&call.settings);
 
-    bool arrived = output_arrived();
+    bool flushed = flush_stdout();
     if (status != CKPT_OK && !call.explained)
         complain("%s", err.message);
     if (parsed != CKPT_OK)
@@ -132,5 +132,5 @@ int main(int argc, char **argv)
     progress_pass_on_interrupt();
     if (status == CKPT_INVALID)
         return EXIT_USAGE;
-    return status == CKPT_OK && arrived && !call.answered_no ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status == CKPT_OK && flushed && !call.exit_failure ? EXIT_SUCCESS : EXIT_FAILURE;
 }

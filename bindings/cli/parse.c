@@ -26,7 +26,7 @@ static bool is_named(const struct flag *flag, const char *name)
 }
 
 /* Reads the flag at `*cursor`, and moves on to the next word if that is its value. */
-static struct flag take_flag(char ***cursor)
+static struct flag next_flag(char ***cursor)
 {
     struct flag flag = {.word = **cursor, .name_length = (int)strcspn(**cursor, "=")};
     for (enum option_id id = OPTION_NONE + 1; id < OPTION_COUNT; id++)
@@ -43,12 +43,12 @@ static struct flag take_flag(char ***cursor)
 }
 
 /* Finds the command's name and the flags that matter however wrong the rest may be. */
-static const char *skim(char **words, struct settings *settings)
+static const char *find_name_and_global_flags(char **words, struct settings *settings)
 {
     const char *name = NULL;
     for (; *words && strcmp(*words, "--") != 0; words++) {
         if (is_flag(*words)) {
-            enum option_id id = take_flag(&words).id;
+            enum option_id id = next_flag(&words).id;
             settings->json |= id == OPTION_JSON;
             settings->help |= id == OPTION_HELP;
             settings->version |= id == OPTION_VERSION;
@@ -135,7 +135,7 @@ static ckpt_status sort_words(char **words, const struct command *command, struc
         } else if (strcmp(*words, "--") == 0) {
             flags_ended = true;
         } else {
-            struct flag flag = take_flag(&words);
+            struct flag flag = next_flag(&words);
             if (!accepts(command, flag.id))
                 return refuse_flag(command, &flag, err);
             TRY(apply_flag(&flag, seen[flag.id], &call->settings, err));
@@ -166,7 +166,7 @@ ckpt_status parse_command_line(char **words, const struct command **command, str
 {
     *command = NULL;
     *call = (struct call){.settings = default_settings};
-    const char *name = skim(words, &call->settings);
+    const char *name = find_name_and_global_flags(words, &call->settings);
     if (name)
         TRY(find_command(name, command, err));
     if (call->settings.help || call->settings.version)

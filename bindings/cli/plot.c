@@ -10,10 +10,10 @@
 #include "text.h"
 
 enum { ROWS = 8, COLUMNS = 60 };
-enum ink { BLANK, LINE, SCORE, AXIS, TICK, CORNER, BASE, INKS };
+enum glyph { BLANK, LINE, SCORE, AXIS, TICK, CORNER, BASE, GLYPHS };
 
-static const char *const ascii_inks[INKS] = {" ", ".", "o", "|", "+", "+", "-"};
-static const char *const unicode_inks[INKS] = {" ", "·", "●", "│", "┤", "└", "─"};
+static const char *const ascii_glyphs[GLYPHS] = {" ", ".", "o", "|", "+", "+", "-"};
+static const char *const unicode_glyphs[GLYPHS] = {" ", "·", "●", "│", "┤", "└", "─"};
 
 struct point {
     int64_t step;
@@ -31,10 +31,10 @@ struct series {
 struct canvas {
     int64_t first_step, last_step;
     double low, high;
-    unsigned char cells[ROWS][COLUMNS]; /* each an enum ink; row 0 is the lowest */
+    unsigned char cells[ROWS][COLUMNS]; /* each an enum glyph; row 0 is the lowest */
 };
 
-static void hear_score(void *context, const ckpt_score *score)
+static void on_score(void *context, const ckpt_score *score)
 {
     struct series *series = context;
     if (strcmp(score->metric, series->metric) != 0)
@@ -56,7 +56,7 @@ static int compare_points(const void *left, const void *right)
 }
 
 /* Leaves the last score of each step, by rising step, where it is finite. */
-static void settle(struct series *series)
+static void keep_last_finite(struct series *series)
 {
     struct point *points = series->points;
     if (!points)
@@ -115,7 +115,7 @@ static void draw(struct canvas *canvas, const struct point *points, size_t count
 
 static void print_canvas(const struct canvas *canvas, const char *metric)
 {
-    const char *const *inks = text_is_unicode() ? unicode_inks : ascii_inks;
+    const char *const *glyphs = text_is_unicode() ? unicode_glyphs : ascii_glyphs;
     struct figure low = figure_score(canvas->low), high = figure_score(canvas->high);
     int margin = (int)(strlen(low.text) > strlen(high.text) ? strlen(low.text) : strlen(high.text));
     int top = canvas->high > canvas->low ? ROWS - 1 : 0;
@@ -123,18 +123,18 @@ static void print_canvas(const struct canvas *canvas, const char *metric)
     say("%*s %s", margin, "", metric);
     for (int row = top; row >= 0; row--) {
         const char *label = row == top ? high.text : row == 0 ? low.text : "";
-        printf("%*s %s", margin, label, inks[*label ? TICK : AXIS]);
+        printf("%*s %s", margin, label, glyphs[*label ? TICK : AXIS]);
         int end = COLUMNS;
         while (end > 0 && canvas->cells[row][end - 1] == BLANK)
             end--;
         for (int column = 0; column < end; column++)
-            fputs(inks[canvas->cells[row][column]], stdout);
+            fputs(glyphs[canvas->cells[row][column]], stdout);
         putchar('\n');
     }
 
-    printf("%*s %s", margin, "", inks[CORNER]);
+    printf("%*s %s", margin, "", glyphs[CORNER]);
     for (int column = 0; column < COLUMNS; column++)
-        fputs(inks[BASE], stdout);
+        fputs(glyphs[BASE], stdout);
     printf("\n%*s  %-*" PRId64 "%*" PRId64 "\n\n", margin, "", COLUMNS / 2, canvas->first_step,
            COLUMNS / 2, canvas->last_step);
 }
@@ -142,8 +142,8 @@ static void print_canvas(const struct canvas *canvas, const char *metric)
 ckpt_status plot_history(ckpt_run *run, const char *metric, ckpt_error *err)
 {
     struct series series = {.metric = metric};
-    ckpt_status status = ckpt_run_history(run, hear_score, &series, err);
-    settle(&series);
+    ckpt_status status = ckpt_run_history(run, on_score, &series, err);
+    keep_last_finite(&series);
     if (status == CKPT_OK && series.count >= 2) {
         struct canvas canvas;
         draw(&canvas, series.points, series.count);

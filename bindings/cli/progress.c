@@ -1,4 +1,4 @@
-/* What the library tells of its work: warnings and a progress bar on stderr, and Ctrl-C. */
+/* Showing the library's work: warnings and a progress bar on stderr, and Ctrl-C. */
 #include "progress.h"
 
 #include <signal.h>
@@ -20,7 +20,7 @@ static struct {
     double drawn_at;
 } bar;
 
-static void note_interruption(int number)
+static void on_signal(int number)
 {
     interruption = number;
 }
@@ -31,7 +31,7 @@ static void catch_signal(int number)
     struct sigaction action;
     if (sigaction(number, NULL, &action) != 0 || action.sa_handler == SIG_IGN)
         return;
-    action.sa_handler = note_interruption;
+    action.sa_handler = on_signal;
     action.sa_flags = SA_RESTART | SA_RESETHAND;
     sigaction(number, &action, NULL);
 }
@@ -62,7 +62,7 @@ static void draw(uint64_t done, uint64_t total)
     fflush(stderr);
 }
 
-static int32_t hear_progress(void *context, uint64_t done, uint64_t total)
+static int32_t on_progress(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
     struct timespec clock;
@@ -75,7 +75,7 @@ static int32_t hear_progress(void *context, uint64_t done, uint64_t total)
     return interruption != 0;
 }
 
-static void hear_log(void *context, int32_t level, const char *message)
+static void on_log(void *context, int32_t level, const char *message)
 {
     (void)context;
     if (level < CKPT_LOG_WARNING)
@@ -86,10 +86,10 @@ static void hear_log(void *context, int32_t level, const char *message)
 
 void progress_attach(ckpt_options *io, const char *activity)
 {
-    io->log = hear_log;
+    io->log = on_log;
     if (!activity)
         return;
-    io->progress = hear_progress;
+    io->progress = on_progress;
     bar.activity = isatty(STDERR_FILENO) ? activity : NULL;
     catch_signal(SIGINT);
     catch_signal(SIGTERM);

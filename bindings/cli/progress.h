@@ -1,4 +1,4 @@
-/* What the library tells of its work: warnings and a progress bar on stderr, and Ctrl-C. */
+/* Showing the library's work: warnings and a progress bar on stderr, and Ctrl-C. */
 #pragma once
 
 #include "libckpt.h"

@@ -230,7 +230,7 @@ void report_dtype_and_shape(struct json *json, const ckpt_tensor *tensor, const 
     json_close(json);
 }
 
-char *spell_shape(const ckpt_tensor *tensor)
+char *format_shape(const ckpt_tensor *tensor)
 {
     enum { MAX_DIMENSION_TEXT = sizeof ", 18446744073709551615" };
     char *shape = or_exit(calloc((size_t)tensor->rank + 1, MAX_DIMENSION_TEXT));

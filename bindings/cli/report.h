@@ -28,7 +28,7 @@ void report_dtype_and_shape(struct json *json, const ckpt_tensor *tensor, const 
                             const char *shape_key);
 
 /* "[50257, 768]", to be freed. */
-char *spell_shape(const ckpt_tensor *tensor);
+char *format_shape(const ckpt_tensor *tensor);
 
 /* Says on stderr what is wrong with each checkpoint that is unusable. */
 void warn_of_problems(const ckpt_plan *plan);

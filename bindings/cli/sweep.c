@@ -50,7 +50,7 @@ static ckpt_status sweep(struct call *call, ckpt_error *err)
     TRY(status);
     progress_erase();
     (call->json ? leaderboard_report : leaderboard_print)(call, board);
-    call->answered_no = any_failed(board);
+    call->exit_failure = any_failed(board);
     ckpt_leaderboard_free(board);
     return CKPT_OK;
 }

@@ -37,7 +37,7 @@ void table_add_abridged(struct table *table, const char *text)
     enum { MAX_SHOWN = 120 };
     const char *end = text;
     for (int shown = 0; *end && shown < MAX_SHOWN; shown++)
-        text_take(&end);
+        text_next_character(&end);
     if (*end)
         table_add(table, "%.*s... (%s in all; see --json)", (int)(end - text), text,
                   figure_bytes(strlen(text)).text);
@@ -47,19 +47,19 @@ void table_add_abridged(struct table *table, const char *text)
 
 static void print_row(const char *layout, const size_t *widths, const char *const *cells)
 {
-    /* Spaces are owed until something follows them, so that no line ends in any. */
-    size_t owed = 0;
+    /* Spaces are held back until something follows them, so that no line ends in any. */
+    size_t pending = 0;
     for (size_t i = 0; layout[i]; i++) {
         size_t width = text_write(NULL, cells[i]);
         size_t padding = width < widths[i] ? widths[i] - width : 0;
         size_t before = layout[i] == '>' ? padding : 0;
-        owed += before;
+        pending += before;
         if (*cells[i]) {
-            printf("%*s", (int)owed, "");
+            printf("%*s", (int)pending, "");
             text_write(stdout, cells[i]);
-            owed = 0;
+            pending = 0;
         }
-        owed += padding - before + GAP;
+        pending += padding - before + GAP;
     }
     putchar('\n');
 }

@@ -11,7 +11,7 @@ bool text_is_unicode(void)
     return strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 }
 
-int32_t text_take(const char **text)
+int32_t text_next_character(const char **text)
 {
     static const int32_t smallest[] = {0, 0x80, 0x800, 0x10000};
     const unsigned char *bytes = (const unsigned char *)(*text)++;
@@ -41,7 +41,7 @@ bool text_is_control(int32_t character)
            (character >= 0x2066 && character <= 0x2069);   /* bidi isolates */
 }
 
-static int spell_out(int32_t character, char *escape, size_t capacity)
+static int write_escape(int32_t character, char *escape, size_t capacity)
 {
     if (character == '\n' || character == '\t')
         return snprintf(escape, capacity, "\\%c", character == '\n' ? 'n' : 't');
@@ -57,14 +57,14 @@ size_t text_write(FILE *out, const char *text)
     size_t columns = 0;
     while (*text) {
         const char *shown = text;
-        int32_t character = text_take(&text);
+        int32_t character = text_next_character(&text);
         size_t length = (size_t)(text - shown);
         bool printable = !text_is_control(character) && (character < 0x80 || text_is_unicode());
         int width = printable ? wcwidth((wchar_t)character) : -1;
 
         char escape[16];
         if (width < 0) {
-            length = width = spell_out(character, escape, sizeof escape);
+            length = width = write_escape(character, escape, sizeof escape);
             shown = escape;
         }
         if (out)

@@ -15,7 +15,7 @@ bool text_is_unicode(void);
  * Takes one character from `*text`, with C0 80 as U+0000. A byte that starts no character is taken
  * alone, and returned negated.
  */
-int32_t text_take(const char **text);
+int32_t text_next_character(const char **text);
 
 /* Whether `character` is a control, or otherwise moves the text around it. */
 bool text_is_control(int32_t character);

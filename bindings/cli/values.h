@@ -5,8 +5,7 @@
 
 #include "libckpt.h"
 
-/* What a flag that repeats has gathered. It owns its words, which end with a NULL if there are any.
- */
+/* The values of a flag that repeats. It owns its words, which end with a NULL if there are any. */
 struct words {
     char **at;
     size_t count;

@@ -9,7 +9,7 @@ enum result { RESULT_OK, RESULT_UNVERIFIED, RESULT_UNREADABLE, RESULT_DAMAGED, R
 
 static const char *const result_names[RESULT_COUNT] = {"ok", "unverified", "unreadable", "damaged"};
 
-struct tally {
+struct summary {
     struct json *json;
     uint64_t counts[RESULT_COUNT];
     uint64_t total;
@@ -44,30 +44,30 @@ static void print_finding(const ckpt_finding *finding, enum result result)
         result == RESULT_UNVERIFIED ? ", well formed, but without checksums for its data" : "");
 }
 
-static void hear_finding(void *context, const ckpt_finding *finding)
+static void on_finding(void *context, const ckpt_finding *finding)
 {
-    struct tally *tally = context;
+    struct summary *summary = context;
     if (finding->status == CKPT_CANCELLED)
         return;
     enum result result = result_of(finding);
-    tally->counts[result]++;
-    tally->total++;
-    if (result > tally->worst)
-        tally->worst = result;
+    summary->counts[result]++;
+    summary->total++;
+    if (result > summary->worst)
+        summary->worst = result;
 
     progress_erase();
-    if (tally->json)
-        report_finding(tally->json, finding, result);
+    if (summary->json)
+        report_finding(summary->json, finding, result);
     else
         print_finding(finding, result);
 }
 
-static void print_tally(const struct tally *tally)
+static void print_summary(const struct summary *summary)
 {
     const char *separator = "\n";
     for (enum result result = RESULT_OK; result < RESULT_COUNT; result++) {
-        if (tally->counts[result]) {
-            printf("%s%s %s", separator, figure_count(tally->counts[result]).text,
+        if (summary->counts[result]) {
+            printf("%s%s %s", separator, figure_count(summary->counts[result]).text,
                    result_names[result]);
             separator = ", ";
         }
@@ -75,34 +75,35 @@ static void print_tally(const struct tally *tally)
     putchar('\n');
 }
 
-static ckpt_status verify_by_prefix(const struct call *call, struct tally *tally, ckpt_error *err)
+static ckpt_status verify_by_prefix(const struct call *call, struct summary *summary,
+                                    ckpt_error *err)
 {
     ckpt_run *run = NULL;
     TRY(open_run(call, NULL, &run, err));
-    ckpt_status status = ckpt_run_verify(run, hear_finding, tally, err);
+    ckpt_status status = ckpt_run_verify(run, on_finding, summary, err);
     ckpt_run_free(run);
     return status;
 }
 
 static ckpt_status verify(struct call *call, ckpt_error *err)
 {
-    struct tally tally = {.json = call->json};
+    struct summary summary = {.json = call->json};
     if (call->json)
         json_open_array(call->json, "findings");
-    ckpt_status status = call->settings.prefix ? verify_by_prefix(call, &tally, err)
+    ckpt_status status = call->settings.prefix ? verify_by_prefix(call, &summary, err)
                                                : ckpt_verify(call->operands[0], &call->settings.io,
-                                                             hear_finding, &tally, err);
+                                                             on_finding, &summary, err);
     progress_erase();
 
-    bool found_fault = tally.worst > RESULT_UNVERIFIED;
+    bool found_fault = summary.worst > RESULT_UNVERIFIED;
     if (call->json) {
         json_close(call->json);
-        bool judged = found_fault || (status == CKPT_OK && tally.total > 0);
-        json_put_text(call->json, "result", judged ? result_names[tally.worst] : NULL);
+        bool has_result = found_fault || (status == CKPT_OK && summary.total > 0);
+        json_put_text(call->json, "result", has_result ? result_names[summary.worst] : NULL);
     } else if (status != CKPT_CANCELLED) {
         call->explained = found_fault;
-        if (tally.total > 1)
-            print_tally(&tally);
+        if (summary.total > 1)
+            print_summary(&summary);
     }
     return status;
 }

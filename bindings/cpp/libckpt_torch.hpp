@@ -46,7 +46,8 @@ inline void copy_range(const at::Tensor &tensor, int64_t start, const at::Tensor
 
 // The source or sink of a tensor that C cannot address, such as one on a device.
 template <bool Fill>
-ckpt_status stage(void *context, uint64_t offset, void *buffer, uint64_t length, ckpt_error *)
+ckpt_status transfer_staged(void *context, uint64_t offset, void *buffer, uint64_t length,
+                            ckpt_error *)
 {
     return guard([&] {
         at::Tensor tensor = *static_cast<at::Tensor *>(context);
@@ -75,7 +76,7 @@ public:
                              tensor.sizes().vec(), tensor.strides().vec(), tensor.is_conj(),
                              tensor.is_neg()}];
         if (!view.tensor.defined())
-            view = look_at(tensor, described.dtype);
+            view = make_view(tensor, described.dtype);
         described.rank = static_cast<uint32_t>(view.shape.size());
         described.shape = view.shape.data();
         if (tensor.is_cpu() && !tensor.is_conj() && !tensor.is_neg() &&
@@ -84,8 +85,8 @@ public:
             described.strides = tensor.is_contiguous() ? nullptr : view.strides.data();
         } else {
             described.flags = CKPT_TENSOR_TIED;
-            described.source = stage<false>;
-            described.sink = stage<true>;
+            described.source = transfer_staged<false>;
+            described.sink = transfer_staged<true>;
             described.context = &view.tensor;
         }
         return described;
@@ -101,15 +102,15 @@ private:
 
     static ckpt_dtype dtype(const std::string &name, const at::Tensor &tensor)
     {
-        std::string spelled(c10::getDtypeNames(tensor.scalar_type()).first);
+        std::string type_name(c10::getDtypeNames(tensor.scalar_type()).first);
         ckpt_dtype parsed = CKPT_F4;
-        if ((spelled == "float4_e2m1fn_x2" && tensor.dim()) ||
-            ckpt_dtype_parse(spelled.c_str(), &parsed, nullptr) == CKPT_OK)
+        if ((type_name == "float4_e2m1fn_x2" && tensor.dim()) ||
+            ckpt_dtype_parse(type_name.c_str(), &parsed, nullptr) == CKPT_OK)
             return parsed;
         throw Error(CKPT_INVALID,
-                    "tensor \"" + name + "\" is " + spelled + ", which safetensors cannot store");
+                    "tensor \"" + name + "\" is " + type_name + ", which safetensors cannot store");
     }
-    static View look_at(const at::Tensor &tensor, ckpt_dtype dtype)
+    static View make_view(const at::Tensor &tensor, ckpt_dtype dtype)
     {
         // Detached, it keeps the memory that Module::to() would take from a parameter.
         View view{tensor.detach(), Shape(tensor.sizes().begin(), tensor.sizes().end()), {}};
@@ -124,7 +125,7 @@ private:
         views_;
 };
 
-// A switch of Python's optimizers that LibTorch's have in one position only.
+// A boolean option of Python's optimizers whose value is fixed in LibTorch's.
 struct Fixed {
     bool value;
 };
@@ -200,7 +201,7 @@ private:
     std::shared_ptr<Views> views_ = std::make_shared<Views>();
 };
 
-// Part of a stored nested state. Asking it for what it is not throws.
+// Part of a stored nested state. Reading it as another type throws.
 struct Value {
     const ckpt_node &node;
     std::string where;
@@ -424,7 +425,7 @@ template <class Options, class Moments> struct Optimizer {
             bool numbered = from.node.key_kind == CKPT_NODE_INTEGER;
             size_t index = numbered ? std::strtoull(from.node.key, nullptr, 10) : known.size();
             from.require(index < known.size(), "a parameter's number");
-            if (from.children.empty()) // Python makes these by merely looking.
+            if (from.children.empty()) // Python's defaultdict makes these on a lookup.
                 continue;
             each_moment(all[known[index].unsafeGetTensorImpl()], [&](const char *key, auto &field) {
                 if constexpr (!std::is_same_v<decltype(field), at::Tensor &>)

@@ -150,7 +150,7 @@ static ckpt_status list_requests(const ckpt_reader *reader, const ckpt_dict *tar
     return CKPT_OK;
 }
 
-/* The caller frees plan->wants, also on failure. */
+/* The caller frees plan->requests, also on failure. */
 static ckpt_status plan_fill(const ckpt_reader *reader, const ckpt_dict *targets, bool exact,
                              struct fill_plan *plan, ckpt_error *err)
 {

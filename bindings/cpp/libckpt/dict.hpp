@@ -227,8 +227,8 @@ public:
 private:
     void insert(std::string_view name, ckpt_dtype dtype, const Shape &shape, ckpt_tensor tensor)
     {
-        detail::Text spelled(name);
-        tensor.name = spelled;
+        detail::Text encoded(name);
+        tensor.name = encoded;
         tensor.dtype = dtype;
         tensor.rank = static_cast<uint32_t>(shape.size());
         tensor.shape = shape.data();

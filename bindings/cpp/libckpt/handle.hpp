@@ -110,13 +110,13 @@ inline std::string replace(std::string text, std::string_view from, std::string_
     return text;
 }
 
-// An argument in the C API's spelling, in which U+0000 does not end a string.
+// An argument in the C API's encoding, in which U+0000 does not end a string.
 struct Text {
-    std::string spelled;
+    std::string encoded;
     explicit Text(std::string_view text)
-        : spelled(replace(std::string(text), {"\0", 1}, "\xC0\x80"))
+        : encoded(replace(std::string(text), {"\0", 1}, "\xC0\x80"))
     {}
-    operator const char *() const { return spelled.c_str(); }
+    operator const char *() const { return encoded.c_str(); }
 };
 
 // The same for a list of them, which ends with a null.
@@ -136,7 +136,7 @@ private:
     std::vector<const char *> pointers_;
 };
 
-inline std::string text(const char *spelled) { return replace(spelled, "\xC0\x80", {"\0", 1}); }
+inline std::string text(const char *encoded) { return replace(encoded, "\xC0\x80", {"\0", 1}); }
 
 // A copy of the options whose C callbacks lead to its closures.
 inline Bound bind(const Options &options)

@@ -11,7 +11,7 @@
 
 namespace ckpt {
 
-/** ::ckpt_restore_rules, with values for pointers. */
+/** ::ckpt_restore_rules, with C++ values in place of its pointers. */
 struct RestoreRules : Sized<ckpt_restore_rules> {
     std::vector<std::string> skip;             /**< Patterns of names to leave out. */
     std::vector<std::string> only;             /**< If any, patterns of the names to keep. */
@@ -37,16 +37,16 @@ public:
         raw_.rename = list(pairs);
         raw_.resize = list(rules.resize);
         for (const auto &[pattern, rows] : rules.remap)
-            raw_.remap = &remaps_.emplace_front(ckpt_remap{sizeof(ckpt_remap), 0, spell(pattern),
+            raw_.remap = &remaps_.emplace_front(ckpt_remap{sizeof(ckpt_remap), 0, encode(pattern),
                                                            rows.size(), rows.data(), raw_.remap});
-        raw_.base_prefix = rules.base_prefix.empty() ? nullptr : spell(rules.base_prefix);
+        raw_.base_prefix = rules.base_prefix.empty() ? nullptr : encode(rules.base_prefix);
     }
     BoundRules(const BoundRules &) = delete;
     BoundRules &operator=(const BoundRules &) = delete;
     operator const ckpt_restore_rules *() const { return &raw_; }
 
 private:
-    const char *spell(const std::string &text) { return texts_.emplace_front(text); }
+    const char *encode(const std::string &text) { return texts_.emplace_front(text); }
     const char *const *list(const std::vector<std::string> &texts)
     {
         return lists_.emplace_front(texts);
@@ -61,7 +61,7 @@ private:
 } // namespace detail
 /** @endcond */
 
-/** What a restore made of each name: a ::ckpt_report. */
+/** What a restore did with each name: a ::ckpt_report. */
 struct Report {
     std::vector<TensorInfo> loaded;     /**< ::CKPT_OUTCOME_LOADED. */
     std::vector<TensorInfo> missing;    /**< ::CKPT_OUTCOME_MISSING. */

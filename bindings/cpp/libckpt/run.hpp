@@ -11,7 +11,7 @@ namespace ckpt {
 
 using Policy = Sized<ckpt_policy>; /**< Which checkpoints a run keeps. */
 
-/** ::ckpt_export_options, with values for pointers. */
+/** ::ckpt_export_options, with C++ values in place of its pointers. */
 struct ExportOptions : Sized<ckpt_export_options> {
     std::vector<std::string> exclude; /**< Patterns of further files to leave out. */
 };
@@ -27,7 +27,7 @@ struct Group {
     Allgather background = {}; /**< For the thread of a background save. Optional. */
 };
 
-/** ::ckpt_run_options, with values for pointers. */
+/** ::ckpt_run_options, with C++ values in place of its pointers. */
 struct RunOptions : Sized<ckpt_run_options> {
     Policy policy; /**< What to keep. */
     Options io;    /**< How to read and write. */

@@ -9,7 +9,7 @@
 
 namespace ckpt {
 
-/** ::ckpt_sweep_options, with values for pointers. */
+/** ::ckpt_sweep_options, with C++ values in place of its pointers. */
 struct SweepOptions : Sized<ckpt_sweep_options> {
     Path export_to;               /**< Where to keep an export of the winner, unless empty. */
     ExportOptions export_options; /**< How to make it. */
@@ -20,7 +20,7 @@ struct SweepOptions : Sized<ckpt_sweep_options> {
 struct Trial {
     int32_t standing;       /**< One of ::ckpt_standing. */
     std::string name;       /**< Its folder, relative to the root. */
-    std::string reason;     /**< Why it stands there, in words. */
+    std::string reason;     /**< Why it has this standing, in words. */
     std::string parameters; /**< A JSON object. */
     double score;           /**< Its best score, or NaN. */
     int64_t step;           /**< The step of that score, or -1. */
@@ -29,10 +29,10 @@ struct Trial {
 
 /** The result of a sweep: a ::ckpt_leaderboard. */
 struct Leaderboard {
-    int32_t mode;                     /**< The ::ckpt_mode that ranked. */
-    std::string metric;               /**< The metric that ranked, if any. */
+    int32_t mode;                     /**< The ::ckpt_mode used for ranking. */
+    std::string metric;               /**< The metric used for ranking, if any. */
     std::vector<Trial> trials;        /**< The trials, by their standing. */
-    std::optional<Checkpoint> winner; /**< The best checkpoint that is there. */
+    std::optional<Checkpoint> winner; /**< The best checkpoint that still exists. */
     uint64_t bytes_freed;             /**< What the verdicts free. */
     int32_t export_outcome;           /**< One of ::ckpt_export_outcome. */
 };
