@@ -22,7 +22,7 @@ enum { NO_NODE = -1, NO_EVENT = -1, ROOT_NODE = 0 };
 /* An inode. What it held at the start is a durable write. */
 struct node {
     mode_t mode;
-    ino_t inode; /* of its twin in the folder that is being recorded, or 0 */
+    ino_t inode; /* of its copy in the folder that is being recorded, or 0 */
 };
 
 /* A name in a folder, which holds different nodes at different times. */
@@ -92,7 +92,7 @@ void disk_stop_recording(void);
 int disk_unsynced(const struct disk *disk, int point, int events[DISK_EVENTS]);
 
 /* Keeps whatever the kept renames depend on. */
-void disk_settle(const struct disk *disk, struct cut *cut);
+void disk_complete_cut(const struct disk *disk, struct cut *cut);
 
 /* Whether it names a work folder or a lock. */
 bool disk_is_debris(const char *name);
@@ -100,9 +100,9 @@ bool disk_is_debris(const char *name);
 /* Equal for cuts of one disk that leave the same, with or without regard to debris. */
 uint64_t disk_digest(const struct disk *disk, const struct cut *cut, bool debris);
 
-/* Makes `folder` with what the cut leaves. `twins` is NULL, or gets the nodes' new inodes. */
+/* Makes `folder` with what the cut leaves. `copies` is NULL, or gets the nodes' new inodes. */
 void disk_write(const struct disk *disk, const struct cut *cut, const char *folder,
-                struct node *twins);
+                struct node *copies);
 
 /* Prints the events before the cut, and their fates, as TAP comments. */
 void disk_print(const struct disk *disk, const struct cut *cut);

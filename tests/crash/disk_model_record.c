@@ -179,16 +179,16 @@ static struct event *add_names(const char *call, const char *path)
     return event;
 }
 
-static void note_name(const char *call, const char *path, int node)
+static void record_name_change(const char *call, const char *path, int node)
 {
     place(add_names(call, path), slot_at(path), node, NO_EVENT);
 }
 
-static void note_new(const char *call, const char *path)
+static void record_creation(const char *call, const char *path)
 {
     struct stat info;
     disk_require(lstat(path, &info) == 0, path);
-    note_name(call, path, add_node(recorder.disk, &info));
+    record_name_change(call, path, add_node(recorder.disk, &info));
 }
 
 /* The rename that put a node into `slot`, if that is how it got there. */
@@ -224,14 +224,14 @@ static int record_open(const char *path, int flags, mode_t mode)
     if (fd < 0)
         return leave(fd);
     if (creates)
-        note_new("create", path);
+        record_creation("create", path);
     int node = node_behind(fd);
     if (node != NO_NODE)
         snprintf(recorder.paths[node], DISK_PATH, "%.*s", DISK_PATH - 1, from_root(path));
     return leave(fd);
 }
 
-static struct event *note_write(int fd, size_t offset, size_t length)
+static struct event *record_write_event(int fd, size_t offset, size_t length)
 {
     int node = node_behind(fd);
     disk_require(node != NO_NODE, "every write to be inside the recorded folder");
@@ -244,7 +244,7 @@ static ssize_t record_pwrite(int fd, const void *buffer, size_t length, off_t of
     if (put <= 0)
         return put;
     enter();
-    memcpy(note_write(fd, (size_t)offset, (size_t)put)->bytes, buffer, (size_t)put);
+    memcpy(record_write_event(fd, (size_t)offset, (size_t)put)->bytes, buffer, (size_t)put);
     leave(0);
     return put;
 }
@@ -254,7 +254,7 @@ static int record_fallocate(int fd, off_t length)
     if (recorder.inner.fallocate(fd, length) != 0)
         return -1;
     enter();
-    struct event *event = note_write(fd, (size_t)length, 0);
+    struct event *event = record_write_event(fd, (size_t)length, 0);
     event->call = "reserve";
     return leave(0);
 }
@@ -266,7 +266,7 @@ static int record_reflink(int to_fd, int from_fd)
     enter();
     struct stat info;
     disk_require(fstat(from_fd, &info) == 0, "the size of a clone");
-    struct event *event = note_write(to_fd, 0, (size_t)info.st_size);
+    struct event *event = record_write_event(to_fd, 0, (size_t)info.st_size);
     disk_require(pread(from_fd, event->bytes, event->length, 0) == info.st_size, "a clone's bytes");
     return leave(0);
 }
@@ -287,7 +287,7 @@ static int record_mkdir(const char *path, mode_t mode)
     enter();
     int result = recorder.inner.mkdir(path, mode);
     if (result == 0)
-        note_new("mkdir", path);
+        record_creation("mkdir", path);
     return leave(result);
 }
 
@@ -296,7 +296,7 @@ static int record_removal(int (*call)(const char *), const char *path)
     enter();
     int result = call(path);
     if (result == 0)
-        note_name("remove", path, NO_NODE);
+        record_name_change("remove", path, NO_NODE);
     return leave(result);
 }
 
@@ -315,7 +315,7 @@ static int record_link(const char *from, const char *to)
     enter();
     int result = recorder.inner.link(from, to);
     if (result == 0)
-        note_name("link", to, node_at(to));
+        record_name_change("link", to, node_at(to));
     return leave(result);
 }
 

@@ -38,7 +38,7 @@ static void try_cut(struct walk *walk)
     if (walk->ended)
         return;
     struct cut cut = walk->cut;
-    disk_settle(walk->disk, &cut);
+    disk_complete_cut(walk->disk, &cut);
     if (is_new(walk, disk_digest(walk->disk, &cut, walk->search->debris)))
         walk->ended = !walk->search->visit(walk->search->context, walk->disk, &cut);
 }

@@ -59,7 +59,7 @@ int disk_unsynced(const struct disk *disk, int point, int events[DISK_EVENTS])
     return count;
 }
 
-void disk_settle(const struct disk *disk, struct cut *cut)
+void disk_complete_cut(const struct disk *disk, struct cut *cut)
 {
     for (int i = cut->point; i-- > 0;)
         for (int j = 0; cut->fates[i] == KEPT && j < disk->events[i].name_count; j++)
@@ -157,7 +157,7 @@ static void write_leaf(const struct view *view, int node, const char *path)
     free(bytes);
 }
 
-static void write_tree(struct view *view, int node, const char *path, struct node *twins)
+static void write_tree(struct view *view, int node, const char *path, struct node *copies)
 {
     const struct disk *disk = view->disk;
     bool is_folder = S_ISDIR(disk->nodes[node].mode);
@@ -170,26 +170,26 @@ static void write_tree(struct view *view, int node, const char *path, struct nod
     else
         write_leaf(view, node, path);
     view->written[node] = strdup(path);
-    if (twins) {
+    if (copies) {
         struct stat info;
         disk_require(lstat(path, &info) == 0, path);
-        twins[node].inode = info.st_ino;
+        copies[node].inode = info.st_ino;
     }
     for (int slot = 0; is_folder && slot < disk->slot_count; slot++) {
         if (disk->slots[slot].folder != node || view->held[slot] == NO_NODE)
             continue;
         struct path below;
         disk_require(path_join(&below, path, disk->slots[slot].name, NULL) == CKPT_OK, path);
-        write_tree(view, view->held[slot], below.text, twins);
+        write_tree(view, view->held[slot], below.text, copies);
     }
 }
 
 void disk_write(const struct disk *disk, const struct cut *cut, const char *folder,
-                struct node *twins)
+                struct node *copies)
 {
     struct view view = {0};
     look(&view, disk, cut);
-    write_tree(&view, ROOT_NODE, folder, twins);
+    write_tree(&view, ROOT_NODE, folder, copies);
     for (int node = 0; node < disk->node_count; node++)
         free(view.written[node]);
 }

@@ -28,7 +28,7 @@ struct trial {
 
 static struct {
     size_t recordings, states, failures;
-} tally;
+} counts;
 
 typedef void judge_fn(struct disk *disk, const struct trial *trial);
 
@@ -47,7 +47,7 @@ static struct disk *prepared(const struct scenario *scenario)
 
 static ckpt_status record(struct disk *disk, ckpt_status (*act)(const char *, ckpt_error *))
 {
-    tally.recordings++;
+    counts.recordings++;
     disk_start_recording(disk, live.text);
     ckpt_status status = act(live.text, &err);
     disk_stop_recording();
@@ -104,7 +104,7 @@ static void play_after_kills(struct trial trial, judge_fn *judge)
 static const char *objection_to(const struct trial *trial, const struct disk *disk,
                                 const struct cut *cut)
 {
-    tally.states++;
+    counts.states++;
     disk_write(disk, cut, cleared(&crashed), NULL);
     bool acknowledged = trial->acknowledged && cut->point == disk->event_count;
     return trial->story.check(trial->story.scenario, crashed.text,
@@ -117,7 +117,7 @@ static bool recovers(void *context, const struct disk *disk, const struct cut *c
     const char *objection = objection_to(trial, disk, cut);
     if (!objection)
         return true;
-    tally.failures++;
+    counts.failures++;
     printf("# %s on %s: %s\n", trial->story.scenario->name, trial->filesystem, objection);
     disk_print(disk, cut);
     return false;
@@ -153,9 +153,9 @@ static void play_stories(const struct filesystem *filesystem, judge_fn *judge)
 
 static void report(const char *what)
 {
-    printf("# %s: %zu recordings, %zu states\n", what, tally.recordings, tally.states);
-    assert_int_equal(tally.failures, 0);
-    assert_true(tally.states > tally.recordings);
+    printf("# %s: %zu recordings, %zu states\n", what, counts.recordings, counts.states);
+    assert_int_equal(counts.failures, 0);
+    assert_true(counts.states > counts.recordings);
 }
 
 static void every_state_after_a_power_cut_recovers(void **state)
@@ -178,7 +178,7 @@ static bool restart(void *context, const struct disk *disk, const struct cut *cu
 {
     disk_write(disk, cut, cleared(&live), NULL);
     go_on(disk_from_folder(live.text), *(const struct trial *)context, judge_without_debris);
-    return tally.failures == 0;
+    return counts.failures == 0;
 }
 
 static void judge_restarts(struct disk *disk, const struct trial *trial)
@@ -324,7 +324,7 @@ static void leaving_out_a_sync_is_noticed(void **state)
         if (kinds[i].noticed || is_incidental(&kinds[i]))
             continue;
         printf("# no story needs the sync of %s\n", kinds[i].name);
-        tally.failures++;
+        counts.failures++;
     }
     printf("# %zu of %zu kinds of sync are needed\n", noticed, kind_count);
     assert_true(noticed > COUNT_OF(incidental));
@@ -334,7 +334,7 @@ static void leaving_out_a_sync_is_noticed(void **state)
 static int start_counting(void **state)
 {
     (void)state;
-    memset(&tally, 0, sizeof tally);
+    memset(&counts, 0, sizeof counts);
     return 0;
 }
 

@@ -28,7 +28,7 @@ static ckpt_dict *model;
 static float *values[TENSORS];
 static uint64_t lengths[TENSORS] = {SMALL_VALUES, SMALL_VALUES, SMALL_VALUES};
 
-static bool told(const char *word)
+static bool has_word(const char *word)
 {
     for (char **given = words; *given; given++)
         if (strcmp(*given, word) == 0)
@@ -88,7 +88,7 @@ static void check_values(int64_t step, int tensors, const char *source)
 static void leave_a_child(void)
 {
     pid_t child = 0;
-    if (told("spawn")) {
+    if (has_word("spawn")) {
         if (posix_spawnp(&child, "cat", NULL, NULL, (char *[]){"cat", NULL}, environ) != 0)
             die("system", "cat", "cannot start it");
     } else if ((child = fork()) == 0) {
@@ -103,24 +103,24 @@ static void leave_a_child(void)
 
 static bool leaves_a_child(void)
 {
-    return told("fork") || told("spawn");
+    return has_word("fork") || has_word("spawn");
 }
 
-static void hear_line(void *context, int32_t level, const char *line)
+static void on_log(void *context, int32_t level, const char *line)
 {
     (void)context;
     if (level == CKPT_LOG_WARNING)
         fprintf(stderr, "warning: %s\n", line);
-    if (leaves_a_child() && told("locked") && strncmp(line, "saved ", strlen("saved ")) == 0)
+    if (leaves_a_child() && has_word("locked") && strncmp(line, "saved ", strlen("saved ")) == 0)
         leave_a_child();
 }
 
 static bool saving;
 
-static int32_t hear_progress(void *context, uint64_t done, uint64_t total)
+static int32_t on_progress(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
-    if (leaves_a_child() && !told("locked") && saving && done == total)
+    if (leaves_a_child() && !has_word("locked") && saving && done == total)
         leave_a_child();
     return 0;
 }
@@ -128,18 +128,18 @@ static int32_t hear_progress(void *context, uint64_t done, uint64_t total)
 static void open_run(void)
 {
     ckpt_policy policy = {.size = sizeof policy,
-                          .metric = told("evaluated") ? "accuracy" : "loss",
-                          .mode = told("evaluated") ? CKPT_MAX : CKPT_MIN};
-    if (!told("hoarding")) {
+                          .metric = has_word("evaluated") ? "accuracy" : "loss",
+                          .mode = has_word("evaluated") ? CKPT_MAX : CKPT_MIN};
+    if (!has_word("hoarding")) {
         policy.keep_last = policy.keep_best = 2;
         policy.keep_every = 16;
         policy.keep_training = 1;
     }
     ckpt_options io = {.size = sizeof io,
-                       .flags = told("compressed") ? CKPT_COMPRESS : 0,
-                       .max_shard_size = told("compressed") ? SHARD_BYTES : 0,
-                       .log = hear_line,
-                       .progress = hear_progress};
+                       .flags = has_word("compressed") ? CKPT_COMPRESS : 0,
+                       .max_shard_size = has_word("compressed") ? SHARD_BYTES : 0,
+                       .log = on_log,
+                       .progress = on_progress};
     ckpt_run_options options = {.size = sizeof options, .policy = &policy, .io = &io};
     MUST(ckpt_run_open("run", &options, &run, &err));
 }
@@ -150,7 +150,7 @@ static void build_state(void)
     ckpt_dict *optimizer = ckpt_dict_new();
     model = ckpt_dict_new();
     state = ckpt_state_new();
-    if (told("large"))
+    if (has_word("large"))
         lengths[EMBEDDING] = LARGE_VALUES;
     for (int i = 0; i < TENSORS; i++) {
         values[i] = calloc(lengths[i], sizeof(float));
@@ -198,7 +198,7 @@ static void save(int64_t step)
     MUST(ckpt_state_set_metric(state, "loss", loss_at(step), &err));
     say("saving", step);
     saving = true;
-    if (told("background")) {
+    if (has_word("background")) {
         MUST(ckpt_run_start_save(run, step, state, 0, NULL, &err));
         acknowledge();
         unacknowledged = step;
@@ -234,7 +234,8 @@ static void train(int64_t steps)
     say("resumed", resumed);
     for (int64_t step = resumed + 1; step <= resumed + steps; step++) {
         save(step);
-        if (!told("evaluated") && !told("bare") && (step % 3 == 0 || step == resumed + steps))
+        if (!has_word("evaluated") && !has_word("bare") &&
+            (step % 3 == 0 || step == resumed + steps))
             score_and_export(step);
     }
     wait_for_save();
@@ -281,7 +282,7 @@ static void check_score(const char *place, int64_t step, const char *metric, dou
     printf("%s-%s %" PRId64 "\n", place, metric, step);
 }
 
-static void hear_score(void *context, const ckpt_score *score)
+static void on_score(void *context, const ckpt_score *score)
 {
     (void)context;
     check_score("history", score->step, score->metric, score->value);
@@ -309,7 +310,7 @@ static void witness(int64_t exported)
     for (uint64_t i = 0; i < ckpt_plan_count(plan); i++)
         witness_checkpoint(ckpt_plan_at(plan, i)->checkpoint);
     ckpt_plan_free(plan);
-    MUST(ckpt_run_history(run, hear_score, NULL, &err));
+    MUST(ckpt_run_history(run, on_score, NULL, &err));
     if (exported) {
         MUST(ckpt_reader_open("export", NULL, &reader, &err));
         read_model(reader, exported, "export");

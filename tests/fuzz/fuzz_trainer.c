@@ -62,7 +62,7 @@ static void compare(const struct trainer_state *state, const json_t *root)
 }
 
 /* A sweep puts what was read into its ledger. */
-static void note(const struct trainer_state *state, const struct manifest *manifest)
+static void record(const struct trainer_state *state, const struct manifest *manifest)
 {
     struct ledger ledger;
     CHECK_OK(ledger_start(&ledger, &err));
@@ -77,7 +77,7 @@ void fuzz_one(const char *bytes, size_t size)
     struct manifest manifest = {.step = STEP};
     if (accepted(trainer_state_parse(bytes, size, "fuzz", &state, &manifest, &err))) {
         CHECK(!state.best.folder || !strpbrk(state.best.folder, "/\\"));
-        note(&state, &manifest);
+        record(&state, &manifest);
         json_t *root = json_loadb(bytes, size, JSON_REJECT_DUPLICATES, NULL);
         if (root) {
             compare(&state, root);

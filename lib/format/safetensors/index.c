@@ -56,7 +56,7 @@ static int compare_records(const void *a, const void *b)
     return strcmp(((const struct file_record *)a)->name, ((const struct file_record *)b)->name);
 }
 
-/* Checks the weight map, and gathers its distinct file names as the keys of `files`. */
+/* Checks the weight map, and collects its distinct file names as the keys of `files`. */
 static ckpt_status collect_files(json_t *weight_map, const char *path, json_t *files,
                                  ckpt_error *err)
 {

@@ -277,7 +277,7 @@ static void the_newest_whole_optimizer_is_kept_and_none_is_stripped(void **state
     assert_string_equal(left_by(POLICY(.keep_last = 1)), "2 3 4");
 }
 
-static void note_finding(void *context, const ckpt_finding *finding)
+static void record_finding(void *context, const ckpt_finding *finding)
 {
     char *seen = context;
     assert_false(finding->checksummed);
@@ -290,7 +290,7 @@ static void they_verify_as_unverified_or_damaged(void **state)
     char seen[8] = "";
     put_run(3);
     put_text(inside(2, "optimizer.pt"), "");
-    assert_fails(ckpt_verify("out", NULL, note_finding, seen, &err), CKPT_DAMAGED, "cut short");
+    assert_fails(ckpt_verify("out", NULL, record_finding, seen, &err), CKPT_DAMAGED, "cut short");
     assert_string_equal(seen, "udu");
 }
 
@@ -366,7 +366,7 @@ static void the_history_has_the_scores_of_the_deleted(void **state)
     assert_true(sum == 1 + 2 + 3 + 4);
 }
 
-static void plain_folders_go_by_step_and_twins_stay(void **state)
+static void plain_folders_go_by_step_and_duplicate_steps_stay(void **state)
 {
     (void)state;
     static const char *const names[] = {"model_9",  "model_0010", "model_2",
@@ -433,7 +433,7 @@ int main(void)
         RUN_TEST(another_save_of_the_step_takes_the_pin_but_not_the_score),
         RUN_TEST(a_note_that_cannot_be_read_forbids_deletion),
         RUN_TEST(the_history_has_the_scores_of_the_deleted),
-        RUN_TEST(plain_folders_go_by_step_and_twins_stay),
+        RUN_TEST(plain_folders_go_by_step_and_duplicate_steps_stay),
         RUN_TEST(a_lack_of_memory_never_passes_for_a_verdict),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -318,7 +318,7 @@ static unsigned mode_of(const char *path)
     return info.st_mode & 0777;
 }
 
-static int32_t note_staged_mode(void *mode, uint64_t done, uint64_t total)
+static int32_t record_staged_mode(void *mode, uint64_t done, uint64_t total)
 {
     (void)done;
     (void)total;
@@ -334,7 +334,7 @@ static void a_private_folder_stays_private_throughout(void **state)
     (void)state;
     unsigned staged = 0;
     assert_int_equal(mkdir("out", 0700), 0);
-    reopen(NULL, (ckpt_options){.progress = note_staged_mode, .context = &staged});
+    reopen(NULL, (ckpt_options){.progress = record_staged_mode, .context = &staged});
     assert_ok(export_to("out", 1));
     assert_ok(export_to("out", 2));
     assert_int_equal(staged, 0700);

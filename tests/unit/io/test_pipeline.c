@@ -30,7 +30,7 @@ static enum pipeline_serial every_kind(void *context, size_t chunk)
     return (enum pipeline_serial)(chunk * chunk / 7 % 3);
 }
 
-static void note_step(struct probe *probe, size_t chunk, enum pipeline_serial step)
+static void record_step(struct probe *probe, size_t chunk, enum pipeline_serial step)
 {
     if (every_kind(probe, chunk) != step)
         return;
@@ -42,7 +42,7 @@ static void note_step(struct probe *probe, size_t chunk, enum pipeline_serial st
 static ckpt_status fill(void *context, size_t chunk, void *buffer, ckpt_error *error)
 {
     struct probe *probe = context;
-    note_step(probe, chunk, PIPELINE_SERIAL_FILL);
+    record_step(probe, chunk, PIPELINE_SERIAL_FILL);
     probe->faults += (uintptr_t)buffer % OS_BLOCK != 0;
     probe->buffers[chunk] = buffer;
     memcpy((char *)buffer + PIPELINE_BUFFER - sizeof chunk, &chunk, sizeof chunk);
@@ -54,7 +54,7 @@ static ckpt_status fill(void *context, size_t chunk, void *buffer, ckpt_error *e
 static ckpt_status drain(void *context, size_t chunk, void *buffer, ckpt_error *error)
 {
     struct probe *probe = context;
-    note_step(probe, chunk, PIPELINE_SERIAL_DRAIN);
+    record_step(probe, chunk, PIPELINE_SERIAL_DRAIN);
     if (memcmp((char *)buffer + PIPELINE_BUFFER - sizeof chunk, &chunk, sizeof chunk) != 0)
         probe->faults++;
     probe->drained[chunk]++;

@@ -11,7 +11,7 @@
 static char findings[1024];
 static uint64_t bytes_found;
 
-static void note(void *context, const ckpt_finding *finding)
+static void record_finding(void *context, const ckpt_finding *finding)
 {
     (void)context;
     size_t used = strlen(findings);
@@ -26,7 +26,7 @@ static ckpt_status verify(const char *path, const ckpt_options *options)
 {
     findings[0] = '\0';
     bytes_found = 0;
-    return ckpt_verify(path, options, note, NULL, &err);
+    return ckpt_verify(path, options, record_finding, NULL, &err);
 }
 
 /* Steps 1 to 3, with the attached file "notes". */
@@ -95,7 +95,7 @@ static void a_checkpoint_without_its_manifest_is_not_a_good_model(void **state)
 
 static void prune_step_2(void *context, const ckpt_finding *finding)
 {
-    note(context, finding);
+    record_finding(context, finding);
     assert_ok(os_remove_recursively("run/checkpoint-2", &err));
 }
 

@@ -395,13 +395,13 @@ static void a_flipped_bit_fails_just_the_targets_that_overlap_its_block(void **s
 static void tensors_are_tied_only_if_every_rank_tied_them(void **state)
 {
     (void)state;
-    struct sample twin = small;
-    twin.name[0] = 'x';
+    struct sample tied = small;
+    tied.name[0] = 'x';
     for (size_t tying = 0; tying <= 3; tying++) {
         for (size_t r = 0; r < 3; r++) {
             ckpt_dict *dict = ckpt_dict_new();
             add_values(dict, &small, &thirds[r], 0);
-            add_area(dict, &twin, &thirds[r], (ckpt_tensor){.data = ckpt_dict_at(dict, 0)->data});
+            add_area(dict, &tied, &thirds[r], (ckpt_tensor){.data = ckpt_dict_at(dict, 0)->data});
             write_rank(dict, r < tying ? CKPT_DEDUPE : 0);
         }
         ckpt_reader *reader = open_ranks(NULL);

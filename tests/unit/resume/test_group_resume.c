@@ -169,9 +169,10 @@ static ssize_t counting_pread(int fd, void *buffer, size_t length, off_t offset)
 static int watching_open(const char *path, int flags, mode_t mode)
 {
     members[this_rank->index].opened_attached |= strstr(path, "notes.txt") != NULL;
-    const char *share = strstr(path, "optimizer.rank-");
-    if (share)
-        members[this_rank->index].opened_shares |= 1U << strtoul(strchr(share, '-') + 1, NULL, 10);
+    const char *rank_file = strstr(path, "optimizer.rank-");
+    if (rank_file)
+        members[this_rank->index].opened_rank_files |=
+            1U << strtoul(strchr(rank_file, '-') + 1, NULL, 10);
     return real.open(path, flags, mode);
 }
 
@@ -226,12 +227,12 @@ static void each_rank_reads_only_its_part(void **state)
 static void assert_opens(int64_t step, unsigned widely)
 {
     for (struct member *member = members; member < end; member++)
-        member->opened_shares = 0;
+        member->opened_rank_files = 0;
     os_calls.open = watching_open;
     assert_resumes(CKPT_LATEST, step);
     os_calls = real;
     for (uint32_t i = 0; i < ranks->count; i++)
-        assert_int_equal(members[i].opened_shares, widely >> i & 1 ? 0xF : 1 | 1U << i);
+        assert_int_equal(members[i].opened_rank_files, widely >> i & 1 ? 0xF : 1 | 1U << i);
 }
 
 static void a_rank_opens_two_files_unless_its_block_is_in_others(void **state)
@@ -311,7 +312,7 @@ static void a_reader_of_some_files_refuses_to_leave_gaps(void **state)
     ckpt_checkpoint_free(found);
 }
 
-static ckpt_status note_progress(void *context, uint64_t done, uint64_t total)
+static ckpt_status record_progress(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
     struct member *member = &members[this_rank->index];
@@ -323,7 +324,7 @@ static ckpt_status note_progress(void *context, uint64_t done, uint64_t total)
 static void each_rank_has_its_own_progress_and_any_may_cancel(void **state)
 {
     (void)state;
-    ckpt_options io = {.threads = 1, .progress = note_progress};
+    ckpt_options io = {.threads = 1, .progress = record_progress};
     for (int choosing = 0; choosing < 2; choosing++) {
         if (choosing)
             form_choosing(3, CKPT_ITEM_GROW);
@@ -530,7 +531,7 @@ static void a_channel_that_fails_ends_the_resume_on_every_rank(void **state)
         form(4);
         for (struct member *member = members; member < end; member++)
             member->step = CKPT_LATEST;
-        ranks->at[1].failing_gather = nth;
+        ranks->at[1].failing_allgather = nth;
         ranks_try(ranks, resume_job);
         for (uint32_t i = 0; i < 4; i++)
             assert_true(ranks->at[i].status == CKPT_IO && members[i].found == UNSET);

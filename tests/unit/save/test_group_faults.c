@@ -114,7 +114,7 @@ static bool save_with_fault(ckpt_status (*way)(struct rank *), enum fault kind, 
     plan.victim = rank;
     plan.kind = kind;
     plan.countdown = nth;
-    rank->failing_gather = kind == ALLGATHER ? nth : 0;
+    rank->failing_allgather = kind == ALLGATHER ? nth : 0;
     ckpt_status status = CKPT_IO;
     if (kind == ALLGATHER)
         ranks_try(ranks, way);
@@ -179,7 +179,7 @@ static void after_a_failed_allgather_a_rank_makes_no_more(void **unused)
 {
     (void)unused;
     struct ranks *ranks = start_group(2, NULL);
-    ranks->at[1].failing_gather = 3;
+    ranks->at[1].failing_allgather = 3;
     ranks_try(ranks, save_at_once);
     assert_contains(ranks->at[1].err.message,
                     "rank 1 lost touch with its group: the channel is cut");

@@ -31,7 +31,7 @@ struct line {
 
 _Thread_local struct rank *this_rank;
 
-static void deliver(struct channel *channel, uint32_t count)
+static void copy_to_all_ranks(struct channel *channel, uint32_t count)
 {
     for (uint32_t from = 0; from < count; from++)
         memcpy((char *)channel->all[0] + from * channel->length, channel->mine[from],
@@ -49,7 +49,7 @@ static ckpt_status allgather(void *context, const void *mine, void *all, uint64_
     struct rank *rank = ((struct line *)context)->rank;
     pthread_mutex_lock(&channel->mutex);
     uint64_t round = channel->round;
-    if (__atomic_add_fetch(&rank->allgathers, 1, __ATOMIC_RELAXED) == rank->failing_gather)
+    if (__atomic_add_fetch(&rank->allgathers, 1, __ATOMIC_RELAXED) == rank->failing_allgather)
         channel->cut = true;
     if (!channel->cut && channel->waiting && channel->length != length)
         channel->cut = channel->misused = true;
@@ -58,7 +58,7 @@ static ckpt_status allgather(void *context, const void *mine, void *all, uint64_
     channel->all[rank->index] = all;
     const bool last = !channel->cut && ++channel->waiting == rank->count;
     if (last)
-        deliver(channel, rank->count);
+        copy_to_all_ranks(channel, rank->count);
     while (channel->round == round && !channel->cut && !channel->deserted)
         pthread_cond_wait(&channel->changed, &channel->mutex);
     bool done = channel->round != round;

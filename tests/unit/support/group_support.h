@@ -12,9 +12,9 @@ struct rank {
     ckpt_status status;
     ckpt_error err;
     char warnings[2048];
-    int allgathers;     /* so far, on either channel */
-    int failing_gather; /* the one of that number fails, and cuts its channel; 0 for none */
-    void *context;      /* the test's */
+    int allgathers;        /* so far, on either channel */
+    int failing_allgather; /* the one of that number fails, and cuts its channel; 0 for none */
+    void *context;         /* the test's */
 };
 
 struct ranks {

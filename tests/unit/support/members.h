@@ -16,7 +16,7 @@ struct member {
     ckpt_state *state;
     int64_t step, found;
     uint64_t bytes_read, done, total;
-    unsigned opened_shares; /* a bit for each rank whose file of "optimizer" it has opened */
+    unsigned opened_rank_files; /* a bit for each rank whose file of "optimizer" it has opened */
     bool opened_attached, cancels;
 };
 

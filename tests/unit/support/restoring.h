@@ -28,7 +28,7 @@ static inline struct aftermath *last(void)
     return &only;
 }
 
-static inline void hear_warning(void *context, int32_t level, const char *message)
+static inline void record_warning(void *context, int32_t level, const char *message)
 {
     (void)context;
     size_t used = strlen(last()->warnings);
@@ -46,7 +46,7 @@ static inline void store(ckpt_dict *dict)
 /* Restores that file into `targets`, and frees them. */
 static inline ckpt_status restore_stored(ckpt_dict *targets, const ckpt_restore_rules *rules)
 {
-    ckpt_reader *reader = open_reader(STORED, OPTIONS(.log = hear_warning, .threads = 3));
+    ckpt_reader *reader = open_reader(STORED, OPTIONS(.log = record_warning, .threads = 3));
     ckpt_report_free(last()->report);
     last()->warnings[0] = '\0';
     ckpt_status status = ckpt_reader_restore(reader, targets, rules, &last()->report, &err);

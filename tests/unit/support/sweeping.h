@@ -97,7 +97,7 @@ static inline void make_trainer_checkpoint(const char *run, int step, double los
 static struct text walked;
 static time_t wanted_time;
 
-static inline int note_state(const char *path, const struct stat *info, int kind, struct FTW *at)
+static inline int record_state(const char *path, const struct stat *info, int kind, struct FTW *at)
 {
     (void)kind, (void)at;
     text_format(&walked, "%s %ld %ld.%ld\n", path, (long)info->st_ino, (long)info->st_mtim.tv_sec,
@@ -108,7 +108,7 @@ static inline int note_state(const char *path, const struct stat *info, int kind
 /* Changes with any write below the test's folder. */
 static inline uint32_t fingerprint(void)
 {
-    assert_int_equal(nftw(".", note_state, 8, FTW_PHYS), 0);
+    assert_int_equal(nftw(".", record_state, 8, FTW_PHYS), 0);
     uint32_t crc = crc32_update(0, walked.bytes, walked.length);
     text_clear(&walked);
     return crc;

@@ -183,7 +183,7 @@ static void count_release(void *released, size_t size)
     *(size_t *)released += size;
 }
 
-static void resources_follow_a_swap_and_go_with_the_last_holder(void **state)
+static void resources_follow_a_swap_and_go_with_the_last_reference(void **state)
 {
     (void)state;
     size_t released = 0;
@@ -198,7 +198,7 @@ static void resources_follow_a_swap_and_go_with_the_last_holder(void **state)
     assert_int_equal(released, 1);
 }
 
-static void twins_are_the_same_view_of_the_same_memory(void **state)
+static void tied_tensors_are_the_same_view_of_the_same_memory(void **state)
 {
     (void)state;
     ckpt_dict *dict = ckpt_dict_new();
@@ -210,13 +210,13 @@ static void twins_are_the_same_view_of_the_same_memory(void **state)
     assert_ok(add_strided(dict, "m", CKPT_U8, SHAPE(2, 2), NULL));
     assert_ok(add_strided(dict, "empty", CKPT_U8, SHAPE(0, 2), NULL));
     assert_ok(add_strided(dict, "empty too", CKPT_U8, SHAPE(0, 2), NULL));
-    size_t twin[8];
-    assert_ok(dict_find_tied(dict, twin, &err));
-    assert_memory_equal(twin, ((size_t[]){4, 1, 2, 3, 4, 4, 6, 7}), sizeof twin);
+    size_t tied_to[8];
+    assert_ok(dict_find_tied(dict, tied_to, &err));
+    assert_memory_equal(tied_to, ((size_t[]){4, 1, 2, 3, 4, 4, 6, 7}), sizeof tied_to);
     ckpt_dict_free(dict);
 }
 
-static void one_context_makes_twins_only_when_marked_tied(void **state)
+static void one_context_ties_tensors_only_when_marked_tied(void **state)
 {
     (void)state;
     ckpt_dict *dict = ckpt_dict_new();
@@ -234,9 +234,9 @@ static void one_context_makes_twins_only_when_marked_tied(void **state)
         tensor.bytes = 1;
         assert_ok(dict_append(dict, &tensor, &err));
     }
-    size_t twin[5];
-    assert_ok(dict_find_tied(dict, twin, &err));
-    assert_memory_equal(twin, ((size_t[]){0, 0, 2, 3, 4}), sizeof twin);
+    size_t tied_to[5];
+    assert_ok(dict_find_tied(dict, tied_to, &err));
+    assert_memory_equal(tied_to, ((size_t[]){0, 0, 2, 3, 4}), sizeof tied_to);
     ckpt_dict_free(dict);
 }
 
@@ -277,9 +277,9 @@ int main(void)
         cmocka_unit_test(metadata_is_set_replaced_and_removed),
         cmocka_unit_test(reserved_keys_are_ignored_or_refused),
         cmocka_unit_test(a_null_dict_is_empty_and_takes_nothing),
-        cmocka_unit_test(resources_follow_a_swap_and_go_with_the_last_holder),
-        cmocka_unit_test(twins_are_the_same_view_of_the_same_memory),
-        cmocka_unit_test(one_context_makes_twins_only_when_marked_tied),
+        cmocka_unit_test(resources_follow_a_swap_and_go_with_the_last_reference),
+        cmocka_unit_test(tied_tensors_are_the_same_view_of_the_same_memory),
+        cmocka_unit_test(one_context_ties_tensors_only_when_marked_tied),
         cmocka_unit_test(a_failed_allocation_adds_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -82,7 +82,7 @@ static void another_shape_or_dtype_fails_even_a_partial_restore(void **state)
     assert_fails(restore(targets, CKPT_RESTORE_PARTIAL), CKPT_MISMATCH, "F32 in the file and I32");
 }
 
-static void a_tied_name_is_loaded_when_its_twin_is(void **state)
+static void a_tied_name_is_loaded_when_the_other_is(void **state)
 {
     (void)state;
     assert_ok(restore(make("Aabc", "0011", target), 0));
@@ -90,7 +90,7 @@ static void a_tied_name_is_loaded_when_its_twin_is(void **state)
     assert_memory_equal(target, stored, sizeof target);
 }
 
-static void twins_stored_with_different_values_are_refused(void **state)
+static void tied_targets_stored_with_different_values_are_refused(void **state)
 {
     (void)state;
     assert_fails(restore(make("ab", "00", target), CKPT_RESTORE_PARTIAL), CKPT_MISMATCH,
@@ -118,8 +118,8 @@ int main(void)
         TEST(strict_fails_on_stray_names_and_still_reports_them),
         TEST(partial_loads_what_matches_and_leaves_the_rest),
         TEST(another_shape_or_dtype_fails_even_a_partial_restore),
-        TEST(a_tied_name_is_loaded_when_its_twin_is),
-        TEST(twins_stored_with_different_values_are_refused),
+        TEST(a_tied_name_is_loaded_when_the_other_is),
+        TEST(tied_targets_stored_with_different_values_are_refused),
         TEST(loading_nothing_is_an_error),
         TEST(an_unknown_rule_is_too_new),
     };

@@ -85,11 +85,11 @@ static void restore_random_block(const uint64_t *whole, bool cast, uint64_t *see
     }
     assert_names(CKPT_OUTCOME_CAST, cast ? "w" : "");
     assert_names(CKPT_OUTCOME_RESIZED, whole[0] == 5 && whole[1] == 6 ? "" : "w");
-    const ckpt_tensor *noted =
+    const ckpt_tensor *reported =
         ckpt_dict_at(ckpt_report_tensors(last()->report, CKPT_OUTCOME_LOADED), 0);
-    assert_null(noted->whole_shape);
-    assert_memory_equal(noted->shape, whole, sizeof shape);
-    assert_int_equal(noted->bytes, whole[0] * whole[1] * (cast ? 8 : 4));
+    assert_null(reported->whole_shape);
+    assert_memory_equal(reported->shape, whole, sizeof shape);
+    assert_int_equal(reported->bytes, whole[0] * whole[1] * (cast ? 8 : 4));
 }
 
 static void a_block_gets_its_part_and_is_reported_as_its_whole(void **state)

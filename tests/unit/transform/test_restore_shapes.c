@@ -92,7 +92,7 @@ static void damage_is_found_even_in_rows_that_are_dropped(void **state)
                  CKPT_DAMAGED, "\"w\"");
 }
 
-static void a_rule_for_one_twin_concerns_the_other(void **state)
+static void a_rule_for_one_tied_name_concerns_the_other(void **state)
 {
     (void)state;
     const char *const *both = LIST("lm_head", "wte");
@@ -111,7 +111,7 @@ static void a_rule_for_one_twin_concerns_the_other(void **state)
     assert_fails(restore(both, 2, 1, RULES(.remap = two)), CKPT_INVALID, "keep one");
 }
 
-static void conflicting_twins_stay_an_error_when_cast_or_resized(void **state)
+static void conflicting_tied_names_stay_an_error_when_cast_or_resized(void **state)
 {
     (void)state;
     ckpt_dict *dict = ckpt_dict_new();
@@ -313,8 +313,8 @@ int main(void)
         TEST(resize_keeps_new_rows_and_shrinks_only_if_allowed),
         TEST(remap_checks_every_index_before_a_byte_moves),
         TEST(damage_is_found_even_in_rows_that_are_dropped),
-        TEST(a_rule_for_one_twin_concerns_the_other),
-        TEST(conflicting_twins_stay_an_error_when_cast_or_resized),
+        TEST(a_rule_for_one_tied_name_concerns_the_other),
+        TEST(conflicting_tied_names_stay_an_error_when_cast_or_resized),
         TEST(a_cast_is_reported_and_warns_of_overflow),
         TEST(packed_dtypes_change_shape_only_by_whole_bytes),
         TEST(random_resizes_remaps_and_casts_equal_plain_indexing),

@@ -182,7 +182,7 @@ static void a_snapshot_keeps_places_and_replicas(void **unused)
     ckpt_run_free(run);
 }
 
-static void blocks_are_twins_only_at_one_place(void **state)
+static void blocks_are_tied_only_at_one_position(void **state)
 {
     (void)state;
     ckpt_dict *dict = ckpt_dict_new();
@@ -197,9 +197,9 @@ static void blocks_are_twins_only_at_one_place(void **state)
         empty.context = memory;
         add(dict, flagged(empty, name[0] >= 'h' ? CKPT_TENSOR_TIED : 0));
     }
-    size_t twin[9];
-    assert_ok(dict_find_tied(dict, twin, &err));
-    assert_memory_equal(twin, ((size_t[]){0, 0, 2, 3, 4, 5, 6, 7, 7}), sizeof twin);
+    size_t tied_to[9];
+    assert_ok(dict_find_tied(dict, tied_to, &err));
+    assert_memory_equal(tied_to, ((size_t[]){0, 0, 2, 3, 4, 5, 6, 7, 7}), sizeof tied_to);
     ckpt_dict_free(dict);
 }
 
@@ -382,7 +382,7 @@ int main(void)
         TEST(a_dict_keeps_its_own_copy_of_the_place),
         TEST(a_tree_keeps_blocks_but_only_as_tensors),
         TEST(a_snapshot_keeps_places_and_replicas),
-        TEST(blocks_are_twins_only_at_one_place),
+        TEST(blocks_are_tied_only_at_one_position),
         TEST(a_block_is_not_saved_as_an_ordinary_file),
         TEST(each_rank_writes_its_share_in_one_file),
         TEST(a_rank_with_nothing_still_writes_a_file),
