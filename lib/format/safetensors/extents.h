@@ -14,5 +14,5 @@ struct header_entry {
 };
 
 /* Sorts `entries` into stored order, and gives `header` their tensors and extents. */
-MUST_CHECK ckpt_status extents_assign(struct header_entry *entries, size_t count, uint64_t file_size,
-                                    struct header *header, ckpt_error *err);
+MUST_CHECK ckpt_status extents_assign(struct header_entry *entries, size_t count,
+                                      uint64_t file_size, struct header *header, ckpt_error *err);
