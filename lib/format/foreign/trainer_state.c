@@ -59,7 +59,7 @@ static size_t measure_number(const char *text)
 
 static struct number next_number(struct scanner *in)
 {
-    scan_peek(in);
+    scanner_peek(in);
     size_t length = measure_number(in->at);
     struct number number = {.text = length ? in->at : NULL, .length = length};
     in->at += length;
@@ -79,10 +79,10 @@ static bool to_integer(struct number number, int64_t *integer)
 static ckpt_status skip(struct scanner *in, const char *key, void *context)
 {
     (void)key;
-    char next = scan_peek(in);
+    char next = scanner_peek(in);
     if (next == '{' || next == '[')
-        return (next == '{' ? scan_object : scan_array)(in, skip, context);
-    return next_number(in).text ? CKPT_OK : scan_skip(in);
+        return (next == '{' ? scanner_object : scanner_array)(in, skip, context);
+    return next_number(in).text ? CKPT_OK : scanner_skip(in);
 }
 
 /* Consumes a value of any kind. */
@@ -95,7 +95,7 @@ static ckpt_status read_number(struct scanner *in, struct number *number)
 static ckpt_status read_step(struct scanner *in, const char *key, int64_t *step)
 {
     *step = -1;
-    if (scan_accept(in, "null") || (to_integer(next_number(in), step) && *step >= 0))
+    if (scanner_accept(in, "null") || (to_integer(next_number(in), step) && *step >= 0))
         return CKPT_OK;
     return error_set(in->err, CKPT_DAMAGED, "\"%s\" is not a step", key);
 }
@@ -132,11 +132,11 @@ static ckpt_status keep_logged(struct manifest *manifest, struct number number, 
 static ckpt_status read_log_entry(struct scanner *in, const char *key, void *context)
 {
     struct trainer_parser *parser = context;
-    if (scan_peek(in) != '{')
+    if (scanner_peek(in) != '{')
         return skip(in, key, NULL);
     parser->logged_count = 0;
     parser->logged_step = -1;
-    TRY(scan_object(in, read_logged, parser));
+    TRY(scanner_object(in, read_logged, parser));
     if (parser->logged_step != parser->manifest->step)
         return CKPT_OK;
     for (size_t i = 0; i < parser->logged_count; i++)
@@ -147,11 +147,11 @@ static ckpt_status read_log_entry(struct scanner *in, const char *key, void *con
 /* NULL for a scalar that is none of JSON's three words. */
 static json_t *next_word(struct scanner *in)
 {
-    if (scan_accept(in, "true"))
+    if (scanner_accept(in, "true"))
         return json_true();
-    if (scan_accept(in, "false"))
+    if (scanner_accept(in, "false"))
         return json_false();
-    return scan_accept(in, "null") ? json_null() : NULL;
+    return scanner_accept(in, "null") ? json_null() : NULL;
 }
 
 /* `value` is NULL without memory. Text that holds U+0000 becomes a null. */
@@ -167,7 +167,7 @@ static ckpt_status read_scalar(struct scanner *in, json_t **value)
         TRY(json_read_double(number.text, &real, in->err));
         *value = json_from_score(real);
     } else if (!(*value = next_word(in))) {
-        TRY(scan_string(in, &string));
+        TRY(scanner_string(in, &string));
         *value = text_holds_nul(string) ? json_null() : json_string(string);
     }
     return CKPT_OK;
@@ -188,7 +188,7 @@ static ckpt_status read_into(struct scanner *in, const char *key, void *context)
                          PARAMETERS_MAX_BYTES);
     if (key && text_holds_nul(key))
         return skip(in, key, NULL);
-    char next = scan_peek(in);
+    char next = scanner_peek(in);
     json_t *value = NULL;
     if (next == '{' || next == '[')
         value = next == '{' ? json_object() : json_array();
@@ -198,7 +198,7 @@ static ckpt_status read_into(struct scanner *in, const char *key, void *context)
         return error_no_memory(in->err);
     struct container inner = {value, container->start};
     if (next == '{' || next == '[')
-        return (next == '{' ? scan_object : scan_array)(in, read_into, &inner);
+        return (next == '{' ? scanner_object : scanner_array)(in, read_into, &inner);
     return CKPT_OK;
 }
 
@@ -206,11 +206,11 @@ static ckpt_status read_parameters(struct scanner *in, char **parameters)
 {
     mem_free(*parameters);
     *parameters = NULL;
-    if (scan_peek(in) != '{')
+    if (scanner_peek(in) != '{')
         return skip(in, NULL, NULL);
     json_t *object = json_object();
     struct container root = {object, in->at};
-    ckpt_status status = object ? scan_object(in, read_into, &root) : error_no_memory(in->err);
+    ckpt_status status = object ? scanner_object(in, read_into, &root) : error_no_memory(in->err);
     if (status == CKPT_OK)
         status = json_to_text(object, JSON_COMPACT, parameters, in->err);
     json_decref(object);
@@ -230,9 +230,9 @@ static ckpt_status read_last_component(struct scanner *in, char **name)
     const char *path;
     mem_free(*name);
     *name = NULL;
-    if (scan_peek(in) != '"')
+    if (scanner_peek(in) != '"')
         return skip(in, NULL, NULL);
-    TRY(scan_string(in, &path));
+    TRY(scanner_string(in, &path));
     size_t end = strlen(path);
     while (end && is_separator(path[end - 1]))
         end--;
@@ -268,7 +268,8 @@ static ckpt_status read_member(struct scanner *in, const char *key, void *contex
     if (strcmp(key, "log_history") != 0)
         return skip(in, key, NULL);
     manifest_forget_metrics(parser->manifest); /* of a key that comes twice, the last counts */
-    return scan_peek(in) == '[' ? scan_array(in, read_log_entry, parser) : skip(in, key, NULL);
+    return scanner_peek(in) == '[' ? scanner_array(in, read_log_entry, parser)
+                                   : skip(in, key, NULL);
 }
 
 static double *find_metric(const struct manifest *manifest, const char *name)
@@ -297,10 +298,10 @@ ckpt_status trainer_state_parse(const char *bytes, size_t length, const char *pa
     TRY(scanner_init(&in, bytes, length, err));
     in.document = "file";
     in.original = bytes;
-    scan_accept(&in, BYTE_ORDER_MARK);
-    ckpt_status status = scan_object(&in, read_member, &parser);
+    scanner_accept(&in, BYTE_ORDER_MARK);
+    ckpt_status status = scanner_object(&in, read_member, &parser);
     if (status == CKPT_OK)
-        status = scan_end(&in);
+        status = scanner_end(&in);
     unmask_divergence(manifest);
     scanner_clear(&in);
     mem_free(parser.logged);

@@ -21,7 +21,7 @@ static ckpt_status check_string(const struct scanner *in, const char *string)
     if (!strchr(string, '\xC0'))
         return CKPT_OK;
     error_fill(in->err, CKPT_DAMAGED, 0, "a string holds \\u0000");
-    return scan_locate_string(in, string);
+    return scanner_locate_string(in, string);
 }
 
 static ckpt_status check_key(const struct scanner *in, const json_t *object, const char *key)
@@ -30,13 +30,13 @@ static ckpt_status check_key(const struct scanner *in, const json_t *object, con
     if (!json_object_get(object, key))
         return CKPT_OK;
     error_fill(in->err, CKPT_DAMAGED, 0, "duplicate key \"%.100s\"", key);
-    return scan_locate_string(in, key);
+    return scanner_locate_string(in, key);
 }
 
 static ckpt_status read_number(struct scanner *in, json_t **value)
 {
     const char *start = in->at;
-    TRY(scan_skip(in));
+    TRY(scanner_skip(in));
     char *end;
     errno = 0;
     json_int_t integer = strtoll(start, &end, 10);
@@ -44,7 +44,7 @@ static ckpt_status read_number(struct scanner *in, json_t **value)
         return set_value(in, value, json_integer(integer));
     double real = strtod(start, NULL);
     if (end == in->at || !isfinite(real))
-        return scan_number_too_large(in, start);
+        return scanner_number_too_large(in, start);
     return set_value(in, value, json_real(real));
 }
 
@@ -65,22 +65,22 @@ static ckpt_status read_child(struct scanner *in, const char *key, void *parent)
 
 static ckpt_status read_value(struct scanner *in, json_t **value)
 {
-    char next = scan_peek(in);
+    char next = scanner_peek(in);
     if (next == '"') {
         const char *string;
-        TRY(scan_string(in, &string));
+        TRY(scanner_string(in, &string));
         TRY(check_string(in, string));
         return set_value(in, value, json_string_nocheck(string));
     }
     if (next == '{' || next == '[') {
         TRY(set_value(in, value, next == '{' ? json_object() : json_array()));
-        return (next == '{' ? scan_object : scan_array)(in, read_child, *value);
+        return (next == '{' ? scanner_object : scanner_array)(in, read_child, *value);
     }
-    if (scan_accept(in, "true"))
+    if (scanner_accept(in, "true"))
         return set_value(in, value, json_true());
-    if (scan_accept(in, "false"))
+    if (scanner_accept(in, "false"))
         return set_value(in, value, json_false());
-    return scan_accept(in, "null") ? set_value(in, value, json_null()) : read_number(in, value);
+    return scanner_accept(in, "null") ? set_value(in, value, json_null()) : read_number(in, value);
 }
 
 static ckpt_status count_one(size_t *count, ckpt_error *err)
@@ -95,10 +95,10 @@ static ckpt_status count_value(struct scanner *in, const char *key, void *count)
 {
     (void)key;
     TRY(count_one(count, in->err));
-    char next = scan_peek(in);
+    char next = scanner_peek(in);
     if (next == '{' || next == '[')
-        return (next == '{' ? scan_object : scan_array)(in, count_value, count);
-    return scan_skip(in);
+        return (next == '{' ? scanner_object : scanner_array)(in, count_value, count);
+    return scanner_skip(in);
 }
 
 /* Builds `value`, or only counts the values if that is NULL. */
@@ -111,7 +111,7 @@ static ckpt_status read_text(const char *bytes, size_t length, json_t **value, c
     in.max_depth = JSON_MAX_NESTING;
     ckpt_status status = value ? read_value(&in, value) : count_value(&in, NULL, &(size_t){0});
     if (status == CKPT_OK)
-        status = scan_end(&in);
+        status = scanner_end(&in);
     scanner_clear(&in);
     return status;
 }

@@ -65,28 +65,28 @@ static ckpt_status locate(const struct scanner *in, const char *at)
 }
 
 /* A string is decoded where it stands, so its opening quote is the byte before it. */
-ckpt_status scan_locate_string(const struct scanner *in, const char *string)
+ckpt_status scanner_locate_string(const struct scanner *in, const char *string)
 {
     return locate(in, string - 1);
 }
 
-ckpt_status scan_number_too_large(const struct scanner *in, const char *start)
+ckpt_status scanner_number_too_large(const struct scanner *in, const char *start)
 {
     int shown = (int)min_u64((uint64_t)(in->at - start), 100);
     error_fill(in->err, CKPT_DAMAGED, 0, "the number %.*s is too large", shown, start);
     return locate(in, start);
 }
 
-char scan_peek(struct scanner *in)
+char scanner_peek(struct scanner *in)
 {
     while (*in->at == ' ' || *in->at == '\n' || *in->at == '\t' || *in->at == '\r')
         in->at++;
     return *in->at;
 }
 
-bool scan_accept(struct scanner *in, const char *token)
+bool scanner_accept(struct scanner *in, const char *token)
 {
-    scan_peek(in);
+    scanner_peek(in);
     char *at = in->at;
     for (; *token; token++, at++)
         if (*at != *token)
@@ -95,7 +95,7 @@ bool scan_accept(struct scanner *in, const char *token)
     return true;
 }
 
-/* Not inlined, so that its buffer costs scan_expect nothing when the token is there. */
+/* Not inlined, so that its buffer costs scanner_expect nothing when the token is there. */
 __attribute__((noinline)) static ckpt_status missing_token(const struct scanner *in,
                                                            const char *token)
 {
@@ -104,14 +104,14 @@ __attribute__((noinline)) static ckpt_status missing_token(const struct scanner 
     return expected(in, quoted);
 }
 
-ckpt_status scan_expect(struct scanner *in, const char *token)
+ckpt_status scanner_expect(struct scanner *in, const char *token)
 {
-    return scan_accept(in, token) ? CKPT_OK : missing_token(in, token);
+    return scanner_accept(in, token) ? CKPT_OK : missing_token(in, token);
 }
 
-ckpt_status scan_end(struct scanner *in)
+ckpt_status scanner_end(struct scanner *in)
 {
-    scan_peek(in);
+    scanner_peek(in);
     return in->at == in->end ? CKPT_OK : expected(in, "only white space");
 }
 
@@ -197,9 +197,9 @@ static bool is_plain(unsigned char c)
     return c >= ' ' && c < 0x80 && c != '"' && c != '\\';
 }
 
-ckpt_status scan_string(struct scanner *in, const char **string)
+ckpt_status scanner_string(struct scanner *in, const char **string)
 {
-    if (!scan_accept(in, "\""))
+    if (!scanner_accept(in, "\""))
         return expected(in, "a string");
     *string = in->at;
     char *out = in->at;
@@ -218,9 +218,9 @@ static bool starts_integer(const char *at)
     return is_digit(at[0]) && !(at[0] == '0' && is_digit(at[1]));
 }
 
-ckpt_status scan_unsigned(struct scanner *in, uint64_t *number)
+ckpt_status scanner_unsigned(struct scanner *in, uint64_t *number)
 {
-    scan_peek(in);
+    scanner_peek(in);
     if (!starts_integer(in->at))
         return expected(in, "a whole number of 0 or more");
     for (*number = 0; is_digit(*in->at); in->at++)
@@ -271,39 +271,39 @@ static ckpt_status skip_number(struct scanner *in)
         return bad_token(in, start, "a value");
     if (!isinf(number.digits * pow(10, number.scale)))
         return CKPT_OK;
-    return in->original ? scan_number_too_large(in, start) : expected(in, "a finite number");
+    return in->original ? scanner_number_too_large(in, start) : expected(in, "a finite number");
 }
 
-static ckpt_status scan_items(struct scanner *in, bool keyed, scan_fn each, void *context)
+static ckpt_status scan_items(struct scanner *in, bool keyed, scanner_fn each, void *context)
 {
     const char *close = keyed ? "}" : "]";
-    TRY(scan_expect(in, keyed ? "{" : "["));
+    TRY(scanner_expect(in, keyed ? "{" : "["));
     if (in->depth == in->max_depth)
         return error_set(in->err, CKPT_LIMIT, "the %s is nested deeper than the limit of %u",
                          in->document, in->max_depth);
-    if (scan_accept(in, close))
+    if (scanner_accept(in, close))
         return CKPT_OK;
     in->depth++;
     do {
         const char *key = NULL;
         if (keyed) {
-            TRY(scan_string(in, &key));
-            TRY(scan_expect(in, ":"));
+            TRY(scanner_string(in, &key));
+            TRY(scanner_expect(in, ":"));
         }
         TRY(each(in, key, context));
-    } while (scan_accept(in, ","));
+    } while (scanner_accept(in, ","));
     in->depth--;
-    if (scan_accept(in, close))
+    if (scanner_accept(in, close))
         return CKPT_OK;
     return expected(in, keyed ? "',' or '}'" : "',' or ']'");
 }
 
-ckpt_status scan_object(struct scanner *in, scan_fn each, void *context)
+ckpt_status scanner_object(struct scanner *in, scanner_fn each, void *context)
 {
     return scan_items(in, true, each, context);
 }
 
-ckpt_status scan_array(struct scanner *in, scan_fn each, void *context)
+ckpt_status scanner_array(struct scanner *in, scanner_fn each, void *context)
 {
     return scan_items(in, false, each, context);
 }
@@ -312,18 +312,18 @@ static ckpt_status skip_item(struct scanner *in, const char *key, void *context)
 {
     (void)key;
     (void)context;
-    return scan_skip(in);
+    return scanner_skip(in);
 }
 
-ckpt_status scan_skip(struct scanner *in)
+ckpt_status scanner_skip(struct scanner *in)
 {
     const char *string = NULL;
-    char next = scan_peek(in);
+    char next = scanner_peek(in);
     if (next == '{' || next == '[')
         return scan_items(in, next == '{', skip_item, NULL);
     if (next == '"')
-        return scan_string(in, &string);
-    if (scan_accept(in, "true") || scan_accept(in, "false") || scan_accept(in, "null"))
+        return scanner_string(in, &string);
+    if (scanner_accept(in, "true") || scanner_accept(in, "false") || scanner_accept(in, "null"))
         return CKPT_OK;
     return skip_number(in);
 }

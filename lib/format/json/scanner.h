@@ -31,32 +31,32 @@ MUST_CHECK ckpt_status scanner_init(struct scanner *in, const void *text, size_t
 void scanner_clear(struct scanner *in);
 
 /* Gives the next character. This and the functions below skip white space first. */
-char scan_peek(struct scanner *in);
+char scanner_peek(struct scanner *in);
 
-/* These consume `token` if it comes next. If it does not, scan_expect fails. */
-bool scan_accept(struct scanner *in, const char *token);
-MUST_CHECK ckpt_status scan_expect(struct scanner *in, const char *token);
+/* These consume `token` if it comes next. If it does not, scanner_expect fails. */
+bool scanner_accept(struct scanner *in, const char *token);
+MUST_CHECK ckpt_status scanner_expect(struct scanner *in, const char *token);
 
 /* Fails unless the text ends here. */
-MUST_CHECK ckpt_status scan_end(struct scanner *in);
+MUST_CHECK ckpt_status scanner_end(struct scanner *in);
 
 /* The string has C0 80 for U+0000, and lasts as long as the text. */
-MUST_CHECK ckpt_status scan_string(struct scanner *in, const char **string);
-MUST_CHECK ckpt_status scan_unsigned(struct scanner *in, uint64_t *number);
+MUST_CHECK ckpt_status scanner_string(struct scanner *in, const char **string);
+MUST_CHECK ckpt_status scanner_unsigned(struct scanner *in, uint64_t *number);
 
 /* Consumes the value of one member, or one element of an array, for which `key` is NULL. */
-typedef ckpt_status (*scan_fn)(struct scanner *in, const char *key, void *context);
+typedef ckpt_status (*scanner_fn)(struct scanner *in, const char *key, void *context);
 
-MUST_CHECK ckpt_status scan_object(struct scanner *in, scan_fn each, void *context);
-MUST_CHECK ckpt_status scan_array(struct scanner *in, scan_fn each, void *context);
+MUST_CHECK ckpt_status scanner_object(struct scanner *in, scanner_fn each, void *context);
+MUST_CHECK ckpt_status scanner_array(struct scanner *in, scanner_fn each, void *context);
 
 /* Checks a value of any kind, and passes over it. */
-MUST_CHECK ckpt_status scan_skip(struct scanner *in);
+MUST_CHECK ckpt_status scanner_skip(struct scanner *in);
 
 /* The rest are for a scanner that has an `original`, and yield CKPT_DAMAGED. */
 
 /* Adds the line and column of a scanned `string` or key to a failure that is recorded. */
-ckpt_status scan_locate_string(const struct scanner *in, const char *string);
+ckpt_status scanner_locate_string(const struct scanner *in, const char *string);
 
 /* Refuses the number that was just scanned, from `start` on. */
-ckpt_status scan_number_too_large(const struct scanner *in, const char *start);
+ckpt_status scanner_number_too_large(const struct scanner *in, const char *start);

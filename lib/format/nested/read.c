@@ -47,8 +47,8 @@ static ckpt_status tensor_mismatch(const char *name, const char *problem, ckpt_e
 
 static ckpt_status read_end(struct scanner *in)
 {
-    TRY(scan_expect(in, "}"));
-    return scan_end(in);
+    TRY(scanner_expect(in, "}"));
+    return scanner_end(in);
 }
 
 /* Reads all of a flat dict's record, or else up to the nodes. */
@@ -60,40 +60,40 @@ static ckpt_status read_opening(struct unflattening *job, ckpt_error *err)
     struct scanner *in = &job->in;
     uint64_t version = 0;
     TRY(scanner_init(in, json, strlen(json), err));
-    TRY(scan_expect(in, "{"));
-    TRY(scan_expect(in, "\"version\""));
-    TRY(scan_expect(in, ":"));
-    TRY(scan_unsigned(in, &version));
+    TRY(scanner_expect(in, "{"));
+    TRY(scanner_expect(in, "\"version\""));
+    TRY(scanner_expect(in, ":"));
+    TRY(scanner_unsigned(in, &version));
     if (version > NESTED_VERSION)
         return error_set(err, CKPT_TOO_NEW,
                          "the nested state has version %" PRIu64 "; use a later libckpt", version);
     if (version == 0)
         return malformed(err);
-    TRY(scan_expect(in, ","));
-    job->nested = scan_accept(in, "\"nodes\"");
+    TRY(scanner_expect(in, ","));
+    job->nested = scanner_accept(in, "\"nodes\"");
     if (job->nested)
-        return scan_expect(in, ":");
-    TRY(scan_expect(in, "\"origin\""));
-    TRY(scan_expect(in, ":"));
-    TRY(scan_string(in, &job->origin));
+        return scanner_expect(in, ":");
+    TRY(scanner_expect(in, "\"origin\""));
+    TRY(scanner_expect(in, ":"));
+    TRY(scanner_string(in, &job->origin));
     TRY(nodes_check_origin(job->origin, err));
     return read_end(in);
 }
 
 static ckpt_status read_key(struct scanner *in, ckpt_node *node)
 {
-    if (scan_accept(in, "null"))
+    if (scanner_accept(in, "null"))
         return CKPT_OK;
-    bool integer = scan_accept(in, "[");
+    bool integer = scanner_accept(in, "[");
     node->key_kind = integer ? CKPT_NODE_INTEGER : CKPT_NODE_TEXT;
-    TRY(scan_string(in, &node->key));
-    return integer ? scan_expect(in, "]") : CKPT_OK;
+    TRY(scanner_string(in, &node->key));
+    return integer ? scanner_expect(in, "]") : CKPT_OK;
 }
 
 static ckpt_status read_kind(struct scanner *in, ckpt_node *node)
 {
     const char *word = NULL;
-    TRY(scan_string(in, &word));
+    TRY(scanner_string(in, &word));
     for (node->kind = CKPT_NODE_DICT; node->kind <= CKPT_NODE_SCALAR; node->kind++)
         if (strcmp(word, nested_kinds[node->kind]) == 0)
             return CKPT_OK;
@@ -103,7 +103,7 @@ static ckpt_status read_kind(struct scanner *in, ckpt_node *node)
 static ckpt_status read_float(struct scanner *in, double *number)
 {
     const char *digits = NULL;
-    TRY(scan_string(in, &digits));
+    TRY(scanner_string(in, &digits));
     if (strspn(digits, "0123456789abcdef") != 16 || digits[16])
         return malformed(in->err);
     *number = (union float_bits){.bits = strtoull(digits, NULL, 16)}.number;
@@ -113,7 +113,7 @@ static ckpt_status read_float(struct scanner *in, double *number)
 static ckpt_status read_tensor(struct scanner *in, struct unflattening *job, ckpt_node *node)
 {
     const char *name = NULL;
-    TRY(scan_string(in, &name));
+    TRY(scanner_string(in, &name));
     size_t index = dict_index(job->dict, name);
     if (index == DICT_ABSENT)
         return tensor_mismatch(name, "is part of the nested state, but is not stored", in->err);
@@ -123,28 +123,29 @@ static ckpt_status read_tensor(struct scanner *in, struct unflattening *job, ckp
     node->tensor = ckpt_dict_at(job->dict, index);
     if (!node_fits_tensor(node))
         return tensor_mismatch(name, "has the wrong dtype or rank for the nested state", in->err);
-    bool has_origin = node->kind == CKPT_NODE_TENSOR && scan_accept(in, ",");
-    return has_origin ? scan_string(in, &node->text) : CKPT_OK;
+    bool has_origin = node->kind == CKPT_NODE_TENSOR && scanner_accept(in, ",");
+    return has_origin ? scanner_string(in, &node->text) : CKPT_OK;
 }
 
 static ckpt_status read_value(struct scanner *in, struct unflattening *job, ckpt_node *node)
 {
     switch (node->kind) {
     case CKPT_NODE_DICT:
-        return scan_unsigned(in, &node->count);
+        return scanner_unsigned(in, &node->count);
     case CKPT_NODE_LIST:
     case CKPT_NODE_TUPLE:
-        return scan_peek(in) == '"' ? read_tensor(in, job, node) : scan_unsigned(in, &node->count);
+        return scanner_peek(in) == '"' ? read_tensor(in, job, node)
+                                       : scanner_unsigned(in, &node->count);
     case CKPT_NODE_NONE:
-        return scan_expect(in, "null");
+        return scanner_expect(in, "null");
     case CKPT_NODE_BOOL:
-        node->truth = scan_accept(in, "true");
-        return node->truth ? CKPT_OK : scan_expect(in, "false");
+        node->truth = scanner_accept(in, "true");
+        return node->truth ? CKPT_OK : scanner_expect(in, "false");
     case CKPT_NODE_FLOAT:
         return read_float(in, &node->number);
     case CKPT_NODE_INTEGER:
     case CKPT_NODE_TEXT:
-        return scan_string(in, &node->text);
+        return scanner_string(in, &node->text);
     default:
         return read_tensor(in, job, node);
     }
@@ -155,13 +156,13 @@ static ckpt_status read_node(struct scanner *in, const char *key, void *context)
     (void)key;
     struct unflattening *job = context;
     ckpt_node node = {0};
-    TRY(scan_expect(in, "["));
+    TRY(scanner_expect(in, "["));
     TRY(read_key(in, &node));
-    TRY(scan_expect(in, ","));
+    TRY(scanner_expect(in, ","));
     TRY(read_kind(in, &node));
-    TRY(scan_expect(in, ","));
+    TRY(scanner_expect(in, ","));
     TRY(read_value(in, job, &node));
-    TRY(scan_expect(in, "]"));
+    TRY(scanner_expect(in, "]"));
     return nodes_append(job->tree, &node, in->err);
 }
 
@@ -171,7 +172,7 @@ static ckpt_status read_nodes(struct unflattening *job, ckpt_error *err)
     job->placed = mem_zeroed(count, sizeof *job->placed);
     if (!job->placed)
         return error_no_memory(err);
-    TRY(scan_array(&job->in, read_node, job));
+    TRY(scanner_array(&job->in, read_node, job));
     TRY(read_end(&job->in));
     if (!nodes_are_complete(job->tree))
         return malformed(err);

@@ -11,26 +11,26 @@
 static ckpt_status read_numbers(struct scanner *in, const char *key, uint64_t *numbers,
                                 uint32_t count)
 {
-    TRY(scan_expect(in, key));
-    TRY(scan_expect(in, ":"));
-    TRY(scan_expect(in, "["));
+    TRY(scanner_expect(in, key));
+    TRY(scanner_expect(in, ":"));
+    TRY(scanner_expect(in, "["));
     for (uint32_t i = 0; i < count; i++) {
         if (i > 0)
-            TRY(scan_expect(in, ","));
-        TRY(scan_unsigned(in, &numbers[i]));
+            TRY(scanner_expect(in, ","));
+        TRY(scanner_unsigned(in, &numbers[i]));
     }
-    return scan_expect(in, "]");
+    return scanner_expect(in, "]");
 }
 
 static ckpt_status read_position(struct scanner *in, const ckpt_tensor *tensor, ckpt_dict *blocks)
 {
     uint64_t start[TENSOR_MAX_RANK];
     uint64_t whole[TENSOR_MAX_RANK];
-    TRY(scan_expect(in, "{"));
+    TRY(scanner_expect(in, "{"));
     TRY(read_numbers(in, "\"start\"", start, tensor->rank));
-    TRY(scan_expect(in, ","));
+    TRY(scanner_expect(in, ","));
     TRY(read_numbers(in, "\"whole\"", whole, tensor->rank));
-    TRY(scan_expect(in, "}"));
+    TRY(scanner_expect(in, "}"));
     ckpt_tensor block = *tensor;
     block.start = start;
     block.whole_shape = whole;
@@ -67,8 +67,8 @@ static ckpt_status read_blocks(struct scanner *in, struct header *header)
     header->blocks = ckpt_dict_new();
     if (!header->blocks)
         return error_no_memory(in->err);
-    TRY(scan_object(in, read_block, header));
-    TRY(scan_end(in));
+    TRY(scanner_object(in, read_block, header));
+    TRY(scanner_end(in));
     return check_aliases(header, in->err);
 }
 

@@ -53,7 +53,7 @@ static ckpt_status read_alias(struct scanner *in, const char *name, void *contex
     struct aliasing *aliasing = context;
     struct header *header = aliasing->header;
     const char *stored_as = NULL;
-    TRY(scan_string(in, &stored_as));
+    TRY(scanner_string(in, &stored_as));
     size_t target = dict_index(header->dict, stored_as);
     if (target >= header->stored || ckpt_dict_find(header->dict, name) ||
         strcmp(name, METADATA_NAME) == 0)
@@ -75,7 +75,8 @@ static ckpt_status add_aliases(const char *json, struct header *header, ckpt_err
 {
     struct scanner in;
     TRY(scanner_init(&in, json, strlen(json), err));
-    ckpt_status status = scan_object(&in, read_alias, &(struct aliasing){header, header->stored});
+    ckpt_status status =
+        scanner_object(&in, read_alias, &(struct aliasing){header, header->stored});
     scanner_clear(&in);
     if (status != CKPT_DAMAGED)
         return status;

@@ -25,13 +25,13 @@ struct header_parser {
 static ckpt_status read_dtype(struct scanner *in, struct header_parser *parser)
 {
     /* The reference reader also takes {"F32": null}. */
-    bool wrapped = scan_accept(in, "{");
+    bool wrapped = scanner_accept(in, "{");
     const char *name = NULL;
-    TRY(scan_string(in, &name));
+    TRY(scanner_string(in, &name));
     if (wrapped) {
-        TRY(scan_expect(in, ":"));
-        TRY(scan_expect(in, "null"));
-        TRY(scan_expect(in, "}"));
+        TRY(scanner_expect(in, ":"));
+        TRY(scanner_expect(in, "null"));
+        TRY(scanner_expect(in, "}"));
     }
     parser->entry.dtype = dtype_from_name(name, strlen(name));
     if (parser->entry.dtype)
@@ -48,12 +48,12 @@ static ckpt_status read_dimension(struct scanner *in, const char *key, void *con
     struct header_parser *parser = context;
     if (parser->entry.rank == TENSOR_MAX_RANK)
         return error_set(in->err, CKPT_LIMIT, "its rank is over the limit of %d", TENSOR_MAX_RANK);
-    return scan_unsigned(in, &parser->shape[parser->entry.rank++]);
+    return scanner_unsigned(in, &parser->shape[parser->entry.rank++]);
 }
 
 static ckpt_status read_shape(struct scanner *in, struct header_parser *parser)
 {
-    TRY(scan_array(in, read_dimension, parser));
+    TRY(scanner_array(in, read_dimension, parser));
     parser->entry.shape =
         arena_copy(&parser->shapes, parser->shape, parser->entry.rank * sizeof *parser->shape);
     return parser->entry.shape ? CKPT_OK : error_no_memory(in->err);
@@ -61,11 +61,11 @@ static ckpt_status read_shape(struct scanner *in, struct header_parser *parser)
 
 static ckpt_status read_offsets(struct scanner *in, struct header_parser *parser)
 {
-    TRY(scan_expect(in, "["));
-    TRY(scan_unsigned(in, &parser->entry.begin));
-    TRY(scan_expect(in, ","));
-    TRY(scan_unsigned(in, &parser->entry.end));
-    return scan_expect(in, "]");
+    TRY(scanner_expect(in, "["));
+    TRY(scanner_unsigned(in, &parser->entry.begin));
+    TRY(scanner_expect(in, ","));
+    TRY(scanner_unsigned(in, &parser->entry.end));
+    return scanner_expect(in, "]");
 }
 
 static const struct {
@@ -84,13 +84,13 @@ static ckpt_status read_field(struct scanner *in, const char *key, void *context
         parser->fields |= 1U << i;
         return fields[i].read(in, parser);
     }
-    return scan_skip(in);
+    return scanner_skip(in);
 }
 
 static ckpt_status read_named_fields(struct scanner *in, struct header_parser *parser)
 {
     parser->fields = 0;
-    TRY(scan_object(in, read_field, parser));
+    TRY(scanner_object(in, read_field, parser));
     for (unsigned i = 0; i < COUNT_OF(fields); i++)
         if (!(parser->fields & 1U << i))
             return error_set(in->err, CKPT_DAMAGED, "it has no \"%s\"", fields[i].key);
@@ -100,17 +100,17 @@ static ckpt_status read_named_fields(struct scanner *in, struct header_parser *p
 static ckpt_status read_listed_fields(struct scanner *in, struct header_parser *parser)
 {
     for (unsigned i = 0; i < COUNT_OF(fields); i++) {
-        TRY(scan_expect(in, i == 0 ? "[" : ","));
+        TRY(scanner_expect(in, i == 0 ? "[" : ","));
         TRY(fields[i].read(in, parser));
     }
-    return scan_expect(in, "]");
+    return scanner_expect(in, "]");
 }
 
 static ckpt_status read_entry(struct scanner *in, const char *name, struct header_parser *parser)
 {
     parser->entry = (struct header_entry){.name = name, .position = parser->count};
     ckpt_status status =
-        scan_peek(in) == '[' ? read_listed_fields(in, parser) : read_named_fields(in, parser);
+        scanner_peek(in) == '[' ? read_listed_fields(in, parser) : read_named_fields(in, parser);
     if (status != CKPT_OK)
         return error_prepend(in->err, status, "tensor \"%s\": ", name);
     TRY(MEM_RESERVE(parser->entries, parser->capacity, parser->count + 1, in->err));
@@ -122,7 +122,7 @@ static ckpt_status read_pair(struct scanner *in, const char *key, void *context)
 {
     struct header_parser *parser = context;
     const char *value = NULL;
-    ckpt_status status = scan_string(in, &value);
+    ckpt_status status = scanner_string(in, &value);
     if (status != CKPT_OK)
         return error_prepend(in->err, status, "metadata \"%s\": ", key);
     return extras_add(&parser->extras, parser->header->dict, key, value, in->err);
@@ -136,16 +136,16 @@ static ckpt_status read_member(struct scanner *in, const char *name, void *conte
     if (parser->has_metadata)
         return error_set(in->err, CKPT_DAMAGED, "the header has \"%s\" twice", name);
     parser->has_metadata = true;
-    if (!scan_accept(in, "null"))
-        TRY(scan_object(in, read_pair, parser));
+    if (!scanner_accept(in, "null"))
+        TRY(scanner_object(in, read_pair, parser));
     /* Before the entries, which a later version may write in a way that reads as damage here. */
     return extras_check_version(&parser->extras, parser->header, in->err);
 }
 
 static ckpt_status read_header(struct scanner *in, struct header_parser *parser, uint64_t file_size)
 {
-    TRY(scan_object(in, read_member, parser));
-    TRY(scan_end(in));
+    TRY(scanner_object(in, read_member, parser));
+    TRY(scanner_end(in));
     TRY(extents_assign(parser->entries, parser->count, file_size, parser->header, in->err));
     return extras_apply(&parser->extras, parser->header, in->err);
 }

@@ -142,7 +142,7 @@ static void a_header_has_byte_offsets(void **state)
     (void)state;
     char text[] = "{\n\"a\": 1.}";
     struct scanner in = scanner_in_place(text, strlen(text), &err);
-    assert_fails(scan_skip(&in), CKPT_DAMAGED, "expected a value at byte 9 of the header");
+    assert_fails(scanner_skip(&in), CKPT_DAMAGED, "expected a value at byte 9 of the header");
 }
 
 /* Reading and writing both accept `object`, and both refuse it with one more list in `list`. */
