@@ -21,7 +21,8 @@
  * - **Text** is UTF-8. Names and metadata may contain U+0000, which this API encodes as the two
  *   bytes `C0 80`, so that every string is a C string.
  * - **Threads.** Any number of threads may use a handle through `const` pointers, and a run through
- *   any pointer. A call that changes a dict, state or staging needs exclusive access to it.
+ *   any pointer. A call that changes a dict, state, staging or evaluation needs exclusive access to
+ * it.
  *
  * The library never prints, exits or installs signal handlers.
  */
@@ -493,6 +494,33 @@ CKPT_CHECKED ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader,
 CKPT_CHECKED ckpt_status ckpt_reader_map(const ckpt_reader *reader, ckpt_dict **dict,
                                          ckpt_error *err);
 
+/** What the bytes of a file say that it is. Only the first two can be opened by a reader. */
+enum ckpt_format {
+    CKPT_FORMAT_UNKNOWN = 0,      /**< None of those below. */
+    CKPT_FORMAT_SAFETENSORS = 1,  /**< A safetensors file. */
+    CKPT_FORMAT_CKPTZ = 2,        /**< A compressed one. */
+    CKPT_FORMAT_ZIP = 3,          /**< A zip archive, as `torch.save` and `numpy.savez` write. */
+    CKPT_FORMAT_PICKLE = 4,       /**< A pickle, as `paddle.save` writes. */
+    CKPT_FORMAT_TORCH_PICKLE = 5, /**< What `torch.save` wrote before PyTorch 1.6. */
+    CKPT_FORMAT_TF_INDEX = 6,     /**< The index of a TensorFlow checkpoint. */
+    CKPT_FORMAT_TF_STATE = 7,     /**< The text file in which TensorFlow names its latest one. */
+    CKPT_FORMAT_NPY = 8,          /**< One NumPy array. */
+    CKPT_FORMAT_GGUF = 9,         /**< A GGUF file. */
+    CKPT_FORMAT_HDF5 = 10         /**< An HDF5 file. */
+};
+
+/**
+ * Sets @p format to the ::ckpt_format of the file at @p path, by its first and last bytes and not
+ * by its name. That says nothing about damage.
+ */
+CKPT_CHECKED ckpt_status ckpt_format_detect(const char *path, int32_t *format, ckpt_error *err);
+
+/**
+ * Makes what another tool wrote survive a power cut: the file or folder at @p path, all that is in
+ * it, and the names that lead to it. Symlinks inside a folder are not followed.
+ */
+CKPT_CHECKED ckpt_status ckpt_path_sync(const char *path, ckpt_error *err);
+
 /** What ckpt_verify() or ckpt_run_verify() found out about one file, model or checkpoint. */
 typedef struct ckpt_finding {
     uint32_t size;       /**< `sizeof(ckpt_finding)`. */
@@ -573,6 +601,24 @@ enum ckpt_outcome {
     CKPT_OUTCOME_RESIZED = 5,    /**< Loaded, into another shape or by a remap. */
     CKPT_OUTCOME_CAST = 6        /**< Loaded, into another dtype. */
 };
+
+/**
+ * Receives one of the first four ::ckpt_outcome for @p name, which is a target's or the new name of
+ * a stored tensor. @p stored is that tensor's name as it is stored, or NULL for a target that takes
+ * none.
+ */
+typedef void (*ckpt_match_fn)(void *context, int32_t outcome, const char *name, const char *stored);
+
+/**
+ * Applies @p rules to names alone, and calls @p each (optional) for each of @p targets, and then
+ * for each of @p stored that has no target. Each list ends with a NULL, and may be NULL, so that
+ * the call only checks the rules. Names without a partner are no failure here; two stored names
+ * that would become one give ::CKPT_MISMATCH.
+ */
+CKPT_CHECKED ckpt_status ckpt_restore_rules_match(const ckpt_restore_rules *rules,
+                                                  const char *const *stored,
+                                                  const char *const *targets, ckpt_match_fn each,
+                                                  void *context, ckpt_error *err);
 
 /** The outcome for each name of a restore. It outlives the reader and the targets. */
 typedef struct ckpt_report ckpt_report;
@@ -660,7 +706,7 @@ CKPT_CHECKED ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char 
                                                   ckpt_error *err);
 
 /**
- * 1 if the last ckpt_run_resume() of @p state succeeded and loaded this @p item, which an optional
+ * 1 if the last resume or fallback of @p state succeeded and loaded this @p item, which an optional
  * or a per-rank one may not be.
  */
 CKPT_API int32_t ckpt_state_was_loaded(const ckpt_state *state, const char *item);
@@ -929,12 +975,13 @@ typedef ckpt_status (*ckpt_allgather_fn)(void *context, const void *mine, void *
 /**
  * The processes that share a run's checkpoints, and its folder.
  *
- * These calls are then *collective*: ckpt_run_resume(), ckpt_run_should_save(), ckpt_run_save(),
- * ckpt_run_start_save(), ckpt_run_begin() and ckpt_staging_commit(). Every rank makes them in the
- * same order, from one thread at a time, with the same step, flags, items and tensor names, and all
- * get the same result. Each rank saves its blocks and its ::CKPT_ITEM_PER_RANK items; all else is
- * taken from rank 0. Any one process may make the other calls. Only a NULL run or staging, or a
- * failed allgather, fails a call on one rank alone; after the latter, open the run again.
+ * These calls are then *collective*: ckpt_run_resume(), ckpt_run_resume_or_fall_back(),
+ * ckpt_run_fall_back(), ckpt_run_should_save(), ckpt_run_save(), ckpt_run_start_save(),
+ * ckpt_run_begin() and ckpt_staging_commit(). Every rank makes them in the same order, from one
+ * thread at a time, with the same step, flags, items and tensor names, and all get the same result.
+ * Each rank saves its blocks and its ::CKPT_ITEM_PER_RANK items; all else is taken from rank 0. Any
+ * one process may make the other calls. Only a NULL run or staging, or a failed allgather, fails a
+ * call on one rank alone; after the latter, open the run again.
  */
 typedef struct ckpt_group {
     uint32_t size;               /**< `sizeof(ckpt_group)`. */
@@ -988,6 +1035,60 @@ CKPT_API const ckpt_run_options *ckpt_run_describe(const ckpt_run *run);
  */
 CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state,
                                          ckpt_checkpoint **found, ckpt_error *err);
+
+/** The bits of ckpt_fallback::flags. */
+enum ckpt_fallback_flag {
+    CKPT_FALLBACK_REQUIRED = 1 /**< It is never skipped: if it does not exist, opening it fails. */
+};
+
+/**
+ * Fills the item @p target of a state from the @p item of a fallback, which is NULL for its default
+ * one. Any status but ::CKPT_OK fails the call, with the message left in @p err if there is one.
+ */
+typedef ckpt_status (*ckpt_fill_fn)(void *context, const char *target, const char *item,
+                                    ckpt_error *err);
+
+/** Weights that a run without a checkpoint can start from. Give either `path` or `checkpoint`. */
+typedef struct ckpt_fallback {
+    uint32_t size;                     /**< `sizeof(ckpt_fallback)`. */
+    uint32_t flags;                    /**< Any of ::ckpt_fallback_flag. */
+    const char *path;                  /**< As for ckpt_reader_open_item(). */
+    const ckpt_checkpoint *checkpoint; /**< An open checkpoint, which is never skipped. */
+    const char *item;                  /**< The one item of a checkpoint to take. Optional. */
+    const ckpt_restore_rules *rules;   /**< As for ckpt_reader_restore(). Optional. */
+    ckpt_fill_fn fill;                 /**< Is called in place of each restore, for a source or
+                                            weights that libckpt cannot reach. Optional. */
+    void *context;                     /**< Passed to `fill`. */
+    const struct ckpt_fallback *next;  /**< What to try if this one does not exist, or NULL. */
+} ckpt_fallback;
+
+/**
+ * Resumes the latest checkpoint as ckpt_run_resume() does, or, if the run has none, does what
+ * ckpt_run_fall_back() does. @p fallbacks are checked first, so a mistake in them shows at every
+ * start. At most one of @p found and @p used (both optional) is then not NULL.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_resume_or_fall_back(ckpt_run *run, ckpt_state *state,
+                                                      const ckpt_fallback *fallbacks,
+                                                      ckpt_checkpoint **found,
+                                                      const ckpt_fallback **used,
+                                                      ckpt_report **report, ckpt_error *err);
+
+/**
+ * Restores the weights of @p state from the first of @p fallbacks (optional) that exists, and
+ * points
+ * @p used (optional) at that one. If none exists, it warns, touches nothing and sets @p used to
+ * NULL. A source that is damaged, or behind a dangling symlink, is not skipped: the call fails. In
+ * a group rank 0 chooses, and all fail if one cannot load its choice.
+ *
+ * The model is the weights item called "model", or else the first. Another weights item takes the
+ * source's item of its own name, or else the model's if it has the same names and shapes, or else
+ * is left alone with a warning. So is one with ::CKPT_ITEM_ALLOCATE. @p report (optional) is the
+ * model's, as for ckpt_reader_restore(); it is NULL with ckpt_fallback::fill.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_fall_back(ckpt_run *run, ckpt_state *state,
+                                            const ckpt_fallback *fallbacks,
+                                            const ckpt_fallback **used, ckpt_report **report,
+                                            ckpt_error *err);
 
 /**
  * Where a training loop starts: the step after the one that this handle last resumed, or @p fresh
@@ -1163,6 +1264,38 @@ enum ckpt_selection {
  */
 CKPT_CHECKED ckpt_status ckpt_run_select(ckpt_run *run, int32_t selection, uint64_t count,
                                          const char *metric, ckpt_plan **plan, ckpt_error *err);
+
+/** One pass over the checkpoints that lack a score. The handle outlives its run. */
+typedef struct ckpt_evaluation ckpt_evaluation;
+
+/**
+ * Starts an @p evaluation of the checkpoints that ::CKPT_SELECT_UNSCORED gives for @p metric
+ * (optional) at this moment. It holds no lock, so a trainer can save and prune meanwhile.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_evaluate(ckpt_run *run, const char *metric,
+                                           ckpt_evaluation **evaluation, ckpt_error *err);
+
+/** The metric that @p evaluation is for: the one given, or else the policy's, or NULL. */
+CKPT_API const char *ckpt_evaluation_metric(const ckpt_evaluation *evaluation);
+
+/** The next checkpoint that has not been deleted or saved again since; NULL after the last. */
+CKPT_API const ckpt_checkpoint *ckpt_evaluation_next(ckpt_evaluation *evaluation);
+
+/**
+ * Ends the work on the checkpoint from ckpt_evaluation_next(), whose result was @p status. With
+ * ::CKPT_OK it records @p count scores, the metric's last, so that an interrupted evaluation is
+ * made again. @p names may be NULL for one score, which is then the metric's.
+ *
+ * Any other @p status is returned as it is, and @p err is left alone. But a failure other than
+ * ::CKPT_CANCELLED, the caller's or the recording's, gives ::CKPT_OK if the checkpoint has been
+ * deleted or saved again. @p recorded (optional) is set to 1 only if the scores were recorded.
+ */
+CKPT_CHECKED ckpt_status ckpt_evaluation_record(ckpt_evaluation *evaluation, ckpt_status status,
+                                                const char *const *names, const double *values,
+                                                uint32_t count, int32_t *recorded, ckpt_error *err);
+
+/** Frees @p evaluation and its checkpoint handles. */
+CKPT_API void ckpt_evaluation_free(ckpt_evaluation *evaluation);
 
 /** The flags of ckpt_run_prune(). */
 enum ckpt_prune_flag {

@@ -149,8 +149,9 @@ void lk_check_source(lua_State *L, int source)
                 luaL_typename(L, source));
 }
 
-const ckpt_reader *lk_open_source_item(lua_State *L, int source, const char *item, int options)
+const ckpt_reader *lk_open_source(lua_State *L, int source, int options)
 {
+    const char *item = lk_option_text(L, options, "item");
     lk_check_source(L, source);
     ckpt_options io = lk_io_options(L, options);
     if (lua_isuserdata(L, source))
@@ -159,11 +160,6 @@ const ckpt_reader *lk_open_source_item(lua_State *L, int source, const char *ite
     ckpt_reader **reader = lk_scratch_reader(L);
     lk_check(L, ckpt_reader_open_item(path, item, &io, reader, lk_error(L)));
     return *reader;
-}
-
-const ckpt_reader *lk_open_source(lua_State *L, int source, int options)
-{
-    return lk_open_source_item(L, source, lk_option_text(L, options, "item"), options);
 }
 
 static int checkpoint_load(lua_State *L)

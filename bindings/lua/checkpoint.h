@@ -27,10 +27,7 @@ const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index);
 /* Raises unless there is a path or a Checkpoint at `source`. */
 void lk_check_source(lua_State *L, int source);
 
-/* Opens that source, or this `item` of it, until the call ends. */
-const ckpt_reader *lk_open_source_item(lua_State *L, int source, const char *item, int options);
-
-/* The same, with the `item` of `options`. */
+/* Opens that source, or the `item` of it that `options` name, until the call ends. */
 const ckpt_reader *lk_open_source(lua_State *L, int source, int options);
 
 /* ckpt.Checkpoint(path), and the methods that a run passes on. */

@@ -1,89 +1,81 @@
-/* Scoring the checkpoints that lack a score, beside a trainer that may be deleting them. */
+/* Calling a user's function on each checkpoint that lacks a score. */
 #include "evaluate.h"
 
-#include <string.h>
-
 #include "arguments.h"
-#include "callbacks.h"
 #include "checkpoint.h"
 #include "integer.h"
 #include "options.h"
 #include "text.h"
 
 /* The arguments, and what follows them on the stack. */
-enum { FUNCTION = 2, OPTIONS, PLAN, RESULTS, SCORES, MESSAGE };
+enum { FUNCTION = 2, OPTIONS, EVALUATION, RESULTS, SCORES, MESSAGE };
 
-/* Whether `checkpoint` has been deleted or saved anew since it was listed. */
-static bool has_gone(lua_State *L, ckpt_run *run, const ckpt_checkpoint *checkpoint)
+static void release_evaluation(void *evaluation)
 {
-    const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(checkpoint);
-    ckpt_checkpoint **now = lk_scratch(L, lk_found_class.release);
-    ckpt_status status = ckpt_run_find(run, info->step, now, NULL);
-    return status == CKPT_NOT_FOUND ||
-           (status == CKPT_OK && strcmp(info->id, ckpt_checkpoint_describe(*now)->id) != 0);
+    ckpt_evaluation_free(evaluation);
 }
 
-/* Makes a table of what the function returned. */
-static void check_scores(lua_State *L, const char *metric)
+static const struct lk_class evaluation_class = {.name = "ckpt.evaluation",
+                                                 .release = release_evaluation};
+
+/* Ends the call for a function that gave no scores, unless its checkpoint has gone meanwhile. */
+static void handle_failure(lua_State *L, ckpt_evaluation *evaluation, bool raised)
 {
-    if (lua_istable(L, SCORES))
+    if (ckpt_evaluation_record(evaluation, CKPT_IO, NULL, NULL, 0, NULL, lk_error(L)) == CKPT_OK)
         return;
+    if (raised)
+        lua_error(L);
     if (!lua_toboolean(L, SCORES) && lua_isstring(L, MESSAGE))
         lk_fail(L, CKPT_CANCELLED, "the function given to evaluate failed: %s",
                 lua_tostring(L, MESSAGE));
-    if (lua_type(L, SCORES) != LUA_TNUMBER)
-        lk_fail(L, CKPT_INVALID,
-                "the function given to evaluate must return a number or a table of them, not a %s",
-                luaL_typename(L, SCORES));
-    if (!metric)
-        lk_fail(L, CKPT_INVALID, "the run has no metric; give evaluate the option \"metric\"");
+    lk_fail(L, CKPT_INVALID,
+            "the function given to evaluate must return a number or a table of them, not a %s",
+            luaL_typename(L, SCORES));
+}
+
+/* Once the number at SCORES is recorded, a table takes its place. */
+static bool record_number(lua_State *L, ckpt_evaluation *evaluation)
+{
+    const double value = lua_tonumber(L, SCORES);
+    int32_t recorded;
+    lk_check(L,
+             ckpt_evaluation_record(evaluation, CKPT_OK, NULL, &value, 1, &recorded, lk_error(L)));
     lua_newtable(L);
-    lk_push_text(L, metric);
+    lk_push_text(L, ckpt_evaluation_metric(evaluation));
     lua_pushvalue(L, SCORES);
     lua_rawset(L, -3);
     lua_replace(L, SCORES);
+    return recorded;
 }
 
-/* The metric goes last: once it is recorded, the checkpoint counts as done. */
-static ckpt_status record(lua_State *L, const ckpt_checkpoint *checkpoint, const char *metric)
+static bool record_table(lua_State *L, ckpt_evaluation *evaluation)
 {
-    const struct lk_score *last = NULL;
-    for (const struct lk_score *each = lk_check_scores(L, SCORES); each->name; each++) {
-        if (metric && strcmp(each->name, metric) == 0) {
-            last = each;
-            continue;
-        }
-        ckpt_status status =
-            ckpt_checkpoint_score(checkpoint, each->name, each->value, lk_error(L));
-        if (status != CKPT_OK)
-            return status;
+    const struct lk_score *scores = lk_check_scores(L, SCORES);
+    const uint32_t count = (uint32_t)lk_count_keys(L, SCORES);
+    const char **names = lk_scratch_array(L, count, sizeof *names);
+    double *values = lk_scratch_array(L, count, sizeof *values);
+    for (uint32_t i = 0; i < count; i++) {
+        names[i] = scores[i].name;
+        values[i] = scores[i].value;
     }
-    if (last)
-        return ckpt_checkpoint_score(checkpoint, last->name, last->value, lk_error(L));
-    if (metric)
-        lk_on_log(NULL, CKPT_LOG_WARNING,
-                  lua_pushfstring(L, "%s got no \"%s\", and will be evaluated again",
-                                  ckpt_checkpoint_describe(checkpoint)->path, metric));
-    return CKPT_OK;
+    int32_t recorded;
+    lk_check(L, ckpt_evaluation_record(evaluation, CKPT_OK, names, values, count, &recorded,
+                                       lk_error(L)));
+    return recorded;
 }
 
-/* Leaves the recorded scores at SCORES, or gives false if the checkpoint went away meanwhile. */
-static bool score(lua_State *L, ckpt_run *run, const ckpt_checkpoint *checkpoint,
-                  const char *metric)
+/* Leaves the recorded scores at SCORES, or gives false if the checkpoint has gone meanwhile. */
+static bool score(lua_State *L, ckpt_evaluation *evaluation, const ckpt_checkpoint *checkpoint)
 {
     lua_pushvalue(L, FUNCTION);
-    lk_push_listed(L, checkpoint, PLAN, &lk_plan_class);
-    bool raised = lua_pcall(L, 1, 2, 0) != LUA_OK;
-    if (has_gone(L, run, checkpoint))
-        return false;
-    if (raised)
-        lua_error(L);
-    check_scores(L, metric);
-    ckpt_status status = record(L, checkpoint, metric);
-    if (status != CKPT_OK && has_gone(L, run, checkpoint))
-        return false;
-    lk_check(L, status);
-    return true;
+    lk_push_listed(L, checkpoint, EVALUATION, &evaluation_class);
+    const bool raised = lua_pcall(L, 1, 2, 0) != LUA_OK;
+    if (!raised && lua_istable(L, SCORES))
+        return record_table(L, evaluation);
+    if (!raised && lua_type(L, SCORES) == LUA_TNUMBER)
+        return record_number(L, evaluation);
+    handle_failure(L, evaluation, raised);
+    return false;
 }
 
 int lk_evaluate(lua_State *L, ckpt_run *run)
@@ -92,21 +84,14 @@ int lk_evaluate(lua_State *L, ckpt_run *run)
     luaL_checktype(L, FUNCTION, LUA_TFUNCTION);
     lk_options_check(L, OPTIONS, (const char *[]){"metric", NULL});
     const char *metric = lk_option_text(L, OPTIONS, "metric");
-    ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
-    lk_check(L, ckpt_run_select(run, CKPT_SELECT_UNSCORED, 0, metric, plan, lk_error(L)));
-    metric = metric ? metric : ckpt_plan_policy(*plan)->metric;
+    ckpt_evaluation **evaluation = lk_handle_new(L, &evaluation_class);
+    lk_check(L, ckpt_run_evaluate(run, metric, evaluation, lk_error(L)));
     lua_newtable(L);
-    const ckpt_verdict *verdict;
-    for (uint64_t i = 0; (verdict = ckpt_plan_at(*plan, i)); i++) {
-        const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(verdict->checkpoint);
-        if (!has_gone(L, run, verdict->checkpoint) && score(L, run, verdict->checkpoint, metric)) {
-            lk_push_int64(L, info->step);
+    for (const ckpt_checkpoint *checkpoint; (checkpoint = ckpt_evaluation_next(*evaluation));) {
+        if (score(L, *evaluation, checkpoint)) {
+            lk_push_int64(L, ckpt_checkpoint_describe(checkpoint)->step);
             lua_pushvalue(L, SCORES);
             lua_rawset(L, RESULTS);
-        } else {
-            lk_on_log(NULL, CKPT_LOG_INFO,
-                      lua_pushfstring(L, "%s has been pruned or saved anew, and is passed over",
-                                      info->path));
         }
         lua_settop(L, RESULTS);
     }

@@ -1,4 +1,4 @@
-/* Scoring the checkpoints that lack a score, beside a trainer that may be deleting them. */
+/* Calling a user's function on each checkpoint that lacks a score. */
 #pragma once
 
 #include "call.h"

@@ -1,15 +1,12 @@
-/* What a resume starts from when the run has no checkpoint. */
+/* The fallbacks of a resume, from its options. */
 #include "fallback.h"
 
-#include <string.h>
-#include <sys/stat.h>
-
 #include "arguments.h"
-#include "callbacks.h"
 #include "checkpoint.h"
+#include "group.h"
 #include "nested.h"
 #include "options.h"
-#include "reader.h"
+#include "report.h"
 #include "restore.h"
 #include "state.h"
 #include "text.h"
@@ -22,9 +19,30 @@ static void refuse_rules(lua_State *L, int options)
             lk_fail(L, CKPT_INVALID, "option \"%s\" applies only to a fallback; give one", *key);
 }
 
+/* Links a fallback like `common` for each source in the list at `sources`. NULL if it is empty. */
+static const ckpt_fallback *link_sources(lua_State *L, int sources, ckpt_fallback common)
+{
+    const int count = (int)lk_count_keys(L, sources);
+    ckpt_fallback *list = lk_scratch_array(L, (size_t)count, sizeof *list);
+    for (int i = 0; i < count; i++) {
+        lua_rawgeti(L, sources, i + 1);
+        const int source = lua_gettop(L);
+        lk_check_source(L, source);
+        lk_hold(L, source);
+        list[i] = common;
+        if (lua_type(L, source) == LUA_TSTRING)
+            list[i].path = lk_check_path(L, source);
+        else
+            list[i].checkpoint = lk_checkpoint_check(L, source);
+        list[i].next = i + 1 < count ? &list[i + 1] : NULL;
+        lua_settop(L, source - 1);
+    }
+    return count ? list : NULL;
+}
+
 struct lk_fallback lk_check_fallback(lua_State *L, int state, int options, int weights)
 {
-    struct lk_fallback fallback = {.state = state, .options = options};
+    struct lk_fallback fallback = {.state = state};
     if (!lk_option(L, options, "fallback", LUA_TNONE)) {
         refuse_rules(L, options);
         return fallback;
@@ -34,131 +52,69 @@ struct lk_fallback lk_check_fallback(lua_State *L, int state, int options, int w
         lua_insert(L, -2);
         lua_rawseti(L, -2, 1);
     }
-    fallback.sources = lua_gettop(L);
-    fallback.rules = lk_rules(L, options);
+    const int sources = lua_gettop(L);
+    ckpt_restore_rules *rules = lk_scratch_array(L, 1, sizeof *rules);
+    *rules = lk_rules(L, options);
+    lk_check(L, ckpt_restore_rules_match(rules, NULL, NULL, NULL, NULL, lk_error(L)));
     fallback.weights = lk_weight_names(L, state, weights);
     if (!*fallback.weights)
         lk_fail(L, CKPT_INVALID,
                 "a fallback needs an item to fill; name it \"model\", or list it in the run's "
                 "weights");
+    const char *item = lk_option_text(L, options, "item");
+    fallback.list = link_sources(
+        L, sources, (ckpt_fallback){sizeof(ckpt_fallback), .item = item, .rules = rules});
     return fallback;
 }
 
-/* Whether `path`, or a folder on the way to it, is a link to nothing. */
-static bool dangles(lua_State *L, const char *path)
+/* Pushes a table from the name of each weights item to the value that holds its tensors. */
+static ckpt_state *push_weights(lua_State *L, const struct lk_fallback *fallback)
 {
-    bool found = false;
-    for (const char *end = path; *end && !found;) {
-        end += 1 + strcspn(end + 1, "/");
-        lua_pushlstring(L, path, (size_t)(end - path));
-        const char *part = lua_tostring(L, -1);
-        found = lstat(part, &(struct stat){0}) == 0 && stat(part, &(struct stat){0}) != 0;
-        lua_pop(L, 1);
+    ckpt_state *weights = lk_scratch_state(L);
+    lua_newtable(L);
+    const int values = lua_gettop(L);
+    for (const char **name = fallback->weights; *name; name++, lua_settop(L, values)) {
+        const char *where = lk_push_item(L, fallback->state, *name);
+        lk_push_item_value(L, values + 2, where);
+        ckpt_dict *tensors = lk_flatten(L, values + 3, where, false);
+        lk_check(L, ckpt_state_add(weights, *name, tensors, CKPT_ITEM_WEIGHTS, lk_error(L)));
+        lk_push_text(L, *name);
+        lua_pushvalue(L, values + 3);
+        lua_rawset(L, values);
     }
-    return found;
+    return weights;
 }
 
-/* A dangling link, or a folder that lacks its files, is a fault and no absence. */
-static bool is_absent(lua_State *L, int source)
+static void finish_item(lua_State *L, int state, int values, const char *name)
 {
-    if (lua_type(L, source) != LUA_TSTRING)
-        return false;
-    const char *path = lk_check_path(L, source);
-    /* Shards go by a name that only their index carries. */
-    return lstat(path, &(struct stat){0}) != 0 && !dangles(L, path) &&
-           ckpt_reader_open(path, NULL, lk_scratch_reader(L), NULL) == CKPT_NOT_FOUND;
-}
-
-/* NULL if the source is no checkpoint. */
-static const ckpt_checkpoint_info *describe(lua_State *L, int source)
-{
-    if (lua_type(L, source) != LUA_TSTRING)
-        return ckpt_checkpoint_describe(lk_checkpoint_check(L, source));
-    ckpt_checkpoint **found = lk_scratch(L, lk_found_class.release);
-    ckpt_status status = ckpt_checkpoint_open(lk_check_path(L, source), NULL, found, NULL);
-    return status == CKPT_OK ? ckpt_checkpoint_describe(*found) : NULL;
-}
-
-static bool has_item(const ckpt_checkpoint_info *info, const char *name)
-{
-    for (uint32_t i = 0; info && i < info->item_count; i++)
-        if (strcmp(info->item_names[i], name) == 0)
-            return true;
-    return false;
-}
-
-static const ckpt_dict *tensors_of(lua_State *L, int state, const char *name)
-{
-    const int top = lua_gettop(L);
+    const int top = lua_gettop(L), item = top + 2, value = top + 3;
     const char *where = lk_push_item(L, state, name);
-    lk_push_item_value(L, top + 2, where);
-    const ckpt_dict *dict = lk_flatten(L, top + 3, where, false);
+    lk_push_named(L, values, name);
+    lk_require_tensors(L, value, where);
+    if (lk_is_object(L, item, where)) /* Its state_dict() may have given copies. */
+        lk_load_object(L, item, value, where);
     lua_settop(L, top);
-    return dict;
 }
 
-static bool have_same_shapes(const ckpt_dict *first, const ckpt_dict *second)
+void lk_fall_back(lua_State *L, ckpt_run *run, const struct lk_fallback *fallback)
 {
-    const ckpt_tensor *a;
-    for (uint64_t i = 0; (a = ckpt_dict_at(first, i)); i++) {
-        const ckpt_tensor *b = ckpt_dict_find(second, a->name);
-        if (!b || !lk_same_shape(a, b))
-            return false;
-    }
-    return ckpt_dict_count(first) == ckpt_dict_count(second);
-}
-
-/* Restores the item `name` of the state from the `item` of the source, and pushes the report. */
-static void fill(lua_State *L, const struct lk_fallback *fallback, const char *name, int source,
-                 const char *item)
-{
-    const ckpt_reader *reader = lk_open_source_item(L, source, item, fallback->options);
-    const char *where = lk_push_item(L, fallback->state, name);
-    lk_restore_from(L, lua_gettop(L), where, reader, &fallback->rules);
-}
-
-/* The model takes the source. Other weights take their namesake, or the same if they are a copy of
- * the model. Pushes the model's report. */
-static void fill_all(lua_State *L, const struct lk_fallback *fallback, int source,
-                     const ckpt_checkpoint_info *stored)
-{
-    const char *model = *fallback->weights;
-    const char *chosen = lk_option_text(L, fallback->options, "item");
-    const char *item = !chosen && has_item(stored, model) ? model : chosen;
-    fill(L, fallback, model, source, item);
-    const int report = lua_gettop(L);
-    for (const char **name = fallback->weights + 1; *name; name++) {
-        const ckpt_dict *tensors = tensors_of(L, fallback->state, *name);
-        if (!chosen && has_item(stored, *name) && ckpt_dict_count(tensors) > 0)
-            fill(L, fallback, *name, source, *name);
-        else if (have_same_shapes(tensors, tensors_of(L, fallback->state, model)))
-            fill(L, fallback, *name, source, item);
-        else
-            lk_on_log(NULL, CKPT_LOG_WARNING,
-                      lua_pushfstring(L, "the fallback fills \"%s\", and leaves \"%s\" as it is",
-                                      model, *name));
-        lua_settop(L, report);
-    }
-}
-
-void lk_fall_back(lua_State *L, const struct lk_fallback *fallback)
-{
-    const int start = lua_gettop(L), source = start + 1;
-    const int count = fallback->sources ? (int)lk_count_keys(L, fallback->sources) : 0;
-    for (int i = 1; i <= count; i++, lua_settop(L, start)) {
-        lua_rawgeti(L, fallback->sources, i);
-        lk_check_source(L, source);
-        if (is_absent(L, source))
-            continue;
-        const ckpt_checkpoint_info *stored = describe(L, source);
-        fill_all(L, fallback, source, stored);
-        lua_setfield(L, start, "report");
-        lua_pushstring(L, lua_isstring(L, source) ? lua_tostring(L, source) : stored->path);
-        lua_setfield(L, start, "path");
-        lua_settop(L, start);
+    if (!fallback->list)
         return;
+    const int start = lua_gettop(L), values = start + 1;
+    lk_owe_collective(L);
+    ckpt_state *weights = push_weights(L, fallback);
+    ckpt_report **report = lk_scratch_report(L);
+    const ckpt_fallback *used;
+    lk_check(L, ckpt_run_fall_back(run, weights, fallback->list, &used, report, lk_error(L)));
+    for (const char **name = fallback->weights; *name; name++)
+        if (ckpt_state_was_loaded(weights, *name))
+            finish_item(L, fallback->state, values, *name);
+    if (used) {
+        lk_push_report(L, *report);
+        lua_setfield(L, start, "report");
+        lua_pushstring(L,
+                       used->path ? used->path : ckpt_checkpoint_describe(used->checkpoint)->path);
+        lua_setfield(L, start, "path");
     }
-    if (count > 0)
-        lk_on_log(NULL, CKPT_LOG_WARNING,
-                  "the run has no checkpoint, and no fallback exists; nothing is loaded");
+    lua_settop(L, start);
 }

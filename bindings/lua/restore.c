@@ -25,27 +25,27 @@ static void require_tensors(lua_State *L, int table, const char *where, int dept
     }
 }
 
-void lk_restore_from(lua_State *L, int target, const char *where, const ckpt_reader *reader,
-                     const ckpt_restore_rules *rules)
+void lk_require_tensors(lua_State *L, int table, const char *where)
 {
-    bool is_object = lk_push_item_value(L, target, where);
-    int tensors = lua_gettop(L);
-    require_tensors(L, tensors, where, 0);
-    const ckpt_dict *targets = lk_flatten(L, tensors, where, false);
-    ckpt_report **report = lk_scratch_report(L);
-    lk_check(L, ckpt_reader_restore(reader, targets, rules, report, lk_error(L)));
-    if (is_object) /* Its state_dict() may have given copies. */
-        lk_load_object(L, target, tensors, where);
-    lk_push_report(L, *report);
-    lua_replace(L, tensors);
+    require_tensors(L, table, where, 0);
 }
 
 int lk_restore(lua_State *L)
 {
     enum { TARGET = 1, SOURCE, OPTIONS };
+    static const char where[] = "target";
     lua_settop(L, OPTIONS);
     lk_options_check(L, OPTIONS, (const char *[]){LK_RULE_KEYS, "item", "progress", NULL});
     ckpt_restore_rules rules = lk_rules(L, OPTIONS);
-    lk_restore_from(L, TARGET, "target", lk_open_source(L, SOURCE, OPTIONS), &rules);
+    const ckpt_reader *reader = lk_open_source(L, SOURCE, OPTIONS);
+    bool is_object = lk_push_item_value(L, TARGET, where);
+    int tensors = lua_gettop(L);
+    lk_require_tensors(L, tensors, where);
+    const ckpt_dict *targets = lk_flatten(L, tensors, where, false);
+    ckpt_report **report = lk_scratch_report(L);
+    lk_check(L, ckpt_reader_restore(reader, targets, &rules, report, lk_error(L)));
+    if (is_object) /* Its state_dict() may have given copies. */
+        lk_load_object(L, TARGET, tensors, where);
+    lk_push_report(L, *report);
     return 1;
 }

@@ -3,9 +3,8 @@
 
 #include "call.h"
 
-/* Fills the table or object at `target`, and pushes the report. */
-void lk_restore_from(lua_State *L, int target, const char *where, const ckpt_reader *reader,
-                     const ckpt_restore_rules *rules);
+/* Raises unless the table at `table` holds only tensors, and tables of them. */
+void lk_require_tensors(lua_State *L, int table, const char *where);
 
 /* ckpt.restore(target, source, options) */
 int lk_restore(lua_State *L);

@@ -59,7 +59,7 @@ static int resume(lua_State *L)
     lua_setfield(L, -2, "step");
     lua_pushboolean(L, false);
     lua_setfield(L, -2, "resumed");
-    lk_fall_back(L, &fallback);
+    lk_fall_back(L, run, &fallback);
     return 1;
 }
 

@@ -29,8 +29,7 @@ static bool has_method(lua_State *L, int index, const char *name)
     return has;
 }
 
-/* Raises for what is neither an object nor a table. */
-static bool is_object(lua_State *L, int index, const char *where)
+bool lk_is_object(lua_State *L, int index, const char *where)
 {
     if (!lk_tensor_test(L, index) && has_method(L, index, "state_dict")) {
         if (!has_method(L, index, "load_state_dict"))
@@ -48,7 +47,7 @@ static bool is_object(lua_State *L, int index, const char *where)
 
 bool lk_push_item_value(lua_State *L, int index, const char *where)
 {
-    if (!is_object(L, index, where)) {
+    if (!lk_is_object(L, index, where)) {
         lua_pushvalue(L, index);
         return false;
     }
@@ -75,7 +74,7 @@ static void release_state(void *state)
     ckpt_state_free(state);
 }
 
-static ckpt_state *new_state(lua_State *L)
+ckpt_state *lk_scratch_state(lua_State *L)
 {
     ckpt_state **state = lk_scratch(L, release_state);
     return *state = ckpt_state_new();
@@ -188,7 +187,7 @@ ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, 
 {
     const char **names = item_names(L, state);
     int top = lua_gettop(L);
-    ckpt_state *contents = new_state(L);
+    ckpt_state *contents = lk_scratch_state(L);
     declare_weights(L, contents, state, weights);
     add_metrics(L, contents, options);
     add_files(L, contents, options);
@@ -206,14 +205,9 @@ ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, 
 const char **lk_weight_names(lua_State *L, int state, int weights)
 {
     const char **names = item_names(L, state), **end = names;
-    for (const char **next = names; *next; next++) {
-        const char *name = *next;
-        if (role(L, weights, name) != CKPT_ITEM_WEIGHTS)
-            continue;
-        const char **place = strcmp(name, "model") == 0 ? names : end;
-        *end++ = *place;
-        *place = name;
-    }
+    for (const char **name = names; *name; name++)
+        if (role(L, weights, *name) == CKPT_ITEM_WEIGHTS)
+            *end++ = *name;
     *end = NULL;
     return names;
 }
@@ -227,7 +221,7 @@ static ckpt_dict *push_entry(lua_State *L, int state, const char *name, uint32_t
     lua_newtable(L);
     int entry = lua_gettop(L);
     const char *where = lk_push_item(L, state, name);
-    bool object = is_object(L, entry + 2, where);
+    bool object = lk_is_object(L, entry + 2, where);
     ckpt_dict *dict;
     if (object) {
         ckpt_dict **held = lk_handle_new(L, &lk_dict_class);
@@ -247,7 +241,7 @@ static ckpt_dict *push_entry(lua_State *L, int state, const char *name, uint32_t
 ckpt_state *lk_state_to_resume(lua_State *L, int state, int options, int per_rank)
 {
     const char **names = item_names(L, state);
-    ckpt_state *targets = new_state(L);
+    ckpt_state *targets = lk_scratch_state(L);
     lua_newtable(L);
     int record = lua_gettop(L), optional = record + 1;
     if (!lk_option_names(L, options, "optional"))

@@ -13,11 +13,17 @@ void lk_call_user(lua_State *L, int arguments, ckpt_status status, const char *w
  */
 const char *lk_push_item(lua_State *L, int state, const char *name);
 
+/* Whether the item at `index` has a state_dict(). Raises if it has none, and is no table. */
+bool lk_is_object(lua_State *L, int index, const char *where);
+
 /* Pushes the item at `index`, or if that is an object, what its state_dict() gives. Says which. */
 bool lk_push_item_value(lua_State *L, int index, const char *where);
 
 /* Gives the value at `value` to load_state_dict() of the object at `object`. */
 void lk_load_object(lua_State *L, int object, int value, const char *where);
+
+/* An empty state that lasts until the call ends. */
+ckpt_state *lk_scratch_state(lua_State *L);
 
 /*
  * What to save of the table at `state`, with the `metrics` and `files` of `options`. It lasts until
@@ -26,7 +32,7 @@ void lk_load_object(lua_State *L, int object, int value, const char *where);
  */
 ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, int per_rank);
 
-/* The NULL-ended names of the items that are weights, with "model" first. */
+/* The NULL-ended names of the items that are weights. */
 const char **lk_weight_names(lua_State *L, int state, int weights);
 
 /*

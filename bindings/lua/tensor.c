@@ -276,7 +276,7 @@ static int tensor_length(lua_State *L)
     return 1;
 }
 
-bool lk_same_shape(const ckpt_tensor *a, const ckpt_tensor *b)
+static bool same_shape(const ckpt_tensor *a, const ckpt_tensor *b)
 {
     return a->rank == b->rank &&
            (!a->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
@@ -288,7 +288,7 @@ static int tensor_equals(lua_State *L)
     const struct lk_tensor *a = lk_tensor_test(L, 1);
     const struct lk_tensor *b = lk_tensor_test(L, 2);
     lua_pushboolean(L,
-                    a && b && a->view->dtype == b->view->dtype && lk_same_shape(a->view, b->view) &&
+                    a && b && a->view->dtype == b->view->dtype && same_shape(a->view, b->view) &&
                         memcmp(row_major(L, a->view), row_major(L, b->view), a->view->bytes) == 0);
     return 1;
 }

@@ -33,8 +33,6 @@ struct lk_tensor *lk_tensor_from(lua_State *L, const ckpt_tensor *layout, int ow
 /* A row-major layout without data, from the arguments `dtype, shape` at `index`. */
 ckpt_tensor lk_check_layout(lua_State *L, int index);
 
-bool lk_same_shape(const ckpt_tensor *a, const ckpt_tensor *b);
-
 /* Pushes the dimensions of `view` as a sequence. */
 void lk_push_shape(lua_State *L, const ckpt_tensor *view);
 

@@ -16,22 +16,17 @@ static void check(ckpt_status status)
     }
 }
 
-static void start(ckpt_run *run, ckpt_state *state, ckpt_dict *model, ckpt_checkpoint **found)
+static void start(ckpt_run *run, ckpt_state *state)
 {
-    check(ckpt_run_resume(run, CKPT_LATEST, state, found, &err));
-    if (!*found) {
-        const char *rename[] = {"transformer.wte.weight", "embedding", NULL};
-        const char *wanted[] = {"embedding", NULL};
-        ckpt_restore_rules rules = {sizeof rules, .rename = rename, .only = wanted,
-                                    .resize = wanted};
-        ckpt_reader *source;
-        ckpt_report *report;
-        check(ckpt_reader_open_item("pretrained", NULL, NULL, &source, &err));
-        check(ckpt_reader_restore(source, model, &rules, &report, &err));
+    const char *rename[] = {"transformer.wte.weight", "embedding", NULL};
+    const char *wanted[] = {"embedding", NULL};
+    ckpt_restore_rules rules = {sizeof rules, .rename = rename, .only = wanted, .resize = wanted};
+    ckpt_fallback fallback = {sizeof fallback, .path = "pretrained", .rules = &rules};
+    ckpt_report *report;
+    check(ckpt_run_resume_or_fall_back(run, state, &fallback, NULL, NULL, &report, &err));
+    if (report)
         puts(ckpt_report_table(report));
-        ckpt_report_free(report);
-        ckpt_reader_free(source);
-    }
+    ckpt_report_free(report);
 }
 
 int main(void)
@@ -43,13 +38,10 @@ int main(void)
     check(ckpt_state_add(state, "model", model, 0, &err));
 
     ckpt_run *run;
-    ckpt_checkpoint *found;
     check(ckpt_run_open("embeddings", NULL, &run, &err));
-    start(run, state, model, &found);
-    int64_t done = found ? ckpt_checkpoint_describe(found)->step : 0;
-    check(ckpt_run_save(run, done + 1, state, 0, &err));
+    start(run, state);
+    check(ckpt_run_save(run, ckpt_run_first_step(run, 1), state, 0, &err));
 
-    ckpt_checkpoint_free(found);
     ckpt_run_free(run);
     ckpt_state_free(state);
     ckpt_dict_free(model);

@@ -111,3 +111,14 @@ ckpt_status walk_sync(const char *root, ckpt_error *err)
     walk_clear(&listing);
     return status == CKPT_OK ? os_sync_dir(root, err) : status;
 }
+
+ckpt_status ckpt_path_sync(const char *path, ckpt_error *err)
+{
+    REQUIRE(path);
+    struct path given;
+    struct os_info info;
+    TRY(path_set(&given, path, err));
+    TRY(os_stat(given.text, &info, err));
+    TRY(info.kind == OS_FOLDER ? walk_sync(given.text, err) : sync_file(given.text, err));
+    return os_sync_parents(given.text, err);
+}

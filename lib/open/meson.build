@@ -1,6 +1,7 @@
 lib_sources += files(
   'checkpoint.c',
   'environment.c',
+  'format.c',
   'reader.c',
   'run.c',
   'verify.c',

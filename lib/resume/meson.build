@@ -1,4 +1,5 @@
 lib_sources += files(
+  'fallback.c',
   'load.c',
   'resume.c',
 )

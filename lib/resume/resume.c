@@ -180,8 +180,7 @@ static ckpt_status attempt(struct resume *resume, ckpt_error *err)
 static ckpt_status enter(struct resume *resume, ckpt_error *err)
 {
     ckpt_state *state = resume->state;
-    for (size_t i = 0; state && i < state->item_count; i++)
-        state->items[i].loaded = false;
+    state_forget_loads(state);
     struct group_call call = {.kind = GROUP_RESUME, .step = resume->step, .state = state};
     return group_enter(&resume->run->group,
                        state ? CKPT_OK

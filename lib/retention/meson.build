@@ -1,4 +1,5 @@
 lib_sources += files(
+  'evaluate.c',
   'find.c',
   'links.c',
   'plan.c',

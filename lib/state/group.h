@@ -55,7 +55,9 @@ enum group_call_kind {
     GROUP_SAVE,
     GROUP_START_SAVE,
     GROUP_BEGIN,
-    GROUP_COMMIT
+    GROUP_COMMIT,
+    GROUP_FALL_BACK,
+    GROUP_RESUME_OR_FALL_BACK
 };
 
 /* What the ranks must have in common when they make a collective call. */

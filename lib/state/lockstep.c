@@ -57,9 +57,10 @@ static struct digest digest_call(const struct group_call *call)
 static const char *call_name(uint32_t kind)
 {
     static const char *const names[] = {
-        [GROUP_RESUME] = "resume", [GROUP_SHOULD_SAVE] = "should_save",
-        [GROUP_SAVE] = "save",     [GROUP_START_SAVE] = "start_save",
-        [GROUP_BEGIN] = "begin",   [GROUP_COMMIT] = "commit",
+        [GROUP_RESUME] = "resume",       [GROUP_SHOULD_SAVE] = "should_save",
+        [GROUP_SAVE] = "save",           [GROUP_START_SAVE] = "start_save",
+        [GROUP_BEGIN] = "begin",         [GROUP_COMMIT] = "commit",
+        [GROUP_FALL_BACK] = "fall_back", [GROUP_RESUME_OR_FALL_BACK] = "resume_or_fall_back",
     };
     return kind < COUNT_OF(names) ? names[kind] : "something else";
 }

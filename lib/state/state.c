@@ -154,6 +154,12 @@ void state_forget_metrics(ckpt_state *state)
         mem_free(state->metrics[--state->metric_count].name);
 }
 
+void state_forget_loads(ckpt_state *state)
+{
+    for (size_t i = 0; state && i < state->item_count; i++)
+        state->items[i].loaded = false;
+}
+
 void ckpt_state_free(ckpt_state *state)
 {
     if (!state)

@@ -44,3 +44,6 @@ struct ckpt_state {
 MUST_CHECK ckpt_status state_check_item_name(const char *name, ckpt_error *err);
 
 void state_forget_metrics(ckpt_state *state);
+
+/* Marks no item of `state` (optional) as loaded. */
+void state_forget_loads(ckpt_state *state);

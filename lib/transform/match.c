@@ -87,7 +87,7 @@ ckpt_status match_choose(struct match *match, const char *name, enum choice *cho
 
 static ckpt_status keep_or_skip(struct match *match, size_t index, ckpt_error *err)
 {
-    const ckpt_dict *stored = match->reader->contents;
+    const ckpt_dict *stored = match->stored;
     ckpt_tensor tensor = *ckpt_dict_at(stored, index);
     tensor.name = match->names.at[index];
     enum choice choice;
@@ -101,19 +101,19 @@ static ckpt_status keep_or_skip(struct match *match, size_t index, ckpt_error *e
         return error_set(err, CKPT_MISMATCH,
                          "%s: \"%s\" and \"%s\" would both be called \"%s\"; rename one of them "
                          "to something else, which can then be skipped",
-                         match->reader->path, ckpt_dict_at(stored, match->origin[earlier])->name,
+                         match->path, ckpt_dict_at(stored, match->origin[earlier])->name,
                          ckpt_dict_at(stored, index)->name, tensor.name);
     match->origin[ckpt_dict_count(match->kept)] = index;
     return dict_append(match->kept, &tensor, err);
 }
 
-ckpt_status match_begin(struct match *match, const ckpt_reader *reader, const ckpt_dict *targets,
-                        const ckpt_restore_rules *rules, ckpt_error *err)
+ckpt_status match_begin_names(struct match *match, const char *path, const ckpt_dict *stored,
+                              const ckpt_dict *targets, const ckpt_restore_rules *rules,
+                              ckpt_error *err)
 {
-    const ckpt_dict *stored = reader->contents;
-    match->reader = reader;
+    match->path = path;
+    match->stored = stored;
     match->targets = targets;
-    match->io = io_start(&reader->options);
     TRY(compile(match, rules, err));
     match->report = report_new();
     match->kept = ckpt_dict_new();
@@ -127,18 +127,25 @@ ckpt_status match_begin(struct match *match, const ckpt_reader *reader, const ck
     return CKPT_OK;
 }
 
+ckpt_status match_begin(struct match *match, const ckpt_reader *reader, const ckpt_dict *targets,
+                        const ckpt_restore_rules *rules, ckpt_error *err)
+{
+    match->reader = reader;
+    match->io = io_start(&reader->options);
+    return match_begin_names(match, reader->path, reader->contents, targets, rules, err);
+}
+
 static void warn_unmatched(const struct match *match, enum rule rule, const char *pattern)
 {
     struct nearest nearest = {.pattern = pattern};
-    const ckpt_dict *seen = rule == RULE_RENAME ? match->reader->contents : match->targets;
+    const ckpt_dict *seen = rule == RULE_RENAME ? match->stored : match->targets;
     for (size_t i = 0; i < ckpt_dict_count(seen); i++)
         nearest_consider(&nearest, ckpt_dict_at(seen, i)->name);
     for (size_t i = 0; rule <= RULE_ONLY && i < match->names.count; i++)
         nearest_consider(&nearest, match->names.at[i]);
     bool renamed = rule != RULE_RENAME && match->patterns[RULE_RENAME].count;
-    io_log(&match->io, CKPT_LOG_WARNING, "%s: %s \"%s\" matches nothing%s%s%s%s",
-           match->reader->path, rule_words[rule], pattern,
-           renamed ? " after the renames, which come first" : "",
+    io_log(&match->io, CKPT_LOG_WARNING, "%s: %s \"%s\" matches nothing%s%s%s%s", match->path,
+           rule_words[rule], pattern, renamed ? " after the renames, which come first" : "",
            nearest.name ? "; the nearest name is \"" : "", nearest.name ? nearest.name : "",
            nearest.name ? "\"" : "");
 }
@@ -157,8 +164,8 @@ ckpt_status match_report_unmatched(struct match *match, ckpt_error *err)
         }
     }
     if (unmatched->count > MAX_WARNINGS)
-        io_log(&match->io, CKPT_LOG_WARNING, "%s: in all, %zu patterns match nothing",
-               match->reader->path, unmatched->count);
+        io_log(&match->io, CKPT_LOG_WARNING, "%s: in all, %zu patterns match nothing", match->path,
+               unmatched->count);
     return CKPT_OK;
 }
 
@@ -166,7 +173,7 @@ ckpt_status match_check_loaded(const struct match *match, ckpt_error *err)
 {
     if (!match->names.count || report_count(match->report, CKPT_OUTCOME_LOADED))
         return CKPT_OK;
-    error_fill(err, CKPT_MISMATCH, 0, "%s: nothing would be loaded", match->reader->path);
+    error_fill(err, CKPT_MISMATCH, 0, "%s: nothing would be loaded", match->path);
     const ckpt_tensor *unexpected =
         ckpt_dict_at(ckpt_report_tensors(match->report, CKPT_OUTCOME_UNEXPECTED), 0);
     if (unexpected)

@@ -16,7 +16,9 @@ struct match {
     ckpt_dict *kept;
     size_t *origin;
 
-    const ckpt_reader *reader;
+    const ckpt_reader *reader; /* NULL when only names are matched */
+    const char *path;          /* what messages call it */
+    const ckpt_dict *stored;
     const ckpt_dict *targets; /* or NULL */
     struct io io;
     struct patterns patterns[RULE_KINDS]; /* a remap's value is the caller's ckpt_remap */
@@ -47,6 +49,11 @@ MUST_CHECK ckpt_status match_finish(struct match *match, ckpt_status status, ckp
 MUST_CHECK ckpt_status match_begin(struct match *match, const ckpt_reader *reader,
                                    const ckpt_dict *targets, const ckpt_restore_rules *rules,
                                    ckpt_error *err);
+
+/* The same without a reader, and so without a log. */
+MUST_CHECK ckpt_status match_begin_names(struct match *match, const char *path,
+                                         const ckpt_dict *stored, const ckpt_dict *targets,
+                                         const ckpt_restore_rules *rules, ckpt_error *err);
 
 enum choice { CHOICE_KEPT, CHOICE_SKIPPED, CHOICE_UNLISTED /* it matches no `only` */ };
 

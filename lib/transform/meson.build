@@ -4,6 +4,7 @@ lib_sources += files(
   'diff.c',
   'elements.c',
   'match.c',
+  'match_names.c',
   'mean.c',
   'nearest.c',
   'pattern.c',

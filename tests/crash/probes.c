@@ -23,6 +23,28 @@ static ckpt_status resume(const char *folder, struct words *answer, ckpt_error *
     return status;
 }
 
+/* No failure may pass for the absence of a fallback, which would start from other weights. */
+static ckpt_status fall_back(const char *folder, struct words *answer, ckpt_error *err)
+{
+    struct path absent = path_in(folder, "absent/model"),
+                first = path_in(folder, "run/checkpoint-2"),
+                second = path_in(folder, "run/checkpoint-1");
+    ckpt_fallback list[] = {{sizeof *list, .path = absent.text, .next = &list[1]},
+                            {sizeof *list, .path = first.text, .next = &list[2]},
+                            {sizeof *list, .path = second.text}};
+    struct specimen specimen;
+    ckpt_run *run = NULL;
+    ckpt_status status = specimen_open(&specimen, "0a", err);
+    if (status == CKPT_OK)
+        status = observe_open_run(path_in(folder, "new").text, &run, err);
+    if (status == CKPT_OK)
+        status = ckpt_run_resume_or_fall_back(run, specimen.state, list, NULL, NULL, NULL, err);
+    *answer = specimen_version(&specimen, 2);
+    ckpt_run_free(run);
+    specimen_close(&specimen);
+    return status;
+}
+
 static ckpt_status find_best(const char *folder, struct words *answer, ckpt_error *err)
 {
     ckpt_run *run;
@@ -137,6 +159,7 @@ static ckpt_status map(const char *folder, struct words *answer, ckpt_error *err
 const struct probe probes[] = {
     {"resume", "export_new", resume, "2a"},
     {"resume_compressed_shards", "sharded_compressed_save", resume, "2a"},
+    {"fall_back", "export_new", fall_back, "2a"},
     {"find_best", "export_new", find_best, "2"},
     {"list", "export_new", list, "1:998" AT "2:996" AT},
     {"history", "prune", history, "1:loss=998" AT "2:loss=996" AT "3:loss=994" AT},

@@ -15,7 +15,7 @@ from ._files.checkpoint import StrPath
 from ._files.foreign.kinds import recognise
 from ._files.foreign.torch import safe_torch
 from ._native.errors import Error, failure, invalid
-from ._plugins import classes, durable
+from ._plugins import classes
 from ._state import nested
 
 __all__ = ["CheckpointIO", "load_from_checkpoint"]
@@ -43,7 +43,9 @@ class CheckpointIO:
             raise invalid(f"{path}: libckpt takes no storage_options; leave them out")
         file = _local(path)
         with _flatten(checkpoint) as flat:
-            durable.make_folder(file.parent)
+            if not file.parent.is_dir():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                _native.sync(file.parent)
             flat.save(file, _native.options())
 
     def load_checkpoint(

@@ -13,9 +13,8 @@ from typing import Any
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from ._files.checkpoint import Checkpoint, StrPath
-from ._native import logger
+from ._native import logger, sync
 from ._native.errors import Error, failure, invalid
-from ._plugins import durable
 from ._run.run import Run
 
 __all__ = ["RetentionCallback", "last_checkpoint"]
@@ -118,7 +117,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             if newest is None or newest.step != state.global_step:
                 raise invalid(f"step {state.global_step} is not the newest whole one in {folder}")
             # Trainer syncs nothing, so a power cut could lose this one after the older are deleted.
-            durable.sync(*newest.path.rglob("*"), newest.path, folder)
+            sync(newest.path)
             protected = [folder / Path(best).name] if (best := state.best_model_checkpoint) else []
             if self._export is not None and (winner := run.best()):
                 protected.append(winner.path)
@@ -128,7 +127,6 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
 
     def _update_export(self, best: Checkpoint, dest: Path) -> None:
         if best != self._exported:
-            durable.make_folder(dest.parent)
             best.export(dest)
             self._exported = best
 
@@ -209,7 +207,8 @@ def _move_aside(folders: list[Path], kind: str) -> None:
     name = f"{kind}-{uuid.uuid4().hex}"
     for folder in folders:
         aside = folder.parent / ".ckpt" / name
-        durable.make_folder(aside)
+        aside.mkdir(parents=True, exist_ok=True)
+        sync(aside)  # The new folder must outlast a power cut before anything moves into it.
         folder.rename(aside / folder.name)
-        durable.sync(aside, folder.parent)
+        sync(aside)
         logger.warning("moved %s into %s, so that its step can be saved again", folder, aside)

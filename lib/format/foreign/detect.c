@@ -1,4 +1,4 @@
-/* Naming the files of other tools, and failed downloads, with what to do about each. */
+/* Telling what a file is, and what to do about one of another tool or a failed download. */
 #include "format/foreign/detect.h"
 
 #include <fnmatch.h>
@@ -6,8 +6,14 @@
 
 #include "base/checked.h"
 #include "base/path.h"
+#include "format/ckptz/ckptz.h"
+#include "format/safetensors/checksums.h"
 
 #define ZIP "PK\3\4"
+#define TORCH_MAGIC                                                                                \
+    "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19" /* the first value that it pickles                  \
+                                                */
+#define TF_INDEX_FOOTER "\x57\xfb\x80\x8b\x24\x75\x47\xdb"
 
 #define CONVERT "; convert it to safetensors first"
 #define IMPORT "; convert it with `python -m libckpt convert SRC DEST`"
@@ -37,19 +43,22 @@ static const struct signature {
     const char *starts;
     const char *contains;
     const char *what;
+    int32_t format;
     bool shared; /* by several formats, so that a known name says more */
 } signatures[] = {
-    {"version https://git-lfs", "", LFS_POINTER, false},
-    {ZIP, ".npy", NPZ, false},
-    {ZIP, ".pkl", TORCH, true},
-    {ZIP, "", "a zip archive, such as a torch pickle" IMPORT, true},
-    {"\x80\2", "", TORCH, true},
-    {"\x80\3", "", TORCH, true},
-    {"\x80\4", "", TORCH, true},
-    {"\x80\5", "", TORCH, true},
-    {"GGUF", "", "a GGUF file" CONVERT, false},
-    {"\x93NUMPY", "", "a NumPy .npy file" CONVERT, false},
-    {"\x89HDF\r\n", "", "an HDF5 file" CONVERT, false},
+    {"version https://git-lfs", "", LFS_POINTER, CKPT_FORMAT_UNKNOWN, false},
+    {ZIP, ".npy", NPZ, CKPT_FORMAT_ZIP, false},
+    {ZIP, ".pkl", TORCH, CKPT_FORMAT_ZIP, true},
+    {ZIP, "", "a zip archive, such as a torch pickle" IMPORT, CKPT_FORMAT_ZIP, true},
+    {"\x80", TORCH_MAGIC, TORCH, CKPT_FORMAT_TORCH_PICKLE, true},
+    {"\x80\2", "", TORCH, CKPT_FORMAT_PICKLE, true},
+    {"\x80\3", "", TORCH, CKPT_FORMAT_PICKLE, true},
+    {"\x80\4", "", TORCH, CKPT_FORMAT_PICKLE, true},
+    {"\x80\5", "", TORCH, CKPT_FORMAT_PICKLE, true},
+    {"model_checkpoint_path:", "", TENSORFLOW, CKPT_FORMAT_TF_STATE, false},
+    {"GGUF", "", "a GGUF file" CONVERT, CKPT_FORMAT_GGUF, false},
+    {"\x93NUMPY", "", "a NumPy .npy file" CONVERT, CKPT_FORMAT_NPY, false},
+    {"\x89HDF\r\n", "", "an HDF5 file" CONVERT, CKPT_FORMAT_HDF5, false},
 };
 
 static bool starts_with(const char *bytes, size_t length, const char *prefix)
@@ -106,12 +115,35 @@ const char *detect_likeliest_weights(const struct strings *names)
     return NULL;
 }
 
-const char *detect_by_contents(const char *path, const char *bytes, size_t length)
+static const struct signature *find_signature(const char *bytes, size_t length)
 {
     for (const struct signature *at = signatures; at < signatures + COUNT_OF(signatures); at++)
         if (starts_with(bytes, length, at->starts) &&
             memmem(bytes, length, at->contains, strlen(at->contains)))
-            return at->shared && find_name(path) ? detect_by_name(path) : at->what;
+            return at;
+    return NULL;
+}
+
+const char *detect_by_contents(const char *path, const char *bytes, size_t length)
+{
+    const struct signature *found = find_signature(bytes, length);
+    if (found)
+        return found->shared && find_name(path) ? detect_by_name(path) : found->what;
     return !memchr(bytes, '\0', length) && detect_first_character(bytes, length) == '<' ? HTML
                                                                                         : NULL;
+}
+
+int32_t detect_format(const char *head, size_t length, const char tail[DETECT_TAIL_BYTES])
+{
+    /* First, since the length that starts a safetensors file can spell any short signature. */
+    if (length > HEADER_PREFIX_BYTES && memcmp(head + 4, "\0\0\0\0", 4) == 0 &&
+        detect_first_character(head + HEADER_PREFIX_BYTES, length - HEADER_PREFIX_BYTES) == '{')
+        return CKPT_FORMAT_SAFETENSORS;
+    if (ckptz_has_magic(head, length))
+        return CKPT_FORMAT_CKPTZ;
+    const struct signature *found = find_signature(head, length);
+    if (found)
+        return found->format;
+    return starts_with(tail, DETECT_TAIL_BYTES, TF_INDEX_FOOTER) ? CKPT_FORMAT_TF_INDEX
+                                                                 : CKPT_FORMAT_UNKNOWN;
 }

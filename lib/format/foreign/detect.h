@@ -1,4 +1,4 @@
-/* Naming the files of other tools, and failed downloads, with what to do about each. */
+/* Telling what a file is, and what to do about one of another tool or a failed download. */
 #pragma once
 
 #include <stddef.h>
@@ -7,6 +7,12 @@
 
 /* The first character past a byte order mark and white space, or NUL. */
 char detect_first_character(const char *bytes, size_t length);
+
+#define DETECT_TAIL_BYTES 8
+
+/* The ckpt_format of a file with this `head`. `tail` is its last bytes, or zeros if it is shorter.
+ */
+int32_t detect_format(const char *head, size_t length, const char tail[DETECT_TAIL_BYTES]);
 
 /* What a file that starts with `bytes` is, or NULL. Its `path` tells look-alikes apart. */
 const char *detect_by_contents(const char *path, const char *bytes, size_t length);

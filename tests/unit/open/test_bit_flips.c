@@ -14,7 +14,7 @@
 #define LOSS 0.3125
 
 /* Most of a small file is the padding of its header. That is sampled, unless the variable
- * FLIP_EVERY_BIT is set, as ./dev test does for the plain build. */
+ * FLIP_EVERY_BIT is set, as ./dev test faults does. */
 #define PADDING_STRIDE 256
 
 static const ckpt_options alone = {.size = sizeof alone, .threads = 1};

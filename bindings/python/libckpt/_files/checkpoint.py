@@ -120,7 +120,7 @@ class Checkpoint:
         """
         for name, value in (arguments.scores(metrics) | arguments.scores(more)).items():
             self._handle.score(name, value)
-            self._info = replace(self._info, metrics={**self._info.metrics, name: value})
+            self._add_metrics({name: value})
 
     def pin(self) -> None:
         """Exempts it from retention."""
@@ -145,6 +145,9 @@ class Checkpoint:
 
     def _open_item(self, item: str | None) -> _native.Reader:
         return self._handle.open_item(item)
+
+    def _add_metrics(self, recorded: Mapping[str, float]) -> None:
+        self._info = replace(self._info, metrics={**self._info.metrics, **recorded})
 
     def _set_pin(self, pinned: bool) -> None:
         self._handle.pin(pinned)

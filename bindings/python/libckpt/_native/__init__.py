@@ -3,8 +3,11 @@
 from . import constants
 from .calls import logger, options, parse_size
 from .dicts import Columns, Dict
+from .evaluations import Evaluation
+from .fallbacks import Candidate, Fill, choose_fallback
 from .groups import Group, on_saving_thread
 from .library import VERSION
+from .paths import detect_format, sync
 from .readers import Finding, Reader, ReportHandle, verify
 from .report import Report
 from .rules import Rules, load_rules
@@ -33,12 +36,15 @@ __all__ = [
     "VERSION",
     "Block",
     "Bytes",
+    "Candidate",
     "Checkpoint",
     "CheckpointInfo",
     "Columns",
     "Dict",
     "Difference",
     "Entry",
+    "Evaluation",
+    "Fill",
     "Finding",
     "Group",
     "Job",
@@ -61,8 +67,10 @@ __all__ = [
     "Verdict",
     "View",
     "average",
+    "choose_fallback",
     "constants",
     "default_role",
+    "detect_format",
     "diff",
     "dtype_bits",
     "dtype_name",
@@ -77,6 +85,7 @@ __all__ = [
     "parse_size",
     "policy",
     "sweep",
+    "sync",
     "unflatten",
     "verify",
 ]

@@ -95,6 +95,18 @@ def call(label: str, function: Any, *arguments: Any) -> None:
         raise _exception(error)
 
 
+def call_infallible(function: Any, *arguments: Any) -> Any:
+    """Like call(), for a function that may log but takes no error. Returns its result."""
+    results = []
+
+    def store_result(_error: structs.Error) -> int:
+        results.append(function(*arguments))
+        return constants.OK
+
+    call("", store_result)
+    return results[0]
+
+
 @contextlib.contextmanager
 def interruptions() -> Iterator[list[BaseException]]:
     """Lists what signal handlers raise in the block, and cancels its calls once there is any.

@@ -17,6 +17,8 @@ _sizes = POINTER(c_uint64)
 _options = POINTER(s.Options)
 _tensor = POINTER(s.Tensor)
 _rules = POINTER(s.RestoreRules)
+_texts = POINTER(c_char_p)
+_fallback = POINTER(s.Fallback)
 _export = POINTER(s.ExportOptions)
 
 
@@ -67,9 +69,12 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_reader_read": _fallible(_handle, _handle),
     "ckpt_reader_read_slice": _fallible(_handle, _tensor, _sizes, _sizes),
     "ckpt_reader_map": _fallible(_handle, _out),
+    "ckpt_format_detect": _fallible(_text, POINTER(c_int32)),
+    "ckpt_path_sync": _fallible(_text),
     "ckpt_verify": _fallible(_text, _options, s.FindingFn, ctypes.py_object),
     "ckpt_restore_rules_load": _fallible(_text, _out),
     "ckpt_restore_rules_free": (None, _handle),
+    "ckpt_restore_rules_match": _fallible(_rules, _texts, _texts, s.MatchFn, ctypes.py_object),
     "ckpt_reader_restore": _fallible(_handle, _handle, _rules, _out),
     "ckpt_report_tensors": (_handle, _handle, c_int32),
     "ckpt_report_unmatched": (_text, _handle, c_uint64),
@@ -102,6 +107,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_run_path": (_text, _handle),
     "ckpt_run_describe": (POINTER(s.RunOptions), _handle),
     "ckpt_run_resume": _fallible(_handle, c_int64, _handle, _out),
+    "ckpt_run_fall_back": _fallible(_handle, _handle, _fallback, _out, _out),
+    "ckpt_run_resume_or_fall_back": _fallible(_handle, _handle, _fallback, _out, _out, _out),
     "ckpt_run_should_save": (c_int32, _handle, c_int64),
     "ckpt_run_request_save": (None, _handle),
     "ckpt_run_save": _fallible(_handle, c_int64, _handle, c_uint32),
@@ -122,6 +129,13 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_run_history": _fallible(_handle, s.ScoreFn, ctypes.py_object),
     "ckpt_run_list": _fallible(_handle, _out),
     "ckpt_run_select": _fallible(_handle, c_int32, c_uint64, _text, _out),
+    "ckpt_run_evaluate": _fallible(_handle, _text, _out),
+    "ckpt_evaluation_metric": (_text, _handle),
+    "ckpt_evaluation_next": (_handle, _handle),
+    "ckpt_evaluation_record": _fallible(
+        _handle, c_int32, _texts, POINTER(c_double), c_uint32, POINTER(c_int32)
+    ),
+    "ckpt_evaluation_free": (None, _handle),
     "ckpt_run_prune": _fallible(_handle, POINTER(s.Policy), c_uint32, _out),
     "ckpt_plan_free": (None, _handle),
     "ckpt_plan_count": (c_uint64, _handle),

@@ -2,16 +2,33 @@
 
 import ctypes
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from . import structs
-from .calls import check
+from . import constants, structs
+from .calls import call, callback, check
+from .errors import Error
 from .handles import owning
 from .library import lib
 from .text import Path, decode, encode, encode_list, encode_optional, encode_path
 
 _RulesPointer = owning(lib.ckpt_restore_rules_free)
+
+
+class Matches(NamedTuple):
+    origins: dict[str, str]  # The stored name of each target that has one.
+    missing: list[str]
+    unexpected: list[str]  # As renamed.
+
+
+@callback(structs.MatchFn)
+def _collect_match(matches: Matches, outcome: int, name: bytes, stored: bytes) -> None:
+    if outcome == constants.OUTCOME_LOADED:
+        matches.origins[decode(name)] = decode(stored)
+    elif outcome == constants.OUTCOME_MISSING:
+        matches.missing.append(decode(name))
+    elif outcome == constants.OUTCOME_UNEXPECTED:
+        matches.unexpected.append(decode(name))
 
 
 class Rules(NamedTuple):
@@ -40,6 +57,17 @@ class Rules(NamedTuple):
             remap=chain,
             base_prefix=encode_optional(self.base_prefix),
         )
+
+    def match(self, stored: Iterable[str], targets: Iterable[str]) -> Matches:
+        """Matches nothing if two names collide, which the restore itself goes on to report."""
+        matches, names = Matches({}, [], []), (encode_list([*stored]), encode_list([*targets]))
+        try:
+            function = lib.ckpt_restore_rules_match
+            call("matching", function, self.struct(), *names, _collect_match, matches)
+        except Error as error:
+            if error.status != "mismatch":
+                raise
+        return matches
 
 
 def load_rules(path: Path) -> Rules:

@@ -43,7 +43,7 @@ def _choose_block(choose: BlockChooser, stored: Any, start: Any, shape: Any, _er
         start[axis], shape[axis] = corner[axis], sizes[axis]
 
 
-def _collective_call(group: Group, label: str, function: Any, *arguments: Any) -> None:
+def collective_call(group: Group, label: str, function: Any, *arguments: Any) -> None:
     """Makes a collective call, unless a rank has failed on its way to it."""
     try:
         group.agree()
@@ -192,7 +192,7 @@ class Staging(Handle):
         if not self._attempt.acquire(blocking=False):
             raise invalid("a staging gets one attempt to commit")
         commit = lib.ckpt_staging_commit
-        _collective_call(self._group, "saving", commit, self.pointer, state and state.pointer)
+        collective_call(self._group, "saving", commit, self.pointer, state and state.pointer)
 
 
 class Verdict(NamedTuple):
@@ -324,7 +324,7 @@ class Run(Handle):
     def resume(self, step: int, state: State) -> Checkpoint | None:
         step, found = integer(step, "step"), _CheckpointPointer()
         resume = lib.ckpt_run_resume
-        _collective_call(self.group, "resuming", resume, self.pointer, step, state.pointer, found)
+        collective_call(self.group, "resuming", resume, self.pointer, step, state.pointer, found)
         return Checkpoint(found) if found else None
 
     def should_save(self, step: int) -> bool:
@@ -335,7 +335,7 @@ class Run(Handle):
 
     def save(self, step: int, state: State, flags: int = 0) -> None:
         step = integer(step, "step")
-        _collective_call(
+        collective_call(
             self.group, "saving", lib.ckpt_run_save, self.pointer, step, state.pointer, flags
         )
 
@@ -347,9 +347,7 @@ class Run(Handle):
             self._borrowed[job.key] = state.pointer, keep_alive
         try:
             arguments = step, state.pointer, flags, job.pointer
-            _collective_call(
-                self.group, "saving", lib.ckpt_run_start_save, self.pointer, *arguments
-            )
+            collective_call(self.group, "saving", lib.ckpt_run_start_save, self.pointer, *arguments)
         except BaseException:  # After a Ctrl-C the save may be running, with no optimizer hook.
             job.wait_captured()
             raise
@@ -362,9 +360,7 @@ class Run(Handle):
         step = integer(step, "step")
         with Handle(_StagingPointer(None, self.pointer)) as staging:
             begin = lib.ckpt_run_begin
-            _collective_call(
-                self.group, "saving", begin, self.pointer, step, flags, staging.pointer
-            )
+            collective_call(self.group, "saving", begin, self.pointer, step, flags, staging.pointer)
             return Staging(staging.pointer, self.group)
 
     def find(self, step: int) -> Checkpoint:
@@ -386,14 +382,10 @@ class Run(Handle):
         call("listing", lib.ckpt_run_list, self.pointer, plan)
         return verdicts(plan)
 
-    def select(
-        self, selection: int, count: int = 0, metric: str | None = None
-    ) -> tuple[list[Checkpoint], str | None]:
-        """The checkpoints, and the metric of the policy that they were selected under."""
-        plan, choice = _PlanPointer(), (selection, integer(count, "count"), encode_optional(metric))
-        call("listing", lib.ckpt_run_select, self.pointer, *choice, plan)
-        ranked_by = lib.ckpt_plan_policy(plan).contents.metric
-        return [verdict.checkpoint for verdict in verdicts(plan)], ranked_by and decode(ranked_by)
+    def select(self, selection: int, count: int) -> list[Checkpoint]:
+        plan, count = _PlanPointer(), integer(count, "count")
+        call("listing", lib.ckpt_run_select, self.pointer, selection, count, None, plan)
+        return [verdict.checkpoint for verdict in verdicts(plan)]
 
     def prune(self, overrides: structs.Policy | None = None, flags: int = 0) -> list[Verdict]:
         plan = _PlanPointer()

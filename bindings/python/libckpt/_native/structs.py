@@ -169,6 +169,26 @@ class RestoreRules(Sized):
     ]
 
 
+MatchFn = CFUNCTYPE(None, py_object, c_int32, c_char_p, c_char_p)
+FillFn = CFUNCTYPE(c_int32, py_object, c_char_p, c_char_p, POINTER(Error))
+
+
+class Fallback(Sized):
+    pass
+
+
+Fallback._fields_ = [
+    ("flags", c_uint32),
+    ("path", c_char_p),
+    ("checkpoint", c_void_p),
+    ("item", c_char_p),
+    ("rules", POINTER(RestoreRules)),
+    ("fill", FillFn),
+    ("context", py_object),
+    ("next", POINTER(Fallback)),
+]
+
+
 class Difference(Sized):
     _fields_ = [
         ("change", c_int32),

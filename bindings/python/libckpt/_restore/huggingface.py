@@ -9,7 +9,6 @@ from typing import Any
 from .._native import Reader, Rules
 from .._native.errors import failure
 from .._state.duplicates import duplicates
-from .pairing import pair
 
 
 def extend_rules(rules: Rules, model: Any, entries: Mapping[str, Any], reader: Reader) -> Rules:
@@ -18,13 +17,13 @@ def extend_rules(rules: Rules, model: Any, entries: Mapping[str, Any], reader: R
     stored, (_, framework) = reader.contents.names(), reader.contents.structure()
     if not framework:  # A run records that, and stores tensors as they are in memory.
         rules = _with_renames(rules, model, entries, stored)
-    pairing = pair(stored, entries, rules)
+    matches = rules.match(stored, entries)
     tied = {name for tie in duplicates(entries).items() for name in tie}
     # The expressions are loose ("attn.bias" finds "c_attn.bias"), so they see only unpaired names.
     skips = [
-        *_matching(model._keys_to_ignore_on_load_missing, set(pairing.missing) - tied),
-        *_matching(model._keys_to_ignore_on_load_unexpected, pairing.unexpected),
-        *_matching(_computed_buffers(model, entries), pairing.unexpected),
+        *_matching(model._keys_to_ignore_on_load_missing, set(matches.missing) - tied),
+        *_matching(model._keys_to_ignore_on_load_unexpected, matches.unexpected),
+        *_matching(_computed_buffers(model, entries), matches.unexpected),
     ]
     return rules._replace(skip=[*rules.skip, *map(glob.escape, sorted(set(skips)))])
 
@@ -49,7 +48,7 @@ def _with_renames(rules: Rules, model: Any, entries: Mapping[str, Any], stored: 
             renames[name] = new
     pairs = (text for old, new in renames.items() for text in (glob.escape(old), new))
     rules = rules._replace(rename=[*rules.rename, *pairs])
-    for name, origin in pair(stored, entries, rules).origins.items():
+    for name, origin in rules.match(stored, entries).origins.items():
         if origin not in renames and _is_changed(conversions, name, entries):
             raise failure(
                 "mismatch",

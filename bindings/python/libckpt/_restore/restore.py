@@ -16,7 +16,6 @@ from .._state.arguments import Patterns
 from .._state.modules import ModuleState, is_a, is_module, unwrap
 from .._state.pretrained import is_pretrained
 from . import huggingface
-from .pairing import pair
 from .report import collect_report
 from .rules import Keywords, Remaps, Renames, build_rules
 
@@ -114,7 +113,7 @@ def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) ->
     if not isinstance(saved, Mapping):
         raise failure("mismatch", f"the source holds a {type(saved).__name__}, not a module")
     keys = [key for key in saved if isinstance(key, str)]
-    origins, fixed = pair(keys, state.entries, rules).origins, state.fixed
+    origins, fixed = rules.match(keys, state.entries).origins, state.fixed
     placeholders = {
         name: _placeholder(live, saved[origins[name]])
         for name, live in state.entries.items()

@@ -1,48 +1,29 @@
-"""Scoring checkpoints while a trainer saves and prunes beside them."""
+"""Calling a user's function on each checkpoint that lacks a score."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import SupportsFloat
 
+from .. import _native
 from .._files.checkpoint import Checkpoint
-from .._native import logger
-from .._native.errors import Error, invalid
+from .._native.errors import Error
 from .._state import arguments
 
 Evaluator = Callable[[Checkpoint], SupportsFloat | Mapping[str, SupportsFloat]]
 
 
-def score_each(
-    checkpoints: Iterable[Checkpoint], fn: Evaluator, metric: str | None
-) -> dict[int, dict[str, float]]:
+def score_each(evaluation: _native.Evaluation, fn: Evaluator) -> dict[int, dict[str, float]]:
     results = {}
-    for checkpoint in checkpoints:
+    for checkpoint in map(Checkpoint._of, evaluation):
         try:
-            if not _is_gone(checkpoint):
-                results[checkpoint.step] = _score(checkpoint, fn, metric)
-                continue
+            result = fn(checkpoint)
         except (Error, OSError):
-            if not _is_gone(checkpoint):
-                raise
-        logger.info("%s has been pruned or saved anew, and is passed over", checkpoint.path)
+            if evaluation.excuse_failure():
+                continue
+            raise
+        named = isinstance(result, Mapping)
+        metric = evaluation.metric or "score"
+        scores = arguments.scores(result if isinstance(result, Mapping) else {metric: result})
+        if evaluation.record(scores if named else scores[metric]):
+            checkpoint._add_metrics(scores)
+            results[checkpoint.step] = scores
     return results
-
-
-def _score(checkpoint: Checkpoint, fn: Evaluator, metric: str | None) -> dict[str, float]:
-    result = fn(checkpoint)
-    if not isinstance(result, Mapping):
-        if metric is None:
-            raise invalid("the run has no metric; give evaluate() one, or return a dict of scores")
-        result = {metric: result}
-    scores = arguments.scores(result)
-    if metric is not None and metric not in scores:
-        logger.warning('step %d got no "%s", and will be evaluated again', checkpoint.step, metric)
-    # The metric goes last: once it is recorded, the checkpoint counts as done.
-    checkpoint.score(dict(sorted(scores.items(), key=lambda score: score[0] == metric)))
-    return scores
-
-
-def _is_gone(checkpoint: Checkpoint) -> bool:
-    try:
-        return Checkpoint(checkpoint.path) != checkpoint
-    except Error:  # Either it is damaged, or a prune has taken it away under the reader.
-        return not checkpoint.path.exists()

@@ -1,6 +1,5 @@
 """Starting a run that has no checkpoint from the weights of another model."""
 
-import glob
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ from .. import _native
 from .._files import hub
 from .._files.checkpoint import Checkpoint
 from .._files.sources import Source, download_if_needed, source_list
-from .._native import Report, logger
+from .._native import Dict, Report, logger
+from .._native import constants as c
 from .._native.errors import invalid
-from .._restore.pairing import pair
 from .._restore.restore import can_fill, restore_with_rules
 from .._restore.rules import Keywords, build_rules
-from .._state.modules import ModuleState, is_module
 
 
 @dataclass(frozen=True)
@@ -43,69 +41,47 @@ class Fallbacks:
             keyword = next(iter(keywords), "item")
             raise invalid(f"{keyword} applies only to a fallback, and there is none")
         if self._sources:
-            pair((), (), self._rules)  # C checks the patterns.
-        self._targets = [name for name in weights if can_fill(weights[name])]
-        self._targets.sort(key=lambda name: name != "model")
-        if self._sources and not self._targets:
+            self._rules.match((), ())  # C checks the patterns.
+        if self._sources and not any(map(can_fill, weights.values())):
             raise invalid(
                 'a fallback needs a module or a dict to fill; name it "model", or list it in '
                 "Run(weights=[...])"
             )
 
-    def load(self, group: _native.Group) -> Fallback | None:
-        """Fills the weights from the first source that is there for rank 0."""
-        absent = []
-        for source in map(download_if_needed, self._sources):
-            path = source.path if isinstance(source, Checkpoint) else Path(os.fsdecode(source))
-            if group.agree(isinstance(source, Checkpoint) or not _is_absent(path)):
-                logger.info("starting from the weights in %s", path)
-                return Fallback(path, self._fill(source, _items_in(path)))
-            logger.info("the fallback %s is absent, and is passed over", path)
-            absent.append(str(path))
-        if absent and group.rank == 0:
-            logger.warning(
-                "the run has no checkpoint, and no fallback exists (%s); nothing is loaded%s",
-                ", ".join(absent),
-                next(filter(None, map(hub.hint, absent)), ""),
-            )
-        return None
+    def choose(self, run: _native.Run, tensors: Mapping[str, Dict]) -> list[_native.Fill]:
+        """Asks C what to restore, given the `tensors` of each item of the state."""
+        if not self._sources:
+            return []
+        with _native.State() as weights:
+            for name, item in self._weights.items():
+                flags = c.ITEM_WEIGHTS | (0 if can_fill(item) else c.ITEM_ALLOCATE)
+                weights.add(name, tensors[name], flags)
+            candidates = list(map(_candidate, self._sources))
+            fills = _native.choose_fallback(run, weights, candidates, self._item)
+        if not fills and run.group.rank == 0:
+            for path in map(str, map(_path_of, self._sources)):
+                if hint := hub.hint(path):
+                    logger.warning("there is no path %s%s", path, hint)
+        return fills
 
-    def _fill(self, source: Source, stored: Sequence[str]) -> Report:
-        """The model takes the source. Other weights take their namesake, or the same if a copy."""
-        main, *others = self._targets
-        item = self._item or (main if main in stored else None)
-        layout = _layout(self._weights[main])
-        report = restore_with_rules(self._rules, self._weights[main], source, item)
-        for name, target in self._weights.items():
-            if name in others and name in stored and self._item is None:
-                restore_with_rules(self._rules, target, source, name)
-            elif name in others and _layout(target) == layout:
-                restore_with_rules(self._rules, target, source, item)
-            elif name != main:
-                logger.warning('the fallback fills "%s", and leaves "%s" as it is', main, name)
-        return report
+    def load(self, fills: Sequence[_native.Fill]) -> Fallback | None:
+        if not fills:
+            return None
+        source = download_if_needed(self._sources[fills[0].candidate])
+        reports = [
+            restore_with_rules(self._rules, self._weights[fill.target], source, fill.item)
+            for fill in fills
+        ]
+        return Fallback(_path_of(source), reports[0])
 
 
-def _is_absent(path: Path) -> bool:
-    """A dangling link, a folder that may not be entered and the like are faults, not absences."""
-    try:
-        path.lstat()
-    except FileNotFoundError:
-        dangling = any(each.is_symlink() and not each.exists() for each in path.parents)
-        # Shards and TensorFlow checkpoints go by a name that only their index carries.
-        return not dangling and not glob.glob(f"{glob.escape(str(path))}.index*")
-    except OSError:
-        pass  # Opening it says what is wrong.
-    return False
+def _path_of(source: Source) -> Path:
+    return source.path if isinstance(source, Checkpoint) else Path(os.fsdecode(source))
 
 
-def _items_in(path: Path) -> list[str]:
-    try:
-        return list(_native.Checkpoint.open(path, _native.options()).describe().items)
-    except FileNotFoundError:
-        return []
-
-
-def _layout(target: Any) -> dict[Any, Any]:
-    entries = ModuleState(target).fixed if is_module(target) else target
-    return {name: tuple(getattr(value, "shape", ())) for name, value in entries.items()}
+def _candidate(source: Source) -> _native.Candidate:
+    if isinstance(source, Checkpoint):
+        return _native.Candidate(source._handle, required=True)
+    text = os.fsdecode(source)
+    on_hub = hub.is_address(text)
+    return _native.Candidate(text if on_hub else Path(text), required=on_hub)

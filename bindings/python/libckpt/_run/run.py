@@ -20,7 +20,7 @@ from .._restore.rules import Keywords
 from .._state import arguments
 from .._state.arguments import Mode, Patterns, StepChoice
 from .._state.groups import group_of
-from .._state.items import Item, items_of, per_rank_items
+from .._state.items import Target, items_of, per_rank_items
 from .background import Background, Job
 from .evaluation import Evaluator, score_each
 from .fallback import Fallback, Fallbacks
@@ -218,28 +218,32 @@ class Run:
             choice = arguments.step_choice("latest" if step is None else step)
             items, per_rank = items_of(state), per_rank_items(state, self._per_rank)
             fallbacks = Fallbacks(fallback, weights_of(state, self._weights), item, rules)
-            found = self._resume(choice, items, arguments.names(optional), per_rank)
-            return found or fallbacks.load(self._handle.group)
+            optional = arguments.names(optional)
+            if unknown := [name for name in optional if name not in items]:
+                raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
+            with contextlib.ExitStack() as stack:
+                targets = {name: stack.enter_context(each.target()) for name, each in items.items()}
+                if found := self._resume(choice, targets, optional, per_rank):
+                    return found
+                tensors = {name: target.flat for name, target in targets.items()}
+                fills = fallbacks.choose(self._handle, tensors)
+            return fallbacks.load(fills)
 
     def _resume(
-        self, choice: int, items: Mapping[str, Item], optional: list[str], per_rank: set[str]
+        self, choice: int, targets: Mapping[str, Target], optional: list[str], per_rank: set[str]
     ) -> Checkpoint | None:
-        if unknown := [name for name in optional if name not in items]:
-            raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
-        with contextlib.ExitStack() as stack, _native.State() as targets:
-            finishers = {}
-            for name, item in items.items():
-                flat, flags, finishers[name], shards = stack.enter_context(item.target())
+        with _native.State() as state:
+            for name, (flat, flags, _, shards) in targets.items():
                 flags |= c.ITEM_OPTIONAL if name in optional else 0
-                targets.add(name, flat, flags | (c.ITEM_PER_RANK if name in per_rank else 0))
+                state.add(name, flat, flags | (c.ITEM_PER_RANK if name in per_rank else 0))
                 if shards:
-                    targets.choose_blocks(name, shards.choose)
-            handle = self._handle.resume(choice, targets)
+                    state.choose_blocks(name, shards.choose)
+            handle = self._handle.resume(choice, state)
             if handle is None:
                 return None
-            for name, finish in finishers.items():
-                if targets.was_loaded(name):
-                    finish()
+            for name, target in targets.items():
+                if state.was_loaded(name):
+                    target.finish()
             return Checkpoint._of(handle, resumed=True)
 
     @overload
@@ -381,12 +385,12 @@ class Run:
 
     def top(self, k: int) -> list[Checkpoint]:
         """The `k` best checkpoints, ranked as by best(), best first. There may be fewer."""
-        handles, _ = self._handle.select(c.SELECT_BEST, arguments.optional_positive("k", k))
+        handles = self._handle.select(c.SELECT_BEST, arguments.optional_positive("k", k))
         return list(map(Checkpoint._of, handles))
 
     def last(self, n: int) -> list[Checkpoint]:
         """The `n` newest usable checkpoints, newest first. There may be fewer."""
-        handles, _ = self._handle.select(c.SELECT_LAST, arguments.optional_positive("n", n))
+        handles = self._handle.select(c.SELECT_LAST, arguments.optional_positive("n", n))
         return list(map(Checkpoint._of, handles))
 
     def evaluate(self, fn: Evaluator, metric: str | None = None) -> dict[int, dict[str, float]]:
@@ -396,8 +400,8 @@ class Run:
         which is recorded at once. A checkpoint that is pruned or overwritten meanwhile is skipped,
         and new ones are left for the next call.
         """
-        handles, ranked_by = self._handle.select(c.SELECT_UNSCORED, metric=metric)
-        return score_each(map(Checkpoint._of, handles), fn, metric or ranked_by)
+        with _native.Evaluation(self._handle, metric) as evaluation:
+            return score_each(evaluation, fn)
 
     def history(self) -> list[Score]:
         """Every score in the order recorded, those of deleted checkpoints too."""

@@ -1,4 +1,4 @@
-"""Telling which framework wrote a file or a folder, mostly by its bytes."""
+"""Choosing the file that a path stands for, and the reader for the format that C finds in it."""
 
 import os
 import re
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ... import _native
+from ..._native import constants as c
 from . import npz, paddle, tensorflow, torch
 from .entries import Views
 
@@ -24,12 +26,15 @@ _FOLDER_WEIGHTS = (
     "checkpoint",
     "variables/variables.index",
 )
-_CKPTZ_MAGIC = b"\x89CKPTZ\r\n"
-_TORCH_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
-_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-_TENSORFLOW_FOOTER = 0xDB4775248B80FB57.to_bytes(8, "little")
 
 _Read = Callable[[Path, str | None], Views]
+
+_READERS: dict[int, _Read] = {
+    c.FORMAT_PICKLE: paddle.read,
+    c.FORMAT_TORCH_PICKLE: torch.read,
+    c.FORMAT_TF_INDEX: tensorflow.read,
+    c.FORMAT_TF_STATE: tensorflow.read_latest,
+}
 
 
 class Source(NamedTuple):
@@ -54,24 +59,12 @@ def _candidates(path: Path) -> list[Path]:
 
 
 def _reader_of(path: Path) -> _Read | None:
-    with path.open("rb") as file:
-        head = file.read(32)
-        file.seek(max(0, file.seek(0, os.SEEK_END) - len(_TENSORFLOW_FOOTER)))
-        tail = file.read()
-    # First, since the length that starts a safetensors file can spell any short magic.
-    if head[4:8] == bytes(4) and head[8:].lstrip().startswith(b"{"):
-        return None
-    if head.startswith(_CKPTZ_MAGIC):
-        return None
-    if head.startswith(b"PK\3\4"):
+    found = _native.detect_format(path)
+    if found == c.FORMAT_ZIP:
         return _reader_of_archive(path)
-    if head.startswith(_PICKLE_STARTS):
-        return torch.read if _TORCH_MAGIC in head else paddle.read
-    if head.startswith(b"model_checkpoint_path:"):
-        return tensorflow.read_latest
-    if tail == _TENSORFLOW_FOOTER:
-        return tensorflow.read
-    return torch.read_shards if path.name.endswith(".bin.index.json") else None
+    if found == c.FORMAT_UNKNOWN and path.name.endswith(".bin.index.json"):
+        return torch.read_shards
+    return _READERS.get(found)
 
 
 def _reader_of_archive(path: Path) -> _Read | None:

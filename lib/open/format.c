@@ -1,0 +1,28 @@
+/* Telling the format of a file by its path. */
+#include "base/checked.h"
+#include "format/foreign/detect.h"
+#include "format/safetensors/header.h"
+#include "os/file.h"
+
+static ckpt_status detect(const struct os_file *file, int32_t *format, ckpt_error *err)
+{
+    char head[HEADER_PROBE_BYTES], tail[DETECT_TAIL_BYTES] = {0};
+    size_t length = min_u64(file->size, sizeof head);
+    TRY(os_read(file, head, length, 0, err));
+    if (file->size >= sizeof tail)
+        TRY(os_read(file, tail, sizeof tail, file->size - sizeof tail, err));
+    *format = detect_format(head, length, tail);
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_format_detect(const char *path, int32_t *format, ckpt_error *err)
+{
+    REQUIRE(format);
+    *format = CKPT_FORMAT_UNKNOWN;
+    REQUIRE(path);
+    struct os_file file = {0};
+    TRY(os_open(&file, path, err));
+    ckpt_status status = detect(&file, format, err);
+    os_close(&file);
+    return status;
+}

@@ -1,0 +1,350 @@
+/* Starting a run that has no checkpoint from the weights of the first fallback that exists. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/sized.h"
+#include "format/safetensors/index.h"
+#include "os/folder.h"
+#include "run/run.h"
+#include "state/state.h"
+#include "tensor/block.h"
+#include "tensor/dtype.h"
+
+/* A list that runs in a circle ends here. */
+#define MAX_FALLBACKS 1024
+
+struct source {
+    const ckpt_fallback *given;
+    ckpt_fallback fallback; /* checked, brought to this version, and with its path set */
+};
+
+struct warm_start {
+    ckpt_run *run;
+    ckpt_state *state;
+    struct io io;
+    struct source *sources;
+    size_t count, capacity;
+    struct state_item *model; /* the item that takes the source's own weights */
+
+    const struct source *chosen; /* NULL if none exists */
+    ckpt_checkpoint *checkpoint; /* the chosen one, if it is a checkpoint */
+    ckpt_report *report;         /* of the model */
+};
+
+static bool is_weights(const struct state_item *item)
+{
+    return item->flags & CKPT_ITEM_WEIGHTS;
+}
+
+/* A restore fills tensors that exist, and allocates none. */
+static bool can_fill(const struct state_item *item)
+{
+    return is_weights(item) && !(item->flags & CKPT_ITEM_ALLOCATE);
+}
+
+static struct state_item *find_model(ckpt_state *state)
+{
+    struct state_item *model = NULL;
+    for (size_t i = 0; i < state->item_count; i++) {
+        struct state_item *item = &state->items[i];
+        if (can_fill(item) && (!model || strcmp(item->name, MODEL_STEM) == 0))
+            model = item;
+    }
+    return model;
+}
+
+static ckpt_status add_source(struct warm_start *start, const ckpt_fallback *given, ckpt_error *err)
+{
+    if (start->count == MAX_FALLBACKS)
+        return error_set(err, CKPT_LIMIT, "there are more than %d fallbacks", MAX_FALLBACKS);
+    ckpt_fallback ours;
+    TRY(SIZED_READ(ckpt_fallback, &ours, given, err));
+    TRY(sized_check_flags(ours.flags, CKPT_FALLBACK_REQUIRED, "ckpt_fallback", err));
+    if (!ours.path == !ours.checkpoint)
+        return error_set(err, CKPT_INVALID, "a fallback needs either a path or a checkpoint");
+    TRY(ckpt_restore_rules_match(ours.rules, NULL, NULL, NULL, NULL, err));
+    if (ours.checkpoint)
+        ours.path = ours.checkpoint->info.path;
+    TRY(MEM_RESERVE(start->sources, start->capacity, start->count + 1, err));
+    start->sources[start->count++] = (struct source){given, ours};
+    return CKPT_OK;
+}
+
+/* It touches no source, so that every start of a program finds its mistakes. */
+static ckpt_status check_arguments(struct warm_start *start, const ckpt_fallback *fallbacks,
+                                   ckpt_error *err)
+{
+    if (!start->state)
+        return error_set(err, CKPT_INVALID, "the state for a fallback to fill is NULL");
+    for (; fallbacks; fallbacks = start->sources[start->count - 1].fallback.next)
+        TRY(add_source(start, fallbacks, err));
+    start->model = find_model(start->state);
+    if (start->count && !start->model)
+        return error_set(err, CKPT_INVALID,
+                         "a fallback needs an item with tensors to fill; name it \"model\", or add "
+                         "it with CKPT_ITEM_WEIGHTS");
+    return CKPT_OK;
+}
+
+/* A dangling link or a file on the way to `path` is a fault, such as a disk that is not mounted. */
+static ckpt_status is_reachable(const char *path, bool *reachable, ckpt_error *err)
+{
+    struct path folder;
+    struct os_info info;
+    TRY(os_absolute(&folder, path, err));
+    do {
+        TRY(path_parent(&folder, folder.text, err));
+        TRY(os_lstat(folder.text, &info, err));
+    } while (info.kind == OS_ABSENT && folder.text[1]);
+    TRY(os_stat(folder.text, &info, err));
+    *reachable = info.kind == OS_FOLDER;
+    return CKPT_OK;
+}
+
+/* Only a plain absence counts. Whatever else is wrong with a source, opening it says so. */
+static ckpt_status is_absent(const ckpt_fallback *fallback, bool *absent, ckpt_error *err)
+{
+    /* Shards and TensorFlow's checkpoints go by a name that only their index carries. */
+    static const char *const suffixes[] = {"", INDEX_SUFFIX, ".index"};
+    *absent = false;
+    if (fallback->checkpoint || fallback->flags & CKPT_FALLBACK_REQUIRED)
+        return CKPT_OK;
+    struct path path, name;
+    TRY(path_set(&path, fallback->path, err));
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        struct os_info info;
+        TRY(path_format(&name, err, "%s%s", path.text, suffixes[i]));
+        TRY(os_lstat(name.text, &info, err));
+        if (info.kind != OS_ABSENT)
+            return CKPT_OK;
+    }
+    return is_reachable(path.text, absent, err);
+}
+
+/* Gives the position of the first source that exists, or the number of sources. */
+static ckpt_status find_first(const struct warm_start *start, uint64_t *position, ckpt_error *err)
+{
+    for (*position = 0; *position < start->count; ++*position) {
+        const ckpt_fallback *fallback = &start->sources[*position].fallback;
+        bool absent;
+        TRY(is_absent(fallback, &absent, err));
+        if (!absent)
+            break;
+        io_log(&start->io, CKPT_LOG_INFO, "the fallback %s is absent, and is passed over",
+               fallback->path);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status warn_of_none(const struct warm_start *start, ckpt_error *err)
+{
+    struct text list = {0};
+    char *paths;
+    for (size_t i = 0; i < start->count; i++)
+        text_format(&list, "%s%s", i ? ", " : "", start->sources[i].fallback.path);
+    TRY(text_finish(&list, &paths, err));
+    io_log(&start->io, CKPT_LOG_WARNING,
+           "the run has no checkpoint, and no fallback exists (%s); nothing is loaded", paths);
+    mem_free(paths);
+    return CKPT_OK;
+}
+
+static ckpt_status open_chosen(struct warm_start *start, ckpt_error *err)
+{
+    const ckpt_fallback *fallback = &start->chosen->fallback;
+    bool absent = false;
+    if (start->run->group.rank > 0)
+        TRY(is_absent(fallback, &absent, err));
+    if (absent)
+        return error_set(err, CKPT_NOT_FOUND,
+                         "the fallback %s is there for rank 0 but not for this one; all ranks must "
+                         "see it",
+                         fallback->path);
+    io_log(&start->io, CKPT_LOG_INFO, "starting from the weights in %s", fallback->path);
+    if (fallback->checkpoint) {
+        start->checkpoint = checkpoint_retain(fallback->checkpoint);
+        return CKPT_OK;
+    }
+    ckpt_status status =
+        ckpt_checkpoint_open(fallback->path, &start->io.options, &start->checkpoint, err);
+    return status == CKPT_NOT_FOUND ? CKPT_OK : status;
+}
+
+/* Rank 0 chooses, so that the ranks cannot start from different weights. */
+static ckpt_status choose(struct warm_start *start, ckpt_error *err)
+{
+    struct group *group = &start->run->group;
+    struct {
+        uint64_t position, count;
+    } choice = {.count = start->count};
+    ckpt_status status = group->rank == 0 ? find_first(start, &choice.position, err) : CKPT_OK;
+    TRY(group_broadcast(group, status, &choice, sizeof choice, err));
+    if (choice.count != start->count) {
+        status = error_set(err, CKPT_MISMATCH, "it gives another number of fallbacks than rank 0");
+    } else if (choice.position < start->count) {
+        start->chosen = &start->sources[choice.position];
+        status = open_chosen(start, err);
+    } else if (start->count) {
+        status = warn_of_none(start, err);
+    }
+    return group_agree(group, status, err);
+}
+
+static bool source_has_item(const struct warm_start *start, const char *name)
+{
+    return start->checkpoint && manifest_find(&start->checkpoint->manifest, name, true);
+}
+
+static bool have_same_shapes(const ckpt_dict *first, const ckpt_dict *second)
+{
+    for (uint64_t i = 0; i < ckpt_dict_count(first); i++) {
+        const ckpt_tensor *ours = ckpt_dict_at(first, i);
+        const ckpt_tensor *theirs = ckpt_dict_find(second, ours->name);
+        if (!theirs)
+            return false;
+        ckpt_tensor a = tensor_whole(ours), b = tensor_whole(theirs);
+        if (!shape_equal(&a, &b))
+            return false;
+    }
+    return ckpt_dict_count(first) == ckpt_dict_count(second);
+}
+
+static ckpt_status restore(struct warm_start *start, const struct state_item *target,
+                           const char *item, ckpt_error *err)
+{
+    const ckpt_fallback *fallback = &start->chosen->fallback;
+    ckpt_reader *reader;
+    TRY(fallback->checkpoint
+            ? ckpt_checkpoint_open_item(fallback->checkpoint, item, &reader, err)
+            : ckpt_reader_open_item(fallback->path, item, &start->io.options, &reader, err));
+    ckpt_status status = ckpt_reader_restore(reader, target->dict, fallback->rules,
+                                             target == start->model ? &start->report : NULL, err);
+    ckpt_reader_free(reader);
+    return status;
+}
+
+static ckpt_status call_fill(const ckpt_fallback *fallback, const char *target, const char *item,
+                             ckpt_error *err)
+{
+    ckpt_error said = ERROR_INIT;
+    ckpt_status status = fallback->fill(fallback->context, target, item, &said);
+    if (status != CKPT_OK)
+        error_fill(err, status, said.os_error, "cannot fill \"%s\" from %s: %.900s", target,
+                   fallback->path, said.message[0] ? said.message : "the callback failed");
+    return status;
+}
+
+static ckpt_status fill(struct warm_start *start, struct state_item *target, const char *item,
+                        ckpt_error *err)
+{
+    const ckpt_fallback *fallback = &start->chosen->fallback;
+    TRY(fallback->fill ? call_fill(fallback, target->name, item, err)
+                       : restore(start, target, item, err));
+    target->loaded = true;
+    return CKPT_OK;
+}
+
+/* The item of the source that the model takes. NULL is its default one. */
+static const char *item_for_model(const struct warm_start *start)
+{
+    const char *named = start->chosen->fallback.item, *own = start->model->name;
+    return !named && source_has_item(start, own) ? own : named;
+}
+
+/* Other weights take the item of their own name, or else the model's if they are a copy of it. */
+static bool item_for_other(const struct warm_start *start, const struct state_item *other,
+                           const char **item)
+{
+    const ckpt_fallback *fallback = &start->chosen->fallback;
+    /* A callback may have more to fill than the dict shows. */
+    if (!can_fill(other) || (!fallback->fill && !ckpt_dict_count(other->dict)))
+        return false;
+    bool has_own = !fallback->item && source_has_item(start, other->name);
+    *item = has_own ? other->name : item_for_model(start);
+    return has_own || have_same_shapes(other->dict, start->model->dict);
+}
+
+static ckpt_status fill_weights(struct warm_start *start, ckpt_error *err)
+{
+    struct state_item *model = start->model, *items = start->state->items;
+    const char *item;
+    for (size_t i = 0; i < start->state->item_count; i++)
+        if (&items[i] != model && is_weights(&items[i]) && !item_for_other(start, &items[i], &item))
+            io_log(&start->io, CKPT_LOG_WARNING,
+                   "the fallback fills \"%s\", and leaves \"%s\" as it is", model->name,
+                   items[i].name);
+    TRY(fill(start, model, item_for_model(start), err));
+    for (size_t i = 0; i < start->state->item_count; i++)
+        if (&items[i] != model && item_for_other(start, &items[i], &item))
+            TRY(fill(start, &items[i], item, err));
+    return CKPT_OK;
+}
+
+static ckpt_status fall_back(struct warm_start *start, ckpt_error *err)
+{
+    TRY(choose(start, err));
+    return group_agree(&start->run->group, start->chosen ? fill_weights(start, err) : CKPT_OK, err);
+}
+
+static ckpt_status begin(struct warm_start *start, enum group_call_kind kind,
+                         const ckpt_fallback *fallbacks, ckpt_error *err)
+{
+    start->io = io_start(&start->run->options);
+    start->io.options.flags &= ~(uint32_t)CKPT_NO_VERIFY; /* all training will rest on this load */
+    if (start->run->group.rank > 0)
+        start->io.options.log = NULL;
+    state_forget_loads(start->state);
+    return group_enter(&start->run->group, check_arguments(start, fallbacks, err),
+                       &(struct group_call){.kind = kind}, err);
+}
+
+static ckpt_status finish(struct warm_start *start, ckpt_status status, const ckpt_fallback **used,
+                          ckpt_report **report)
+{
+    if (used)
+        *used = status == CKPT_OK && start->chosen ? start->chosen->given : NULL;
+    if (status != CKPT_OK)
+        state_forget_loads(start->state);
+    bool reports = report && (status == CKPT_OK || status == CKPT_MISMATCH);
+    if (report)
+        *report = reports ? start->report : NULL;
+    if (!reports)
+        ckpt_report_free(start->report);
+    ckpt_checkpoint_free(start->checkpoint);
+    mem_free(start->sources);
+    return status;
+}
+
+ckpt_status ckpt_run_fall_back(ckpt_run *run, ckpt_state *state, const ckpt_fallback *fallbacks,
+                               const ckpt_fallback **used, ckpt_report **report, ckpt_error *err)
+{
+    ckpt_error *failure = ERROR_OR_OWN(err);
+    struct warm_start start = {.run = run, .state = state};
+    ckpt_status status = run ? begin(&start, GROUP_FALL_BACK, fallbacks, failure)
+                             : error_set(err, CKPT_INVALID, "%s: run is NULL", __func__);
+    if (status == CKPT_OK)
+        status = fall_back(&start, failure);
+    return finish(&start, status, used, report);
+}
+
+ckpt_status ckpt_run_resume_or_fall_back(ckpt_run *run, ckpt_state *state,
+                                         const ckpt_fallback *fallbacks, ckpt_checkpoint **found,
+                                         const ckpt_fallback **used, ckpt_report **report,
+                                         ckpt_error *err)
+{
+    ckpt_error *failure = ERROR_OR_OWN(err);
+    struct warm_start start = {.run = run, .state = state};
+    ckpt_checkpoint *resumed = NULL;
+    ckpt_status status = run ? begin(&start, GROUP_RESUME_OR_FALL_BACK, fallbacks, failure)
+                             : error_set(err, CKPT_INVALID, "%s: run is NULL", __func__);
+    if (status == CKPT_OK)
+        status = ckpt_run_resume(run, CKPT_LATEST, state, &resumed, failure);
+    if (status == CKPT_OK && !resumed)
+        status = fall_back(&start, failure);
+    if (found)
+        *found = resumed;
+    else
+        ckpt_checkpoint_free(resumed);
+    return finish(&start, status, used, report);
+}
