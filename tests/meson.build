@@ -1,4 +1,4 @@
-# The suites that need no Python packages. ./dev test runs the others too.
+# The suites that need no Python packages. ./dev runs the others too.
 
 # For tests of thousands of cases. meson has malloc fill each buffer, which makes them far slower.
 exhaustive_env = ['CMOCKA_MESSAGE_OUTPUT=TAP', 'MALLOC_PERTURB_=0']
@@ -7,6 +7,7 @@ subdir('unit')
 subdir('crash')
 subdir('fuzz')
 subdir('bench')
+subdir('scenarios')
 if get_option('cpp').allowed()
   subdir('cpp')
 endif
