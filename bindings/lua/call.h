@@ -62,7 +62,7 @@ void lk_set_current_group(lua_State *L);
 /* Pushes that group, or false. */
 void lk_push_current_group(lua_State *L);
 
-/* Pops the function that hears the progress of this call. */
+/* Pops the function that is called with the progress of this call. */
 void lk_set_progress(lua_State *L);
 
 /* Pushes that function, or false. */

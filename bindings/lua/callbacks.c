@@ -24,7 +24,7 @@ static void log_by_default(const struct line *line)
         fprintf(stderr, "ckpt: warning: %s\n", line->message);
 }
 
-static int tell_logger(lua_State *L)
+static int call_logger(lua_State *L)
 {
     const struct line *line = lua_touserdata(L, 1);
     lua_getfield(L, LUA_REGISTRYINDEX, logger_key);
@@ -42,11 +42,11 @@ void lk_on_log(void *context, int32_t level, const char *message)
 {
     (void)context;
     struct line line = {level, message};
-    if (!lk_protect(tell_logger, &line))
+    if (!lk_protect(call_logger, &line))
         log_by_default(&line);
 }
 
-static int tell_progress(lua_State *L)
+static int call_progress(lua_State *L)
 {
     struct progress *progress = lua_touserdata(L, 1);
     lk_push_progress(L);
@@ -63,7 +63,7 @@ int32_t lk_on_progress(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
     struct progress progress = {.done = done, .total = total};
-    return !lk_protect(tell_progress, &progress) || progress.cancelled;
+    return !lk_protect(call_progress, &progress) || progress.cancelled;
 }
 
 int lk_set_logger(lua_State *L)

@@ -101,7 +101,7 @@ void lk_fall_back(lua_State *L, ckpt_run *run, const struct lk_fallback *fallbac
     if (!fallback->list)
         return;
     const int start = lua_gettop(L), values = start + 1;
-    lk_owe_collective(L);
+    lk_expect_collective(L);
     ckpt_state *weights = push_weights(L, fallback);
     ckpt_report **report = lk_scratch_report(L);
     const ckpt_fallback *used;

@@ -76,15 +76,15 @@ static int load(lua_State *L)
     return 1;
 }
 
-struct tally {
+struct summary {
     bool any, unverified;
 };
 
 static void count_finding(void *context, const ckpt_finding *finding)
 {
-    struct tally *tally = context;
-    tally->any = true;
-    tally->unverified |= !finding->checksummed;
+    struct summary *summary = context;
+    summary->any = true;
+    summary->unverified |= !finding->checksummed;
 }
 
 static int verify(lua_State *L)
@@ -92,9 +92,9 @@ static int verify(lua_State *L)
     const char *path = lk_check_path(L, 1);
     lk_options_check(L, 2, (const char *[]){"progress", NULL});
     ckpt_options options = lk_io_options(L, 2);
-    struct tally tally = {0};
-    lk_check(L, ckpt_verify(path, &options, count_finding, &tally, lk_error(L)));
-    lua_pushboolean(L, tally.any && !tally.unverified);
+    struct summary summary = {0};
+    lk_check(L, ckpt_verify(path, &options, count_finding, &summary, lk_error(L)));
+    lua_pushboolean(L, summary.any && !summary.unverified);
     return 1;
 }
 

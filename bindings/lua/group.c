@@ -31,7 +31,7 @@ static void explain(const struct exchange *exchange, const char *reason)
                  reason);
 }
 
-static int ask_lua(lua_State *L)
+static int call_allgather(lua_State *L)
 {
     struct exchange *exchange = lua_touserdata(L, 1);
     const int ranks = (int)exchange->group->members.ranks;
@@ -63,7 +63,7 @@ static ckpt_status allgather(void *context, const void *mine, void *all, uint64_
 {
     struct exchange exchange = {context, mine, all, length, err, false};
     exchange.group->awaited = false;
-    if (!lk_protect_anyway(ask_lua, &exchange))
+    if (!lk_protect_anyway(call_allgather, &exchange))
         explain(&exchange, "it raised an error");
     return exchange.done ? CKPT_OK : CKPT_IO;
 }
@@ -93,7 +93,7 @@ const ckpt_group *lk_push_group(lua_State *L, int options)
     return &group->members;
 }
 
-void lk_owe_collective(lua_State *L)
+void lk_expect_collective(lua_State *L)
 {
     lk_push_current_group(L);
     struct group *group = lua_touserdata(L, -1);

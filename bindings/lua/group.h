@@ -13,4 +13,4 @@ const ckpt_group *lk_push_group(lua_State *L, int options);
 int lk_collective(lua_State *L, ckpt_run *run, lua_CFunction method);
 
 /* Says that the method has a further collective call to make. */
-void lk_owe_collective(lua_State *L);
+void lk_expect_collective(lua_State *L);

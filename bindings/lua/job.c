@@ -10,7 +10,7 @@
  * its handle. That is newer than all it holds, and Lua finalizes the newest first, so it waits for
  * the capture before the finalizer of a wrapped tensor's owner can free the memory.
  */
-struct loan {
+struct borrowing {
     ckpt_job *const *job;
     size_t count;
     struct lk_resource *used[];
@@ -23,44 +23,46 @@ static void release_save(void *job)
     ckpt_job_free(job);
 }
 
-static void release_loan(void *pointer)
+static void release_borrowing(void *pointer)
 {
-    struct loan *loan = pointer;
-    if (*loan->job)
-        ckpt_job_wait_captured(*loan->job);
-    while (loan->count)
-        lk_resource_leave(loan->used[--loan->count]);
+    struct borrowing *borrowing = pointer;
+    if (*borrowing->job)
+        ckpt_job_wait_captured(*borrowing->job);
+    while (borrowing->count)
+        lk_resource_leave(borrowing->used[--borrowing->count]);
 }
 
 static const struct lk_class save_class = {.name = "ckpt.save", .release = release_save};
-static const struct lk_class loan_class = {.name = "ckpt.loan", .release = release_loan};
+static const struct lk_class borrowing_class = {.name = "ckpt.borrowing",
+                                                .release = release_borrowing};
 
 /* The run is left out, so that closing it frees it. */
-static void push_loan(lua_State *L, const struct lk_resource *run, ckpt_job *const *job)
+static void push_borrowing(lua_State *L, const struct lk_resource *run, ckpt_job *const *job)
 {
     lk_push_held(L);
     const int held = lua_gettop(L), slots = (int)lua_rawlen(L, held);
-    struct loan *loan = lk_scratch_array(L, 1, sizeof *loan + slots * sizeof(void *));
-    struct loan **handle = lk_handle_new(L, &loan_class);
+    struct borrowing *borrowing =
+        lk_scratch_array(L, 1, sizeof *borrowing + slots * sizeof(void *));
+    struct borrowing **handle = lk_handle_new(L, &borrowing_class);
     lua_pushvalue(L, held);
     lk_set_field(L, -2, "_held");
-    loan->job = job;
+    borrowing->job = job;
     for (int slot = 1; slot <= slots; slot++) {
         lua_rawgeti(L, held, slot);
         struct lk_resource *resource = lua_islightuserdata(L, -1) ? lua_touserdata(L, -1) : NULL;
         if (resource && resource != run) {
             resource->users++;
-            loan->used[loan->count++] = resource;
+            borrowing->used[borrowing->count++] = resource;
         }
         lua_pop(L, 1);
     }
-    *handle = loan;
+    *handle = borrowing;
     lua_remove(L, held);
 }
 
-void lk_end_loan(lua_State *L, int holder)
+void lk_end_borrowing(lua_State *L, int holder)
 {
-    lk_push_field(L, holder, "_loan");
+    lk_push_field(L, holder, "_borrowing");
     if (!lua_isnil(L, -1)) {
         lk_resource_close(lua_touserdata(L, -1));
         lua_pushnil(L);
@@ -69,24 +71,24 @@ void lk_end_loan(lua_State *L, int holder)
     lua_pop(L, 1);
 }
 
-/* All that can raise comes first, so that no save starts without its loan. */
+/* All that can raise comes first, so that no save starts without holding its tensors. */
 void lk_start_job(lua_State *L, int run, int64_t step, ckpt_state *state, uint32_t flags)
 {
     const struct lk_resource *resource = lua_touserdata(L, run);
-    /* Lua is in a finalizer, perhaps of lua_close, which would not finalize a new loan. */
+    /* Lua is in a finalizer, perhaps of lua_close, which would not finalize a new handle. */
     if (lua_gc(L, LUA_GCISRUNNING, 0) < 0)
         flags &= ~(uint32_t)CKPT_SAVE_NO_COPY;
-    lk_end_loan(L, run);
+    lk_end_borrowing(L, run);
     *(int64_t *)lk_object_new(L, &job_class, sizeof step) = step;
     lua_pushvalue(L, run);
     lk_set_field(L, -2, "_run");
     ckpt_job **job = lk_handle_new(L, &save_class);
     lk_set_field(L, -2, "_save");
     if (flags & CKPT_SAVE_NO_COPY) {
-        push_loan(L, resource, job);
+        push_borrowing(L, resource, job);
         lua_pushvalue(L, -1);
-        lk_set_field(L, run, "_loan");
-        lk_set_field(L, -2, "_loan");
+        lk_set_field(L, run, "_borrowing");
+        lk_set_field(L, -2, "_borrowing");
     }
     lk_check(L, ckpt_run_start_save(resource->pointer, step, state, flags, job, lk_error(L)));
 }
@@ -112,14 +114,14 @@ static int job_done(lua_State *L)
 static int job_wait_captured(lua_State *L)
 {
     ckpt_job_wait_captured(check_job(L));
-    lk_end_loan(L, 1);
+    lk_end_borrowing(L, 1);
     return 0;
 }
 
 static int job_result(lua_State *L)
 {
     const ckpt_job *job = check_job(L);
-    lk_end_loan(L, 1);
+    lk_end_borrowing(L, 1);
     lk_check(L, ckpt_job_wait(job, lk_error(L)));
     lk_push_field(L, 1, "_run");
     return lk_push_saved(L, lk_handle_if_open(L, -1), step_of(L));

@@ -7,5 +7,5 @@
  */
 void lk_start_job(lua_State *L, int run, int64_t step, ckpt_state *state, uint32_t flags);
 
-/* Lets go of what the save of the run or Job at `holder` borrows, once that is captured. */
-void lk_end_loan(lua_State *L, int holder);
+/* Releases what the save of the run or Job at `holder` borrows, once that is captured. */
+void lk_end_borrowing(lua_State *L, int holder);

@@ -106,7 +106,7 @@ static int save_state(lua_State *L)
     }
     if (borrow)
         lk_fail(L, CKPT_INVALID, "copy = false is for background saves; add wait = false");
-    lk_end_loan(L, 1);
+    lk_end_borrowing(L, 1);
     lk_check(L, ckpt_run_save(save.run, save.step, save.state, save.flags, lk_error(L)));
     return lk_push_saved(L, save.run, save.step);
 }
@@ -119,7 +119,7 @@ static int run_save(lua_State *L)
 static int run_wait(lua_State *L)
 {
     ckpt_run *run = check_run(L);
-    lk_end_loan(L, 1);
+    lk_end_borrowing(L, 1);
     lk_check(L, ckpt_run_wait(run, lk_error(L)));
     lua_pushboolean(L, true);
     return 1;
@@ -131,7 +131,7 @@ static ckpt_status wait_and_close(lua_State *L)
     struct lk_resource *resource = luaL_checkudata(L, 1, run_class.name);
     ckpt_run *run = lk_handle_if_open(L, 1);
     lk_resource_close(resource);
-    lk_end_loan(L, 1);
+    lk_end_borrowing(L, 1);
     return run ? ckpt_run_wait(run, lk_error(L)) : CKPT_OK;
 }
 
@@ -177,7 +177,7 @@ static int stage(lua_State *L)
     struct save save = check_save(L, (const char *[]){SAVE_KEYS, NULL});
     ckpt_staging **staging = lk_scratch(L, release_staging);
     lk_check(L, ckpt_run_begin(save.run, save.step, save.flags, staging, lk_error(L)));
-    lk_owe_collective(L);
+    lk_expect_collective(L);
     lua_pushvalue(L, OPTIONS + 1);
     lua_pushstring(L, ckpt_staging_path(*staging));
     lk_call_user(L, 1, CKPT_CANCELLED, "the function given to stage cancelled the save");

@@ -99,7 +99,7 @@ const char *lk_push_item(lua_State *L, int state, const char *name)
 }
 
 /* C would let a second file replace the first, which suits only a state that is reused. */
-static void claim(lua_State *L, int files, int claimed, const char *path)
+static void reserve_name(lua_State *L, int files, int reserved, const char *path)
 {
     size_t end = strlen(path);
     while (end > 0 && path[end - 1] == '/')
@@ -109,11 +109,11 @@ static void claim(lua_State *L, int files, int claimed, const char *path)
         start--;
     lua_pushlstring(L, path + start, end - start);
     const char *name = lua_tostring(L, -1);
-    if (lk_has_name(L, claimed, name) || lk_has_name(L, files, name))
+    if (lk_has_name(L, reserved, name) || lk_has_name(L, files, name))
         lk_fail(L, CKPT_EXISTS, "two files would be \"%s\"; name them, as in {[name] = path}",
                 name);
     lua_pushboolean(L, true);
-    lua_rawset(L, claimed);
+    lua_rawset(L, reserved);
 }
 
 static bool is_path(lua_State *L, int index)
@@ -123,13 +123,13 @@ static bool is_path(lua_State *L, int index)
 }
 
 /* Attaches the entry of `files` whose key and value are on top of the stack. */
-static void attach(lua_State *L, ckpt_state *state, int files, int claimed)
+static void attach(lua_State *L, ckpt_state *state, int files, int reserved)
 {
     int source = lua_gettop(L);
     const char *name = is_path(L, source - 1) ? lua_tostring(L, source - 1) : NULL;
     if (is_path(L, source) && (name || lua_type(L, source - 1) == LUA_TNUMBER)) {
         if (!name)
-            claim(L, files, claimed, lua_tostring(L, source));
+            reserve_name(L, files, reserved, lua_tostring(L, source));
         lk_check(L, ckpt_state_attach(state, name, lua_tostring(L, source), 0, lk_error(L)));
     } else if (name && lua_istable(L, source) && lk_option(L, source, "bytes", LUA_TSTRING)) {
         lk_options_check(L, source, (const char *[]){"bytes", NULL});

@@ -36,7 +36,7 @@ static void push_tensor(const struct assembler *assembler, const char *name, con
 }
 
 /* Under a key and a value of this `kind`: notes the kind if the value would pass for another. */
-static void note_hint(lua_State *L, int table, int32_t kind)
+static void record_hint(lua_State *L, int table, int32_t kind)
 {
     if (kind != CKPT_NODE_BYTES && (kind != CKPT_NODE_FLOAT || lk_number_kind(L, -1) == kind))
         return;
@@ -58,7 +58,7 @@ static void fill_packed(lua_State *L, int table, const ckpt_tensor *packed)
     for (uint64_t i = 0; i < packed->shape[0]; i++) {
         lk_push_uint64(L, i + 1);
         lk_element_push(L, packed, i);
-        note_hint(L, table, packed->dtype == CKPT_F64 ? CKPT_NODE_FLOAT : CKPT_NODE_INTEGER);
+        record_hint(L, table, packed->dtype == CKPT_F64 ? CKPT_NODE_FLOAT : CKPT_NODE_INTEGER);
         lua_rawset(L, table);
     }
 }
@@ -101,7 +101,7 @@ static void push_table(struct assembler *assembler, const ckpt_node *node)
         const ckpt_node *child = ckpt_tree_at(assembler->tree, assembler->next++);
         push_key(L, child, position, table + 1);
         push_node(assembler, child);
-        note_hint(L, table, child->kind);
+        record_hint(L, table, child->kind);
         lua_rawset(L, table);
     }
     lua_settop(L, table);

@@ -14,7 +14,7 @@
 /* A list that runs in a circle ends here. */
 #define MAX_FALLBACKS 1024
 
-struct source {
+struct checked_fallback {
     const ckpt_fallback *given;
     ckpt_fallback fallback; /* checked, brought to this version, and with its path set */
 };
@@ -23,13 +23,13 @@ struct warm_start {
     ckpt_run *run;
     ckpt_state *state;
     struct io io;
-    struct source *sources;
+    struct checked_fallback *sources;
     size_t count, capacity;
     struct state_item *model; /* the item that takes the source's own weights */
 
-    const struct source *chosen; /* NULL if none exists */
-    ckpt_checkpoint *checkpoint; /* the chosen one, if it is a checkpoint */
-    ckpt_report *report;         /* of the model */
+    const struct checked_fallback *chosen; /* NULL if none exists */
+    ckpt_checkpoint *checkpoint;           /* the chosen one, if it is a checkpoint */
+    ckpt_report *report;                   /* of the model */
 };
 
 static bool is_weights(const struct state_item *item)
@@ -67,7 +67,7 @@ static ckpt_status add_source(struct warm_start *start, const ckpt_fallback *giv
     if (ours.checkpoint)
         ours.path = ours.checkpoint->info.path;
     TRY(MEM_RESERVE(start->sources, start->capacity, start->count + 1, err));
-    start->sources[start->count++] = (struct source){given, ours};
+    start->sources[start->count++] = (struct checked_fallback){given, ours};
     return CKPT_OK;
 }
 

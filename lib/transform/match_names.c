@@ -21,7 +21,7 @@ static const char *stored_name(const struct match *match, size_t position)
     return ckpt_dict_at(match->stored, position)->name;
 }
 
-static ckpt_status tell_targets(struct match *match, struct receiver to, ckpt_error *err)
+static ckpt_status report_targets(struct match *match, struct receiver to, ckpt_error *err)
 {
     for (size_t i = 0; i < ckpt_dict_count(match->targets); i++) {
         const char *name = ckpt_dict_at(match->targets, i)->name;
@@ -38,7 +38,7 @@ static ckpt_status tell_targets(struct match *match, struct receiver to, ckpt_er
     return CKPT_OK;
 }
 
-static void tell_others(const struct match *match, struct receiver to)
+static void report_others(const struct match *match, struct receiver to)
 {
     for (size_t i = 0; i < match->names.count; i++) {
         const char *name = match->names.at[i];
@@ -62,9 +62,9 @@ ckpt_status ckpt_restore_rules_match(const ckpt_restore_rules *rules, const char
     if (status == CKPT_OK)
         status = match_begin_names(&match, "rename", stored_names, target_names, rules, err);
     if (status == CKPT_OK && each)
-        status = tell_targets(&match, to, err);
+        status = report_targets(&match, to, err);
     if (status == CKPT_OK && each)
-        tell_others(&match, to);
+        report_others(&match, to);
     status = match_finish(&match, status, NULL);
     ckpt_dict_free(stored_names);
     ckpt_dict_free(target_names);
