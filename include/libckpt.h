@@ -21,8 +21,7 @@
  * - **Text** is UTF-8. Names and metadata may contain U+0000, which this API encodes as the two
  *   bytes `C0 80`, so that every string is a C string.
  * - **Threads.** Any number of threads may use a handle through `const` pointers, and a run through
- *   any pointer. A call that changes a dict, state, staging or evaluation needs exclusive access to
- * it.
+ *   any pointer. A call that changes a dict, state, staging or evaluation needs exclusive access.
  *
  * The library never prints, exits or installs signal handlers.
  */
@@ -1038,7 +1037,7 @@ CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state
 
 /** The bits of ckpt_fallback::flags. */
 enum ckpt_fallback_flag {
-    CKPT_FALLBACK_REQUIRED = 1 /**< It is never skipped: if it does not exist, opening it fails. */
+    CKPT_FALLBACK_REQUIRED = 1 /**< It is chosen without a look at whether it exists. */
 };
 
 /**
@@ -1074,16 +1073,16 @@ CKPT_CHECKED ckpt_status ckpt_run_resume_or_fall_back(ckpt_run *run, ckpt_state 
                                                       ckpt_report **report, ckpt_error *err);
 
 /**
- * Restores the weights of @p state from the first of @p fallbacks (optional) that exists, and
- * points
- * @p used (optional) at that one. If none exists, it warns, touches nothing and sets @p used to
- * NULL. A source that is damaged, or behind a dangling symlink, is not skipped: the call fails. In
- * a group rank 0 chooses, and all fail if one cannot load its choice.
+ * Restores the weights of @p state from the first of @p fallbacks (optional) that exists, and sets
+ * @p used (optional) to that one. If none exists, it warns, touches nothing and sets it to NULL. A
+ * source that is damaged, or behind a dangling symlink, is not skipped: the call fails. In a group
+ * rank 0 chooses, and all fail if one cannot load its choice.
  *
- * The model is the weights item called "model", or else the first. Another weights item takes the
- * source's item of its own name, or else the model's if it has the same names and shapes, or else
- * is left alone with a warning. So is one with ::CKPT_ITEM_ALLOCATE. @p report (optional) is the
- * model's, as for ckpt_reader_restore(); it is NULL with ckpt_fallback::fill.
+ * An item with ::CKPT_ITEM_ALLOCATE has no tensors to fill. Of the other weights items, the model
+ * is the one called "model", or else the first. Each further one takes the source's item of its own
+ * name, or else the model's if it has the same names and shapes. A weights item that is not filled
+ * gives a warning. @p report (optional) is the model's, as for ckpt_reader_restore(); it is NULL
+ * with ckpt_fallback::fill.
  */
 CKPT_CHECKED ckpt_status ckpt_run_fall_back(ckpt_run *run, ckpt_state *state,
                                             const ckpt_fallback *fallbacks,
@@ -1278,13 +1277,16 @@ CKPT_CHECKED ckpt_status ckpt_run_evaluate(ckpt_run *run, const char *metric,
 /** The metric that @p evaluation is for: the one given, or else the policy's, or NULL. */
 CKPT_API const char *ckpt_evaluation_metric(const ckpt_evaluation *evaluation);
 
-/** The next checkpoint that has not been deleted or saved again since; NULL after the last. */
+/**
+ * The next checkpoint that has not been deleted or saved again since, or NULL after the last. It is
+ * valid until @p evaluation is freed.
+ */
 CKPT_API const ckpt_checkpoint *ckpt_evaluation_next(ckpt_evaluation *evaluation);
 
 /**
- * Ends the work on the checkpoint from ckpt_evaluation_next(), whose result was @p status. With
- * ::CKPT_OK it records @p count scores, the metric's last, so that an interrupted evaluation is
- * made again. @p names may be NULL for one score, which is then the metric's.
+ * Ends the work on the checkpoint from ckpt_evaluation_next(), whose result was @p status. It can
+ * be called once for each. With ::CKPT_OK it records @p count scores, the metric's last, so that an
+ * interrupted evaluation is made again. @p names may be NULL for one score, which is the metric's.
  *
  * Any other @p status is returned as it is, and @p err is left alone. But a failure other than
  * ::CKPT_CANCELLED, the caller's or the recording's, gives ::CKPT_OK if the checkpoint has been

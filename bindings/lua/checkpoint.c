@@ -142,9 +142,14 @@ static const ckpt_reader *open_item(lua_State *L, const ckpt_checkpoint *checkpo
     return *reader;
 }
 
+bool lk_is_source(lua_State *L, int source)
+{
+    return lua_type(L, source) == LUA_TSTRING || luaL_testudata(L, source, checkpoint_class.name);
+}
+
 void lk_check_source(lua_State *L, int source)
 {
-    if (lua_type(L, source) != LUA_TSTRING && !luaL_testudata(L, source, checkpoint_class.name))
+    if (!lk_is_source(L, source))
         lk_fail(L, CKPT_INVALID, "a source must be a path or a Checkpoint, not a %s",
                 luaL_typename(L, source));
 }

@@ -24,7 +24,8 @@ int lk_push_saved(lua_State *L, ckpt_run *run, int64_t step);
 
 const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index);
 
-/* Raises unless there is a path or a Checkpoint at `source`. */
+/* Whether there is a path or a Checkpoint at `source`. The second raises if not. */
+bool lk_is_source(lua_State *L, int source);
 void lk_check_source(lua_State *L, int source);
 
 /* Opens that source, or the `item` of it that `options` name, until the call ends. */

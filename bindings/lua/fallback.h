@@ -8,7 +8,9 @@
 struct lk_fallback {
     int state;                 /* the stack index of the state */
     const char **weights;      /* the names of its items that are weights */
+    int sources;               /* the stack index of the list of sources */
     const ckpt_fallback *list; /* NULL if there is no fallback */
+    int bad_entry;             /* where that list holds no source, as in {a, flag and b}; or 0 */
 };
 
 /* Checks the options without touching a source, so that every start finds a mistake. It may push

@@ -8,26 +8,35 @@
 #include "rules.h"
 #include "state.h"
 
-/* Any other value would keep what it had, without a word. */
-static void require_tensors(lua_State *L, int table, const char *where, int depth)
+/* If it finds a value that is neither, it leaves that on top of the stack, above its key. */
+static bool holds_only_tensors(lua_State *L, int table, const char *where, int depth)
 {
     if (depth > CKPT_TREE_MAX_DEPTH)
         lk_fail(L, CKPT_INVALID, "%s is nested too deeply, or contains itself", where);
     luaL_checkstack(L, LUA_MINSTACK, NULL);
-    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
-        if (lua_istable(L, -1)) {
-            require_tensors(L, lua_gettop(L), where, depth + 1);
-        } else if (!lk_tensor_test(L, -1)) {
-            const char *type = luaL_typename(L, -1);
-            lk_fail(L, CKPT_INVALID, "%s holds a %s at \"%s\"; only tensors can be filled", where,
-                    type, lua_isstring(L, -2) ? lua_tostring(L, -2) : "?");
-        }
-    }
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1))
+        if (lua_istable(L, -1) ? !holds_only_tensors(L, lua_gettop(L), where, depth + 1)
+                               : !lk_tensor_test(L, -1))
+            return false;
+    return true;
 }
 
+bool lk_holds_only_tensors(lua_State *L, int table, const char *where)
+{
+    const int top = lua_gettop(L);
+    const bool only = holds_only_tensors(L, table, where, 0);
+    lua_settop(L, top);
+    return only;
+}
+
+/* Any other value would keep what it had, without a word. */
 void lk_require_tensors(lua_State *L, int table, const char *where)
 {
-    require_tensors(L, table, where, 0);
+    if (holds_only_tensors(L, table, where, 0))
+        return;
+    const char *type = luaL_typename(L, -1);
+    lk_fail(L, CKPT_INVALID, "%s holds a %s at \"%s\"; only tensors can be filled", where, type,
+            lua_isstring(L, -2) ? lua_tostring(L, -2) : "?");
 }
 
 int lk_restore(lua_State *L)

@@ -11,9 +11,6 @@
 #include "tensor/block.h"
 #include "tensor/dtype.h"
 
-/* A list that runs in a circle ends here. */
-#define MAX_FALLBACKS 1024
-
 struct checked_fallback {
     const ckpt_fallback *given;
     ckpt_fallback fallback; /* checked, brought to this version, and with its path set */
@@ -56,8 +53,9 @@ static struct state_item *find_model(ckpt_state *state)
 
 static ckpt_status add_source(struct warm_start *start, const ckpt_fallback *given, ckpt_error *err)
 {
-    if (start->count == MAX_FALLBACKS)
-        return error_set(err, CKPT_LIMIT, "there are more than %d fallbacks", MAX_FALLBACKS);
+    /* Sooner or later, a list that runs in a circle repeats the entry halfway along it. */
+    if (start->count && start->sources[start->count / 2].given == given)
+        return error_set(err, CKPT_INVALID, "the list of fallbacks runs in a circle");
     ckpt_fallback ours;
     TRY(SIZED_READ(ckpt_fallback, &ours, given, err));
     TRY(sized_check_flags(ours.flags, CKPT_FALLBACK_REQUIRED, "ckpt_fallback", err));
@@ -82,8 +80,8 @@ static ckpt_status check_arguments(struct warm_start *start, const ckpt_fallback
     start->model = find_model(start->state);
     if (start->count && !start->model)
         return error_set(err, CKPT_INVALID,
-                         "a fallback needs an item with tensors to fill; name it \"model\", or add "
-                         "it with CKPT_ITEM_WEIGHTS");
+                         "a fallback needs an item to fill: one that is named \"model\" or has "
+                         "CKPT_ITEM_WEIGHTS, and does not have CKPT_ITEM_ALLOCATE");
     return CKPT_OK;
 }
 
@@ -158,8 +156,8 @@ static ckpt_status open_chosen(struct warm_start *start, ckpt_error *err)
         TRY(is_absent(fallback, &absent, err));
     if (absent)
         return error_set(err, CKPT_NOT_FOUND,
-                         "the fallback %s is there for rank 0 but not for this one; all ranks must "
-                         "see it",
+                         "rank 0 has chosen the fallback %s, which is absent here; it must lead to "
+                         "the same weights on every rank",
                          fallback->path);
     io_log(&start->io, CKPT_LOG_INFO, "starting from the weights in %s", fallback->path);
     if (fallback->checkpoint) {

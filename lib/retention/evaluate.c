@@ -18,6 +18,8 @@ ckpt_status ckpt_run_evaluate(ckpt_run *run, const char *metric, ckpt_evaluation
     REQUIRE(evaluation);
     *evaluation = NULL;
     REQUIRE(run);
+    if (metric)
+        TRY(manifest_check_name(metric, "a metric", err));
     ckpt_evaluation *made = mem_zeroed(1, sizeof *made);
     if (!made)
         return error_no_memory(err);
@@ -82,7 +84,7 @@ static ckpt_status record(const ckpt_checkpoint *checkpoint, const char *metric,
     /* The metric goes last: once it is recorded, the checkpoint counts as done. */
     const double *last = NULL;
     for (uint32_t i = 0; i < count; i++) {
-        if (metric && names[i] && strcmp(names[i], metric) == 0)
+        if (metric && strcmp(names[i], metric) == 0)
             last = &values[i];
         else
             TRY(ckpt_checkpoint_score(checkpoint, names[i], values[i], err));
@@ -105,7 +107,10 @@ static ckpt_status check_scores(const char *metric, const char *const *names, co
         return error_set(err, CKPT_INVALID, "ckpt_evaluation_record: several scores need names");
     if (!names && count && !metric)
         return error_set(err, CKPT_INVALID,
-                         "the run has no metric; give evaluate one, or give each score a name");
+                         "the run has no metric; give evaluate a metric, or give the scores by "
+                         "name, as in a dict or a table");
+    for (uint32_t i = 0; names && i < count; i++)
+        TRY(manifest_check_name(names[i] ? names[i] : "", "a metric", err));
     return CKPT_OK;
 }
 

@@ -165,6 +165,32 @@ describe("a fallback", function()
     fails("damaged", run:resume({ model = model }, { fallback = path }))
   end)
 
+  it("never touches weights that hold a number", function()
+    local options = { fallback = saved("a", { w = vector(1) }) }
+    state = { model = { w = vector(0), count = 1 } }
+    raises('state.model holds a number at "count"', run.resume, run, state, options)
+    assert.equal(0, state.model.w[1])
+
+    state = { model = { w = vector(0) }, model_ema = state.model }
+    assert(run:resume(state, options))
+    assert.same({ 1, 0 }, { state.model.w[1], state.model_ema.w[1] })
+    assert.matches("model_ema", warnings[1])
+  end)
+
+  it("hands the tensors to an object", function()
+    local net = { w = vector(0) }
+    function net.state_dict() return { w = vector(0) } end
+    function net:load_state_dict(loaded) self.w = loaded.w end
+    assert(run:resume({ model = net }, { fallback = saved("a", { w = vector(4) }) }))
+    assert.equal(4, net.w[1])
+  end)
+
+  it("that is no source raises only when it is reached", function()
+    assert(run:resume(state, { fallback = { saved("a", { w = vector(1, 2) }), false } }))
+    raises("a path or a Checkpoint", run.resume, run, state, { fallback = { folder .. "/no", 5 } })
+    raises("a path or a Checkpoint", run.resume, run, state, { fallback = true })
+  end)
+
   it("is what the rules are for, so they raise without one", function()
     raises("fallback", run.resume, run, state, { skip = "w" })
   end)

@@ -58,6 +58,15 @@ def test_number_needs_a_metric(tmp_path):
     run.save(1, at(1))
     with pytest.raises(ValueError, match="no metric"):
         run.evaluate(weight)
+    with pytest.raises(ValueError, match="no metric"):
+        run.evaluate(lambda _: None)
+
+
+def test_a_checkpoint_stays_usable_and_shows_its_score(run):
+    kept = []
+    run.evaluate(lambda checkpoint: kept.append(checkpoint) or 4)
+    run.close()
+    assert [(each.metrics, weight(each)) for each in kept] == [({"loss": 4}, 1), ({"loss": 4}, 3)]
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, FileNotFoundError])
@@ -84,7 +93,11 @@ def test_none_at_all_is_not_a_count(run):
 
 
 @pytest.mark.parametrize("step", [3, 4], ids=["overwritten", "pruned"])
-@pytest.mark.parametrize("fn", [weight, lambda _: 0], ids=["before loading", "before scoring"])
+@pytest.mark.parametrize(
+    "fn",
+    [weight, lambda _: 0, lambda _: None],
+    ids=["before loading", "before scoring", "no score"],
+)
 def test_checkpoint_that_a_trainer_takes_away_is_passed_over(run, step, fn, caplog):
     def interrupted(checkpoint):
         have_saved(process, step)

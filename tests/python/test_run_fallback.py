@@ -60,6 +60,18 @@ def test_rules_reach_the_model_and_its_copy(run, pretrained, caplog):
     assert not state["model_critic"]["w"].any() and "model_critic" in caplog.text
 
 
+def test_other_weights_that_hold_a_number_are_left_alone(run, pretrained, caplog):
+    state = {"model": at(0)["model"], "model_ema": {**at(0)["model"], "decay": 0.9}}
+    assert run.resume(state, fallback=pretrained).path == pretrained
+    assert_equal(state, {"model": at(7)["model"], "model_ema": {**at(0)["model"], "decay": 0.9}})
+    assert 'leaves "model_ema" as it is' in caplog.text and "decay" in caplog.text
+
+
+def test_a_repository_without_its_scheme_gets_a_hint(run, caplog):
+    assert run.resume(at(0), fallback="no-such-org/name") is None
+    assert '"hf://no-such-org/name"' in caplog.text
+
+
 def test_checkpoint_gives_each_item_its_namesake(tmp_path):
     def pair(first, second):
         return {"actor": at(first)["model"], "critic": at(second)["model"]}

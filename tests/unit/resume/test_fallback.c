@@ -143,7 +143,9 @@ static void a_bad_list_is_refused_before_a_resume(void **state)
     } cases[] = {
         {FALLBACK(.item = "model"), CKPT_INVALID, "either a path or a checkpoint"},
         {FALLBACK(.path = "a", .next = FALLBACK(.flags = 2, .path = "b")), CKPT_TOO_NEW, "flag"},
-        {&circle, CKPT_LIMIT, "more than 1024"},
+        {FALLBACK(.path = "a", .next = FALLBACK(.path = "b", .next = &circle)), CKPT_INVALID,
+         "circle"},
+        {&circle, CKPT_INVALID, "circle"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         ckpt_checkpoint *found;
@@ -194,7 +196,7 @@ static void ranks_fill_their_blocks_or_name_the_rank_that_cannot(void **state)
     ranks->at[0].context = "old/checkpoint-7";
     ranks->at[1].context = "unmounted/checkpoint-7";
     assert_fails(ranks_run(ranks, fill_half), CKPT_NOT_FOUND,
-                 "rank 1: the fallback unmounted/checkpoint-7 is there for rank 0 but not");
+                 "rank 1: rank 0 has chosen the fallback unmounted/checkpoint-7, which is absent");
     assert_weights_of(0);
     ranks->at[1].context = "./old/checkpoint-7";
     assert_ok(ranks_run(ranks, fill_half));

@@ -55,15 +55,32 @@ static void it_outlives_its_run(void **state)
     assert_fails(record(CKPT_OK), CKPT_INVALID, "call ckpt_evaluation_next first");
 }
 
-static void the_metric_is_not_recorded_before_the_other_scores(void **state)
+static void add_name(void *names, const ckpt_score *score)
+{
+    snprintf((char *)names + strlen(names), 16, "%s ", score->metric);
+}
+
+static void the_metric_is_recorded_last(void **state)
 {
     (void)state;
-    const char *names[] = {"loss", "bleu", ""};
+    const char *names[] = {"loss", "size", "bleu"};
+    char order[64] = "";
+    assert_ok(
+        ckpt_evaluation_record(evaluation, CKPT_OK, names, (double[]){1, 2, 3}, 3, NULL, &err));
+    assert_ok(ckpt_run_history(run, add_name, order, &err));
+    assert_string_equal(order, "size bleu loss ");
+}
+
+static void a_bad_name_is_refused_before_anything_is_recorded(void **state)
+{
+    (void)state;
+    const char *names[] = {"bleu", NULL};
     assert_fails(
-        ckpt_evaluation_record(evaluation, CKPT_OK, names, (double[]){1, 2, 3}, 3, NULL, &err),
-        CKPT_INVALID, "empty");
-    ckpt_checkpoint *best;
-    assert_int_equal(ckpt_run_find(run, CKPT_BEST, &best, &err), CKPT_NOT_FOUND);
+        ckpt_evaluation_record(evaluation, CKPT_OK, names, (double[]){1, 2}, 2, NULL, &err),
+        CKPT_INVALID, "is empty");
+    assert_int_equal(scores_of_step_1(), 0);
+    ckpt_evaluation *other;
+    assert_fails(ckpt_run_evaluate(run, "", &other, &err), CKPT_INVALID, "is empty");
 }
 
 static void a_failure_keeps_its_message(void **state)
@@ -116,7 +133,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         EVALUATION_TEST(it_outlives_its_run),
-        EVALUATION_TEST(the_metric_is_not_recorded_before_the_other_scores),
+        EVALUATION_TEST(the_metric_is_recorded_last),
+        EVALUATION_TEST(a_bad_name_is_refused_before_anything_is_recorded),
         EVALUATION_TEST(a_failure_keeps_its_message),
         EVALUATION_TEST(a_step_that_is_saved_again_gets_no_stale_score),
         EVALUATION_TEST(a_cancellation_stands_even_if_the_checkpoint_has_gone),

@@ -1,6 +1,7 @@
 """Going through the checkpoints of a run that lack a score."""
 
 import ctypes
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -28,11 +29,11 @@ class Evaluation(Handle):
         while address := call_infallible(lib.ckpt_evaluation_next, self.pointer):
             yield Checkpoint(Pointer(address, self.pointer))
 
-    def record(self, scores: Mapping[str, float] | float) -> bool:
-        """False if the checkpoint has gone meanwhile. A bare number is the value of the metric."""
-        if isinstance(scores, Mapping):
-            return self._record(constants.OK, encode_list(list(scores)), *scores.values())
-        return self._record(constants.OK, None, scores)
+    def record(self, scores: Mapping[str, float] | None) -> bool:
+        """False if the checkpoint has gone meanwhile. None is one score without a name."""
+        if scores is None:
+            return self._record(constants.OK, None, math.nan)
+        return self._record(constants.OK, encode_list(list(scores)), *scores.values())
 
     def excuse_failure(self) -> bool:
         """Whether the checkpoint has gone, which explains a failure to read it."""

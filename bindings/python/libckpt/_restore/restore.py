@@ -72,7 +72,7 @@ def restore_with_rules(rules: Rules, target: Any, source: Source, item: str | No
         raise unsupported(f"cannot restore into a {type(target).__name__}; give a module or a dict")
     with open_source(source, item) as reader:
         if not is_module(target):
-            _require_arrays(target, "target")
+            require_arrays(target, "target")
             return _fill(target, reader, rules)
         state = ModuleState(target)
         if is_pretrained(model := unwrap(target)):
@@ -84,13 +84,13 @@ def restore_with_rules(rules: Rules, target: Any, source: Source, item: str | No
         return report
 
 
-def _require_arrays(value: Any, where: str) -> None:
+def require_arrays(value: Any, where: str) -> None:
     """Any other value would silently stay as it is."""
     if not isinstance(value, Mapping | list | tuple):
         raise unsupported(f"{where}: a {type(value).__name__} cannot be filled in place")
     for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
         if not adapter_of(child):
-            _require_arrays(child, subscript(where, key))
+            require_arrays(child, subscript(where, key))
 
 
 def _fill(tensors: Mapping[Any, Any], reader: Reader, rules: Rules) -> Report:

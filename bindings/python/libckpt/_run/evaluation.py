@@ -1,7 +1,7 @@
 """Calling a user's function on each checkpoint that lacks a score."""
 
 from collections.abc import Callable, Mapping
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 from .. import _native
 from .._files.checkpoint import Checkpoint
@@ -15,15 +15,19 @@ def score_each(evaluation: _native.Evaluation, fn: Evaluator) -> dict[int, dict[
     results = {}
     for checkpoint in map(Checkpoint._of, evaluation):
         try:
-            result = fn(checkpoint)
+            scores = _scores_of(fn(checkpoint), evaluation.metric)
         except (Error, OSError):
             if evaluation.excuse_failure():
                 continue
             raise
-        named = isinstance(result, Mapping)
-        metric = evaluation.metric or "score"
-        scores = arguments.scores(result if isinstance(result, Mapping) else {metric: result})
-        if evaluation.record(scores if named else scores[metric]):
+        if evaluation.record(scores) and scores is not None:
             checkpoint._add_metrics(scores)
             results[checkpoint.step] = scores
     return results
+
+
+def _scores_of(result: Any, metric: str | None) -> dict[str, float] | None:
+    """None stands for one score that has no name, which C refuses."""
+    if isinstance(result, Mapping):
+        return arguments.scores(result)
+    return None if metric is None else arguments.scores({metric: result})

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native
+from .._arrays import subscript
 from .._files import hub
 from .._files.checkpoint import Checkpoint
 from .._files.sources import Source, download_if_needed, source_list
 from .._native import Dict, Report, logger
 from .._native import constants as c
-from .._native.errors import invalid
-from .._restore.restore import can_fill, restore_with_rules
+from .._native.errors import Error, invalid
+from .._restore.restore import can_fill, require_arrays, restore_with_rules
 from .._restore.rules import Keywords, build_rules
+from .._state.modules import is_module
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,24 @@ class Fallbacks:
     def load(self, fills: Sequence[_native.Fill]) -> Fallback | None:
         if not fills:
             return None
-        source = download_if_needed(self._sources[fills[0].candidate])
-        reports = [
-            restore_with_rules(self._rules, self._weights[fill.target], source, fill.item)
-            for fill in fills
-        ]
-        return Fallback(_path_of(source), reports[0])
+        model, *others = fills
+        source = download_if_needed(self._sources[model.candidate])
+        report = restore_with_rules(self._rules, self._weights[model.target], source, model.item)
+        for _, name, item in others:
+            if _holds_only_arrays(self._weights[name], name):
+                restore_with_rules(self._rules, self._weights[name], source, item)
+        return Fallback(_path_of(source), report)
+
+
+def _holds_only_arrays(target: Any, name: str) -> bool:
+    """Warns if not. C sees only an item's arrays, so it cannot tell."""
+    try:
+        if not is_module(target):
+            require_arrays(target, subscript("state", name))
+    except Error as error:
+        logger.warning('the fallback leaves "%s" as it is: %s', name, error)
+        return False
+    return True
 
 
 def _path_of(source: Source) -> Path:

@@ -400,7 +400,7 @@ class Run:
         which is recorded at once. A checkpoint that is pruned or overwritten meanwhile is skipped,
         and new ones are left for the next call.
         """
-        with _native.Evaluation(self._handle, metric) as evaluation:
+        with _native.Evaluation(self._handle, metric or None) as evaluation:
             return score_each(evaluation, fn)
 
     def history(self) -> list[Score]:
