@@ -8,6 +8,8 @@
 #include "format/safetensors/index.h"
 #include "os/folder.h"
 
+#define TENSORFLOW_INDEX_SUFFIX ".index"
+
 /* Looks for the file `name`, which wins, or its index. Without either, `found` is `name`. */
 static ckpt_status find_either_form(const char *name, struct path *found, bool *present,
                                     ckpt_error *err)
@@ -154,7 +156,7 @@ static ckpt_status search_absent(const char *name, struct path *found, ckpt_erro
     struct os_info info;
     bool present = false;
     TRY(find_either_form(name, found, &present, err));
-    if (!present && path_format(&index, NULL, "%s.index", name) == CKPT_OK &&
+    if (!present && path_format(&index, NULL, "%s" TENSORFLOW_INDEX_SUFFIX, name) == CKPT_OK &&
         os_stat(index.text, &info, NULL) == CKPT_OK && info.kind == OS_FILE &&
         detect_is_tensorflow(index.text))
         return detect_refuse(name, detect_by_name(index.text), err);
@@ -172,4 +174,18 @@ ckpt_status locate_model(const char *path, struct path *found, ckpt_error *err)
     if (info.kind == OS_ABSENT)
         return search_absent(given.text, found, err);
     return path_set(found, given.text, err);
+}
+
+ckpt_status locate_is_present(const char *path, bool *present, ckpt_error *err)
+{
+    struct path given, other;
+    TRY(path_set(&given, path, err));
+    TRY(find_either_form(given.text, &other, present, err));
+    if (*present)
+        return CKPT_OK;
+    struct os_info info;
+    TRY(path_format(&other, err, "%s" TENSORFLOW_INDEX_SUFFIX, given.text));
+    TRY(os_lstat(other.text, &info, err));
+    *present = info.kind != OS_ABSENT;
+    return CKPT_OK;
 }

@@ -5,3 +5,6 @@
 
 /* Gives the tensor file or the index that `path` means. It may be a dangling symlink. */
 MUST_CHECK ckpt_status locate_model(const char *path, struct path *found, ckpt_error *err);
+
+/* Whether anything goes by `path`: itself, or the index of its shards or of TensorFlow's files. */
+MUST_CHECK ckpt_status locate_is_present(const char *path, bool *present, ckpt_error *err);

@@ -2,10 +2,9 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/checked.h"
 #include "base/sized.h"
-#include "format/safetensors/index.h"
 #include "os/folder.h"
+#include "read/locate.h"
 #include "run/run.h"
 #include "state/state.h"
 #include "tensor/block.h"
@@ -103,21 +102,12 @@ static ckpt_status is_reachable(const char *path, bool *reachable, ckpt_error *e
 /* Only a plain absence counts. Whatever else is wrong with a source, opening it says so. */
 static ckpt_status is_absent(const ckpt_fallback *fallback, bool *absent, ckpt_error *err)
 {
-    /* Shards and TensorFlow's checkpoints go by a name that only their index carries. */
-    static const char *const suffixes[] = {"", INDEX_SUFFIX, ".index"};
     *absent = false;
     if (fallback->checkpoint || fallback->flags & CKPT_FALLBACK_REQUIRED)
         return CKPT_OK;
-    struct path path, name;
-    TRY(path_set(&path, fallback->path, err));
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
-        struct os_info info;
-        TRY(path_format(&name, err, "%s%s", path.text, suffixes[i]));
-        TRY(os_lstat(name.text, &info, err));
-        if (info.kind != OS_ABSENT)
-            return CKPT_OK;
-    }
-    return is_reachable(path.text, absent, err);
+    bool present;
+    TRY(locate_is_present(fallback->path, &present, err));
+    return present ? CKPT_OK : is_reachable(fallback->path, absent, err);
 }
 
 /* Gives the position of the first source that exists, or the number of sources. */

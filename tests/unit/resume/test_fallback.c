@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "group_support.h"
+#include "os/calls.h"
 
 #define FALLBACK(...) (&(ckpt_fallback){.size = sizeof(ckpt_fallback), __VA_ARGS__})
 
@@ -78,6 +79,23 @@ static void a_required_fallback_or_a_handle_is_never_skipped(void **state)
                  "deleted");
     assert_false(ckpt_state_was_loaded(trainer.state, "model"));
     ckpt_checkpoint_free(handle);
+}
+
+/* A save replaces the shards by one file just before their index is looked at. */
+static int lstat_after_a_save(const char *path, struct stat *info)
+{
+    if (strcmp(path, "base.safetensors.index.json") == 0 && remove(path) == 0)
+        assert_int_equal(rename("old/checkpoint-7/model.safetensors", "base.safetensors"), 0);
+    return lstat(path, info);
+}
+
+static void a_fallback_that_changes_its_form_meanwhile_is_not_skipped(void **state)
+{
+    (void)state;
+    put_text("base.safetensors.index.json", "{}");
+    os_calls.lstat = lstat_after_a_save;
+    assert_ok(fall_back(FALLBACK(.path = "base.safetensors")));
+    assert_weights_of(7);
 }
 
 static void a_mismatch_comes_with_its_report(void **state)
@@ -211,6 +229,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FALLBACK_TEST(each_fallback_has_its_own_rules),
         FALLBACK_TEST(a_required_fallback_or_a_handle_is_never_skipped),
+        FALLBACK_TEST(a_fallback_that_changes_its_form_meanwhile_is_not_skipped),
         FALLBACK_TEST(a_mismatch_comes_with_its_report),
         FALLBACK_TEST(a_fallback_is_verified_even_if_the_run_is_not),
         FALLBACK_TEST(a_callback_takes_the_place_of_each_restore),
