@@ -207,8 +207,9 @@ def _move_aside(folders: list[Path], kind: str) -> None:
     name = f"{kind}-{uuid.uuid4().hex}"
     for folder in folders:
         aside = folder.parent / ".ckpt" / name
-        aside.mkdir(parents=True, exist_ok=True)
-        sync(aside)  # The new folder must outlast a power cut before anything moves into it.
+        if not aside.is_dir():
+            aside.mkdir(parents=True)
+            sync(aside)  # The new folder must outlast a power cut before anything moves into it.
         folder.rename(aside / folder.name)
         sync(aside)
         logger.warning("moved %s into %s, so that its step can be saved again", folder, aside)
