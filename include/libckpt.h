@@ -22,8 +22,10 @@
  *   bytes `C0 80`, so that every string is a C string.
  * - **Threads.** Any number of threads may use a handle through `const` pointers, and a run through
  *   any pointer. A call that changes a dict, state, staging or evaluation needs exclusive access.
+ * - **Paths** are local. One that starts like a URL, as in `s3://`, or with `~/` is
+ *   ::CKPT_INVALID.
  *
- * The library never prints, exits or installs signal handlers.
+ * The library never exits or installs signal handlers, and prints only in ckpt_log_stderr().
  */
 #ifndef LIBCKPT_H
 #define LIBCKPT_H
@@ -99,8 +101,15 @@ enum ckpt_log_level {
 typedef void (*ckpt_log_fn)(void *context, int32_t level, const char *message);
 
 /**
+ * A ::ckpt_log_fn that writes each warning to the standard error stream, with control characters
+ * escaped. It ignores @p context. Without a log, warnings are lost.
+ */
+CKPT_API void ckpt_log_stderr(void *context, int32_t level, const char *message);
+
+/**
  * Is called with how many of a call's @p total bytes are @p done, on the thread that made the call.
  * Returning nonzero stops the call with ::CKPT_CANCELLED; a cancelled save leaves nothing behind.
+ * It is also called, with the same numbers, while the call waits for another process's lock.
  */
 typedef int32_t (*ckpt_progress_fn)(void *context, uint64_t done, uint64_t total);
 
@@ -723,9 +732,24 @@ CKPT_CHECKED ckpt_status ckpt_state_attach_bytes(ckpt_state *state, const char *
                                                  const void *bytes, uint64_t length, uint32_t flags,
                                                  ckpt_error *err);
 
-/** Sets a metric for the next save only, so that a stale score never ranks a later checkpoint. */
+/**
+ * Sets a metric for the next save, whatever its step, and for no later one. Unless that save
+ * follows at once, use ckpt_state_set_metric_at().
+ */
 CKPT_CHECKED ckpt_status ckpt_state_set_metric(ckpt_state *state, const char *name, double value,
                                                ckpt_error *err);
+
+/** Sets a metric that was measured at @p step: the next save records it only if it is of that step.
+ */
+CKPT_CHECKED ckpt_status ckpt_state_set_metric_at(ckpt_state *state, int64_t step, const char *name,
+                                                  double value, ckpt_error *err);
+
+/**
+ * Sets a string that every later save of @p state records, such as an experiment's id, or removes
+ * it if @p value is NULL. A resume does not change it: see ckpt_checkpoint_info::metadata_keys.
+ */
+CKPT_CHECKED ckpt_status ckpt_state_set_metadata(ckpt_state *state, const char *key,
+                                                 const char *value, ckpt_error *err);
 
 /** @} */
 /** @defgroup policies Retention
@@ -739,9 +763,10 @@ enum ckpt_mode {
 
 /** What a "best" rule does with checkpoints that lack its metric. */
 enum ckpt_unscored {
-    CKPT_UNSCORED_WAIT = 1, /**< Keep those newer than the newest scored one. The default. */
+    CKPT_UNSCORED_WAIT = 1, /**< Keep those newer than the newest scored one, and all while fewer
+                                 than `keep_best` rank. The default. */
     CKPT_UNSCORED_KEEP = 2, /**< Keep them all. */
-    CKPT_UNSCORED_DROP = 3  /**< Keep none, unless another rule does. */
+    CKPT_UNSCORED_DROP = 3  /**< Keep none once any checkpoint ranks, unless another rule does. */
 };
 
 /** A special value for the overrides of a ::ckpt_policy, and for ::ckpt_sweep_options. */
@@ -759,9 +784,10 @@ typedef struct ckpt_ranking {
 } ckpt_ranking;
 
 /**
- * Which checkpoints a run keeps: the union of these rules, the pinned, the newest, and the newest
- * that holds training state. Without any `keep_` rule it keeps all. NaN never ranks, and a tie goes
- * to the earlier step.
+ * Which checkpoints a run keeps: the union of the `keep_` rules, the pinned, the newest, the newest
+ * that holds training state, and the last finite one of a run that has diverged. Without any
+ * `keep_` rule it keeps all. `max_bytes` then thins those. NaN never ranks, and a tie goes to the
+ * earlier step.
  */
 typedef struct ckpt_policy {
     uint32_t size;            /**< `sizeof(ckpt_policy)`. */
@@ -777,6 +803,9 @@ typedef struct ckpt_policy {
     int32_t unscored;         /**< One of ::ckpt_unscored. */
     uint32_t reserved;        /**< 0. */
     const ckpt_ranking *also; /**< Further metrics, or NULL. */
+    int64_t max_bytes;        /**< A budget for all that is in the run's folder. Over it, the oldest
+                                   that no ranking keeps go first, and then the lower ranks, but
+                                   never the first by a metric, nor one that is always kept. */
 } ckpt_policy;
 
 /** Reads a @p policy from the JSON file at @p path. Free it with ckpt_policy_free(). */
@@ -821,6 +850,9 @@ typedef struct ckpt_checkpoint_info {
     const uint32_t *file_roles;      /**< ::CKPT_ITEM_WEIGHTS or ::CKPT_ITEM_TRAINING for each. */
     int32_t layout;                  /**< One of ::ckpt_layout. */
     uint32_t ranks;                  /**< How many processes saved it. */
+    uint64_t metadata_count;         /**< The number of strings that the save recorded. */
+    const char *const *metadata_keys;   /**< Their keys. */
+    const char *const *metadata_values; /**< Their values. */
 } ckpt_checkpoint_info;
 
 /** Opens the checkpoint folder @p path; ::CKPT_NOT_FOUND if it is not a checkpoint. */
@@ -851,6 +883,12 @@ CKPT_CHECKED ckpt_status ckpt_checkpoint_verify_file(const ckpt_checkpoint *chec
  */
 CKPT_CHECKED ckpt_status ckpt_checkpoint_score(const ckpt_checkpoint *checkpoint,
                                                const char *metric, double value, ckpt_error *err);
+
+/** Like ckpt_checkpoint_score(), for @p count scores in one write: all are recorded, or none. */
+CKPT_CHECKED ckpt_status ckpt_checkpoint_score_many(const ckpt_checkpoint *checkpoint,
+                                                    const char *const *metrics,
+                                                    const double *values, uint32_t count,
+                                                    ckpt_error *err);
 
 /** Pins @p checkpoint, or unpins it if @p pinned is 0. It fails as ckpt_checkpoint_score() does. */
 CKPT_CHECKED ckpt_status ckpt_checkpoint_pin(const ckpt_checkpoint *checkpoint, int32_t pinned,
@@ -958,7 +996,7 @@ enum ckpt_run_flag {
      * `CKPT_DIR` is used for a NULL path, and these variables override the options that they are
      * named for: `CKPT_SAVE_EVERY_STEPS`, `CKPT_SAVE_EVERY_SECONDS`, `CKPT_KEEP_LAST`,
      * `CKPT_KEEP_BEST`, `CKPT_KEEP_EVERY`, `CKPT_KEEP_HOURS`, `CKPT_KEEP_TRAINING`,
-     * `CKPT_UNSCORED`, `CKPT_METRIC` and `CKPT_MODE`.
+     * `CKPT_UNSCORED`, `CKPT_METRIC`, `CKPT_MODE`, `CKPT_MAX_BYTES` and `CKPT_EXPORT_BEST`.
      */
     CKPT_RUN_FROM_ENV = 1
 };
@@ -1006,6 +1044,9 @@ typedef struct ckpt_run_options {
     const char *prefix; /**< Treat every folder named this and a number, such as "model_1200", as a
                            checkpoint. Such a run cannot be saved into. Optional. */
     const ckpt_group *group; /**< NULL: this process alone. */
+    const char *export_best; /**< A folder to keep an export of the best checkpoint in. Saves,
+                                  scores and prunes through this handle and its checkpoints rewrite
+                                  it when the best changes. A failure is a warning. Optional. */
 } ckpt_run_options;
 
 /** Opens the run at @p path. Nothing is written: the first save makes the folder. */
@@ -1227,6 +1268,21 @@ CKPT_CHECKED ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, voi
 CKPT_CHECKED ckpt_status ckpt_run_verify(ckpt_run *run, ckpt_finding_fn each, void *context,
                                          ckpt_error *err);
 
+/** What takes up a run's folder. Sizes are in bytes. */
+typedef struct ckpt_usage {
+    uint32_t size;          /**< `sizeof(ckpt_usage)`. */
+    uint32_t reserved;      /**< 0. */
+    uint64_t bytes;         /**< All that ckpt_policy::max_bytes counts. */
+    uint64_t rewound_count; /**< The checkpoints that rewinds have moved under `.ckpt/`. */
+    uint64_t rewound_bytes; /**< Their size. */
+    uint64_t damaged_count; /**< The damaged checkpoints that saves have moved there. */
+    uint64_t damaged_bytes; /**< Their size. */
+    uint64_t extra_bytes;   /**< The files that were moved there out of deleted checkpoints. */
+} ckpt_usage;
+
+/** Fills @p usage, whose `size` the caller sets, by a walk of the run's whole folder. */
+CKPT_CHECKED ckpt_status ckpt_run_measure(ckpt_run *run, ckpt_usage *usage, ckpt_error *err);
+
 /** The checkpoints of a run, oldest first, with the policy's verdict on each. */
 typedef struct ckpt_plan ckpt_plan;
 
@@ -1301,13 +1357,16 @@ CKPT_API void ckpt_evaluation_free(ckpt_evaluation *evaluation);
 
 /** The flags of ckpt_run_prune(). */
 enum ckpt_prune_flag {
-    CKPT_PRUNE_DRY_RUN = 1 /**< Make the same plan, and write nothing. */
+    CKPT_PRUNE_DRY_RUN = 1, /**< Make the same plan, and write nothing. */
+    CKPT_PRUNE_REWOUND = 2  /**< Also delete the checkpoints that rewinds have moved aside, but for
+                                 the pinned. Their verdicts come last in the plan. */
 };
 
 /**
- * Verifies the newest checkpoint, and then deletes what the policy does not keep. The policy is the
- * run's, or else the stored one; each nonzero field of @p overrides (optional) replaces its own
- * rule for this call. @p flags are any of ::ckpt_prune_flag, and @p plan is optional.
+ * Verifies the newest checkpoint and those that displace others, and then deletes what the policy
+ * does not keep, including what saves have kept for a former rule. The policy is the run's, or else
+ * the stored one; each nonzero field of @p overrides (optional) replaces its own rule for this
+ * call. @p flags are any of ::ckpt_prune_flag, and @p plan is optional.
  */
 CKPT_CHECKED ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t flags,
                                         ckpt_plan **plan, ckpt_error *err);

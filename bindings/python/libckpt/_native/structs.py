@@ -228,6 +228,7 @@ class Policy(Sized):
         ("unscored", c_int32),
         ("reserved", c_uint32),
         ("also", POINTER(Ranking)),
+        ("max_bytes", c_int64),
     ]
 
 
@@ -252,6 +253,9 @@ class CheckpointInfo(Sized):
         ("file_roles", POINTER(c_uint32)),
         ("layout", c_int32),
         ("ranks", c_uint32),
+        ("metadata_count", c_uint64),
+        ("metadata_keys", POINTER(c_char_p)),
+        ("metadata_values", POINTER(c_char_p)),
     ]
 
 
@@ -287,6 +291,19 @@ class RunOptions(Sized):
         ("save_every_seconds", c_double),
         ("prefix", c_char_p),
         ("group", POINTER(Group)),
+        ("export_best", c_char_p),
+    ]
+
+
+class Usage(Sized):
+    _fields_ = [
+        ("reserved", c_uint32),
+        ("bytes", c_uint64),
+        ("rewound_count", c_uint64),
+        ("rewound_bytes", c_uint64),
+        ("damaged_count", c_uint64),
+        ("damaged_bytes", c_uint64),
+        ("extra_bytes", c_uint64),
     ]
 
 
