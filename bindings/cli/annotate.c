@@ -9,9 +9,10 @@
 
 enum { FIRST_SCORE = 2 }; /* among the operands */
 
-struct score {
-    const char *metric;
-    double value;
+struct scores {
+    const char **metrics;
+    double *values;
+    uint32_t count;
 };
 
 static ckpt_status find_target(const struct call *call, ckpt_checkpoint **checkpoint,
@@ -53,70 +54,52 @@ static ckpt_status unpin(struct call *call, ckpt_error *err)
 }
 
 /* Splits `word` in place, at its last "=": a name may hold one, and a number cannot. */
-static ckpt_status split_score(char *word, struct score *score, ckpt_error *err)
+static ckpt_status split_score(char *word, const char **metric, double *value, ckpt_error *err)
 {
     char *equals = strrchr(word, '=');
     if (!equals || equals == word)
         return fail(err, CKPT_INVALID, "expected NAME=VALUE, not \"%s\"", word);
     *equals = '\0';
-    score->metric = word;
-    if (read_score(equals + 1, &score->value, err) != CKPT_OK)
+    *metric = word;
+    if (read_score(equals + 1, value, err) != CKPT_OK)
         return fail(err, CKPT_INVALID, "%s: %s", word, err->message);
     return CKPT_OK;
 }
 
-/* Which names are allowed is the library's rule, and a scratch state asks it without writing. */
-static ckpt_status check_score(const struct score *score, ckpt_error *err)
-{
-    ckpt_state *state = ckpt_state_new();
-    ckpt_status status = ckpt_state_set_metric(state, score->metric, score->value, err);
-    ckpt_state_free(state);
-    return status;
-}
-
-static ckpt_status read_scores(char **words, size_t count, struct score *scores, ckpt_error *err)
-{
-    for (size_t i = 0; i < count; i++) {
-        TRY(split_score(words[i], &scores[i], err));
-        TRY(check_score(&scores[i], err));
-        for (size_t earlier = 0; earlier < i; earlier++)
-            if (strcmp(scores[earlier].metric, scores[i].metric) == 0)
-                return fail(err, CKPT_INVALID, "%s is given twice", scores[i].metric);
-    }
-    return CKPT_OK;
-}
-
-/* Each is shown once it is written, so that a failure midway tells which were. */
 static ckpt_status write_scores(struct json *json, const ckpt_checkpoint *checkpoint,
-                                const struct score *scores, size_t count, ckpt_error *err)
+                                const struct scores *scores, ckpt_error *err)
 {
+    TRY(ckpt_checkpoint_score_many(checkpoint, scores->metrics, scores->values, scores->count,
+                                   err));
     if (json)
         json_open_object(json, "recorded");
-    for (size_t i = 0; i < count; i++) {
-        TRY(ckpt_checkpoint_score(checkpoint, scores[i].metric, scores[i].value, err));
+    for (uint32_t i = 0; i < scores->count; i++) {
         if (json)
-            json_put_real(json, scores[i].metric, scores[i].value);
+            json_put_real(json, scores->metrics[i], scores->values[i]);
         else
             say("Scored step %" PRId64 ": %s=%s", ckpt_checkpoint_describe(checkpoint)->step,
-                scores[i].metric, figure_exact(scores[i].value).text);
+                scores->metrics[i], figure_exact(scores->values[i]).text);
     }
     return CKPT_OK;
 }
 
 static ckpt_status score(struct call *call, ckpt_error *err)
 {
-    size_t count = call->operand_count - FIRST_SCORE;
-    struct score *scores = calloc(count, sizeof *scores);
-    if (!scores)
-        return fail_no_memory(err);
+    struct scores scores = {.count = (uint32_t)(call->operand_count - FIRST_SCORE)};
+    scores.metrics = (const char **)or_exit(calloc(scores.count, sizeof *scores.metrics));
+    scores.values = or_exit(calloc(scores.count, sizeof *scores.values));
     ckpt_checkpoint *checkpoint = NULL;
-    ckpt_status status = read_scores(call->operands + FIRST_SCORE, count, scores, err);
+    ckpt_status status = CKPT_OK;
+    for (uint32_t i = 0; status == CKPT_OK && i < scores.count; i++)
+        status = split_score(call->operands[FIRST_SCORE + i], &scores.metrics[i], &scores.values[i],
+                             err);
     if (status == CKPT_OK)
         status = find_target(call, &checkpoint, err);
     if (status == CKPT_OK)
-        status = write_scores(call->json, checkpoint, scores, count, err);
+        status = write_scores(call->json, checkpoint, &scores, err);
     ckpt_checkpoint_free(checkpoint);
-    free(scores);
+    free((void *)scores.metrics);
+    free(scores.values);
     return status;
 }
 

@@ -153,23 +153,23 @@ const char **lk_sorted_keys(lua_State *L, int index, const char *what)
     return keys;
 }
 
-const struct lk_score *lk_check_scores(lua_State *L, int index)
+struct lk_scores lk_check_scores(lua_State *L, int index)
 {
     luaL_checktype(L, index, LUA_TTABLE);
     const char **names = lk_sorted_keys(L, index, "metrics");
-    size_t count = 0;
+    uint32_t count = 0;
     while (names[count])
         count++;
-    struct lk_score *scores = lk_scratch_array(L, count + 1, sizeof *scores);
-    for (size_t i = 0; i < count; i++) {
+    double *values = lk_scratch_array(L, count, sizeof *values);
+    for (uint32_t i = 0; i < count; i++) {
         lk_push_named(L, index, names[i]);
         if (lua_type(L, -1) != LUA_TNUMBER)
             lk_fail(L, CKPT_INVALID, "the metric \"%s\" must be a number, not a %s", names[i],
                     luaL_typename(L, -1));
-        scores[i] = (struct lk_score){names[i], lua_tonumber(L, -1)};
+        values[i] = lua_tonumber(L, -1);
         lua_pop(L, 1);
     }
-    return scores;
+    return (struct lk_scores){names, values, count};
 }
 
 static _Noreturn void refuse_rankings(lua_State *L)

@@ -42,12 +42,13 @@ void lk_push_list(lua_State *L, const char *const *names, size_t count);
 /* The keys of the table at `index`, sorted and NULL-ended. Raises unless they are all text. */
 const char **lk_sorted_keys(lua_State *L, int index, const char *what);
 
-/* The metrics in the table at `index`, all checked, and ended by a NULL name. */
-struct lk_score {
-    const char *name;
-    double value;
+/* The metrics in the table at `index`, all checked. */
+struct lk_scores {
+    const char **names;
+    double *values;
+    uint32_t count;
 };
-const struct lk_score *lk_check_scores(lua_State *L, int index);
+struct lk_scores lk_check_scores(lua_State *L, int index);
 
 /* The rules of a run, or the overrides of a prune, in which an amount may be "off". */
 ckpt_policy lk_policy(lua_State *L, int index, bool overriding);

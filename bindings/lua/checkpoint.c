@@ -186,12 +186,13 @@ static int checkpoint_file(lua_State *L)
 int lk_checkpoint_score(lua_State *L)
 {
     const ckpt_checkpoint *checkpoint = lk_checkpoint_check(L, 1);
-    const struct lk_score *score = lk_check_scores(L, 2);
+    const struct lk_scores scores = lk_check_scores(L, 2);
+    lk_check(L, ckpt_checkpoint_score_many(checkpoint, scores.names, scores.values, scores.count,
+                                           lk_error(L)));
     lk_push_field(L, 1, "metrics");
-    for (; score->name; score++) {
-        lk_check(L, ckpt_checkpoint_score(checkpoint, score->name, score->value, lk_error(L)));
-        lk_push_text(L, score->name);
-        lua_pushnumber(L, score->value);
+    for (uint32_t i = 0; i < scores.count; i++) {
+        lk_push_text(L, scores.names[i]);
+        lua_pushnumber(L, scores.values[i]);
         lua_rawset(L, -3);
     }
     lua_pushboolean(L, true);
@@ -250,10 +251,10 @@ static int checkpoint_tostring(lua_State *L)
     lk_push_field(L, 1, "pinned");
     bool pinned = lua_toboolean(L, -1);
     lk_push_field(L, 1, "metrics");
-    int metrics = lua_gettop(L);
+    const struct lk_scores scores = lk_check_scores(L, lua_gettop(L));
     lua_pushfstring(L, "ckpt.Checkpoint(\"%s\"", info->path);
-    for (const struct lk_score *score = lk_check_scores(L, metrics); score->name; score++) {
-        lua_pushfstring(L, ", %s = %s", score->name, lk_figure(score->value, 6).text);
+    for (uint32_t i = 0; i < scores.count; i++) {
+        lua_pushfstring(L, ", %s = %s", scores.names[i], lk_figure(scores.values[i], 6).text);
         lua_concat(L, 2);
     }
     lua_pushstring(L, pinned ? ", pinned)" : ")");

@@ -50,17 +50,10 @@ static bool record_number(lua_State *L, ckpt_evaluation *evaluation)
 
 static bool record_table(lua_State *L, ckpt_evaluation *evaluation)
 {
-    const struct lk_score *scores = lk_check_scores(L, SCORES);
-    const uint32_t count = (uint32_t)lk_count_keys(L, SCORES);
-    const char **names = lk_scratch_array(L, count, sizeof *names);
-    double *values = lk_scratch_array(L, count, sizeof *values);
-    for (uint32_t i = 0; i < count; i++) {
-        names[i] = scores[i].name;
-        values[i] = scores[i].value;
-    }
+    const struct lk_scores scores = lk_check_scores(L, SCORES);
     int32_t recorded;
-    lk_check(L, ckpt_evaluation_record(evaluation, CKPT_OK, names, values, count, &recorded,
-                                       lk_error(L)));
+    lk_check(L, ckpt_evaluation_record(evaluation, CKPT_OK, scores.names, scores.values,
+                                       scores.count, &recorded, lk_error(L)));
     return recorded;
 }
 

@@ -156,8 +156,9 @@ static void add_metrics(lua_State *L, ckpt_state *state, int options)
 {
     if (!lk_option(L, options, "metrics", LUA_TTABLE))
         return;
-    for (const struct lk_score *score = lk_check_scores(L, lua_gettop(L)); score->name; score++)
-        lk_check(L, ckpt_state_set_metric(state, score->name, score->value, lk_error(L)));
+    const struct lk_scores scores = lk_check_scores(L, lua_gettop(L));
+    for (uint32_t i = 0; i < scores.count; i++)
+        lk_check(L, ckpt_state_set_metric(state, scores.names[i], scores.values[i], lk_error(L)));
     lua_pop(L, 1);
 }
 

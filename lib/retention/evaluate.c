@@ -81,16 +81,10 @@ static ckpt_status record(const ckpt_checkpoint *checkpoint, const char *metric,
                           const char *const *names, const double *values, uint32_t count,
                           ckpt_error *err)
 {
-    /* The metric goes last: once it is recorded, the checkpoint counts as done. */
-    const double *last = NULL;
-    for (uint32_t i = 0; i < count; i++) {
-        if (metric && strcmp(names[i], metric) == 0)
-            last = &values[i];
-        else
-            TRY(ckpt_checkpoint_score(checkpoint, names[i], values[i], err));
-    }
-    if (last)
-        return ckpt_checkpoint_score(checkpoint, metric, *last, err);
+    TRY(ckpt_checkpoint_score_many(checkpoint, names, values, count, err));
+    for (uint32_t i = 0; metric && i < count; i++)
+        if (strcmp(names[i], metric) == 0)
+            return CKPT_OK;
     struct io io = io_start(&checkpoint->options);
     if (metric)
         io_log(&io, CKPT_LOG_WARNING, "step %" PRId64 " got no \"%s\", and will be evaluated again",
@@ -109,8 +103,6 @@ static ckpt_status check_scores(const char *metric, const char *const *names, co
         return error_set(err, CKPT_INVALID,
                          "the run has no metric; give evaluate a metric, or give the scores by "
                          "name, as in a dict or a table");
-    for (uint32_t i = 0; names && i < count; i++)
-        TRY(manifest_check_name(names[i] ? names[i] : "", "a metric", err));
     return CKPT_OK;
 }
 

@@ -84,19 +84,21 @@ ckpt_status amend_finish_strip(struct run_lock *lock, const ckpt_checkpoint *che
     return strip(lock, checkpoint->info.path, false, io, err);
 }
 
-/* A score, or without a metric a pin. */
+/* Scores, or without any a pin. */
 struct amendment {
-    const char *metric;
-    double value;
+    const char *const *metrics;
+    const double *values;
+    size_t count;
     bool pinned;
 };
 
 static ckpt_status change_manifest(struct manifest *manifest, const struct amendment *change,
                                    ckpt_error *err)
 {
-    if (change->metric)
-        return manifest_set_metric(manifest, change->metric, change->value, err);
-    manifest->pinned = change->pinned;
+    for (size_t i = 0; i < change->count; i++)
+        TRY(manifest_set_metric(manifest, change->metrics[i], change->values[i], err));
+    if (change->count == 0)
+        manifest->pinned = change->pinned;
     return CKPT_OK;
 }
 
@@ -133,7 +135,7 @@ static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoin
     TRY(reread(checkpoint, &folder, manifest, err));
     TRY(change_manifest(manifest, change, err));
     TRY(rewrite(lock, folder.text, manifest, io, err));
-    if (change->metric)
+    if (change->count)
         history_append(lock, manifest, io);
     return CKPT_OK;
 }
@@ -161,7 +163,7 @@ static ckpt_status apply_to_note(struct run_lock *lock, const ckpt_checkpoint *c
         status = saved_again(now->info.path, err);
     if (status == CKPT_OK)
         status = change_note(lock, now, change, note, io, err);
-    if (status == CKPT_OK && change->metric && note_apply(now, note, NULL) == CKPT_OK)
+    if (status == CKPT_OK && change->count && note_apply(now, note, NULL) == CKPT_OK)
         history_append(lock, &now->manifest, io);
     ckpt_checkpoint_free(now);
     return status;
@@ -174,9 +176,9 @@ ckpt_status amend_record_best(struct run_lock *lock, const ckpt_checkpoint *chec
     struct manifest note = {0};
     ckpt_status status = CKPT_OK;
     for (uint32_t i = 0; checkpoint->best_is_from_later && i < info->metric_count; i++) {
-        struct amendment change = {.metric = info->metric_names[i],
-                                   .value = info->metric_values[i]};
-        if (strcmp(change.metric, TRAINER_BEST_METRIC) == 0)
+        struct amendment change = {
+            .metrics = &info->metric_names[i], .values = &info->metric_values[i], .count = 1};
+        if (strcmp(info->metric_names[i], TRAINER_BEST_METRIC) == 0)
             status = change_note(lock, checkpoint, &change, &note, io, err);
     }
     manifest_clear(&note);
@@ -209,12 +211,37 @@ static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendme
     return status;
 }
 
+static ckpt_status check_names(const char *const *metrics, uint32_t count, ckpt_error *err)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        TRY(manifest_check_name(metrics[i] ? metrics[i] : "", "a metric", err));
+        for (uint32_t earlier = 0; earlier < i; earlier++)
+            if (strcmp(metrics[earlier], metrics[i]) == 0)
+                return error_set(err, CKPT_INVALID, "the metric \"%s\" is given twice", metrics[i]);
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_checkpoint_score_many(const ckpt_checkpoint *checkpoint,
+                                       const char *const *metrics, const double *values,
+                                       uint32_t count, ckpt_error *err)
+{
+    REQUIRE(checkpoint);
+    if (count == 0)
+        return CKPT_OK;
+    REQUIRE(metrics);
+    REQUIRE(values);
+    TRY(check_names(metrics, count, err));
+    return amend(checkpoint,
+                 &(struct amendment){.metrics = metrics, .values = values, .count = count}, err);
+}
+
 ckpt_status ckpt_checkpoint_score(const ckpt_checkpoint *checkpoint, const char *metric,
                                   double value, ckpt_error *err)
 {
     REQUIRE(checkpoint);
     REQUIRE(metric);
-    return amend(checkpoint, &(struct amendment){.metric = metric, .value = value}, err);
+    return ckpt_checkpoint_score_many(checkpoint, &metric, &value, 1, err);
 }
 
 ckpt_status ckpt_checkpoint_pin(const ckpt_checkpoint *checkpoint, int32_t pinned, ckpt_error *err)

@@ -45,3 +45,11 @@ def test_one_bad_score_writes_none(bad, run):
     before = snapshot(run)
     ckpt("score", run, 100, "a=1", bad, status=2)
     assert snapshot(run) == before
+
+
+def test_many_scores_are_one_write(run):
+    history = run / ".ckpt/history.jsonl"
+    lines = history.read_text().count("\n")
+    ckpt("score", run, 100, *(f"task_{i}={i}" for i in range(400)))
+    assert listing(run)[100]["metrics"]["task_399"] == 399
+    assert history.read_text().count("\n") == lines + 1

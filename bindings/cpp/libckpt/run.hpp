@@ -87,6 +87,18 @@ public:
             all.emplace(detail::text(info().metric_names[i]), info().metric_values[i]);
         return all;
     }
+    /** ckpt_checkpoint_score_many(). This handle does not change. */
+    void score(const std::map<std::string, double> &scores) const
+    {
+        std::vector<std::string> names;
+        std::vector<double> values;
+        for (const auto &[name, value] : scores) {
+            names.push_back(name);
+            values.push_back(value);
+        }
+        call(ckpt_checkpoint_score_many, get(), detail::TextList(names), values.data(),
+             static_cast<uint32_t>(values.size()));
+    }
     /** ckpt_checkpoint_open_item(). */
     Reader item(std::string_view name) const
     {

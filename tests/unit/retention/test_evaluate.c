@@ -1,5 +1,6 @@
 /* What only C can ask of an evaluation. tests/scenarios has the rules of every language. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "fault_support.h"
@@ -60,7 +61,7 @@ static void add_name(void *names, const ckpt_score *score)
     snprintf((char *)names + strlen(names), 16, "%s ", score->metric);
 }
 
-static void the_metric_is_recorded_last(void **state)
+static void several_scores_are_one_write(void **state)
 {
     (void)state;
     const char *names[] = {"loss", "size", "bleu"};
@@ -68,7 +69,10 @@ static void the_metric_is_recorded_last(void **state)
     assert_ok(
         ckpt_evaluation_record(evaluation, CKPT_OK, names, (double[]){1, 2, 3}, 3, NULL, &err));
     assert_ok(ckpt_run_history(run, add_name, order, &err));
-    assert_string_equal(order, "size bleu loss ");
+    assert_string_equal(order, "loss size bleu ");
+    char *history = get_file("run/.ckpt/history.jsonl", NULL);
+    assert_string_equal(strchr(history, '\n'), "\n");
+    free(history);
 }
 
 static void a_bad_name_is_refused_before_anything_is_recorded(void **state)
@@ -79,6 +83,10 @@ static void a_bad_name_is_refused_before_anything_is_recorded(void **state)
         ckpt_evaluation_record(evaluation, CKPT_OK, names, (double[]){1, 2}, 2, NULL, &err),
         CKPT_INVALID, "is empty");
     assert_int_equal(scores_of_step_1(), 0);
+    names[1] = "bleu";
+    assert_fails(ckpt_checkpoint_score_many(ckpt_evaluation_next(evaluation), names,
+                                            (double[]){1, 2}, 2, &err),
+                 CKPT_INVALID, "\"bleu\" is given twice");
     ckpt_evaluation *other;
     assert_fails(ckpt_run_evaluate(run, "", &other, &err), CKPT_INVALID, "is empty");
 }
@@ -133,7 +141,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         EVALUATION_TEST(it_outlives_its_run),
-        EVALUATION_TEST(the_metric_is_recorded_last),
+        EVALUATION_TEST(several_scores_are_one_write),
         EVALUATION_TEST(a_bad_name_is_refused_before_anything_is_recorded),
         EVALUATION_TEST(a_failure_keeps_its_message),
         EVALUATION_TEST(a_step_that_is_saved_again_gets_no_stale_score),

@@ -116,11 +116,12 @@ class Checkpoint:
     ) -> None:
         """Records late scores, as in `score(bleu=31.2)` or `score({"eval/loss": 0.3})`.
 
-        The next prune takes them into account. Raises if the step has been overwritten since.
+        All are recorded or none, and the next prune takes them into account. Raises if the step has
+        been overwritten since.
         """
-        for name, value in (arguments.scores(metrics) | arguments.scores(more)).items():
-            self._handle.score(name, value)
-            self._add_metrics({name: value})
+        scores = arguments.scores(metrics) | arguments.scores(more)
+        self._handle.score(scores)
+        self._add_metrics(scores)
 
     def pin(self) -> None:
         """Exempts it from retention."""

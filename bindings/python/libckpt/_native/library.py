@@ -97,6 +97,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_checkpoint_open_item": _fallible(_handle, _text, _out),
     "ckpt_checkpoint_verify_file": _fallible(_handle, _text),
     "ckpt_checkpoint_score": _fallible(_handle, _text, c_double),
+    "ckpt_checkpoint_score_many": _fallible(_handle, POINTER(_text), POINTER(c_double), c_uint32),
     "ckpt_checkpoint_pin": _fallible(_handle, c_int32),
     "ckpt_checkpoint_export": _fallible(_handle, _text, _export),
     "ckpt_reader_convert": _fallible(_handle, _text, _rules, _export, _out),

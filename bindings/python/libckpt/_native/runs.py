@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -168,8 +168,9 @@ class Checkpoint(Handle):
     def verify_file(self, name: Path) -> None:
         call("verifying", lib.ckpt_checkpoint_verify_file, self.pointer, encode_path(name))
 
-    def score(self, metric: str, value: float) -> None:
-        call("scoring", lib.ckpt_checkpoint_score, self.pointer, encode(metric), value)
+    def score(self, scores: Mapping[str, float]) -> None:
+        names, values = encode_list(list(scores)), (ctypes.c_double * len(scores))(*scores.values())
+        call("scoring", lib.ckpt_checkpoint_score_many, self.pointer, names, values, len(scores))
 
     def pin(self, pinned: bool) -> None:
         call("pinning", lib.ckpt_checkpoint_pin, self.pointer, bool(pinned))
