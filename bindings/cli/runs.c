@@ -9,25 +9,28 @@
 
 #include "text.h"
 
-static bool is_checkpoint(const char *path)
+/* It fails only if the library will have nothing to do with `path`, as with a URL. */
+static ckpt_status is_checkpoint(const char *path, bool *found, ckpt_error *err)
 {
     ckpt_checkpoint *checkpoint = NULL;
-    bool found = ckpt_checkpoint_open(path, NULL, &checkpoint, NULL) == CKPT_OK &&
-                 *ckpt_checkpoint_describe(checkpoint)->id;
+    ckpt_status status = *path ? ckpt_checkpoint_open(path, NULL, &checkpoint, err) : CKPT_OK;
+    *found = checkpoint && *ckpt_checkpoint_describe(checkpoint)->id;
     ckpt_checkpoint_free(checkpoint);
-    return found;
+    return status == CKPT_INVALID ? status : CKPT_OK;
 }
 
 /* To a trainer, a missing folder is a run that has not begun. Here it is a typing mistake. */
 static ckpt_status check_run_folder(const char *path, ckpt_error *err)
 {
     struct stat facts;
+    bool one_checkpoint;
+    TRY(is_checkpoint(path, &one_checkpoint, err));
     if (stat(path, &facts) != 0)
         return fail_system(err, path);
     if (!S_ISDIR(facts.st_mode))
         return fail(err, CKPT_WRONG_FORMAT, "%s is a file, not a run; see `ckpt inspect %s`", path,
                     path);
-    if (is_checkpoint(path))
+    if (one_checkpoint)
         return fail(err, CKPT_WRONG_FORMAT,
                     "%s is one checkpoint, not a run; name the folder that holds it", path);
     return CKPT_OK;

@@ -2,6 +2,7 @@
 #include "transform/average.h"
 
 #include "export/model_folder.h"
+#include "io/local.h"
 #include "read/reader.h"
 
 static size_t find_newest(const ckpt_reader *const *readers, size_t count)
@@ -28,7 +29,7 @@ ckpt_status ckpt_average(const ckpt_reader *const *readers, const double *weight
     if (count == 0)
         return error_set(err, CKPT_INVALID, "an average needs at least one source");
     REQUIRE(readers);
-    REQUIRE(destination);
+    REQUIRE_PATH(destination);
     for (size_t i = 0; i < count; i++)
         REQUIRE(readers[i]);
     struct export_request request = {.io = reader_options(readers[0]), .destination = destination};

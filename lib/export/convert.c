@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "export/model_folder.h"
+#include "io/local.h"
 #include "read/reader.h"
 #include "tensor/dict.h"
 #include "transform/match.h"
@@ -71,7 +72,7 @@ ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destinati
     if (report)
         *report = NULL;
     REQUIRE(reader);
-    REQUIRE(destination);
+    REQUIRE_PATH(destination);
     struct export_request request = {.source = reader, .destination = destination};
     TRY(model_folder_read_options(&request.options, options, false, err));
 

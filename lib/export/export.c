@@ -6,6 +6,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "export/model_folder.h"
+#include "io/local.h"
 #include "read/reader.h"
 
 /* How often to choose again when a trainer keeps pruning the checkpoint that was chosen. */
@@ -63,7 +64,7 @@ ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint, const char
                                    const ckpt_export_options *options, ckpt_error *err)
 {
     REQUIRE(checkpoint);
-    REQUIRE(destination);
+    REQUIRE_PATH(destination);
     struct export_request request = {
         .destination = destination, .verbatim = true, .as_folder = true};
     TRY(model_folder_read_options(&request.options, options, true, err));
@@ -86,7 +87,7 @@ ckpt_status ckpt_run_export(ckpt_run *run, int64_t step, const char *destination
                             const ckpt_export_options *options, ckpt_error *err)
 {
     REQUIRE(run);
-    REQUIRE(destination);
+    REQUIRE_PATH(destination);
     for (int choices = 1;; choices++) {
         ckpt_checkpoint *checkpoint;
         TRY(ckpt_run_find(run, step, &checkpoint, err));

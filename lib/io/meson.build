@@ -1,5 +1,6 @@
 lib_sources += files(
   'call.c',
+  'local.c',
   'output.c',
   'pipeline.c',
   'plain.c',

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "io/local.h"
 #include "os/file.h"
 
 /* One path serves the whole walk: each level adds its name to the end. */
@@ -114,7 +115,7 @@ ckpt_status walk_sync(const char *root, ckpt_error *err)
 
 ckpt_status ckpt_path_sync(const char *path, ckpt_error *err)
 {
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     struct path given;
     struct os_info info;
     TRY(path_set(&given, path, err));

@@ -1,5 +1,6 @@
 /* Opening one checkpoint by its path. */
 #include "checkpoint/foreign.h"
+#include "io/local.h"
 #include "os/folder.h"
 #include "run/run.h"
 
@@ -21,7 +22,7 @@ ckpt_status ckpt_checkpoint_open(const char *path, const ckpt_options *options,
 {
     REQUIRE(checkpoint);
     *checkpoint = NULL;
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     ckpt_options resolved;
     struct path folder, other;
     struct os_info manifest;

@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "format/foreign/detect.h"
 #include "format/safetensors/header.h"
+#include "io/local.h"
 #include "os/file.h"
 
 static ckpt_status detect(const struct os_file *file, int32_t *format, ckpt_error *err)
@@ -19,7 +20,7 @@ ckpt_status ckpt_format_detect(const char *path, int32_t *format, ckpt_error *er
 {
     REQUIRE(format);
     *format = CKPT_FORMAT_UNKNOWN;
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     struct os_file file = {0};
     TRY(os_open(&file, path, err));
     ckpt_status status = detect(&file, format, err);

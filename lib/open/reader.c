@@ -2,6 +2,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/identify.h"
+#include "io/local.h"
 
 static ckpt_status open_item(const char *path, const char *item, const ckpt_options *options,
                              ckpt_reader **reader, ckpt_error *err)
@@ -18,7 +19,7 @@ ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt
 {
     REQUIRE(reader);
     *reader = NULL;
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     enum path_kind kind = PATH_ABSENT;
     TRY(identify_path(path, &kind, err));
     if (kind == PATH_CHECKPOINT ||

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "checkpoint/identify.h"
+#include "io/local.h"
 #include "open/environment.h"
 #include "os/folder.h"
 #include "os/process.h"
@@ -88,10 +89,13 @@ static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool 
 
 static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
 {
-    if (!path && run->settings.flags & CKPT_RUN_FROM_ENV && !(path = os_variable("CKPT_DIR")))
+    bool from_env = !path && run->settings.flags & CKPT_RUN_FROM_ENV;
+    if (from_env && !(path = os_variable("CKPT_DIR")))
         return error_set(err, CKPT_INVALID, "CKPT_DIR is not set; set it to the run's folder");
     if (!path)
         return error_set(err, CKPT_INVALID, "ckpt_run_open: path is NULL");
+    if (local_check_path(path, err) != CKPT_OK)
+        return error_prepend(err, CKPT_INVALID, "%s", from_env ? "CKPT_DIR: " : "");
     struct path absolute;
     TRY(os_absolute(&absolute, path, err));
     TRY(check_path_kind(absolute.text, run->prefix != NULL, err));

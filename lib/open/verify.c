@@ -1,5 +1,6 @@
 /* ckpt_verify: reading all of a file, model folder, checkpoint or run. */
 #include "checkpoint/identify.h"
+#include "io/local.h"
 #include "read/reader.h"
 #include "run/job.h"
 #include "run/run.h"
@@ -150,7 +151,7 @@ static ckpt_status conclude(const struct verification *job, ckpt_error *err)
 ckpt_status ckpt_verify(const char *path, const ckpt_options *options, ckpt_finding_fn each,
                         void *context, ckpt_error *err)
 {
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     ckpt_options resolved;
     struct path trimmed;
     TRY(io_resolve(&resolved, options, err));

@@ -7,6 +7,7 @@
 #include "format/foreign/detect.h"
 #include "format/json/json.h"
 #include "format/safetensors/index.h"
+#include "io/local.h"
 #include "io/replace.h"
 #include "os/folder.h"
 #include "read/catalog.h"
@@ -297,7 +298,7 @@ ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt
 {
     REQUIRE(reader);
     *reader = NULL;
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     ckpt_options resolved;
     TRY(io_resolve(&resolved, options, err));
     ckpt_status status = CKPT_OK;
@@ -313,7 +314,7 @@ static ckpt_status open_memory(const void *bytes, uint64_t length, const char *p
     TRY(start(path ? path : MEMORY_NAME, 1, resolved, reader, err));
     TRY(stored_open_memory((*reader)->files, (*reader)->path, bytes, length, err));
     struct os_info info = {.kind = OS_ABSENT};
-    if (path)
+    if (path && local_is_path(path))
         TRY(os_stat(path, &info, err));
     if (info.kind == OS_FOLDER)
         TRY(set_origin_folder(*reader, path, true, err));

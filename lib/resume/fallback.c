@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
+#include "io/local.h"
 #include "os/folder.h"
 #include "read/locate.h"
 #include "run/run.h"
@@ -63,6 +64,9 @@ static ckpt_status add_source(struct warm_start *start, const ckpt_fallback *giv
     TRY(ckpt_restore_rules_match(ours.rules, NULL, NULL, NULL, NULL, err));
     if (ours.checkpoint)
         ours.path = ours.checkpoint->info.path;
+    /* A callback may download what libckpt need not look for. */
+    if (!ours.checkpoint && !(ours.fill && ours.flags & CKPT_FALLBACK_REQUIRED))
+        TRY(local_check_path(ours.path, err));
     TRY(MEM_RESERVE(start->sources, start->capacity, start->count + 1, err));
     start->sources[start->count++] = (struct checked_fallback){given, ours};
     return CKPT_OK;
@@ -154,6 +158,8 @@ static ckpt_status open_chosen(struct warm_start *start, ckpt_error *err)
         start->checkpoint = checkpoint_retain(fallback->checkpoint);
         return CKPT_OK;
     }
+    if (!local_is_path(fallback->path))
+        return CKPT_OK;
     ckpt_status status =
         ckpt_checkpoint_open(fallback->path, &start->io.options, &start->checkpoint, err);
     return status == CKPT_NOT_FOUND ? CKPT_OK : status;

@@ -7,6 +7,7 @@
 #include "base/sized.h"
 #include "format/run/manifest.h"
 #include "format/safetensors/index.h"
+#include "io/local.h"
 #include "os/folder.h"
 #include "tensor/dict.h"
 
@@ -283,6 +284,7 @@ ckpt_status ckpt_state_attach(ckpt_state *state, const char *name, const char *p
     }
     struct path given;
     struct path absolute;
+    TRY(local_check_path(path, err));
     TRY(path_set(&given, path, err));
     TRY(os_absolute(&absolute, given.text, err));
     return attach(state, name ? name : path_name(given.text), absolute.text, NULL, 0, flags, err);

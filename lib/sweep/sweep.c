@@ -6,6 +6,7 @@
 #include "export/destination.h"
 #include "export/model_folder.h"
 #include "format/json/json.h"
+#include "io/local.h"
 #include "io/plain.h"
 #include "os/file.h"
 #include "os/folder.h"
@@ -48,6 +49,8 @@ static ckpt_status read_options(struct sweep *sweep, const ckpt_sweep_options *g
         return error_set(err, CKPT_INVALID, "the mode must be min or max");
     if (options->metric)
         TRY(manifest_check_name(options->metric, "metric", err));
+    if (options->export_to)
+        TRY(local_check_path(options->export_to, err));
     if (options->per_run < 0 || options->keep_best < 0)
         return error_set(err, CKPT_INVALID, "per_run and keep_best must be 1 or more");
     if (options->skip_last < CKPT_RULE_OFF ||
@@ -373,7 +376,7 @@ ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
 {
     if (leaderboard)
         *leaderboard = NULL;
-    REQUIRE(root);
+    REQUIRE_PATH(root);
     struct sweep sweep = {.trials = mem_zeroed(1, sizeof(struct trials))};
     if (!sweep.trials)
         return error_no_memory(err);

@@ -1,6 +1,7 @@
 /* A restore's rules from a file. */
 #include "base/alloc.h"
 #include "format/restore_rules.h"
+#include "io/local.h"
 #include "os/file.h"
 
 /* Room for remaps of the largest vocabularies. */
@@ -10,7 +11,7 @@ ckpt_status ckpt_restore_rules_load(const char *path, ckpt_restore_rules **rules
 {
     REQUIRE(rules);
     *rules = NULL;
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     char *text;
     size_t length;
     TRY(os_read_whole(path, RULES_MAX_BYTES, &text, &length, err));

@@ -14,6 +14,7 @@
 #include "base/crc32.h"
 #include "base/text.h"
 #include "format/safetensors/index.h"
+#include "io/local.h"
 #include "io/workdir.h"
 #include "os/folder.h"
 #include "os/process.h"
@@ -242,7 +243,7 @@ ckpt_status ckpt_dict_save(const ckpt_dict *dict, const char *path, const ckpt_o
                            ckpt_error *err)
 {
     REQUIRE(dict);
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     ckpt_options resolved;
     TRY(io_resolve(&resolved, options, err));
     struct save save = {.dict = dict, .io = io_start(&resolved)};
