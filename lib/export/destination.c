@@ -6,7 +6,9 @@
 #include "base/alloc.h"
 #include "checkpoint/foreign.h"
 #include "checkpoint/identify.h"
+#include "export/owner_files.h"
 #include "format/json/json.h"
+#include "io/output.h"
 #include "io/plain.h"
 #include "io/replace.h"
 #include "io/walk.h"
@@ -49,14 +51,14 @@ static ckpt_status descend(struct path *path, const char *name, ckpt_error *err)
 }
 
 /* A symlink stays, and the folder that it names is what gets replaced. */
-static ckpt_status locate(struct path *path, const char *given, ckpt_error *err)
+ckpt_status destination_resolve(const char *given, struct path *folder, ckpt_error *err)
 {
     struct path absolute;
     char *rest = NULL;
     TRY(os_absolute(&absolute, given, err));
-    TRY(path_set(path, "/", err));
+    TRY(path_set(folder, "/", err));
     for (char *name = strtok_r(absolute.text, "/", &rest); name; name = strtok_r(NULL, "/", &rest))
-        TRY(descend(path, name, err));
+        TRY(descend(folder, name, err));
     return CKPT_OK;
 }
 
@@ -111,7 +113,7 @@ ckpt_status destination_check_file(const char *path, ckpt_error *err)
 
 ckpt_status destination_locate(const char *given, struct path *folder, ckpt_error *err)
 {
-    TRY(locate(folder, given, err));
+    TRY(destination_resolve(given, folder, err));
     if (!folder->text[1])
         return error_set(err, CKPT_INVALID, "cannot export to /; choose another folder");
     return check_outside_runs(folder, err);
@@ -162,33 +164,20 @@ ckpt_status destination_verify(const char *folder, const struct marker *marker, 
     return CKPT_OK;
 }
 
-/* `end` is what follows each name in `listed`: a slash for folders, and a NUL for files. */
-static const char *first_unlisted(const struct strings *names, const struct file_records *listed,
-                                  char end)
+ckpt_status destination_check_complete(const char *folder, const struct marker *marker,
+                                       ckpt_error *err)
 {
-    for (size_t i = 0; i < names->count; i++) {
-        size_t length = strlen(names->at[i]);
-        bool found = false;
-        for (size_t l = 0; !found && l < listed->count; l++)
-            found = strncmp(listed->at[l].name, names->at[i], length) == 0 &&
-                    listed->at[l].name[length] == end;
-        if (!found)
-            return names->at[i];
+    for (size_t i = 0; i < marker->files.count; i++) {
+        const struct file_record *file = &marker->files.at[i];
+        struct path path;
+        struct os_info info;
+        TRY(path_join(&path, folder, file->name, err));
+        TRY(os_stat(path.text, &info, err));
+        if (info.kind == OS_ABSENT || (file->tensors && info.size != file->size))
+            return error_set(err, CKPT_DAMAGED, "%s %s", path.text,
+                             info.kind == OS_ABSENT ? "is missing"
+                                                    : "has changed since it was exported");
     }
-    return NULL;
-}
-
-static ckpt_status check_listed(const char *folder, const struct listing *listing,
-                                const struct file_records *listed, ckpt_error *err)
-{
-    const char *unlisted = first_unlisted(&listing->files, listed, '\0');
-    if (!unlisted)
-        unlisted = first_unlisted(&listing->folders, listed, '/');
-    if (!unlisted && listing->others.count)
-        unlisted = listing->others.at[0];
-    if (unlisted)
-        return error_set(err, CKPT_EXISTS, "%s/%s is not from an earlier export" EXPORT_ELSEWHERE,
-                         folder, unlisted);
     return CKPT_OK;
 }
 
@@ -201,34 +190,46 @@ static ckpt_status check_unchanged(const char *folder, struct file_record *file,
     ckpt_status status = verify_file(folder, file, &quiet, false, err);
     if (status == CKPT_DAMAGED)
         return error_set(err, CKPT_EXISTS,
-                         "%s/%s has changed since it was exported" EXPORT_ELSEWHERE, folder,
-                         file->name);
+                         "%s/%s has changed since it was exported, and may be another model; move "
+                         "it away, or export to another folder",
+                         folder, file->name);
     return status;
 }
 
-static ckpt_status check_contents(const char *folder, const struct io *io, ckpt_error *err)
+static ckpt_status check_contents(const char *folder, const struct marker *marker,
+                                  const struct io *io, ckpt_error *err)
 {
-    struct marker marker = {0};
-    struct file_records *listed = &marker.files;
     struct listing listing = {0};
-    ckpt_status status = destination_read_marker(folder, &marker, err);
-    if (status == CKPT_OK && marker.json)
-        status = file_records_add(listed, &(struct file_record){.name = MARKER_NAME}, err);
-    /* Without a marker any name is enough to refuse, and what is below could be a whole home
-     * folder. */
+    ckpt_status status = walk_list(&listing, folder, err);
     if (status == CKPT_OK)
-        status =
-            marker.json ? walk_list(&listing, folder, err) : os_list(folder, &listing.others, err);
-    if (status == CKPT_OK)
-        status = check_listed(folder, &listing, listed, err);
-    for (size_t i = 0; status == CKPT_OK && i < listed->count; i++) {
-        const char *name = listed->at[i].name;
-        if (strcmp(name, MARKER_NAME) != 0 && strings_contain(&listing.files, name))
-            status = check_unchanged(folder, &listed->at[i], io, err);
+        status = owner_files_check(folder, &listing, err);
+    for (size_t i = 0; status == CKPT_OK && i < marker->files.count; i++) {
+        struct file_record *file = &marker->files.at[i];
+        if (file->tensors && strings_contain(&listing.files, file->name))
+            status = check_unchanged(folder, file, io, err);
     }
     walk_clear(&listing);
-    marker_clear(&marker);
     return status;
+}
+
+/* Without a marker any name is enough to refuse, and what is below could be a whole home folder. */
+static ckpt_status check_marked(const char *folder, ckpt_error *err)
+{
+    struct path path;
+    struct os_info marker;
+    TRY(path_join(&path, folder, MARKER_NAME, err));
+    TRY(os_lstat(path.text, &marker, err));
+    if (marker.kind == OS_FILE)
+        return CKPT_OK;
+    struct strings names = {0};
+    ckpt_status status = os_list(folder, &names, err);
+    /* A caller without the lock may see an export arrive. */
+    bool arrived = marker.kind == OS_ABSENT && strings_contain(&names, MARKER_NAME);
+    if (status == CKPT_OK && names.count && !arrived)
+        status = error_set(err, CKPT_EXISTS, "%s/%s is not from an earlier export" EXPORT_ELSEWHERE,
+                           folder, names.at[0]);
+    strings_clear(&names);
+    return status == CKPT_NOT_FOUND ? CKPT_OK : status;
 }
 
 /* A mount point cannot be renamed, and whoever is in the current folder would be left in none. */
@@ -247,14 +248,31 @@ static ckpt_status check_movable(const char *folder, const struct os_info *info,
     return CKPT_OK;
 }
 
-ckpt_status destination_check(const char *folder, const struct io *io, ckpt_error *err)
+ckpt_status destination_check_kind(const char *folder, ckpt_error *err)
 {
     struct os_info info;
     TRY(os_lstat(folder, &info, err));
     if (info.kind != OS_FOLDER)
         return CKPT_OK;
-    TRY(check_contents(folder, io, err));
+    TRY(check_marked(folder, err));
     return check_movable(folder, &info, err);
+}
+
+/* The caller clears `marker`, also on failure. */
+static ckpt_status read_and_check(const char *folder, struct marker *marker, const struct io *io,
+                                  ckpt_error *err)
+{
+    TRY(destination_check_kind(folder, err));
+    TRY(destination_read_marker(folder, marker, err));
+    return marker->json ? check_contents(folder, marker, io, err) : CKPT_OK;
+}
+
+ckpt_status destination_check(const char *folder, const struct io *io, ckpt_error *err)
+{
+    struct marker marker = {0};
+    ckpt_status status = read_and_check(folder, &marker, io, err);
+    marker_clear(&marker);
+    return status;
 }
 
 /* Gives the new folder the mode of the one that it will replace, and the bits `also`. */
@@ -267,33 +285,102 @@ static ckpt_status keep_mode(const struct destination *destination, unsigned als
     return os_set_dir_mode(destination->work.path, old.mode | also, err);
 }
 
-static ckpt_status check_and_publish(struct destination *destination, const struct io *io,
-                                     ckpt_error *err)
+/* One turn at the destination's lock. */
+struct turn {
+    struct destination *destination;
+    const struct manifest *rescored; /* optional: only the marker changes, to have these scores */
+    struct marker earlier;
+    struct owner_files owner_files;
+    ckpt_error late; /* of carry_late_files */
+};
+
+/* The old folder, now under the work folder's name, may have been written to since it was read. */
+static void carry_late_files(struct turn *turn, const struct io *io)
 {
+    struct destination *destination = turn->destination;
+    const char *folder = destination->path.text;
+    turn->owner_files.carried = false;
+    turn->late = ERROR_INIT;
+    ckpt_status status = owner_files_carry(&turn->owner_files, destination->work.path,
+                                           &turn->earlier.files, folder, io, &turn->late);
+    if (status == CKPT_OK && turn->owner_files.carried)
+        status = output_sync_folder(folder, io, &turn->late);
+    turn->late.status = status;
+}
+
+static ckpt_status swap_in(struct turn *turn, const struct io *io, ckpt_error *err)
+{
+    struct destination *destination = turn->destination;
+    const char *folder = destination->path.text;
     struct os_info info;
+    TRY(os_lstat(folder, &info, err));
+    if (turn->earlier.json)
+        TRY(owner_files_carry(&turn->owner_files, folder, &turn->earlier.files,
+                              destination->work.path, io, err));
+    TRY(keep_mode(destination, 0, err));
+    TRY(replace_publish(&destination->workplace, &destination->work, path_name(folder),
+                        info.kind == OS_FOLDER, io, err));
+    if (turn->earlier.json)
+        carry_late_files(turn, io);
+    return CKPT_OK;
+}
+
+static ckpt_status rewrite_marker(struct turn *turn, const struct io *io, ckpt_error *err)
+{
+    struct path path;
+    char *text;
+    TRY(path_join(&path, turn->destination->path.text, MARKER_NAME, err));
+    TRY(marker_set_scores(&turn->earlier, manifest_metrics_to_json(turn->rescored), err));
+    TRY(json_to_text(turn->earlier.json, JSON_INDENT(2), &text, err));
+    ckpt_status status =
+        plain_replace(path.text, turn->destination->work.path, text, strlen(text), io, err);
+    mem_free(text);
+    return status;
+}
+
+static ckpt_status check_and_publish(struct turn *turn, const struct io *io, ckpt_error *err)
+{
+    const struct destination *destination = turn->destination;
+    const char *folder = destination->path.text;
     TRY(replace_finish(&destination->workplace, err));
-    TRY(os_lstat(destination->path.text, &info, err));
-    TRY(destination_check(destination->path.text, io, err));
+    TRY(read_and_check(folder, &turn->earlier, io, err));
+    if (destination->replaces && strcmp(destination->replaces, marker_id(&turn->earlier)) != 0)
+        return error_set(err, CKPT_MISMATCH, "%s has just been replaced by another export", folder);
     if (!destination->work.path)
         return CKPT_OK;
-    TRY(keep_mode(destination, 0, err));
-    return replace_publish(&destination->workplace, &destination->work,
-                           path_name(destination->path.text), info.kind == OS_FOLDER, io, err);
+    return turn->rescored ? rewrite_marker(turn, io, err) : swap_in(turn, io, err);
+}
+
+static ckpt_status take_turn(struct turn *turn, const struct io *io, ckpt_error *err)
+{
+    struct path lock_path;
+    struct os_lock *lock;
+    enum os_lock_result result;
+    TRY(workplace_path(&lock_path, &turn->destination->workplace, "lock", "", err));
+    TRY(os_lock_wait(lock_path.text, &lock, &result, err));
+    turn->owner_files.shown = turn->destination->path.text;
+    ckpt_status status = check_and_publish(turn, io, err);
+    (void)os_remove_file(lock_path.text, NULL);
+    os_unlock(lock);
+
+    const struct strings *warnings = &turn->owner_files.warnings;
+    for (size_t i = 0; (status == CKPT_OK || status == CKPT_NOT_DURABLE) && i < warnings->count;
+         i++)
+        io_log(io, CKPT_LOG_WARNING, "%s", warnings->at[i]);
+    if (turn->late.status != CKPT_OK)
+        io_log(io, CKPT_LOG_WARNING,
+               "%s; a file that was put in %s just as it was replaced may be missing",
+               turn->late.message, turn->destination->path.text);
+    owner_files_clear(&turn->owner_files);
+    marker_clear(&turn->earlier);
+    return status;
 }
 
 /* Before there is a folder to publish, this only checks. */
 ckpt_status destination_publish(struct destination *destination, const struct io *io,
                                 ckpt_error *err)
 {
-    struct path lock_path;
-    struct os_lock *lock;
-    enum os_lock_result result;
-    TRY(workplace_path(&lock_path, &destination->workplace, "lock", "", err));
-    TRY(os_lock_wait(lock_path.text, &lock, &result, err));
-    ckpt_status status = check_and_publish(destination, io, err);
-    (void)os_remove_file(lock_path.text, NULL);
-    os_unlock(lock);
-    return status;
+    return take_turn(&(struct turn){.destination = destination}, io, err);
 }
 
 static ckpt_status set_paths(struct destination *destination, const char *path, ckpt_error *err)
@@ -354,6 +441,18 @@ ckpt_status destination_open(struct destination *destination, const char *path, 
     workdir_reap(&destination->workplace, io);
     TRY(workdir_open(&destination->work, &destination->workplace, err));
     return keep_mode(destination, 0700, err); /* as private as the old one, but writable */
+}
+
+ckpt_status destination_rescore(const char *path, const struct manifest *source,
+                                const struct io *io, ckpt_error *err)
+{
+    struct destination destination = {.replaces = source->id};
+    ckpt_status status = destination_open(&destination, path, io, err);
+    if (status == CKPT_OK)
+        status =
+            take_turn(&(struct turn){.destination = &destination, .rescored = source}, io, err);
+    destination_close(&destination);
+    return status;
 }
 
 void destination_close(struct destination *destination)

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "checkpoint/checkpoint.h"
-#include "export/model_folder.h"
 #include "io/local.h"
 #include "read/reader.h"
 
@@ -43,7 +42,7 @@ static ckpt_status export_files(const ckpt_checkpoint *checkpoint,
 {
     const char *item;
     TRY(export_choose_item(checkpoint, &request->options, &item, err));
-    return model_folder_copy_weights(checkpoint, request->destination, &request->options, err);
+    return model_folder_copy_weights(checkpoint, request, err);
 }
 
 static ckpt_status export_item(const ckpt_checkpoint *checkpoint, struct export_request *request,
@@ -60,25 +59,29 @@ static ckpt_status export_item(const ckpt_checkpoint *checkpoint, struct export_
     return status;
 }
 
+ckpt_status export_checkpoint(const ckpt_checkpoint *checkpoint, struct export_request *request,
+                              ckpt_error *err)
+{
+    request->verbatim = request->as_folder = true;
+    TRY(is_opaque(checkpoint) ? export_files(checkpoint, request, err)
+                              : export_item(checkpoint, request, err));
+    struct io io = io_start(request->io ? request->io : &checkpoint->options);
+    io_log(&io, CKPT_LOG_INFO, "exported step %" PRId64 " to %s", checkpoint->info.step,
+           request->destination);
+    return CKPT_OK;
+}
+
 ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint, const char *destination,
                                    const ckpt_export_options *options, ckpt_error *err)
 {
     REQUIRE(checkpoint);
     REQUIRE_PATH(destination);
-    struct export_request request = {
-        .destination = destination, .verbatim = true, .as_folder = true};
+    struct export_request request = {.destination = destination};
     TRY(model_folder_read_options(&request.options, options, true, err));
-    TRY(is_opaque(checkpoint) ? export_files(checkpoint, &request, err)
-                              : export_item(checkpoint, &request, err));
-
-    struct io io = io_start(&checkpoint->options);
-    io_log(&io, CKPT_LOG_INFO, "exported step %" PRId64 " to %s", checkpoint->info.step,
-           destination);
-    return CKPT_OK;
+    return export_checkpoint(checkpoint, &request, err);
 }
 
-/* Whether the checkpoint has been pruned or replaced since its handle was made. */
-static bool has_vanished(const ckpt_checkpoint *checkpoint)
+bool export_has_vanished(const ckpt_checkpoint *checkpoint)
 {
     return checkpoint_detect_race(checkpoint, CKPT_DAMAGED, NULL) == CKPT_NOT_FOUND;
 }
@@ -92,7 +95,7 @@ ckpt_status ckpt_run_export(ckpt_run *run, int64_t step, const char *destination
         ckpt_checkpoint *checkpoint;
         TRY(ckpt_run_find(run, step, &checkpoint, err));
         ckpt_status status = ckpt_checkpoint_export(checkpoint, destination, options, err);
-        bool vanished = status == CKPT_NOT_FOUND && has_vanished(checkpoint);
+        bool vanished = status == CKPT_NOT_FOUND && export_has_vanished(checkpoint);
         ckpt_checkpoint_free(checkpoint);
         if (!vanished || choices == MAX_CHOICES)
             return status;

@@ -4,5 +4,7 @@ lib_sources += files(
   'destination.c',
   'export.c',
   'model_folder.c',
+  'owner_files.c',
   'side_files.c',
+  'winner.c',
 )

@@ -9,6 +9,7 @@
 #include "base/sized.h"
 #include "checkpoint/checkpoint.h"
 #include "export/destination.h"
+#include "export/owner_files.h"
 #include "export/side_files.h"
 #include "format/run/marker.h"
 #include "io/output.h"
@@ -21,6 +22,8 @@
 
 /* A thread that casts holds a second buffer, so half the usual number fit the bound on memory. */
 #define MOST_CASTING_THREADS 5
+
+#define MODEL_CARD "README.md"
 
 struct export_job {
     const struct export_request *request;
@@ -186,12 +189,46 @@ static ckpt_status write_marker(struct export_job *job, ckpt_error *err)
     return status;
 }
 
+/*
+ * The owner's model card beats one that was generated. And what the owner added must not enter the
+ * marker when an export is converted onto itself, or the next one would delete it.
+ */
+static ckpt_status leave_to_owner(struct export_job *job, const struct file_records *exported,
+                                  ckpt_error *err)
+{
+    for (size_t i = job->side.files.count; i-- > 0;) {
+        const char *name = job->side.files.at[i].name;
+        bool theirs = job->side.in_place && !file_records_contain(exported, name);
+        if (strcmp(name, MODEL_CARD) == 0)
+            TRY(owner_files_has(job->destination.path.text, exported, name, &job->io, &theirs,
+                                err));
+        if (theirs)
+            side_files_leave_out(&job->side, i);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status list_side_files(struct export_job *job, ckpt_error *err)
+{
+    const char *folder = job->destination.path.text;
+    TRY(side_files_list(&job->side, job->origin, folder, job->request->options.exclude, &job->io,
+                        err));
+    struct marker earlier = {0};
+    ckpt_status status = destination_read_marker(folder, &earlier, err);
+    if (status == CKPT_OK && earlier.json)
+        status = leave_to_owner(job, &earlier.files, err);
+    marker_clear(&earlier);
+    for (size_t i = 0; i < job->side.files.count; i++)
+        io_expect(&job->io, job->side.files.at[i].size);
+    return status;
+}
+
 static ckpt_status write_folder(struct export_job *job, ckpt_error *err)
 {
     struct destination *to = &job->destination;
+    to->replaces = job->request->replaces;
     TRY(destination_open(to, job->request->destination, &job->io, err));
-    TRY(side_files_list(&job->side, job->origin, to->path.text, job->request->options.exclude,
-                        &job->io, err));
+    TRY(list_side_files(job, err));
     if (job->request->tensors)
         TRY(write_model(job, err));
     TRY(side_files_copy(&job->side, to->work.path, job->dtype, &job->io, &job->written, err));
@@ -206,6 +243,11 @@ static const char *foreign_suffix(const char *destination)
         if (text_ends_with(destination, suffixes[i]))
             return suffixes[i];
     return NULL;
+}
+
+bool model_folder_is_named_as_file(const char *destination)
+{
+    return index_tensor_suffix(destination) || foreign_suffix(destination);
 }
 
 /* Whoever gives such a name expects a file in that format, and not a folder. */
@@ -233,7 +275,7 @@ static ckpt_status write_out(struct export_job *job, ckpt_error *err)
         TRY(apply_cast(job, err));
     if (job->casts && job->io.options.threads > MOST_CASTING_THREADS)
         job->io.options.threads = MOST_CASTING_THREADS;
-    if (!index_tensor_suffix(request->destination) && !foreign_suffix(request->destination))
+    if (!model_folder_is_named_as_file(request->destination))
         return write_folder(job, err);
     struct os_info info;
     TRY(os_stat(request->destination, &info, err));
@@ -275,16 +317,15 @@ ckpt_status model_folder_export(const struct export_request *request, ckpt_error
     return finish(&job, write_out(&job, err), err);
 }
 
-ckpt_status model_folder_copy_weights(const ckpt_checkpoint *checkpoint, const char *destination,
-                                      const ckpt_export_options *options, ckpt_error *err)
+ckpt_status model_folder_copy_weights(const ckpt_checkpoint *checkpoint,
+                                      const struct export_request *request, ckpt_error *err)
 {
-    struct export_request request = {.destination = destination, .options = *options};
     struct reader_origin origin = {.folder = (char *)checkpoint->info.path,
                                    .whole_folder = true,
                                    .checkpoint = (ckpt_checkpoint *)checkpoint};
-    struct export_job job = {.request = &request,
+    struct export_job job = {.request = request,
                              .origin = &origin,
-                             .io = io_start(&checkpoint->options),
+                             .io = io_start(request->io ? request->io : &checkpoint->options),
                              .checkpoint = checkpoint};
     return finish(&job, write_folder(&job, err), err);
 }

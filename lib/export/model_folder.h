@@ -18,6 +18,7 @@ struct export_request {
     const ckpt_reader *source;
     const ckpt_options *io; /* optional: resolved options, in place of those of the source */
     const char *destination;
+    const char *replaces;        /* optional: as in struct destination */
     ckpt_export_options options; /* from model_folder_read_options */
     bool verbatim;               /* `tensors` is all of `source`, as it is stored */
     bool as_folder;              /* a destination that is named like a file is refused */
@@ -28,6 +29,8 @@ MUST_CHECK ckpt_status model_folder_export(const struct export_request *request,
 
 /* Makes a model folder of another tool's checkpoint that has no item, by copying its weights. */
 MUST_CHECK ckpt_status model_folder_copy_weights(const ckpt_checkpoint *checkpoint,
-                                                 const char *destination,
-                                                 const ckpt_export_options *options,
+                                                 const struct export_request *request,
                                                  ckpt_error *err);
+
+/* Whether it ends as a file of weights does, such as "best.pt". */
+bool model_folder_is_named_as_file(const char *destination);

@@ -19,24 +19,35 @@
 #include "os/file.h"
 #include "transform/pattern.h"
 
-/* Besides what format/foreign/detect.h names: weights that would be stale, and training state. */
-static const char *const never_copied[] = {"*.safetensors", "*.ckptz",      "*.bin",
-                                           "*.h5",          "*.keras",      "*.msgpack",
-                                           "*.onnx",        "*.onnx_data",  "*.ot",
-                                           "*.tflite",      "*.gguf",       "*.pb",
-                                           "*.meta",        "*.index.json", "*.index.*.json",
-                                           "*.pdopt",       "rng_state*",   "trainer_state.json",
-                                           "checkpoint",    MANIFEST_NAME,  ".*"};
+/* Besides what format/foreign/detect.h names. */
+static const char *const weights_patterns[] = {
+    "*.safetensors", "*.ckptz", "*.bin",       "*.h5",         "*.keras",
+    "*.msgpack",     "*.onnx",  "*.onnx_data", "*.ot",         "*.tflite",
+    "*.gguf",        "*.pb",    "*.meta",      "*.index.json", "*.index.*.json"};
+static const char *const training_patterns[] = {"*.pdopt", "rng_state*", "trainer_state.json",
+                                                "checkpoint", MANIFEST_NAME};
+
+static bool matches_any(const char *const *patterns, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+bool side_files_is_weights(const char *name)
+{
+    return matches_any(weights_patterns, COUNT_OF(weights_patterns), name) ||
+           detect_by_name(name) != NULL;
+}
 
 static bool is_never_copied(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(never_copied); i++)
-        if (fnmatch(never_copied[i], name, 0) == 0)
-            return true;
-    return detect_by_name(name) != NULL;
+    return name[0] == '.' || side_files_is_weights(name) ||
+           matches_any(training_patterns, COUNT_OF(training_patterns), name);
 }
 
-static bool is_model_name(const char *name)
+bool side_files_is_model(const char *name)
 {
     return strcmp(name, MODEL_FILE) == 0 || strcmp(name, MODEL_FILE INDEX_SUFFIX) == 0 ||
            index_is_shard_name(name, MODEL_STEM);
@@ -44,7 +55,7 @@ static bool is_model_name(const char *name)
 
 static bool is_rewritten(const char *name)
 {
-    return is_model_name(name) || strcmp(name, MARKER_NAME) == 0;
+    return side_files_is_model(name) || strcmp(name, MARKER_NAME) == 0;
 }
 
 /* Whether a file beside a model stays out of its export. */
@@ -69,7 +80,7 @@ static ckpt_status list_attached(struct side_files *side, const ckpt_checkpoint 
         if (entry->is_item || entry->role != CKPT_ITEM_WEIGHTS ||
             strcmp(entry->name, MARKER_NAME) == 0)
             continue;
-        if (is_model_name(entry->name))
+        if (side_files_is_model(entry->name))
             return error_set(err, CKPT_INVALID,
                              "%s/%s is attached under a name that the exported model needs",
                              side->folder, entry->name);
@@ -110,7 +121,7 @@ static ckpt_status list_beside(struct side_files *side, const struct reader_orig
     TRY(os_stat(side->folder, &from, err));
     TRY(os_stat(destination, &to, err));
     /* An export that is converted onto itself must not lose any of its other files. */
-    bool in_place = to.kind == OS_FOLDER && os_is_same_file(&to, &from);
+    bool in_place = side->in_place = to.kind == OS_FOLDER && os_is_same_file(&to, &from);
     if (!in_place && !origin->whole_folder)
         return CKPT_OK;
 
@@ -147,18 +158,21 @@ static ckpt_status remove_excluded(struct file_records *files, const char *const
 }
 
 ckpt_status side_files_list(struct side_files *side, const struct reader_origin *origin,
-                            const char *destination, const char *const *exclude, struct io *io,
-                            ckpt_error *err)
+                            const char *destination, const char *const *exclude,
+                            const struct io *io, ckpt_error *err)
 {
     if (origin->checkpoint && !checkpoint_is_foreign(origin->checkpoint))
         TRY(list_attached(side, origin->checkpoint, err));
     else if (origin->folder)
         TRY(list_beside(side, origin, destination, err));
-    if (exclude)
-        TRY(remove_excluded(&side->files, exclude, io, err));
-    for (size_t i = 0; i < side->files.count; i++)
-        io_expect(io, side->files.at[i].size);
-    return CKPT_OK;
+    return exclude ? remove_excluded(&side->files, exclude, io, err) : CKPT_OK;
+}
+
+void side_files_leave_out(struct side_files *side, size_t index)
+{
+    struct file_records *files = &side->files;
+    mem_free(files->at[index].name);
+    memmove(&files->at[index], &files->at[index + 1], (--files->count - index) * sizeof *files->at);
 }
 
 struct side_copy {

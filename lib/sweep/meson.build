@@ -3,5 +3,4 @@ lib_sources += files(
   'leaderboard.c',
   'sweep.c',
   'trials.c',
-  'winner.c',
 )

@@ -5,6 +5,7 @@
 #include "base/sized.h"
 #include "export/destination.h"
 #include "export/model_folder.h"
+#include "export/winner.h"
 #include "format/json/json.h"
 #include "io/local.h"
 #include "io/plain.h"
@@ -16,7 +17,6 @@
 #include "run/scan.h"
 #include "sweep/discover.h"
 #include "sweep/trials.h"
-#include "sweep/winner.h"
 
 enum { DEFAULT_PER_RUN = 1, DEFAULT_KEEP_BEST = 4, DEFAULT_SKIP_LAST = 2, DEFAULT_MIN_AGE = 600 };
 

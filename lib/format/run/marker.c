@@ -98,6 +98,18 @@ void marker_clear(struct marker *marker)
     file_records_clear(&marker->files);
 }
 
+const char *marker_id(const struct marker *marker)
+{
+    const char *id = json_string_value(json_object_get(marker->json, "id"));
+    return id ? id : "";
+}
+
+int64_t marker_step(const struct marker *marker)
+{
+    const json_t *step = json_object_get(marker->json, "step");
+    return json_is_integer(step) ? json_integer_value(step) : -1;
+}
+
 bool marker_is_of(const struct marker *marker, const struct manifest *source)
 {
     return json_has_text(json_object_get(marker->json, "id"), source->id);
@@ -120,4 +132,18 @@ bool marker_has_options(const struct marker *marker, const char *item,
 bool marker_score(const struct marker *marker, const char *metric, double *score)
 {
     return json_to_score(json_object_get(json_object_get(marker->json, "metrics"), metric), score);
+}
+
+bool marker_has_scores(const struct marker *marker, const struct manifest *source)
+{
+    json_t *scores = manifest_metrics_to_json(source);
+    bool same = json_equal(scores, json_object_get(marker->json, "metrics"));
+    json_decref(scores);
+    return same;
+}
+
+ckpt_status marker_set_scores(struct marker *marker, json_t *scores, ckpt_error *err)
+{
+    return json_object_set_new(marker->json, "metrics", scores) == 0 ? CKPT_OK
+                                                                     : error_no_memory(err);
 }

@@ -26,6 +26,10 @@ MUST_CHECK ckpt_status marker_parse(const char *bytes, size_t length, const char
                                     struct marker *marker, ckpt_error *err);
 void marker_clear(struct marker *marker);
 
+/* Of the checkpoint that the export was made from; "" and -1 if there is none, or no marker. */
+const char *marker_id(const struct marker *marker);
+int64_t marker_step(const struct marker *marker);
+
 /* Whether the export was made from this checkpoint; and whether of this item, in this way. */
 bool marker_is_of(const struct marker *marker, const struct manifest *source);
 bool marker_has_options(const struct marker *marker, const char *item,
@@ -33,3 +37,9 @@ bool marker_has_options(const struct marker *marker, const char *item,
 
 /* False unless the model came from a checkpoint that had `metric`. */
 bool marker_score(const struct marker *marker, const char *metric, double *score);
+
+/* Whether it has just the scores of `source`. False when memory is short. */
+bool marker_has_scores(const struct marker *marker, const struct manifest *source);
+
+/* Takes over `scores`, an object as manifest_metrics_to_json makes, or NULL for lack of memory. */
+MUST_CHECK ckpt_status marker_set_scores(struct marker *marker, json_t *scores, ckpt_error *err);

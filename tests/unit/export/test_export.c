@@ -9,9 +9,11 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "format/foreign/model_config.h"
 #include "format/run/marker.h"
 #include "os/calls.h"
+#include "os/folder.h"
 #include "run_support.h"
 
 #define OPTIONS(...) (&(ckpt_export_options){.size = sizeof(ckpt_export_options), __VA_ARGS__})
@@ -275,15 +277,10 @@ static void only_an_earlier_export_is_replaced(void **state)
     assert_fails(export_to("file", 1), CKPT_EXISTS, "is not a folder");
     assert_ok(export_to("out", 1));
 
-    assert_int_equal(rename("file", "out/tokenizer/vocab"), 0);
-    assert_fails(export_to("out", 2), CKPT_EXISTS, "out/tokenizer/vocab is not from");
-    assert_int_equal(unlink("out/tokenizer/vocab"), 0);
-    assert_int_equal(mkdir("out/token", 0777), 0);
-    assert_fails(export_to("out", 2), CKPT_EXISTS, "out/token is not from");
-    assert_int_equal(rmdir("out/token"), 0);
-    assert_int_equal(symlink("config.json", "out/link"), 0);
-    assert_fails(export_to("out", 2), CKPT_EXISTS, "out/link is not from");
-    assert_int_equal(unlink("out/link"), 0);
+    assert_int_equal(unlink("file"), 0);
+    assert_ok(os_make_dirs("out/tuned/.ckpt", false, &err));
+    assert_fails(export_to("out", 2), CKPT_EXISTS, "out/tuned/.ckpt is part of a run");
+    assert_ok(os_remove_recursively("out/tuned", &err));
 
     put_text("out/" MARKER_NAME, "{\"version\": 2}");
     assert_fails(export_to("out", 2), CKPT_TOO_NEW, "later libckpt");
@@ -293,14 +290,103 @@ static void only_an_earlier_export_is_replaced(void **state)
     assert_string_equal(listing("."), "out run");
 }
 
+static int refuse_link(const char *from, const char *to)
+{
+    (void)from, (void)to;
+    errno = EPERM;
+    return -1;
+}
+
+static void what_the_owner_added_goes_on_into_the_next_export(void **state)
+{
+    (void)state;
+    assert_ok(export_to("out", 1));
+    assert_ok(os_make_dirs("out/assets/empty", false, &err));
+    const char *const added[] = {"out/README.md", "out/.DS_Store", "out/assets/plot.svg",
+                                 "out/tokenizer/notes"};
+    for (size_t i = 0; i < COUNT_OF(added); i++)
+        put_text(added[i], added[i]);
+    assert_int_equal(chmod("out/assets", 0750) | chmod("out/README.md", 0600), 0);
+    assert_int_equal(symlink("README.md", "out/link"), 0);
+    assert_ok(export_to("out", 2));
+    assert_file_has("out/link", "out/README.md");
+
+    os_calls.link = refuse_link;
+    assert_fails(export_to("out", 1), CKPT_EXISTS, "out/link can be neither linked nor copied");
+    assert_int_equal(unlink("out/link"), 0);
+    assert_ok(export_to("out", 1));
+    assert_int_equal(step_in("out"), 1);
+    for (size_t i = 0; i < COUNT_OF(added); i++)
+        assert_file_has(added[i], added[i]);
+    struct stat folder, file;
+    assert_int_equal(stat("out/assets", &folder) | stat("out/README.md", &file), 0);
+    assert_true((folder.st_mode & 0777) == 0750 && (file.st_mode & 0777) == 0600);
+    assert_true(exists("out/assets/empty"));
+    assert_string_equal(listing("."), "out run");
+    assert_string_equal(take_warnings(), "");
+}
+
+static void a_conversion_in_place_leaves_the_owners_files_theirs(void **state)
+{
+    (void)state;
+    assert_ok(export_to("out", 1));
+    put_text("out/LICENSE", "mine");
+    ckpt_reader *reader;
+    assert_ok(ckpt_reader_open("out", NULL, &reader, &err));
+    assert_ok(ckpt_reader_convert(reader, "out", NULL, NULL, NULL, &err));
+    ckpt_reader_free(reader);
+    assert_ok(export_to("out", 2));
+    assert_string_equal(listing("out"),
+                        MARKER_NAME " LICENSE config.json model.safetensors tokenizer");
+}
+
+static void stale_weights_are_kept_with_a_warning_and_never_pass_for_the_model(void **state)
+{
+    (void)state;
+    const ckpt_export_options *sharded = OPTIONS(.max_shard_size = 400);
+    assert_ok(ckpt_run_export(run, 1, "out", sharded, &err));
+    put_text("out/model.onnx", "old");
+    put_text("out/model.safetensors", "merged by hand");
+    assert_ok(ckpt_run_export(run, 2, "out", sharded, &err));
+    const char *warnings = take_warnings();
+    assert_contains(warnings, "out/model.onnx is kept, but looks like weights");
+    assert_contains(warnings, "is now model.safetensors.edited");
+    assert_file_has("out/model.onnx", "old");
+    assert_file_has("out/model.safetensors.edited", "merged by hand");
+    assert_int_equal(step_in("out"), 2);
+}
+
+static void the_owners_model_card_beats_a_generated_one(void **state)
+{
+    (void)state;
+    struct trainer trainer;
+    trainer_start(&trainer, 3);
+    assert_ok(ckpt_state_attach_bytes(trainer.state, "README.md", "generated", 9, 0, &err));
+    assert_ok(ckpt_run_save(run, 3, trainer.state, 0, &err));
+    trainer_stop(&trainer);
+    assert_ok(export_to("out", 3));
+    assert_file_has("out/README.md", "generated");
+    put_text("out/README.md", "mine");
+    for (int i = 0; i < 2; i++)
+        assert_ok(export_to("out", 3));
+    assert_file_has("out/README.md", "mine");
+    assert_string_equal(listing("out"), MARKER_NAME " README.md model.safetensors");
+    assert_ok(ckpt_verify("out", NULL, NULL, NULL, &err));
+    assert_string_equal(take_warnings(), "");
+}
+
 static void an_edited_file_is_not_lost(void **state)
 {
     (void)state;
     assert_ok(ckpt_run_export(run, 1, "out", OPTIONS(.dtype = CKPT_BF16), &err));
-    flip_bit("out/config.json", 3);
-    assert_fails(export_to("out", 2), CKPT_EXISTS, "out/config.json has changed");
-    flip_bit("out/config.json", 3);
+    put_text("out/config.json", "first edit");
+    assert_ok(export_to("out", 2));
+    assert_contains(take_warnings(), "your version is now config.json.edited\n");
+    put_text("out/config.json", "second edit");
     assert_ok(export_to("out", 1));
+    assert_file_has("out/config.json", "float32");
+    assert_file_has("out/config.json.edited", "first edit");
+    assert_file_has("out/config.json.edited-2", "second edit");
 
     ckpt_dict *tuned = load("run/checkpoint-2/model.safetensors");
     assert_ok(ckpt_dict_save(tuned, "out/model.safetensors", NULL, &err));
@@ -381,13 +467,23 @@ static int32_t drop_a_file_in(void *context, uint64_t done, uint64_t total)
     return 0;
 }
 
+static int write_before_rename(const char *from, const char *to, unsigned flags)
+{
+    os_calls.rename = real.rename;
+    put_text("out/LICENSE", "at the last moment");
+    return real.rename(from, to, flags);
+}
+
 static void a_file_that_arrives_meanwhile_is_not_lost(void **state)
 {
     (void)state;
     assert_ok(export_to("out", 1));
     reopen(NULL, (ckpt_options){.progress = drop_a_file_in});
-    assert_fails(export_to("out", 2), CKPT_EXISTS, "README.md");
-    assert_int_equal(step_in("out"), 1);
+    os_calls.rename = write_before_rename;
+    assert_ok(export_to("out", 2));
+    assert_int_equal(step_in("out"), 2);
+    assert_file_has("out/README.md", "mine");
+    assert_file_has("out/LICENSE", "at the last moment");
 }
 
 static int prune_before_mkdir(const char *path, mode_t mode)
@@ -507,6 +603,10 @@ int main(void)
         EXPORT_TEST(whole_weights_are_exported_beside_a_lost_optimizer),
         EXPORT_TEST(an_unchanged_file_is_reflinked_and_still_verified),
         EXPORT_TEST(only_an_earlier_export_is_replaced),
+        EXPORT_TEST(what_the_owner_added_goes_on_into_the_next_export),
+        EXPORT_TEST(a_conversion_in_place_leaves_the_owners_files_theirs),
+        EXPORT_TEST(stale_weights_are_kept_with_a_warning_and_never_pass_for_the_model),
+        EXPORT_TEST(the_owners_model_card_beats_a_generated_one),
         EXPORT_TEST(an_edited_file_is_not_lost),
         EXPORT_TEST(a_private_folder_stays_private_throughout),
         EXPORT_TEST(what_belongs_to_a_run_is_no_destination),

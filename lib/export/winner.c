@@ -1,5 +1,5 @@
-/* The export that a sweep keeps of its winner: whether it is due, or the one in place stays. */
-#include "sweep/winner.h"
+/* The export that is kept of a winner: whether it is due, or the one in place stays. */
+#include "export/winner.h"
 
 #include <math.h>
 
@@ -8,7 +8,7 @@
 #include "io/replace.h"
 #include "policy/retention.h"
 
-static double score_of(const ckpt_checkpoint *checkpoint, const char *metric)
+double winner_score(const ckpt_checkpoint *checkpoint, const char *metric)
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
     struct candidate candidate = {.metric_count = info->metric_count,
@@ -18,24 +18,37 @@ static double score_of(const ckpt_checkpoint *checkpoint, const char *metric)
     return score ? *score : NAN;
 }
 
+ckpt_status winner_beats_export(const ckpt_checkpoint *winner, const struct marker *marker,
+                                const char *folder, const char *metric, int32_t mode, bool *beats,
+                                ckpt_error *err)
+{
+    double theirs;
+    if (!marker_score(marker, metric, &theirs))
+        return error_set(err, CKPT_EXISTS,
+                         "%s holds an export that has no score for \"%s\", and may be the better "
+                         "model; remove it, or export to another folder",
+                         folder, metric);
+    *beats = retention_is_better(winner_score(winner, metric), theirs, mode);
+    return CKPT_OK;
+}
+
 static ckpt_status compare(const struct marker *marker, const ckpt_checkpoint *winner,
                            const char *item, const ckpt_sweep_options *options, int32_t *outcome,
                            ckpt_error *err)
 {
-    double ours = score_of(winner, options->metric), theirs = NAN;
-    bool scored = marker_score(marker, options->metric, &theirs);
-    if (marker_is_of(marker, &winner->manifest)) {
-        /* After a late score the marker must follow, since later winners are measured by it. */
-        if (ours == theirs && marker_has_options(marker, item, options->export_options))
-            *outcome = CKPT_EXPORT_UNCHANGED;
-    } else if (!scored) {
-        return error_set(err, CKPT_EXISTS,
-                         "%s holds an export that has no score for \"%s\", and may be the better "
-                         "model; remove it, or export to another folder",
-                         options->export_to, options->metric);
-    } else if (!retention_is_better(ours, theirs, options->mode)) {
-        *outcome = CKPT_EXPORT_BETTER;
+    if (!marker_is_of(marker, &winner->manifest)) {
+        bool beats;
+        TRY(winner_beats_export(winner, marker, options->export_to, options->metric, options->mode,
+                                &beats, err));
+        *outcome = beats ? CKPT_EXPORT_WRITTEN : CKPT_EXPORT_BETTER;
+        return CKPT_OK;
     }
+    /* After a late score the marker must follow, since later winners are measured by it. */
+    double exported;
+    if (marker_score(marker, options->metric, &exported) &&
+        exported == winner_score(winner, options->metric) &&
+        marker_has_options(marker, item, options->export_options))
+        *outcome = CKPT_EXPORT_UNCHANGED;
     return CKPT_OK;
 }
 
@@ -47,8 +60,7 @@ static ckpt_status check_whole(const struct marker *marker, const char *folder, 
     if (status != CKPT_DAMAGED)
         return status;
     if (*outcome == CKPT_EXPORT_BETTER)
-        return error_append(err, status,
-                            "; this export was no worse than the winner, so restore or remove it");
+        return error_append(err, status, WINNER_RESTORE_OR_REMOVE);
     *outcome = CKPT_EXPORT_WRITTEN;
     return CKPT_OK;
 }
