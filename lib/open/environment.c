@@ -94,6 +94,9 @@ ckpt_status environment_override(ckpt_run_options *options, ckpt_policy *policy,
     TRY(read_count("CKPT_KEEP_EVERY", &policy->keep_every, err));
     TRY(read_duration("CKPT_KEEP_HOURS", &policy->keep_hours, err));
     TRY(read_count("CKPT_KEEP_TRAINING", &policy->keep_training, err));
+    const char *budget = os_variable("CKPT_MAX_BYTES");
+    if (budget)
+        TRY(rules_parse_budget(budget, "CKPT_MAX_BYTES", &policy->max_bytes, err));
     TRY(read_word("CKPT_UNSCORED", rules_unscored_words, "wait, keep or drop", &policy->unscored,
                   err));
     return read_ranking(policy, err);

@@ -3,172 +3,65 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "format/foreign/trainer_state.h"
-#include "policy/rules.h"
+#include "policy/divergence.h"
 
-/* How many metrics a message lists. */
-#define NAMED_METRICS 16
+/*
+ * How firmly a candidate is held. A budget takes the weakest holds first, and never a firm one. A
+ * ranking holds its Nth best at HOLD_FIRM - (N - 1).
+ */
+enum { HOLD_BY_AGE, HOLD_UNRANKED, HOLD_FIRM = INT32_MAX };
+
+/* A verdict while the rules are applied. */
+struct draft {
+    struct text reason; /* empty while nothing keeps it */
+    int32_t hold;
+    bool whole; /* it must not be stripped */
+};
 
 struct retention {
     const ckpt_policy *policy;
     const struct candidate *candidates;
     size_t count;
-    const char *run;
-    struct text *reasons;      /* one for each candidate: empty while nothing keeps it */
+    const struct surroundings *surroundings;
+    struct draft *drafts;      /* one for each candidate */
     struct sort_entry *sorted; /* room to sort the candidates in */
     bool metric_missing;       /* perhaps misspelt, so nothing at all is deleted */
     struct decisions *decisions;
 };
 
 /* Where to write one more reason for keeping a candidate. */
-static struct text *keep(struct retention *retention, size_t index)
+static struct text *keep(struct retention *retention, size_t index, int32_t hold)
 {
-    struct text *reason = &retention->reasons[index];
-    if (reason->length)
-        text_add(reason, ", ");
-    return reason;
+    struct draft *draft = &retention->drafts[index];
+    if (hold > draft->hold)
+        draft->hold = hold;
+    if (draft->reason.length)
+        text_add(&draft->reason, ", ");
+    return &draft->reason;
 }
 
 /* The same, for a reason that only so many candidates can have. */
-static struct text *give_slot(struct retention *retention, size_t index)
+static struct text *give_slot(struct retention *retention, size_t index, int32_t hold)
 {
     retention->decisions->at[index].displaces = true;
-    return keep(retention, index);
+    return keep(retention, index, hold);
 }
 
-static int compare_entries(const void *left, const void *right)
+/* Makes `text` the notice of its kind, unless there is one. */
+static ckpt_status notify(struct retention *retention, enum notice_kind kind, int64_t step,
+                          struct text *text, ckpt_error *err)
 {
-    const struct sort_entry *a = left, *b = right;
-    if (a->key != b->key)
-        return a->key < b->key ? -1 : 1;
-    return (a->index > b->index) - (a->index < b->index);
-}
-
-void retention_sort(struct sort_entry *sorted, size_t count)
-{
-    qsort(sorted, count, sizeof *sorted, compare_entries);
-}
-
-const double *retention_score(const struct candidate *candidate, const char *metric)
-{
-    for (size_t i = 0; !candidate->unusable && i < candidate->metric_count; i++)
-        if (strcmp(candidate->metric_names[i], metric) == 0)
-            return &candidate->metric_values[i];
-    return NULL;
-}
-
-bool retention_is_scored(const struct candidate *candidate, const char *metric)
-{
-    return retention_score(candidate, metric) != NULL;
-}
-
-/* Lower is better. NaN for a candidate that does not rank. */
-static double rank_key(const struct candidate *candidate, const char *metric, int32_t mode)
-{
-    const double *score = retention_score(candidate, metric);
-    if (!score)
-        return NAN;
-    return mode == CKPT_MAX ? -*score : *score;
-}
-
-bool retention_is_better(double score, double other, int32_t mode)
-{
-    return !isnan(score) && (isnan(other) || (mode == CKPT_MAX ? score > other : score < other));
-}
-
-size_t retention_rank(const struct candidate *candidates, size_t count, const char *metric,
-                      int32_t mode, struct sort_entry *sorted)
-{
-    size_t ranked = 0;
-    for (size_t i = 0; i < count; i++) {
-        double key = rank_key(&candidates[i], metric, mode);
-        if (!isnan(key))
-            sorted[ranked++] = (struct sort_entry){key, i};
-    }
-    retention_sort(sorted, ranked);
-    return ranked;
-}
-
-static size_t newest_scored(const struct candidate *candidates, size_t count, const char *metric)
-{
-    for (size_t i = count; i-- > 0;)
-        if (retention_score(&candidates[i], metric))
-            return i;
-    return RETENTION_NONE;
-}
-
-size_t retention_best(const struct candidate *candidates, size_t count, const char *metric,
-                      int32_t mode)
-{
-    struct sort_entry best = {.index = RETENTION_NONE};
-    for (size_t i = 0; i < count; i++) {
-        double key = rank_key(&candidates[i], metric, mode);
-        if (!isnan(key) && (best.index == RETENTION_NONE || key < best.key))
-            best = (struct sort_entry){key, i};
-    }
-    return best.index;
-}
-
-/* The first few different metrics of the usable candidates, and one more if there are more. */
-struct metric_names {
-    const char *at[NAMED_METRICS + 1];
-    size_t count;
-};
-
-static void add_metric(struct metric_names *names, const char *name)
-{
-    for (size_t i = 0; i < names->count; i++)
-        if (strcmp(names->at[i], name) == 0)
-            return;
-    if (names->count <= NAMED_METRICS)
-        names->at[names->count++] = name;
-}
-
-static struct metric_names metrics_of(const struct candidate *candidates, size_t count)
-{
-    struct metric_names names = {0};
-    for (size_t i = 0; i < count; i++)
-        for (size_t m = 0; !candidates[i].unusable && m < candidates[i].metric_count; m++)
-            add_metric(&names, candidates[i].metric_names[m]);
-    return names;
-}
-
-ckpt_status retention_explain_no_best(const struct candidate *candidates, size_t count,
-                                      const char *metric, const char *run, char **why,
-                                      ckpt_error *err)
-{
-    struct text text = {0};
-    if (newest_scored(candidates, count, metric) != RETENTION_NONE) {
-        text_format(&text, "every score for \"%s\" in %s is NaN", metric, run);
-        return text_finish(&text, why, err);
-    }
-    struct metric_names names = metrics_of(candidates, count);
-    text_format(&text, "no checkpoint in %s has the metric \"%s\" (found: ", run, metric);
-    for (size_t i = 0; i < names.count; i++)
-        text_format(&text, "%s%s", i ? ", " : "", i < NAMED_METRICS ? names.at[i] : "...");
-    text_add(&text, names.count ? ")" : "none)");
-    return text_finish(&text, why, err);
-}
-
-static ckpt_status warn_of_missing_metric(struct retention *retention, const char *metric,
-                                          ckpt_error *err)
-{
-    /* Before the first score of any kind, there is no sign of a mistake. */
-    if (!metrics_of(retention->candidates, retention->count).count)
+    struct notice *notice = &retention->decisions->notices[kind];
+    if (notice->message) {
+        text_clear(text);
         return CKPT_OK;
-    char *why;
-    TRY(retention_explain_no_best(retention->candidates, retention->count, metric, retention->run,
-                                  &why, err));
-    char *warning = mem_format("%s; nothing was deleted", why);
-    ckpt_status status =
-        warning ? strings_add(&retention->decisions->warnings, warning, err) : error_no_memory(err);
-    mem_free(warning);
-    mem_free(why);
-    return status;
+    }
+    notice->step = step;
+    return text_finish(text, &notice->message, err);
 }
 
 static void keep_newest(struct retention *retention)
@@ -179,60 +72,65 @@ static void keep_newest(struct retention *retention)
         const struct candidate *candidate = &retention->candidates[i];
         if (candidate->unusable)
             continue;
+        bool resumes = (candidate->has_training && !training_seen) ||
+                       (candidate->has_training_item && !item_seen);
         if (!newer)
-            text_add(give_slot(retention, i), "newest");
+            text_add(give_slot(retention, i, HOLD_FIRM), "newest");
         else if (newer < last)
-            text_format(give_slot(retention, i), "last %" PRId64, last);
-        else if ((candidate->has_training && !training_seen) ||
-                 (candidate->has_training_item && !item_seen))
-            text_add(give_slot(retention, i), "newest with training state");
+            text_format(give_slot(retention, i, resumes ? HOLD_FIRM : HOLD_BY_AGE), "last %" PRId64,
+                        last);
+        else if (resumes)
+            text_add(give_slot(retention, i, HOLD_FIRM), "newest with training state");
         newer++;
         training_seen |= candidate->has_training;
         item_seen |= candidate->has_training_item;
     }
 }
 
-static void keep_best(struct retention *retention, const ckpt_ranking *ranking)
+/* Gives how many candidates rank. */
+static size_t keep_best(struct retention *retention, const ckpt_ranking *ranking)
 {
     size_t ranked = retention_rank(retention->candidates, retention->count, ranking->metric,
                                    ranking->mode, retention->sorted);
     for (size_t i = 0; i < ranked && i < (uint64_t)ranking->keep_best; i++)
-        text_format(give_slot(retention, retention->sorted[i].index),
+        text_format(give_slot(retention, retention->sorted[i].index, HOLD_FIRM - (int32_t)i),
                     "best %zu of %" PRId64 " by %s", i + 1, ranking->keep_best, ranking->metric);
+    return ranked;
 }
 
 /* No score will come for it, and wherever it stands in the run, it may be the second best. */
 static void keep_unranked(struct retention *retention, size_t index, const ckpt_ranking *ranking)
 {
     int32_t unscored = retention->policy->unscored;
-    bool beaten = retention->candidates[index].beaten && ranking->keep_best == 1;
-    if (unscored == CKPT_UNSCORED_KEEP || (unscored != CKPT_UNSCORED_DROP && !beaten))
-        text_format(keep(retention, index), "cannot be ranked by %s", ranking->metric);
+    bool beaten = retention->candidates[index].beaten;
+    if (unscored == CKPT_UNSCORED_KEEP ||
+        (unscored != CKPT_UNSCORED_DROP && !(beaten && ranking->keep_best == 1)))
+        text_format(keep(retention, index, beaten ? HOLD_UNRANKED : HOLD_FIRM),
+                    "cannot be ranked by %s", ranking->metric);
 }
 
-static ckpt_status keep_unscored(struct retention *retention, const ckpt_ranking *ranking,
-                                 ckpt_error *err)
+/* One that waits may be the best, so no budget takes it. */
+static void keep_unscored(struct retention *retention, const ckpt_ranking *ranking, size_t ranked)
 {
     const char *metric = ranking->metric;
     int32_t unscored = retention->policy->unscored;
-    size_t scored = newest_scored(retention->candidates, retention->count, metric);
+    bool patient = unscored != CKPT_UNSCORED_DROP;
+    size_t scored = retention_newest_scored(retention->candidates, retention->count, metric);
     for (size_t i = 0; i < retention->count; i++) {
         if (retention->candidates[i].unusable || retention_score(&retention->candidates[i], metric))
             continue;
-        if (scored != RETENTION_NONE && retention->candidates[i].by_trainer &&
+        if (ranked && retention->candidates[i].by_trainer &&
             strcmp(metric, TRAINER_BEST_METRIC) == 0)
             keep_unranked(retention, i, ranking);
-        else if (scored == RETENTION_NONE || (i > scored && unscored != CKPT_UNSCORED_DROP))
-            text_format(keep(retention, i), "waiting for %s", metric);
+        else if (!ranked || (i > scored && patient))
+            text_format(keep(retention, i, HOLD_FIRM), "waiting for %s", metric);
         else if (unscored == CKPT_UNSCORED_KEEP)
-            text_format(keep(retention, i), "has no %s", metric);
+            text_format(keep(retention, i, HOLD_UNRANKED), "has no %s", metric);
+        else if (patient && ranked < (uint64_t)ranking->keep_best)
+            text_format(keep(retention, i, HOLD_UNRANKED), "has no %s, and a slot is free", metric);
     }
-    if (scored != RETENTION_NONE) {
+    if (scored != RETENTION_NONE)
         retention->decisions->at[scored].displaces = true; /* those before it wait no longer */
-        return CKPT_OK;
-    }
-    retention->metric_missing = true;
-    return warn_of_missing_metric(retention, metric, err);
 }
 
 /*
@@ -250,7 +148,7 @@ static void keep_periodic(struct retention *retention)
         if (candidate->time > 0)
             retention->sorted[timed++] = (struct sort_entry){floor(candidate->time / period), i};
         else
-            text_add(keep(retention, i), "time unknown");
+            text_add(keep(retention, i, HOLD_BY_AGE), "time unknown");
     }
     retention_sort(retention->sorted, timed);
     const struct sort_entry *first = NULL;
@@ -260,29 +158,184 @@ static void keep_periodic(struct retention *retention)
             continue;
         }
         first = &retention->sorted[i];
-        text_format(keep(retention, first->index), "one per %s h", text_figure(hours).text);
+        text_format(keep(retention, first->index, HOLD_BY_AGE), "one per %s h",
+                    text_figure(hours).text);
     }
 }
 
-/* The reasons that depend on no other candidate. */
-static void keep_singly(struct retention *retention)
+static void keep_multiples(struct retention *retention)
+{
+    int64_t every = retention->policy->keep_every;
+    for (size_t i = 0; i < retention->count; i++)
+        if (!retention->candidates[i].unusable && retention->candidates[i].step % every == 0)
+            text_format(keep(retention, i, HOLD_BY_AGE), "every %" PRId64 " steps", every);
+}
+
+static void keep_by_rules(struct retention *retention)
 {
     const ckpt_policy *policy = retention->policy;
-    ckpt_policy selective = *policy;
-    selective.keep_training = 0;
+    ckpt_ranking first = rules_rankings(policy);
+    for (const ckpt_ranking *ranking = &first; ranking; ranking = ranking->next)
+        if (ranking->keep_best)
+            keep_unscored(retention, ranking, keep_best(retention, ranking));
+    if (policy->keep_hours > 0)
+        keep_periodic(retention);
+    if (policy->keep_every)
+        keep_multiples(retention);
+}
+
+/* Whatever the rules are. */
+static void keep_singly(struct retention *retention)
+{
     for (size_t i = 0; i < retention->count; i++) {
         const struct candidate *candidate = &retention->candidates[i];
         if (candidate->unusable)
-            text_add(keep(retention, i), candidate->unusable);
-        else if (policy->keep_every && candidate->step % policy->keep_every == 0)
-            text_format(keep(retention, i), "every %" PRId64 " steps", policy->keep_every);
-        if (candidate->pinned)
-            text_add(keep(retention, i), "pinned");
-        else if (candidate->held)
-            text_add(keep(retention, i), "notes unreadable");
-        if (!retention->reasons[i].length && !rules_can_delete(&selective))
-            text_add(keep(retention, i), "all are kept");
+            text_add(keep(retention, i, HOLD_FIRM), candidate->unusable);
+        if (candidate->pinned || candidate->held) {
+            text_add(keep(retention, i, HOLD_FIRM),
+                     candidate->pinned ? "pinned" : "notes unreadable");
+            retention->drafts[i].whole = true;
+        }
     }
+}
+
+static void keep_good(struct retention *retention, size_t index, const char *metric)
+{
+    if (index == RETENTION_NONE || retention->drafts[index].whole)
+        return;
+    text_format(give_slot(retention, index, HOLD_FIRM), "last before %s diverged", metric);
+    retention->drafts[index].whole = true;
+}
+
+static ckpt_status keep_last_finite(struct retention *retention, ckpt_error *err)
+{
+    struct divergence_search search = {.candidates = retention->candidates,
+                                       .count = retention->count};
+    for (struct divergence found; divergence_next(&search, &found);) {
+        if (found.good == RETENTION_NONE)
+            continue;
+        keep_good(retention, found.good, found.metric);
+        keep_good(retention, found.resumable, found.metric);
+        if (retention->drafts[found.evidence].hold != HOLD_FIRM)
+            text_format(keep(retention, found.evidence, HOLD_FIRM), "shows that %s diverged",
+                        found.metric);
+        struct text text = {0};
+        divergence_describe(&text, &found, retention->candidates, retention->surroundings->run);
+        TRY(notify(retention, NOTICE_DIVERGED, retention->candidates[found.good].step, &text, err));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status retention_start(struct retention *retention, struct decisions *decisions,
+                                   ckpt_error *err)
+{
+    size_t count = retention->count;
+    *decisions = (struct decisions){.at = mem_zeroed(count, sizeof *decisions->at), .count = count};
+    retention->decisions = decisions;
+    retention->drafts = mem_zeroed(count, sizeof *retention->drafts);
+    retention->sorted = mem_zeroed(count, sizeof *retention->sorted);
+    return decisions->at && retention->drafts && retention->sorted ? CKPT_OK : error_no_memory(err);
+}
+
+static void retention_end(struct retention *retention)
+{
+    for (size_t i = 0; retention->drafts && i < retention->count; i++)
+        text_clear(&retention->drafts[i].reason);
+    mem_free(retention->drafts);
+    mem_free(retention->sorted);
+}
+
+/* Keeps what `former` has decided to keep. */
+static ckpt_status adopt_former(struct retention *retention, struct retention *former,
+                                ckpt_error *err)
+{
+    int64_t slots = former->policy->keep_last;
+    for (size_t i = former->count; slots && i-- > 0;)
+        if (!former->candidates[i].unusable && slots--)
+            text_format(keep(former, i, HOLD_FIRM), "last %" PRId64, former->policy->keep_last);
+    keep_by_rules(former);
+    for (size_t i = 0; i < former->count; i++) {
+        const struct text *reason = &former->drafts[i].reason;
+        if (reason->failed)
+            return error_no_memory(err);
+        if (!reason->length)
+            continue;
+        retention->drafts[i].hold = HOLD_FIRM;
+        retention->decisions->at[i].displaces |= former->decisions->at[i].displaces;
+        if (retention->drafts[i].reason.length)
+            continue;
+        text_format(keep(retention, i, HOLD_FIRM), "until a prune, by a former rule: %.*s",
+                    (int)reason->length, reason->bytes);
+        struct text text = {0};
+        text_format(&text,
+                    "the rules of %s have changed, and only the former ones keep some checkpoints, "
+                    "such as step %" PRId64 " (%.*s). Those stay until you prune the run",
+                    retention->surroundings->run, retention->candidates[i].step,
+                    (int)reason->length, reason->bytes);
+        TRY(notify(retention, NOTICE_FORMER_RULES, 0, &text, err));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status keep_by_former(struct retention *retention, const struct former_rules *rules,
+                                  ckpt_error *err)
+{
+    struct retention former = {.policy = rules->rules, .candidates = retention->candidates};
+    while (former.count < retention->count && former.candidates[former.count].step < rules->before)
+        former.count++;
+    struct decisions decisions;
+    ckpt_status status = retention_start(&former, &decisions, err);
+    if (status == CKPT_OK)
+        status = adopt_former(retention, &former, err);
+    retention_end(&former);
+    decisions_clear(&decisions);
+    return status;
+}
+
+/* An evaluator may be behind, so a run without any score is told only once they pile up. */
+static ckpt_status warn_of_missing_metric(struct retention *retention, const ckpt_ranking *ranking,
+                                          ckpt_error *err)
+{
+    const ckpt_policy *policy = retention->policy;
+    const char *run = retention->surroundings->run;
+    int64_t usable = 0;
+    bool any_score = false;
+    for (size_t i = 0; i < retention->count; i++) {
+        usable += !retention->candidates[i].unusable;
+        any_score |= !retention->candidates[i].unusable && retention->candidates[i].metric_count;
+    }
+    if (!any_score) {
+        if (usable <= 2 || usable <= ranking->keep_best || usable <= policy->keep_last)
+            return CKPT_OK;
+        struct text text = {0};
+        text_format(&text,
+                    "%s keeps the best by \"%s\", but no checkpoint has any score, so all are "
+                    "kept; give the metric to each save, or score them",
+                    run, ranking->metric);
+        return notify(retention, NOTICE_NO_SCORES, 0, &text, err);
+    }
+    char *why;
+    TRY(retention_explain_no_best(retention->candidates, retention->count, ranking->metric, run,
+                                  &why, err));
+    char *warning = mem_format("%s; nothing was deleted", why);
+    ckpt_status status =
+        warning ? strings_add(&retention->decisions->warnings, warning, err) : error_no_memory(err);
+    mem_free(warning);
+    mem_free(why);
+    return status;
+}
+
+static ckpt_status check_metrics(struct retention *retention, ckpt_error *err)
+{
+    ckpt_ranking first = rules_rankings(retention->policy);
+    for (const ckpt_ranking *ranking = &first; ranking; ranking = ranking->next) {
+        if (!ranking->keep_best || retention_newest_scored(retention->candidates, retention->count,
+                                                           ranking->metric) != RETENTION_NONE)
+            continue;
+        retention->metric_missing = true;
+        TRY(warn_of_missing_metric(retention, ranking, err));
+    }
+    return CKPT_OK;
 }
 
 /* Only kept checkpoints fill the slots, so that the run is left with that many to resume from. */
@@ -298,9 +351,9 @@ static void strip_older(struct retention *retention)
         decision->displaces |= recent;
         with_training++;
         with_item += candidate->has_training_item;
-        if (!recent && !candidate->pinned && !candidate->held && candidate->has_weights) {
+        if (!recent && !retention->drafts[i].whole && candidate->has_weights) {
             decision->action = CKPT_ACTION_STRIP;
-            text_add(keep(retention, i), "weights only");
+            text_add(keep(retention, i, HOLD_BY_AGE), "weights only");
         }
     }
 }
@@ -316,57 +369,108 @@ static ckpt_status warn_of_unstrippable(struct retention *retention, ckpt_error 
     return CKPT_OK;
 }
 
+static uint64_t bytes_left(const struct retention *retention, size_t index)
+{
+    const struct candidate *candidate = &retention->candidates[index];
+    int32_t action = retention->decisions->at[index].action;
+    if (action == CKPT_ACTION_DROP)
+        return 0;
+    return candidate->bytes - (action == CKPT_ACTION_STRIP ? candidate->training_bytes : 0);
+}
+
+/* The policy's metric may have no keep_best of its own. */
+static void hold_the_first(struct retention *retention)
+{
+    const ckpt_policy *policy = retention->policy;
+    size_t best = policy->metric ? retention_best(retention->candidates, retention->count,
+                                                  policy->metric, policy->mode)
+                                 : RETENTION_NONE;
+    if (best == RETENTION_NONE)
+        return;
+    retention->drafts[best].hold = HOLD_FIRM;
+    retention->decisions->at[best].displaces = true;
+}
+
+static ckpt_status keep_to_budget(struct retention *retention, ckpt_error *err)
+{
+    uint64_t budget = (uint64_t)retention->policy->max_bytes;
+    uint64_t other = retention->surroundings->other_bytes, total = other;
+    size_t loose = 0;
+    hold_the_first(retention);
+    for (size_t i = 0; i < retention->count; i++) {
+        total += bytes_left(retention, i);
+        if (retention->decisions->at[i].action != CKPT_ACTION_DROP &&
+            retention->drafts[i].hold != HOLD_FIRM)
+            retention->sorted[loose++] = (struct sort_entry){retention->drafts[i].hold, i};
+    }
+    retention_sort(retention->sorted, loose);
+    for (size_t i = 0; i < loose && total > budget; i++) {
+        size_t at = retention->sorted[i].index;
+        total -= bytes_left(retention, at);
+        retention->decisions->at[at].action = CKPT_ACTION_DROP;
+        text_clear(&retention->drafts[at].reason);
+        text_add(&retention->drafts[at].reason, "over max_bytes");
+    }
+    if (total <= budget)
+        return CKPT_OK;
+    struct text text = {0};
+    text_format(&text,
+                "%s stays over max_bytes (%" PRIu64 "): %" PRIu64 " bytes are in checkpoints that "
+                "a budget never takes, and %" PRIu64 " in other files; ckpt ls shows which",
+                retention->surroundings->run, budget, total - other, other);
+    return notify(retention, NOTICE_OVER_BUDGET, 0, &text, err);
+}
+
+/* Gives each candidate that anything keeps its reasons. */
+static ckpt_status find_reasons(struct retention *retention, ckpt_error *err)
+{
+    keep_newest(retention);
+    keep_by_rules(retention);
+    keep_singly(retention);
+    TRY(keep_last_finite(retention, err));
+    for (size_t i = 0; !rules_select(retention->policy) && i < retention->count; i++)
+        if (!retention->drafts[i].reason.length)
+            text_add(keep(retention, i, HOLD_BY_AGE),
+                     retention->policy->max_bytes ? "within max_bytes" : "all are kept");
+    for (size_t i = 0; i < retention->surroundings->former_count; i++)
+        TRY(keep_by_former(retention, &retention->surroundings->former[i], err));
+    return check_metrics(retention, err);
+}
+
 static ckpt_status decide(struct retention *retention, ckpt_error *err)
 {
     const ckpt_policy *policy = retention->policy;
     struct decision *decisions = retention->decisions->at;
-
-    keep_newest(retention);
-    ckpt_ranking first = rules_rankings(policy);
-    for (const ckpt_ranking *ranking = &first; ranking; ranking = ranking->next) {
-        if (!ranking->keep_best)
-            continue;
-        keep_best(retention, ranking);
-        TRY(keep_unscored(retention, ranking, err));
+    TRY(find_reasons(retention, err));
+    for (size_t i = 0; i < retention->count; i++) {
+        struct text *reason = &retention->drafts[i].reason;
+        if (reason->failed) /* a reason that was lost must not become a drop */
+            return error_no_memory(err);
+        decisions[i].action = reason->length ? CKPT_ACTION_KEEP : CKPT_ACTION_DROP;
+        if (!reason->length)
+            text_add(reason, "no rule keeps it");
     }
-    if (policy->keep_hours > 0)
-        keep_periodic(retention);
-    keep_singly(retention);
-
-    /* A reason that was lost for lack of memory fails text_finish, so it cannot become a drop. */
-    for (size_t i = 0; i < retention->count; i++)
-        decisions[i].action = retention->reasons[i].length ? CKPT_ACTION_KEEP : CKPT_ACTION_DROP;
     if (policy->keep_training && !retention->metric_missing)
         strip_older(retention);
     if (policy->keep_training)
         TRY(warn_of_unstrippable(retention, err));
-    for (size_t i = 0; i < retention->count; i++) {
-        if (decisions[i].action == CKPT_ACTION_DROP)
-            text_add(&retention->reasons[i], "no rule keeps it");
-        TRY(text_finish(&retention->reasons[i], &decisions[i].reason, err));
-    }
+    if (policy->max_bytes)
+        TRY(keep_to_budget(retention, err));
+    for (size_t i = 0; i < retention->count; i++)
+        TRY(text_finish(&retention->drafts[i].reason, &decisions[i].reason, err));
     return CKPT_OK;
 }
 
 ckpt_status retention_decide(const ckpt_policy *policy, const struct candidate *candidates,
-                             size_t count, const char *run, struct decisions *decisions,
-                             ckpt_error *err)
+                             size_t count, const struct surroundings *surroundings,
+                             struct decisions *decisions, ckpt_error *err)
 {
-    *decisions = (struct decisions){mem_zeroed(count, sizeof(struct decision)), count, {0}};
-    struct retention retention = {.policy = policy,
-                                  .candidates = candidates,
-                                  .count = count,
-                                  .run = run,
-                                  .reasons = mem_zeroed(count, sizeof(struct text)),
-                                  .sorted = mem_zeroed(count, sizeof(struct sort_entry)),
-                                  .decisions = decisions};
-    ckpt_status status = decisions->at && retention.reasons && retention.sorted
-                             ? decide(&retention, err)
-                             : error_no_memory(err);
-    for (size_t i = 0; retention.reasons && i < count; i++)
-        text_clear(&retention.reasons[i]);
-    mem_free(retention.reasons);
-    mem_free(retention.sorted);
+    struct retention retention = {
+        .policy = policy, .candidates = candidates, .count = count, .surroundings = surroundings};
+    ckpt_status status = retention_start(&retention, decisions, err);
+    if (status == CKPT_OK)
+        status = decide(&retention, err);
+    retention_end(&retention);
     if (status != CKPT_OK)
         decisions_clear(decisions);
     return status;
@@ -378,5 +482,7 @@ void decisions_clear(struct decisions *decisions)
         mem_free(decisions->at[i].reason);
     mem_free(decisions->at);
     strings_clear(&decisions->warnings);
+    for (size_t i = 0; i < NOTICE_KINDS; i++)
+        mem_free(decisions->notices[i].message);
     *decisions = (struct decisions){0};
 }

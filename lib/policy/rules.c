@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "base/sized.h"
 #include "format/foreign/trainer_state.h"
 
@@ -22,10 +23,15 @@ ckpt_ranking rules_rankings(const ckpt_policy *policy)
                           policy->also};
 }
 
-bool rules_can_delete(const ckpt_policy *policy)
+bool rules_select(const ckpt_policy *policy)
 {
     return policy->keep_best > 0 || policy->keep_last > 0 || policy->keep_every > 0 ||
-           policy->keep_hours > 0 || policy->keep_training > 0 || policy->also;
+           policy->keep_hours > 0 || policy->also;
+}
+
+bool rules_can_delete(const ckpt_policy *policy)
+{
+    return rules_select(policy) || policy->keep_training > 0 || policy->max_bytes > 0;
 }
 
 /* The position of the ranking by `metric`, or draft->count. */
@@ -98,6 +104,7 @@ static void override_rules(ckpt_policy *rules, const ckpt_policy *overrides)
     override_count(&rules->keep_last, overrides->keep_last);
     override_count(&rules->keep_every, overrides->keep_every);
     override_count(&rules->keep_training, overrides->keep_training);
+    override_count(&rules->max_bytes, overrides->max_bytes);
     if (overrides->unscored)
         rules->unscored = overrides->unscored;
     if (rules->unscored == CKPT_RULE_OFF)
@@ -181,6 +188,7 @@ static ckpt_status check_draft(const struct policy_draft *draft, ckpt_error *err
     TRY(check_count("keep_last", rules->keep_last, err));
     TRY(check_count("keep_every", rules->keep_every, err));
     TRY(check_count("keep_training", rules->keep_training, err));
+    TRY(check_count("max_bytes", rules->max_bytes, err));
     if (!isfinite(rules->keep_hours) || rules->keep_hours < 0)
         return error_set(err, CKPT_INVALID, "keep_hours must be a finite number, and not negative");
     if (rules->unscored < 0 || rules->unscored > CKPT_UNSCORED_DROP)
@@ -268,6 +276,15 @@ ckpt_status rules_rank_by(const ckpt_policy *base, const char *metric, int32_t m
                          metric);
     first->mode = mode;
     return finish(&draft, ranked, err);
+}
+
+ckpt_status rules_parse_budget(const char *text, const char *name, int64_t *bytes, ckpt_error *err)
+{
+    uint64_t size;
+    if (ckpt_size_parse(text, &size, err) != CKPT_OK)
+        return error_prepend(err, CKPT_INVALID, "%s: ", name);
+    *bytes = (int64_t)min_u64(size, INT64_MAX);
+    return CKPT_OK;
 }
 
 void ckpt_policy_free(ckpt_policy *policy)

@@ -31,8 +31,15 @@ MUST_CHECK ckpt_status rules_rank_by(const ckpt_policy *base, const char *metric
 /* The policy's own metric, which may be NULL, as the head of the list of all its rankings. */
 ckpt_ranking rules_rankings(const ckpt_policy *policy);
 
-/* Whether it has any keep_ rule, and so could delete something. */
+/* Whether it has a rule that chooses checkpoints, so that the others go. */
+bool rules_select(const ckpt_policy *policy);
+
+/* Whether it has any rule, and so could delete something. */
 bool rules_can_delete(const ckpt_policy *policy);
+
+/* Reads a size such as "200GB" for the option or variable `name`. */
+MUST_CHECK ckpt_status rules_parse_budget(const char *text, const char *name, int64_t *bytes,
+                                          ckpt_error *err);
 
 /*
  * An unknown rule fails, since what it would keep is unknown. Rules that differ from their

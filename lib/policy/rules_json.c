@@ -8,15 +8,16 @@
 #include "base/crc32.h"
 #include "format/json/json.h"
 
-#define POLICY_VERSION 1
+/* Only a policy with max_bytes is written as version 2, so that 1.0 reads all the others. */
+#define POLICY_VERSION 2
 
 /* Each list ends with NULL. A word stands for its position, counted from 1. */
 const char *const rules_modes[] = {"min", "max", NULL};
 const char *const rules_unscored_words[] = {"wait", "keep", "drop", NULL};
 static const char *const ranking_keys[] = {"metric", "mode", "keep_best", NULL};
-static const char *const policy_keys[] = {"keep_last",  "keep_best",  "metric",        "mode",
-                                          "keep_every", "keep_hours", "keep_training", "unscored",
-                                          "also",       "version",    "checksum",      NULL};
+static const char *const policy_keys[] = {
+    "keep_last", "keep_best", "metric", "mode",    "keep_every", "keep_hours", "keep_training",
+    "unscored",  "max_bytes", "also",   "version", "checksum",   NULL};
 
 static uint32_t crc_number(uint32_t crc, uint64_t number)
 {
@@ -49,7 +50,7 @@ static uint32_t checksum_of(const ckpt_policy *policy)
         crc = crc_number(crc, (uint64_t)ranking->mode);
         crc = crc_number(crc, (uint64_t)ranking->keep_best);
     }
-    return crc;
+    return policy->max_bytes ? crc_number(crc, (uint64_t)policy->max_bytes) : crc;
 }
 
 static ckpt_status read_word(const json_t *object, const char *key, const char *const *words,
@@ -89,6 +90,14 @@ static ckpt_status read_count(const json_t *object, const char *key, int64_t *co
         return error_set(err, CKPT_INVALID, "%s must be a whole number", key);
     *count = json_is_integer(value) ? json_integer_value(value) : (int64_t)number;
     return CKPT_OK;
+}
+
+static ckpt_status read_size(const json_t *object, const char *key, int64_t *bytes, ckpt_error *err)
+{
+    const json_t *value = json_member(object, key);
+    if (!json_is_string(value))
+        return read_count(object, key, bytes, err);
+    return rules_parse_budget(json_string_value(value), key, bytes, err);
 }
 
 static ckpt_status read_ranking(const json_t *object, ckpt_ranking *ranking, ckpt_error *err)
@@ -146,6 +155,7 @@ static ckpt_status read_policy(json_t *object, ckpt_policy **policy, ckpt_error 
     TRY(read_count(object, "keep_every", &rules.keep_every, err));
     TRY(read_number(object, "keep_hours", &rules.keep_hours, err));
     TRY(read_count(object, "keep_training", &rules.keep_training, err));
+    TRY(read_size(object, "max_bytes", &rules.max_bytes, err));
     return rules_merge(&rules, NULL, policy, err);
 }
 
@@ -217,13 +227,14 @@ ckpt_status rules_to_text(const ckpt_policy *policy, char **text, ckpt_error *er
     json_t *object = json_object();
     /* The checksum is never last, so that removing its line leaves no stray comma. */
     bool built =
-        put_count(object, "version", POLICY_VERSION) &&
+        put_count(object, "version", policy->max_bytes ? POLICY_VERSION : 1) &&
         put(object, "checksum", json_from_crc(checksum_of(policy))) &&
         put_ranking(object, &first) && put_also(object, policy->also) &&
         put_count(object, "keep_last", policy->keep_last) &&
         put_count(object, "keep_every", policy->keep_every) &&
         (policy->keep_hours == 0 || put(object, "keep_hours", json_real(policy->keep_hours))) &&
         put_count(object, "keep_training", policy->keep_training) &&
+        put_count(object, "max_bytes", policy->max_bytes) &&
         put(object, "unscored", json_string(rules_unscored_words[unscored_of(policy) - 1]));
     ckpt_status status =
         built ? json_to_text(object, JSON_INDENT(2), text, err) : error_no_memory(err);

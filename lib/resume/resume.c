@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "resume/load.h"
+#include "retention/alerts.h"
 #include "run/damage.h"
 #include "run/job.h"
 #include "run/run.h"
@@ -235,6 +236,8 @@ static void log_outcome(const struct resume *resume)
     if (!loaded)
         return;
     warn_of_other_ranks(resume, &io);
+    alert_if_diverged(resume->run, resume->chosen,
+                      resume->step == CKPT_LATEST ? &resume->scan : NULL, &io);
     io_log(&io, CKPT_LOG_INFO, "resumed step %" PRId64 " from %s", loaded->step, loaded->path);
 }
 

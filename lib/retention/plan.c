@@ -2,10 +2,14 @@
 #include "retention/plan.h"
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "checkpoint/foreign.h"
+#include "os/folder.h"
 #include "policy/rules.h"
+#include "retention/former.h"
 #include "retention/links.h"
 #include "run/job.h"
+#include "run/usage.h"
 
 static const char *why_unusable(const ckpt_checkpoint *checkpoint)
 {
@@ -117,35 +121,80 @@ bool plan_deletes_anything(const ckpt_plan *plan)
     return false;
 }
 
-/* Only a save has an `earlier` scan, which may be empty. */
-static ckpt_status fill(ckpt_plan *plan, ckpt_run *run, const ckpt_policy *policy,
-                        const struct scan *earlier, ckpt_error *err)
+/* A manifest goes with its checkpoint. Files that it does not list are moved aside, and stay. */
+static ckpt_status measure(const ckpt_plan *plan, const char *root, struct candidate *candidates,
+                           uint64_t *other_bytes, ckpt_error *err)
 {
-    TRY(rules_merge(policy, NULL, &plan->policy, err));
-    TRY(run_rescan(run, earlier, &plan->scan, err));
+    ckpt_usage usage;
+    TRY(usage_measure(root, &usage, err));
+    *other_bytes = usage.bytes;
+    for (size_t i = 0; plan->rewound && i < plan->rewound->count; i++)
+        *other_bytes -= min_u64(*other_bytes, plan->rewound->verdicts[i].bytes_freed);
+    for (size_t i = 0; i < plan->scan.count; i++) {
+        const ckpt_checkpoint *checkpoint = plan->scan.at[i];
+        struct path path;
+        struct os_info manifest = {0};
+        TRY(path_join(&path, checkpoint->info.path, MANIFEST_NAME, err));
+        if (!candidates[i].unusable && !candidates[i].foreign)
+            TRY(os_lstat(path.text, &manifest, err));
+        candidates[i].bytes = checkpoint->info.bytes + manifest.size;
+        candidates[i].training_bytes = manifest_bytes(&checkpoint->manifest, CKPT_ITEM_TRAINING);
+        *other_bytes -= min_u64(*other_bytes, candidates[i].bytes);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status decide(ckpt_plan *plan, const ckpt_run *run, struct candidate *candidates,
+                          const struct former *former, ckpt_error *err)
+{
+    struct surroundings surroundings = {
+        .run = run->path, .former = former->at, .former_count = former->count};
+    if (plan->policy->max_bytes)
+        TRY(measure(plan, run->path, candidates, &surroundings.other_bytes, err));
+    struct decisions decisions;
+    TRY(retention_decide(plan->policy, candidates, plan->scan.count, &surroundings, &decisions,
+                         err));
+    TRY(plan_set_verdicts(plan, plan->policy, candidates, &decisions, err));
+    return plan_deletes_anything(plan) ? links_keep_targets(&plan, 1, NULL, err) : CKPT_OK;
+}
+
+/* What a plan is made for. */
+struct purpose {
+    const ckpt_policy *policy;
+    struct former former;
+    const struct scan *earlier; /* only a save has one, which may be empty */
+};
+
+static ckpt_status decide_for(ckpt_plan *plan, const ckpt_run *run, const struct purpose *purpose,
+                              ckpt_error *err)
+{
     struct candidate *candidates = plan_candidates(&plan->scan);
     if (!candidates)
         return error_no_memory(err);
-    for (size_t i = 0; earlier && i < plan->scan.count; i++)
+    for (size_t i = 0; purpose->earlier && i < plan->scan.count; i++)
         if (checkpoint_is_foreign(plan->scan.at[i]))
             candidates[i].unusable = "from another tool";
-    ckpt_status status = retention_decide(plan->policy, candidates, plan->scan.count, run->path,
-                                          &plan->decisions, err);
-    if (status == CKPT_OK)
-        status = add_verdicts(plan, candidates, err);
-    if (status == CKPT_OK && plan_deletes_anything(plan))
-        status = links_keep_targets(&plan, 1, NULL, err);
+    ckpt_status status = decide(plan, run, candidates, &purpose->former, err);
     mem_free(candidates);
     return status;
 }
 
-static ckpt_status make(ckpt_run *run, const ckpt_policy *policy, const struct scan *earlier,
-                        ckpt_plan **plan, ckpt_error *err)
+ckpt_status plan_decide_again(ckpt_plan *plan, const ckpt_run *run, ckpt_error *err)
+{
+    return decide_for(plan, run, &(struct purpose){0}, err);
+}
+
+static ckpt_status make(ckpt_run *run, const struct purpose *purpose, ckpt_plan **plan,
+                        ckpt_error *err)
 {
     *plan = mem_zeroed(1, sizeof **plan);
     if (!*plan)
         return error_no_memory(err);
-    ckpt_status status = fill(*plan, run, policy, earlier, err);
+    ckpt_status status = rules_merge(purpose->policy, NULL, &(*plan)->policy, err);
+    if (status == CKPT_OK)
+        status = run_rescan(run, purpose->earlier, &(*plan)->scan, err);
+    if (status == CKPT_OK)
+        status = decide_for(*plan, run, purpose, err);
     if (status != CKPT_OK) {
         ckpt_plan_free(*plan);
         *plan = NULL;
@@ -153,21 +202,28 @@ static ckpt_status make(ckpt_run *run, const ckpt_policy *policy, const struct s
     return status;
 }
 
-static void log_warnings(const ckpt_plan *plan, const struct io *io)
+void plan_log_warnings(const ckpt_plan *plan, const ckpt_plan *earlier, const struct io *io)
 {
     const struct strings *warnings = &plan->decisions.warnings;
     for (size_t i = 0; i < warnings->count; i++)
-        io_log(io, CKPT_LOG_WARNING, "%s", warnings->at[i]);
+        if (!earlier || !strings_contain(&earlier->decisions.warnings, warnings->at[i]))
+            io_log(io, CKPT_LOG_WARNING, "%s", warnings->at[i]);
     if (plan->scan.notes_problem)
         io_log(io, CKPT_LOG_WARNING, "%s", plan->scan.notes_problem);
 }
 
-ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
-                      ckpt_plan **plan, ckpt_error *err)
+void plan_log_notice(const ckpt_plan *plan, const ckpt_plan *earlier, enum notice_kind kind,
+                     const struct io *io)
 {
-    TRY(make(run, policy, NULL, plan, err));
-    log_warnings(*plan, io);
-    return CKPT_OK;
+    const struct notice *now = &plan->decisions.notices[kind];
+    const struct notice *then = earlier ? &earlier->decisions.notices[kind] : NULL;
+    if (now->message && !(then && then->message && then->step == now->step))
+        io_log(io, CKPT_LOG_WARNING, "%s", now->message);
+}
+
+ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, ckpt_plan **plan, ckpt_error *err)
+{
+    return make(run, &(struct purpose){.policy = policy}, plan, err);
 }
 
 static bool reads_the_same(const ckpt_checkpoint *checkpoint)
@@ -193,18 +249,23 @@ static bool deletions_still_hold(const ckpt_plan *plan, const struct scan *earli
     return true;
 }
 
-ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, const struct io *io,
-                          ckpt_plan **plan, ckpt_error *err)
+ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, ckpt_plan **plan,
+                          ckpt_error *err)
 {
     static const struct scan nothing;
-    const struct scan *known = earlier ? &earlier->scan : &nothing;
-    TRY(make(run, run->policy, known, plan, err));
-    if (plan_deletes_anything(*plan) && !deletions_still_hold(*plan, known)) {
+    struct purpose purpose = {.policy = run->policy,
+                              .earlier = earlier ? &earlier->scan : &nothing};
+    *plan = NULL;
+    TRY(former_load(run, run->policy, &purpose.former, err));
+    ckpt_status status = make(run, &purpose, plan, err);
+    if (status == CKPT_OK && plan_deletes_anything(*plan) &&
+        !deletions_still_hold(*plan, purpose.earlier)) {
         ckpt_plan_free(*plan);
-        TRY(make(run, run->policy, &nothing, plan, err));
+        purpose.earlier = &nothing;
+        status = make(run, &purpose, plan, err);
     }
-    log_warnings(*plan, io);
-    return CKPT_OK;
+    former_clear(&purpose.former);
+    return status;
 }
 
 ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err)
@@ -212,18 +273,25 @@ ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *e
     struct io io = io_start(&run->options);
     ckpt_error problem = ERROR_INIT;
     ckpt_policy *policy;
+    struct purpose purpose = {0};
     ckpt_status status = plan_policy(run, NULL, &policy, &problem);
+    if (status == CKPT_OK)
+        status = former_load(run, policy, &purpose.former, &problem);
     /* Invalid: the stored policy is sound, and the caller's direction contradicts it. */
-    if (status == CKPT_NO_MEMORY || status == CKPT_INVALID)
+    if (status == CKPT_NO_MEMORY || status == CKPT_INVALID) {
+        ckpt_policy_free(policy);
         return error_copy(err, &problem);
+    }
     if (status != CKPT_OK)
         io_log(&io, CKPT_LOG_WARNING, "%s; every checkpoint is kept", problem.message);
 
-    if (quiet)
-        io.options.log = NULL;
-    ckpt_policy keep_all = {
-        .size = sizeof keep_all, .mode = run->policy->mode, .metric = run->policy->metric};
-    status = plan_make(run, policy ? policy : &keep_all, &io, plan, err);
+    const ckpt_policy *ranks = policy ? policy : run->policy;
+    ckpt_policy keep_all = {.size = sizeof keep_all, .mode = ranks->mode, .metric = ranks->metric};
+    purpose.policy = status == CKPT_OK ? policy : &keep_all;
+    status = make(run, &purpose, plan, err);
+    if (status == CKPT_OK && !quiet)
+        plan_log_warnings(*plan, NULL, &io);
+    former_clear(&purpose.former);
     ckpt_policy_free(policy);
     return status;
 }
@@ -241,6 +309,7 @@ void ckpt_plan_free(ckpt_plan *plan)
 {
     if (!plan)
         return;
+    ckpt_plan_free(plan->rewound);
     mem_free(plan->verdicts);
     decisions_clear(&plan->decisions);
     ckpt_policy_free(plan->policy);
@@ -250,11 +319,15 @@ void ckpt_plan_free(ckpt_plan *plan)
 
 uint64_t ckpt_plan_count(const ckpt_plan *plan)
 {
-    return plan ? plan->count : 0;
+    return plan ? plan->count + (plan->rewound ? plan->rewound->count : 0) : 0;
 }
 
 const ckpt_verdict *ckpt_plan_at(const ckpt_plan *plan, uint64_t index)
 {
+    if (plan && plan->rewound && index >= plan->count) {
+        index -= plan->count;
+        plan = plan->rewound;
+    }
     return plan && index < plan->count ? &plan->verdicts[index] : NULL;
 }
 

@@ -12,6 +12,7 @@ struct ckpt_plan {
     ckpt_verdict *verdicts; /* one for each checkpoint of `scan`, except in a selection */
     size_t count;           /* of the verdicts */
     size_t best;            /* or RETENTION_NONE */
+    ckpt_plan *rewound;     /* further verdicts, on what rewinds have moved aside; or NULL */
 };
 
 /* The checkpoints as the rules see them, borrowing from `scan`. NULL without memory. */
@@ -36,16 +37,24 @@ static inline void plan_keep(ckpt_verdict *verdict, const char *reason)
             (ckpt_verdict){sizeof *verdict, CKPT_ACTION_KEEP, verdict->checkpoint, reason, 0};
 }
 
-/* Scans the run and applies `policy`, which is copied. The policy's warnings are logged. */
-MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, const struct io *io,
-                                 ckpt_plan **plan, ckpt_error *err);
+/* For a prune: scans the run and applies `policy`, which is copied, without the former rules. */
+MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, ckpt_plan **plan,
+                                 ckpt_error *err);
+
+/* Renews the verdicts of such a plan, once a checkpoint of its scan has proved unusable. */
+MUST_CHECK ckpt_status plan_decide_again(ckpt_plan *plan, const ckpt_run *run, ckpt_error *err);
 
 /*
- * The same for a save: other tools' checkpoints are kept, and fill no slot. It reuses what the
- * `earlier` plan (optional) has read, but rereads whatever a deletion depends on.
+ * For a save: former rules count, and other tools' checkpoints are kept and fill no slot. It reuses
+ * what the `earlier` plan (optional) has read, but rereads whatever a deletion depends on.
  */
-MUST_CHECK ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, const struct io *io,
-                                     ckpt_plan **plan, ckpt_error *err);
+MUST_CHECK ckpt_status plan_make_own(ckpt_run *run, const ckpt_plan *earlier, ckpt_plan **plan,
+                                     ckpt_error *err);
+
+/* These log what `plan` has to say, unless the `earlier` one (optional) has said it. */
+void plan_log_warnings(const ckpt_plan *plan, const ckpt_plan *earlier, const struct io *io);
+void plan_log_notice(const ckpt_plan *plan, const ckpt_plan *earlier, enum notice_kind kind,
+                     const struct io *io);
 
 /* What ckpt_run_list does, with the policy's warnings logged unless it is to be `quiet`. */
 MUST_CHECK ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *err);
@@ -62,8 +71,9 @@ MUST_CHECK ckpt_status plan_use_stored_metric(ckpt_run *run, ckpt_error *err);
 
 /*
  * Stores the policy that the run was opened with, if that changes anything; the caller holds the
- * run's lock. A metric alone never displaces stored rules. A stored policy that cannot be read is
+ * run's lock. Rules that this drops become former ones, for the steps below `step`. A metric alone
+ * never displaces stored rules. A stored policy that cannot be read is
  * left as it is, and the failure that this returns forbids deletion.
  */
-MUST_CHECK ckpt_status plan_store_policy(ckpt_run *run, const char *scratch, const struct io *io,
-                                         ckpt_error *err);
+MUST_CHECK ckpt_status plan_store_policy(ckpt_run *run, int64_t step, const char *scratch,
+                                         const struct io *io, ckpt_error *err);

@@ -2,18 +2,18 @@
 #include "retention/prune.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "io/walk.h"
-#include "os/process.h"
 #include "policy/rules.h"
+#include "retention/displacers.h"
+#include "retention/former.h"
 #include "retention/plan.h"
+#include "retention/rewound.h"
 #include "run/amend.h"
 #include "run/aside.h"
-#include "run/damage.h"
 #include "run/folder.h"
 #include "run/history.h"
 #include "run/job.h"
@@ -108,59 +108,45 @@ static ckpt_status sync_unsynced_survivors(const ckpt_plan *plan, ckpt_error *er
     return CKPT_OK;
 }
 
-static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock, const struct io *io,
+static ckpt_status carry_out_own(struct run_lock *lock, const ckpt_plan *plan,
+                                 const ckpt_plan *earlier, const struct io *io, ckpt_error *err)
+{
+    plan_log_warnings(plan, earlier, io);
+    plan_log_notice(plan, earlier, NOTICE_NO_SCORES, io);
+    plan_log_notice(plan, earlier, NOTICE_FORMER_RULES, io);
+    plan_log_notice(plan, earlier, NOTICE_OVER_BUDGET, io);
+    if (plan_deletes_anything(plan))
+        TRY(sync_unsynced_survivors(plan, err));
+    return carry_out_all(lock, plan, io, err);
+}
+
+static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock,
+                                    const struct manifest *saved, const struct io *io,
                                     ckpt_error *err)
 {
     TRY(run_lock_scratch(lock, err));
-    TRY(plan_store_policy(run, lock->scratch.path, io, err));
-    if (!rules_can_delete(run->policy) || !io_is_durable(io))
+    TRY(plan_store_policy(run, saved->step, lock->scratch.path, io, err));
+    bool prunes = rules_can_delete(run->policy) && io_is_durable(io);
+    if (!prunes && manifest_scores_are_finite(saved))
         return CKPT_OK;
     ckpt_plan *earlier = atomic_exchange(&run->last_plan, NULL), *plan;
-    ckpt_status status = plan_make_own(run, earlier, io, &plan, err);
-    ckpt_plan_free(earlier);
-    if (status == CKPT_OK && plan_deletes_anything(plan))
-        status = sync_unsynced_survivors(plan, err);
+    ckpt_status status = plan_make_own(run, earlier, &plan, err);
     if (status == CKPT_OK)
-        status = carry_out_all(lock, plan, io, err);
+        plan_log_notice(plan, earlier, NOTICE_DIVERGED, io);
+    if (status == CKPT_OK && prunes)
+        status = carry_out_own(lock, plan, earlier, io, err);
+    ckpt_plan_free(earlier);
     ckpt_plan_free(atomic_exchange(&run->last_plan, plan));
     return status;
 }
 
-void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct io *io)
+void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct manifest *saved,
+                      const struct io *io)
 {
     ckpt_error failure = ERROR_INIT;
-    if (apply_own_policy(run, lock, io, &failure) != CKPT_OK)
+    if (apply_own_policy(run, lock, saved, io, &failure) != CKPT_OK)
         io_log(io, CKPT_LOG_WARNING, "the checkpoint is saved, but pruning failed: %s",
                failure.message);
-}
-
-/* `sound` is the id of the last checkpoint that passed, which is not read again. */
-static ckpt_status verify_newest(ckpt_run *run, struct os_id *sound, struct io *io, ckpt_error *err)
-{
-    struct scan scan = {0};
-    ckpt_status status = run_scan(run, &scan, err);
-    for (size_t i = scan.count; status == CKPT_OK && i-- > 0;) {
-        const ckpt_checkpoint *checkpoint = scan.at[i];
-        if (checkpoint->info.condition != CKPT_OK)
-            continue;
-        if (strcmp(checkpoint->info.id, sound->text) == 0)
-            break;
-        ckpt_error failure = ERROR_INIT;
-        io_expect(io, checkpoint->info.bytes);
-        status = checkpoint_verify(checkpoint, io, &failure);
-        if (status == CKPT_OK) {
-            snprintf(sound->text, sizeof sound->text, "%s", checkpoint->info.id);
-            break;
-        }
-        if (status == CKPT_DAMAGED) {
-            io_log(io, CKPT_LOG_WARNING, "%s; it is kept, and fills no slot", failure.message);
-            status = damage_record(run, checkpoint, err);
-        } else {
-            status = status == CKPT_NOT_FOUND ? CKPT_OK : error_copy(err, &failure);
-        }
-    }
-    scan_clear(&scan);
-    return status;
 }
 
 /* Each may be unsynced or copied in, and the best, like the newest, may displace another. */
@@ -173,41 +159,96 @@ ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan, ckp
     return os_sync_dir(run->path, err);
 }
 
-static ckpt_status make_plan(ckpt_run *run, const ckpt_policy *overrides, struct os_id *sound,
-                             struct io *io, ckpt_plan **plan, ckpt_error *err)
+/* One call of ckpt_run_prune. */
+struct prune {
+    ckpt_run *run;
+    const ckpt_policy *overrides;
+    uint32_t flags;
+    struct io io;
+    struct strings verified;
+    bool has_former_rules;
+    ckpt_plan *plan;
+};
+
+/* Former rules that cannot be read forbid deletion, as the stored policy does. */
+static ckpt_status find_former_rules(struct prune *prune, ckpt_error *err)
 {
-    ckpt_policy *policy;
-    TRY(plan_policy(run, overrides, &policy, err));
-    ckpt_status status = verify_newest(run, sound, io, err);
-    if (status == CKPT_OK && plan)
-        status = plan_make(run, policy, io, plan, err);
-    if (status == CKPT_OK && plan)
-        status = notes_check(&(*plan)->scan, err);
-    ckpt_policy_free(policy);
-    return status;
+    struct former former;
+    TRY(former_load(prune->run, &(ckpt_policy){.size = sizeof(ckpt_policy)}, &former, err));
+    prune->has_former_rules = former.count > 0;
+    former_clear(&former);
+    return CKPT_OK;
 }
 
-static ckpt_status prune(ckpt_run *run, const ckpt_policy *overrides, struct io *io,
-                         ckpt_plan **plan, ckpt_error *err)
+static ckpt_status make_verified_plan(struct prune *prune, ckpt_error *err)
+{
+    ckpt_policy *policy;
+    ckpt_plan_free(prune->plan);
+    prune->plan = NULL;
+    TRY(find_former_rules(prune, err));
+    TRY(plan_policy(prune->run, prune->overrides, &policy, err));
+    ckpt_status status = plan_make(prune->run, policy, &prune->plan, err);
+    ckpt_policy_free(policy);
+    TRY(status);
+    if (prune->flags & CKPT_PRUNE_REWOUND) {
+        TRY(rewound_add_to_plan(prune->run, prune->plan, err));
+        TRY(plan_decide_again(prune->plan, prune->run, err)); /* a budget has more room now */
+    }
+    TRY(displacers_verify(prune->run, prune->plan, &prune->verified, &prune->io, err));
+    rewound_keep_if_needed(prune->plan);
+    return CKPT_OK;
+}
+
+static ckpt_status make_final_plan(struct prune *prune, ckpt_error *err)
+{
+    TRY(make_verified_plan(prune, err));
+    plan_log_warnings(prune->plan, NULL, &prune->io);
+    plan_log_notice(prune->plan, NULL, NOTICE_OVER_BUDGET, &prune->io);
+    return notes_check(&prune->plan->scan, err);
+}
+
+/* If an override has spared what only they keep, they stay, or the next save would take it. */
+static ckpt_status forget_former_rules(const struct prune *prune, ckpt_error *err)
+{
+    ckpt_plan *now;
+    TRY(plan_list(prune->run, true, &now, err));
+    bool needed = now->decisions.notices[NOTICE_FORMER_RULES].message;
+    ckpt_plan_free(now);
+    return needed ? CKPT_OK : former_forget(prune->run, err);
+}
+
+static ckpt_status delete_planned(struct prune *prune, struct run_lock *lock, ckpt_error *err)
+{
+    const ckpt_plan *plan = prune->plan;
+    if (plan_deletes_anything(plan) || (plan->rewound && plan_deletes_anything(plan->rewound)))
+        TRY(prune_sync_survivors(prune->run, plan, err));
+    if (plan_deletes_anything(plan))
+        TRY(record_best_in_notes(lock, &plan->scan, &prune->io, err));
+    if (plan->rewound) {
+        ckpt_status status = carry_out_all(lock, plan->rewound, &prune->io, err);
+        ckpt_status tidied = rewound_tidy(prune->run, status == CKPT_OK ? err : NULL);
+        TRY(status);
+        TRY(tidied);
+    }
+    TRY(carry_out_all(lock, plan, &prune->io, err));
+    return prune->has_former_rules ? forget_former_rules(prune, err) : CKPT_OK;
+}
+
+static ckpt_status prune_under_lock(struct prune *prune, ckpt_error *err)
 {
     /* A first pass does the long read before the lock, so that a trainer need not wait for it. */
-    struct os_id sound = {0};
-    TRY(make_plan(run, overrides, &sound, io, NULL, err));
+    TRY(make_verified_plan(prune, err));
 
     struct run_lock lock;
-    ckpt_status status = run_lock(&lock, run->path, io, err);
+    ckpt_status status = run_lock(&lock, prune->run->path, &prune->io, err);
     bool locked = status == CKPT_OK;
     if (status == CKPT_OK)
-        status = make_plan(run, overrides, &sound, io, plan, err);
-    if (status == CKPT_OK && plan_deletes_anything(*plan))
-        status = prune_sync_survivors(run, *plan, err);
-    if (status == CKPT_OK && plan_deletes_anything(*plan))
-        status = record_best_in_notes(&lock, &(*plan)->scan, io, err);
+        status = make_final_plan(prune, err);
     if (status == CKPT_OK)
-        status = carry_out_all(&lock, *plan, io, err);
+        status = delete_planned(prune, &lock, err);
     run_unlock(&lock);
     if (locked)
-        workdir_reap(&lock.workplace, io);
+        workdir_reap(&lock.workplace, &prune->io);
     return status;
 }
 
@@ -217,20 +258,20 @@ ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t
     if (plan)
         *plan = NULL;
     REQUIRE(run);
-    TRY(sized_check_flags(flags, CKPT_PRUNE_DRY_RUN, "ckpt_run_prune", err));
+    TRY(sized_check_flags(flags, CKPT_PRUNE_DRY_RUN | CKPT_PRUNE_REWOUND, "ckpt_run_prune", err));
     job_await_latest(run);
     TRY(run_folder_require(run->path, err));
 
-    struct io io = io_start(&run->options);
-    io.options.flags &= ~(uint32_t)CKPT_NO_SYNC; /* deleting is never safe without syncs */
-    ckpt_plan *made = NULL;
-    ckpt_status status = flags & CKPT_PRUNE_DRY_RUN
-                             ? make_plan(run, overrides, &(struct os_id){0}, &io, &made, err)
-                             : prune(run, overrides, &io, &made, err);
+    struct prune prune = {
+        .run = run, .overrides = overrides, .flags = flags, .io = io_start(&run->options)};
+    prune.io.options.flags &= ~(uint32_t)CKPT_NO_SYNC; /* deleting is never safe without syncs */
+    ckpt_status status =
+        flags & CKPT_PRUNE_DRY_RUN ? make_final_plan(&prune, err) : prune_under_lock(&prune, err);
+    strings_clear(&prune.verified);
     if (status == CKPT_OK && plan)
-        *plan = made;
+        *plan = prune.plan;
     else
-        ckpt_plan_free(made);
+        ckpt_plan_free(prune.plan);
     return status;
 }
 

@@ -8,7 +8,8 @@
  * Stores the run's policy and prunes by it, after a commit under the same lock. A failure is a
  * warning. What it deletes is left for workdir_reap, which needs no lock.
  */
-void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct io *io);
+void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct manifest *saved,
+                      const struct io *io);
 
 /* Makes durable the usable checkpoints that `plan` keeps, before others give way to them. */
 MUST_CHECK ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan,

@@ -4,34 +4,19 @@
 #include "base/alloc.h"
 #include "base/path.h"
 #include "io/plain.h"
-#include "os/file.h"
 #include "policy/rules.h"
+#include "retention/former.h"
 #include "retention/plan.h"
+#include "retention/policy_file.h"
 
 #define STORED_POLICY RUN_PRIVATE "/policy.json"
-#define POLICY_MAX_BYTES (1u << 20)
-
-ckpt_status ckpt_policy_load(const char *path, ckpt_policy **policy, ckpt_error *err)
-{
-    REQUIRE(policy);
-    *policy = NULL;
-    REQUIRE(path);
-    char *bytes;
-    size_t length;
-    TRY(os_read_whole(path, POLICY_MAX_BYTES, &bytes, &length, err));
-    ckpt_status status = rules_parse(bytes, length, path, policy, err);
-    mem_free(bytes);
-    return status;
-}
 
 /* A run that has stored none has a policy without rules. */
 static ckpt_status load_stored(const ckpt_run *run, ckpt_policy **stored, ckpt_error *err)
 {
     struct path path;
     TRY(path_join(&path, run->path, STORED_POLICY, err));
-    ckpt_status status = ckpt_policy_load(path.text, stored, err);
-    if (status == CKPT_INVALID) /* the fault is in the run, not in what the caller asked */
-        return error_reclassify(err, CKPT_DAMAGED);
+    ckpt_status status = policy_file_load_stored(path.text, stored, err);
     return status == CKPT_NOT_FOUND ? rules_merge(NULL, NULL, stored, err) : status;
 }
 
@@ -98,7 +83,7 @@ static ckpt_status store_if_changed(const ckpt_run *run, const ckpt_policy *stor
     return status;
 }
 
-ckpt_status plan_store_policy(ckpt_run *run, const char *scratch, const struct io *io,
+ckpt_status plan_store_policy(ckpt_run *run, int64_t step, const char *scratch, const struct io *io,
                               ckpt_error *err)
 {
     if (!rules_can_delete(run->policy) && !run->policy->metric)
@@ -107,6 +92,8 @@ ckpt_status plan_store_policy(ckpt_run *run, const char *scratch, const struct i
     ckpt_status status = load_stored(run, &stored, err);
     if (status == CKPT_OK)
         status = choose(run, stored, &chosen, err);
+    if (status == CKPT_OK)
+        status = former_store(run, stored, chosen, step, scratch, io, err);
     if (status == CKPT_OK)
         status = store_if_changed(run, stored, chosen, scratch, io, err);
     ckpt_policy_free(chosen);

@@ -82,14 +82,19 @@ static bool is_ours(const struct manifest *manifest, const char *name)
     return strcmp(name, MANIFEST_NAME) == 0 || manifest_is_stripping(manifest, name);
 }
 
-static ckpt_status add_extras(struct aside *aside, const ckpt_checkpoint *checkpoint,
-                              const struct strings *found, ckpt_error *err)
+static ckpt_status add_extras(struct aside *aside, const struct run_lock *lock,
+                              const ckpt_checkpoint *checkpoint, const struct strings *found,
+                              ckpt_error *err)
 {
+    /* One that a rewind has moved lies deeper. */
+    const char *root = lock->workplace.folder, *path = checkpoint->info.path;
+    const char *inside = text_starts_with(path, root) ? path + strlen(root) : path_name(path);
+    inside += *inside == '/';
     for (size_t i = 0; i < found->count; i++) {
         if (is_ours(&checkpoint->manifest, found->at[i]))
             continue;
         struct path name;
-        TRY(path_join(&name, path_name(checkpoint->info.path), found->at[i], err));
+        TRY(path_join(&name, inside, found->at[i], err));
         TRY(strings_add(&aside->names, name.text, err));
     }
     return CKPT_OK;
@@ -102,16 +107,16 @@ ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *che
     struct aside extras = {0};
     ckpt_status status = walk_list(&listing, checkpoint->info.path, err);
     if (status == CKPT_OK)
-        status = add_extras(&extras, checkpoint, &listing.files, err);
+        status = add_extras(&extras, lock, checkpoint, &listing.files, err);
     if (status == CKPT_OK)
-        status = add_extras(&extras, checkpoint, &listing.others, err);
+        status = add_extras(&extras, lock, checkpoint, &listing.others, err);
     /* A writer may have died after moving one out, and before its sync. */
     if (status == CKPT_OK)
         status = walk_sync_folders(&listing, checkpoint->info.path, err);
     if (status == CKPT_OK)
         status = os_sync_dir(checkpoint->info.path, err);
     if (status == CKPT_OK)
-        status = aside_move(&extras, lock, "extra", err);
+        status = aside_move(&extras, lock, ASIDE_EXTRA, err);
     if (status == CKPT_OK && extras.path)
         io_log(io, CKPT_LOG_WARNING,
                "%s held files that were not saved with it; they are now in %s",

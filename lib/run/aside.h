@@ -5,6 +5,11 @@
 #include "checkpoint/checkpoint.h"
 #include "run/lock.h"
 
+/* The kinds of folder. */
+#define ASIDE_REWOUND "rewound"
+#define ASIDE_DAMAGED "damaged"
+#define ASIDE_EXTRA "extra"
+
 /* Start from {0}, and add the names. */
 struct aside {
     struct strings names; /* relative to the run, in the order to move them */

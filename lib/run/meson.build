@@ -11,4 +11,5 @@ lib_sources += files(
   'rewind.c',
   'scan.c',
   'snapshot_buffer.c',
+  'usage.c',
 )

@@ -7,10 +7,16 @@
 #include "base/alloc.h"
 #include "os/folder.h"
 
+ckpt_status note_path_in(struct path *path, const char *root, const ckpt_checkpoint *checkpoint,
+                         ckpt_error *err)
+{
+    return path_format(path, err, "%s/" RUN_PRIVATE "/note-%s.json", root,
+                       path_name(checkpoint->info.path));
+}
+
 ckpt_status note_path(struct path *path, const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
-    return path_format(path, err, "%s/" RUN_PRIVATE "/note-%s.json", checkpoint->root,
-                       path_name(checkpoint->info.path));
+    return note_path_in(path, checkpoint->root, checkpoint, err);
 }
 
 ckpt_status note_read(const ckpt_checkpoint *checkpoint, struct manifest *note, ckpt_error *err)

@@ -11,6 +11,10 @@
 MUST_CHECK ckpt_status note_path(struct path *path, const ckpt_checkpoint *checkpoint,
                                  ckpt_error *err);
 
+/* The same in the run at `root`, which `checkpoint` has been moved out of. */
+MUST_CHECK ckpt_status note_path_in(struct path *path, const char *root,
+                                    const ckpt_checkpoint *checkpoint, ckpt_error *err);
+
 /* Gives the note on `checkpoint`, which may be blank. The caller clears it, also on failure. */
 MUST_CHECK ckpt_status note_read(const ckpt_checkpoint *checkpoint, struct manifest *note,
                                  ckpt_error *err);

@@ -54,7 +54,7 @@ static ckpt_status move_into_place(const struct rewind *rewind, const struct wor
                                    ckpt_error *err)
 {
     TRY(os_sync_dir(rewind->hidden.text, err));
-    TRY(aside_move_as(later, rewind->lock, "rewound", rewind->id.text, err));
+    TRY(aside_move_as(later, rewind->lock, ASIDE_REWOUND, rewind->id.text, err));
     if (replacing)
         TRY(os_rename(rewind->target.text, work->path, err));
     *displaced = replacing;
@@ -121,7 +121,7 @@ static ckpt_status complete(const struct rewind *rewind, struct aside *rest, ckp
     /* The writer may have died between any rename and its sync. */
     TRY(os_sync_dir(rewind->hidden.text, err));
     TRY(list_hidden(rewind, &rest->names, err));
-    TRY(aside_move_as(rest, rewind->lock, "rewound", rewind->id.text, err));
+    TRY(aside_move_as(rest, rewind->lock, ASIDE_REWOUND, rewind->id.text, err));
     ckpt_status status = os_sync_dir(rest->path, err);
     if (status != CKPT_NOT_FOUND)
         TRY(status);

@@ -5,6 +5,7 @@
 
 #include "io/walk.h"
 #include "os/folder.h"
+#include "retention/alerts.h"
 #include "retention/prune.h"
 #include "run/aside.h"
 #include "run/damage.h"
@@ -132,13 +133,6 @@ ckpt_status commit_check(ckpt_run *run, int64_t step, uint32_t flags, bool *skip
     return status;
 }
 
-static void report_moves(const struct aside *aside, int32_t level, const char *what,
-                         const struct io *io)
-{
-    for (size_t i = 0; i < aside->names.count; i++)
-        io_log(io, level, "moved the %s %s to %s", what, aside->names.at[i], aside->path);
-}
-
 static ckpt_status clear_the_way(struct conflicts *conflicts, const struct run_lock *lock,
                                  const struct io *io, ckpt_error *err)
 {
@@ -146,12 +140,14 @@ static ckpt_status clear_the_way(struct conflicts *conflicts, const struct run_l
         TRY(history_append_synced(lock, &conflicts->existing->manifest, err));
         TRY(aside_extras(lock, conflicts->existing, io, err));
     }
-    TRY(aside_move(&conflicts->damaged, lock, "damaged", err));
-    report_moves(&conflicts->damaged, CKPT_LOG_WARNING, "damaged", io);
+    TRY(aside_move(&conflicts->damaged, lock, ASIDE_DAMAGED, err));
+    for (size_t i = 0; i < conflicts->damaged.names.count; i++)
+        io_log(io, CKPT_LOG_WARNING, "moved the damaged %s to %s", conflicts->damaged.names.at[i],
+               conflicts->damaged.path);
     return CKPT_OK;
 }
 
-static ckpt_status publish(struct conflicts *conflicts, struct stage *stage,
+static ckpt_status publish(struct conflicts *conflicts, ckpt_run *run, struct stage *stage,
                            const struct run_lock *lock, const struct io *io, ckpt_error *err)
 {
     stage->manifest.pinned = conflicts->existing && conflicts->existing->info.pinned;
@@ -162,9 +158,10 @@ static ckpt_status publish(struct conflicts *conflicts, struct stage *stage,
     if (conflicts->later.names.count == 0)
         return replace_publish(&lock->workplace, &stage->work, path_name(conflicts->target.text),
                                replacing, io, err);
+    int64_t best_step = alert_best_step(run);
     TRY(rewind_publish(lock, &stage->work, &stage->manifest, replacing, &conflicts->later, io,
                        err));
-    report_moves(&conflicts->later, CKPT_LOG_INFO, "later", io);
+    alert_of_rewind(&conflicts->scan, stage->manifest.step, best_step, conflicts->later.path, io);
     return CKPT_OK;
 }
 
@@ -177,10 +174,10 @@ static ckpt_status commit(struct conflicts *conflicts, ckpt_run *run, struct sta
         return CKPT_OK;
     if (io_is_durable(io))
         TRY(sync_parents(run, err));
-    TRY(publish(conflicts, stage, lock, io, err));
+    TRY(publish(conflicts, run, stage, lock, io, err));
     io_log(io, CKPT_LOG_INFO, "saved %s", conflicts->target.text);
     history_append(lock, &stage->manifest, io);
-    prune_after_save(run, lock, io);
+    prune_after_save(run, lock, &stage->manifest, io);
     return CKPT_OK;
 }
 

@@ -21,7 +21,7 @@ static void seed_policy(const ckpt_policy *policy)
 void fuzz_start(void)
 {
     ckpt_ranking also = {sizeof also, CKPT_MAX, "accuracy", 1, NULL};
-    seed_policy(&(ckpt_policy){.size = sizeof(ckpt_policy), .keep_last = 2});
+    seed_policy(&(ckpt_policy){.size = sizeof(ckpt_policy), .keep_last = 2, .max_bytes = 300});
     seed_policy(&(ckpt_policy){sizeof(ckpt_policy), CKPT_MIN, "loss", .keep_best = 2, .also = &also,
                                .keep_last = 1, .keep_every = 20, .keep_hours = 0.5,
                                .keep_training = 1, .unscored = CKPT_UNSCORED_DROP});
@@ -48,6 +48,7 @@ static void compare(const ckpt_policy *a, const ckpt_policy *b)
 {
     CHECK(a->keep_last == b->keep_last && a->keep_every == b->keep_every);
     CHECK(a->keep_hours == b->keep_hours && a->keep_training == b->keep_training);
+    CHECK(a->max_bytes == b->max_bytes);
     CHECK(b->unscored == (a->unscored ? a->unscored : CKPT_UNSCORED_WAIT));
     ckpt_ranking first = rules_rankings(a), second = rules_rankings(b);
     for (const ckpt_ranking *x = &first, *y = &second; x || y; x = x->next, y = y->next)
@@ -69,13 +70,17 @@ static void decide(const ckpt_policy *policy)
                                            .has_training_item = true,
                                            .metric_count = (size_t)(i + 2) % 3,
                                            .metric_names = names,
-                                           .metric_values = &scores[i]};
+                                           .metric_values = &scores[i],
+                                           .bytes = 100,
+                                           .training_bytes = 60};
     struct decisions decisions = {0};
-    if (accepted(retention_decide(policy, candidates, CANDIDATES, "run", &decisions, &err))) {
+    if (accepted(retention_decide(policy, candidates, CANDIDATES,
+                                  &(struct surroundings){.run = "run"}, &decisions, &err))) {
         for (int i = 0; i < CANDIDATES; i++) {
             bool stays = i == PINNED || i == CANDIDATES - 1 || !rules_can_delete(policy);
             CHECK(!stays || decisions.at[i].action == CKPT_ACTION_KEEP);
-            CHECK(CANDIDATES - i > policy->keep_last || decisions.at[i].action != CKPT_ACTION_DROP);
+            CHECK(policy->max_bytes || CANDIDATES - i > policy->keep_last ||
+                  decisions.at[i].action != CKPT_ACTION_DROP);
         }
     }
     decisions_clear(&decisions);

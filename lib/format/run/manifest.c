@@ -1,6 +1,7 @@
 /* A checkpoint's manifest in memory: building it, changing it and asking it. */
 #include "format/run/manifest.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -46,6 +47,14 @@ ckpt_status manifest_set_metric(struct manifest *manifest, const char *name, dou
         }
     }
     return manifest_append_metric(manifest, name, value, err);
+}
+
+bool manifest_scores_are_finite(const struct manifest *manifest)
+{
+    for (size_t i = 0; i < manifest->metric_count; i++)
+        if (!isfinite(manifest->metric_values[i]))
+            return false;
+    return true;
 }
 
 void manifest_forget_metrics(struct manifest *manifest)

@@ -49,6 +49,7 @@ MUST_CHECK ckpt_status manifest_check_name(const char *name, const char *what, c
 MUST_CHECK ckpt_status manifest_set_metric(struct manifest *manifest, const char *name,
                                            double value, ckpt_error *err);
 void manifest_forget_metrics(struct manifest *manifest);
+bool manifest_scores_are_finite(const struct manifest *manifest);
 
 /* Adds a metric whose name is known to be sound and new. */
 MUST_CHECK ckpt_status manifest_append_metric(struct manifest *manifest, const char *name,

@@ -1,18 +1,5 @@
-/* The verdicts of retention rules, by example and against a naive model. */
-#include <string.h>
-
-#include "policy/retention.h"
-#include "run_support.h"
-
-enum { MOST = 24, HOUR = 3600 };
-
-static const char *const metrics[] = {"loss", "accuracy"};
-
-/* The run under test, and the last verdicts on it. */
-static struct candidate run[MOST];
-static double scores[MOST][2];
-static size_t count;
-static struct decisions verdicts;
+/* The verdicts of retention rules, by example. */
+#include "deciding.h"
 
 #define BEST(k, ...) POLICY(.metric = "loss", .keep_best = (k), __VA_ARGS__)
 #define LOSSES(...) make_run((double[]){__VA_ARGS__}, sizeof((double[]){__VA_ARGS__}) / 8)
@@ -21,6 +8,7 @@ static struct decisions verdicts;
 static void make_run(const double *losses, size_t steps)
 {
     count = steps;
+    surroundings = (struct surroundings){.run = "out"};
     for (size_t i = 0; i < count; i++) {
         scores[i][0] = losses[i];
         run[i] = (struct candidate){.step = (int64_t)i + 1,
@@ -30,32 +18,15 @@ static void make_run(const double *losses, size_t steps)
                                     .has_training_item = true,
                                     .metric_count = losses[i] != NO_LOSS,
                                     .metric_names = metrics,
-                                    .metric_values = scores[i]};
+                                    .metric_values = scores[i],
+                                    .bytes = 100,
+                                    .training_bytes = 60};
     }
 }
 
-/* One letter for each candidate: Keep, Strip, or a dash for a drop. */
-static const char *decide(const ckpt_policy *policy)
+static const char *notice(enum notice_kind kind)
 {
-    static char letters[MOST + 1];
-    decisions_clear(&verdicts);
-    assert_ok(retention_decide(policy, run, count, "out", &verdicts, &err));
-    for (size_t i = 0; i < count; i++)
-        letters[i] = " KS-"[verdicts.at[i].action];
-    letters[count] = '\0';
-    return letters;
-}
-
-static void prune(const ckpt_policy *policy)
-{
-    const char *letters = decide(policy);
-    count = 0;
-    for (size_t i = 0; letters[i]; i++) {
-        if (letters[i] == 'S')
-            run[i].has_training = run[i].has_training_item = false;
-        if (letters[i] != '-')
-            run[count++] = run[i];
-    }
+    return verdicts.notices[kind].message ? verdicts.notices[kind].message : "";
 }
 
 static void best_survives_keep_last(void **state)
@@ -122,6 +93,137 @@ static void a_misspelt_metric_deletes_nothing(void **state)
     LOSSES(NO_LOSS, NO_LOSS);
     assert_string_equal(decide(misspelt), "KK");
     assert_int_equal(verdicts.warnings.count, 0);
+    assert_string_equal(notice(NOTICE_NO_SCORES), "");
+    LOSSES(NO_LOSS, NO_LOSS, NO_LOSS);
+    assert_string_equal(decide(misspelt), "KKK");
+    assert_contains(notice(NOTICE_NO_SCORES), "no checkpoint has any score");
+}
+
+static void unscored_checkpoints_stay_while_a_slot_is_free_or_nothing_ranks(void **state)
+{
+    (void)state;
+    const ckpt_policy *drop = BEST(2, .mode = CKPT_MIN, .unscored = CKPT_UNSCORED_DROP);
+    LOSSES(NO_LOSS, NO_LOSS, NO_LOSS, NAN);
+    assert_string_equal(decide(BEST(2, .mode = CKPT_MIN)), "KKKK");
+    assert_string_equal(decide(drop), "KKKK");
+    LOSSES(NO_LOSS, NO_LOSS, NO_LOSS, .5);
+    assert_string_equal(decide(BEST(2, .mode = CKPT_MIN)), "KKKK");
+    assert_string_equal(verdicts.at[0].reason, "has no loss, and a slot is free");
+    assert_string_equal(decide(drop), "---K");
+    LOSSES(NO_LOSS, NO_LOSS, .4, .5);
+    assert_string_equal(decide(BEST(2, .mode = CKPT_MIN)), "--KK");
+}
+
+static void the_last_finite_checkpoint_stays_whole(void **state)
+{
+    (void)state;
+    LOSSES(1, .5, .3, NAN, INFINITY, NAN);
+    assert_string_equal(decide(POLICY(.keep_last = 2, .keep_training = 1)), "--K-SK");
+    assert_string_equal(verdicts.at[2].reason, "last before loss diverged");
+    assert_contains(notice(NOTICE_DIVERGED),
+                    "\"loss\" is NaN at step 6 of out; step 3 is the last finite one");
+    assert_string_equal(decide(POLICY(.max_bytes = 1)), "--K--K");
+
+    strip(&run[2]);
+    assert_string_equal(decide(POLICY(.keep_last = 1)), "-KK--K");
+    assert_contains(notice(NOTICE_DIVERGED), "step 2 the last such with training state");
+}
+
+static void a_run_that_recovers_or_was_never_finite_has_not_diverged(void **state)
+{
+    (void)state;
+    LOSSES(1, NAN, .5);
+    assert_string_equal(decide(POLICY(.keep_last = 1)), "--K");
+    assert_string_equal(notice(NOTICE_DIVERGED), "");
+    LOSSES(NAN, NAN, NAN);
+    assert_string_equal(decide(POLICY(.keep_last = 1)), "--K");
+    assert_string_equal(notice(NOTICE_DIVERGED), "");
+}
+
+static void a_finite_accuracy_does_not_hide_a_diverged_loss(void **state)
+{
+    (void)state;
+    LOSSES(1, .5, NAN, NAN);
+    for (size_t i = 0; i < count; i++) {
+        run[i].metric_count = 2;
+        scores[i][1] = .1;
+    }
+    assert_string_equal(decide(POLICY(.keep_last = 1, .metric = "accuracy", .mode = CKPT_MAX)),
+                        "-K-K");
+}
+
+static void saves_without_a_score_do_not_make_a_run_forget_that_it_diverged(void **state)
+{
+    (void)state;
+    for (int64_t keep_last = 1; keep_last <= 2; keep_last++) {
+        LOSSES(1, NO_LOSS, NAN, NO_LOSS, NO_LOSS, NO_LOSS, NAN, NO_LOSS, NO_LOSS, NO_LOSS);
+        struct candidate saved[MOST];
+        size_t saves = count;
+        memcpy(saved, run, sizeof run);
+        count = 0;
+        for (size_t i = 0; i < saves; i++) {
+            run[count++] = saved[i];
+            prune(POLICY(.keep_last = keep_last));
+        }
+        /* With one slot, step 1 had gone before anything was wrong. */
+        assert_int_equal(run[0].step, keep_last == 1 ? 2 : 1);
+        assert_int_equal(count, keep_last + 2);
+    }
+}
+
+static void a_budget_takes_the_oldest_and_then_the_lower_ranks(void **state)
+{
+    (void)state;
+    static const char *const by_budget[] = {"-K----K", "-K----K", "-K----K", "-K-K--K",
+                                            "KK-K--K", "KK-K-KK", "KK-KKKK", "KKKKKKK"};
+    LOSSES(.3, .1, .9, .2, .9, .9, .9);
+    for (int64_t i = 0; i < 8; i++) {
+        assert_string_equal(
+            decide(BEST(3, .mode = CKPT_MIN, .keep_last = 9, .max_bytes = 100 * i + 1)),
+            by_budget[i]);
+        assert_int_equal(notice(NOTICE_OVER_BUDGET)[0] != 0, i < 2);
+    }
+    surroundings.other_bytes = 250;
+    assert_string_equal(decide(POLICY(.max_bytes = 550)), "----KKK");
+    assert_string_equal(verdicts.at[0].reason, "over max_bytes");
+    assert_string_equal(decide(POLICY(.max_bytes = 550, .keep_training = 1)), "-SSSSSK");
+    assert_string_equal(decide(POLICY(.max_bytes = 1, .metric = "loss", .mode = CKPT_MIN)),
+                        "-K----K");
+}
+
+static void a_budget_spares_what_waits_for_its_score(void **state)
+{
+    (void)state;
+    LOSSES(NO_LOSS, .2, .1, NO_LOSS, NO_LOSS);
+    assert_string_equal(decide(BEST(3, .mode = CKPT_MIN, .max_bytes = 400)), "-KKKK");
+    assert_string_equal(decide(BEST(3, .mode = CKPT_MIN, .max_bytes = 1)), "--KKK");
+}
+
+static void former_rules_keep_what_they_held_and_nothing_new(void **state)
+{
+    (void)state;
+    const ckpt_policy *best = BEST(2, .mode = CKPT_MIN), *last = POLICY(.keep_last = 1);
+    LOSSES(.2, .1, .3, .4, .01, .6, .5);
+    assert_string_equal(decide_after(best, 5, last), "KK----K");
+    assert_string_equal(verdicts.at[1].reason,
+                        "until a prune, by a former rule: best 1 of 2 by loss");
+    assert_string_equal(decide_after(best, 5, BEST(2, .mode = CKPT_MAX)), "KK---KK");
+    assert_string_equal(decide_after(best, 5, POLICY(.max_bytes = 1)), "KK----K");
+    assert_string_equal(decide_after(POLICY(.keep_every = 2), 5, last), "-K-K--K");
+    assert_string_equal(decide_after(POLICY(.keep_every = 2), 5, POLICY(.keep_every = 3)),
+                        "-KKK-KK");
+    assert_string_equal(decide_after(POLICY(.keep_hours = 1), 5, last), "K-----K");
+    assert_string_equal(decide_after(POLICY(.keep_last = 2), 5, best), "-KKKK-K");
+    assert_contains(notice(NOTICE_FORMER_RULES), "such as step 3 (last 2)");
+
+    assert_string_equal(decide_after(best, 5, BEST(1, .mode = CKPT_MIN)), "----K-K");
+    assert_string_equal(decide_after(POLICY(.keep_last = 3), 5, last), "------K");
+    assert_string_equal(notice(NOTICE_FORMER_RULES), "");
+
+    LOSSES(NO_LOSS, .2, .1, .3);
+    assert_string_equal(decide_after(BEST(2, .mode = CKPT_MIN, .unscored = CKPT_UNSCORED_KEEP), 4,
+                                     BEST(1, .mode = CKPT_MIN)),
+                        "K-KK");
 }
 
 static void a_damaged_checkpoint_is_kept_and_fills_no_slot(void **state)
@@ -153,183 +255,6 @@ static void one_per_hour_survives_a_clock_that_jumps(void **state)
     assert_string_equal(decide(POLICY(.keep_hours = 1)), "K-KK-K-KKK");
 }
 
-/* The model asks of one candidate at a time how many others come before it, and sorts nothing. */
-
-static bool model_scored(size_t i, size_t metric)
-{
-    return !run[i].unusable && run[i].metric_count > metric;
-}
-
-static bool model_never_scored(const ckpt_ranking *ranking)
-{
-    size_t metric = strcmp(ranking->metric, "loss") != 0, scored = 0;
-    for (size_t j = 0; j < count; j++)
-        scored += model_scored(j, metric);
-    return ranking->keep_best && !scored;
-}
-
-static bool model_ranks(size_t i, const ckpt_ranking *ranking, int64_t unscored)
-{
-    size_t metric = strcmp(ranking->metric, "loss") != 0;
-    double mine = run[i].metric_values[metric];
-    int64_t ahead = 0, scored_later = 0;
-    for (size_t j = 0; j < count; j++) {
-        double theirs = run[j].metric_values[metric];
-        bool better = ranking->mode == CKPT_MIN ? theirs < mine : theirs > mine;
-        ahead += model_scored(j, metric) && (better || (theirs == mine && j < i));
-        scored_later += model_scored(j, metric) && j > i;
-    }
-    if (model_scored(i, metric))
-        return !isnan(mine) && ahead < ranking->keep_best;
-    return ranking->keep_best && (model_never_scored(ranking) || unscored == CKPT_UNSCORED_KEEP ||
-                                  (unscored != CKPT_UNSCORED_DROP && !scored_later));
-}
-
-static ckpt_ranking model_first(const ckpt_policy *policy)
-{
-    return (ckpt_ranking){.metric = "loss", .mode = policy->mode, .keep_best = policy->keep_best};
-}
-
-static bool model_keeps(size_t i, const ckpt_policy *policy)
-{
-    int64_t newer = 0, newer_training = 0, newer_items = 0, earlier_in_period = 0;
-    int64_t period = (int64_t)policy->keep_hours * HOUR;
-    for (size_t j = 0; j < count; j++) {
-        if (run[j].unusable)
-            continue;
-        newer += j > i;
-        newer_training += j > i && run[j].has_training;
-        newer_items += j > i && run[j].has_training_item;
-        earlier_in_period +=
-            period && j < i && (int64_t)run[j].time / period == (int64_t)run[i].time / period;
-    }
-    ckpt_ranking first = model_first(policy);
-    bool selective =
-        policy->keep_last || policy->keep_best || policy->keep_every || period || policy->also;
-    return !selective || run[i].unusable || run[i].pinned || !newer || newer < policy->keep_last ||
-           (run[i].has_training && !newer_training) || (run[i].has_training_item && !newer_items) ||
-           (policy->keep_every && run[i].step % policy->keep_every == 0) ||
-           (period && !earlier_in_period) || model_ranks(i, &first, policy->unscored) ||
-           (policy->also && model_ranks(i, policy->also, policy->unscored));
-}
-
-static bool model_strips(size_t i, const ckpt_policy *policy)
-{
-    int64_t newer_training = 0, newer_items = 0;
-    for (size_t j = i + 1; j < count; j++) {
-        bool survives = !run[j].unusable && model_keeps(j, policy);
-        newer_training += survives && run[j].has_training;
-        newer_items += survives && run[j].has_training_item;
-    }
-    ckpt_ranking first = model_first(policy);
-    if (model_never_scored(&first) || (policy->also && model_never_scored(policy->also)))
-        return false;
-    return policy->keep_training && !run[i].unusable && !run[i].pinned && run[i].has_weights &&
-           run[i].has_training &&
-           (run[i].has_training_item ? newer_items : newer_training) >= policy->keep_training;
-}
-
-static int64_t below(uint64_t *seed, int64_t limit)
-{
-    return (int64_t)((next_random(seed) >> 8) % (uint64_t)limit);
-}
-
-/* Half of all rules are off. */
-static int64_t random_rule(uint64_t *seed)
-{
-    return below(seed, 2) ? 1 + below(seed, 4) : 0;
-}
-
-static ckpt_policy random_policy(uint64_t *seed)
-{
-    static const ckpt_ranking by_accuracy = {sizeof by_accuracy, CKPT_MAX, "accuracy", 2, NULL};
-    ckpt_policy policy = {.size = sizeof policy, .metric = "loss"};
-    policy.mode = below(seed, 2) ? CKPT_MIN : CKPT_MAX;
-    policy.keep_best = random_rule(seed);
-    policy.keep_last = random_rule(seed);
-    policy.keep_every = 3 * random_rule(seed);
-    policy.keep_hours = (double)random_rule(seed);
-    policy.keep_training = random_rule(seed);
-    policy.unscored = (int32_t)below(seed, 4);
-    policy.also = below(seed, 3) ? NULL : &by_accuracy;
-    return policy;
-}
-
-static void random_run(uint64_t *seed)
-{
-    static const double values[] = {0, 1, 2, 3, 4, -1, NAN, INFINITY, -INFINITY};
-    int64_t step = -1;
-    count = (size_t)below(seed, MOST + 1);
-    for (size_t i = 0; i < count; i++) {
-        int64_t training = below(seed, 6);
-        step += 1 + below(seed, 3);
-        scores[i][0] = values[below(seed, 9)];
-        scores[i][1] = values[below(seed, 9)];
-        run[i] = (struct candidate){.step = step, .metric_names = metrics};
-        run[i].metric_values = scores[i];
-        run[i].metric_count = (size_t)below(seed, 3);
-        run[i].time = (double)(1 + step * 900 + below(seed, 3 * HOUR));
-        run[i].pinned = !below(seed, 10);
-        run[i].has_weights = below(seed, 10);
-        run[i].has_training = training > 0;
-        run[i].has_training_item = training > 1;
-        run[i].unusable = below(seed, 10) ? NULL : "damaged";
-    }
-}
-
-static void verdicts_agree_with_a_naive_model(void **state)
-{
-    (void)state;
-    uint64_t seed = 1;
-    for (int trial = 0; trial < 5000; trial++) {
-        ckpt_policy policy = random_policy(&seed);
-        char expected[MOST + 1] = {0};
-        random_run(&seed);
-        for (size_t i = 0; i < count; i++)
-            expected[i] = "-KS"[model_keeps(i, &policy) ? 1 + model_strips(i, &policy) : 0];
-        assert_string_equal(decide(&policy), expected);
-    }
-}
-
-static void a_second_prune_deletes_nothing(void **state)
-{
-    (void)state;
-    uint64_t seed = 2;
-    for (int trial = 0; trial < 5000; trial++) {
-        ckpt_policy policy = random_policy(&seed);
-        random_run(&seed);
-        prune(&policy);
-        assert_int_equal(strspn(decide(&policy), "K"), count);
-    }
-}
-
-static void pruning_after_every_save_keeps_what_one_prune_would(void **state)
-{
-    (void)state;
-    uint64_t seed = 3;
-    for (int trial = 0; trial < 1000; trial++) {
-        ckpt_policy policy = random_policy(&seed);
-        struct candidate saved[MOST], at_once[MOST];
-        random_run(&seed);
-        size_t saves = count;
-        for (size_t i = 0; i < count; i++)
-            run[i].metric_count = 2;
-        memcpy(saved, run, sizeof run);
-        prune(&policy);
-        size_t survivors = count;
-        memcpy(at_once, run, sizeof run);
-
-        count = 0;
-        for (size_t i = 0; i < saves; i++) {
-            run[count++] = saved[i];
-            prune(&policy);
-        }
-        assert_int_equal(count, survivors);
-        for (size_t i = 0; i < count; i++)
-            assert_int_equal(run[i].step, at_once[i].step);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -342,9 +267,14 @@ int main(void)
         cmocka_unit_test(a_damaged_checkpoint_is_kept_and_fills_no_slot),
         cmocka_unit_test(stripping_spares_the_newest_the_pinned_and_the_weightless),
         cmocka_unit_test(one_per_hour_survives_a_clock_that_jumps),
-        cmocka_unit_test(verdicts_agree_with_a_naive_model),
-        cmocka_unit_test(a_second_prune_deletes_nothing),
-        cmocka_unit_test(pruning_after_every_save_keeps_what_one_prune_would),
+        cmocka_unit_test(unscored_checkpoints_stay_while_a_slot_is_free_or_nothing_ranks),
+        cmocka_unit_test(the_last_finite_checkpoint_stays_whole),
+        cmocka_unit_test(a_run_that_recovers_or_was_never_finite_has_not_diverged),
+        cmocka_unit_test(a_finite_accuracy_does_not_hide_a_diverged_loss),
+        cmocka_unit_test(saves_without_a_score_do_not_make_a_run_forget_that_it_diverged),
+        cmocka_unit_test(a_budget_takes_the_oldest_and_then_the_lower_ranks),
+        cmocka_unit_test(a_budget_spares_what_waits_for_its_score),
+        cmocka_unit_test(former_rules_keep_what_they_held_and_nothing_new),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     decisions_clear(&verdicts);

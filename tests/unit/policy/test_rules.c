@@ -233,7 +233,7 @@ static void each_refusal_of_json_names_its_cause(void **state)
     };
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++)
         assert_fails(parse(cases[i][0]), CKPT_INVALID, cases[i][1]);
-    assert_fails(parse("{\"keep_weekly\": 1, \"version\": 2}"), CKPT_TOO_NEW, "version 2");
+    assert_fails(parse("{\"keep_weekly\": 1, \"version\": 3}"), CKPT_TOO_NEW, "version 3");
 }
 
 int main(void)
