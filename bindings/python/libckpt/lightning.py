@@ -86,10 +86,8 @@ def load_from_checkpoint(
 
 
 def _local(path: StrPath) -> Path:
-    text = os.fspath(path).removeprefix("file://")
-    if "://" in text:
-        raise invalid(f"{text}: libckpt handles only local files; use a mounted folder")
-    return Path(text).expanduser()
+    """To Lightning, "file://" is local too, and "~" has never been a folder of that name."""
+    return _native.local_path(os.path.expanduser(os.fspath(path).removeprefix("file://")))
 
 
 def _flatten(checkpoint: Mapping[str, Any]) -> _native.Dict:

@@ -13,7 +13,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from ._files.checkpoint import Checkpoint, StrPath
-from ._native import logger, sync
+from ._native import local_path, logger, sync
 from ._native.errors import Error, failure, invalid
 from ._run.run import Run
 
@@ -28,7 +28,7 @@ def last_checkpoint(args: TrainingArguments) -> str | None:
 
     Returns None if no save has ever finished. Raises if one has, but none is whole any more.
     """
-    folders = _folders(Path(args.output_dir))
+    folders = _folders(local_path(args.output_dir))
     for folder in folders:
         if not (problem := _resume_problem(folder, args)):
             return str(folder)
@@ -53,7 +53,8 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
     def __init__(
         self, *, export: StrPath | None = None, rewind: bool = False, **rules: Any
     ) -> None:
-        self._export, self._rewind, self._rules = export, rewind, rules
+        self._export = None if export is None else local_path(export)
+        self._rewind, self._rules = rewind, rules
         self._exported: Checkpoint | None = None
 
     def on_train_begin(
@@ -63,7 +64,9 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             raise invalid(
                 "save_total_limit has Trainer delete what libckpt keeps; use keep_last instead"
             )
-        self._open(Path(args.output_dir), args).close()  # Bad rules fail before the first step.
+        self._open(
+            local_path(args.output_dir), args
+        ).close()  # Bad rules fail before the first step.
         if args.should_save and not state.is_hyper_param_search:
             self._move_later_aside(args, state.global_step)
 
@@ -95,7 +98,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
 
     def _move_later_aside(self, args: TrainingArguments, step: int) -> None:
         """Trainer saves into an existing folder, where stale files would look like new ones."""
-        later = [each for each in _folders(Path(args.output_dir)) if _step_of(each) > step]
+        later = [each for each in _folders(local_path(args.output_dir)) if _step_of(each) > step]
         # A resume skips those that cannot be resumed. A fresh start respects every finished save.
         complete = [
             each for each in later if not (_resume_problem(each, args) if step else _damage(each))
@@ -110,7 +113,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
         _move_aside([each for each in later if each not in complete], "damaged")
 
     def _sync_export_and_prune(self, args: TrainingArguments, state: TrainerState) -> None:
-        root = Path(args.output_dir)
+        root = local_path(args.output_dir)
         folder = _trial_folder(root, state) if state.is_hyper_param_search else root
         with self._open(folder, args) as run:
             newest = run.latest()

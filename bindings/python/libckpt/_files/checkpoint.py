@@ -142,7 +142,7 @@ class Checkpoint:
     ) -> Path:
         """Writes a model folder at `dest`, as Run.export() does, and returns its path."""
         self._handle.export(dest, arguments.export_options(item, dtype, max_shard_size, exclude))
-        return Path(dest)
+        return _native.local_path(dest)
 
     def _open_item(self, item: str | None) -> _native.Reader:
         return self._handle.open_item(item)

@@ -7,7 +7,7 @@ from .evaluations import Evaluation
 from .fallbacks import Candidate, Fill, choose_fallback
 from .groups import Group, on_saving_thread
 from .library import VERSION
-from .paths import detect_format, sync
+from .paths import detect_format, local_path, sync
 from .readers import Finding, Reader, ReportHandle, verify
 from .report import Report
 from .rules import Rules, load_rules
@@ -78,6 +78,7 @@ __all__ = [
     "export_options",
     "load_policy",
     "load_rules",
+    "local_path",
     "logger",
     "on_saving_thread",
     "options",

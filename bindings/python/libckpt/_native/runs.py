@@ -16,7 +16,7 @@ from .handles import Handle, Pointer, owning
 from .library import lib
 from .readers import Reader, ReaderPointer
 from .structs import Options, integer
-from .text import Path, decode, encode, encode_list, encode_optional, encode_path
+from .text import Path, decode, encode, encode_file_name, encode_list, encode_optional, encode_path
 
 _StatePointer = owning(lib.ckpt_state_free)
 _CheckpointPointer = owning(lib.ckpt_checkpoint_free)
@@ -72,11 +72,21 @@ class State(Handle):
         return bool(lib.ckpt_state_was_loaded(self.pointer, encode(item)))
 
     def attach(self, name: Path | None, path: Path | None, flags: int = 0) -> None:
-        paths = [None if each is None else encode_path(each) for each in (name, path)]
+        paths = (
+            None if name is None else encode_file_name(name),
+            None if path is None else encode_path(path),
+        )
         check(lib.ckpt_state_attach, self.pointer, *paths, flags)
 
     def attach_bytes(self, name: Path, data: bytes, flags: int = 0) -> None:
-        check(lib.ckpt_state_attach_bytes, self.pointer, encode_path(name), data, len(data), flags)
+        check(
+            lib.ckpt_state_attach_bytes,
+            self.pointer,
+            encode_file_name(name),
+            data,
+            len(data),
+            flags,
+        )
 
     def set_metric(self, name: str, value: float) -> None:
         check(lib.ckpt_state_set_metric, self.pointer, encode(name), value)
@@ -166,7 +176,7 @@ class Checkpoint(Handle):
         return Reader(reader)
 
     def verify_file(self, name: Path) -> None:
-        call("verifying", lib.ckpt_checkpoint_verify_file, self.pointer, encode_path(name))
+        call("verifying", lib.ckpt_checkpoint_verify_file, self.pointer, encode_file_name(name))
 
     def score(self, scores: Mapping[str, float]) -> None:
         names, values = encode_list(list(scores)), (ctypes.c_double * len(scores))(*scores.values())

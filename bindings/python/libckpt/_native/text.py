@@ -52,6 +52,15 @@ def decode_all(joined: bytes) -> list[str]:
 
 
 def encode_path(path: Path) -> bytes:
+    """Expands "~", unless 1.0 has left something in a folder of that name. C then says so."""
+    encoded = encode_file_name(path)
+    if encoded.startswith(b"~") and not os.path.lexists(encoded):
+        return os.path.expanduser(encoded)
+    return encoded
+
+
+def encode_file_name(path: Path) -> bytes:
+    """A name inside a checkpoint, in which "~" means nothing."""
     try:
         encoded = os.fsencode(path)
     except TypeError:

@@ -63,7 +63,7 @@ def average(
     with contextlib.ExitStack() as stack:
         readers = [stack.enter_context(open_source(each, item, side_files=True)) for each in listed]
         _native.average(readers, numbers, dest, options)
-    return pathlib.Path(dest)
+    return _native.local_path(dest)
 
 
 def diff(a: Source, b: Source, *, item: str | None = None) -> list[Difference]:

@@ -42,6 +42,7 @@ class Fallbacks:
         if sources is None and (keywords or item is not None):
             keyword = next(iter(keywords), "item")
             raise invalid(f"{keyword} applies only to a fallback, and there is none")
+        self._candidates = list(map(_candidate, self._sources))
         if self._sources:
             self._rules.match((), ())  # C checks the patterns.
         if self._sources and not any(map(can_fill, weights.values())):
@@ -58,8 +59,7 @@ class Fallbacks:
             for name, item in self._weights.items():
                 flags = c.ITEM_WEIGHTS | (0 if can_fill(item) else c.ITEM_ALLOCATE)
                 weights.add(name, tensors[name], flags)
-            candidates = list(map(_candidate, self._sources))
-            fills = _native.choose_fallback(run, weights, candidates, self._item)
+            fills = _native.choose_fallback(run, weights, self._candidates, self._item)
         if not fills and run.group.rank == 0:
             for path in map(str, map(_path_of, self._sources)):
                 if hint := hub.hint(path):
@@ -90,7 +90,7 @@ def _holds_only_arrays(target: Any, name: str) -> bool:
 
 
 def _path_of(source: Source) -> Path:
-    return source.path if isinstance(source, Checkpoint) else Path(os.fsdecode(source))
+    return source.path if isinstance(source, Checkpoint) else _native.local_path(source)
 
 
 def _candidate(source: Source) -> _native.Candidate:
@@ -98,4 +98,4 @@ def _candidate(source: Source) -> _native.Candidate:
         return _native.Candidate(source._handle, required=True)
     text = os.fsdecode(source)
     on_hub = hub.is_address(text)
-    return _native.Candidate(text if on_hub else Path(text), required=on_hub)
+    return _native.Candidate(text if on_hub else _path_of(text), required=on_hub)

@@ -169,7 +169,7 @@ class Run:
         CKPT_SAVE_EVERY_STEPS and so on.
         """
         if os.environ.get("CKPT_DIR") or "path" not in defaults:
-            defaults["path"] = None
+            defaults["path"] = os.environ.get("CKPT_DIR") or None
         run = cls.__new__(cls)
         run._open_flags = c.RUN_FROM_ENV
         cls.__init__(run, **defaults)
@@ -477,7 +477,7 @@ class Run:
         """
         options = arguments.export_options(item, dtype, max_shard_size, exclude)
         self._handle.export(arguments.step_choice(step), dest, options)
-        return Path(dest)
+        return _native.local_path(dest)
 
     def close(self) -> None:
         """Calls wait(), and closes the run. Checkpoint and Job objects stay usable."""

@@ -1,11 +1,7 @@
 """Opens another framework's file as a Reader, over a copy of its tensors in memory."""
 
-import os
-import pathlib
-
 from ... import _native
 from ..._native import Dict, Options, Path, Reader
-from ..._native.text import encode_path
 from .failures import reading
 from .kinds import Source, recognise
 
@@ -17,7 +13,7 @@ def open_reader(
 
     `item` picks one of the file's top-level entries.
     """
-    given = pathlib.Path(os.fsdecode(encode_path(path)))
+    given = _native.local_path(path)
     with reading(given):
         source = recognise(given)
     if source is None:
