@@ -7,6 +7,7 @@
 #include "io/pipeline.h"
 #include "read/by_tensor.h"
 #include "read/catalog.h"
+#include "read/overlaps.h"
 #include "read/route.h"
 #include "tensor/block.h"
 #include "tensor/dict.h"
@@ -95,8 +96,7 @@ static ckpt_status compare_bytes(const struct location *a, const struct location
     return status;
 }
 
-/* False if the checksums cannot tell. */
-static bool compare_checksums(const struct location *a, const struct location *b, bool *equal)
+bool reader_compare_checksums(const struct location *a, const struct location *b, bool *equal)
 {
     if (!catalog_is_cut_alike(a, b))
         return false;
@@ -114,7 +114,7 @@ ckpt_status reader_check_tied(const ckpt_reader *reader, const struct location *
                               const struct location *b, ckpt_error *err)
 {
     bool equal = a->tensor->dtype == b->tensor->dtype && shape_equal(a->tensor, b->tensor);
-    if (equal && a->stored != b->stored && !compare_checksums(a, b, &equal))
+    if (equal && a->stored != b->stored && !reader_compare_checksums(a, b, &equal))
         TRY(compare_bytes(a, b, &equal, err));
     if (!equal)
         return error_set(err, CKPT_MISMATCH,
@@ -213,5 +213,12 @@ ckpt_status ckpt_reader_read(const ckpt_reader *reader, const ckpt_dict *targets
     REQUIRE(reader);
     REQUIRE(targets);
     struct io io = io_start(&reader->options);
-    return fill_targets(reader, targets, true, &io, err);
+    struct overlap_item item = {.reader = reader, .targets = targets};
+    ckpt_status status = overlaps_watch(&item, 1, err);
+    if (status == CKPT_OK)
+        status = fill_targets(reader, item.targets, true, &io, err);
+    if (status == CKPT_OK)
+        status = overlaps_check_filled(&item, 1, err);
+    overlaps_clear(&item, 1);
+    return status;
 }

@@ -5,6 +5,7 @@ lib_sources += files(
   'fill.c',
   'load.c',
   'locate.c',
+  'overlaps.c',
   'reader.c',
   'route.c',
   'slice.c',

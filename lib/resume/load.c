@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/text.h"
+#include "read/overlaps.h"
 #include "read/reader.h"
 #include "state/state.h"
 #include "tensor/dict.h"
@@ -25,6 +26,7 @@ struct load {
     const ckpt_checkpoint *checkpoint;
     ckpt_state *state;
     struct source *sources;
+    struct overlap_item *overlaps; /* for each source */
     struct io io;
     bool touched_optional;
 };
@@ -78,7 +80,8 @@ const struct manifest_entry *load_find_rank_item(const ckpt_checkpoint *checkpoi
     const struct manifest *manifest = &checkpoint->manifest;
     const struct manifest_entry *own =
         manifest_find(manifest, group_rank_name(item, rank).text, true);
-    return own || rank > 0 ? own : manifest_find(manifest, item, true);
+    /* What several ranks saved as one item was every rank's. */
+    return own || (rank > 0 && manifest->ranks <= 1) ? own : manifest_find(manifest, item, true);
 }
 
 static ckpt_status find_entry(const struct load *load, struct source *source, ckpt_error *err)
@@ -222,13 +225,19 @@ static ckpt_status open_sources(struct load *load, ckpt_error *err)
 {
     TRY(checkpoint_condition(load->checkpoint, err));
     load->sources = mem_zeroed(load->state->item_count, sizeof(*load->sources));
-    if (!load->sources)
+    load->overlaps = mem_zeroed(load->state->item_count, sizeof(*load->overlaps));
+    if (!load->sources || !load->overlaps)
         return error_no_memory(err);
     for (size_t i = 0; i < load->state->item_count; i++) {
-        load->sources[i].item = &load->state->items[i];
-        TRY(open_source(load, &load->sources[i], err));
+        struct source *source = &load->sources[i];
+        source->item = &load->state->items[i];
+        TRY(open_source(load, source, err));
+        if (source->reader && !is_replaced(source))
+            load->overlaps[i] = (struct overlap_item){.name = source->item->name,
+                                                      .reader = source->reader,
+                                                      .targets = source->item->dict};
     }
-    return CKPT_OK;
+    return overlaps_watch(load->overlaps, load->state->item_count, err);
 }
 
 static ckpt_status discard(void *context, uint64_t offset, void *buffer, uint64_t length,
@@ -272,12 +281,18 @@ static ckpt_status read_ahead(struct load *load, struct source *source, ckpt_err
                               : reader_verify(source->reader, &load->io, err);
 }
 
+static ckpt_status fill(struct load *load, const struct source *source, ckpt_error *err)
+{
+    const ckpt_dict *targets = load->overlaps[source - load->sources].targets;
+    return reader_read(source->reader, targets, &load->io, err);
+}
+
 /* If this meets damage, the older checkpoint overwrites all that it wrote. */
 static ckpt_status fill_required(struct load *load, struct source *source, ckpt_error *err)
 {
     if (is_replaced(source) || is_optional_in_place(source))
         return CKPT_OK;
-    return reader_read(source->reader, source->item->dict, &load->io, err);
+    return fill(load, source, err);
 }
 
 static ckpt_status fill_optional(struct load *load, struct source *source, ckpt_error *err)
@@ -285,7 +300,7 @@ static ckpt_status fill_optional(struct load *load, struct source *source, ckpt_
     if (!is_optional_in_place(source))
         return CKPT_OK;
     load->touched_optional = true;
-    return reader_read(source->reader, source->item->dict, &load->io, err);
+    return fill(load, source, err);
 }
 
 /* This comes last, so that no tensor is added from a checkpoint that turns out to be damaged. */
@@ -328,7 +343,7 @@ static ckpt_status each_stored(struct load *load, load_step step, ckpt_error *er
 /* No rank begins a step until all have finished the one before. */
 static ckpt_status load_sources(struct load *load, ckpt_error *err)
 {
-    static const load_step steps[] = {read_ahead, fill_required, fill_optional, grow};
+    static const load_step steps[] = {read_ahead, fill_required, fill_optional};
     ckpt_status status = open_sources(load, err);
     if (status == CKPT_OK && load->group->rank == 0)
         status = verify_attached(load, err);
@@ -336,7 +351,10 @@ static ckpt_status load_sources(struct load *load, ckpt_error *err)
         TRY(group_agree(load->group, status, err));
         status = each_stored(load, steps[i], err);
     }
-    return group_agree(load->group, status, err);
+    if (status == CKPT_OK)
+        status = overlaps_check_filled(load->overlaps, load->state->item_count, err);
+    TRY(group_agree(load->group, status, err));
+    return group_agree(load->group, each_stored(load, grow, err), err);
 }
 
 ckpt_status load_checkpoint(struct group *group, const ckpt_checkpoint *checkpoint,
@@ -355,6 +373,9 @@ ckpt_status load_checkpoint(struct group *group, const ckpt_checkpoint *checkpoi
         ckpt_dict_free(source->added);
         ckpt_reader_free(source->reader);
     }
+    if (load.overlaps)
+        overlaps_clear(load.overlaps, state->item_count);
+    mem_free(load.overlaps);
     mem_free(load.sources);
     *touched_optional = load.touched_optional;
     return status;

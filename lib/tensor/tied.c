@@ -1,4 +1,6 @@
 /* Finding tied tensors: those that are the same view of the same memory. */
+#include "tensor/tied.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,11 +10,7 @@
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
-/*
- * What identifies a tensor's memory, or 0. Without CKPT_TENSOR_TIED, callbacks may be streams that
- * differ.
- */
-static uintptr_t memory_of(const ckpt_tensor *tensor)
+uintptr_t tensor_memory(const ckpt_tensor *tensor)
 {
     if (tensor->data && tensor->bytes)
         return (uintptr_t)tensor->data;
@@ -21,9 +19,9 @@ static uintptr_t memory_of(const ckpt_tensor *tensor)
     return can_tie && tensor->flags & CKPT_TENSOR_TIED ? (uintptr_t)tensor->context : 0;
 }
 
-static int compare_views(const ckpt_tensor *a, const ckpt_tensor *b)
+int tensor_compare_views(const ckpt_tensor *a, const ckpt_tensor *b)
 {
-    int order = ORDER(memory_of(a), memory_of(b));
+    int order = ORDER(tensor_memory(a), tensor_memory(b));
     order = order ? order : ORDER(a->data != NULL, b->data != NULL);
     order = order ? order : ORDER(a->dtype, b->dtype);
     order = order ? order : ORDER(a->rank, b->rank);
@@ -41,7 +39,7 @@ static int by_view_then_name(const void *left, const void *right)
 {
     const ckpt_tensor *a = *(const ckpt_tensor *const *)left;
     const ckpt_tensor *b = *(const ckpt_tensor *const *)right;
-    int order = compare_views(a, b);
+    int order = tensor_compare_views(a, b);
     return order ? order : strcmp(a->name, b->name);
 }
 
@@ -54,12 +52,12 @@ ckpt_status dict_find_tied(const ckpt_dict *dict, size_t *tied_to, ckpt_error *e
     size_t count = 0;
     for (size_t i = 0; i < ckpt_dict_count(dict); i++) {
         tied_to[i] = i;
-        if (memory_of(&all[i]))
+        if (tensor_memory(&all[i]))
             sorted[count++] = &all[i];
     }
     qsort(sorted, count, sizeof(const ckpt_tensor *), by_view_then_name);
     for (size_t i = 1; i < count; i++)
-        if (compare_views(sorted[i - 1], sorted[i]) == 0)
+        if (tensor_compare_views(sorted[i - 1], sorted[i]) == 0)
             tied_to[sorted[i] - all] = tied_to[sorted[i - 1] - all];
     mem_free(sorted);
     return CKPT_OK;

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/sized.h"
+#include "read/overlaps.h"
 #include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
@@ -193,12 +194,18 @@ ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targ
         *report = NULL;
     REQUIRE(reader);
     REQUIRE(targets);
-    struct restore job = {.targets = targets, .count = ckpt_dict_count(targets)};
-    ckpt_status status = restore(&job, reader, rules, err);
+    struct overlap_item item = {.reader = reader, .targets = targets};
+    ckpt_status status = overlaps_watch(&item, 1, err);
+    struct restore job = {.targets = item.targets, .count = ckpt_dict_count(targets)};
+    if (status == CKPT_OK)
+        status = restore(&job, reader, rules, err);
+    if (status == CKPT_OK)
+        status = overlaps_check_filled(&item, 1, err);
     for (size_t i = 0; job.assignments && i < job.count; i++)
         assignment_clear(&job.assignments[i]);
     mem_free(job.assignments);
     mem_free(job.rule_results);
     mem_free(job.tied_to);
+    overlaps_clear(&item, 1);
     return match_finish(&job.match, status, report);
 }

@@ -26,7 +26,7 @@ unit_tests = {
   'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'space'],
   'open': ['bit_flips', 'environment', 'format', 'verify'],
   'save': ['background', 'commit', 'crowd', 'group', 'group_faults'],
-  'resume': ['fallback', 'group_resume', 'resume'],
+  'resume': ['fallback', 'group_resume', 'overlaps', 'resume'],
   'export': ['average', 'consolidate', 'convert', 'export'],
   'sweep': ['sweep', 'sweep_export'],
 }
