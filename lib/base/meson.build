@@ -2,6 +2,7 @@ lib_sources += files(
   'alloc.c',
   'crc32.c',
   'error.c',
+  'log.c',
   'path.c',
   'sized.c',
   'text.c',

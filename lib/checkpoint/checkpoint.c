@@ -165,6 +165,9 @@ static ckpt_status describe(ckpt_checkpoint *checkpoint, ckpt_error *err)
     info->bytes = manifest_bytes(manifest, ROLE_MASK);
     info->pinned = manifest->pinned;
     info->ranks = manifest->ranks ? manifest->ranks : 1;
+    info->metadata_count = manifest->metadata.keys.count;
+    info->metadata_keys = (const char *const *)manifest->metadata.keys.at;
+    info->metadata_values = (const char *const *)manifest->metadata.values.at;
     describe_metrics(checkpoint);
     return CKPT_OK;
 }

@@ -18,6 +18,7 @@ lib_sources += files(
   'run/manifest.c',
   'run/manifest_json.c',
   'run/marker.c',
+  'run/metadata.c',
   'run/record.c',
   'safetensors/blocks.c',
   'safetensors/checksums.c',

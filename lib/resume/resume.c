@@ -2,13 +2,14 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "resume/fresh_start.h"
 #include "resume/load.h"
 #include "retention/alerts.h"
 #include "run/damage.h"
 #include "run/job.h"
 #include "run/run.h"
 #include "run/scan.h"
-#include "state/state.h"
+#include "state/metrics.h"
 
 /* How often to choose again when a writer takes the chosen checkpoint away. */
 #define MAX_ATTEMPTS 32
@@ -222,7 +223,7 @@ static void warn_of_other_ranks(const struct resume *resume, const struct io *io
     }
 }
 
-static void log_outcome(const struct resume *resume)
+static void log_outcome(const struct resume *resume, ckpt_status status)
 {
     struct io io = io_start(&resume->run->options);
     const ckpt_checkpoint_info *loaded = resume->chosen ? &resume->chosen->info : NULL;
@@ -233,6 +234,8 @@ static void log_outcome(const struct resume *resume)
         else
             io_log(&io, CKPT_LOG_WARNING, "%s", resume->damage.at[i]);
     }
+    if (!loaded && status == CKPT_OK)
+        fresh_start_warn(resume->run, &io);
     if (!loaded)
         return;
     warn_of_other_ranks(resume, &io);
@@ -259,9 +262,10 @@ ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt
     if (resume.chosen) {
         run->last_step = resume.chosen->info.step;
         run->resumed_step = resume.chosen->info.step;
+        metrics_forget_measured(state);
     }
     if (run->group.rank == 0)
-        log_outcome(&resume);
+        log_outcome(&resume, status);
     strings_clear(&resume.damage);
     scan_clear(&resume.scan);
     if (found)

@@ -29,6 +29,9 @@ struct ckpt_run {
     struct damage *_Atomic damage; /* found by reading, where a scan sees nothing wrong */
     ckpt_plan *_Atomic last_plan;  /* of the last save; a thread takes it out to use it */
 
+    /* Each of these warnings is given once. */
+    _Atomic bool warned_of_fresh_start, warned_of_skip, warned_of_overwrite, warned_of_unchanged;
+
     ckpt_job *job;                /* the latest background save, or NULL; guarded by the monitor */
     struct unlock_hook late_free; /* if a callback frees it while its save needs the lock */
 };

@@ -4,7 +4,7 @@
 #include "run/job.h"
 #include "save/save.h"
 #include "save/snapshot.h"
-#include "state/state.h"
+#include "state/metrics.h"
 
 /* Inside the monitor. `taken` stays false if another thread's job has got in first. */
 static ckpt_status try_turn(ckpt_job *job, ckpt_job **before, bool *taken, ckpt_error *err)
@@ -77,8 +77,8 @@ static ckpt_status capture(ckpt_job *job, const ckpt_state *state, bool borrow, 
     if (run->background.broken)
         return error_set(err, CKPT_IO, "its background channel failed earlier; open the run again");
     struct snapshot snapshot;
-    ckpt_status status =
-        snapshot_take(&snapshot, run, state, borrow || !has_own_channel(run), &job->buffer, err);
+    ckpt_status status = snapshot_take(&snapshot, run, job->step, state,
+                                       borrow || !has_own_channel(run), &job->buffer, err);
     job->snapshot = snapshot.state;
     job->borrows = snapshot.borrows;
     return status;
@@ -120,8 +120,7 @@ ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state, 
     ckpt_status status = made ? start(made, state, flags, failure)
                               : save_enter(run, GROUP_START_SAVE, step, NULL, flags,
                                            error_no_memory(failure), failure);
-    if (state)
-        state_forget_metrics(state);
+    metrics_start_save(state, step, status);
     if (status == CKPT_OK && job)
         *job = made;
     else

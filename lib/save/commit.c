@@ -12,6 +12,7 @@
 #include "run/history.h"
 #include "run/rewind.h"
 #include "run/scan.h"
+#include "save/scores.h"
 
 /* What a save of one step finds in the run. */
 struct conflicts {
@@ -124,10 +125,13 @@ static ckpt_status find_conflicts(struct conflicts *conflicts, ckpt_run *run, in
     return check_allowed(conflicts, run, step, flags, err);
 }
 
-ckpt_status commit_check(ckpt_run *run, int64_t step, uint32_t flags, bool *skip, ckpt_error *err)
+ckpt_status commit_check(ckpt_run *run, const struct manifest *manifest, uint32_t flags, bool *skip,
+                         const struct io *io, ckpt_error *err)
 {
     struct conflicts conflicts = {0};
-    ckpt_status status = find_conflicts(&conflicts, run, step, flags, err);
+    ckpt_status status = find_conflicts(&conflicts, run, manifest->step, flags, err);
+    if (status == CKPT_OK && conflicts.skip)
+        scores_warn_of_skip(run, manifest, conflicts.existing, io);
     *skip = conflicts.skip;
     conflicts_clear(&conflicts);
     return status;
@@ -152,6 +156,8 @@ static ckpt_status publish(struct conflicts *conflicts, ckpt_run *run, struct st
 {
     stage->manifest.pinned = conflicts->existing && conflicts->existing->info.pinned;
     stage->manifest.unsynced = !io_is_durable(io);
+    if (conflicts->existing)
+        TRY(scores_inherit(&stage->manifest, conflicts->existing, err));
     TRY(stage_seal(stage, io, err));
     TRY(clear_the_way(conflicts, lock, io, err));
     bool replacing = conflicts->existing != NULL;
@@ -170,12 +176,16 @@ static ckpt_status commit(struct conflicts *conflicts, ckpt_run *run, struct sta
                           ckpt_error *err)
 {
     TRY(find_conflicts(conflicts, run, stage->manifest.step, flags, err));
-    if (conflicts->skip)
+    if (conflicts->skip) {
+        scores_warn_of_skip(run, &stage->manifest, conflicts->existing, io);
         return CKPT_OK;
+    }
     if (io_is_durable(io))
         TRY(sync_parents(run, err));
     TRY(publish(conflicts, run, stage, lock, io, err));
     io_log(io, CKPT_LOG_INFO, "saved %s", conflicts->target.text);
+    if (conflicts->existing)
+        scores_warn_of_overwrite(run, &stage->manifest, conflicts->existing, io);
     history_append(lock, &stage->manifest, io);
     prune_after_save(run, lock, &stage->manifest, io);
     return CKPT_OK;

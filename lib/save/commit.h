@@ -6,10 +6,10 @@
 
 /*
  * Tells, without the lock, whether a commit with these ckpt_save_flag would be refused, or would
- * `skip` the step.
+ * `skip` the step of `manifest`, which need not have entries yet. A skip may warn.
  */
-MUST_CHECK ckpt_status commit_check(ckpt_run *run, int64_t step, uint32_t flags, bool *skip,
-                                    ckpt_error *err);
+MUST_CHECK ckpt_status commit_check(ckpt_run *run, const struct manifest *manifest, uint32_t flags,
+                                    bool *skip, const struct io *io, ckpt_error *err);
 
 /*
  * Takes the lock, checks again, publishes a stage that has been through stage_sync, and prunes. The

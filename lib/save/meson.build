@@ -4,6 +4,8 @@ lib_sources += files(
   'commit.c',
   'rank_files.c',
   'save.c',
+  'scores.c',
   'snapshot.c',
   'stage.c',
+  'unchanged.c',
 )

@@ -16,7 +16,8 @@
 #include "save/adopt.h"
 #include "save/commit.h"
 #include "save/rank_files.h"
-#include "state/state.h"
+#include "save/unchanged.h"
+#include "state/metrics.h"
 
 #define SAVE_FLAGS (CKPT_SAVE_SKIP | CKPT_SAVE_OVERWRITE | CKPT_SAVE_REWIND)
 
@@ -83,6 +84,7 @@ static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, const
     if (stage->manifest.entry_count == 0)
         return nothing_to_save(err);
     TRY(rank_files_check(stage, state, io, err));
+    unchanged_warn(staging->run, stage, io);
     TRY(stage_sync(stage, io, err));
     return commit_publish(staging->run, stage, staging->flags, io, err);
 }
@@ -124,11 +126,11 @@ static ckpt_status end_commit(ckpt_staging *staging, ckpt_state *state, ckpt_sta
 {
     if (status == CKPT_OK)
         cadence_reset(staging->run, staging->stage.manifest.step, staging->requests);
+    if (!staging->commit_tried)
+        metrics_end_save(state, staging->stage.manifest.step, status);
     staging->commit_tried = true;
     keep_if_broken(&staging->stage);
     manifest_clear(&staging->stage.manifest);
-    if (state)
-        state_forget_metrics(state);
     return status;
 }
 
@@ -159,12 +161,16 @@ struct folder_message {
     char folder[63];
 };
 
-static ckpt_status check_step(ckpt_staging *staging, bool *skip, ckpt_error *err)
+/* A staged save has no `state` until its commit. */
+static ckpt_status check_step(ckpt_staging *staging, const ckpt_state *state, bool *skip,
+                              const struct io *io, ckpt_error *err)
 {
-    const struct stage *stage = &staging->stage;
+    struct stage *stage = &staging->stage;
     if (stage->group->rank > 0)
         return CKPT_OK;
-    return commit_check(staging->run, stage->manifest.step, staging->flags, skip, err);
+    if (state)
+        TRY(stage_describe(stage, state, staging->run->last_step, err));
+    return commit_check(staging->run, &stage->manifest, staging->flags, skip, io, err);
 }
 
 static ckpt_status open_on_rank_0(struct stage *stage, struct folder_message *message,
@@ -186,7 +192,7 @@ static ckpt_status join_on_other_ranks(struct stage *stage, const struct folder_
 static ckpt_status prepare_new(ckpt_staging *staging, const ckpt_state *state,
                                struct folder_message *message, struct io *io, ckpt_error *err)
 {
-    TRY(check_step(staging, &message->skip, err));
+    TRY(check_step(staging, state, &message->skip, io, err));
     if (message->skip)
         return CKPT_OK;
     TRY(expect_bytes(&staging->stage, state, io, err));
@@ -242,8 +248,7 @@ ckpt_status ckpt_run_save(ckpt_run *run, int64_t step, ckpt_state *state, uint32
 {
     REQUIRE(run);
     ckpt_status status = save(run, step, state, flags, ERROR_OR_OWN(err));
-    if (state)
-        state_forget_metrics(state);
+    metrics_end_save(state, step, status);
     return status;
 }
 
@@ -253,7 +258,7 @@ static ckpt_status open_for_caller(ckpt_staging *staging, ckpt_error *err)
     struct io io = io_start(&staging->run->options);
     struct folder_message message = {0};
     /* For a skip the caller needs a folder all the same, and the commit looks again. */
-    ckpt_status status = check_step(staging, &message.skip, err);
+    ckpt_status status = check_step(staging, NULL, &message.skip, &io, err);
     if (status == CKPT_OK)
         status = open_on_rank_0(stage, &message, &io, err);
     TRY(group_broadcast(stage->group, status, &message, sizeof message, err));
@@ -309,7 +314,7 @@ static ckpt_status prepare_staged(ckpt_staging *staging, const ckpt_state *state
                                   struct io *io, ckpt_error *err)
 {
     struct stage *stage = &staging->stage;
-    TRY(check_step(staging, skip, err));
+    TRY(check_step(staging, state, skip, io, err));
     if (*skip)
         return CKPT_OK;
     TRY(expect_bytes(stage, state, io, err));

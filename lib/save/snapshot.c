@@ -7,7 +7,7 @@
 #include "io/pipeline.h"
 #include "os/file.h"
 #include "save/stage.h"
-#include "state/state.h"
+#include "state/metrics.h"
 #include "tensor/block.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
@@ -31,6 +31,7 @@ struct copy_range {
 
 struct snapshot_copy {
     struct snapshot *snapshot;
+    int64_t step;
     bool borrow;
     uint32_t rank;
     bool per_rank; /* of the item in hand */
@@ -161,7 +162,9 @@ static ckpt_status describe(struct snapshot_copy *copy, const ckpt_run *run, con
 {
     ckpt_state *to = copy->snapshot->state;
     for (size_t i = 0; i < from->metric_count; i++)
-        TRY(ckpt_state_set_metric(to, from->metrics[i].name, from->metrics[i].value, err));
+        if (metric_is_for(&from->metrics[i], copy->step, run->last_step))
+            TRY(ckpt_state_set_metric(to, from->metrics[i].name, from->metrics[i].value, err));
+    TRY(metadata_copy(&to->metadata, &from->metadata, err));
     for (size_t i = 0; i < from->item_count; i++)
         TRY(describe_item(copy, &from->items[i], err));
     return copy->rank == 0 ? stage_each_file(run->path, from, keep_file, to, err) : CKPT_OK;
@@ -215,11 +218,13 @@ static ckpt_status fill(struct snapshot_copy *copy, const ckpt_run *run,
     return pipeline_run(&pipeline, &io, err);
 }
 
-ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run, const ckpt_state *state,
-                          bool borrow, struct snapshot_buffer *buffer, ckpt_error *err)
+ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run, int64_t step,
+                          const ckpt_state *state, bool borrow, struct snapshot_buffer *buffer,
+                          ckpt_error *err)
 {
     *snapshot = (struct snapshot){.state = ckpt_state_new()};
-    struct snapshot_copy copy = {.snapshot = snapshot, .borrow = borrow, .rank = run->group.rank};
+    struct snapshot_copy copy = {
+        .snapshot = snapshot, .step = step, .borrow = borrow, .rank = run->group.rank};
     ckpt_status status = snapshot->state ? describe(&copy, run, state, err) : error_no_memory(err);
     if (status == CKPT_OK)
         status = fill(&copy, run, buffer, err);

@@ -10,6 +10,6 @@ struct snapshot {
 };
 
 /* With `borrow`, copies only the tensors that CKPT_SAVE_NO_COPY reads at once. */
-MUST_CHECK ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run,
+MUST_CHECK ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run, int64_t step,
                                      const ckpt_state *state, bool borrow,
                                      struct snapshot_buffer *buffer, ckpt_error *err);

@@ -7,7 +7,7 @@
 #include "io/plain.h"
 #include "io/walk.h"
 #include "os/process.h"
-#include "state/state.h"
+#include "state/metrics.h"
 #include "tensor/dict.h"
 #include "write/writer.h"
 
@@ -190,21 +190,24 @@ static ckpt_status write_item(struct stage *stage, const struct state_item *item
                              err);
 }
 
-static ckpt_status write_common(struct stage *stage, const ckpt_state *state, struct io *io,
-                                ckpt_error *err)
+ckpt_status stage_describe(struct stage *stage, const ckpt_state *state, int64_t last_step,
+                           ckpt_error *err)
 {
-    for (size_t i = 0; i < state->metric_count; i++)
-        TRY(manifest_set_metric(&stage->manifest, state->metrics[i].name, state->metrics[i].value,
-                                err));
-    return stage_each_file(stage->workplace.folder, state, write_file,
-                           &(struct file_writing){stage, io}, err);
+    struct manifest *manifest = &stage->manifest;
+    for (size_t i = 0; i < state->metric_count; i++) {
+        const struct state_metric *metric = &state->metrics[i];
+        if (metric_is_for(metric, manifest->step, last_step))
+            TRY(manifest_append_metric(manifest, metric->name, metric->value, err));
+    }
+    return metadata_copy(&manifest->metadata, &state->metadata, err);
 }
 
 ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
                         ckpt_error *err)
 {
     if (stage->group->rank == 0)
-        TRY(write_common(stage, state, io, err));
+        TRY(stage_each_file(stage->workplace.folder, state, write_file,
+                            &(struct file_writing){stage, io}, err));
     for (size_t i = 0; i < state->item_count; i++)
         TRY(write_item(stage, &state->items[i], io, err));
     return CKPT_OK;

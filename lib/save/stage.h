@@ -24,7 +24,11 @@ typedef ckpt_status (*stage_file_fn)(void *context, const struct state_file *fil
 MUST_CHECK ckpt_status stage_each_file(const char *root, const ckpt_state *state,
                                        stage_file_fn visit, void *context, ckpt_error *err);
 
-/* Writes this rank's part of the items of `state`. Rank 0 also writes its files and its metrics. */
+/* Gives the manifest the metadata, and the metrics of its step. `last_step` is the run's. */
+MUST_CHECK ckpt_status stage_describe(struct stage *stage, const ckpt_state *state,
+                                      int64_t last_step, ckpt_error *err);
+
+/* Writes this rank's part of the items of `state`. Rank 0 also writes its files. */
 MUST_CHECK ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
                                    ckpt_error *err);
 

@@ -1,5 +1,6 @@
 lib_sources += files(
   'group.c',
   'lockstep.c',
+  'metrics.c',
   'state.c',
 )

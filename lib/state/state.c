@@ -172,6 +172,7 @@ void ckpt_state_free(ckpt_state *state)
     for (size_t i = 0; i < state->file_count; i++)
         file_clear(&state->files[i]);
     state_forget_metrics(state);
+    metadata_clear(&state->metadata);
     mem_free(state->items);
     mem_free(state->files);
     mem_free(state->metrics);
@@ -302,22 +303,10 @@ ckpt_status ckpt_state_attach_bytes(ckpt_state *state, const char *name, const v
     return attach(state, name, NULL, length ? bytes : "", (size_t)length, flags, err);
 }
 
-ckpt_status ckpt_state_set_metric(ckpt_state *state, const char *name, double value,
-                                  ckpt_error *err)
+ckpt_status ckpt_state_set_metadata(ckpt_state *state, const char *key, const char *value,
+                                    ckpt_error *err)
 {
     REQUIRE(state);
-    REQUIRE(name);
-    TRY(manifest_check_name(name, "a metric", err));
-    for (size_t i = 0; i < state->metric_count; i++) {
-        if (strcmp(state->metrics[i].name, name) == 0) {
-            state->metrics[i].value = value;
-            return CKPT_OK;
-        }
-    }
-    TRY(MEM_RESERVE(state->metrics, state->metric_capacity, state->metric_count + 1, err));
-    char *copy = mem_string(name);
-    if (!copy)
-        return error_no_memory(err);
-    state->metrics[state->metric_count++] = (struct state_metric){copy, value};
-    return CKPT_OK;
+    REQUIRE(key);
+    return metadata_set(&state->metadata, key, value, err);
 }

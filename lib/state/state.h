@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/error.h"
+#include "format/run/metadata.h"
 
 #define ROLE_MASK ((uint32_t)(CKPT_ITEM_WEIGHTS | CKPT_ITEM_TRAINING))
 
@@ -26,9 +26,14 @@ struct state_file {
     uint32_t role;
 };
 
+/* The step of a metric that is for the next save, whatever its step. */
+#define METRIC_ANY_STEP (-1)
+
 struct state_metric {
     char *name;
     double value;
+    int64_t step;
+    bool started; /* a background save has taken it, and it stays only in case that fails */
 };
 
 struct ckpt_state {
@@ -38,6 +43,7 @@ struct ckpt_state {
     size_t file_count, file_capacity;
     struct state_metric *metrics;
     size_t metric_count, metric_capacity;
+    struct metadata metadata;
 };
 
 /* Refuses a name that an item cannot have, since it becomes the name of its files. */

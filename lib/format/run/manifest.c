@@ -203,6 +203,7 @@ void manifest_clear(struct manifest *manifest)
     manifest_forget_metrics(manifest);
     mem_free((void *)manifest->metric_names);
     mem_free(manifest->metric_values);
+    metadata_clear(&manifest->metadata);
     mem_free(manifest->entries);
     json_decref(manifest->original);
     *manifest = (struct manifest){0};

@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "format/run/metadata.h"
 #include "format/run/record.h"
 
 #define MANIFEST_NAME "ckpt.json"
@@ -27,6 +28,7 @@ struct manifest {
     char **metric_names;
     double *metric_values;
     size_t metric_count;
+    struct metadata metadata; /* which no rewrite changes */
     struct manifest_entry *entries;
     size_t entry_count;
     size_t entry_capacity;

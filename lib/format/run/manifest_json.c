@@ -166,6 +166,7 @@ static ckpt_status parse_root(const json_t *root, struct manifest *manifest, ckp
     TRY(parse_version(root, err));
     TRY(parse_facts(root, manifest, err));
     TRY(parse_members(root, "metrics", parse_metric, manifest, err));
+    TRY(metadata_from_json(&manifest->metadata, json_object_get(root, "metadata"), err));
     TRY(parse_members(root, "items", parse_item, manifest, err));
     return parse_members(root, "files", parse_file, manifest, err);
 }
@@ -277,6 +278,8 @@ static bool put_root(json_t *root, const struct manifest *manifest)
            (manifest->ranks <= 1 || put(root, "ranks", json_integer(manifest->ranks))) &&
            (!manifest->unsynced || put(root, "unsynced", json_true())) &&
            put(root, "metrics", manifest_metrics_to_json(manifest)) &&
+           (manifest->original || !manifest->metadata.keys.count ||
+            put(root, "metadata", metadata_to_json(&manifest->metadata))) &&
            put_entries(root, manifest, true) && put_entries(root, manifest, false) &&
            put_stripped(root, manifest);
 }
