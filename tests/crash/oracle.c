@@ -45,8 +45,9 @@ static struct path parent_of(const struct inquiry *inquiry, const struct fact *f
 
 static bool share_a_run(const struct fact *a, const struct fact *b)
 {
-    return step_of(a) && step_of(b) &&
-           strncmp(a->path, b->path, (size_t)(path_name(a->path) - a->path)) == 0;
+    size_t length = (size_t)(path_name(a->path) - a->path);
+    return step_of(a) && step_of(b) && path_name(b->path) == b->path + length &&
+           strncmp(a->path, b->path, length) == 0;
 }
 
 /* A folder that is not there is empty. */
@@ -162,7 +163,7 @@ static void look_for_score(void *context, const ckpt_score *score)
 static ckpt_status check_history(struct inquiry *inquiry, size_t index)
 {
     const struct fact *fact = &inquiry->facts[index];
-    if (!step_of(fact) || !specimen_step(fact->before) || fact->flags & ASIDE ||
+    if (!step_of(fact) || !specimen_step(fact->before) || fact->flags & (ASIDE | REWOUND) ||
         text_starts_with(inquiry->seen[index].text, fact->before))
         return CKPT_OK;
     ckpt_run *run;

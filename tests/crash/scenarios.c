@@ -12,7 +12,7 @@
 /* How to save. Zero is the plain way. */
 struct manner {
     uint32_t flags;
-    int64_t keep_last;
+    int64_t keep_last, max_bytes;
     bool sharded, compressed, direct, staged;
 };
 
@@ -30,6 +30,7 @@ static ckpt_status open_run(const char *folder, const char *name, struct manner 
 {
     ckpt_options io = options_of(manner);
     ckpt_policy policy = {.size = sizeof policy, .keep_last = manner.keep_last};
+    policy.max_bytes = manner.max_bytes;
     ckpt_run_options options = {.size = sizeof options, .policy = &policy, .io = &io};
     return ckpt_run_open(path_in(folder, name).text, &options, run, err);
 }
@@ -161,6 +162,31 @@ static void second_step_damaged(const char *folder)
     write_text(folder, "run/checkpoint-2/ckpt.json", "damage");
 }
 
+static void even_steps_kept(const char *folder)
+{
+    two_steps(folder);
+    write_text(folder, "run/.ckpt/policy.json", "{\"keep_every\": 2}");
+}
+
+static void even_steps_formerly_kept(const char *folder)
+{
+    ckpt_error err = ERROR_INIT;
+    even_steps_kept(folder);
+    must(save(folder, "run", "3a", (struct manner){.keep_last = 1}, &err), &err);
+}
+
+static void second_step_rewound(const char *folder)
+{
+    ckpt_error err = ERROR_INIT;
+    struct path aside = path_in(folder, "run/.ckpt/rewound-0");
+    two_steps(folder);
+    must(os_make_dir(aside.text, &err), &err);
+    must(os_rename(path_in(folder, "run/checkpoint-2").text,
+                   path_in(aside.text, "checkpoint-2").text, &err),
+         &err);
+    plant(aside.text);
+}
+
 static void first_step_exported(const char *folder)
 {
     ckpt_error err = ERROR_INIT;
@@ -203,6 +229,18 @@ static ckpt_status save_first(const char *folder, ckpt_error *err)
 static ckpt_status save_and_prune(const char *folder, ckpt_error *err)
 {
     return save(folder, "run", "3a", (struct manner){.keep_last = 1}, err);
+}
+
+/* It overwrites, so that doing it again prunes by whatever rules have reached the disk. */
+static ckpt_status save_under_new_rules(const char *folder, ckpt_error *err)
+{
+    struct manner manner = {.flags = CKPT_SAVE_OVERWRITE, .keep_last = 1};
+    return save(folder, "run", "3a", manner, err);
+}
+
+static ckpt_status save_over_budget(const char *folder, ckpt_error *err)
+{
+    return save(folder, "run", "2a", (struct manner){.max_bytes = 1}, err);
 }
 
 static ckpt_status save_packed(const char *folder, ckpt_error *err)
@@ -251,13 +289,13 @@ static ckpt_status save_in_background(const char *folder, ckpt_error *err)
 }
 
 /* A checkpoint that a prune cannot read is kept, and the plan says so. */
-static ckpt_status prune_by(const char *folder, ckpt_policy policy, ckpt_error *err)
+static ckpt_status prune_by(const char *folder, ckpt_policy policy, uint32_t flags, ckpt_error *err)
 {
     ckpt_run *run;
     ckpt_plan *plan = NULL;
     policy.size = sizeof policy;
     TRY(open_run(folder, "run", (struct manner){0}, &run, err));
-    ckpt_status status = ckpt_run_prune(run, &policy, 0, &plan, err);
+    ckpt_status status = ckpt_run_prune(run, &policy, flags, &plan, err);
     for (uint64_t i = 0; status == CKPT_OK && i < ckpt_plan_count(plan); i++) {
         const ckpt_checkpoint_info *info =
             ckpt_checkpoint_describe(ckpt_plan_at(plan, i)->checkpoint);
@@ -271,12 +309,17 @@ static ckpt_status prune_by(const char *folder, ckpt_policy policy, ckpt_error *
 
 static ckpt_status prune(const char *folder, ckpt_error *err)
 {
-    return prune_by(folder, (ckpt_policy){.keep_last = 1}, err);
+    return prune_by(folder, (ckpt_policy){.keep_last = 1}, 0, err);
 }
 
 static ckpt_status strip(const char *folder, ckpt_error *err)
 {
-    return prune_by(folder, (ckpt_policy){.keep_training = 1}, err);
+    return prune_by(folder, (ckpt_policy){.keep_training = 1}, 0, err);
+}
+
+static ckpt_status prune_rewound(const char *folder, ckpt_error *err)
+{
+    return prune_by(folder, (ckpt_policy){0}, CKPT_PRUNE_REWOUND, err);
 }
 
 static ckpt_status amend(const char *folder, bool pinning, ckpt_error *err)
@@ -374,6 +417,13 @@ const struct scenario scenarios[] = {
         GOES(STEP(1), "1a", VISITED, STEP(3)),
         GOES(STEP(2), "2a", 0, STEP(3)),
         BECOMES(STEP(3), "absent", "3a", 0)}},
+    {"save_under_new_rules", even_steps_kept, save_under_new_rules, .repeatable = true, .facts = {
+        GOES(STEP(1), "1a", 0, STEP(3)),
+        STAYS(STEP(2), "2a"),
+        BECOMES(STEP(3), "absent", "3a", 0)}},
+    {"save_over_budget", one_step, save_over_budget, .atomic = true, .facts = {
+        GOES(STEP(1), "1a", 0, STEP(2)),
+        BECOMES(STEP(2), "absent", "2a", 0)}},
     {"sharded_compressed_save", one_step, save_packed, .atomic = true, .facts = {
         STAYS(STEP(1), "1a"),
         BECOMES(STEP(2), "absent", "2a", 0)}},
@@ -397,6 +447,12 @@ const struct scenario scenarios[] = {
         GOES(STEP(1), "1a", PROMISED, NULL),
         GOES(STEP(2), "2a", PROMISED, NULL),
         STAYS(STEP(3), "3a")}},
+    {"prune_former", even_steps_formerly_kept, prune, .repeatable = true, .facts = {
+        GOES(STEP(2), "2a", PROMISED, NULL),
+        STAYS(STEP(3), "3a")}},
+    {"prune_rewound", second_step_rewound, prune_rewound, .repeatable = true, .facts = {
+        STAYS(STEP(1), "1a"),
+        GOES("run/.ckpt/rewound-0/checkpoint-2", "2a", PROMISED | REWOUND, NULL)}},
     {"strip", two_steps_visited, strip, .repeatable = true, .facts = {
         BECOMES(STEP(1), "1a", "1a stripped", VISITED),
         STAYS(STEP(2), "2a")}},

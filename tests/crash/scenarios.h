@@ -9,7 +9,8 @@
 enum fact_flag {
     PROMISED = 1, /* it has changed once the act is acknowledged */
     ASIDE = 2,    /* it may be absent, but what it was is never deleted: it moves under .ckpt/ */
-    VISITED = 4   /* a foreign file lies in it, which must outlive it */
+    VISITED = 4,  /* a foreign file lies in it, which must outlive it */
+    REWOUND = 8   /* it lies in a folder of a rewind, which has no history of its own */
 };
 
 /*

@@ -173,7 +173,7 @@ static void an_unknown_stored_rule_forbids_deletion(void **state)
 static void a_later_stored_policy_forbids_deletion(void **state)
 {
     (void)state;
-    check_forbids_deletion("{\"version\": 2}", CKPT_TOO_NEW, "later libckpt");
+    check_forbids_deletion("{\"version\": 3}", CKPT_TOO_NEW, "later libckpt");
 }
 
 static void latest_and_best_pass_over_damage_but_a_step_finds_it(void **state)
