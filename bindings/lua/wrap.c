@@ -11,13 +11,28 @@ enum { POINTER = 1, LAYOUT = 2, OPTIONS = 4 };
 
 #define UNKNOWN_SIZE UINT64_MAX
 
+/* A C type of more than one byte, as the FFI spells it. */
+struct element {
+    const char *name;
+    uint32_t bits;
+    bool is_float;
+};
+
 struct memory {
     char *start;
     uint64_t size;
+    const struct element *element; /* NULL if its type says nothing about a dtype */
 };
 
 #if LK_LUAJIT
-/* Gives the address of a pointer as bytes, or that of an array and its size. */
+static const struct element elements[] = {{"short", 16, false},   {"unsigned short", 16, false},
+                                          {"int", 32, false},     {"unsigned int", 32, false},
+                                          {"int64_t", 64, false}, {"uint64_t", 64, false},
+                                          {"float", 32, true},    {"complex float", 32, true},
+                                          {"double", 64, true},   {"complex", 64, true},
+                                          {NULL, 0, false}};
+
+/* Gives the type of the elements, the address as bytes, and the size if it is an array. */
 static const char inspector[] =
     "local ffi = require 'ffi'\n"
     "return function(value)\n"
@@ -25,7 +40,8 @@ static const char inspector[] =
     "  local pointer = name:find('%(%*') or name:find('%*[%a &]*>$')\n"
     "  if not pointer and not name:find('%]>$') then return end\n"
     "  local box = ffi.new('const void *[1]', {value})\n"
-    "  return ffi.string(box, ffi.sizeof(box)), not pointer and ffi.sizeof(value)\n"
+    "  local element = name:gsub('const ', ''):gsub('volatile ', ''):match('<(.-) ?[(*[]')\n"
+    "  return element, ffi.string(box, ffi.sizeof(box)), not pointer and ffi.sizeof(value)\n"
     "end";
 
 static void make_inspector(lua_State *L)
@@ -40,12 +56,15 @@ static struct memory check_cdata(lua_State *L)
     struct memory memory = {.size = UNKNOWN_SIZE};
     lk_push_singleton(L, "ckpt.inspector", make_inspector);
     lua_pushvalue(L, POINTER);
-    lua_call(L, 1, 2);
+    lua_call(L, 1, 3);
     luaL_argcheck(L, lua_isstring(L, -2), POINTER, "an FFI array or pointer expected");
     memcpy(&memory.start, lua_tostring(L, -2), sizeof memory.start);
     if (lua_isnumber(L, -1))
         memory.size = (uint64_t)lua_tonumber(L, -1);
-    lua_pop(L, 2);
+    for (const struct element *each = elements; each->name && lua_isstring(L, -3); each++)
+        if (strcmp(each->name, lua_tostring(L, -3)) == 0)
+            memory.element = each;
+    lua_pop(L, 3);
     return memory;
 }
 #endif
@@ -70,7 +89,21 @@ static struct memory check_memory(lua_State *L)
     luaL_argcheck(L, lua_isuserdata(L, POINTER) && !is_ours(L), POINTER,
                   "a host's userdata, or an FFI array or pointer, expected");
     const uint64_t size = lua_islightuserdata(L, POINTER) ? UNKNOWN_SIZE : lua_rawlen(L, POINTER);
-    return (struct memory){lua_touserdata(L, POINTER), size};
+    return (struct memory){lua_touserdata(L, POINTER), size, NULL};
+}
+
+/* Any memory can be seen as bytes, and integers hold the floats that C has no type for. */
+static void check_element(lua_State *L, const struct element *element, ckpt_dtype dtype)
+{
+    const bool is_float = dtype == CKPT_F32 || dtype == CKPT_F64 || dtype == CKPT_C64;
+    const uint32_t bits = ckpt_dtype_bits(dtype == CKPT_C64 ? CKPT_F32 : dtype);
+    if (!element || dtype == CKPT_U8 || (bits < CHAR_BIT && !element->is_float))
+        return;
+    if (element->bits != bits || element->is_float != is_float)
+        lk_fail(L, CKPT_INVALID,
+                "memory of the type %s does not hold %s; give its own dtype, or cast it to "
+                "\"void *\" if the bytes really are that",
+                element->name, ckpt_dtype_name(dtype));
 }
 
 /* Pops a number of elements, and gives it in bytes. */
@@ -146,6 +179,7 @@ int lk_wrap(lua_State *L)
     const struct memory memory = check_memory(L);
     luaL_argcheck(L, memory.start, POINTER, "the pointer is null");
     ckpt_tensor layout = lk_check_layout(L, LAYOUT);
+    check_element(L, memory.element, layout.dtype);
     lk_options_check(L, OPTIONS, (const char *const[]){"strides", "offset", "owner", NULL});
     layout.strides = check_strides(L, &layout);
     const int64_t offset =

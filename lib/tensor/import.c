@@ -1,6 +1,7 @@
 /* Checking a caller's tensor, and bringing it into the form that a dict holds. */
 #include "tensor/import.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -75,6 +76,21 @@ static bool fits_in_memory(const ckpt_tensor *tensor)
     return span <= PTRDIFF_MAX;
 }
 
+/* No array has elements that lie partly on each other, so such strides must count elements. */
+static ckpt_status check_strides_are_bytes(const ckpt_tensor *tensor, ckpt_error *err)
+{
+    unsigned unit = dtype_unit(tensor->dtype);
+    for (uint32_t i = 0; i < tensor->rank; i++) {
+        uint64_t step = stride_length(tensor->strides[i]);
+        if (tensor->shape[i] > 1 && step > 0 && step < unit)
+            return error_set(err, CKPT_INVALID,
+                             "its stride of %" PRId64 " is less than one %s; strides count bytes, "
+                             "so multiply them by %u",
+                             tensor->strides[i], ckpt_dtype_name(tensor->dtype), unit);
+    }
+    return CKPT_OK;
+}
+
 static ckpt_status locate(ckpt_tensor *tensor, ckpt_error *err)
 {
     if (tensor->data || tensor->flags & CKPT_TENSOR_OWNED)
@@ -82,16 +98,21 @@ static ckpt_status locate(ckpt_tensor *tensor, ckpt_error *err)
     else if (tensor->bytes && !tensor->source && !tensor->sink)
         return error_set(err, CKPT_INVALID,
                          "its data is NULL; give it data, a callback or CKPT_TENSOR_OWNED");
-    if (!tensor->strides || !tensor->data || !tensor->bytes || is_row_major(tensor)) {
+    bool zeros = !tensor->data && tensor->flags & CKPT_TENSOR_OWNED;
+    if (!tensor->strides || zeros || !tensor->bytes || is_row_major(tensor)) {
         tensor->strides = NULL;
         return CKPT_OK;
     }
+    if (!tensor->data)
+        return error_set(err, CKPT_INVALID,
+                         "it has strides, but callbacks move row-major bytes; apply the strides in "
+                         "the callbacks, and give none here");
     if (ckpt_dtype_bits(tensor->dtype) < 8)
         return error_set(err, CKPT_INVALID, "%s elements share bytes, so they must be row-major",
                          ckpt_dtype_name(tensor->dtype));
     if (!fits_in_memory(tensor))
         return error_set(err, CKPT_INVALID, "its strides reach past the end of memory");
-    return CKPT_OK;
+    return check_strides_are_bytes(tensor, err);
 }
 
 ckpt_status tensor_import(ckpt_tensor *ours, const ckpt_tensor *theirs, ckpt_error *err)

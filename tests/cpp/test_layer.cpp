@@ -118,6 +118,13 @@ static void a_wrong_count_or_element_type_is_refused(void **)
     Floats values(5);
     ckpt::Dict dict;
     assert_int_equal(thrown_by([&] { dict.add("x", {2, 3}, values); }).status(), CKPT_INVALID);
+    double wide[2] = {};
+    uint16_t bits[2] = {};
+    assert_int_equal(thrown_by([&] { dict.add("x", CKPT_F32, {2}, wide); }).status(), CKPT_INVALID);
+    assert_int_equal(thrown_by([&] { dict.add("x", CKPT_I64, {2}, wide); }).status(), CKPT_INVALID);
+    ckpt::Dict accepted;
+    accepted.add("untyped", CKPT_F32, {2}, static_cast<void *>(wide));
+    accepted.add("bits", CKPT_BF16, {2}, bits);
     assert_int_equal(thrown_by([&] { dict.add_copy("x", {}, values); }).status(), CKPT_INVALID);
     assert_int_equal(thrown_by([&] { dict.data<float>("x"); }).status(), CKPT_NOT_FOUND);
     dict.add("x", values);

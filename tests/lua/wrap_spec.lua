@@ -34,6 +34,28 @@ describe("ckpt.wrap", function()
     assert.same({ 2, 7, 9 }, { #weak, first[2], second[1] })
   end)
 
+  it("refuses a dtype that the memory's type does not hold", function()
+    local doubles = ffi.new("double[4]")
+    raises("type double does not hold F32", ckpt.wrap, doubles, "F32", { 4 })
+    for _, pointer in ipairs { "double *", "const double *const", "double (*)[2]", "int32_t *" } do
+      raises("does not hold F32", ckpt.wrap, ffi.cast(pointer, doubles), "F32", { 4 })
+    end
+    raises("type float", ckpt.wrap, ffi.new("float[?]", 4), "BF16", { 4 })
+    raises("type float", ckpt.wrap, ffi.new("float[2][2]"), "I32", { 4 })
+    raises("type int64_t", ckpt.wrap, ffi.new("long[4]"), "I32", { 4 })
+  end)
+
+  it("takes any dtype for untyped memory, and bits held in integers", function()
+    local floats = ffi.new("float[2]", 1.5, 2.5)
+    for _, pointer in ipairs { "void *", "char *", "uint8_t *", "struct { float x; } *" } do
+      assert.equal(2.5, ckpt.wrap(ffi.cast(pointer, floats), "F32", { 2 })[2])
+    end
+    assert.equal(0x3f, ckpt.wrap(floats, "U8", { 8 })[4])
+    assert.equal(1, ckpt.wrap(ffi.new("uint16_t[1]", 0x3f80), "BF16", { 1 })[1])
+    assert.equal(7, ckpt.wrap(ffi.new("uint32_t[1]", 7), "I32", { 1 })[1])
+    assert.equal("C64", ckpt.wrap(floats, "C64", { 1 }):dtype())
+  end)
+
   it("checks the bounds of an array", function()
     local array = ffi.new("float[?]", 4)
     raises("outside", ckpt.wrap, array, "F32", { 5 })

@@ -73,6 +73,19 @@ template <class Values> auto *elements(std::string_view name, const Shape &shape
     return std::data(values);
 }
 
+// Any memory can be seen as bytes, and integers hold the floats that C++ has no type for.
+template <class T> bool can_hold(ckpt_dtype dtype)
+{
+    if constexpr (std::is_arithmetic_v<T>) {
+        bool is_float = dtype == CKPT_F32 || dtype == CKPT_F64 || dtype == CKPT_C64;
+        uint32_t bits = ckpt_dtype_bits(dtype == CKPT_C64 ? CKPT_F32 : dtype);
+        if (sizeof(T) == 1 || dtype == CKPT_U8 || (bits < 8 && std::is_integral_v<T>))
+            return true;
+        return bits == 8 * sizeof(T) && is_float == (std::is_floating_point_v<T> && bits > 16);
+    }
+    return true;
+}
+
 } // namespace detail
 /** @endcond */
 
@@ -157,6 +170,17 @@ public:
         tensor.data = data;
         tensor.strides = strides;
         insert(name, dtype, shape, tensor);
+    }
+    /** The same, but a pointer to numbers of another size or kind than @p dtype is refused. */
+    template <class T, class = detail::Writable<T>, class = std::enable_if_t<std::is_object_v<T>>>
+    void add(std::string_view name, ckpt_dtype dtype, const Shape &shape, T *data,
+             const int64_t *strides = nullptr)
+    {
+        if (ckpt_dtype_name(dtype) && !detail::can_hold<T>(dtype))
+            throw Error(CKPT_INVALID,
+                        "tensor \"" + std::string(name) + "\": its pointer's type does not hold " +
+                            ckpt_dtype_name(dtype) + "; give its own dtype, or cast it to void *");
+        add(name, dtype, shape, static_cast<void *>(data), strides);
     }
     /** Borrows a contiguous container as this rank's @p block, with any ::ckpt_tensor_flag. */
     template <class Values, class = detail::Writable<Values>>

@@ -99,6 +99,40 @@ static void unsound_tensors_are_refused(void **state)
     ckpt_dict_free(dict);
 }
 
+static void strides_that_count_elements_are_refused(void **state)
+{
+    (void)state;
+    ckpt_dict *dict = ckpt_dict_new();
+    assert_fails(add_strided(dict, "a", CKPT_F32, SHAPE(2, 2), STRIDES(1, 2)), CKPT_INVALID,
+                 "strides count bytes");
+    assert_fails(add_strided(dict, "a", CKPT_F16, SHAPE(2, 2), STRIDES(2, -1)), CKPT_INVALID,
+                 "stride of -1");
+    assert_ok(add_strided(dict, "repeated", CKPT_F32, SHAPE(2, 2), STRIDES(0, -4)));
+    assert_ok(add_strided(dict, "packed", CKPT_F32, SHAPE(2, 1), STRIDES(5, 1)));
+    ckpt_dict_free(dict);
+}
+
+static ckpt_status give_zeros(void *context, uint64_t offset, void *buffer, uint64_t length,
+                              ckpt_error *failure)
+{
+    (void)context, (void)offset, (void)failure;
+    memset(buffer, 0, length);
+    return CKPT_OK;
+}
+
+static void strides_behind_callbacks_must_be_row_major(void **state)
+{
+    (void)state;
+    ckpt_dict *dict = ckpt_dict_new();
+    ckpt_tensor *tensor = TENSOR(.name = "a", .dtype = CKPT_F32, .rank = 2, .shape = SHAPE(2, 2),
+                                 .strides = STRIDES(4, 8), .source = give_zeros);
+    assert_fails(ckpt_dict_add_tensor(dict, tensor, &err), CKPT_INVALID,
+                 "callbacks move row-major");
+    tensor->strides = STRIDES(8, 4);
+    assert_ok(ckpt_dict_add_tensor(dict, tensor, &err));
+    ckpt_dict_free(dict);
+}
+
 static void row_major_strides_are_dropped(void **state)
 {
     (void)state;
@@ -272,6 +306,8 @@ int main(void)
         cmocka_unit_test(long_shapes_are_cut_short),
         cmocka_unit_test(many_tensors_keep_their_order_and_names),
         cmocka_unit_test(unsound_tensors_are_refused),
+        cmocka_unit_test(strides_that_count_elements_are_refused),
+        cmocka_unit_test(strides_behind_callbacks_must_be_row_major),
         cmocka_unit_test(row_major_strides_are_dropped),
         cmocka_unit_test(owned_bytes_are_an_aligned_row_major_copy),
         cmocka_unit_test(metadata_is_set_replaced_and_removed),
