@@ -287,6 +287,7 @@ void ckpt_checkpoint_free(ckpt_checkpoint *checkpoint)
     mem_free((void *)checkpoint->info.path);
     mem_free((void *)checkpoint->info.item_names);
     mem_free((void *)checkpoint->info.item_roles);
+    follower_release(checkpoint->follower);
     mem_free(checkpoint->root);
     mem_free(checkpoint->parameters);
     mem_free(checkpoint->best.folder);

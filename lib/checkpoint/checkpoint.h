@@ -1,6 +1,7 @@
 /* A checkpoint handle: an immutable, reference-counted description of one folder. */
 #pragma once
 
+#include "checkpoint/follower.h"
 #include "checkpoint/stamp.h"
 #include "format/foreign/trainer_state.h"
 #include "io/call.h"
@@ -15,13 +16,14 @@
 struct ckpt_checkpoint {
     _Atomic size_t references;
     ckpt_checkpoint_info info;
-    char *root;               /* the run's folder */
-    struct manifest manifest; /* clear unless `recognised` */
-    bool recognised;          /* it has a sound manifest: only then may it be deleted */
-    ckpt_options options;     /* resolved */
-    struct stamp stamp;       /* from just before it was read; only a save's plan takes one */
-    bool synced_since;        /* a save's plan has synced it, though its manifest says unsynced */
-    uint64_t inode;           /* of the folder */
+    char *root;                /* the run's folder */
+    struct manifest manifest;  /* clear unless `recognised` */
+    bool recognised;           /* it has a sound manifest: only then may it be deleted */
+    ckpt_options options;      /* resolved */
+    struct follower *follower; /* of the run handle that found it, or NULL */
+    struct stamp stamp;        /* from just before it was read; only a save's plan takes one */
+    bool synced_since;         /* a save's plan has synced it, though its manifest says unsynced */
+    uint64_t inode;            /* of the folder */
     double modified;     /* when its folder, or another tool's file in it, was last written to */
     char *parameters;    /* of Trainer's trial, as a JSON object; or NULL */
     bool adapter;        /* its item is ADAPTER_STEM.safetensors, and loads only under that name */

@@ -99,5 +99,8 @@ ckpt_status environment_override(ckpt_run_options *options, ckpt_policy *policy,
         TRY(rules_parse_budget(budget, "CKPT_MAX_BYTES", &policy->max_bytes, err));
     TRY(read_word("CKPT_UNSCORED", rules_unscored_words, "wait, keep or drop", &policy->unscored,
                   err));
+    const char *export_best = os_variable("CKPT_EXPORT_BEST");
+    if (export_best)
+        options->export_best = export_best;
     return read_ranking(policy, err);
 }

@@ -1,6 +1,7 @@
 lib_sources += files(
   'checkpoint.c',
   'environment.c',
+  'export_best.c',
   'format.c',
   'reader.c',
   'run.c',

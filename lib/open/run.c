@@ -9,6 +9,7 @@
 #include "checkpoint/identify.h"
 #include "io/local.h"
 #include "open/environment.h"
+#include "open/export_best.h"
 #include "os/folder.h"
 #include "os/process.h"
 #include "policy/rules.h"
@@ -121,6 +122,8 @@ ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckp
     if (status == CKPT_OK && mode_alone)
         status = plan_use_stored_metric(made, err);
     if (status == CKPT_OK)
+        status = export_best_open(made, err);
+    if (status == CKPT_OK)
         *run = made;
     else
         ckpt_run_free(made);
@@ -131,6 +134,7 @@ static void free_now(void *handle, const struct io *io)
 {
     ckpt_run *run = handle;
     job_retire_latest(run, io);
+    export_best_close(run, io);
     damage_clear(run);
     ckpt_plan_free(run->last_plan);
     ckpt_policy_free(run->policy);

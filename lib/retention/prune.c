@@ -133,8 +133,10 @@ static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock,
     ckpt_status status = plan_make_own(run, earlier, &plan, err);
     if (status == CKPT_OK)
         plan_log_notice(plan, earlier, NOTICE_DIVERGED, io);
-    if (status == CKPT_OK && prunes)
+    if (status == CKPT_OK && prunes) {
+        follower_spare(run->follower, plan);
         status = carry_out_own(lock, plan, earlier, io, err);
+    }
     ckpt_plan_free(earlier);
     ckpt_plan_free(atomic_exchange(&run->last_plan, plan));
     return status;
@@ -147,6 +149,18 @@ void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct manifes
     if (apply_own_policy(run, lock, saved, io, &failure) != CKPT_OK)
         io_log(io, CKPT_LOG_WARNING, "the checkpoint is saved, but pruning failed: %s",
                failure.message);
+}
+
+void prune_spared(ckpt_run *run, int64_t step, const struct io *io)
+{
+    struct run_lock lock;
+    /* If this fails, the next save prunes it. */
+    bool locked = run_lock(&lock, run->path, io, NULL) == CKPT_OK;
+    if (locked)
+        prune_after_save(run, &lock, &(struct manifest){.step = step}, io);
+    run_unlock(&lock);
+    if (locked)
+        workdir_reap(&lock.workplace, io);
 }
 
 /* Each may be unsynced or copied in, and the best, like the newest, may displace another. */
@@ -220,6 +234,7 @@ static ckpt_status forget_former_rules(const struct prune *prune, ckpt_error *er
 static ckpt_status delete_planned(struct prune *prune, struct run_lock *lock, ckpt_error *err)
 {
     const ckpt_plan *plan = prune->plan;
+    follower_spare(prune->run->follower, prune->plan);
     if (plan_deletes_anything(plan) || (plan->rewound && plan_deletes_anything(plan->rewound)))
         TRY(prune_sync_survivors(prune->run, plan, err));
     if (plan_deletes_anything(plan))
@@ -238,6 +253,7 @@ static ckpt_status prune_under_lock(struct prune *prune, ckpt_error *err)
 {
     /* A first pass does the long read before the lock, so that a trainer need not wait for it. */
     TRY(make_verified_plan(prune, err));
+    follower_catch_up(prune->run->follower, RUN_TO_BE_PRUNED, -1, &prune->io);
 
     struct run_lock lock;
     ckpt_status status = run_lock(&lock, prune->run->path, &prune->io, err);

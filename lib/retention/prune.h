@@ -11,6 +11,9 @@
 void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct manifest *saved,
                       const struct io *io);
 
+/* The same under a lock of its own, once the run's follower has no more need of what it spared. */
+void prune_spared(ckpt_run *run, int64_t step, const struct io *io);
+
 /* Makes durable the usable checkpoints that `plan` keeps, before others give way to them. */
 MUST_CHECK ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan,
                                             ckpt_error *err);

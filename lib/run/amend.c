@@ -208,6 +208,8 @@ static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendme
         status = (foreign ? apply_to_note : apply)(&lock, checkpoint, change, &manifest, &io, err);
     run_unlock(&lock);
     manifest_clear(&manifest);
+    if (status == CKPT_OK && change->count)
+        follower_catch_up(checkpoint->follower, RUN_SCORED, info->step, &io);
     return status;
 }
 

@@ -5,7 +5,6 @@
 
 #include "base/alloc.h"
 #include "format/json/json.h"
-#include "format/run/history.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "os/process.h"
@@ -28,6 +27,55 @@ static ckpt_status replay_file(struct history_replay *replay, const char *path, 
         return status == CKPT_NOT_FOUND ? CKPT_OK : status;
     status = history_replay_lines(replay, bytes, length, path, err);
     mem_free(bytes);
+    return status;
+}
+
+ckpt_status history_replay_file(struct history_replay *replay, const char *root, ckpt_error *err)
+{
+    struct path path;
+    TRY(history_path(&path, root, err));
+    return replay_file(replay, path.text, err);
+}
+
+ckpt_status history_size(const char *root, uint64_t *size, ckpt_error *err)
+{
+    struct path path;
+    struct os_info info;
+    TRY(history_path(&path, root, err));
+    TRY(os_stat(path.text, &info, err));
+    *size = info.kind == OS_FILE ? info.size : 0;
+    return CKPT_OK;
+}
+
+static ckpt_status replay_rest(struct history_replay *replay, const struct os_file *file,
+                               uint64_t offset, ckpt_error *err)
+{
+    if (file->size < offset || file->size - offset > JSON_MAX_BYTES)
+        return error_set(err, CKPT_MISMATCH, "%s is not what was read before", file->path);
+    size_t length = file->size - offset;
+    char *bytes = mem_alloc(length + 1);
+    if (!bytes)
+        return error_no_memory(err);
+    ckpt_status status = os_read(file, bytes, length, offset, err);
+    if (status == CKPT_OK)
+        status = history_replay_lines(replay, bytes, length, file->path, err);
+    mem_free(bytes);
+    return status;
+}
+
+ckpt_status history_replay_since(struct history_replay *replay, const char *root, uint64_t *offset,
+                                 ckpt_error *err)
+{
+    struct path path;
+    struct os_file file = {0};
+    TRY(history_path(&path, root, err));
+    TRY(history_replay_start(replay, err));
+    ckpt_status status = os_open(&file, path.text, err);
+    if (status != CKPT_OK)
+        return status == CKPT_NOT_FOUND && *offset == 0 ? CKPT_OK : status;
+    status = replay_rest(replay, &file, *offset, err);
+    *offset = file.size;
+    os_close(&file);
     return status;
 }
 

@@ -13,10 +13,12 @@ struct ckpt_run {
     ckpt_options options;      /* resolved */
     ckpt_policy *policy;       /* as opened; may have no rules */
     char *prefix;              /* of plain numbered folders, or NULL */
+    char *export_best;         /* absolute, or NULL */
     ckpt_group members;        /* as opened; one rank if none was given */
-    ckpt_run_options settings; /* the cadence, and pointers to the four above */
+    ckpt_run_options settings; /* the cadence, and pointers to the five above */
     struct group group;        /* for the thread that makes a collective call */
     struct group background;   /* for that of a background save; unopened without a channel */
+    struct follower *follower; /* keeps export_best, on rank 0; or NULL */
 
     /* What changes is atomic. A mutex could be held at a fork, and then hang the child. */
     _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */

@@ -79,6 +79,7 @@ static ckpt_status reuse_or_read(const ckpt_run *run, const struct scan *earlier
                            run->prefix ? CKPT_LAYOUT_PLAIN : CKPT_LAYOUT_LIBCKPT, &run->options,
                            found, err));
     (*found)->stamp = stamp;
+    (*found)->follower = follower_retain(run->follower);
     return CKPT_OK;
 }
 

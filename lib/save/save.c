@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "io/walk.h"
+#include "retention/prune.h"
 #include "run/cadence.h"
 #include "run/folder.h"
 #include "run/job.h"
@@ -222,6 +223,12 @@ ckpt_status save_write(ckpt_run *run, struct group *group, int64_t step, const c
     return status;
 }
 
+void save_export_best(ckpt_run *run, int64_t step, const struct io *io)
+{
+    if (follower_catch_up(run->follower, RUN_SAVED, step, io))
+        prune_spared(run, step, io);
+}
+
 static ckpt_status get_ready(ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
                              ckpt_error *err)
 {
@@ -240,6 +247,7 @@ static ckpt_status save(ckpt_run *run, int64_t step, const ckpt_state *state, ui
     struct io io = io_start(&run->options);
     TRY(save_write(run, &run->group, step, state, flags, &io, err));
     cadence_reset(run, step, requests);
+    save_export_best(run, step, &io);
     return CKPT_OK;
 }
 
@@ -346,7 +354,10 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
     status = prepare_staged(staging, state, &skip, &io, err);
     /* No rank writes its items before rank 0 has listed the callers' files. */
     TRY(group_broadcast(stage->group, status, &skip, sizeof skip, err));
-    return skip ? CKPT_OK : write_and_publish(staging, state, CKPT_OK, &io, err);
+    if (!skip)
+        TRY(write_and_publish(staging, state, CKPT_OK, &io, err));
+    save_export_best(staging->run, stage->manifest.step, &io);
+    return CKPT_OK;
 }
 
 ckpt_status ckpt_staging_commit(ckpt_staging *staging, ckpt_state *state, ckpt_error *err)
