@@ -138,6 +138,8 @@ static void print_checkpoint(const ckpt_checkpoint_info *info)
     print_metrics("Metrics  ", info);
     for (uint32_t i = 0; i < info->file_count; i++)
         say("%-8s %s (%s)", i ? "" : "Files", info->file_names[i], role_name(info->file_roles[i]));
+    for (uint64_t i = 0; i < info->metadata_count; i++)
+        say("%-8s %s=%s", i ? "" : "Metadata", info->metadata_keys[i], info->metadata_values[i]);
 }
 
 static ckpt_status show_item(struct json *json, const ckpt_checkpoint *checkpoint, uint32_t index,

@@ -68,6 +68,16 @@ static void report_real_or_null(struct json *json, const char *key, double numbe
         json_put_null(json, key);
 }
 
+static void report_metadata(struct json *json, const ckpt_checkpoint_info *info)
+{
+    if (!info->metadata_count)
+        return;
+    json_open_object(json, "metadata");
+    for (uint64_t i = 0; i < info->metadata_count; i++)
+        json_put_text(json, info->metadata_keys[i], info->metadata_values[i]);
+    json_close(json);
+}
+
 void report_checkpoint(struct json *json, const ckpt_checkpoint_info *info)
 {
     report_identity(json, info);
@@ -78,6 +88,7 @@ void report_checkpoint(struct json *json, const ckpt_checkpoint_info *info)
     json_put_count(json, "ranks", info->ranks);
     json_put_bool(json, "pinned", info->pinned);
     json_put_problem(json, "problem", info->condition, info->problem);
+    report_metadata(json, info);
     report_parts(json, "files", info->file_names, info->file_roles, info->file_count);
 }
 

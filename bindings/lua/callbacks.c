@@ -1,8 +1,6 @@
 /* Log lines and progress, from libckpt to Lua functions. */
 #include "callbacks.h"
 
-#include <stdio.h>
-
 #include "integer.h"
 #include "text.h"
 
@@ -18,18 +16,12 @@ struct progress {
     bool cancelled;
 };
 
-static void log_by_default(const struct line *line)
-{
-    if (line->level >= CKPT_LOG_WARNING)
-        fprintf(stderr, "ckpt: warning: %s\n", line->message);
-}
-
 static int call_logger(lua_State *L)
 {
     const struct line *line = lua_touserdata(L, 1);
     lua_getfield(L, LUA_REGISTRYINDEX, logger_key);
     if (lua_isnil(L, -1)) {
-        log_by_default(line);
+        ckpt_log_stderr(NULL, line->level, line->message);
         return 0;
     }
     lua_pushstring(L, line->level >= CKPT_LOG_WARNING ? "warning" : "info");
@@ -43,7 +35,7 @@ void lk_on_log(void *context, int32_t level, const char *message)
     (void)context;
     struct line line = {level, message};
     if (!lk_protect(call_logger, &line))
-        log_by_default(&line);
+        ckpt_log_stderr(NULL, level, message);
 }
 
 static int call_progress(lua_State *L)

@@ -41,6 +41,16 @@ static void push_metrics(lua_State *L, const ckpt_checkpoint_info *info)
     }
 }
 
+static void push_metadata(lua_State *L, const ckpt_checkpoint_info *info)
+{
+    lua_newtable(L);
+    for (uint64_t i = 0; i < info->metadata_count; i++) {
+        lk_push_text(L, info->metadata_keys[i]);
+        lk_push_text(L, info->metadata_values[i]);
+        lua_rawset(L, -3);
+    }
+}
+
 static void push_checkpoint(lua_State *L, struct borrowed borrowed, int owner, bool resumed)
 {
     static const char *const layouts[] = {[CKPT_LAYOUT_LIBCKPT] = "libckpt",
@@ -61,6 +71,8 @@ static void push_checkpoint(lua_State *L, struct borrowed borrowed, int owner, b
     lk_set_field(L, -2, "ranks");
     push_metrics(L, info);
     lk_set_field(L, -2, "metrics");
+    push_metadata(L, info);
+    lk_set_field(L, -2, "metadata");
     lua_pushnumber(L, info->time);
     lk_set_field(L, -2, "time");
     lua_pushboolean(L, info->pinned != 0);

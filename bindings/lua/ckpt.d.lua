@@ -122,6 +122,7 @@ local Report = {}
 
 ---@class ckpt.SaveOptions: ckpt.Options
 ---@field metrics? ckpt.Scores
+---@field metadata? table<string, string> Strings to record, such as an experiment's id.
 ---@field files? table<integer|string, string|{bytes: string}> Paths, or contents, to attach.
 ---@field if_exists? "error"|"skip"|"overwrite"
 ---@field rewind? boolean Allows a step below the newest.
@@ -472,6 +473,7 @@ function Job:done() end
 ---@field layout "libckpt"|"trainer"|"plain"
 ---@field ranks integer How many processes saved it.
 ---@field metrics ckpt.Scores
+---@field metadata table<string, string>
 ---@field time number
 ---@field pinned boolean
 ---@field resumed boolean

@@ -19,7 +19,7 @@
 #define RUN_KEYS                                                                                   \
     LK_POLICY_KEYS, "prefix", "weights", "save_every_steps", "save_every_seconds", "durable",      \
         "verify", "dedupe", "max_shard_size", "compress", "single_writer", "group", "per_rank"
-#define SAVE_KEYS "metrics", "files", "if_exists", "rewind", "progress"
+#define SAVE_KEYS "metrics", "metadata", "files", "if_exists", "rewind", "progress"
 
 static const struct lk_class run_class;
 

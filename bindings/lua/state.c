@@ -162,6 +162,22 @@ static void add_metrics(lua_State *L, ckpt_state *state, int options)
     lua_pop(L, 1);
 }
 
+static void add_metadata(lua_State *L, ckpt_state *state, int options)
+{
+    if (!lk_option(L, options, "metadata", LUA_TTABLE))
+        return;
+    const int metadata = lua_gettop(L);
+    for (const char **key = lk_sorted_keys(L, metadata, "metadata"); *key; key++) {
+        lk_push_named(L, metadata, *key);
+        const char *value = lk_to_text(L, -1);
+        if (!value)
+            lk_fail(L, CKPT_INVALID, "the metadata \"%s\" must be a string in UTF-8", *key);
+        lk_check(L, ckpt_state_set_metadata(state, *key, value, lk_error(L)));
+        lua_pop(L, 1);
+    }
+    lua_pop(L, 1);
+}
+
 static uint32_t role(lua_State *L, int weights, const char *name)
 {
     if (lua_isnil(L, weights))
@@ -191,6 +207,7 @@ ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, 
     ckpt_state *contents = lk_scratch_state(L);
     declare_weights(L, contents, state, weights);
     add_metrics(L, contents, options);
+    add_metadata(L, contents, options);
     add_files(L, contents, options);
     for (const char **name = names; *name; name++) {
         const char *where = lk_push_item(L, state, *name);

@@ -26,9 +26,9 @@ void lk_load_object(lua_State *L, int object, int value, const char *where);
 ckpt_state *lk_scratch_state(lua_State *L);
 
 /*
- * What to save of the table at `state`, with the `metrics` and `files` of `options`. It lasts until
- * the call ends. At `weights` is the set of items that are weights, or nil for the default,
- * and at `per_rank` the set of those that each rank has its own of.
+ * What to save of the table at `state`, with the `metrics`, `metadata` and `files` of `options`. It
+ * lasts until the call ends. At `weights` is the set of items that are weights, or nil for the
+ * default, and at `per_rank` the set of those that each rank has its own of.
  */
 ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, int per_rank);
 

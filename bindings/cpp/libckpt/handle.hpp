@@ -46,7 +46,8 @@ template <class Struct> struct Sized : Struct {
 
 /** ::ckpt_options, with closures for callbacks. */
 struct Options : Sized<ckpt_options> {
-    /** Optional. What it throws is rethrown once the call has done its work. */
+    /** By default, ckpt_log_stderr(). What it throws is rethrown once the call has done its work.
+     */
     std::function<void(int32_t level, std::string_view message)> log;
     /** Optional. Throwing cancels the call. */
     std::function<void(uint64_t done, uint64_t total)> progress;
@@ -148,6 +149,8 @@ inline Bound bind(const Options &options)
         raw.log = [](void *self, int32_t level, const char *message) {
             guard([&] { static_cast<Options *>(self)->log(level, message); });
         };
+    else if (!raw.log)
+        raw.log = ckpt_log_stderr;
     if (options.progress)
         raw.progress = [](void *self, uint64_t done, uint64_t total) {
             return guard([&] { static_cast<Options *>(self)->progress(done, total); });

@@ -61,6 +61,18 @@ public:
     {
         call(ckpt_state_set_metric, get(), detail::Text(name), value);
     }
+    /** ckpt_state_set_metric_at(). */
+    void set_metric_at(int64_t step, std::string_view name, double value)
+    {
+        call(ckpt_state_set_metric_at, get(), step, detail::Text(name), value);
+    }
+    /** ckpt_state_set_metadata(). No @p value removes the key. */
+    void set_metadata(std::string_view key, std::optional<std::string_view> value)
+    {
+        detail::Text text(value.value_or(""));
+        call(ckpt_state_set_metadata, get(), detail::Text(key),
+             value ? text.encoded.c_str() : nullptr);
+    }
 };
 
 /** One checkpoint as it was when the handle was made: a ::ckpt_checkpoint. */
@@ -85,6 +97,14 @@ public:
         std::map<std::string, double> all;
         for (uint32_t i = 0; i < info().metric_count; i++)
             all.emplace(detail::text(info().metric_names[i]), info().metric_values[i]);
+        return all;
+    }
+    /** The strings that its save recorded. */
+    std::map<std::string, std::string> metadata() const
+    {
+        std::map<std::string, std::string> all;
+        for (uint64_t i = 0; i < info().metadata_count; i++)
+            all.emplace(info().metadata_keys[i], info().metadata_values[i]);
         return all;
     }
     /** ckpt_checkpoint_score_many(). This handle does not change. */

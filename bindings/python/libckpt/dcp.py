@@ -53,12 +53,14 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
         files: Any = (),
         if_exists: _IfExists = "error",
         *,
+        metadata: Mapping[str, str] | None = None,
         rewind: bool = False,
     ) -> None:
         if not isinstance(run, Run):
             raise unsupported(f"StorageWriter needs a libckpt.Run, not {run!r}")
         self._run, self._step, self._metrics = run, copy.copy(step), copy.copy(metrics)
         self._files, self._if_exists, self._rewind = files, if_exists, rewind
+        self._metadata = copy.copy(metadata)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         self.checkpoint = None
@@ -96,7 +98,13 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
                     "put the rank in the key"
                 )
         self.checkpoint = run.save(
-            self._step, state, self._metrics, self._files, self._if_exists, rewind=self._rewind
+            self._step,
+            state,
+            self._metrics,
+            self._files,
+            self._if_exists,
+            metadata=self._metadata,
+            rewind=self._rewind,
         )
 
     def finish(self, metadata: Metadata, results: list[list[Any]]) -> None:

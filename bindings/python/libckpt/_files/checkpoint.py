@@ -28,6 +28,7 @@ class Checkpoint:
     """A checkpoint as it was when this object was made. It outlives its Run and needs no closing.
 
     A Run's methods return these; `Checkpoint(path)` opens the folder of one directly.
+    It can stand for its folder wherever a path is expected.
     """
 
     __module__ = "libckpt"
@@ -70,6 +71,11 @@ class Checkpoint:
     def metrics(self) -> dict[str, float]:
         """Its scores."""
         return dict(self._info.metrics)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The strings that were given to its save."""
+        return dict(self._info.metadata)
 
     @property
     def time(self) -> float:
@@ -153,6 +159,9 @@ class Checkpoint:
     def _set_pin(self, pinned: bool) -> None:
         self._handle.pin(pinned)
         self._info = replace(self._info, pinned=pinned)
+
+    def __fspath__(self) -> str:
+        return self._info.path
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Checkpoint):

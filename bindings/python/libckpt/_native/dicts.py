@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,15 @@ def _numbers(code: str, address: int | None, count: int) -> array:  # type: igno
 
 def _names(columns: structs.Columns) -> list[str]:
     return decode_all(ctypes.string_at(columns.names or 0, columns.names_length))
+
+
+def encode_metadata(metadata: Mapping[str, str] | None) -> Iterator[tuple[bytes, bytes]]:
+    if not isinstance(metadata, Mapping | None):
+        raise unsupported(f"metadata must be a dict, not {type(metadata).__name__}")
+    for key, value in (metadata or {}).items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise unsupported(f"metadata must map str to str, not {key!r} to {value!r}")
+        yield encode(key), encode(value)
 
 
 class Dict(Handle):
@@ -127,12 +136,8 @@ class Dict(Handle):
         }
 
     def set_metadata(self, metadata: Mapping[str, str] | None) -> None:
-        if not isinstance(metadata, Mapping | None):
-            raise unsupported(f"metadata must be a dict, not {type(metadata).__name__}")
-        for key, value in (metadata or {}).items():
-            if not isinstance(key, str) or not isinstance(value, str):
-                raise unsupported(f"metadata must map str to str, not {key!r} to {value!r}")
-            check(lib.ckpt_dict_set_metadata, self.pointer, encode(key), encode(value))
+        for key, value in encode_metadata(metadata):
+            check(lib.ckpt_dict_set_metadata, self.pointer, key, value)
 
     def set_origin(self, origin: str | None) -> None:
         check(lib.ckpt_dict_set_origin, self.pointer, encode_optional(origin))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from . import constants, structs
 from .calls import call, callback, check, parse_size, status_name
-from .dicts import Dict
+from .dicts import Dict, encode_metadata
 from .errors import failure, invalid
 from .groups import Group
 from .handles import Handle, Pointer, owning
@@ -91,6 +91,10 @@ class State(Handle):
     def set_metric(self, name: str, value: float) -> None:
         check(lib.ckpt_state_set_metric, self.pointer, encode(name), value)
 
+    def set_metadata(self, metadata: Mapping[str, str] | None) -> None:
+        for key, value in encode_metadata(metadata):
+            check(lib.ckpt_state_set_metadata, self.pointer, key, value)
+
 
 def policy(
     *, metric: str | None = None, also: Sequence[tuple[str, int, int]] = (), **rules: float
@@ -141,6 +145,7 @@ class CheckpointInfo:
     files: dict[str, int]
     layout: int
     ranks: int
+    metadata: dict[str, str]
 
 
 class Checkpoint(Handle):
@@ -168,6 +173,10 @@ class Checkpoint(Handle):
             files={os.fsdecode(info.file_names[i]): info.file_roles[i] for i in files},
             layout=info.layout,
             ranks=info.ranks,
+            metadata={
+                decode(info.metadata_keys[i]): decode(info.metadata_values[i])
+                for i in range(info.metadata_count)
+            },
         )
 
     def open_item(self, item: str | None) -> Reader:

@@ -21,6 +21,7 @@ from .._state import arguments
 from .._state.arguments import Mode, Patterns, StepChoice
 from .._state.groups import group_of
 from .._state.items import Target, items_of, per_rank_items
+from . import notebook
 from .background import Background, Job
 from .evaluation import Evaluator, score_each
 from .fallback import Fallback, Fallbacks
@@ -255,6 +256,7 @@ class Run:
         files: Any = (),
         if_exists: _IfExists = "error",
         *,
+        metadata: Mapping[str, str] | None = None,
         rewind: bool = False,
         wait: Literal[True] = True,
     ) -> Checkpoint | None: ...
@@ -268,6 +270,7 @@ class Run:
         files: Any = (),
         if_exists: _IfExists = "error",
         *,
+        metadata: Mapping[str, str] | None = None,
         rewind: bool = False,
         wait: Literal[False],
         copy: bool = True,
@@ -281,6 +284,7 @@ class Run:
         files: Any = (),
         if_exists: _IfExists = "error",
         *,
+        metadata: Mapping[str, str] | None = None,
         rewind: bool = False,
         wait: bool = True,
         copy: bool = True,
@@ -288,8 +292,9 @@ class Run:
         """Commits `state` as checkpoint `step`, whole or not at all, and then prunes.
 
         `state` maps names to objects with state_dict(), random generators and dicts. `files` lists
-        paths, objects with save_pretrained(), and dicts from names to those or to bytes. Saving
-        below the newest step needs `rewind`, which moves the later ones aside.
+        paths, objects with save_pretrained(), and dicts from names to those or to bytes. `metadata`
+        holds strings to record, such as an experiment's id. Saving below the newest step needs
+        `rewind`, which moves the later ones aside.
 
         Returns the checkpoint, or None if another writer has removed it already.
 
@@ -303,6 +308,7 @@ class Run:
                 raise invalid("copy=False is for background saves; add wait=False")
             self.wait()
             with self._contents(state, metrics, files, copy) as contents:
+                contents.set_metadata(metadata)
                 if not wait:
                     return self._start_background_save(step, contents, flags)
                 if self._handle.group.agree(contents.needs_folder):
@@ -328,6 +334,7 @@ class Run:
         files: Any = (),
         if_exists: _IfExists = "error",
         *,
+        metadata: Mapping[str, str] | None = None,
         rewind: bool = False,
     ) -> Iterator[Path]:
         """Like save(), with a folder to write more into: `with run.stage(step) as folder`.
@@ -340,6 +347,7 @@ class Run:
                 step, flags = arguments.step(step), _save_flags(if_exists, rewind)
                 given = {} if state is None else state
                 contents = stack.enter_context(self._contents(given, metrics, files))
+                contents.set_metadata(metadata)
                 staging = stack.enter_context(self._handle.begin(step, flags))
                 folder, group = Path(staging.path), self._handle.group
                 contents.write(folder)
@@ -498,6 +506,15 @@ class Run:
         shown = "".join(f", {name}={value!r}" for name, value in sorted(settings.items()) if value)
         return f"Run({str(self._path)!r}{shown})"
 
+    def _repr_html_(self) -> str:
+        """A table of the checkpoints, for notebooks. It also works once the run is closed."""
+        try:
+            with self._open_again() if self._handle.closed else contextlib.nullcontext() as other:
+                verdicts = (other or self._handle).plan()
+        except Error as error:
+            return notebook.message(repr(self), str(error))
+        return notebook.table(repr(self), verdicts, self._settings.get("metric"))
+
     def _collective(
         self, call: str, confirm: bool = True
     ) -> contextlib.AbstractContextManager[None]:
@@ -544,10 +561,12 @@ class Run:
         )
 
     def _find_saved(self, step: int) -> Checkpoint | None:
-        """Opens a handle of its own, since the run's may be closed, or busy saving."""
-        prefix = self._settings.get("prefix")
-        with _native.Run.open(self._path, self._options, prefix=prefix) as handle:
+        with self._open_again() as handle:
             return _find(handle, step)
+
+    def _open_again(self) -> _native.Run:
+        """A handle with the stored rules, for when the run's may be closed, or busy saving."""
+        return _native.Run.open(self._path, self._options, prefix=self._settings.get("prefix"))
 
     def _find_step(self, step: StepChoice) -> Checkpoint:
         return Checkpoint._of(self._handle.find(arguments.step_choice(step)))
