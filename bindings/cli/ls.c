@@ -133,6 +133,49 @@ static void print_summary(const ckpt_plan *plan)
         say("None is the best: no checkpoint has a usable score for %s.", policy->metric);
 }
 
+/* What takes up space, and has no row in the table. */
+static void print_usage(const ckpt_usage *usage, const ckpt_policy *policy)
+{
+    if (policy->max_bytes)
+        say("The whole folder holds %s.", figure_bytes(usage->bytes).text);
+    if (usage->rewound_count)
+        say("In .ckpt/rewound-*: %s, %s; ckpt prune --rewound deletes those that are not pinned.",
+            figure_count_of(usage->rewound_count, "checkpoint").text,
+            figure_bytes(usage->rewound_bytes).text);
+    if (usage->damaged_count)
+        say("In .ckpt/damaged-*: %s, %s, for you to inspect or delete.",
+            figure_count_of(usage->damaged_count, "checkpoint").text,
+            figure_bytes(usage->damaged_bytes).text);
+    if (usage->extra_bytes)
+        say("In .ckpt/extra-*: %s of your files, out of deleted checkpoints.",
+            figure_bytes(usage->extra_bytes).text);
+}
+
+static void report_usage(struct json *json, const ckpt_usage *usage)
+{
+    json_open_object(json, "usage");
+    json_put_count(json, "bytes", usage->bytes);
+    json_put_count(json, "rewound_count", usage->rewound_count);
+    json_put_count(json, "rewound_bytes", usage->rewound_bytes);
+    json_put_count(json, "damaged_count", usage->damaged_count);
+    json_put_count(json, "damaged_bytes", usage->damaged_bytes);
+    json_put_count(json, "extra_bytes", usage->extra_bytes);
+    json_close(json);
+}
+
+/* If the folder cannot be measured, the listing is still printed. */
+static void show_usage(const struct call *call, ckpt_run *run, const ckpt_plan *plan)
+{
+    ckpt_usage usage = {.size = sizeof usage};
+    ckpt_error problem = {.size = sizeof problem};
+    if (ckpt_run_measure(run, &usage, &problem) != CKPT_OK)
+        complain("warning: %s", problem.message);
+    else if (call->json)
+        report_usage(call->json, &usage);
+    else
+        print_usage(&usage, ckpt_plan_policy(plan));
+}
+
 static void print_run(ckpt_run *run, const ckpt_plan *plan)
 {
     struct metrics metrics = choose_metrics(plan);
@@ -158,8 +201,10 @@ static ckpt_status ls(struct call *call, ckpt_error *err)
         say("No checkpoints in %s", call->operands[0]);
     else if (status == CKPT_OK)
         print_run(run, plan);
-    if (status == CKPT_OK)
+    if (status == CKPT_OK) {
+        show_usage(call, run, plan);
         warn_of_problems(plan);
+    }
     if (status == CKPT_OK && ckpt_plan_count(plan) == 0)
         hint_at_contents(call->operands[0]);
     ckpt_plan_free(plan);

@@ -12,6 +12,7 @@ struct settings {
     bool version;
     bool dry_run;
     bool final;
+    bool rewound;
     bool single_writer;
     int64_t step;
     uint32_t last;
@@ -51,6 +52,7 @@ enum option_id {
     OPTION_KEEP_LAST,
     OPTION_KEEP_TRAINING,
     OPTION_LAST,
+    OPTION_MAX_BYTES,
     OPTION_MAX_SHARD_SIZE,
     OPTION_METRIC,
     OPTION_MIN_AGE,
@@ -61,6 +63,7 @@ enum option_id {
     OPTION_POLICY,
     OPTION_PREFIX,
     OPTION_RENAME,
+    OPTION_REWOUND,
     OPTION_RULES,
     OPTION_SINGLE_WRITER,
     OPTION_SKIP,

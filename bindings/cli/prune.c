@@ -41,7 +41,7 @@ static void print_verdicts(const ckpt_plan *plan)
 /* Someone who types --keep-last 0 may well expect it to keep none. */
 static void explain_keeping_all(const ckpt_policy *flags, const ckpt_policy *policy)
 {
-    if (policy_selects(policy))
+    if (policy_selects(policy) || policy->max_bytes)
         return;
     if (flags->keep_last < 0 || flags->keep_best < 0 || flags->keep_every < 0 ||
         flags->keep_hours < 0)
@@ -65,7 +65,8 @@ static void show_plan(const struct call *call, const ckpt_plan *plan)
         print_deletions(outcome.counts[CKPT_ACTION_DROP], outcome.counts[CKPT_ACTION_STRIP],
                         outcome.bytes_freed, call->settings.dry_run);
     }
-    explain_keeping_all(&call->settings.policy, ckpt_plan_policy(plan));
+    if (!call->settings.rewound)
+        explain_keeping_all(&call->settings.policy, ckpt_plan_policy(plan));
 }
 
 static ckpt_status open_with_policy_file(const struct call *call, ckpt_run **run, ckpt_error *err)
@@ -76,7 +77,7 @@ static ckpt_status open_with_policy_file(const struct call *call, ckpt_run **run
         TRY(ckpt_policy_load(file, &policy, err));
     ckpt_status status = CKPT_OK;
     /* The library would fall back on the stored rules, and delete what the file seems to keep. */
-    if (policy && !policy_selects(policy) && !policy->keep_training)
+    if (policy && !policy_selects(policy) && !policy->keep_training && !policy->max_bytes)
         status = fail(err, CKPT_INVALID, "%s has no keep_ rule; nothing was deleted", file);
     else
         status = open_run(call, policy, run, err);
@@ -89,7 +90,8 @@ static ckpt_status prune(struct call *call, ckpt_error *err)
     ckpt_run *run = NULL;
     ckpt_plan *plan = NULL;
     TRY(open_with_policy_file(call, &run, err));
-    uint32_t flags = call->settings.dry_run ? CKPT_PRUNE_DRY_RUN : 0;
+    uint32_t flags = (call->settings.dry_run ? CKPT_PRUNE_DRY_RUN : 0) |
+                     (call->settings.rewound ? CKPT_PRUNE_REWOUND : 0);
     const ckpt_policy *rules = &call->settings.policy;
     ckpt_status status = ckpt_run_prune(run, rules, flags, &plan, err);
     progress_erase();
@@ -107,15 +109,17 @@ const struct command prune_command = {
     .operands = {"RUN"},
     .summary = "delete the checkpoints that no rule keeps",
     .description =
-        "Verifies the newest checkpoint, and then deletes those that no rule keeps. The\n"
+        "Deletes the checkpoints that no rule keeps, once it has verified those that\n"
+        "displace them. That includes any that saves have kept for a former rule. The\n"
         "newest and the pinned always stay. The rules are the run's stored policy; each\n"
         "flag replaces only its own rule, for this call, and 0 turns that rule off.\n"
         "With no rule at all, every checkpoint is kept.\n",
     .examples = "  ckpt prune out --keep-last 2 --dry-run\n"
                 "  ckpt prune out --keep-best 3 --metric val_loss --mode min\n",
     .options = {OPTION_KEEP_LAST, OPTION_KEEP_BEST, OPTION_KEEP_EVERY, OPTION_KEEP_HOURS,
-                OPTION_KEEP_TRAINING, OPTION_METRIC, OPTION_MODE, OPTION_UNSCORED, OPTION_POLICY,
-                OPTION_PREFIX, OPTION_DRY_RUN, OPTION_SINGLE_WRITER, OPTION_THREADS, OPTION_IO},
+                OPTION_KEEP_TRAINING, OPTION_MAX_BYTES, OPTION_REWOUND, OPTION_METRIC, OPTION_MODE,
+                OPTION_UNSCORED, OPTION_POLICY, OPTION_PREFIX, OPTION_DRY_RUN, OPTION_SINGLE_WRITER,
+                OPTION_THREADS, OPTION_IO},
     .activity = "verifying",
     .run = prune,
 };

@@ -115,6 +115,7 @@ static void report_policy(struct json *json, const ckpt_policy *policy)
     report_rule(json, "keep_every", policy->keep_every);
     report_real_or_null(json, "keep_hours", policy->keep_hours);
     report_rule(json, "keep_training", policy->keep_training);
+    report_rule(json, "max_bytes", policy->max_bytes);
     json_put_text(json, "unscored", unscored_name(policy->unscored));
     json_open_array(json, "also");
     for (const ckpt_ranking *ranking = policy->also; ranking; ranking = ranking->next) {
@@ -203,6 +204,8 @@ void print_policy(const ckpt_policy *policy)
     }
     if (policy->keep_training)
         printf("; training state in the last %" PRId64, policy->keep_training);
+    if (policy->max_bytes)
+        printf("; at most %s", figure_bytes((uint64_t)policy->max_bytes).text);
     putchar('\n');
 }
 

@@ -160,6 +160,15 @@ ckpt_status read_size(const char *text, void *field, ckpt_error *err)
     return expect(*bytes > 0, "a size such as 5GB", text, err);
 }
 
+ckpt_status read_budget(const char *text, void *field, ckpt_error *err)
+{
+    uint64_t bytes = 0;
+    if (!is_off(text))
+        TRY(ckpt_size_parse(text, &bytes, err));
+    *(int64_t *)field = bytes ? (int64_t)bytes : CKPT_RULE_OFF;
+    return expect(bytes <= INT64_MAX, "a size such as 200GB, or off", text, err);
+}
+
 ckpt_status read_dtype(const char *text, void *field, ckpt_error *err)
 {
     return ckpt_dtype_parse(text, field, err);

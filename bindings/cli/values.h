@@ -26,6 +26,7 @@ value_reader read_duration; /* double: likewise, in seconds, from 90, 90s, 10m, 
 value_reader read_step;     /* int64_t: a step, CKPT_BEST or CKPT_LATEST */
 value_reader read_score;    /* double: NaN and the infinities too */
 value_reader read_size;     /* uint64_t: not 0 */
+value_reader read_budget;   /* int64_t: a size, with 0 as CKPT_RULE_OFF */
 value_reader read_dtype;    /* ckpt_dtype */
 value_reader read_mode;     /* int32_t: a ckpt_mode */
 value_reader read_io_mode;  /* int32_t: a ckpt_io_mode */

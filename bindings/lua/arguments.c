@@ -226,6 +226,14 @@ static int64_t option_rule(lua_State *L, int index, const char *key, bool overri
     return overriding && is_off(L, index, key) ? CKPT_RULE_OFF : lk_option_count(L, index, key);
 }
 
+static int64_t option_budget(lua_State *L, int index, bool overriding)
+{
+    if (overriding && is_off(L, index, "max_bytes"))
+        return CKPT_RULE_OFF;
+    uint64_t bytes = lk_option_size(L, index, "max_bytes");
+    return bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes;
+}
+
 ckpt_policy lk_policy(lua_State *L, int index, bool overriding)
 {
     bool hours_off = overriding && is_off(L, index, "keep_hours");
@@ -240,6 +248,7 @@ ckpt_policy lk_policy(lua_State *L, int index, bool overriding)
         .keep_training = option_rule(L, index, "keep_training", overriding),
         .unscored = lk_option_choice(L, index, "unscored", lk_unscored),
         .also = option_rankings(L, index),
+        .max_bytes = option_budget(L, index, overriding),
     };
 }
 

@@ -6,7 +6,7 @@
 /* The option keys that lk_policy and lk_export_options read. */
 #define LK_POLICY_KEYS                                                                             \
     "keep_last", "keep_best", "metric", "mode", "also", "keep_every", "keep_hours",                \
-        "keep_training", "unscored"
+        "keep_training", "max_bytes", "unscored"
 #define LK_EXPORT_KEYS "item", "dtype", "max_shard_size", "exclude", "progress"
 
 /* The words for ckpt_mode and ckpt_unscored, in the order of their values. */

@@ -93,6 +93,7 @@ local Report = {}
 ---@field keep_every? integer|"off"
 ---@field keep_hours? number|"off"
 ---@field keep_training? integer|"off"
+---@field max_bytes? integer|string A budget such as "200GB", or "off".
 ---@field unscored? "wait"|"keep"|"drop"
 
 ---The processes that share a run. `allgather` gives the strings of all, with that of rank 0 first.
@@ -133,6 +134,7 @@ local Report = {}
 
 ---@class ckpt.PruneOptions: ckpt.Options, ckpt.Rules
 ---@field dry_run? boolean
+---@field rewound? boolean Also delete what rewinds have moved aside, but for the pinned.
 
 ---@class ckpt.Verdict
 ---@field checkpoint ckpt.Checkpoint

@@ -109,7 +109,7 @@ int lk_option_choice(lua_State *L, int index, const char *key, const char *const
 }
 
 /* A number of bytes, or a string such as "2GB"; 0 if it is not set. */
-static uint64_t option_size(lua_State *L, int index, const char *key)
+uint64_t lk_option_size(lua_State *L, int index, const char *key)
 {
     if (!lk_option(L, index, key, LUA_TNONE))
         return 0;
@@ -140,7 +140,7 @@ ckpt_options lk_io_options(lua_State *L, int index)
     options.flags |= lk_option_boolean(L, index, "dedupe", false) ? CKPT_DEDUPE : 0;
     options.flags |= lk_option_boolean(L, index, "compress", false) ? CKPT_COMPRESS : 0;
     options.flags |= lk_option_boolean(L, index, "single_writer", false) ? CKPT_SINGLE_WRITER : 0;
-    options.max_shard_size = option_size(L, index, "max_shard_size");
+    options.max_shard_size = lk_option_size(L, index, "max_shard_size");
     if (lk_option(L, index, "progress", LUA_TFUNCTION))
         lk_set_progress(L);
     return options;

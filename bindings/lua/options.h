@@ -21,7 +21,8 @@ const char *lk_option_text(lua_State *L, int index, const char *key);
 /* The position of the option among the NULL-ended `words`, counted from 1; 0 if it is not set. */
 int lk_option_choice(lua_State *L, int index, const char *key, const char *const *words);
 
-/* 0 if it is not set. */
+/* Each is 0 if it is not set. */
+uint64_t lk_option_size(lua_State *L, int index, const char *key);
 ckpt_dtype lk_option_dtype(lua_State *L, int index, const char *key);
 
 /*

@@ -314,9 +314,10 @@ static int run_history(lua_State *L)
 static int run_prune(lua_State *L)
 {
     ckpt_run *run = check_run(L);
-    check_options(L, 2, (const char *[]){LK_POLICY_KEYS, "dry_run", "progress", NULL});
+    check_options(L, 2, (const char *[]){LK_POLICY_KEYS, "dry_run", "rewound", "progress", NULL});
     ckpt_policy overrides = lk_policy(L, 2, true);
     uint32_t flags = lk_option_boolean(L, 2, "dry_run", false) ? CKPT_PRUNE_DRY_RUN : 0;
+    flags |= lk_option_boolean(L, 2, "rewound", false) ? CKPT_PRUNE_REWOUND : 0;
     ckpt_plan **plan = lk_handle_new(L, &lk_plan_class);
     int owner = lua_gettop(L);
     lk_check(L, ckpt_run_prune(run, &overrides, flags, plan, lk_error(L)));
@@ -447,6 +448,7 @@ static void push_description(lua_State *L, const ckpt_run *run)
     show_amount(L, "keep_every", (double)policy->keep_every);
     show_amount(L, "keep_hours", policy->keep_hours);
     show_amount(L, "keep_training", (double)policy->keep_training);
+    show_amount(L, "max_bytes", (double)policy->max_bytes);
     show_amount(L, "save_every_steps", (double)options->save_every_steps);
     show_amount(L, "save_every_seconds", options->save_every_seconds);
     lua_pushliteral(L, ")");

@@ -333,6 +333,11 @@ static void a_run_ranks_plans_and_exports(void **)
     assert_int_equal(run.list().size(), 3);
     run.prune(newest);
     assert_int_equal(run.list().size(), 2);
+
+    ckpt::Policy budget;
+    budget.max_bytes = static_cast<int64_t>(run.measure().bytes);
+    assert_int_equal(run.prune(budget).at(0).action, CKPT_ACTION_KEEP);
+    assert_true(budget.max_bytes > 8000);
 }
 
 static void a_staging_outlives_its_run_and_is_discarded_unless_committed(void **)

@@ -57,6 +57,20 @@ describe("a run", function()
   end)
 
   describe("that is opened", function()
+    it("with a budget thins itself, and clears what was rewound when asked", function()
+      raises("max_bytes", ckpt.Run, path, { max_bytes = 0 })
+      local thin = ckpt.Run(path, { max_bytes = "30kB" })
+      assert.matches("max_bytes = 30000", tostring(thin))
+      for step = 1, 5 do
+        assert(thin:save(step, state_of(step)))
+      end
+      assert.equal(3, #thin:checkpoints())
+      assert(thin:save(4, state_of(9), { rewind = true, if_exists = "overwrite" }))
+      local verdicts = assert(thin:prune { rewound = true, max_bytes = "off" })
+      assert.equal("rewound", verdicts[#verdicts].reason)
+      thin:close()
+    end)
+
     it("refuses rules that would mean something else", function()
       raises("keep_lats", ckpt.Run, path, { keep_lats = 1 })
       for _, key in ipairs { "keep_last", "keep_best", "keep_every", "keep_hours", "keep_training",

@@ -160,3 +160,29 @@ def test_a_stale_handle_cannot_score_a_newer_save(tmp_path):
     with pytest.raises(libckpt.Error, match="checkpoint-1"):
         stale.score(loss=1)
     assert stale.metrics == run.latest().metrics == {}
+
+
+@pytest.mark.parametrize("budget", ["30kB", 30_000, 3e4])
+def test_a_budget_thins_the_run_and_spares_the_best(tmp_path, budget, caplog):
+    run = train(Run(tmp_path, max_bytes=budget, metric="loss", mode="min"), range(1, 9))
+    assert steps(run) == [1, 7, 8] and "max_bytes=30000" in repr(run)
+    assert not caplog.get_records("call")
+    assert {each.action for each in run.prune(max_bytes="off", dry_run=True)} == {"keep"}
+    assert [each.reason for each in run.prune(max_bytes="20kB")][1] == "over max_bytes"
+
+
+@pytest.mark.parametrize("budget", [0, -1, "0", "lots", 0.5, True, 2**63, "off"])
+def test_a_bad_budget_is_refused(tmp_path, budget):
+    with pytest.raises(libckpt.Error):
+        Run(tmp_path, max_bytes=budget)
+
+
+def test_a_diverged_run_can_go_back_to_the_step_that_the_warning_names(tmp_path, caplog):
+    run = train(Run(tmp_path, keep_last=2), [1, 0.5, 0.3, math.nan, math.nan, math.nan])
+    assert steps(run) == [3, 5, 6] and caplog.text.count("step 3 is the last finite one") == 1
+    state = at(0)
+    run.resume(state, step=3)
+    run.save(4, state, metrics={"loss": 0.2}, rewind=True)
+    assert steps(run) == [3, 4]
+    assert [each.checkpoint.step for each in run.prune(rewound=True) if each.bytes_freed] == [5, 6]
+    assert not list(tmp_path.glob(".ckpt/rewound-*"))

@@ -266,6 +266,13 @@ public:
     }
     /** ckpt_run_list(). */
     Plan list() const { return plan(detail::make(ckpt_plan_free, ckpt_run_list, get())); }
+    /** ckpt_run_measure(). */
+    ckpt_usage measure() const
+    {
+        Sized<ckpt_usage> usage;
+        call(ckpt_run_measure, get(), &usage);
+        return usage;
+    }
     /** ckpt_run_prune(). */
     Plan prune(const Policy &overrides = {}, uint32_t flags = 0)
     {

@@ -106,6 +106,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_reader_convert": _fallible(_handle, _text, _rules, _export, _out),
     "ckpt_average": _fallible(POINTER(_handle), POINTER(c_double), c_uint64, _text, _export),
     "ckpt_diff": _fallible(_handle, _handle, s.DifferenceFn, ctypes.py_object),
+    "ckpt_run_measure": _fallible(_handle, POINTER(s.Usage)),
     "ckpt_run_open": _fallible(_text, POINTER(s.RunOptions), _out),
     "ckpt_run_free": (None, _handle),
     "ckpt_run_path": (_text, _handle),

@@ -71,6 +71,7 @@ class Run:
         keep_every: the steps that are multiples of this.
         keep_hours: one checkpoint per this many hours.
         keep_training: this many of the newest keep their training state, the others only weights.
+        max_bytes: a budget for the whole folder, such as "200GB", which thins what they keep.
         unscored: what keep_best does with checkpoints that lack the metric.
 
     `weights` names the items that are not training state; by default those named "model*".
@@ -108,6 +109,7 @@ class Run:
         keep_every: int | None = None,
         keep_hours: float | None = None,
         keep_training: int | None = None,
+        max_bytes: float | str | None = None,
         unscored: _Unscored | None = None,
         prefix: str | None = None,
         weights: Iterable[str] | None = None,
@@ -139,6 +141,7 @@ class Run:
             keep_every=keep_every,
             keep_hours=keep_hours,
             keep_training=keep_training,
+            max_bytes=max_bytes,
             unscored=unscored,
         )
         self._options = _native.options(
@@ -419,6 +422,7 @@ class Run:
         self,
         *,
         dry_run: bool = False,
+        rewound: bool = False,
         keep_last: int | _Off | None = None,
         keep_best: int | _Off | None = None,
         metric: str | None = None,
@@ -427,11 +431,13 @@ class Run:
         keep_every: int | _Off | None = None,
         keep_hours: float | _Off | None = None,
         keep_training: int | _Off | None = None,
+        max_bytes: float | str | None = None,
         unscored: _Unscored | None = None,
     ) -> list[Verdict]:
         """Deletes what the run's rules, or else the stored ones, do not keep, and says why.
 
-        Each keyword overrides only its own rule, for this call; "off" disables that rule.
+        Each keyword overrides only its own rule, for this call; "off" disables that rule. With
+        `rewound`, it also deletes the checkpoints that rewinds have moved aside, unless pinned.
         """
         overrides = arguments.policy(
             overriding=True,
@@ -443,11 +449,11 @@ class Run:
             keep_every=keep_every,
             keep_hours=keep_hours,
             keep_training=keep_training,
+            max_bytes=max_bytes,
             unscored=unscored,
         )
-        return list(
-            map(Verdict._of, self._handle.prune(overrides, c.PRUNE_DRY_RUN if dry_run else 0))
-        )
+        flags = (c.PRUNE_DRY_RUN if dry_run else 0) | (c.PRUNE_REWOUND if rewound else 0)
+        return list(map(Verdict._of, self._handle.prune(overrides, flags)))
 
     def pin(self, step: StepChoice) -> None:
         """Exempts a checkpoint from retention."""

@@ -126,6 +126,10 @@ def export_options(
 
 
 def _number(option: str, value: Any) -> Any:
+    if option == "max_bytes" and isinstance(value, str):
+        return _native.parse_size(value)
+    if option == "max_bytes" and isinstance(value, float) and value.is_integer():  # As in 200e9.
+        return int(value)
     if option not in _DURATIONS:
         return _integer(option, value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
