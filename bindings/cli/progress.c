@@ -68,7 +68,8 @@ static int32_t on_progress(void *context, uint64_t done, uint64_t total)
     struct timespec clock;
     clock_gettime(CLOCK_MONOTONIC, &clock);
     double now = (double)clock.tv_sec + (double)clock.tv_nsec / 1e9;
-    if (bar.activity && (!bar.columns || done >= total || now - bar.drawn_at >= REDRAW_SECONDS)) {
+    if (bar.activity && total &&
+        (!bar.columns || done >= total || now - bar.drawn_at >= REDRAW_SECONDS)) {
         draw(done, total);
         bar.drawn_at = now;
     }

@@ -11,6 +11,7 @@
 #include "io/output.h"
 #include "io/plain.h"
 #include "io/replace.h"
+#include "io/wait.h"
 #include "io/walk.h"
 #include "os/file.h"
 #include "os/folder.h"
@@ -357,7 +358,7 @@ static ckpt_status take_turn(struct turn *turn, const struct io *io, ckpt_error 
     struct os_lock *lock;
     enum os_lock_result result;
     TRY(workplace_path(&lock_path, &turn->destination->workplace, "lock", "", err));
-    TRY(os_lock_wait(lock_path.text, &lock, &result, err));
+    TRY(wait_for_lock(lock_path.text, io, &lock, &result, err));
     turn->owner_files.shown = turn->destination->path.text;
     ckpt_status status = check_and_publish(turn, io, err);
     (void)os_remove_file(lock_path.text, NULL);

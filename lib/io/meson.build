@@ -6,6 +6,7 @@ lib_sources += files(
   'plain.c',
   'replace.c',
   'size.c',
+  'wait.c',
   'walk.c',
   'workdir.c',
 )

@@ -33,11 +33,19 @@ static ckpt_status check_regular(struct os_file *file, ckpt_error *err)
     return CKPT_OK;
 }
 
+int os_open_descriptor(const char *path, int flags)
+{
+    /* O_NONBLOCK keeps a FIFO from hanging the open. It also refuses to wait for a lease, such as
+     * Samba and nfsd take, and only a regular file can be under one. */
+    flags |= O_CLOEXEC | O_NOCTTY;
+    int fd = RETRY(os_calls.open(path, flags | O_NONBLOCK, 0666));
+    return fd < 0 && errno == EWOULDBLOCK ? RETRY(os_calls.open(path, flags, 0666)) : fd;
+}
+
 static ckpt_status open_with(struct os_file *file, const char *path, int flags, ckpt_error *err)
 {
     *file = (struct os_file){.direct_fd = -1};
-    /* O_NONBLOCK keeps a FIFO from hanging the open, and means nothing to a regular file. */
-    file->fd = RETRY(os_calls.open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666));
+    file->fd = os_open_descriptor(path, flags);
     if (file->fd < 0 && errno == ENXIO) /* a socket cannot even be opened */
         return refuse_special(path, err);
     if (file->fd < 0)

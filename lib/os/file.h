@@ -27,6 +27,9 @@ struct os_file {
     struct os_identity identity; /* likewise, unless os_create made it */
 };
 
+/* Like open, for lib/os itself. It waits for a lease, but not for the other end of a FIFO. */
+int os_open_descriptor(const char *path, int flags);
+
 /* Opens a regular file to read, through symlinks. A folder, FIFO or device is refused at once. */
 MUST_CHECK ckpt_status os_open(struct os_file *file, const char *path, ckpt_error *err);
 

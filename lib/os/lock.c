@@ -12,6 +12,7 @@
 
 #include "base/alloc.h"
 #include "os/calls.h"
+#include "os/file.h"
 #include "os/folder.h"
 #include "os/retry.h"
 
@@ -56,12 +57,11 @@ static void watch_forks(void)
 
 static int open_lock_file(const char *path)
 {
-    const int flags = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-    int fd = RETRY(os_calls.open(path, O_RDWR | O_CREAT | flags, 0666));
+    int fd = os_open_descriptor(path, O_RDWR | O_CREAT | O_NOFOLLOW);
     if (fd >= 0 || errno != EACCES)
         return fd;
     /* Another user's lock file, in a shared folder. */
-    fd = RETRY(os_calls.open(path, O_RDONLY | flags, 0));
+    fd = os_open_descriptor(path, O_RDONLY | O_NOFOLLOW);
     errno = EACCES;
     return fd;
 }

@@ -20,5 +20,8 @@ MUST_CHECK ckpt_status os_lock_wait(const char *path, struct os_lock **lock,
 MUST_CHECK ckpt_status os_lock_try(const char *path, struct os_lock **lock,
                                    enum os_lock_result *result, ckpt_error *err);
 
+/* The process that has locked `path`; 0 if it is unknown, as on another machine. */
+long os_lock_holder(const char *path);
+
 /* Accepts NULL. */
 void os_unlock(struct os_lock *lock);

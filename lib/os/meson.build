@@ -2,6 +2,7 @@ lib_sources += files(
   'calls.c',
   'file.c',
   'folder.c',
+  'holder.c',
   'lock.c',
   'map.c',
   'monitor.c',

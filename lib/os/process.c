@@ -111,6 +111,11 @@ double os_monotonic_time(void)
     return seconds_on(CLOCK_MONOTONIC);
 }
 
+void os_sleep(double seconds)
+{
+    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+}
+
 ckpt_status os_random_id(struct os_id *id, ckpt_error *err)
 {
     unsigned char bytes[sizeof id->text / 2];

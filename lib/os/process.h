@@ -18,6 +18,9 @@ long os_process_id(void);
 double os_time(void);           /* seconds since 1970 */
 double os_monotonic_time(void); /* seconds */
 
+/* Sleeps for under a second, or until a signal comes. */
+void os_sleep(double seconds);
+
 /* 32 random hexadecimal digits. */
 struct os_id {
     char text[33];

@@ -2,6 +2,7 @@
 #include "retention/policy_file.h"
 
 #include "base/alloc.h"
+#include "io/local.h"
 #include "os/file.h"
 #include "policy/rules.h"
 
@@ -11,7 +12,7 @@ ckpt_status ckpt_policy_load(const char *path, ckpt_policy **policy, ckpt_error 
 {
     REQUIRE(policy);
     *policy = NULL;
-    REQUIRE(path);
+    REQUIRE_PATH(path);
     char *bytes;
     size_t length;
     TRY(os_read_whole(path, POLICY_MAX_BYTES, &bytes, &length, err));

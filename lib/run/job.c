@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "io/wait.h"
 #include "os/monitor.h"
 #include "run/lock.h"
 
@@ -102,23 +103,26 @@ static void hold_line(void *context, int32_t level, const char *text)
 }
 
 /* The last byte is counted before its file is synced, which can take most of a save's time. */
-static int32_t watch_reading(void *context, uint64_t done, uint64_t total)
+static int32_t watch_progress(void *context, uint64_t done, uint64_t total)
 {
     ckpt_job *job = context;
-    if (done == total) {
-        os_monitor_enter();
-        job->captured = true;
-        os_monitor_wake();
-        os_monitor_leave();
-    }
-    return 0;
+    bool stuck = wait_is_stuck(); /* no lock is taken until all is written */
+    if (done != total && !stuck)
+        return 0;
+    os_monitor_enter();
+    job->captured = true;
+    job->stuck = stuck;
+    bool cancelled = stuck && job->cancelled;
+    os_monitor_wake();
+    os_monitor_leave();
+    return cancelled;
 }
 
 struct io job_io(ckpt_job *job)
 {
     struct io io = io_start(&job->options);
     io.options.log = job->options.log ? hold_line : NULL;
-    io.options.progress = watch_reading;
+    io.options.progress = watch_progress;
     io.options.context = job;
     return io;
 }
@@ -136,12 +140,30 @@ void job_end(ckpt_job *job, ckpt_status status)
     os_monitor_leave();
 }
 
+/* Inside the monitor, which it leaves for the callbacks. */
+static void pass_on_stuck(ckpt_job *job)
+{
+    const ckpt_options *options = &job->options;
+    struct held_line *lines = job->lines;
+    job->lines = NULL;
+    job->stuck = false;
+    os_monitor_leave();
+    release_lines(lines, options);
+    bool cancelled = options->progress && options->progress(options->context, 0, 0);
+    os_monitor_enter();
+    job->cancelled |= cancelled;
+}
+
 void job_await(ckpt_job *job)
 {
     struct held_line *lines = NULL;
     os_monitor_enter();
-    while (job_is_pending(job) && job_can_be_awaited(job))
-        os_monitor_sleep();
+    while (job_is_pending(job) && job_can_be_awaited(job)) {
+        if (job->stuck && !job->silent)
+            pass_on_stuck(job);
+        else
+            os_monitor_sleep();
+    }
     if (job->done && !job_is_inherited(job)) {
         lines = job->lines;
         job->lines = NULL;
@@ -216,7 +238,8 @@ struct snapshot_buffer job_retire(ckpt_job *job)
 void job_retire_latest(ckpt_run *run, const struct io *io)
 {
     ckpt_error failure = ERROR_INIT;
-    /* The join comes first: in a callback of another run, waiting returns before the end. */
+    job_await_latest(run); /* unlike the join, this can be cancelled */
+    /* In a callback of another run, waiting returns before the end, and only the join does not. */
     struct snapshot_buffer buffer = job_retire(job_retain(run->job));
     snapshot_buffer_clear(&buffer);
     if (ckpt_run_wait(run, &failure) != CKPT_OK)

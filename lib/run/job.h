@@ -24,6 +24,8 @@ struct ckpt_job {
     pthread_t thread; /* the one that is at work on it */
     bool has_worker;  /* `thread` is ours to join */
     bool captured;
+    bool stuck; /* it waits for a lock, and no waiter has yet passed on its last report of that */
+    bool cancelled; /* by a waiter, while it was stuck */
     bool done;
     bool reported; /* a caller has been given the result */
     bool silent;   /* its log must not be called any more */
@@ -53,7 +55,10 @@ struct io job_io(ckpt_job *job);
 /* Frees the snapshot, and wakes the waiters. The job's run may be gone after this. */
 void job_end(ckpt_job *job, ckpt_status status);
 
-/* Waits if it can, and passes on the log lines of a job that has ended. */
+/*
+ * Waits if it can, and passes on the log lines of a job that has ended or is stuck. While it is
+ * stuck, the progress callback may cancel it.
+ */
 void job_await(ckpt_job *job);
 
 /* Returns once the job needs the caller's tensors and log no more, so that both may be freed. */

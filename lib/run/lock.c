@@ -2,6 +2,7 @@
 #include "run/lock.h"
 
 #include "checkpoint/identify.h"
+#include "io/wait.h"
 #include "os/folder.h"
 #include "run/folder.h"
 #include "run/rewind.h"
@@ -15,7 +16,7 @@ ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *i
     enum os_lock_result result;
     TRY(run_folder_create(root, io, err));
     TRY(workplace_path(&path, &lock->workplace, "lock", "", err));
-    TRY(os_lock_wait(path.text, &lock->held, &result, err));
+    TRY(wait_for_lock(path.text, io, &lock->held, &result, err));
     lock->io = io;
     lock->outer = innermost;
     innermost = lock;

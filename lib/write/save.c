@@ -15,6 +15,7 @@
 #include "base/text.h"
 #include "format/safetensors/index.h"
 #include "io/local.h"
+#include "io/wait.h"
 #include "io/workdir.h"
 #include "os/folder.h"
 #include "os/process.h"
@@ -205,7 +206,7 @@ static ckpt_status publish_in_turn(struct save *save, const char *staging,
     struct os_lock *lock;
     enum os_lock_result result;
     TRY(path_join(&lock_path, save->hidden.text, PUBLISH_LOCK, err));
-    TRY(os_lock_wait(lock_path.text, &lock, &result, err));
+    TRY(wait_for_lock(lock_path.text, &save->io, &lock, &result, err));
     struct publish_request request = {
         .to = &save->to,
         .dict = save->dict,

@@ -17,7 +17,6 @@ READS = {
     "verify": libckpt.verify,
     "restore": lambda path: libckpt.restore(weights(0), path),
     "rules": lambda path: libckpt.restore(weights(0), "run/checkpoint-1", rules=path),
-    "policy": lambda path: libckpt.Run("run").prune(policy=path),
     "diff": lambda path: libckpt.diff(path, path),
     "convert": lambda path: libckpt.convert(path, "copy"),
     "average": lambda path: libckpt.average([path], "copy"),

@@ -17,6 +17,7 @@ static void assert_refused_everywhere(const char *path, ckpt_run *run, ckpt_stat
     ckpt_checkpoint *latest, *checkpoint;
     ckpt_reader *source, *reader;
     ckpt_run *other;
+    ckpt_policy *policy;
     ckpt_restore_rules *rules;
     int32_t format;
     assert_ok(ckpt_run_find(run, CKPT_LATEST, &latest, &err));
@@ -34,6 +35,7 @@ static void assert_refused_everywhere(const char *path, ckpt_run *run, ckpt_stat
     assert_refused(ckpt_format_detect(path, &format, &err));
     assert_refused(ckpt_path_sync(path, &err));
     assert_refused(ckpt_verify(path, NULL, NULL, NULL, &err));
+    assert_refused(ckpt_policy_load(path, &policy, &err));
     assert_refused(ckpt_restore_rules_load(path, &rules, &err));
     assert_refused(ckpt_state_attach(state, "file", path, 0, &err));
     assert_refused(ckpt_checkpoint_export(latest, path, NULL, &err));
