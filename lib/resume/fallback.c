@@ -1,4 +1,5 @@
 /* Starting a run that has no checkpoint from the weights of the first fallback that exists. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -6,6 +7,9 @@
 #include "io/local.h"
 #include "os/folder.h"
 #include "read/locate.h"
+#include "read/overlaps.h"
+#include "resume/fingerprint.h"
+#include "resume/load.h"
 #include "run/run.h"
 #include "state/state.h"
 #include "tensor/block.h"
@@ -14,6 +18,13 @@
 struct checked_fallback {
     const ckpt_fallback *given;
     ckpt_fallback fallback; /* checked, brought to this version, and with its path set */
+};
+
+/* An item to fill, and what fills it. */
+struct pairing {
+    struct state_item *target;
+    const char *item;    /* of the source; NULL for its default one */
+    ckpt_reader *reader; /* NULL if only a callback can read it */
 };
 
 struct warm_start {
@@ -27,6 +38,8 @@ struct warm_start {
     const struct checked_fallback *chosen; /* NULL if none exists */
     ckpt_checkpoint *checkpoint;           /* the chosen one, if it is a checkpoint */
     ckpt_report *report;                   /* of the model */
+    struct pairing *pairings;              /* the model's is the first */
+    size_t pairing_count;
 };
 
 static bool is_weights(const struct state_item *item)
@@ -185,9 +198,21 @@ static ckpt_status choose(struct warm_start *start, ckpt_error *err)
     return group_agree(group, status, err);
 }
 
-static bool source_has_item(const struct warm_start *start, const char *name)
+static bool is_per_rank(const struct state_item *item)
 {
-    return start->checkpoint && manifest_find(&start->checkpoint->manifest, name, true);
+    return item->flags & CKPT_ITEM_PER_RANK;
+}
+
+/* The source's item that was saved from `target`, by this rank or else by rank 0; or NULL. */
+static const char *own_item(const struct warm_start *start, const struct state_item *target)
+{
+    if (!start->checkpoint || start->chosen->fallback.item)
+        return NULL;
+    uint32_t rank = is_per_rank(target) ? start->run->group.rank : 0;
+    const struct manifest_entry *entry = load_find_rank_item(start->checkpoint, target->name, rank);
+    if (!entry)
+        entry = load_find_rank_item(start->checkpoint, target->name, 0);
+    return entry ? entry->name : NULL;
 }
 
 static bool have_same_shapes(const ckpt_dict *first, const ckpt_dict *second)
@@ -204,20 +229,6 @@ static bool have_same_shapes(const ckpt_dict *first, const ckpt_dict *second)
     return ckpt_dict_count(first) == ckpt_dict_count(second);
 }
 
-static ckpt_status restore(struct warm_start *start, const struct state_item *target,
-                           const char *item, ckpt_error *err)
-{
-    const ckpt_fallback *fallback = &start->chosen->fallback;
-    ckpt_reader *reader;
-    TRY(fallback->checkpoint
-            ? ckpt_checkpoint_open_item(fallback->checkpoint, item, &reader, err)
-            : ckpt_reader_open_item(fallback->path, item, &start->io.options, &reader, err));
-    ckpt_status status = ckpt_reader_restore(reader, target->dict, fallback->rules,
-                                             target == start->model ? &start->report : NULL, err);
-    ckpt_reader_free(reader);
-    return status;
-}
-
 static ckpt_status call_fill(const ckpt_fallback *fallback, const char *target, const char *item,
                              ckpt_error *err)
 {
@@ -229,56 +240,145 @@ static ckpt_status call_fill(const ckpt_fallback *fallback, const char *target, 
     return status;
 }
 
-static ckpt_status fill(struct warm_start *start, struct state_item *target, const char *item,
-                        ckpt_error *err)
-{
-    const ckpt_fallback *fallback = &start->chosen->fallback;
-    TRY(fallback->fill ? call_fill(fallback, target->name, item, err)
-                       : restore(start, target, item, err));
-    target->loaded = true;
-    return CKPT_OK;
-}
-
 /* The item of the source that the model takes. NULL is its default one. */
 static const char *item_for_model(const struct warm_start *start)
 {
-    const char *named = start->chosen->fallback.item, *own = start->model->name;
-    return !named && source_has_item(start, own) ? own : named;
+    const char *own = own_item(start, start->model);
+    return own ? own : start->chosen->fallback.item;
 }
 
 /* Other weights take the item of their own name, or else the model's if they are a copy of it. */
 static bool item_for_other(const struct warm_start *start, const struct state_item *other,
                            const char **item)
 {
-    const ckpt_fallback *fallback = &start->chosen->fallback;
     /* A callback may have more to fill than the dict shows. */
-    if (!can_fill(other) || (!fallback->fill && !ckpt_dict_count(other->dict)))
+    if (other->flags & (CKPT_ITEM_TRAINING | CKPT_ITEM_ALLOCATE) ||
+        (!start->chosen->fallback.fill && !ckpt_dict_count(other->dict)))
         return false;
-    bool has_own = !fallback->item && source_has_item(start, other->name);
-    *item = has_own ? other->name : item_for_model(start);
-    return has_own || have_same_shapes(other->dict, start->model->dict);
+    const char *own = own_item(start, other);
+    *item = own ? own : item_for_model(start);
+    /* The rules are for the model's names, which the wrapper of an average may change. */
+    return (own && is_weights(other)) || have_same_shapes(other->dict, start->model->dict);
+}
+
+static ckpt_status open_item(const struct warm_start *start, struct pairing *pairing,
+                             ckpt_error *err)
+{
+    const ckpt_fallback *fallback = &start->chosen->fallback;
+    const char *item = pairing->item;
+    ckpt_status status =
+        fallback->checkpoint
+            ? ckpt_checkpoint_open_item(fallback->checkpoint, item, &pairing->reader, err)
+            : ckpt_reader_open_item(fallback->path, item, &start->io.options, &pairing->reader,
+                                    err);
+    /* A callback may know a format that libckpt does not, and reports what it cannot read. */
+    return fallback->fill && status != CKPT_NO_MEMORY ? CKPT_OK : status;
+}
+
+static ckpt_status add_pairing(struct warm_start *start, struct state_item *target,
+                               const char *item, ckpt_error *err)
+{
+    const char *own = own_item(start, target);
+    bool by_each_rank = own && strcmp(own, target->name) != 0;
+    if (by_each_rank &&
+        (!is_per_rank(target) || start->checkpoint->info.ranks < start->run->group.ranks))
+        io_log(&start->io, CKPT_LOG_WARNING,
+               "the fallback has \"%s\" for each of %" PRIu32 " ranks; %s rank 0's", target->name,
+               start->checkpoint->info.ranks,
+               is_per_rank(target) ? "further ranks take" : "it is not per-rank here, and takes");
+    struct pairing *pairing = &start->pairings[start->pairing_count++];
+    *pairing = (struct pairing){.target = target, .item = item};
+    return open_item(start, pairing, err);
+}
+
+/* It would go on with its first values, while other weights got what was meant for it. */
+static ckpt_status check_model_is_filled(const struct warm_start *start, ckpt_error *err)
+{
+    for (size_t i = 0; i < start->state->item_count; i++) {
+        const struct state_item *item = &start->state->items[i];
+        if (is_weights(item) && !can_fill(item) && strcmp(item->name, MODEL_STEM) == 0)
+            return error_set(err, CKPT_INVALID,
+                             "the fallback %s cannot fill \"" MODEL_STEM "\", which has no "
+                             "tensors to fill in place; give the model's own tensors as that item",
+                             start->chosen->fallback.path);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status pair_items(struct warm_start *start, ckpt_error *err)
+{
+    struct state_item *model = start->model, *items = start->state->items;
+    TRY(check_model_is_filled(start, err));
+    if (!(start->pairings = mem_zeroed(start->state->item_count, sizeof *start->pairings)))
+        return error_no_memory(err);
+    TRY(add_pairing(start, model, item_for_model(start), err));
+    for (struct state_item *other = items; other < items + start->state->item_count; other++) {
+        const char *item;
+        if (other != model && item_for_other(start, other, &item))
+            TRY(add_pairing(start, other, item, err));
+        else if (other != model && is_weights(other))
+            io_log(&start->io, CKPT_LOG_WARNING,
+                   "the fallback fills \"%s\", and leaves \"%s\" as it is", model->name,
+                   other->name);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status check_shared_memory(const struct warm_start *start, ckpt_error *err)
+{
+    struct overlap_item *items = mem_zeroed(start->pairing_count, sizeof *items);
+    if (!items)
+        return error_no_memory(err);
+    for (size_t i = 0; i < start->pairing_count; i++) {
+        const struct pairing *pairing = &start->pairings[i];
+        if (pairing->reader)
+            items[i] = (struct overlap_item){.name = pairing->target->name,
+                                             .reader = pairing->reader,
+                                             .targets = pairing->target->dict};
+    }
+    ckpt_status status = overlaps_check_stored(items, start->pairing_count, err);
+    mem_free(items);
+    return status;
+}
+
+/* All that can be done before any rank touches its weights. */
+static ckpt_status prepare(struct warm_start *start, struct fingerprint *print, ckpt_error *err)
+{
+    TRY(pair_items(start, err));
+    TRY(check_shared_memory(start, err));
+    if (start->run->group.ranks == 1 || is_per_rank(start->model))
+        return CKPT_OK;
+    for (size_t i = 0; i < start->pairing_count; i++) {
+        const struct pairing *pairing = &start->pairings[i];
+        if (pairing->reader && !is_per_rank(pairing->target))
+            TRY(fingerprint_add(print, pairing->target->name, pairing->reader, err));
+    }
+    return CKPT_OK;
 }
 
 static ckpt_status fill_weights(struct warm_start *start, ckpt_error *err)
 {
-    struct state_item *model = start->model, *items = start->state->items;
-    const char *item;
-    for (size_t i = 0; i < start->state->item_count; i++)
-        if (&items[i] != model && is_weights(&items[i]) && !item_for_other(start, &items[i], &item))
-            io_log(&start->io, CKPT_LOG_WARNING,
-                   "the fallback fills \"%s\", and leaves \"%s\" as it is", model->name,
-                   items[i].name);
-    TRY(fill(start, model, item_for_model(start), err));
-    for (size_t i = 0; i < start->state->item_count; i++)
-        if (&items[i] != model && item_for_other(start, &items[i], &item))
-            TRY(fill(start, &items[i], item, err));
+    const ckpt_fallback *fallback = &start->chosen->fallback;
+    for (size_t i = 0; i < start->pairing_count; i++) {
+        const struct pairing *pairing = &start->pairings[i];
+        struct state_item *target = pairing->target;
+        TRY(fallback->fill ? call_fill(fallback, target->name, pairing->item, err)
+                           : ckpt_reader_restore(pairing->reader, target->dict, fallback->rules,
+                                                 i == 0 ? &start->report : NULL, err));
+        target->loaded = true;
+    }
     return CKPT_OK;
 }
 
 static ckpt_status fall_back(struct warm_start *start, ckpt_error *err)
 {
+    struct group *group = &start->run->group;
+    struct fingerprint print = {0};
     TRY(choose(start, err));
-    return group_agree(&start->run->group, start->chosen ? fill_weights(start, err) : CKPT_OK, err);
+    if (!start->chosen)
+        return CKPT_OK;
+    TRY(fingerprint_compare(group, prepare(start, &print, err), &print, err));
+    return group_agree(group, fill_weights(start, err), err);
 }
 
 static ckpt_status begin(struct warm_start *start, enum group_call_kind kind,
@@ -305,6 +405,9 @@ static ckpt_status finish(struct warm_start *start, ckpt_status status, const ck
         *report = reports ? start->report : NULL;
     if (!reports)
         ckpt_report_free(start->report);
+    for (size_t i = 0; i < start->pairing_count; i++)
+        ckpt_reader_free(start->pairings[i].reader);
+    mem_free(start->pairings);
     ckpt_checkpoint_free(start->checkpoint);
     mem_free(start->sources);
     return status;

@@ -1,5 +1,6 @@
 lib_sources += files(
   'fallback.c',
+  'fingerprint.c',
   'fresh_start.c',
   'load.c',
   'resume.c',
