@@ -27,12 +27,13 @@ ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char
 {
     if (item)
         return checkpoint_find_item(checkpoint, item, entry, err);
-    const ckpt_checkpoint_info *info = &checkpoint->info;
     const char *only = NULL;
     size_t weights = 0;
-    for (uint32_t i = 0; i < info->item_count; i++)
-        if (info->item_roles[i] == CKPT_ITEM_WEIGHTS && weights++ == 0)
-            only = info->item_names[i];
+    for (size_t i = 0; i < checkpoint->manifest.entry_count; i++) {
+        const struct manifest_entry *each = &checkpoint->manifest.entries[i];
+        if (each->is_item && each->role == CKPT_ITEM_WEIGHTS && !each->is_average && weights++ == 0)
+            only = each->name;
+    }
     bool has_model = manifest_find(&checkpoint->manifest, MODEL_STEM, true) != NULL;
     const char *name = weights == 1 && !has_model ? only : MODEL_STEM;
     ckpt_status status = checkpoint_find_item(checkpoint, name, entry, err);

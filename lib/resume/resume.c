@@ -211,6 +211,13 @@ static void warn_of_other_ranks(const struct resume *resume, const struct io *io
         if (!(item->flags & CKPT_ITEM_PER_RANK) || !item->loaded)
             continue;
         uint32_t savers = load_find_rank_item(resume->chosen, item->name, 1) ? info->ranks : 1;
+        if (ranks > 1 && savers > 1 && manifest_find(&resume->chosen->manifest, item->name, true)) {
+            io_log(io, CKPT_LOG_WARNING,
+                   "%s has only rank 0's \"%s\", which was not per-rank then; every rank resumes "
+                   "with that",
+                   info->path, item->name);
+            continue;
+        }
         if (savers == ranks)
             continue;
         io_log(io, CKPT_LOG_WARNING,

@@ -19,6 +19,7 @@
 #include "save/rank_files.h"
 #include "save/unchanged.h"
 #include "state/metrics.h"
+#include "state/replicas.h"
 
 #define SAVE_FLAGS (CKPT_SAVE_SKIP | CKPT_SAVE_OVERWRITE | CKPT_SAVE_REWIND)
 
@@ -84,6 +85,7 @@ static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, const
     struct stage *stage = &staging->stage;
     if (stage->manifest.entry_count == 0)
         return nothing_to_save(err);
+    stage_resolve_averages(stage);
     TRY(rank_files_check(stage, state, io, err));
     unchanged_warn(staging->run, stage, io);
     TRY(stage_sync(stage, io, err));
@@ -153,7 +155,9 @@ ckpt_status save_enter(ckpt_run *run, enum group_call_kind kind, int64_t step,
                               .state = state};
     if (kind == GROUP_START_SAVE && run->members.background_context)
         call.io_flags |= HAS_SECOND_CHANNEL;
-    return group_enter(&run->group, status, &call, err);
+    TRY(group_enter(&run->group, status, &call, err));
+    struct io io = io_start(&run->options);
+    return replicas_compare(&run->group, state, &io, err);
 }
 
 /* What rank 0 tells the others before they write. The run may have another path on each machine. */

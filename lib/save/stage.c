@@ -213,6 +213,20 @@ ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io 
     return CKPT_OK;
 }
 
+void stage_resolve_averages(struct stage *stage)
+{
+    struct manifest_entry *entries = stage->manifest.entries;
+    bool has_weights = false;
+    for (size_t i = 0; i < stage->manifest.entry_count; i++)
+        has_weights |= entries[i].is_item && entries[i].role == CKPT_ITEM_WEIGHTS;
+    for (size_t i = 0; i < stage->manifest.entry_count; i++) {
+        if (entries[i].role != ROLE_AVERAGE)
+            continue;
+        entries[i].role = has_weights ? CKPT_ITEM_WEIGHTS : CKPT_ITEM_TRAINING;
+        entries[i].is_average = has_weights && entries[i].is_item;
+    }
+}
+
 ckpt_status stage_sync(const struct stage *stage, const struct io *io, ckpt_error *err)
 {
     /* Listed even without syncing: what is nested too deep to list could never be pruned. */

@@ -27,6 +27,7 @@ struct group {
     void *context;
     struct group_slot *slots; /* what each rank gave to the last exchange */
     bool broken; /* an allgather has failed, so the ranks may be out of step: all else fails too */
+    bool replicas_differ; /* rank 0 has warned of it */
 };
 
 /* Checks a caller's group, which may be NULL, and copies it. */

@@ -122,19 +122,12 @@ static ckpt_status check_file_name(const ckpt_state *state, const char *name, ck
 static ckpt_status check_flags(uint32_t flags, const char *name, ckpt_error *err)
 {
     TRY(sized_check_flags(flags, ITEM_FLAGS, "ckpt_item_flag", err));
-    if ((flags & ROLE_MASK) == ROLE_MASK)
+    if (__builtin_popcount(flags & ROLE_MASK) > 1)
         return error_set(err, CKPT_INVALID, "\"%s\" cannot be both weights and training state",
                          name);
     if ((flags & CKPT_ITEM_ALLOCATE) && (flags & CKPT_ITEM_GROW))
         return error_set(err, CKPT_INVALID, "\"%s\" cannot both grow and be replaced", name);
     return CKPT_OK;
-}
-
-uint32_t ckpt_item_default_role(const char *name)
-{
-    if (!name)
-        return 0;
-    return text_starts_with(name, "model") ? CKPT_ITEM_WEIGHTS : CKPT_ITEM_TRAINING;
 }
 
 ckpt_state *ckpt_state_new(void)

@@ -6,7 +6,13 @@
 
 #include "format/run/metadata.h"
 
-#define ROLE_MASK ((uint32_t)(CKPT_ITEM_WEIGHTS | CKPT_ITEM_TRAINING))
+/*
+ * The third role, of an average of weights. A save makes it weights if there are others, and else
+ * training state: as the only weights, it would expose a model without a role to stripping.
+ */
+#define ROLE_AVERAGE 64U
+
+#define ROLE_MASK ((uint32_t)(CKPT_ITEM_WEIGHTS | CKPT_ITEM_TRAINING | ROLE_AVERAGE))
 
 struct state_item {
     char *name;

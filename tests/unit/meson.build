@@ -20,7 +20,7 @@ unit_tests = {
   'read': ['descriptors', 'locate', 'rank_files', 'reader', 'slice', 'stream'],
   'write': ['blocks', 'compress', 'encode', 'save', 'shards'],
   'transform': ['diff', 'match_names', 'restore', 'restore_blocks', 'restore_names', 'restore_shapes'],
-  'state': ['state'],
+  'state': ['replicas', 'roles', 'state'],
   'checkpoint': ['foreign'],
   'run': ['cadence', 'cluster', 'history', 'scan'],
   'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'space'],

@@ -13,6 +13,7 @@ struct manifest_entry {
     char *name;
     uint32_t role; /* CKPT_ITEM_WEIGHTS or CKPT_ITEM_TRAINING */
     bool is_item;
+    bool is_average; /* weights that are never the default item */
     struct file_records files;
     json_t *shapes; /* of the tensors that are stored as blocks, by name; or NULL */
 };

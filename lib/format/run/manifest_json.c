@@ -144,6 +144,7 @@ static ckpt_status parse_item(const char *name, const json_t *value, void *manif
     TRY(parse_role(name, value, &role, err));
     TRY(manifest_add_entry(manifest, name, role, true, &entry, err));
     TRY(parse_members(value, "files", parse_record, &entry->files, err));
+    entry->is_average = json_is_true(json_object_get(value, "average"));
     entry->shapes = json_incref(json_object_get(value, "shapes"));
     if (entry->shapes && !json_is_object(entry->shapes))
         return bad("shapes", err);
@@ -208,6 +209,8 @@ static bool put_entry(json_t *group, const json_t *old_group, const struct manif
     json_t *old = json_object_get(old_group, entry->name);
     json_t *object = put_object(group, entry->name, old);
     if (!put(object, "role", json_string(role_name(entry->role))))
+        return false;
+    if (entry->is_average && !put(object, "average", json_true()))
         return false;
     if (!entry->is_item)
         return entry->files.count != 1 || file_record_to_json(&entry->files.at[0], object);
