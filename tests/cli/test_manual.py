@@ -139,6 +139,7 @@ def test_the_checksum_of_a_stored_policy_is_as_described(tmp_path):
     make_run(tmp_path, {1: 0.5}, **json.loads(text))
     values = struct.pack("<qqdqq", 2, 10000, 24, 2, 1)
     values += b"val_loss\0" + struct.pack("<qq", 1, 3) + b"accuracy\0" + struct.pack("<qq", 2, 1)
+    values += struct.pack("<q", 200 * 10**9)
     stored = json.loads((tmp_path / ".ckpt/policy.json").read_text())
     assert stored["checksum"] == f"{zlib.crc32(values):08x}"
 
