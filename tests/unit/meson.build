@@ -11,7 +11,7 @@ support = static_library(
 
 # The folders are those of lib/. Each FOLDER/test_NAME.c is one program.
 unit_tests = {
-  'base': ['base'],
+  'base': ['base', 'log'],
   'os': ['os'],
   'tensor': ['cast', 'columns', 'dict', 'transfer'],
   'format': ['ckptz', 'header', 'huffman', 'json', 'manifest', 'nested', 'trainer_state'],
@@ -25,8 +25,8 @@ unit_tests = {
   'run': ['cadence', 'cluster', 'history', 'scan'],
   'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'space'],
   'open': ['bit_flips', 'environment', 'format', 'verify'],
-  'save': ['background', 'commit', 'crowd', 'group', 'group_faults'],
-  'resume': ['fallback', 'group_resume', 'overlaps', 'resume'],
+  'save': ['background', 'commit', 'crowd', 'group', 'group_faults', 'recorded', 'unchanged'],
+  'resume': ['fallback', 'fresh_start', 'group_resume', 'overlaps', 'resume'],
   'export': ['average', 'consolidate', 'convert', 'export'],
   'sweep': ['sweep', 'sweep_export'],
 }
