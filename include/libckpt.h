@@ -719,6 +719,17 @@ CKPT_CHECKED ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char 
  */
 CKPT_API int32_t ckpt_state_was_loaded(const ckpt_state *state, const char *item);
 
+/** Any status but ::CKPT_OK fails a save, with the message left in @p err if there is one. */
+typedef ckpt_status (*ckpt_check_fn)(void *context, ckpt_error *err);
+
+/**
+ * Lets a save with ::CKPT_SAVE_NO_COPY find out whether the tensors that it borrows from @p state
+ * have changed. It calls @p check (NULL: none) once it has read them, from the background, before
+ * ckpt_job_wait_captured() returns and before the commit. The state and its jobs keep @p context.
+ */
+CKPT_CHECKED ckpt_status ckpt_state_set_check(ckpt_state *state, ckpt_check_fn check, void *context,
+                                              ckpt_error *err);
+
 /**
  * Makes each save copy the file or folder at @p path into the checkpoint, as the relative path
  * @p name (NULL: the last component of @p path). A NULL @p path only gives the role in @p flags to

@@ -26,6 +26,7 @@ ckpt_job *job_new(ckpt_run *run, int64_t step, uint32_t flags)
                           .run = run,
                           .step = step,
                           .flags = flags,
+                          .check_result = ERROR_INIT,
                           .result = ERROR_INIT,
                           .thread = pthread_self()};
     return job;
@@ -102,6 +103,24 @@ static void hold_line(void *context, int32_t level, const char *text)
     os_monitor_leave();
 }
 
+static void call_check(ckpt_job *job)
+{
+    ckpt_check_fn check = job->check;
+    job->check = NULL;
+    if (check)
+        job->check_result.status = check(job->check_context, &job->check_result);
+}
+
+ckpt_status job_check(void *job, ckpt_error *err)
+{
+    call_check(job);
+    const ckpt_error *said = &((ckpt_job *)job)->check_result;
+    if (said->status != CKPT_OK)
+        error_fill(err, said->status, said->os_error, "%.*s", (int)sizeof said->message - 1,
+                   said->message[0] ? said->message : "its tensors failed the state's check");
+    return said->status;
+}
+
 /* The last byte is counted before its file is synced, which can take most of a save's time. */
 static int32_t watch_progress(void *context, uint64_t done, uint64_t total)
 {
@@ -109,6 +128,7 @@ static int32_t watch_progress(void *context, uint64_t done, uint64_t total)
     bool stuck = wait_is_stuck(); /* no lock is taken until all is written */
     if (done != total && !stuck)
         return 0;
+    call_check(job); /* while the caller may not change anything yet */
     os_monitor_enter();
     job->captured = true;
     job->stuck = stuck;

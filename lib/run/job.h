@@ -17,6 +17,9 @@ struct ckpt_job {
     ckpt_state *snapshot;
     bool borrows;                  /* some tensors of the snapshot are still the caller's */
     struct snapshot_buffer buffer; /* handed on from job to job */
+    ckpt_check_fn check;           /* the caller's, until it has been called */
+    void *check_context;
+    ckpt_error check_result;
     struct cadence cadence_before;
     ckpt_error result;
 
@@ -51,6 +54,9 @@ MUST_CHECK ckpt_status job_report_failure(ckpt_job *job, ckpt_error *err);
 
 /* The options of its writing, whose log and progress go to the job rather than to the caller. */
 struct io job_io(ckpt_job *job);
+
+/* A ckpt_check_fn for `job`: what the caller's check says of the borrowed tensors, asked once. */
+MUST_CHECK ckpt_status job_check(void *job, ckpt_error *err);
 
 /* Frees the snapshot, and wakes the waiters. The job's run may be gone after this. */
 void job_end(ckpt_job *job, ckpt_status status);

@@ -94,7 +94,11 @@ static ckpt_status capture(ckpt_job *job, const ckpt_state *state, bool borrow, 
                                        borrow || !has_own_channel(run), &job->buffer, err);
     job->snapshot = snapshot.state;
     job->borrows = snapshot.borrows;
-    return status;
+    TRY(status);
+    job->check = borrow && job->borrows ? state->check : NULL;
+    job->check_context = state->check_context;
+    job->snapshot->is_snapshot = true;
+    return ckpt_state_set_check(job->snapshot, job_check, job, err);
 }
 
 static ckpt_status start(ckpt_job *job, const ckpt_state *state, uint32_t flags, ckpt_error *err)

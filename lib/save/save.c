@@ -100,6 +100,8 @@ static ckpt_status write_and_publish(ckpt_staging *staging, const ckpt_state *st
     bool leads = stage->group->rank == 0;
     if (status == CKPT_OK)
         status = stage_write(stage, state, io, err);
+    if (status == CKPT_OK && state->is_snapshot)
+        status = state->check(state->check_context, err);
     TRY(rank_files_collect(stage, state, status, io, err));
     TRY(group_agree(stage->group, leads ? publish(staging, state, io, err) : CKPT_OK, err));
     /* Deleting large files takes a while, so it holds up neither the lock nor the other ranks. */

@@ -233,6 +233,15 @@ ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char *item, ckpt_b
     return CKPT_OK;
 }
 
+ckpt_status ckpt_state_set_check(ckpt_state *state, ckpt_check_fn check, void *context,
+                                 ckpt_error *err)
+{
+    REQUIRE(state);
+    state->check = check;
+    state->check_context = context;
+    return CKPT_OK;
+}
+
 int32_t ckpt_state_was_loaded(const ckpt_state *state, const char *item)
 {
     const struct state_item *found = state && item ? find_item(state, item) : NULL;

@@ -50,6 +50,9 @@ struct ckpt_state {
     struct state_metric *metrics;
     size_t metric_count, metric_capacity;
     struct metadata metadata;
+    ckpt_check_fn check; /* of borrowed tensors; optional */
+    void *check_context;
+    bool is_snapshot; /* then the check is its job's, and is asked before the commit */
 };
 
 /* Refuses a name that an item cannot have, since it becomes the name of its files. */

@@ -97,6 +97,37 @@ static ckpt_status start(int64_t step, uint32_t flags, ckpt_job **job)
     return ckpt_run_start_save(run, step, trainer.state, flags, job, &err);
 }
 
+static atomic_int checks;
+
+static ckpt_status check_step_is_1(void *context, ckpt_error *failure)
+{
+    checks++;
+    strcpy(failure->message, "it has moved on");
+    return ((struct trainer *)context)->step == 1 ? CKPT_OK : CKPT_INVALID;
+}
+
+static void a_failed_check_commits_nothing_and_comes_before_the_capture(void **state)
+{
+    (void)state;
+    ckpt_job *job;
+    ckpt_run_free(run);
+    run = open_run("run", POLICY(.keep_last = 1));
+    assert_ok(ckpt_state_set_check(trainer.state, check_step_is_1, &trainer, &err));
+    assert_ok(start(1, CKPT_SAVE_NO_COPY, &job));
+    ckpt_job_wait_captured(job);
+    assert_int_equal(checks, 1);
+    ckpt_job_free(job);
+    assert_ok(ckpt_run_wait(run, &err));
+
+    assert_ok(start(2, CKPT_SAVE_NO_COPY, NULL));
+    assert_fails(ckpt_run_wait(run, &err), CKPT_INVALID, "step 2 failed: it has moved on");
+    assert_int_equal(resume_step(run, CKPT_LATEST), 1);
+
+    assert_ok(start(3, 0, NULL));
+    assert_ok(ckpt_run_save(run, 4, trainer.state, 0, &err));
+    assert_int_equal(checks, 2);
+}
+
 /* Leaves the run with a save of `step` that has failed. */
 static ckpt_job *fail_save(int64_t step)
 {
@@ -521,6 +552,7 @@ int main(void)
         CASE(freeing_the_run_in_a_callback_of_another_logs_the_failure),
         CASE(without_threads_the_save_is_made_at_once),
         CASE(a_fork_neither_hangs_nor_harms_the_save),
+        CASE(a_failed_check_commits_nothing_and_comes_before_the_capture),
         CASE(threads_may_share_the_run),
         CASE(any_allocation_may_fail),
     };

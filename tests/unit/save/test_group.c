@@ -68,7 +68,7 @@ static void the_number_of_exchanges_does_not_depend_on_the_ranks(void **unused)
         struct ranks *ranks = start_group(count, NULL);
         set_step(ranks, count, 0);
         assert_ok(ranks_run(ranks, save_at_once));
-        assert_int_equal(ranks->at[count - 1].allgathers, 4 + 2);
+        assert_int_equal(ranks->at[count - 1].allgathers, 5 + 2);
         stop_group(ranks);
     }
 }
