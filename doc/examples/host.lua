@@ -2,6 +2,7 @@
 local ckpt = require "ckpt"
 
 local host, folder, last_step = ...
+last_step = tonumber(last_step)
 
 local state = {
   model = { input = host.input, hidden = host.hidden, output = host.output },
@@ -13,9 +14,9 @@ local run = assert(ckpt.Run(folder, {
 local start = assert(run:resume(state)) -- This fills the host's own memory.
 print(("starting from step %d"):format(start.step))
 
-for step = start.step + 1, tonumber(last_step) do
+for step = start.step + 1, last_step do
   host.train_step()
-  if run:should_save(step) then
+  if run:should_save(step) or step == last_step then
     assert(run:save(step, state, { metrics = { val_loss = host.validation_loss() } }))
   end
 end

@@ -34,13 +34,15 @@ int main(void)
 
     ckpt_run *run;
     ckpt_policy keep = {sizeof keep, .keep_best = 3, .metric = "loss", .mode = CKPT_MIN};
-    ckpt_run_options options = {sizeof options, .policy = &keep, .save_every_steps = 100};
+    ckpt_options io = {sizeof io, .log = ckpt_log_stderr};
+    ckpt_run_options options = {sizeof options, .policy = &keep, .io = &io,
+                                .save_every_steps = 100};
     check(ckpt_run_open("out", &options, &run, &err));
     check(ckpt_run_resume(run, CKPT_LATEST, state, NULL, &err));
 
     for (int64_t step = ckpt_run_first_step(run, 1); step <= 500; step++) {
-        check(ckpt_state_set_metric(state, "loss", train_step(), &err));
-        if (ckpt_run_should_save(run, step))
+        check(ckpt_state_set_metric_at(state, step, "loss", train_step(), &err));
+        if (ckpt_run_should_save(run, step) || step == 500)
             check(ckpt_run_save(run, step, state, 0, &err));
     }
     check(ckpt_run_export(run, CKPT_BEST, "release", NULL, &err));

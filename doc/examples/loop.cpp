@@ -32,8 +32,8 @@ static void train()
 
     auto found = run.resume(state);
     for (int64_t step = found ? found->step() + 1 : 1; step <= 500; step++) {
-        state.set_metric("loss", train_step(weights));
-        if (run.should_save(step))
+        state.set_metric_at(step, "loss", train_step(weights));
+        if (run.should_save(step) || step == 500)
             run.save(step, state);
     }
     run.export_to("release", CKPT_BEST);

@@ -115,7 +115,8 @@ static void train(const char *folder, int64_t last)
     ckpt_group group = {sizeof group, .rank = rank, .ranks = ranks, .allgather = allgather,
                         .context = &world};
     ckpt_policy keep = {sizeof keep, .keep_last = 2};
-    ckpt_run_options options = {sizeof options, .policy = &keep, .save_every_steps = 20,
+    ckpt_options io = {sizeof io, .log = ckpt_log_stderr};
+    ckpt_run_options options = {sizeof options, .policy = &keep, .io = &io, .save_every_steps = 20,
                                 .group = &group};
     ckpt_state *state = describe_state();
     ckpt_run *run;
@@ -128,7 +129,7 @@ static void train(const char *folder, int64_t last)
 
     for (int64_t step = done + 1; step <= last; step++) {
         train_step();
-        if (ckpt_run_should_save(run, step)) {
+        if (ckpt_run_should_save(run, step) || step == last) {
             check(ckpt_run_save(run, step, state, 0, &err));
             report("saved", step);
         }

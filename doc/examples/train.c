@@ -6,6 +6,8 @@
 
 #include "mlp.h"
 
+enum { STEPS = 12000 };
+
 static ckpt_error err = {.size = sizeof err};
 
 static void check(ckpt_status status)
@@ -45,18 +47,20 @@ static void train(struct mlp *net, const char *folder)
 {
     ckpt_policy keep = {sizeof keep, .keep_last = 2, .keep_best = 3, .metric = "val_loss",
                         .mode = CKPT_MIN};
-    ckpt_run_options options = {sizeof options, .policy = &keep, .save_every_steps = 1000};
+    ckpt_options io = {sizeof io, .log = ckpt_log_stderr};
+    ckpt_run_options options = {sizeof options, .policy = &keep, .io = &io,
+                                .save_every_steps = 1000};
     ckpt_state *state = state_of(net);
     ckpt_run *run;
     check(ckpt_run_open(folder, &options, &run, &err));
     check(ckpt_run_resume(run, CKPT_LATEST, state, NULL, &err));
     printf("starting from step %" PRId64 "\n", net->step);
 
-    while (net->step < 12000) {
+    while (net->step < STEPS) {
         mlp_train_step(net);
-        if (ckpt_run_should_save(run, net->step)) {
+        if (ckpt_run_should_save(run, net->step) || net->step == STEPS) {
             double loss = mlp_validation_loss(net);
-            check(ckpt_state_set_metric(state, "val_loss", loss, &err));
+            check(ckpt_state_set_metric_at(state, net->step, "val_loss", loss, &err));
             check(ckpt_run_save(run, net->step, state, 0, &err));
             printf("saved step %" PRId64 ", val_loss %.4f\n", net->step, loss);
         }

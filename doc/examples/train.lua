@@ -72,7 +72,7 @@ print(("starting from step %d"):format(start.step))
 
 for step = start.step + 1, STEPS do
   train_step()
-  if run:should_save(step) then
+  if run:should_save(step) or step == STEPS then
     local loss = validation_loss()
     assert(run:save(step, state, { metrics = { val_loss = loss } }))
     print(("saved step %d, val_loss %.4f"):format(step, loss))

@@ -38,8 +38,11 @@ int main(void)
     check(ckpt_state_add(state, "model", model, 0, &err));
 
     ckpt_run *run;
-    check(ckpt_run_open("embeddings", NULL, &run, &err));
+    ckpt_options io = {sizeof io, .log = ckpt_log_stderr};
+    ckpt_run_options options = {sizeof options, .io = &io};
+    check(ckpt_run_open("embeddings", &options, &run, &err));
     start(run, state);
+    embedding[TOKENS - 1][0] += 0.01F; /* stands for a step of training */
     check(ckpt_run_save(run, ckpt_run_first_step(run, 1), state, 0, &err));
 
     ckpt_run_free(run);

@@ -90,6 +90,14 @@ def test_pkg_config_builds_the_loop(page, compiler, shell):
     shell(f"cp '{EXAMPLES}'/loop.* .; {recipe} ./a.out; test -f release/model.safetensors")
 
 
+@pytest.mark.parametrize("language", COMPILERS)
+def test_a_loop_saves_a_last_step_that_is_off_the_cadence(language, shell, tmp_path):
+    loop = (EXAMPLES / f"loop.{language}").read_text()
+    (tmp_path / f"loop.{language}").write_text(loop.replace("500", "530"))
+    build = f"{COMPILERS[language]} loop.{language} $(pkg-config --cflags --libs libckpt)"
+    shell(f"{build}; ./a.out; ./a.out; test -d out/checkpoint-530")
+
+
 def test_cmake_builds_a_program(shell, tmp_path):
     head = "cmake_minimum_required(VERSION 3.19)\nproject(p CXX)\nadd_executable(loop loop.cpp)\n"
     (tmp_path / "CMakeLists.txt").write_text(head + only_block("doc/guides/cpp.md", "cmake"))

@@ -27,7 +27,7 @@ an_interrupted_run_ends_on_the_same_bits() {
     launch 4 "$example" undisturbed 60
     launch 4 "$example" run 30
     launch 4 "$example" run 60 >log
-    grep '^starting from step 20:' log
+    grep '^starting from step 30:' log
     same_checkpoints {run,undisturbed}/checkpoint-60
     if cmp run/checkpoint-60/rng.rank-0000{2,3}.safetensors; then
         return 1

@@ -44,6 +44,6 @@ def test_a_script_resumes_the_buffers_of_its_host(version):
     output(*host, "stopped", "250")
     resumed = output(*host, "stopped", "1000").splitlines()
     undisturbed = output(*host, "undisturbed", "1000").splitlines()
-    assert (resumed[0], undisturbed[0]) == ("starting from step 200", "starting from step 0")
+    assert (resumed[0], undisturbed[0]) == ("starting from step 250", "starting from step 0")
     assert resumed[-1] == undisturbed[-1]  # The host prints this from its own memory.
     assert_same_end("stopped", "undisturbed")

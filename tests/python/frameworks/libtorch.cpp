@@ -46,7 +46,7 @@ template <class Optimizer> void train(Net &net, Optimizer &optimizer, ckpt::Run 
             group.options().set_lr(0.9 * group.options().get_lr());
 
         ckpt::State state = live.borrow();
-        state.set_metric("loss", loss.item<double>());
+        state.set_metric_at(step, "loss", loss.item<double>());
         run.save(step, state);
     }
 }

@@ -35,6 +35,16 @@ def test_the_python_loop_of_the_readme_resumes_exactly(tmp_path):
     assert (tmp_path / "release/model.safetensors").is_file()
 
 
+def test_that_loop_saves_a_last_step_off_the_cadence_and_can_be_run_again(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        exec(program(README, "python").replace("500", "530").replace("501", "531"), {})
+    assert (tmp_path / "out/checkpoint-530").is_dir()
+    assert not caplog.messages
+
+
 def test_the_c_loop_of_the_readme_is_that_of_the_example():
     [(_, loop)] = blocks(README, "c")
     assert textwrap.indent(loop, "    ") in (ROOT / "doc/examples/loop.c").read_text()
