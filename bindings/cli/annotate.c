@@ -136,6 +136,7 @@ const struct command score_command = {
         "Records scores for a checkpoint, in place of any that have the same names. The\n"
         "next prune ranks by them. VALUE is a number, nan, inf or -inf.\n" STEP_HELP,
     .examples = "  ckpt score out 1200 val_loss=0.31 accuracy=0.92\n",
-    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX},
+    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_EXPORT_BEST},
+    .activity = "exporting",
     .run = score,
 };

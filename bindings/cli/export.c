@@ -39,7 +39,7 @@ const struct command export_command = {
     .description =
         "Writes one item of a checkpoint as DEST/model.safetensors, with the attached\n"
         "files that are weights, and verifies them on the way. An earlier export at DEST\n"
-        "is replaced; a folder that holds anything else is refused.\n",
+        "is replaced, and keeps what you added; any other folder must be empty.\n",
     .examples = "  ckpt export out release\n"
                 "  ckpt export out release --step latest --dtype bf16 --max-shard-size 5GB\n",
     .options = {OPTION_STEP, OPTION_ITEM, OPTION_DTYPE, OPTION_MAX_SHARD_SIZE, OPTION_EXCLUDE,

@@ -13,6 +13,8 @@ const struct option options[OPTION_COUNT] = {
                         VALUE("P", read_pattern, exclude), .repeats = true},
     [OPTION_EXPORT] = {"--export", "keep the winner there as a model folder",
                        VALUE("DEST", read_text, output)},
+    [OPTION_EXPORT_BEST] = {"--export-best", "keep the best checkpoint there as a model folder",
+                            VALUE("DIR", read_text, export_best)},
     [OPTION_FINAL] = {"--final", "no run is still training: sweep them all", SWITCH(final)},
     [OPTION_HELP] = {"--help", "show this help", SWITCH(help), .alias = "-h"},
     [OPTION_IO] = {"--io", "auto, direct or buffered (default: $CKPT_IO or auto)",

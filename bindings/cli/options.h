@@ -22,6 +22,7 @@ struct settings {
     double min_age;
     const char *prefix;
     const char *output;
+    const char *export_best;
     const char *weights;
     const char *policy_file;
     const char *rules_file;
@@ -41,6 +42,7 @@ enum option_id {
     OPTION_DTYPE,
     OPTION_EXCLUDE,
     OPTION_EXPORT,
+    OPTION_EXPORT_BEST,
     OPTION_FINAL,
     OPTION_HELP,
     OPTION_IO,

@@ -85,11 +85,27 @@ static ckpt_status open_with_policy_file(const struct call *call, ckpt_run **run
     return status;
 }
 
+/* The flags are overrides for the prune alone, but the export ranks as the run was opened to. */
+static ckpt_status open_to_prune(const struct call *call, ckpt_run **run, ckpt_error *err)
+{
+    const ckpt_policy *flags = &call->settings.policy;
+    if (!call->settings.export_best || !(flags->metric || flags->mode))
+        return open_with_policy_file(call, run, err);
+    if (call->settings.policy_file)
+        return fail(err, CKPT_INVALID,
+                    "with --policy, --export-best ranks by the file's metric; put the metric and "
+                    "mode there");
+    struct call ranked = *call;
+    ranked.settings.policy =
+        (ckpt_policy){.size = sizeof *flags, .metric = flags->metric, .mode = flags->mode};
+    return open_ranked_run(&ranked, run, err);
+}
+
 static ckpt_status prune(struct call *call, ckpt_error *err)
 {
     ckpt_run *run = NULL;
     ckpt_plan *plan = NULL;
-    TRY(open_with_policy_file(call, &run, err));
+    TRY(open_to_prune(call, &run, err));
     uint32_t flags = (call->settings.dry_run ? CKPT_PRUNE_DRY_RUN : 0) |
                      (call->settings.rewound ? CKPT_PRUNE_REWOUND : 0);
     const ckpt_policy *rules = &call->settings.policy;
@@ -118,8 +134,8 @@ const struct command prune_command = {
                 "  ckpt prune out --keep-best 3 --metric val_loss --mode min\n",
     .options = {OPTION_KEEP_LAST, OPTION_KEEP_BEST, OPTION_KEEP_EVERY, OPTION_KEEP_HOURS,
                 OPTION_KEEP_TRAINING, OPTION_MAX_BYTES, OPTION_REWOUND, OPTION_METRIC, OPTION_MODE,
-                OPTION_UNSCORED, OPTION_POLICY, OPTION_PREFIX, OPTION_DRY_RUN, OPTION_SINGLE_WRITER,
-                OPTION_THREADS, OPTION_IO},
+                OPTION_UNSCORED, OPTION_POLICY, OPTION_PREFIX, OPTION_EXPORT_BEST, OPTION_DRY_RUN,
+                OPTION_SINGLE_WRITER, OPTION_THREADS, OPTION_IO},
     .activity = "verifying",
     .run = prune,
 };

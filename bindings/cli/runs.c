@@ -43,7 +43,8 @@ ckpt_status open_run(const struct call *call, const ckpt_policy *policy, ckpt_ru
     ckpt_run_options how = {.size = sizeof how,
                             .policy = policy,
                             .io = &call->settings.io,
-                            .prefix = call->settings.prefix};
+                            .prefix = call->settings.prefix,
+                            .export_best = call->settings.export_best};
     return ckpt_run_open(call->operands[0], &how, run, err);
 }
 

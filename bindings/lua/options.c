@@ -87,6 +87,15 @@ double lk_option_number(lua_State *L, int index, const char *key, double otherwi
     return value;
 }
 
+const char *lk_option_path(lua_State *L, int index, const char *key)
+{
+    if (!lk_option(L, index, key, LUA_TSTRING))
+        return NULL;
+    const char *path = lk_check_path(L, -1);
+    lua_pop(L, 1);
+    return path;
+}
+
 const char *lk_option_text(lua_State *L, int index, const char *key)
 {
     if (!lk_option(L, index, key, LUA_TSTRING))

@@ -17,6 +17,7 @@ double lk_option_number(lua_State *L, int index, const char *key, double otherwi
 
 /* Text that is valid until the call ends, or NULL. */
 const char *lk_option_text(lua_State *L, int index, const char *key);
+const char *lk_option_path(lua_State *L, int index, const char *key);
 
 /* The position of the option among the NULL-ended `words`, counted from 1; 0 if it is not set. */
 int lk_option_choice(lua_State *L, int index, const char *key, const char *const *words);

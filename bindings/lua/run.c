@@ -18,7 +18,8 @@
 
 #define RUN_KEYS                                                                                   \
     LK_POLICY_KEYS, "prefix", "weights", "save_every_steps", "save_every_seconds", "durable",      \
-        "verify", "dedupe", "max_shard_size", "compress", "single_writer", "group", "per_rank"
+        "verify", "dedupe", "max_shard_size", "compress", "single_writer", "group", "per_rank",    \
+        "export_best"
 #define SAVE_KEYS "metrics", "metadata", "files", "if_exists", "rewind", "progress"
 
 static const struct lk_class run_class;
@@ -451,6 +452,7 @@ static void push_description(lua_State *L, const ckpt_run *run)
     show_amount(L, "max_bytes", (double)policy->max_bytes);
     show_amount(L, "save_every_steps", (double)options->save_every_steps);
     show_amount(L, "save_every_seconds", options->save_every_seconds);
+    show_text(L, "export_best", options->export_best);
     lua_pushliteral(L, ")");
     lua_concat(L, 2);
 }
@@ -467,6 +469,7 @@ static int open_run(lua_State *L, const char *path, int index, uint32_t flags)
         .save_every_steps = lk_option_count(L, index, "save_every_steps"),
         .save_every_seconds = lk_option_duration(L, index, "save_every_seconds"),
         .prefix = lk_option_text(L, index, "prefix"),
+        .export_best = lk_option_path(L, index, "export_best"),
     };
     options.group = lk_push_group(L, index);
     ckpt_run **run = lk_handle_new(L, &run_class);

@@ -124,15 +124,6 @@ static bool is_off(lua_State *L, const char *key)
     return value == 0;
 }
 
-static const char *option_export(lua_State *L)
-{
-    if (!lk_option(L, OPTIONS, "export", LUA_TSTRING))
-        return NULL;
-    const char *path = lk_check_path(L, -1);
-    lua_pop(L, 1);
-    return path;
-}
-
 static int sweep(lua_State *L)
 {
     lua_settop(L, OPTIONS);
@@ -152,7 +143,7 @@ static int sweep(lua_State *L)
         .skip_last =
             is_off(L, "skip_last") ? CKPT_RULE_OFF : lk_option_count(L, OPTIONS, "skip_last"),
         .min_age = is_off(L, "min_age") ? CKPT_RULE_OFF : lk_option_duration(L, OPTIONS, "min_age"),
-        .export_to = option_export(L),
+        .export_to = lk_option_path(L, OPTIONS, "export"),
         .export_options = &export_options,
         .io = &io,
     };

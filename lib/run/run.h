@@ -28,6 +28,7 @@ struct ckpt_run {
     _Atomic int64_t started_step; /* being saved in the background, or -1 */
     _Atomic double last_save_time;
     _Atomic bool parents_synced;   /* the folders that lead to it have been synced */
+    _Atomic bool rank_0_exports;   /* it has a follower, as it tells the others in each save */
     struct damage *_Atomic damage; /* found by reading, where a scan sees nothing wrong */
     ckpt_plan *_Atomic last_plan;  /* of the last save; a thread takes it out to use it */
 

@@ -2,6 +2,7 @@
 #include "os/monitor.h"
 #include "run/cadence.h"
 #include "run/job.h"
+#include "save/follow.h"
 #include "save/save.h"
 #include "save/snapshot.h"
 #include "state/metrics.h"
@@ -43,15 +44,6 @@ static bool has_own_channel(const ckpt_run *run)
     return run->background.ranks != 0;
 }
 
-/* A skipped save has read nothing, and so has not said yet that it is done with the tensors. */
-static void release_tensors(ckpt_job *job)
-{
-    os_monitor_enter();
-    job->captured = true;
-    os_monitor_wake();
-    os_monitor_leave();
-}
-
 static void *work(void *argument)
 {
     ckpt_job *job = argument;
@@ -60,9 +52,10 @@ static void *work(void *argument)
     ckpt_status status =
         save_write(job->run, group, job->step, job->snapshot, job->flags, &io, &job->result);
     cadence_end_save(job->run, status == CKPT_OK, job->cadence_before);
-    if (status == CKPT_OK && job->run->follower) {
-        release_tensors(job);
-        save_export_best(job->run, job->step, &io);
+    if (status == CKPT_OK && job->run->rank_0_exports) {
+        /* A skipped save has not said yet that it is done with the caller's tensors. */
+        io.options.progress(job, io.done, io.done);
+        follow_save(job->run, group, job->step, &io);
     }
     job_end(job, status);
     return NULL;

@@ -2,6 +2,7 @@ lib_sources += files(
   'adopt.c',
   'background.c',
   'commit.c',
+  'follow.c',
   'rank_files.c',
   'save.c',
   'scores.c',

@@ -10,12 +10,12 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "io/walk.h"
-#include "retention/prune.h"
 #include "run/cadence.h"
 #include "run/folder.h"
 #include "run/job.h"
 #include "save/adopt.h"
 #include "save/commit.h"
+#include "save/follow.h"
 #include "save/rank_files.h"
 #include "save/unchanged.h"
 #include "state/metrics.h"
@@ -165,8 +165,18 @@ ckpt_status save_enter(ckpt_run *run, enum group_call_kind kind, int64_t step,
 /* What rank 0 tells the others before they write. The run may have another path on each machine. */
 struct folder_message {
     bool skip;
-    char folder[63];
+    bool exports;
+    char folder[62];
 };
+
+static ckpt_status share_folder(ckpt_staging *staging, ckpt_status status,
+                                struct folder_message *message, ckpt_error *err)
+{
+    message->exports = staging->run->follower != NULL;
+    TRY(group_broadcast(staging->stage.group, status, message, sizeof *message, err));
+    staging->run->rank_0_exports = message->exports;
+    return CKPT_OK;
+}
 
 /* A staged save has no `state` until its commit. */
 static ckpt_status check_step(ckpt_staging *staging, const ckpt_state *state, bool *skip,
@@ -211,7 +221,7 @@ static ckpt_status write_new(ckpt_staging *staging, const ckpt_state *state, str
 {
     struct folder_message message = {0};
     ckpt_status status = prepare_new(staging, state, &message, io, err);
-    TRY(group_broadcast(staging->stage.group, status, &message, sizeof message, err));
+    TRY(share_folder(staging, status, &message, err));
     if (message.skip)
         return CKPT_OK;
     return write_and_publish(staging, state, join_on_other_ranks(&staging->stage, &message, err),
@@ -227,12 +237,6 @@ ckpt_status save_write(ckpt_run *run, struct group *group, int64_t step, const c
     workdir_close(&staging.stage.work);
     manifest_clear(&staging.stage.manifest);
     return status;
-}
-
-void save_export_best(ckpt_run *run, int64_t step, const struct io *io)
-{
-    if (follower_catch_up(run->follower, RUN_SAVED, step, io))
-        prune_spared(run, step, io);
 }
 
 static ckpt_status get_ready(ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
@@ -253,7 +257,7 @@ static ckpt_status save(ckpt_run *run, int64_t step, const ckpt_state *state, ui
     struct io io = io_start(&run->options);
     TRY(save_write(run, &run->group, step, state, flags, &io, err));
     cadence_reset(run, step, requests);
-    save_export_best(run, step, &io);
+    follow_save(run, &run->group, step, &io);
     return CKPT_OK;
 }
 
@@ -275,7 +279,7 @@ static ckpt_status open_for_caller(ckpt_staging *staging, ckpt_error *err)
     ckpt_status status = check_step(staging, NULL, &message.skip, &io, err);
     if (status == CKPT_OK)
         status = open_on_rank_0(stage, &message, &io, err);
-    TRY(group_broadcast(stage->group, status, &message, sizeof message, err));
+    TRY(share_folder(staging, status, &message, err));
     status = join_on_other_ranks(stage, &message, err);
     if (status == CKPT_OK && !(staging->path = mem_string(stage->work.path)))
         status = error_no_memory(err);
@@ -362,7 +366,7 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
     TRY(group_broadcast(stage->group, status, &skip, sizeof skip, err));
     if (!skip)
         TRY(write_and_publish(staging, state, CKPT_OK, &io, err));
-    save_export_best(staging->run, stage->manifest.step, &io);
+    follow_save(staging->run, stage->group, stage->manifest.step, &io);
     return CKPT_OK;
 }
 

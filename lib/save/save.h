@@ -19,6 +19,3 @@ MUST_CHECK ckpt_status save_enter(ckpt_run *run, enum group_call_kind kind, int6
 MUST_CHECK ckpt_status save_write(ckpt_run *run, struct group *group, int64_t step,
                                   const ckpt_state *state, uint32_t flags, struct io *io,
                                   ckpt_error *err);
-
-/* Follows a save that succeeded, after its last exchange, so that no other rank waits for it. */
-void save_export_best(ckpt_run *run, int64_t step, const struct io *io);

@@ -29,9 +29,10 @@ struct Group {
 
 /** ::ckpt_run_options, with C++ values in place of its pointers. */
 struct RunOptions : Sized<ckpt_run_options> {
-    Policy policy; /**< What to keep. */
-    Options io;    /**< How to read and write. */
-    Group group;   /**< The processes that share the run. */
+    Policy policy;    /**< What to keep. */
+    Options io;       /**< How to read and write. */
+    Group group;      /**< The processes that share the run. */
+    Path export_best; /**< A folder to keep an export of the best checkpoint in, unless empty. */
 };
 
 /** What one checkpoint holds: a ::ckpt_state. */
@@ -294,6 +295,7 @@ private:
         auto group = std::make_shared<Group>(options.group);
         ckpt_group raw_group = detail::bind(*group);
         raw.group = &raw_group;
+        raw.export_best = options.export_best.empty() ? nullptr : options.export_best.c_str();
         const char *folder = path.empty() ? nullptr : path.c_str();
         Handle run(detail::make(ckpt_run_free, ckpt_run_open, folder, &raw), io);
         run.keep(group);

@@ -516,31 +516,38 @@ static void an_unchanged_winner_costs_the_same_in_a_long_run(void **state)
 }
 
 static struct trainer trainers[2];
-static struct os_lock *export_lock;
 
-/* Rank 0 cannot export until rank 1 has returned, so it would hang if rank 1 waited for it. */
 static ckpt_status save_as_rank(struct rank *rank)
 {
-    ckpt_status status = ckpt_run_save(rank->run, 1, trainers[rank->index].state, 0, &rank->err);
-    if (rank->index == 1)
-        os_unlock(export_lock);
-    return status;
+    struct trainer *trainer = &trainers[rank->index];
+    rank->allgathers = 0;
+    TRY(ckpt_state_set_metric(trainer->state, "loss", (double)trainer->step, &rank->err));
+    TRY(ckpt_run_save(rank->run, trainer->step, trainer->state, 0, &rank->err));
+    return exists(WEIGHTS) ? CKPT_OK : CKPT_NOT_FOUND;
 }
 
-static void rank_0_exports_once_the_others_have_gone_on(void **state)
+static int exchanges_of_a_save(struct ranks *ranks, int64_t step)
+{
+    for (size_t i = 0; i < COUNT_OF(trainers); i++)
+        trainer_set(&trainers[i], step);
+    assert_ok(ranks_run(ranks, save_as_rank));
+    return ranks->at[1].allgathers;
+}
+
+static void rank_0_alone_exports_and_keeps_the_others_from_timing_out(void **state)
 {
     (void)state;
-    enum os_lock_result result;
     struct ranks *ranks = ranks_new(2);
     for (size_t i = 0; i < COUNT_OF(trainers); i++) {
-        trainer_start(&trainers[i], 1);
-        assert_ok(ckpt_state_set_metric(trainers[i].state, "loss", 0.5, &err));
+        trainer_start(&trainers[i], 0);
         rank_open(
             &ranks->at[i], "run",
             &(ckpt_run_options){.policy = POLICY(BY_LOSS), .export_best = i ? "other" : "best"});
     }
-    assert_ok(os_lock_wait(".best.ckpt-lock", &export_lock, &result, &err));
-    assert_ok(ranks_run(ranks, save_as_rank));
+    exchanges_of_a_save(ranks, 1);
+    int without_a_copy = exchanges_of_a_save(ranks, 2);
+    remove_tree("best");
+    assert_true(exchanges_of_a_save(ranks, 3) > without_a_copy);
     assert_exported(1);
     assert_false(exists("other"));
     ranks_free(ranks);
@@ -638,7 +645,7 @@ int main(void)
         BEST_TEST(a_metric_that_never_came_is_named_at_the_end),
         BEST_TEST(of_two_exporters_the_true_winner_stays),
         BEST_TEST(an_unchanged_winner_costs_the_same_in_a_long_run),
-        BEST_TEST(rank_0_exports_once_the_others_have_gone_on),
+        BEST_TEST(rank_0_alone_exports_and_keeps_the_others_from_timing_out),
         BEST_TEST(mistakes_fail_at_open),
         BEST_TEST(the_folder_may_be_in_the_run_and_stays_put),
         BEST_TEST(the_environment_may_name_the_folder),
