@@ -168,7 +168,7 @@ static void a_snapshot_keeps_places_and_replicas(void **unused)
     assert_ok(ckpt_run_open("run", NULL, &run, &err));
     struct snapshot snapshot;
     struct snapshot_buffer buffer = {0};
-    assert_ok(snapshot_take(&snapshot, run, state, false, &buffer, &err));
+    assert_ok(snapshot_take(&snapshot, run, 1, state, false, &buffer, &err));
     ckpt_state_free(state);
     ckpt_dict_free(dict);
     const ckpt_tensor *copy = ckpt_dict_find(snapshot.state->items[0].dict, "w");
