@@ -6,7 +6,16 @@ child processes alone. More threads would only slow these tiny models.
 
 import os
 
+import pytest
 import torch
+import torch._lazy.ts_backend
 
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def device():
+    """A real device without host addresses, that needs no GPU."""
+    torch._lazy.ts_backend.init()
+    return "lazy"

@@ -10,7 +10,6 @@ import numpy as np
 import paddle
 import pytest
 import torch
-import torch._lazy.ts_backend
 from libckpt._arrays import adapter_named, adapter_of
 from libckpt._arrays import paddle as paddle_adapter
 from libckpt._arrays import torch as torch_adapter
@@ -35,13 +34,6 @@ def both_ways(value):
     results = [nested.read(stored(value)), nested.unflatten(stored(value).load())]
     gc.collect(0)
     return results
-
-
-@pytest.fixture(scope="module")
-def device():
-    """A real device without host addresses, that needs no GPU."""
-    torch._lazy.ts_backend.init()
-    return "lazy"
 
 
 @pytest.mark.parametrize("dtype", torch_adapter._CODES, ids=str)

@@ -70,6 +70,39 @@ def test_master_weights_find_their_moments_again(tmp_path):
     assert moments(fresh).tolist() == [5] * 3
 
 
+def build(order, kind=paddle.optimizer.AdamW):
+    """Paddle numbers the layers as they are made, from 0 in a new process."""
+    with paddle.utils.unique_name.guard():
+        model = paddle.nn.LayerDict([(name, paddle.nn.Linear(3, 3)) for name in order])
+    return {"model": model, "optimizer": kind(0.1, parameters=model.parameters())}
+
+
+def take_step(state):
+    model = state["model"]
+    with paddle.utils.unique_name.guard():
+        model["b"](model["a"](paddle.eye(3))).square().sum().backward()
+        state["optimizer"].step()
+    state["optimizer"].clear_grad()
+    return {name: each.tolist() for name, each in model.state_dict().items()}
+
+
+def test_layers_in_another_order_get_their_own_moments(tmp_path):
+    first, second = build("ab"), build("ba")
+    take_step(first)
+    libckpt.Run(tmp_path).save(1, first)
+    libckpt.Run(tmp_path).resume(second)
+    assert take_step(second) == take_step(first)
+
+
+def test_another_optimizers_state_is_refused_before_the_layer_is_filled(tmp_path):
+    libckpt.Run(tmp_path).save(1, build("ab", paddle.optimizer.SGD))
+    state = build("ab")
+    before = state["model"]["a"].weight.tolist()
+    with pytest.raises(ValueError, match="AdamW, but was saved by SGD"):
+        libckpt.Run(tmp_path).resume(state)
+    assert state["model"]["a"].weight.tolist() == before
+
+
 @pytest.mark.filterwarnings("ignore:AmpScaler")
 def test_a_scaler_keeps_its_scale(tmp_path, monkeypatch):
     # Paddle turns a scaler off unless it finds itself on an accelerator.

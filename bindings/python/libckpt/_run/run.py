@@ -19,9 +19,10 @@ from .._native.errors import Error, invalid
 from .._restore.rules import Keywords
 from .._state import arguments
 from .._state.arguments import Mode, Patterns, StepChoice
+from .._state.fitting import Fitting
 from .._state.groups import group_of
 from .._state.items import Target, items_of, per_rank_items
-from . import notebook
+from . import notebook, preview
 from .background import Background, Job
 from .evaluation import Evaluator, score_each
 from .fallback import Fallback, Fallbacks
@@ -227,17 +228,24 @@ class Run:
                 raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
             with contextlib.ExitStack() as stack:
                 targets = {name: stack.enter_context(each.target()) for name, each in items.items()}
-                if found := self._resume(choice, targets, optional, per_rank):
+                fitting = Fitting(state, self.ranks)
+                preview.check_headers(self._handle, choice, fitting, targets, per_rank)
+                if found := self._resume(choice, targets, optional, per_rank, fitting):
                     return found
                 tensors = {name: target.flat for name, target in targets.items()}
                 fills = fallbacks.choose(self._handle, tensors)
             return fallbacks.load(fills)
 
     def _resume(
-        self, choice: int, targets: Mapping[str, Target], optional: list[str], per_rank: set[str]
+        self,
+        choice: int,
+        targets: Mapping[str, Target],
+        optional: list[str],
+        per_rank: set[str],
+        fitting: Fitting,
     ) -> Checkpoint | None:
         with _native.State() as state:
-            for name, (flat, flags, _, shards) in targets.items():
+            for name, (flat, flags, _, shards, _) in targets.items():
                 flags |= c.ITEM_OPTIONAL if name in optional else 0
                 state.add(name, flat, flags | (c.ITEM_PER_RANK if name in per_rank else 0))
                 if shards:
@@ -245,10 +253,14 @@ class Run:
             handle = self._handle.resume(choice, state)
             if handle is None:
                 return None
-            for name, target in targets.items():
-                if state.was_loaded(name):
-                    target.finish()
-            return Checkpoint._of(handle, resumed=True)
+            found = Checkpoint._of(handle, resumed=True)
+            loaded = {name: each for name, each in targets.items() if state.was_loaded(name)}
+            warnings = preview.fit_loaded(fitting, loaded, found.step)
+            for target in loaded.values():
+                target.finish()
+            for warning in warnings if self.rank == 0 else ():
+                _native.logger.warning("%s", warning)
+            return found
 
     @overload
     def save(

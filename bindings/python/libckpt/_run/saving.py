@@ -12,8 +12,9 @@ from .. import _native
 from .._arrays import subscript
 from .._native import constants as c
 from .._native.errors import failure, unsupported
-from .._state import arguments, nested, pretrained
+from .._state import arguments, fitting, nested, pretrained
 from .._state.items import items_of, per_rank_items
+from .._state.parameters import Names
 from .borrowing import BorrowPlan
 
 
@@ -41,9 +42,12 @@ class SaveContents(_native.State):
             self.set_metric(name, value)
         items, per_rank_names = items_of(state), per_rank_items(state, per_rank)
         self.borrow_plan = None if copy else BorrowPlan(state)
+        names = Names(state)
         for name, item in items.items():
             volatile = self.borrow_plan.volatile_in(state[name]) if self.borrow_plan else None
-            flat = nested.flatten(item.value(), subscript("state", name), volatile=volatile)
+            tree, record = fitting.describe(state[name], item.value, names)
+            flat = nested.flatten(tree, subscript("state", name), volatile=volatile)
+            flat.set_metadata(record)
             self.add(
                 name,
                 flat,

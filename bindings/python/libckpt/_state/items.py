@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import re
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple, Protocol
 
@@ -11,15 +11,16 @@ from .._arrays import subscript
 from .._native import Dict, logger
 from .._native import constants as c
 from .._native.errors import failure, unsupported
-from . import nested
+from . import nested, optimizers
+from .devices import like_twins
 from .merge import Merge
 from .modules import ModuleState, is_a, is_module
+from .parameters import walk
 from .rng import GlobalGenerators, as_generator
 from .shards import Shards, may_be_sharded
 
 _EXAMPLE = '{"model": model, "optimizer": optimizer}'
 _LOAD_ERRORS = (IndexError, KeyError, RuntimeError, TypeError, ValueError)
-_MASTER_WEIGHT = re.compile(r"(?P<parameter>.+)_fp32_master_\d+")
 
 
 class Target(NamedTuple):
@@ -27,6 +28,7 @@ class Target(NamedTuple):
     flags: int
     finish: Callable[[], None]  # Completes the load.
     shards: Shards | None = None
+    saved: Callable[[], Any] = dict  # The tree of an object, which may be changed before `finish`.
 
 
 class Item(Protocol):
@@ -93,7 +95,7 @@ class _Module:
         for names, side in zip(self._state.compare(saved), ("module", "checkpoint"), strict=True):
             if names:
                 raise failure("mismatch", f'{self._where}: "{names[0]}" is only in the {side}')
-        self._state.load(saved)
+        self._state.load(like_twins(saved, self._state.entries))
 
 
 class _Dict:
@@ -107,14 +109,17 @@ class _Dict:
     def target(self) -> Iterator[Target]:
         if not isinstance(self._live, MutableMapping):
             raise unsupported(f"{self._where} cannot be updated in place; put it inside a dict")
-        if owner := _state_dict_owner(self._live):
+        for path, value in walk(self._live):
+            if not isinstance(value, Mapping) or not (owner := _state_dict_owner(value)):
+                continue
             logger.warning(
                 "%s is a state_dict(), so the %s itself is not resumed; give the %s as the item, "
                 "or give {} and hand that to its load_state_dict() afterwards",
-                self._where,
+                functools.reduce(subscript, path, self._where),
                 owner,
                 owner,
             )
+            break
         with Merge(self._live, self._where) as merge:
             yield Target(merge.flat, merge.flags, merge.apply)
 
@@ -146,7 +151,8 @@ class _Object:
     def target(self) -> Iterator[Target]:
         shards = Shards(self._stateful, self._live(), self._where) if may_be_sharded() else None
         with Dict() as flat:
-            yield Target(flat, c.ITEM_ALLOCATE, lambda: self._finish(flat, shards), shards)
+            saved = functools.cache(lambda: _tree_of(flat, shards))
+            yield Target(flat, c.ITEM_ALLOCATE, lambda: self._finish(saved()), shards, saved)
 
     def _live(self) -> Any:
         try:
@@ -154,11 +160,12 @@ class _Object:
         except Exception:  # Some objects have no state to show until they are used.
             return None
 
-    def _finish(self, flat: Dict, shards: Shards | None) -> None:
-        saved = nested.unflatten_through(flat, shards.wrap) if shards else nested.unflatten(flat)
+    def _finish(self, saved: Any) -> None:
+        live = self._live()
+        saved = like_twins(saved, live)
         if is_a(self._stateful, "paddle.optimizer", "Optimizer"):
-            _name_master_weights(saved)
-        typed = nested.restore_classes(saved, self._live())
+            optimizers.name_master_weights(saved)
+        typed = nested.restore_classes(saved, live)
         try:
             self._load(typed)
         except Exception as error:
@@ -167,25 +174,8 @@ class _Object:
             message = f"{self._where}: load_state_dict() refuses what was saved: {error}"
             raise failure("mismatch", message, builtin=type(error)) from error
         if is_a(self._stateful, "torch.optim", "Optimizer"):
-            _undo_casts(self._stateful, saved)
+            optimizers.undo_casts(self._stateful, saved)
 
 
-def _undo_casts(optimizer: Any, saved: Any) -> None:
-    """torch rounds loaded state to its parameter's dtype, such as F32 moments to BF16."""
-    if not isinstance(saved, dict) or saved.keys() != {"state", "param_groups"}:
-        return  # A subclass with a layout of its own.
-    for ours, theirs in zip(optimizer.param_groups, saved["param_groups"], strict=False):
-        for parameter, index in zip(ours["params"], theirs["params"], strict=False):
-            state = optimizer.state.get(parameter, {})
-            for key, exact in saved["state"].get(index, {}).items():
-                loaded = state.get(key)
-                tensors = all(is_a(each, "torch", "Tensor") for each in (loaded, exact))
-                if tensors and exact.dtype != loaded.dtype == parameter.dtype:
-                    state[key] = exact.to(loaded.device)
-
-
-def _name_master_weights(saved: Mapping[str, Any]) -> None:
-    """Paddle finds a master weight's moments by its tensor's name, with which their keys start."""
-    for key in saved:
-        if match := _MASTER_WEIGHT.match(key):
-            saved["master_weights"][match["parameter"]].name = match[0]
+def _tree_of(flat: Dict, shards: Shards | None) -> Any:
+    return nested.unflatten_through(flat, shards.wrap) if shards else nested.unflatten(flat)

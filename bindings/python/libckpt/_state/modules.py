@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._arrays import Adapter, adapter_named
@@ -33,6 +33,19 @@ def unwrap(module: Any) -> Any:
     while child := _wrapped_child(module):
         module = getattr(module, child)
     return module
+
+
+def plain_parameters(
+    module: Any, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each parameter with its path, which leaves out wrappers. A tied one comes for each path."""
+    yield from (
+        ((*path, key), each) for key, each in module._parameters.items() if each is not None
+    )
+    omitted = (_wrapped_child(module), *_OMITTED_CHILDREN)
+    for name, child in _children(module).items():
+        if child is not None:
+            yield from plain_parameters(child, path if name in omitted else (*path, name))
 
 
 class ModuleState:
@@ -132,13 +145,16 @@ def _wrapped_child(module: object) -> str | None:
     return None
 
 
+def _children(module: Any) -> Any:
+    """named_children() would list a child that is used twice only once."""
+    return module._sub_layers if _is_paddle(module) else module._modules
+
+
 def _wrapped_paths(module: Any, path: tuple[str, ...] = ()) -> set[tuple[str, ...]]:
     """The path of every wrapper's child under `module`, as state_dict() spells it."""
     wrapped = _wrapped_child(module)
     paths = {(*path, wrapped)} if wrapped else set()
-    # named_children() would list a child that is used twice only once.
-    children = module._sub_layers if _is_paddle(module) else module._modules
-    for name, child in children.items():
+    for name, child in _children(module).items():
         if child is not None:
             paths |= _wrapped_paths(child, path if name in _OMITTED_CHILDREN else (*path, name))
     return paths

@@ -84,6 +84,9 @@ def _restore_torch(torch: Any, state: Mapping[str, Any]) -> None:
     torch.set_rng_state(_to_tensor(torch, state["cpu"]))
     if saved := state["cuda"]:
         usable = _usable(saved, torch.cuda.device_count(), "CUDA")
+        if usable:
+            # Until then torch only queues the states, and runs an earlier manual_seed() after them.
+            torch.cuda.init()
         torch.cuda.set_rng_state_all([_to_tensor(torch, one) for one in usable])
 
 

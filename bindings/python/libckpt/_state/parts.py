@@ -1,0 +1,129 @@
+"""Finds the optimizers, schedulers and modules behind an item, and their places in its tree."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .modules import is_a, is_module
+
+Path = tuple[Any, ...]
+
+# A wrapper is searched this far, so that the search stays out of a data set or a replay buffer.
+_MAX_DEPTH, _MAX_WIDTH = 4, 256
+
+
+class Part(NamedTuple):
+    """An optimizer or scheduler, without its wrappers, whose state_dict() lies at `path`."""
+
+    live: Any
+    path: Path = ()
+
+    def within(self, tree: Any) -> Any:
+        """Its part of an item's tree, or None."""
+        try:
+            return functools.reduce(operator.getitem, self.path, tree)
+        except (LookupError, TypeError):
+            return None
+
+
+def is_object(item: object) -> bool:
+    """Whether an item has state_dict(), and is no module."""
+    owner = type(item) if isinstance(item, Mapping) else item
+    return callable(getattr(owner, "state_dict", None)) and not is_module(item)
+
+
+def is_torch_optimizer(value: object) -> bool:
+    """A wrapper may derive from Optimizer and skip its constructor."""
+    return is_a(value, "torch.optim", "Optimizer") and hasattr(value, "param_groups")
+
+
+def is_paddle_optimizer(value: object) -> bool:
+    return is_a(value, "paddle.optimizer", "Optimizer")
+
+
+def is_torch_scheduler(value: object) -> bool:
+    classes = "LRScheduler", "ReduceLROnPlateau"
+    return any(is_a(value, "torch.optim.lr_scheduler", name) for name in classes)
+
+
+def members(stateful: Any) -> Iterator[tuple[Path, Any]]:
+    """`stateful`, and the objects with state_dict() among its attributes, outermost first."""
+    level: list[tuple[Path, Any]] = [((), stateful)]
+    seen = {id(stateful)}
+    for _ in range(_MAX_DEPTH):
+        deeper = []
+        for path, value in level:
+            if not path or hasattr(type(value), "state_dict"):
+                yield path, value
+                value = None if is_module(value) else getattr(value, "__dict__", None)
+            for key, child in _children(value):
+                child = child.__self__ if inspect.ismethod(child) else child
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    deeper.append(((*path, key), child))
+        level = deeper
+
+
+def may_have_parts(stateful: Any) -> bool:
+    return _is_one_part(stateful) or any(is_torch_optimizer(each) for _, each in members(stateful))
+
+
+def tree_and_parts(stateful: Any, state_dict: Callable[[], Any]) -> tuple[Any, list[Part]]:
+    """Calls `state_dict` once, and sees whose states went into the result."""
+    if _is_one_part(stateful):
+        return state_dict(), [Part(stateful)]
+    found = [each for _, each in members(stateful)]
+    # Each with a list that its state_dict() holds, which a wrapper's shallow copy holds too.
+    owners = [(each, vars(each).get("_last_lr")) for each in found if is_torch_scheduler(each)]
+
+    def record(optimizer: Any, state: Any) -> None:
+        owners.append((optimizer, state.get("param_groups")))
+
+    with contextlib.ExitStack() as hooks:
+        for each in found:
+            if is_torch_optimizer(each) and "_optimizer_state_dict_post_hooks" in vars(each):
+                hooks.enter_context(each.register_state_dict_post_hook(record))
+        tree = state_dict()
+    return tree, list(_locate(tree, owners, ())) or assumed_parts(stateful, tree)
+
+
+def assumed_parts(stateful: Any, tree: Any = None) -> list[Part]:
+    """The parts of an object whose state_dict() fails, or is not made of anyone else's."""
+    inner = getattr(stateful, "__dict__", {}).get("optimizer")
+    if not is_torch_optimizer(inner):
+        return [Part(stateful)] if is_torch_optimizer(stateful) or _is_one_part(stateful) else []
+    if is_torch_optimizer(stateful) or isinstance(tree, Mapping) and "param_groups" in tree:
+        return [Part(inner)]
+    return [Part(stateful)]  # A scheduler that does not derive from torch's, as timm's.
+
+
+def _is_one_part(value: object) -> bool:
+    return (
+        is_torch_scheduler(value)
+        or is_paddle_optimizer(value)
+        or is_a(value, "paddle.optimizer.lr", "LRScheduler")
+    )
+
+
+def _children(value: Any) -> list[tuple[Any, Any]]:
+    if not isinstance(value, dict | list | tuple) or len(value) > _MAX_WIDTH:
+        return []
+    return list(value.items() if isinstance(value, dict) else enumerate(value))
+
+
+def _locate(tree: Any, owners: list[tuple[Any, Any]], path: Path) -> Iterator[Part]:
+    if not owners or len(path) > _MAX_DEPTH:
+        return
+    if isinstance(tree, dict):
+        for live, mark in owners:
+            key = "param_groups" if is_torch_optimizer(live) else "_last_lr"
+            if mark is not None and tree.get(key) is mark:
+                yield Part(live, path)
+                return
+    for key, child in _children(tree):
+        yield from _locate(child, owners, (*path, key))

@@ -1,0 +1,173 @@
+"""Notices that a resume overrides an option which the program has changed, such as the rate.
+
+A saved rate says little, since any schedule may have moved it. So each save also records the
+options that its optimizer or scheduler had when resume() first saw it, before any training.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import math
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .kinds import inner_schedulers
+from .modules import is_a
+from .parts import is_torch_optimizer
+
+_Options = dict[str, Any]
+
+# The options of torch's schedulers that stepping never changes.
+_CONSTANTS = {
+    *("T_max", "eta_min", "step_size", "gamma", "milestones", "_milestones", "factor", "power"),
+    *("start_factor", "end_factor", "total_iters", "T_0", "T_mult", "total_steps", "total_size"),
+    *("patience", "threshold", "cooldown", "mode", "min_lrs", "max_lrs"),
+}
+# What is no option, or is the optimizer's and reported there.
+_IGNORED = {"params", "param_names", "initial_lr", "base_lrs", "last_epoch", "verbose"}
+_SHOWN = 4
+
+
+@dataclass
+class _Launch:
+    """What is known of one live object."""
+
+    options: list[_Options] | None  # As built. None if a save saw it first.
+    # By place and key, the former option and the value that a resume put over the new one.
+    overridden: dict[tuple[int, str], tuple[Any, Any]] = field(default_factory=dict)
+
+
+_launches: dict[int, _Launch] = {}
+
+
+def observe(live: Any, tree: Any) -> None:
+    """Call this as a resume begins. `tree` is the state of `live`."""
+    _launch_of(live, _options(live, tree))
+
+
+def describe(live: Any, tree: Any) -> dict[str, Any]:
+    """What a save records."""
+    launch = _launch_of(live, None)
+    if launch.options is None:
+        return {"defaults": _defaults(live)} if is_torch_optimizer(live) else {}
+    built, current = [dict(each) for each in launch.options], _options(live, tree)
+    for (index, key), (former, restored) in launch.overridden.items():
+        # Until the program applies its new value, the former one is what this run goes on with.
+        if index < len(current) and _same(current[index].get(key), restored):
+            built[index][key] = former
+    return {"built": built}
+
+
+def changes(
+    live: Any, saved: Any, was: Mapping[str, Any], sources: Sequence[int] | None, where: str
+) -> list[str]:
+    """A warning, unless there is nothing new. `sources` has each live group's saved number."""
+    launch = _launch_of(live, None)
+    restored, found = _options(live, saved), {}
+    for index, (built, values) in enumerate(zip(launch.options or (), restored, strict=False)):
+        former = _former(live, saved, was, index, sources[index] if sources else index, built)
+        for key in built.keys() & values.keys() & former.keys():
+            if not _same(built[key], former[key]) and not _same(built[key], values[key]):
+                found[index, key] = former[key], values[key]
+    new = sorted(found.keys() - launch.overridden.keys())
+    launch.overridden |= found
+    if not new or launch.options is None:
+        return []
+    listed = list(
+        dict.fromkeys(
+            f"{key.lstrip('_')}={launch.options[index][key]} (before: {found[index, key][0]})"
+            for index, key in new
+        )
+    )
+    shown = ", ".join(listed[:_SHOWN] + ["and more"] * (len(listed) > _SHOWN))
+    return [
+        f"{where} is now built with {shown}, but goes on with what was saved; to change an option, "
+        "set it after resume()"
+    ]
+
+
+def _former(
+    live: Any, saved: Any, was: Mapping[str, Any], index: int, source: int, built: _Options
+) -> _Options:
+    """What the saved object was built with, as far as that is known."""
+    if "built" in was:
+        return dict(was["built"][source]) if source < len(was["built"]) else {}
+    values = _options(live, saved)[index]
+    if not is_torch_optimizer(live):
+        owner = list(_with_inner(live, saved))[index][0]
+        standard = type(owner).__module__.startswith("torch.optim.")
+        return {key: values[key] for key in _CONSTANTS & values.keys()} if standard else {}
+    defaults = _defaults(live)
+    former = {
+        key: value
+        for key, value in was.get("defaults", {}).items()
+        if _same(defaults.get(key), built.get(key))  # Else the group has its own.
+    }
+    if "initial_lr" in saved["param_groups"][index] and "lr" in values:
+        former["lr"] = values["lr"]
+    return former
+
+
+def _defaults(optimizer: Any) -> _Options:
+    return _plain_items(getattr(optimizer, "defaults", {}))
+
+
+def _launch_of(live: Any, options: list[_Options] | None) -> _Launch:
+    if (launch := _launches.get(id(live))) is None:
+        launch = _Launch(options)
+        with contextlib.suppress(TypeError):  # An object with __slots__ cannot be followed.
+            weakref.finalize(live, _launches.pop, id(live), None)
+            _launches[id(live)] = launch
+    return launch
+
+
+def _options(live: Any, tree: Any) -> list[_Options]:
+    """Those of each parameter group; or of a scheduler, and of each one inside it."""
+    if not is_torch_optimizer(live):
+        return [_plain_items(state) for _, state in _with_inner(live, tree)]
+    groups = tree.get("param_groups") if isinstance(tree, Mapping) else None
+    return [
+        _plain_items({**group, "lr": group.get("initial_lr", group.get("lr"))})
+        for group in (groups if isinstance(groups, list) else ())
+    ]
+
+
+def _with_inner(live: Any, tree: Any) -> Iterator[tuple[Any, Mapping[Any, Any]]]:
+    if isinstance(tree, Mapping):
+        yield live, tree
+        for each, state in zip(inner_schedulers(live), tree.get("_schedulers", ()), strict=False):
+            yield from _with_inner(each, state)
+
+
+def _plain_items(options: Mapping[Any, Any]) -> _Options:
+    return {
+        key: plain
+        for key, value in options.items()
+        if isinstance(key, str) and key not in _IGNORED and (key[:1] != "_" or key in _CONSTANTS)
+        if (plain := as_plain(value)) is not None
+    }
+
+
+def as_plain(value: Any) -> Any:
+    """`value` as JSON has it, or None if it is more than a few numbers or words."""
+    if isinstance(value, collections.Counter):
+        value = sorted(value.elements())
+    if isinstance(value, list | tuple):
+        parts = list(map(as_plain, value)) if len(value) <= 64 else [None]
+        return None if None in parts else parts
+    if is_a(value, "torch", "Tensor"):
+        return value.item() if value.numel() == 1 and not value.is_meta else None
+    if is_a(value, "numpy", "generic"):
+        value = value.item()
+    return value if isinstance(value, int | float | str) else None
+
+
+def _same(left: Any, right: Any) -> bool:
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_same, left, right))
+    if isinstance(left, float) and isinstance(right, float):  # A tensor's rate is rounded to F32.
+        return math.isclose(left, right, rel_tol=1e-6) or math.isnan(left) and math.isnan(right)
+    return bool(left == right)
