@@ -534,6 +534,30 @@ static void two_ranks_save_rows_and_resume_columns(void **)
     assert_int_equal(error.status(), CKPT_INVALID);
 }
 
+static void a_checkpoint_has_its_metadata_and_the_scores_of_its_step(void **)
+{
+    Floats weights(1);
+    ckpt::State state = state_of(weights);
+    state.set_metadata("id", "a1b2");
+    state.set_metadata("host", "a");
+    state.set_metadata("host", std::nullopt);
+    assert_int_equal(thrown_by([&] { state.set_metadata("id", "a\0b"s); }).status(), CKPT_INVALID);
+    state.set_metric_at(10, "stale", 1);
+    state.set_metric_at(100, "loss", 2);
+    ckpt::Run run("out");
+    run.save(100, state);
+
+    ckpt::Checkpoint saved = run.find(100).value();
+    assert_true((saved.metadata() == std::map<std::string, std::string>{{"id", "a1b2"}}));
+    assert_int_equal(thrown_by([&] {
+                         saved.score({{"a", 1}, {"b\xff", 2}});
+                     }).status(),
+                     CKPT_INVALID);
+    saved.score({{"bleu", 3}, {"size", 4}});
+    assert_true((run.find(100)->metrics() ==
+                 std::map<std::string, double>{{"loss", 2}, {"bleu", 3}, {"size", 4}}));
+}
+
 int main()
 {
     const CMUnitTest tests[] = {
@@ -551,6 +575,7 @@ int main()
         TEST(closures_outlive_their_options_and_their_run),
         TEST(a_fresh_run_has_nothing_to_find),
         TEST(a_run_ranks_plans_and_exports),
+        TEST(a_checkpoint_has_its_metadata_and_the_scores_of_its_step),
         TEST(a_staging_outlives_its_run_and_is_discarded_unless_committed),
         TEST(a_prefix_finds_numbered_folders_and_exclude_thins_their_export),
         TEST(a_sweep_keeps_the_best_and_its_winner_outlives_the_leaderboard),

@@ -59,7 +59,8 @@ static ckpt_status read_checkpoint(const ckpt_checkpoint *checkpoint, struct spe
         TRY(read_item(checkpoint, "optimizer", specimen->optimizer, err));
     struct words version = specimen_version(specimen, stripped ? 2 : 3);
     if (!observe_text(info->path, "config.json", specimen_config(version.text).text) ||
-        metric_of(info, "loss") != specimen_loss(version.text))
+        metric_of(info, "loss") != specimen_loss(version.text) || info->metadata_count != 1 ||
+        strcmp(info->metadata_values[0], version.text) != 0)
         return error_set(err, CKPT_MISMATCH, "%s with another's files or scores", version.text);
     *words =
         words_of("%s%s%s%s", version.text, stripped ? " stripped" : "",

@@ -59,6 +59,7 @@ ckpt_status specimen_open(struct specimen *specimen, const char *version, ckpt_e
     TRY(ckpt_state_add(specimen->state, "optimizer", specimen->optimizer, 0, err));
     TRY(ckpt_state_attach_bytes(specimen->state, "config.json", config.text, strlen(config.text), 0,
                                 err));
+    TRY(ckpt_state_set_metadata(specimen->state, "version", version, err));
     return ckpt_state_set_metric(specimen->state, "loss", specimen_loss(version), err);
 }
 
