@@ -19,6 +19,7 @@
 #include <cstdlib>
 #include <deque>
 #include <mutex>
+#include <sstream>
 #include <tuple>
 
 namespace ckpt {
@@ -236,11 +237,10 @@ struct Value {
         require(child, '"' + key + '"');
         return *child;
     }
-    void require_length(size_t length) const
+    size_t length() const
     {
-        bool packed = node.kind == CKPT_NODE_LIST && node.tensor;
-        require((packed ? node.tensor->shape[0] : node.count) == length,
-                "a list of " + std::to_string(length));
+        require(node.kind == CKPT_NODE_LIST, "a list");
+        return node.tensor ? node.tensor->shape[0] : node.count; // A long one is packed.
     }
     void get(bool &value) const
     {
@@ -279,9 +279,15 @@ class Stored {
 public:
     Stored(const std::string &name, const DictView &dict)
         : memory_(dict.owner()), tree_(make(ckpt_tree_free, ckpt_dict_unflatten, dict.get())),
-          root_(tree_.get(), count_, name)
+          root_(tree_.get(), count_, name), metadata_(dict.metadata())
     {}
     const Value &root() const { return root_; }
+    // Empty if there is none.
+    std::string metadata(const std::string &key) const
+    {
+        auto found = metadata_.find(key);
+        return found == metadata_.end() ? "" : found->second;
+    }
     // The tensor in `value`, which must have the dtype and shape of `like`, and gets its layout.
     at::Tensor tensor(const Value &value, const at::Tensor &like) const
     {
@@ -304,13 +310,78 @@ private:
     Owned<ckpt_tree> tree_;
     uint64_t count_ = 0;
     Value root_;
+    std::map<std::string, std::string> metadata_;
 };
 
-using Commit = std::function<void()>;
+// Changes the live object, and returns a warning or "".
+using Commit = std::function<std::string()>;
+
+// What the modules of a state call their parameters. It is recorded as Python records it: a line
+// for each name, of the parameter's number, the item and the name, with tabs between them.
+class Names {
+public:
+    static constexpr const char *key = "libckpt.parameters";
+
+    void add(const std::string &item, const torch::nn::Module &module)
+    {
+        for (const auto &entry : module.named_parameters()) {
+            std::string name = item + '\t' + entry.key();
+            parameters_.emplace(name, entry.value().unsafeGetTensorImpl());
+            names_.emplace(entry.value().unsafeGetTensorImpl(), name);
+        }
+    }
+    std::string record(const std::vector<at::Tensor> &parameters) const
+    {
+        std::string lines;
+        for (size_t i = 0; i < parameters.size(); i++) {
+            auto [name, end] = names_.equal_range(parameters[i].unsafeGetTensorImpl());
+            for (; name != end; ++name)
+                lines += std::to_string(i) + '\t' + name->second + '\n';
+        }
+        return lines;
+    }
+    // The position in `live` of each saved parameter. Those without a name keep their order.
+    std::vector<size_t> match(const Stored &stored, const std::vector<at::Tensor> &live) const
+    {
+        const size_t count = live.size();
+        std::map<const void *, size_t> position_of;
+        for (size_t i = 0; i < count; i++)
+            position_of[live[i].unsafeGetTensorImpl()] = i;
+        std::vector<size_t> positions(count, count);
+        std::vector<bool> taken(count);
+        std::istringstream lines(stored.metadata(key));
+        size_t number = 0;
+        for (std::string name; lines >> number && std::getline(lines.ignore(), name);) {
+            auto named = parameters_.find(name);
+            if (named == parameters_.end() || number >= count)
+                continue;
+            auto found = position_of.find(named->second);
+            if (found == position_of.end() ||
+                (positions[number] != found->second &&
+                 (positions[number] != count || taken[found->second])))
+                throw Error(CKPT_MISMATCH, stored.root().where +
+                                               " was saved with the parameter \"" +
+                                               name.replace(name.find('\t'), 1, ".") +
+                                               "\"; give it the same parameters as before");
+            taken[positions[number] = found->second] = true;
+        }
+        size_t next = 0;
+        for (size_t &position : positions) {
+            for (; position == count; next++)
+                position = taken[next] ? count : next;
+        }
+        return positions;
+    }
+
+private:
+    std::map<std::string, const void *> parameters_;
+    std::multimap<const void *, std::string> names_;
+};
 
 // An optimizer in the form of Python's state_dict(), which numbers the parameters of all groups.
 template <class Options, class Moments> struct Optimizer {
     static constexpr bool is_sgd = std::is_same_v<Options, torch::optim::SGDOptions>;
+    static constexpr const char *rate_key = "libckpt.default_lr";
     torch::optim::Optimizer &live;
 
     template <class Visit> static void each_option(Options &options, Visit visit)
@@ -349,14 +420,26 @@ template <class Options, class Moments> struct Optimizer {
         return all;
     }
 
-    Dict borrow() const
+    // The constructor's rate, which no schedule moves.
+    std::string default_rate() const
+    {
+        std::ostringstream text;
+        text.imbue(std::locale::classic());
+        text << live.defaults().get_lr();
+        return text.str();
+    }
+
+    Dict borrow(const Names &names) const
     {
         Writer out;
         out.nest(CKPT_NODE_DICT, "", [&] {
             out.nest(CKPT_NODE_DICT, "state", [&] { write_moments(out); });
             out.nest(CKPT_NODE_LIST, "param_groups", [&] { write_groups(out); });
         });
-        return out.flatten();
+        Dict flat = out.flatten();
+        flat.set_metadata(Names::key, names.record(parameters()));
+        flat.set_metadata(rate_key, default_rate());
+        return flat;
     }
     void write_moments(Writer &out) const
     {
@@ -386,25 +469,55 @@ template <class Options, class Moments> struct Optimizer {
         }
     }
 
-    Commit prepare(const Stored &stored) const
+    Commit prepare(const Stored &stored, const Names &names) const
     {
-        auto groups = read_groups(stored.root().at("param_groups"));
-        auto moments = read_moments(stored, stored.root().at("state"));
-        return [&optimizer = live, groups, moments] {
+        const Value &saved_groups = stored.root().at("param_groups");
+        std::vector<const Value *> group_of; // By a parameter's saved number.
+        std::vector<at::Tensor> known = parameters(), numbered;
+        for (const Value &group : saved_groups.children)
+            group_of.insert(group_of.end(), group.at("params").length(), &group);
+        saved_groups.require(group_of.size() == known.size() && saved_groups.length(),
+                             std::to_string(known.size()) + " parameters");
+        std::vector<const Value *> sources(known.size()); // The same, by its live position.
+        for (size_t position : names.match(stored, known)) {
+            sources[position] = group_of[numbered.size()];
+            numbered.push_back(known[position]);
+        }
+        auto groups = read_groups(saved_groups, sources);
+        auto moments = read_moments(stored, numbered);
+        return [&optimizer = live, groups, moments, warning = rate_warning(stored, groups)] {
             for (size_t i = 0; i < groups.size(); i++)
                 dynamic_cast<Options &>(optimizer.param_groups()[i].options()) = groups[i];
             optimizer.state().clear();
             for (const auto &[parameter, its] : moments)
                 optimizer.state()[parameter] = std::make_unique<Moments>(its);
+            return warning;
         };
     }
-    std::vector<Options> read_groups(const Value &saved) const
+    std::string rate_warning(const Stored &stored, const std::vector<Options> &groups) const
+    {
+        std::string before = stored.metadata(rate_key);
+        auto is_overridden = [&](const Options &each) {
+            return each.lr() != live.defaults().get_lr();
+        };
+        if (before.empty() || before == default_rate() ||
+            !std::all_of(groups.begin(), groups.end(), is_overridden))
+            return "";
+        return stored.root().where + " is now built with lr=" + default_rate() +
+               " (before: " + before +
+               "), but goes on with what was saved; to change an option, set it after resume()";
+    }
+    std::vector<Options> read_groups(const Value &saved,
+                                     const std::vector<const Value *> &sources) const
     {
         std::vector<Options> all;
-        saved.require_length(live.param_groups().size());
+        auto next = sources.begin();
         for (auto &group : live.param_groups()) {
-            const Value &from = saved.children.at(all.size());
-            from.at("params").require_length(group.params().size());
+            size_t same_place = std::min(all.size(), saved.children.size() - 1);
+            const Value &from = group.params().empty() ? saved.children[same_place] : **next;
+            for (size_t i = 0; i < group.params().size(); i++)
+                from.require(*next++ == &from,
+                             "all the parameters of group " + std::to_string(all.size()));
             all.push_back(dynamic_cast<Options &>(group.options()));
             each_option(all.back(), [&](const char *key, auto &&option) {
                 if constexpr (!std::is_same_v<decltype(option), Fixed &&>)
@@ -416,10 +529,11 @@ template <class Options, class Moments> struct Optimizer {
         }
         return all;
     }
-    std::map<void *, Moments> read_moments(const Stored &stored, const Value &saved) const
+    std::map<void *, Moments> read_moments(const Stored &stored,
+                                           const std::vector<at::Tensor> &known) const
     {
         std::map<void *, Moments> all;
-        std::vector<at::Tensor> known = parameters();
+        const Value &saved = stored.root().at("state");
         saved.require(saved.node.kind == CKPT_NODE_DICT, "a dict");
         for (const Value &from : saved.children) {
             bool numbered = from.node.key_kind == CKPT_NODE_INTEGER;
@@ -447,17 +561,18 @@ struct Generator {
         std::lock_guard lock(at::Generator(live).mutex());
         return live.get_state();
     }
-    Dict borrow() const
+    Dict borrow(const Names &) const
     {
         Writer out;
         out.put("", state(), CKPT_NODE_BYTES);
         return out.flatten();
     }
-    Commit prepare(const Stored &stored) const
+    Commit prepare(const Stored &stored, const Names &) const
     {
         return [generator = live, saved = stored.tensor(stored.root(), state())]() mutable {
             std::lock_guard lock(generator.mutex());
             generator.set_state(saved);
+            return std::string();
         };
     }
 };
@@ -492,9 +607,11 @@ public:
     /** Adds a module as the item @p name. A resume fills it in place. */
     void add(std::string_view name, torch::nn::Module &module)
     {
-        items_.push_back({std::string(name), [&module] { return state_dict(module); }, nullptr});
+        items_.push_back({std::string(name),
+                          [&module](const Names &) { return state_dict(module); }, nullptr,
+                          &module});
     }
-    /** Adds an optimizer. A resume replaces its state, if it has any, and its groups' options. */
+    /** Adds an optimizer. A resume replaces its groups' options, and its state, matched by name. */
     void add(std::string_view name, torch::optim::Adam &optimizer)
     {
         add_optimizer<torch::optim::AdamOptions, torch::optim::AdamParamState>(name, optimizer);
@@ -519,43 +636,71 @@ public:
     [[nodiscard]] State borrow() const
     {
         State state;
+        Names names = parameter_names();
         for (const Item &item : items_)
-            state.add(item.name, item.borrow());
+            state.add(item.name, item.borrow(names));
         return state;
     }
 
     /** Run::resume() for these objects, and for any @p others. */
     std::optional<Checkpoint> resume(Run &run, int64_t step = CKPT_LATEST, State others = {})
     {
-        check_headers(run, step);
+        Names names = parameter_names();
+        check_headers(run, step, names);
         std::vector<Dict> loaded;
         for (const Item &item : items_) {
-            loaded.push_back(item.prepare ? Dict() : item.borrow());
+            loaded.push_back(item.prepare ? Dict() : item.borrow(names));
             others.add(item.name, loaded.back(), item.prepare ? CKPT_ITEM_ALLOCATE : 0);
         }
         std::optional<Checkpoint> found = run.resume(others, step);
         std::vector<detail::libtorch::Commit> commits;
         for (size_t i = 0; found && i < items_.size(); i++) {
             if (items_[i].prepare)
-                commits.push_back(items_[i].prepare({items_[i].name, loaded[i]}));
+                commits.push_back(items_[i].prepare({items_[i].name, loaded[i]}, names));
         }
         for (const auto &commit : commits)
-            commit();
+            warn(run, commit());
         return found;
     }
 
 private:
+    using Names = detail::libtorch::Names;
     struct Item {
         std::string name;
-        std::function<Dict()> borrow;
+        std::function<Dict(const Names &)> borrow;
         // Checks what is stored and touches nothing. Empty for an item that is filled in place.
-        std::function<detail::libtorch::Commit(const detail::libtorch::Stored &)> prepare;
+        std::function<detail::libtorch::Commit(const detail::libtorch::Stored &, const Names &)>
+            prepare;
+        const torch::nn::Module *module = nullptr;
     };
+
+    Names parameter_names() const
+    {
+        Names names;
+        for (const Item &item : items_) {
+            if (item.module)
+                names.add(item.name, *item.module);
+        }
+        return names;
+    }
+    static void warn(const Run &run, const std::string &message)
+    {
+        const ckpt_options *io = ckpt_run_describe(run.get())->io;
+        if (message.empty() || !io->log)
+            return;
+        detail::check([&](ckpt_error *) { // It rethrows what the logger throws.
+            io->log(io->context, CKPT_LOG_WARNING, message.c_str());
+            return CKPT_OK;
+        });
+    }
 
     template <class Object> void add_replaced(std::string_view name, Object object)
     {
-        items_.push_back({std::string(name), [object] { return object.borrow(); },
-                          [object](const auto &stored) { return object.prepare(stored); }});
+        items_.push_back({std::string(name),
+                          [object](const Names &names) { return object.borrow(names); },
+                          [object](const auto &stored, const Names &names) {
+                              return object.prepare(stored, names);
+                          }});
     }
     template <class Options, class Moments>
     void add_optimizer(std::string_view name, torch::optim::Optimizer &optimizer)
@@ -563,13 +708,13 @@ private:
         add_replaced(name, detail::libtorch::Optimizer<Options, Moments>{optimizer});
     }
     // The library cannot check the items that it allocates, and would fill the modules regardless.
-    void check_headers(const Run &run, int64_t step) const
+    void check_headers(const Run &run, int64_t step, const Names &names) const
     {
         try {
             std::optional<Checkpoint> found = run.find(step);
             for (const Item &item : items_) {
                 if (found && item.prepare)
-                    item.prepare({item.name, found->item(item.name).contents()});
+                    item.prepare({item.name, found->item(item.name).contents()}, names);
             }
         } catch (const Error &error) { // The resume itself passes over these, or explains them.
             if (error.status() != CKPT_DAMAGED && error.status() != CKPT_NOT_FOUND)

@@ -75,7 +75,12 @@ void train_with(Options options, const std::string &folder, int64_t steps)
                          torch::optim::OptimizerParamGroup({all.begin() + 2, all.end()})},
                         options);
     optimizer.param_groups()[1].options().set_lr(0.03);
-    ckpt::Run run(folder);
+    ckpt::RunOptions settings;
+    settings.io.log = [](int32_t level, std::string_view message) {
+        if (level == CKPT_LOG_WARNING && message.find("built with") != message.npos)
+            std::cout << message;
+    };
+    ckpt::Run run(folder, settings);
     std::vector<at::Tensor> before = snapshot(net, optimizer);
     try {
         train(net, optimizer, run, steps);
@@ -92,6 +97,8 @@ void train_by_name(const std::string &kind, const std::string &folder, int64_t s
     using namespace torch::optim;
     if (kind == "sgd")
         train_with<SGD>(SGDOptions(0.01).momentum(0.9).dampening(0.1), folder, steps);
+    else if (kind == "slower")
+        train_with<Adam>(AdamOptions(1e-5), folder, steps);
     else if (kind == "adamw")
         train_with<AdamW>(AdamWOptions(0.01).weight_decay(0.1), folder, steps);
     else

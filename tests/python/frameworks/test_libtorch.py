@@ -139,11 +139,38 @@ def test_the_twins_give_equal_outputs_from_either_ones_weights(cpp, tmp_path, tr
     torch.testing.assert_close(returned, dict(twin.state_dict()), rtol=0, atol=0)
 
 
+def backwards(each):
+    return each[:1:-1], each[1::-1]
+
+
+def test_either_language_matches_the_others_parameters_by_name(cpp, tmp_path):
+    train_twin(twin_state(), tmp_path / "whole", 6)
+    train_twin(twin_state(grouped=backwards), tmp_path / "mixed", 2)
+    assert not cpp("train", "adam", tmp_path / "mixed", 3)
+    train_twin(twin_state(grouped=backwards), tmp_path / "mixed", 5)
+    assert not cpp("train", "adam", tmp_path / "mixed", 6)
+    assert_trained_alike(tmp_path / "mixed", tmp_path / "whole")
+
+
+def test_an_optimizer_without_names_goes_by_position_and_shape(cpp, tmp_path):
+    for name, grouped in ("same", lambda each: [each]), ("other", lambda each: [each[::-1]]):
+        state = twin_state(grouped=grouped)
+        train_twin(state, tmp_path / f"{name}-named", 1)
+        Run(tmp_path / name).save(1, state | {"optimizer": state["optimizer"].state_dict()})
+    assert not cpp("train", "adam", tmp_path / "same", 2)
+    error = cpp("train", "adam", tmp_path / "other", 2)
+    assert re.match(r"untouched mismatch: .*state\.\d+\.exp_avg .* F32 \[1\]", error)
+
+
+def test_a_changed_rate_warns(cpp, tmp_path):
+    assert not cpp("train", "adam", tmp_path, 1)
+    assert "lr=1e-05 (before: 0.01)" in cpp("train", "slower", tmp_path, 2)
+
+
 MISMATCHES = {
     r"F32 \[8, 4\]": {"width": 9},
-    r"param_groups .* list of 2": {"grouped": lambda each: [each]},
-    r"param_groups\.0\.params .* list of 2": {"grouped": lambda each: (each[:3], each[3:])},
-    r"state\.\d\.exp_avg .* F32 \[8": {"grouped": lambda each: (each[1::-1], each[2:])},
+    "param_groups .* 70 parameters": {"grouped": lambda each: (each[:2], each[3:])},
+    r"param_groups\.0 .* of group 1": {"grouped": lambda each: (each[:3], each[3:])},
     '"betas"': {"optimizer": torch.optim.SGD},
     "decoupled_weight_decay .* false": {"optimizer": torch.optim.AdamW},
     "maximize .* false": {"optimizer": lambda groups: torch.optim.Adam(groups, maximize=True)},
