@@ -118,20 +118,36 @@ static bool read_step(const struct best *best, int64_t step, struct manifest *ma
            checkpoint_read_manifest(path.text, manifest, NULL) == CKPT_OK;
 }
 
+static bool is_as_exported(const struct manifest *source, const struct marker *marker)
+{
+    return marker_is_of(marker, source) && marker_has_scores(marker, source);
+}
+
+/* Only a `scan` (optional) knows the scores of another tool's checkpoint. */
+static bool source_is_unchanged(const struct best *best, const struct scan *scan,
+                                const struct marker *marker)
+{
+    if (scan) {
+        const ckpt_checkpoint *source = scan_find(scan, marker_step(marker));
+        return source && is_as_exported(&source->manifest, marker);
+    }
+    struct manifest source = {0};
+    bool unchanged =
+        read_step(best, marker_step(marker), &source) && is_as_exported(&source, marker);
+    manifest_clear(&source);
+    return unchanged;
+}
+
 /* It costs the same in a run of any length. In doubt it is false. */
-static bool still_holds(const struct best *best, struct standing *standing)
+static bool still_holds(const struct best *best, const struct scan *scan, struct standing *standing)
 {
     struct marker marker = {0};
-    struct manifest source = {0};
     bool holds = standing->holds &&
                  destination_read_marker(best->destination, &marker, NULL) == CKPT_OK &&
                  strcmp(marker_id(&marker), standing->id.text) == 0 &&
                  destination_check_complete(best->destination, &marker, NULL) == CKPT_OK &&
-                 (standing->fate != SOURCE_PRESENT ||
-                  (read_step(best, standing->step, &source) && marker_is_of(&marker, &source) &&
-                   marker_has_scores(&marker, &source))) &&
+                 (standing->fate != SOURCE_PRESENT || source_is_unchanged(best, scan, &marker)) &&
                  has_no_new_winner(best, standing);
-    manifest_clear(&source);
     marker_clear(&marker);
     return holds;
 }
@@ -352,7 +368,7 @@ static ckpt_status bring_up_to_date(struct best *best, struct io *io, ckpt_error
         ckpt_status status = play(&round, err);
         struct standing now = round.after;
         /* Whoever changed the winner during the copy may have found the old export right. */
-        bool again = status == CKPT_OK ? round.wrote && !still_holds(best, &now)
+        bool again = status == CKPT_OK ? round.wrote && !still_holds(best, NULL, &now)
                                        : round.passed_over || was_overtaken(&round, status);
         set_standing(best, round.after);
         marker_clear(&round.marker);
@@ -370,7 +386,8 @@ static bool catch_up(struct follower *follower, enum run_event event, int64_t st
     struct best *best = (struct best *)follower;
     bool spared = atomic_exchange(&best->spared, false);
     struct standing standing = last_standing(best);
-    if (changes_nothing(best, &standing, event, step) && !spared && still_holds(best, &standing)) {
+    if (changes_nothing(best, &standing, event, step) && !spared &&
+        still_holds(best, NULL, &standing)) {
         set_standing(best, standing);
         return false;
     }
@@ -399,7 +416,7 @@ static void spare(struct follower *follower, ckpt_plan *plan)
         !is_ours ||
         retention_is_better(winner_score(winner, best->metric), standing.to_beat, best->mode) ||
         source_is_superseded(&plan->scan, standing.step, standing.id.text) ||
-        !still_holds(best, &standing);
+        !still_holds(best, &plan->scan, &standing);
     if (!may_change)
         return;
     plan_keep(&plan->verdicts[position], "the best, and not exported yet");

@@ -303,6 +303,7 @@ static void a_run_ranks_plans_and_exports(void **)
     ckpt::RunOptions options;
     options.policy.metric = "loss";
     options.policy.mode = CKPT_MIN;
+    options.export_best = "best";
     ckpt::Run run("out", options);
     int64_t step = 0;
     for (float loss : {3.F, 1.F, 2.F}) {
@@ -312,6 +313,7 @@ static void a_run_ranks_plans_and_exports(void **)
     }
     ckpt::Checkpoint best = run.find(CKPT_BEST).value();
     assert_int_equal(best.step(), 2);
+    assert_true(*ckpt::Reader("best").load().data<float>("weights") == 1);
     assert_true(ckpt::Checkpoint(best.path()).metrics().at("loss") == 1);
     assert_true(best.file("config.json") == best.path() / "config.json");
     flip_bit("out/checkpoint-1/config.json", 0);

@@ -87,7 +87,8 @@ static ckpt_status open_run(void)
     ckpt_policy policy = {
         sizeof policy, .metric = option("metric"), .mode = option("mode") ? CKPT_MIN : 0,
         .keep_best = number(option("keep_best"), 0), .keep_last = number(option("keep_last"), 0)};
-    ckpt_run_options options = {sizeof options, .policy = &policy, .io = &io, .group = &group};
+    ckpt_run_options options = {sizeof options, .policy = &policy, .io = &io, .group = &group,
+                                .export_best = option("export_best")};
     *weights = '\0';
     if (option("weights"))
         snprintf(weights, sizeof weights, ",%s,", option("weights"));

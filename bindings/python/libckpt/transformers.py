@@ -56,6 +56,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
         self._export = None if export is None else local_path(export)
         self._rewind, self._rules = rewind, rules
         self._exported: Checkpoint | None = None
+        self._run: Run | None = None
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: Any, **context: Any
@@ -64,9 +65,9 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             raise invalid(
                 "save_total_limit has Trainer delete what libckpt keeps; use keep_last instead"
             )
-        self._open(
-            local_path(args.output_dir), args
-        ).close()  # Bad rules fail before the first step.
+        self._run = None
+        # Bad rules fail before the first step.
+        self._open(local_path(args.output_dir), args, not state.is_hyper_param_search).close()
         if args.should_save and not state.is_hyper_param_search:
             self._move_later_aside(args, state.global_step)
 
@@ -79,12 +80,16 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             with _warn_on_failure("pruning"):
                 self._sync_export_and_prune(args, state)
 
-    def _open(self, folder: Path, args: TrainingArguments) -> Run:
+    def _open(self, folder: Path, args: TrainingArguments, exports: bool = True) -> Run:
         rules, theirs = dict(self._rules), _metric_of(args)
+        if (best := rules.pop("export_best", None)) is not None and exports:
+            trial = folder.relative_to(local_path(args.output_dir))
+            rules["export_best"] = local_path(best) / trial
         # Trainer guesses greater_is_better from the metric's name, and does not say when it has.
         if mode := rules.get("mode"):
             rules["metric"] = rules.get("metric") or theirs
-        if (mode or self._export or rules.get("keep_best")) and not (mode and rules["metric"]):
+        ranks = mode or self._export or best or rules.get("keep_best")
+        if ranks and not (mode and rules["metric"]):
             raise invalid(
                 'to rank checkpoints, give mode="min" or "max", and metric or metric_for_best_model'
             )
@@ -115,18 +120,20 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
     def _sync_export_and_prune(self, args: TrainingArguments, state: TrainerState) -> None:
         root = local_path(args.output_dir)
         folder = _trial_folder(root, state) if state.is_hyper_param_search else root
-        with self._open(folder, args) as run:
-            newest = run.latest()
-            if newest is None or newest.step != state.global_step:
-                raise invalid(f"step {state.global_step} is not the newest whole one in {folder}")
-            # Trainer syncs nothing, so a power cut could lose this one after the older are deleted.
-            sync(newest.path)
-            protected = [folder / Path(best).name] if (best := state.best_model_checkpoint) else []
-            if self._export is not None and (winner := run.best()):
-                protected.append(winner.path)
-                with _warn_on_failure("the export"):
-                    self._update_export(winner, Path(self._export, folder.relative_to(root)))
-            _prune(run, {path.name for path in protected})
+        if self._run is None or self._run.path != folder.absolute():
+            self._run = self._open(folder, args)  # It is kept, so that it warns only once.
+        run = self._run
+        newest = run.latest()
+        if newest is None or newest.step != state.global_step:
+            raise invalid(f"step {state.global_step} is not the newest whole one in {folder}")
+        # Trainer syncs nothing, so a power cut could lose this one after the older are deleted.
+        sync(newest.path)
+        protected = [folder / Path(best).name] if (best := state.best_model_checkpoint) else []
+        if self._export is not None and (winner := run.best()):
+            protected.append(winner.path)
+            with _warn_on_failure("the export"):
+                self._update_export(winner, Path(self._export, folder.relative_to(root)))
+        _prune(run, {path.name for path in protected})
 
     def _update_export(self, best: Checkpoint, dest: Path) -> None:
         if best != self._exported:

@@ -150,6 +150,19 @@ def test_each_trial_is_pruned_and_exported(tmp_path, name, trials):
         assert_same_weights(tmp_path / "best" / trial, tmp_path / "out" / trial / "checkpoint-4")
 
 
+def test_export_best_follows_the_saves_and_keeps_a_model_card(tmp_path, caplog):
+    class Carded(RetentionCallback):
+        def on_save(self, *arguments, **context):
+            super().on_save(*arguments, **context)
+            (tmp_path / "best/README.md").touch()
+
+    callback = Carded(keep_last=1, mode="min", export_best=tmp_path / "best")
+    trainer(tmp_path / "out", callback, **BY_ERROR).train()
+    assert_same_weights(tmp_path / "best", tmp_path / "out/checkpoint-4")
+    assert (tmp_path / "best/README.md").exists()
+    assert not [record for record in caplog.records if record.name == "libckpt"]
+
+
 def test_a_failed_export_only_warns(tmp_path, caplog):
     (tmp_path / "notes.txt").write_text("mine")
     callback = RetentionCallback(keep_best=1, mode="min", export=tmp_path)

@@ -294,6 +294,7 @@ class Run(Handle):
         *,
         flags: int = 0,
         prefix: str | None = None,
+        export_best: Path | None = None,
         save_every_steps: int = 0,
         save_every_seconds: float = 0,
     ) -> "Run":
@@ -304,6 +305,7 @@ class Run(Handle):
             save_every_steps=save_every_steps,
             save_every_seconds=save_every_seconds,
             prefix=encode_optional(prefix),
+            export_best=None if export_best is None else encode_path(export_best),
         )
         pointer = _RunPointer()
         folder = None if path is None else encode_path(path)
@@ -337,6 +339,7 @@ class Run(Handle):
         fields = {name: getattr(rules, name) for name, _ in rules._fields_ if name != "also"}
         fields["metric"] = rules.metric and decode(rules.metric)
         fields["prefix"] = settings.prefix and decode(settings.prefix)
+        fields["export_best"] = settings.export_best and os.fsdecode(settings.export_best)
         fields["save_every_steps"] = settings.save_every_steps
         fields["save_every_seconds"] = settings.save_every_seconds
         return {name: value for name, value in fields.items() if value}

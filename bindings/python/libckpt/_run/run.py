@@ -75,6 +75,7 @@ class Run:
         max_bytes: a budget for the whole folder, such as "200GB", which thins what they keep.
         unscored: what keep_best does with checkpoints that lack the metric.
 
+    `export_best` is a folder that saves, scores and prunes keep an export of the best in.
     `weights` names the items that are not training state; by default those named "model*".
     `save_every_steps` and `save_every_seconds` are for should_save(). Without `durable`, a save
     neither waits for the disk nor prunes; without `verify`, a load ignores checksums. `dedupe`
@@ -112,6 +113,7 @@ class Run:
         keep_training: int | None = None,
         max_bytes: float | str | None = None,
         unscored: _Unscored | None = None,
+        export_best: StrPath | None = None,
         prefix: str | None = None,
         weights: Iterable[str] | None = None,
         group: Any = None,
@@ -159,6 +161,7 @@ class Run:
             policy,
             flags=self._open_flags,
             prefix=prefix,
+            export_best=export_best,
             save_every_steps=arguments.optional_positive("save_every_steps", save_every_steps),
             save_every_seconds=arguments.optional_positive(
                 "save_every_seconds", save_every_seconds
@@ -579,8 +582,18 @@ class Run:
         )
 
     def _find_saved(self, step: int) -> Checkpoint | None:
-        with self._open_again() as handle:
+        with self._open_to_score() as handle:
             return _find(handle, step)
+
+    def _open_to_score(self) -> _native.Run:
+        """Like _open_again(), but scores of its checkpoints reach export_best."""
+        settings = self._settings
+        if (best := settings.get("export_best")) and self.rank == 0:
+            ranking = _native.policy(metric=settings.get("metric"), mode=settings.get("mode", 0))
+            # A folder that is refused by now has been warned of, and must not fail the save.
+            with contextlib.suppress(Error):
+                return _native.Run.open(self._path, self._options, ranking, export_best=best)
+        return self._open_again()
 
     def _open_again(self) -> _native.Run:
         """A handle with the stored rules, for when the run's may be closed, or busy saving."""
