@@ -4,6 +4,7 @@ from .adapter import Adapter, TensorBlock
 from .dicts import Volatile, add, mark_filled, read, wrap
 from .locations import prefix_error, subscript
 from .lookup import adapter_named, adapter_of, is_dtensor
+from .overlaps import overlaps_checked
 
 __all__ = [
     "Adapter",
@@ -14,6 +15,7 @@ __all__ = [
     "add",
     "is_dtensor",
     "mark_filled",
+    "overlaps_checked",
     "prefix_error",
     "read",
     "subscript",

@@ -11,7 +11,7 @@ from .._native import Bytes, View, dtype_bits, dtype_name
 from .._native import constants as c
 from .._native.errors import unsupported
 from .numpy import NAMES
-from .staged import Index, Staged
+from .staged import Index, Span, Staged
 
 ORIGIN = "paddle"
 
@@ -32,7 +32,9 @@ def _staged(tensor: Any, dtype: int) -> Staged:
         values = finish(wrap(buffer, dtype, tensor[index].shape), dtype, tensor.place)
         tensor[index] = values
 
-    return Staged(tensor.shape, tensor.element_size(), get, put)
+    layout = zip(tensor.shape, tensor.get_strides(), strict=True)
+    span = Span.of(tensor.place, tensor.data_ptr(), tensor.element_size(), layout)
+    return Staged(tensor.shape, tensor.element_size(), get, put, span)
 
 
 def view(tensor: Any, target: bool) -> View:

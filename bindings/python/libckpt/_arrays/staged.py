@@ -1,12 +1,30 @@
 """Moves an array that C cannot address through a host buffer, a few slices at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._native import Bytes
 
 Index = tuple[int | slice, ...]
+
+
+class Span(NamedTuple):
+    """The addresses on a device that an array lies between."""
+
+    device: str
+    begin: int
+    end: int
+
+    @classmethod
+    def of(
+        cls, device: object, address: int, itemsize: int, layout: Iterable[tuple[int, int]]
+    ) -> "Span":
+        """`layout` has each dimension's size and stride, in elements."""
+        last = sum((size - 1) * stride for size, stride in layout)
+        return cls(str(device), address, address + (last + 1) * itemsize)
 
 
 def _slices(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[Index, int]]:
@@ -35,12 +53,18 @@ class Staged:
     itemsize: int
     get: Callable[[Index, Bytes], None]
     put: Callable[[Index, Bytes], None] | None = None  # None if it is never a target.
+    span: Span | None = None
+    written: list[tuple[int, int, int]] | None = None  # If watched: offsets, lengths and CRCs.
 
     def source(self, offset: int, buffer: Bytes) -> None:
         self._move(self.get, offset, buffer)
 
     def sink(self, offset: int, buffer: Bytes) -> None:
         assert self.put
+        if self.written is not None:
+            if offset == 0:  # A resume has gone on to an older checkpoint.
+                self.written.clear()
+            self.written.append((offset, len(buffer), zlib.crc32(buffer.data)))
         self._move(self.put, offset, buffer)
 
     def _move(self, move: Callable[[Index, Bytes], None], offset: int, buffer: Bytes) -> None:

@@ -12,7 +12,7 @@ from .._native.errors import invalid, unsupported
 from .adapter import TensorBlock
 from .lookup import is_dtensor
 from .numpy import NAMES
-from .staged import Index, Staged
+from .staged import Index, Span, Staged
 
 ORIGIN = "torch"
 
@@ -82,7 +82,10 @@ def _transfer(tensor: torch.Tensor, target: bool) -> Staged:
     # Every empty tensor has the address 0.
     place = _address(tensor) or (tensor.untyped_storage()._cdata, tensor.storage_offset())
     key = tensor.device, place, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
-    return _transfers.setdefault(key, _staged(tensor))
+    staged = _transfers.setdefault(key, _staged(tensor))
+    if target and isinstance(place, int):
+        staged.span = Span.of(tensor.device, place, tensor.itemsize, layout)
+    return staged
 
 
 def _as_block(local: View, block: Block) -> View:

@@ -2,6 +2,7 @@
 
 from . import constants
 from .calls import logger, options, parse_size
+from .checks import set_check
 from .dicts import Columns, Dict
 from .evaluations import Evaluation
 from .fallbacks import Candidate, Fill, choose_fallback
@@ -85,6 +86,7 @@ __all__ = [
     "parse_dtype",
     "parse_size",
     "policy",
+    "set_check",
     "sweep",
     "sync",
     "unflatten",

@@ -14,7 +14,7 @@ from .errors import failure, unsupported
 from .handles import Handle, Pointer, owning
 from .library import lib
 from .structs import Options
-from .tensors import Bytes, Entry, View, entry_of, tensor_struct
+from .tensors import Bytes, Entry, Transfer, View, entry_of, tensor_struct
 from .text import Path, decode, decode_all, encode, encode_all, encode_optional, encode_path
 
 DictPointer = owning(lib.ckpt_dict_free)
@@ -100,6 +100,17 @@ class Dict(Handle):
         pointer = self.pointer
         tensor = lib.ckpt_dict_find(pointer, encode(name))
         return entry_of(tensor.contents) if tensor else None
+
+    def transfers(self) -> list[Transfer]:
+        """What moves the bytes of those of its tensors that C cannot address."""
+        groups = (each if type(each) is list else [each] for each in self.pointer.dependencies)
+        views = (each for each in itertools.chain.from_iterable(groups) if type(each) is View)
+        return [view.data for view in views if not isinstance(view.data, int)]
+
+    def name_of(self, transfer: Transfer) -> str:
+        pointer = self.pointer
+        tensors = (lib.ckpt_dict_at(pointer, index).contents for index in range(self.count()))
+        return next(decode(each.name) for each in tensors if each.context == id(transfer))
 
     def _list(self) -> structs.Columns:
         pointer = _ColumnsPointer()

@@ -26,8 +26,11 @@ _this_thread = threading.local()
 
 
 def on_saving_thread() -> bool:
-    """Whether this is the thread of a background save, inside an exchange."""
-    return getattr(_this_thread, "saving", False)
+    """Whether this may be the thread of a background save, inside one of its callbacks."""
+    # A collection can start before a callback's first line. Python calls C's threads dummies.
+    return getattr(_this_thread, "saving", False) or threading.current_thread().name.startswith(
+        "Dummy-"
+    )
 
 
 class _Channel:

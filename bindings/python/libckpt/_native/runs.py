@@ -263,6 +263,10 @@ class Job(Handle):
         super().__init__(_JobPointer())
         self._borrowed, self.key = borrowed, object()
 
+    @property
+    def was_awaited(self) -> bool:
+        return self.key not in self._borrowed
+
     def is_done(self) -> bool:
         return bool(lib.ckpt_job_is_done(self.pointer))
 

@@ -170,6 +170,7 @@ class RestoreRules(Sized):
 
 
 MatchFn = CFUNCTYPE(None, py_object, c_int32, c_char_p, c_char_p)
+CheckFn = CFUNCTYPE(c_int32, py_object, c_void_p)
 FillFn = CFUNCTYPE(c_int32, py_object, c_char_p, c_char_p, POINTER(Error))
 
 

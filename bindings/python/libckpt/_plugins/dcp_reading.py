@@ -140,7 +140,8 @@ class _Item:
             planner.commit_tensor(request, targets[name])
 
     def _read_into(self, parts: Mapping[str, Any]) -> None:
-        with nested.targets(parts, _arrays.subscript("state", self.name)) as flat:
+        where = _arrays.subscript("state", self.name)
+        with nested.targets(parts, where) as flat, _arrays.overlaps_checked({where: flat}):
             self._reader.read(flat)
 
     def _load_values(self, requests: list[Any], planner: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import adapter_of, subscript
+from .._arrays import adapter_of, overlaps_checked, subscript
 from .._files.sources import Source, open_source
 from .._native import Path, Reader, Report, Rules
 from .._native import constants as c
@@ -71,17 +71,21 @@ def restore_with_rules(rules: Rules, target: Any, source: Source, item: str | No
     if not can_fill(target):
         raise unsupported(f"cannot restore into a {type(target).__name__}; give a module or a dict")
     with open_source(source, item) as reader:
-        if not is_module(target):
-            require_arrays(target, "target")
-            return _fill(target, reader, rules)
-        state = ModuleState(target)
-        if is_pretrained(model := unwrap(target)):
-            rules = huggingface.extend_rules(rules, model, state.entries, reader)
-        if not state.fillable:
-            return _fill_with_placeholders(state, reader, rules)
-        report = _fill(state.entries, reader, rules)
-        state.commit(report.loaded)
-        return report
+        return restore_from(reader, rules, target)
+
+
+def restore_from(reader: Reader, rules: Rules, target: Any) -> Report:
+    if not is_module(target):
+        require_arrays(target, "target")
+        return _fill(target, reader, rules)
+    state = ModuleState(target)
+    if is_pretrained(model := unwrap(target)):
+        rules = huggingface.extend_rules(rules, model, state.entries, reader)
+    if not state.fillable:
+        return _fill_with_placeholders(state, reader, rules)
+    report = _fill(state.entries, reader, rules)
+    state.commit(report.loaded)
+    return report
 
 
 def require_arrays(value: Any, where: str) -> None:
@@ -94,7 +98,7 @@ def require_arrays(value: Any, where: str) -> None:
 
 
 def _fill(tensors: Mapping[Any, Any], reader: Reader, rules: Rules) -> Report:
-    with nested.targets(tensors, "target") as targets:
+    with nested.targets(tensors, "target") as targets, overlaps_checked({"target": targets}):
         try:
             return collect_report(lambda outcomes: reader.restore(targets, rules, outcomes))
         except Error as error:

@@ -7,10 +7,11 @@ import threading
 from collections.abc import Callable
 
 from .. import _native
+from .._arrays import subscript
 from .._files.checkpoint import Checkpoint
 from .._native import constants as c
 from .._native.errors import Error
-from .borrowing import BorrowPlan, StepHook
+from .borrowing import ADVICE, BorrowPlan, StepHook
 
 
 class Job:
@@ -37,7 +38,10 @@ class Job:
 
     def done(self) -> bool:
         """Whether the save has ended, whether it succeeded or failed."""
-        return self._handle.is_done()
+        done = self._handle.is_done()
+        if done:  # Polling is a way of waiting.
+            self._handle.wait_captured()
+        return done
 
     def __repr__(self) -> str:
         return f"<libckpt.Job for step {self._step}: {'done' if self.done() else 'saving'}>"
@@ -54,6 +58,8 @@ class Background:
         self.process = os.getpid()  # The only one whose exit waits.
         self._run = run
         self._hooks: dict[_native.Job, StepHook] = {}
+        self._unguarded: tuple[_native.Job, str] | None = None  # With the name of such an item.
+        self._has_warned = run.group.rank > 0
         Finalize(owner, self.wait_and_log, exitpriority=0)
 
     def start(
@@ -61,9 +67,24 @@ class Background:
     ) -> _native.Job:
         if plan is None:
             return self._run.start_save(step, state, flags)
+        _native.set_check(state, plan.find_change)
         job = self._run.start_save(step, state, flags | c.SAVE_NO_COPY, plan.storages)
         self._hooks[job] = StepHook(plan.optimizers, job.wait_captured)
+        self._unguarded = (job, plan.unguarded) if plan.unguarded else None
+        if not threading.main_thread().is_alive():
+            job.wait_captured()  # Soon the saving thread could no longer call Python's check.
         return job
+
+    def warn_if_unguarded(self) -> None:
+        """Call it before the next save: only then is it clear that the caller does not wait."""
+        if self._unguarded and not self._unguarded[0].was_awaited and not self._has_warned:
+            self._has_warned = True
+            _native.logger.warning(
+                "nothing waits for copy=False to read %s, so a change meanwhile fails or tears "
+                "the checkpoint; %s",
+                subscript("state", self._unguarded[1]),
+                ADVICE,
+            )
 
     def wait(self) -> None:
         """Waits for the pending save, and raises a failure that has not been reported yet."""

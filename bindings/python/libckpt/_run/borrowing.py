@@ -1,15 +1,20 @@
-"""Which arrays a save with copy=False borrows, and the hook that makes optimizers wait for it."""
+"""Which arrays a save with copy=False borrows, and what guards them until they are read."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from .._arrays import is_dtensor
+from .._arrays import is_dtensor, subscript
 from .._native import View
 from .._state.modules import is_a, is_module, loaded_class
 
 _Memory = tuple[object, tuple[int, ...]]  # An array's address and shape.
+
+ADVICE = (
+    "call job.wait_captured() before changing the state, make the optimizer itself an item, or "
+    "leave out copy=False"
+)
 
 
 class BorrowPlan:
@@ -20,26 +25,50 @@ class BorrowPlan:
         modules = list(filter(is_module, state.values()))
         self.optimizers = list(filter(_runs_step_hooks, optimizers))
         self.storages: list[Any] = []
+        self.unguarded: str | None = None  # An item that is borrowed, though no hook guards it.
+        self._versions: list[tuple[Any, int, str]] = []  # With the name of each tensor's item.
         self._has_optimizer = bool(optimizers)
         if self._has_optimizer:
             borrowable = [tensor for each in self.optimizers for tensor in _changed_by_step(each)]
         else:
             borrowable = [each for module in modules for each in _trainable(module.parameters())]
-        self._borrowable = _memories(borrowable) - _memories(_changed_by_forward(modules))
+        self._borrowable = _by_memory(borrowable)
+        for memory in _by_memory(_changed_by_forward(modules)):
+            self._borrowable.pop(memory, None)
 
-    def volatile_in(self, item: object) -> Callable[[View], bool]:
+    def volatile_in(self, name: str, item: object) -> Callable[[View], bool]:
         """The test for the arrays of `item` that must be copied at once."""
         selective, tensor_class = self._has_optimizer or is_module(item), _tensor_class()
 
         def volatile(view: View) -> bool:
-            if selective and (view.data, tuple(view.shape)) not in self._borrowable:
+            memory = view.data, tuple(view.shape)
+            if selective and memory not in self._borrowable:
                 return True
-            # `tensor.data = ...` takes the memory from a tensor. C borrows only what it addresses.
-            if isinstance(view.owner, tensor_class) and isinstance(view.data, int):
+            if not isinstance(view.data, int) or 0 in view.shape:  # C borrows what it addresses.
+                return False
+            # `tensor.data = ...` takes the memory from a tensor.
+            if isinstance(view.owner, tensor_class):
                 self.storages.append(view.owner.untyped_storage())
+            # A DTensor counts its changes itself, and its local tensor does not.
+            tensor = self._borrowable.get(memory, view.owner)
+            if (version := _version_of(tensor, tensor_class)) is not None:
+                self._versions.append((tensor, version, name))
+            if not self._has_optimizer and not _is_immutable(view.owner):
+                self.unguarded = self.unguarded or name
             return False
 
         return volatile
+
+    def find_change(self) -> str | None:
+        """Why the save must fail, if the framework has counted a change to a borrowed tensor."""
+        tensor_class = _tensor_class()
+        for tensor, version, name in self._versions:
+            if _version_of(tensor, tensor_class) != version:
+                return (
+                    f"a {list(tensor.shape)} tensor of {subscript('state', name)} was changed in "
+                    f"place before copy=False had read it; {ADVICE}"
+                )
+        return None
 
 
 class StepHook:
@@ -67,6 +96,20 @@ class StepHook:
 
 def _tensor_class() -> Any:
     return loaded_class("torch", "Tensor")
+
+
+def _version_of(array: Any, tensor_class: Any) -> int | None:
+    """How often it has been changed in place. NumPy and torch's inference mode keep no count."""
+    if isinstance(array, tensor_class):
+        return None if array.is_inference() else int(array._version)
+    return int(array.inplace_version) if is_a(array, "paddle", "Tensor") else None
+
+
+def _is_immutable(array: Any) -> bool:
+    """A JAX array on the host is seen through a NumPy array that is read-only."""
+    return is_a(array, "jax", "Array") or (
+        is_a(array, "numpy", "ndarray") and not array.flags.writeable
+    )
 
 
 def _runs_step_hooks(optimizer: Any) -> bool:
@@ -102,12 +145,12 @@ def _changed_by_forward(modules: Iterable[Any]) -> Iterator[Any]:
                 yield from layer.parameters()
 
 
-def _memories(tensors: Iterable[Any]) -> set[_Memory]:
-    memories: set[_Memory] = set()
+def _by_memory(tensors: Iterable[Any]) -> dict[_Memory, Any]:
+    memories: dict[_Memory, Any] = {}
     for tensor in tensors:
         held = tensor._local_tensor if is_dtensor(tensor) else tensor
         try:
-            memories.add((held.data_ptr(), tuple(held.shape)))
+            memories[held.data_ptr(), tuple(held.shape)] = tensor
         except (RuntimeError, ValueError):  # Sparse or lazy: it has no memory to borrow.
             continue
     return memories

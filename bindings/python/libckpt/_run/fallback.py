@@ -1,7 +1,8 @@
 """Starting a run that has no checkpoint from the weights of another model."""
 
 import os
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ from .. import _native
 from .._arrays import subscript
 from .._files import hub
 from .._files.checkpoint import Checkpoint
-from .._files.sources import Source, download_if_needed, source_list
-from .._native import Dict, Report, logger
+from .._files.foreign.kinds import recognise
+from .._files.sources import Source, download_if_needed, open_source, source_list
+from .._native import Bytes, Dict, Reader, Report, View, logger
 from .._native import constants as c
-from .._native.errors import Error, invalid
-from .._restore.restore import can_fill, require_arrays, restore_with_rules
+from .._native.errors import Error, failure, invalid
+from .._restore.restore import can_fill, require_arrays, restore_from
 from .._restore.rules import Keywords, build_rules
 from .._state.modules import is_module
+from .._state.roles import role_of
 
 
 @dataclass(frozen=True)
@@ -35,30 +38,40 @@ class Fallbacks:
     """Making it checks the arguments and touches no source, so that every start finds a typo."""
 
     def __init__(
-        self, sources: Any, weights: Mapping[str, Any], item: str | None, keywords: Keywords
+        self,
+        sources: Any,
+        state: Mapping[str, Any],
+        weights: Collection[str] | None,
+        per_rank: set[str],
+        item: str | None,
+        keywords: Keywords,
     ) -> None:
         self._sources = [] if sources is None else source_list(sources)
-        self._rules, self._item, self._weights = build_rules(keywords), item, weights
+        self._rules, self._item = build_rules(keywords), item
+        self._state, self._per_rank = state, per_rank
+        roles = {name: role_of(name, weights, each) for name, each in state.items()}
+        self._roles = {name: role for name, role in roles.items() if role != c.ITEM_TRAINING}
+        models = (state[name] for name, role in roles.items() if role == c.ITEM_WEIGHTS)
         if sources is None and (keywords or item is not None):
             keyword = next(iter(keywords), "item")
             raise invalid(f"{keyword} applies only to a fallback, and there is none")
         self._candidates = list(map(_candidate, self._sources))
         if self._sources:
             self._rules.match((), ())  # C checks the patterns.
-        if self._sources and not any(map(can_fill, weights.values())):
+        if self._sources and not any(map(can_fill, models)):
             raise invalid(
                 'a fallback needs a module or a dict to fill; name it "model", or list it in '
                 "Run(weights=[...])"
             )
 
     def choose(self, run: _native.Run, tensors: Mapping[str, Dict]) -> list[_native.Fill]:
-        """Asks C what to restore, given the `tensors` of each item of the state."""
-        if not self._sources:
-            return []
+        """Asks C what to restore, given the `tensors` of each item of the state.
+
+        It asks even without a source, since another rank may have one.
+        """
         with _native.State() as weights:
-            for name, item in self._weights.items():
-                flags = c.ITEM_WEIGHTS | (0 if can_fill(item) else c.ITEM_ALLOCATE)
-                weights.add(name, tensors[name], flags)
+            for name in self._roles if self._sources else ():
+                weights.add(name, tensors[name], self._flags(name))
             fills = _native.choose_fallback(run, weights, self._candidates, self._item)
         if not fills and run.group.rank == 0:
             for path in map(str, map(_path_of, self._sources)):
@@ -66,27 +79,94 @@ class Fallbacks:
                     logger.warning("there is no path %s%s", path, hint)
         return fills
 
-    def load(self, fills: Sequence[_native.Fill]) -> Fallback | None:
+    def load(self, fills: Sequence[_native.Fill], group: _native.Group) -> Fallback | None:
         if not fills:
             return None
         model, *others = fills
-        source = download_if_needed(self._sources[model.candidate])
-        report = restore_with_rules(self._rules, self._weights[model.target], source, model.item)
+        given = self._sources[model.candidate]
+        source = download_if_needed(given)
+        # C has compared the ranks' copies of all that it could read.
+        unseen = group.ranks > 1 and (source is not given or _is_foreign(source))
+
+        def restore(name: str, reader: Reader) -> Report:
+            with reader:
+                if group.ranks > 1 and self._per_rank.isdisjoint((name, model.target)):
+                    _require_same(group, _checksum(reader) if unseen else b"", given)
+                return restore_from(reader, self._rules, self._state[name])
+
+        report = restore(model.target, open_source(source, model.item))
         for _, name, item in others:
-            if _holds_only_arrays(self._weights[name], name):
-                restore_with_rules(self._rules, self._weights[name], source, item)
+            if problem := _why_unfillable(self._state[name], name):
+                logger.warning('the fallback leaves "%s" as it is: %s', name, problem)
+            else:
+                own = _open_foreign_entry(source, name) if item is None else None
+                restore(name, own or open_source(source, item))
         return Fallback(_path_of(source), report)
 
+    def _flags(self, name: str) -> int:
+        item, role = self._state[name], self._roles[name]
+        # C passes over an average that it cannot fill, without a warning.
+        fillable = can_fill(item) and (role == c.ITEM_WEIGHTS or not _why_unfillable(item, name))
+        scope = c.ITEM_PER_RANK if name in self._per_rank else 0
+        return role | scope | (0 if fillable else c.ITEM_ALLOCATE)
 
-def _holds_only_arrays(target: Any, name: str) -> bool:
-    """Warns if not. C sees only an item's arrays, so it cannot tell."""
+
+def _why_unfillable(target: Any, name: str) -> str | None:
+    """C sees only an item's arrays, so it cannot tell."""
     try:
         if not is_module(target):
             require_arrays(target, subscript("state", name))
     except Error as error:
-        logger.warning('the fallback leaves "%s" as it is: %s', name, error)
-        return False
-    return True
+        return str(error)
+    return None
+
+
+def _is_foreign(source: Source) -> bool:
+    return not isinstance(source, Checkpoint) and recognise(_path_of(source)) is not None
+
+
+def _open_foreign_entry(source: Source, name: str) -> Reader | None:
+    """The top-level entry `name` of another framework's file, if it is one and has that."""
+    try:
+        return open_source(source, name) if _is_foreign(source) else None
+    except Error as error:
+        if error.status != "mismatch":
+            raise
+        return None
+
+
+class _Checksum:
+    """A target that keeps only a checksum of what it is given."""
+
+    value = 0
+
+    def source(self, offset: int, buffer: Bytes) -> None:
+        raise invalid("a checksum has no bytes to give")
+
+    def sink(self, offset: int, buffer: Bytes) -> None:
+        self.value = zlib.crc32(buffer.data, self.value)
+
+
+def _checksum(reader: Reader) -> bytes:
+    listing = reader.contents.columns()
+    sums = {name: _Checksum() for name in listing.names}
+    with Dict() as targets:
+        for name, dtype, shape in zip(listing.names, listing.dtypes, listing.shapes, strict=True):
+            targets.add(name, View(dtype, shape, None, sums[name], None))
+        reader.read(targets)
+    values = sorted((name, each.value) for name, each in sums.items())
+    return b"%d" % zlib.crc32(ascii(values).encode())
+
+
+def _require_same(group: _native.Group, checksum: bytes, source: Source) -> None:
+    checksums = group.gather(checksum)
+    for rank, theirs in enumerate(checksums):
+        if theirs != checksums[0]:
+            raise failure(
+                "mismatch",
+                f"rank {rank}: its copy of the fallback {source} holds other weights than rank "
+                "0's; give every rank the same files",
+            )
 
 
 def _path_of(source: Source) -> Path:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, overload
 
 from .. import _native
+from .._arrays import overlaps_checked, subscript
 from .._files.checkpoint import Checkpoint, StrPath
 from .._files.sources import Source
 from .._native import Score
@@ -26,7 +27,7 @@ from . import notebook, preview
 from .background import Background, Job
 from .evaluation import Evaluator, score_each
 from .fallback import Fallback, Fallbacks
-from .saving import SaveContents, weights_of
+from .saving import SaveContents
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -76,7 +77,8 @@ class Run:
         unscored: what keep_best does with checkpoints that lack the metric.
 
     `export_best` is a folder that saves, scores and prunes keep an export of the best in.
-    `weights` names the items that are not training state; by default those named "model*".
+    `weights` names the items that are not training state; by default those named "model*",
+    and beside them averaged models, such as "ema".
     `save_every_steps` and `save_every_seconds` are for should_save(). Without `durable`, a save
     neither waits for the disk nor prunes; without `verify`, a load ignores checksums. `dedupe`
     writes tied tensors once, `max_shard_size` splits larger items, and `compress` writes .ckptz.
@@ -90,8 +92,8 @@ class Run:
     The ranks of a `group` share each checkpoint: all of them call resume(), should_save(), save()
     and stage(), and an exception on one is raised on all. It is a torch.distributed ProcessGroup,
     an mpi4py communicator, or False for this process alone; by default, torch's default group if
-    there is one at the first such call. Each rank saves its part of a DTensor, its generators and
-    the items named in `per_rank`. All else is taken from rank 0.
+    there is one at the first such call. Each rank saves its part of a DTensor, its generators, its
+    data loaders and the items named in `per_rank`. All else is taken from rank 0.
     """
 
     __module__ = "libckpt"
@@ -225,7 +227,7 @@ class Run:
         with self._collective("resume()"):
             choice = arguments.step_choice("latest" if step is None else step)
             items, per_rank = items_of(state), per_rank_items(state, self._per_rank)
-            fallbacks = Fallbacks(fallback, weights_of(state, self._weights), item, rules)
+            fallbacks = Fallbacks(fallback, state, self._weights, per_rank, item, rules)
             optional = arguments.names(optional)
             if unknown := [name for name in optional if name not in items]:
                 raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
@@ -237,7 +239,7 @@ class Run:
                     return found
                 tensors = {name: target.flat for name, target in targets.items()}
                 fills = fallbacks.choose(self._handle, tensors)
-            return fallbacks.load(fills)
+            return fallbacks.load(fills, self._handle.group)
 
     def _resume(
         self,
@@ -253,7 +255,9 @@ class Run:
                 state.add(name, flat, flags | (c.ITEM_PER_RANK if name in per_rank else 0))
                 if shards:
                     state.choose_blocks(name, shards.choose)
-            handle = self._handle.resume(choice, state)
+            flats = {subscript("state", name): each.flat for name, each in targets.items()}
+            with overlaps_checked(flats):
+                handle = self._handle.resume(choice, state)
             if handle is None:
                 return None
             found = Checkpoint._of(handle, resumed=True)
@@ -324,6 +328,8 @@ class Run:
             step, flags = arguments.step(step), _save_flags(if_exists, rewind)
             if wait and not copy:
                 raise invalid("copy=False is for background saves; add wait=False")
+            if self._background:
+                self._background.warn_if_unguarded()
             self.wait()
             with self._contents(state, metrics, files, copy) as contents:
                 contents.set_metadata(metadata)

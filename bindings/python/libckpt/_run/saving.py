@@ -15,6 +15,7 @@ from .._native.errors import failure, unsupported
 from .._state import arguments, fitting, nested, pretrained
 from .._state.items import items_of, per_rank_items
 from .._state.parameters import Names
+from .._state.roles import role_of
 from .borrowing import BorrowPlan
 
 
@@ -44,14 +45,15 @@ class SaveContents(_native.State):
         self.borrow_plan = None if copy else BorrowPlan(state)
         names = Names(state)
         for name, item in items.items():
-            volatile = self.borrow_plan.volatile_in(state[name]) if self.borrow_plan else None
+            volatile = self.borrow_plan.volatile_in(name, state[name]) if self.borrow_plan else None
             tree, record = fitting.describe(state[name], item.value, names)
             flat = nested.flatten(tree, subscript("state", name), volatile=volatile)
             flat.set_metadata(record)
             self.add(
                 name,
                 flat,
-                _role(name, weights) | (c.ITEM_PER_RANK if name in per_rank_names else 0),
+                role_of(name, weights, state[name])
+                | (c.ITEM_PER_RANK if name in per_rank_names else 0),
             )
         for label, source in _attachments(files if is_rank_0 else ()):
             self._attach(label, source)
@@ -76,7 +78,7 @@ class SaveContents(_native.State):
             self.attach(name, None)
         for ending in (".safetensors", ".ckptz") if self._weights is not None else ():
             for file in folder.glob(f"*{ending}*"):
-                self.attach(file.name, None, _role(file.name.partition(ending)[0], self._weights))
+                self.attach(file.name, None, role_of(file.name.partition(ending)[0], self._weights))
 
     def attach_generated_files(self) -> None:
         """Attaches, as bytes, what would have been written into the staging folder."""
@@ -118,20 +120,11 @@ class SaveContents(_native.State):
         self._attached.add(name)
 
 
-def _role(name: str, weights: Collection[str] | None) -> int:
-    if weights is None:
-        return _native.default_role(name)
-    return c.ITEM_WEIGHTS if name in weights else c.ITEM_TRAINING
-
-
 def _exported(state: Mapping[str, Any], weights: Collection[str] | None) -> list[str]:
     """The items that an export is likely to use, and that a config must therefore describe."""
-    return ["model"] if "model" in state else list(weights_of(state, weights))
-
-
-def weights_of(state: Mapping[str, Any], weights: Collection[str] | None) -> dict[str, Any]:
-    """The items of `state` that are not training state."""
-    return {name: item for name, item in state.items() if _role(name, weights) == c.ITEM_WEIGHTS}
+    if "model" in state:
+        return ["model"]
+    return [name for name in state if role_of(name, weights) == c.ITEM_WEIGHTS]
 
 
 def _attachments(files: Any) -> Iterator[tuple[str | None, Any]]:

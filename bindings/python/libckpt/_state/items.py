@@ -51,7 +51,12 @@ def items_of(state: Any) -> dict[str, Item]:
 
 def per_rank_items(state: Mapping[str, Any], per_rank: Collection[str]) -> set[str]:
     """The names of the items that are saved separately for each rank."""
-    return {name for name, value in state.items() if name in per_rank or _is_generator(value)}
+    own = (name for name, value in state.items() if _is_generator(value) or _is_loader(value))
+    return {*own, *(name for name in state if name in per_rank)}
+
+
+def _is_loader(value: object) -> bool:
+    return is_a(value, "torch.utils.data", "DataLoader") or is_a(value, "torchdata.nodes", "Loader")
 
 
 def _is_generator(value: object) -> bool:
