@@ -1,6 +1,8 @@
 """Each parameter gets its own state back, in whatever order the optimizer now lists them."""
 
+import uuid
 from collections import OrderedDict
+from copy import deepcopy
 
 import libckpt
 import pytest
@@ -82,6 +84,37 @@ class Both:
 )
 def test_layers_in_another_order_get_their_own_moments(tmp_path, caplog, build, tied):
     assert_goes_on_alike(tmp_path, build(Net("abc", tied)), build(Net("cab", tied)))
+    assert not warnings(caplog)
+
+
+class Trainer:
+    """It holds the model too, hands out copies, and has a value that is new at each start."""
+
+    def __init__(self, model):
+        self.model, self.optimizer, self.asked = model, Adam(model.parameters(), 0.1), 0
+        self.id = uuid.uuid4().hex
+
+    def state_dict(self):
+        self.asked += 1
+        return deepcopy({key: vars(self)[key].state_dict() for key in ("model", "optimizer")}) | {
+            "id": self.id
+        }
+
+    def load_state_dict(self, state):
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+
+def test_an_object_that_holds_both_model_and_optimizer_is_matched(tmp_path, caplog):
+    first, second = Trainer(Net("abc")), Trainer(Net("cab"))
+    assert Run(tmp_path).resume({"all": first}) is None and not first.asked
+    train(first.model, first.optimizer)
+    Run(tmp_path).save(1, {"all": first})
+    assert first.asked == 1
+    Run(tmp_path).resume({"all": second})
+    for each in first, second:
+        train(each.model, each.optimizer)
+    assert_same_weights(first.model, second.model)
     assert not warnings(caplog)
 
 
@@ -223,7 +256,7 @@ def test_a_parameter_cannot_join_a_group_with_other_options(tmp_path):
 
 
 def test_a_scheduler_with_lists_of_its_own_refuses_other_groups(tmp_path):
-    class Own:
+    class OwnScheduler:
         def __init__(self, optimizer):
             self.optimizer, self.peaks = optimizer, [each["lr"] for each in optimizer.param_groups]
 
@@ -233,9 +266,9 @@ def test_a_scheduler_with_lists_of_its_own_refuses_other_groups(tmp_path):
         def load_state_dict(self, state):
             self.peaks = state["peaks"]
 
-    save(tmp_path, advance(grouped(Net(), {"a": 0.1, "bc": 0.2}, Own)))
-    assert_refused(tmp_path, grouped(Net(), {"bc": 0.2, "a": 0.1}, Own), '"peaks"')
-    assert Run(tmp_path).resume(grouped(Net(), {"a": 0.1, "cb": 0.2}, Own))
+    save(tmp_path, advance(grouped(Net(), {"a": 0.1, "bc": 0.2}, OwnScheduler)))
+    assert_refused(tmp_path, grouped(Net(), {"bc": 0.2, "a": 0.1}, OwnScheduler), '"peaks"')
+    assert Run(tmp_path).resume(grouped(Net(), {"a": 0.1, "cb": 0.2}, OwnScheduler))
 
 
 def test_lbfgs_resumes_only_in_its_own_order(tmp_path):

@@ -99,7 +99,8 @@ def _tree(reader: Reader, with_options: bool) -> Any:
         is_option = "param_groups." in entry.name or kind in (c.NODE_LIST, c.NODE_TUPLE)
         if with_options and is_option:
             adapter = _arrays.adapter_named(str(origin) if is_tensor else "numpy")
-            arrays[entry.name] = _arrays.read(reader, Columns(*zip(entry, strict=True)), adapter)[0]
+            listing = Columns([entry.name], [entry.dtype], [entry.shape], [0])
+            arrays[entry.name] = _arrays.read(reader, listing, adapter)[0]
         else:
             arrays[entry.name] = np.broadcast_to(np.uint8(0), entry.shape if is_tensor else (0,))
     return nested.assemble(iter(nodes), arrays)[1]

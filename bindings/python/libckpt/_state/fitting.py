@@ -5,6 +5,7 @@ The record lies in each item's metadata, which a version that does not know it i
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -17,10 +18,10 @@ from .parameters import Names, mismatch
 from .parts import (
     Part,
     assumed_parts,
+    candidates,
     is_object,
     is_paddle_optimizer,
     is_torch_optimizer,
-    may_have_parts,
     tree_and_parts,
 )
 
@@ -68,12 +69,16 @@ class Fitting:
 
     def __init__(self, state: Mapping[str, Any], ranks: int) -> None:
         self._state, self._names, self._ranks = state, Names(state), ranks
-        self._live: dict[str, tuple[Any, list[Part]]] = {}
+        self._live: dict[str, Callable[[], tuple[Any, list[Part]]]] = {}
         for name, item in state.items():
-            if is_object(item) and may_have_parts(item):
-                tree, parts = self._live[name] = _look_at(item)
-                for part in parts:
-                    settings.observe(part.live, _own(part, tree))
+            if found := candidates(item) if is_object(item) else []:
+                for each in found:
+                    settings.observe(each)
+                # A wrapper's state_dict() may do much, so a first start does not call it. But it
+                # may wait for the other ranks, and only rank 0 looks at the headers.
+                self._live[name] = functools.cache(functools.partial(_look_at, item))
+                if ranks > 1:
+                    self._live[name]()
 
     @property
     def items(self) -> list[str]:
@@ -90,7 +95,9 @@ class Fitting:
         Options are compared only if it is `final`, which a look at the headers is not.
         """
         result = Fit({}, [])
-        jobs = [(name, part) for name in saved for part in self._live.get(name, (None, []))[1]]
+        jobs = [
+            (name, part) for name in saved if name in self._live for part in self._live[name]()[1]
+        ]
         matchings: dict[int, Matching] = {}  # By the identity of an optimizer's groups.
         # A scheduler follows the groups of its optimizer, which therefore goes first.
         for name, part in sorted(jobs, key=lambda job: not is_torch_optimizer(job[1].live)):
@@ -113,7 +120,9 @@ class Fitting:
             return  # The wrapper's layout has changed, and its own loader is the judge of that.
         was = json.loads(saved.metadata.get(_key(_BUILT, part), "null"))
         recorded = parameters.decode(saved.metadata.get(_key(_PARAMETERS, part), ""))
-        result.warnings.extend(kinds.check(live, _own(part, self._live[name][0]), tree, was, where))
+        result.warnings.extend(
+            kinds.check(live, _own(part, self._live[name]()[0]), tree, was, where)
+        )
         sources = None
         if is_paddle_optimizer(live):
             if recorded:
@@ -130,19 +139,18 @@ class Fitting:
             if matching.numbers:
                 prefix = "".join(f"{key}." for key in (*part.path, "state"))
                 result.numbers.setdefault(name, {})[prefix] = matching.numbers
-        if final and hasattr(live, "load_state_dict"):  # Paddle keeps the options of the program.
+        if final:
             result.warnings.extend(settings.changes(live, tree, was or {}, sources, where))
 
     def _check_lists(self, name: str, saved: Saved, result: Fit, final: bool) -> None:
         item, where = self._state[name], subscript("state", name)
-        # Only rank 0 looks at the headers, and a state_dict() may wait for the other ranks.
         may_look = is_object(item) and (final or self._ranks == 1)
         if _ORDER in saved.metadata:
             lists.check_order(json.loads(saved.metadata[_ORDER]), self._names, where)
         elif may_look and name not in self._live and lists.has_lists(saved.tree()):
             lists.check_shapes(_look_at(item)[0], saved.tree(), self._names, where)
         if name in result.numbers:
-            paths = [part.path for part in self._live[name][1]]
+            paths = [part.path for part in self._live[name]()[1]]
             known = [(*path, key) for path in paths for key in ("state", "param_groups")]
             if lists.has_unnamed_tensors(saved.tree(), known):
                 raise mismatch(

@@ -212,7 +212,7 @@ def fit_paddle(
     shared = recorded.keys() & {each.key for each in live}
     ours = [each._replace(own_name=each.key if each.key in shared else None) for each in live]
     theirs = [Parameter(key, its, key if key in shared else None) for key, its in recorded.items()]
-    renames = {
+    renames: dict[str, str] = {
         other.key: each.key
         for each, other in zip(live, pair(ours, theirs, names, where), strict=True)
     }

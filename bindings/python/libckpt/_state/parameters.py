@@ -117,7 +117,7 @@ def encode(parameters: Iterable[Parameter]) -> str:
     return "".join(
         f"{each.key}\t{holder}\t{name}\n"
         for each in parameters
-        for holder, name in each.names or [("", "")]
+        for holder, name in each.names or [Name("", "")]
     )
 
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ Path = tuple[Any, ...]
 
 # A wrapper is searched this far, so that the search stays out of a data set or a replay buffer.
 _MAX_DEPTH, _MAX_WIDTH = 4, 256
+_SCHEDULER_NAME = re.compile("Schedule|LR")
 
 
 class Part(NamedTuple):
@@ -69,15 +71,16 @@ def members(stateful: Any) -> Iterator[tuple[Path, Any]]:
         level = deeper
 
 
-def may_have_parts(stateful: Any) -> bool:
-    return _is_one_part(stateful) or any(is_torch_optimizer(each) for _, each in members(stateful))
+def candidates(stateful: Any) -> list[Any]:
+    """Whatever may turn out to be a part of `stateful`, found without its state_dict()."""
+    return [each for _, each in members(stateful) if is_torch_optimizer(each) or _is_one_part(each)]
 
 
 def tree_and_parts(stateful: Any, state_dict: Callable[[], Any]) -> tuple[Any, list[Part]]:
     """Calls `state_dict` once, and sees whose states went into the result."""
     if _is_one_part(stateful):
         return state_dict(), [Part(stateful)]
-    found = [each for _, each in members(stateful)]
+    found = candidates(stateful)
     # Each with a list that its state_dict() holds, which a wrapper's shallow copy holds too.
     owners = [(each, vars(each).get("_last_lr")) for each in found if is_torch_scheduler(each)]
 
@@ -89,17 +92,15 @@ def tree_and_parts(stateful: Any, state_dict: Callable[[], Any]) -> tuple[Any, l
             if is_torch_optimizer(each) and "_optimizer_state_dict_post_hooks" in vars(each):
                 hooks.enter_context(each.register_state_dict_post_hook(record))
         tree = state_dict()
-    return tree, list(_locate(tree, owners, ())) or assumed_parts(stateful, tree)
+    return tree, list(_locate(tree, owners)) or assumed_parts(stateful)
 
 
-def assumed_parts(stateful: Any, tree: Any = None) -> list[Part]:
+def assumed_parts(stateful: Any) -> list[Part]:
     """The parts of an object whose state_dict() fails, or is not made of anyone else's."""
-    inner = getattr(stateful, "__dict__", {}).get("optimizer")
-    if not is_torch_optimizer(inner):
-        return [Part(stateful)] if is_torch_optimizer(stateful) or _is_one_part(stateful) else []
-    if is_torch_optimizer(stateful) or isinstance(tree, Mapping) and "param_groups" in tree:
-        return [Part(inner)]
-    return [Part(stateful)]  # A scheduler that does not derive from torch's, as timm's.
+    if not is_torch_optimizer(stateful):
+        return []
+    inner = vars(stateful).get("optimizer")
+    return [Part(inner if is_torch_optimizer(inner) else stateful)]
 
 
 def _is_one_part(value: object) -> bool:
@@ -107,6 +108,18 @@ def _is_one_part(value: object) -> bool:
         is_torch_scheduler(value)
         or is_paddle_optimizer(value)
         or is_a(value, "paddle.optimizer.lr", "LRScheduler")
+        or _is_other_scheduler(value)
+    )
+
+
+def _is_other_scheduler(value: object) -> bool:
+    """One that does not derive from torch's, as timm's, and does not wrap one either."""
+    attributes = getattr(value, "__dict__", {})
+    return (
+        is_torch_optimizer(attributes.get("optimizer"))
+        and not is_torch_optimizer(value)
+        and any(_SCHEDULER_NAME.search(each.__name__) for each in type(value).__mro__)
+        and not any(map(is_torch_scheduler, attributes.values()))
     )
 
 
@@ -116,14 +129,22 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
     return list(value.items() if isinstance(value, dict) else enumerate(value))
 
 
-def _locate(tree: Any, owners: list[tuple[Any, Any]], path: Path) -> Iterator[Part]:
-    if not owners or len(path) > _MAX_DEPTH:
-        return
-    if isinstance(tree, dict):
-        for live, mark in owners:
-            key = "param_groups" if is_torch_optimizer(live) else "_last_lr"
-            if mark is not None and tree.get(key) is mark:
-                yield Part(live, path)
-                return
-    for key, child in _children(tree):
-        yield from _locate(child, owners, (*path, key))
+def _locate(tree: Any, owners: list[tuple[Any, Any]]) -> Iterator[Part]:
+    states = list(_states(tree, ())) if owners else []
+    optimizers = [live for live, _ in owners if is_torch_optimizer(live)]
+    only_one = len(optimizers) == 1 == sum(key == "param_groups" for _, key, _ in states)
+    for path, key, held in states:
+        if only_one and key == "param_groups":  # Then even a deep copy can only be its own.
+            yield Part(optimizers[0], path)
+        else:
+            yield from [Part(live, path) for live, mark in owners if mark is held][:1]
+
+
+def _states(tree: Any, path: Path) -> Iterator[tuple[Path, str, Any]]:
+    """Where `tree` has the state of an optimizer or scheduler, with the list that marks it."""
+    for key in ("param_groups", "_last_lr") if isinstance(tree, dict) else ():
+        if isinstance(tree.get(key), list):
+            yield path, key, tree[key]
+            return
+    for label, child in _children(tree) if len(path) < _MAX_DEPTH else ():
+        yield from _states(child, (*path, label))

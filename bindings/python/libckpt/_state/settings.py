@@ -43,9 +43,13 @@ class _Launch:
 _launches: dict[int, _Launch] = {}
 
 
-def observe(live: Any, tree: Any) -> None:
-    """Call this as a resume begins. `tree` is the state of `live`."""
-    _launch_of(live, _options(live, tree))
+def observe(live: Any) -> None:
+    """Call this as a resume begins."""
+    if is_torch_optimizer(live):
+        _launch_of(live, _options(live, {"param_groups": live.param_groups}))
+    elif hasattr(live, "load_state_dict"):  # Paddle keeps the options of the program.
+        with contextlib.suppress(Exception):  # It may have no state to show until it is used.
+            _launch_of(live, _options(live, live.state_dict()))
 
 
 def describe(live: Any, tree: Any) -> dict[str, Any]:
