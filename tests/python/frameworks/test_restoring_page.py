@@ -64,4 +64,6 @@ def test_the_c_program_starts_from_pretrained_weights_and_then_resumes(folder):
     assert output("./warm_start", cwd=folder) == ""
     old = load_file(folder / "pretrained")["transformer.wte.weight"]
     new = load_file(folder / "embeddings/checkpoint-2/model.safetensors")["embedding"]
-    assert torch.equal(new, torch.cat([old, torch.zeros(4, 8)]))
+    added = torch.zeros(4, 8)
+    added[-1, 0] = 0.02  # Each start trains for one step.
+    assert torch.equal(new, torch.cat([old, added]))
