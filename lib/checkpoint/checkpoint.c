@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "checkpoint/foreign.h"
 #include "format/json/json.h"
+#include "io/vacate.h"
 #include "os/file.h"
 #include "os/folder.h"
 #include "state/state.h"
@@ -200,6 +201,12 @@ static ckpt_status read_folder(ckpt_checkpoint *checkpoint, ckpt_error *err)
         condition = examine(checkpoint, &problem);
     if (condition == CKPT_NO_MEMORY)
         return error_no_memory(err);
+    /* Half of another tool's checkpoint could look whole, and half of ours is not damage. */
+    bool deleted = false;
+    if (condition == CKPT_DAMAGED || (condition == CKPT_OK && checkpoint_is_foreign(checkpoint)))
+        TRY(vacate_is_marked(checkpoint->info.path, &deleted, err));
+    if (deleted)
+        return gone(checkpoint->info.path, err);
     TRY(describe(checkpoint, err));
     return condition == CKPT_OK ? CKPT_OK : checkpoint_mark_unusable(checkpoint, &problem, err);
 }

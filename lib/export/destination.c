@@ -302,6 +302,9 @@ static void carry_late_files(struct turn *turn, const struct io *io)
     const char *folder = destination->path.text;
     turn->owner_files.carried = false;
     turn->late = ERROR_INIT;
+    struct os_info old;
+    if (os_lstat(destination->work.path, &old, NULL) == CKPT_OK && old.kind == OS_ABSENT)
+        return; /* it could not be renamed, and was deleted in place */
     ckpt_status status = owner_files_carry(&turn->owner_files, destination->work.path,
                                            &turn->earlier.files, folder, io, &turn->late);
     if (status == CKPT_OK && turn->owner_files.carried)
@@ -397,7 +400,7 @@ ckpt_status destination_finish(const char *path, const struct io *io, ckpt_error
 {
     struct stand_in stand_in;
     TRY(replace_find_stand_in(path, &stand_in, err));
-    if (!stand_in.found)
+    if (!stand_in.unfinished)
         return CKPT_OK;
     struct destination destination = {0};
     TRY(set_paths(&destination, path, err));

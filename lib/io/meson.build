@@ -1,11 +1,13 @@
 lib_sources += files(
   'call.c',
+  'duplicate.c',
   'local.c',
   'output.c',
   'pipeline.c',
   'plain.c',
   'replace.c',
   'size.c',
+  'vacate.c',
   'wait.c',
   'walk.c',
   'workdir.c',

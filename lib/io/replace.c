@@ -6,6 +6,9 @@
 
 #include "base/alloc.h"
 #include "base/crc32.h"
+#include "io/duplicate.h"
+#include "io/vacate.h"
+#include "os/file.h"
 #include "os/folder.h"
 
 enum { MAX_LINKS = 40 };
@@ -24,14 +27,31 @@ ckpt_status replace_not_durable(struct workdir *work, const char *target, ckpt_e
                         target);
 }
 
+/* `moved` stays false for a folder that cannot be renamed. */
+static ckpt_status try_rename(const char *from, const char *to, bool *moved, ckpt_error *err)
+{
+    ckpt_error failure = ERROR_INIT;
+    ckpt_status status = os_rename_new(from, to, &failure);
+    *moved = status == CKPT_OK;
+    return *moved || vacate_is_needed(status, &failure) ? CKPT_OK : error_copy(err, &failure);
+}
+
 /* An exchange made of three renames, which are taken back if one of them fails. */
 static ckpt_status exchange_in_steps(struct workdir *work, const char *pending, const char *target,
                                      ckpt_error *err)
 {
     TRY(os_rename_new(work->path, pending, err));
+    bool moved = false;
     ckpt_status status = sync_parent(pending, err);
     if (status == CKPT_OK)
-        status = os_rename(target, work->path, err);
+        status = try_rename(target, work->path, &moved, err);
+    if (status == CKPT_OK && !moved)
+        status = vacate_begin(target, err);
+    if (status == CKPT_OK && !moved) /* there is no way back now */
+        return vacate_finish(target, err) == CKPT_OK &&
+                       os_rename_new(pending, target, err) == CKPT_OK
+                   ? CKPT_OK
+                   : replace_not_durable(work, pending, err);
     if (status == CKPT_OK) {
         status = os_rename_new(pending, target, err);
         if (status == CKPT_OK)
@@ -73,24 +93,121 @@ ckpt_status replace_publish(const struct workplace *workplace, struct workdir *w
     return CKPT_OK;
 }
 
-static ckpt_status finish(const struct workplace *workplace, const char *name, ckpt_error *err)
+static ckpt_status record_deletion(const char *record, ckpt_error *err)
+{
+    struct path parent;
+    struct os_file file;
+    TRY(path_parent(&parent, record, err));
+    TRY(os_make_dirs(parent.text, true, err));
+    TRY(os_create(&file, record, err));
+    os_close(&file);
+    return os_sync_dir(parent.text, err);
+}
+
+ckpt_status replace_discard(const struct workplace *workplace, const struct workplace *home,
+                            const char *name, ckpt_error *err)
+{
+    struct path target, record;
+    ckpt_error failure = ERROR_INIT;
+    TRY(path_join(&target, home->folder, name, err));
+    ckpt_status status = workdir_discard(workplace, target.text, &failure);
+    if (!vacate_is_needed(status, &failure))
+        return status == CKPT_OK ? CKPT_OK : error_copy(err, &failure);
+    TRY(workplace_path(&record, home, REPLACE_PENDING, name, err));
+    TRY(replace_finish_one(home, name, err)); /* the record of an attempt that has just failed */
+    TRY(os_sync_dir(home->folder, err));      /* what has displaced it must not be lost with it */
+    TRY(record_deletion(record.text, err));
+    TRY(vacate_begin(target.text, err));
+    if (replace_finish_one(home, name, err) != CKPT_OK)
+        return error_append(err, CKPT_IO, "; the rest of %s goes at the next save or prune",
+                            target.text);
+    return CKPT_OK;
+}
+
+static ckpt_status copy_to_work(struct workdir *work, const struct workplace *workplace,
+                                const char *folder, ckpt_error *err)
+{
+    TRY(workdir_open(work, workplace, err));
+    return duplicate_folder(folder, work->path, err);
+}
+
+ckpt_status replace_move_out(const struct workplace *workplace, const char *name, const char *to,
+                             ckpt_error *err)
+{
+    struct path from;
+    bool moved;
+    TRY(path_join(&from, workplace->folder, name, err));
+    TRY(try_rename(from.text, to, &moved, err));
+    if (moved)
+        return CKPT_OK;
+    struct workdir work = {0};
+    ckpt_status status = copy_to_work(&work, workplace, from.text, err);
+    if (status == CKPT_OK)
+        status = replace_publish(workplace, &work, name, true, &(struct io){0}, err);
+    workdir_close(&work);
+    if (status == CKPT_NOT_DURABLE) /* only the copy is in place, not what the caller came to do */
+        return error_prepend(err, CKPT_IO, "cannot move %s: ", from.text);
+    TRY(status);
+    return os_rename_new(from.text, to, err);
+}
+
+ckpt_status replace_drop_pending(const struct workplace *workplace, const char *pending,
+                                 ckpt_error *err)
+{
+    ckpt_error failure = ERROR_INIT;
+    TRY(os_sync_dir(workplace->folder, err));
+    ckpt_status status = workdir_discard(workplace, pending, &failure);
+    if (vacate_is_needed(status, &failure)) {
+        TRY(vacate_begin(pending, err));
+        return vacate_finish(pending, err);
+    }
+    /* No reader has seen it, and it must not come back when the folder that hides it goes. */
+    return status == CKPT_OK ? sync_parent(pending, err) : error_copy(err, &failure);
+}
+
+ckpt_status replace_move_in(const struct workplace *workplace, const char *pending,
+                            const char *target, ckpt_error *err)
+{
+    bool moved;
+    TRY(try_rename(pending, target, &moved, err));
+    if (moved)
+        return CKPT_OK;
+    struct workdir work = {0};
+    ckpt_status status = copy_to_work(&work, workplace, pending, err);
+    if (status == CKPT_OK)
+        status = os_rename_new(work.path, target, err);
+    workdir_close(&work);
+    TRY(status);
+    return replace_drop_pending(workplace, pending, err);
+}
+
+static bool is_pending(const struct os_info *info)
+{
+    return info->kind == OS_FOLDER || (info->kind == OS_FILE && info->size == 0);
+}
+
+ckpt_status replace_finish_one(const struct workplace *workplace, const char *name, ckpt_error *err)
 {
     struct path pending, target;
     struct os_info replacement, replaced;
+    bool vacant;
     TRY(workplace_path(&pending, workplace, REPLACE_PENDING, name, err));
     TRY(path_join(&target, workplace->folder, name, err));
     TRY(os_lstat(pending.text, &replacement, err));
     TRY(os_lstat(target.text, &replaced, err));
-    if (replacement.kind != OS_FOLDER || !path_stays_inside(name))
+    if (!is_pending(&replacement) || !path_stays_inside(name))
         return CKPT_OK;
-    if (replaced.kind == OS_ABSENT)
-        TRY(os_rename_new(pending.text, target.text, err));
-    TRY(os_sync_dir(workplace->folder, err));
-    if (replaced.kind == OS_ABSENT)
-        return CKPT_OK;
-    /* No reader has seen it, and it must not come back when the folder that hides it goes. */
-    TRY(workdir_discard(workplace, pending.text, err));
-    return sync_parent(pending.text, err);
+    TRY(vacate_is_vacant(target.text, &vacant, err));
+    if (vacant && replaced.kind == OS_FOLDER)
+        TRY(vacate_finish(target.text, err));
+    if (replacement.kind == OS_FILE) {
+        TRY(os_sync_dir(workplace->folder, err));
+        return os_remove_file(pending.text, err);
+    }
+    if (!vacant)
+        return replace_drop_pending(workplace, pending.text, err);
+    TRY(replace_move_in(workplace, pending.text, target.text, err));
+    return os_sync_dir(workplace->folder, err);
 }
 
 ckpt_status replace_finish(const struct workplace *workplace, ckpt_error *err)
@@ -98,7 +215,7 @@ ckpt_status replace_finish(const struct workplace *workplace, ckpt_error *err)
     struct strings names = {0};
     ckpt_status status = workplace_list(workplace, REPLACE_PENDING, &names, err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++)
-        status = finish(workplace, names.at[i], err);
+        status = replace_finish_one(workplace, names.at[i], err);
     strings_clear(&names);
     return status;
 }
@@ -115,11 +232,30 @@ static void remove_repeats(struct strings *sorted)
     sorted->count = kept;
 }
 
+/* Leaves out a pending folder that is half deleted, since its copy is in place. */
+static ckpt_status list_pending(const struct workplace *workplace, struct strings *names,
+                                ckpt_error *err)
+{
+    struct strings all = {0};
+    ckpt_status status = workplace_list(workplace, REPLACE_PENDING, &all, err);
+    for (size_t i = 0; status == CKPT_OK && i < all.count; i++) {
+        struct path path;
+        bool vacant = false;
+        status = workplace_path(&path, workplace, REPLACE_PENDING, all.at[i], err);
+        if (status == CKPT_OK)
+            status = vacate_is_vacant(path.text, &vacant, err);
+        if (status == CKPT_OK && !vacant)
+            status = strings_add(names, all.at[i], err);
+    }
+    strings_clear(&all);
+    return status;
+}
+
 ckpt_status replace_list(const struct workplace *workplace, struct strings *names, ckpt_error *err)
 {
     /* A name that the first look misses is pending at the second, or else back by the third. */
     TRY(os_list(workplace->folder, names, err));
-    TRY(workplace_list(workplace, REPLACE_PENDING, names, err));
+    TRY(list_pending(workplace, names, err));
     TRY(os_list(workplace->folder, names, err));
     remove_repeats(names);
     return CKPT_OK;
@@ -128,15 +264,15 @@ ckpt_status replace_list(const struct workplace *workplace, struct strings *name
 ckpt_status replace_locate(const struct workplace *workplace, const char *name, struct path *path,
                            ckpt_error *err)
 {
-    struct os_info info;
-    TRY(path_join(path, workplace->folder, name, err));
-    TRY(os_lstat(path->text, &info, err));
-    if (info.kind != OS_ABSENT)
-        return CKPT_OK;
     struct path pending;
+    struct os_info info;
+    bool vacant = false;
+    TRY(path_join(path, workplace->folder, name, err));
     TRY(workplace_path(&pending, workplace, REPLACE_PENDING, name, err));
     TRY(os_lstat(pending.text, &info, err));
-    if (info.kind == OS_FOLDER)
+    if (is_pending(&info))
+        TRY(vacate_is_vacant(path->text, &vacant, err));
+    if (vacant)
         *path = pending;
     return CKPT_OK;
 }
@@ -176,11 +312,11 @@ ckpt_status replace_prefix_beside(struct path *prefix, const char *folder, ckpt_
 ckpt_status replace_find_stand_in(const char *path, struct stand_in *stand_in, ckpt_error *err)
 {
     enum os_kind kind;
-    stand_in->found = false;
+    stand_in->found = stand_in->unfinished = false;
     TRY(path_set(&stand_in->absent, path, err));
     TRY(follow_links(&stand_in->absent, &kind, err));
     const char *name = path_name(stand_in->absent.text);
-    if (kind != OS_ABSENT || strlen(name) > LONGEST_NAME)
+    if ((kind != OS_ABSENT && kind != OS_FOLDER) || strlen(name) > LONGEST_NAME)
         return CKPT_OK;
     struct path parent, prefix;
     struct os_info info;
@@ -189,6 +325,7 @@ ckpt_status replace_find_stand_in(const char *path, struct stand_in *stand_in, c
     TRY(path_format(&stand_in->pending, err, "%s/%s" REPLACE_PENDING "%s", parent.text, prefix.text,
                     name));
     TRY(os_lstat(stand_in->pending.text, &info, err));
-    stand_in->found = info.kind == OS_FOLDER;
-    return CKPT_OK;
+    stand_in->unfinished = info.kind == OS_FOLDER;
+    return stand_in->unfinished ? vacate_is_vacant(stand_in->absent.text, &stand_in->found, err)
+                                : CKPT_OK;
 }

@@ -3,7 +3,8 @@
  *
  * Where two names cannot be exchanged atomically, the replacement is first renamed to the hidden
  * name "pending-NAME". That name is the whole record of the intent: a pending folder stands for
- * NAME while NAME is absent, and for nothing otherwise.
+ * NAME while NAME is vacant (see vacate.h), and for nothing otherwise. An empty file of that name
+ * records in the same way that NAME is being deleted in place.
  *
  * A writer does: workdir_open, fill it, take a lock that keeps other writers out, replace_finish,
  * look at what is there, replace_publish, unlock, workdir_close, workdir_reap.
@@ -30,8 +31,30 @@ MUST_CHECK ckpt_status replace_publish(const struct workplace *workplace, struct
 MUST_CHECK ckpt_status replace_not_durable(struct workdir *work, const char *target,
                                            ckpt_error *err);
 
-/* Completes or discards every replacement that a crash interrupted. */
+/*
+ * Takes the folder `name` out of `home` as if in one step. It becomes work of `workplace`, for the
+ * reaper, or is deleted at once if it cannot be renamed.
+ */
+MUST_CHECK ckpt_status replace_discard(const struct workplace *workplace,
+                                       const struct workplace *home, const char *name,
+                                       ckpt_error *err);
+
+/* Renames `name` to the new `to`. A folder that cannot be moved is first replaced by a copy. */
+MUST_CHECK ckpt_status replace_move_out(const struct workplace *workplace, const char *name,
+                                        const char *to, ckpt_error *err);
+
+/* Renames the `pending` folder to the new `target`, or else copies it there and deletes it. */
+MUST_CHECK ckpt_status replace_move_in(const struct workplace *workplace, const char *pending,
+                                       const char *target, ckpt_error *err);
+
+/* Durably removes a `pending` folder that stands for nothing. */
+MUST_CHECK ckpt_status replace_drop_pending(const struct workplace *workplace, const char *pending,
+                                            ckpt_error *err);
+
+/* Completes or discards every replacement that a crash interrupted, or only that of `name`. */
 MUST_CHECK ckpt_status replace_finish(const struct workplace *workplace, ckpt_error *err);
+MUST_CHECK ckpt_status replace_finish_one(const struct workplace *workplace, const char *name,
+                                          ckpt_error *err);
 
 /* The calls below are for readers: they take no lock and write nothing. */
 
@@ -40,7 +63,7 @@ MUST_CHECK ckpt_status replace_list(const struct workplace *workplace, struct st
                                     ckpt_error *err);
 
 /*
- * Where the folder `name` is now: its own path, unless a pending folder stands for it. A writer may
+ * Where the folder `name` is now: its own path, unless a pending name stands for it. A writer may
  * move it at any moment, so if it then proves to be gone, ask again.
  */
 MUST_CHECK ckpt_status replace_locate(const struct workplace *workplace, const char *name,
@@ -52,6 +75,7 @@ MUST_CHECK ckpt_status replace_prefix_beside(struct path *prefix, const char *fo
 
 struct stand_in {
     bool found;
+    bool unfinished;    /* there is a pending folder, even if it stands for nothing */
     struct path absent; /* the folder that it stands for, past any symlinks that lead to it */
     struct path pending;
 };

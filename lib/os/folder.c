@@ -233,7 +233,9 @@ ckpt_status os_rename_new(const char *from, const char *to, ckpt_error *err)
 ckpt_status os_exchange(const char *a, const char *b, bool *swapped, ckpt_error *err)
 {
     *swapped = RETRY(os_calls.rename(a, b, OS_RENAME_EXCHANGE)) == 0;
-    return *swapped || is_denied_or_unsupported(errno) ? CKPT_OK : rename_failed(a, b, errno, err);
+    if (*swapped || errno == EXDEV || is_denied_or_unsupported(errno))
+        return CKPT_OK;
+    return rename_failed(a, b, errno, err);
 }
 
 ckpt_status os_link(const char *from, const char *to, bool *linked, ckpt_error *err)

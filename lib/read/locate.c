@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "format/foreign/detect.h"
 #include "format/safetensors/index.h"
+#include "io/vacate.h"
 #include "os/folder.h"
 
 #define TENSORFLOW_INDEX_SUFFIX ".index"
@@ -132,6 +133,10 @@ static ckpt_status pick_only_model(const char *folder, const struct strings *nam
 static ckpt_status search_folder(const char *folder, struct path *found, ckpt_error *err)
 {
     static const char *const usual_names[] = {"model" TENSOR_SUFFIX, "model" COMPRESSED_SUFFIX};
+    bool deleted;
+    TRY(vacate_is_marked(folder, &deleted, err));
+    if (deleted)
+        return error_set(err, CKPT_NOT_FOUND, "%s: is being deleted or replaced", folder);
     for (size_t i = 0; i < COUNT_OF(usual_names); i++) {
         struct path usual;
         bool present = false;

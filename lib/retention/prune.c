@@ -26,7 +26,8 @@ static ckpt_status drop(struct run_lock *lock, const ckpt_checkpoint *checkpoint
     TRY(history_append_synced(lock, &checkpoint->manifest, err));
     if (!checkpoint_is_foreign(checkpoint))
         TRY(aside_extras(lock, checkpoint, io, err));
-    TRY(workdir_discard(&lock->workplace, checkpoint->info.path, err));
+    struct workplace home = {checkpoint->root, lock->workplace.prefix};
+    TRY(replace_discard(&lock->workplace, &home, path_name(checkpoint->info.path), err));
     if (checkpoint_is_foreign(checkpoint))
         note_forget(checkpoint);
     return CKPT_OK;

@@ -93,15 +93,24 @@ void rewound_keep_if_needed(ckpt_plan *plan)
         plan_keep(&plan->rewound->verdicts[i], "rewound, but the run has no other");
 }
 
+/* A folder that could not be renamed is deleted in place, with a record beside it as in any run. */
+static ckpt_status tidy(const char *folder, ckpt_error *err)
+{
+    struct path hidden;
+    TRY(path_join(&hidden, folder, RUN_PRIVATE, err));
+    TRY(replace_finish(&(struct workplace){folder, RUN_PRIVATE "/"}, err));
+    TRY(os_sync_dir(folder, err));
+    os_remove_empty_dir(hidden.text, NULL);
+    os_remove_empty_dir(folder, NULL);
+    return CKPT_OK;
+}
+
 ckpt_status rewound_tidy(const ckpt_run *run, ckpt_error *err)
 {
     struct strings folders = {0};
     ckpt_status status = list_folders(run, &folders, err);
-    for (size_t i = 0; status == CKPT_OK && i < folders.count; i++) {
-        status = os_sync_dir(folders.at[i], err);
-        if (status == CKPT_OK)
-            os_remove_empty_dir(folders.at[i], NULL);
-    }
+    for (size_t i = 0; status == CKPT_OK && i < folders.count; i++)
+        status = tidy(folders.at[i], err);
     strings_clear(&folders);
     return status;
 }

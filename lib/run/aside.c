@@ -8,15 +8,15 @@
 #include "io/walk.h"
 #include "os/process.h"
 
-static ckpt_status move(const char *name, const char *from_root, const char *to_root,
+static ckpt_status move(const char *name, const struct workplace *home, const char *to_root,
                         ckpt_error *err)
 {
     struct path from, to, parent;
-    TRY(path_join(&from, from_root, name, err));
+    TRY(path_join(&from, home->folder, name, err));
     TRY(path_join(&to, to_root, name, err));
     TRY(path_parent(&parent, to.text, err));
     TRY(os_make_dirs(parent.text, true, err));
-    TRY(os_rename_new(from.text, to.text, err));
+    TRY(replace_move_out(home, name, to.text, err));
     TRY(os_sync_dir(parent.text, err));
     TRY(path_parent(&parent, from.text, err));
     return os_sync_dir(parent.text, err);
@@ -29,7 +29,7 @@ ckpt_status aside_move_as(struct aside *aside, const struct run_lock *lock, cons
     if (!aside->path)
         return error_no_memory(err);
     for (size_t i = 0; i < aside->names.count; i++)
-        TRY(move(aside->names.at[i], lock->workplace.folder, aside->path, err));
+        TRY(move(aside->names.at[i], &lock->workplace, aside->path, err));
     return CKPT_OK;
 }
 
@@ -52,7 +52,9 @@ static ckpt_status move_back(const char *name, const char *aside, const char *ro
     struct os_info info;
     TRY(path_join(&path, aside, name, NULL));
     TRY(os_lstat(path.text, &info, NULL));
-    return info.kind == OS_ABSENT ? CKPT_OK : move(name, aside, root, NULL);
+    /* It has been renamed once, so it needs no copy. */
+    return info.kind == OS_ABSENT ? CKPT_OK
+                                  : move(name, &(struct workplace){aside, "."}, root, NULL);
 }
 
 bool aside_undo(const struct aside *aside, const struct run_lock *lock)

@@ -21,8 +21,7 @@ ckpt_status run_lock(struct run_lock *lock, const char *root, const struct io *i
     lock->outer = innermost;
     innermost = lock;
     lock->may_delete = result == OS_LOCK_HELD || io_is_single_writer(io);
-    TRY(rewind_finish(lock, io, err)); /* first: its pending folder is no plain replacement */
-    return replace_finish(&lock->workplace, err);
+    return rewind_finish(lock, io, err);
 }
 
 void run_unlock(struct run_lock *lock)
@@ -36,6 +35,19 @@ void run_unlock(struct run_lock *lock)
         lock->hooks = hook->next;
         hook->call(hook->context, lock->io);
     }
+}
+
+ckpt_status run_finish_pending(const char *root, const struct io *io, ckpt_error *err)
+{
+    struct run_lock lock = {.workplace = {.folder = root, .prefix = RUN_PRIVATE "/"}};
+    struct strings names = {0};
+    ckpt_status status = workplace_list(&lock.workplace, REPLACE_PENDING, &names, err);
+    if (status == CKPT_OK && names.count) {
+        status = run_lock(&lock, root, io, err);
+        run_unlock(&lock);
+    }
+    strings_clear(&names);
+    return status;
 }
 
 void run_lock_add_hook(struct run_lock *lock, struct unlock_hook *hook)

@@ -28,6 +28,9 @@ MUST_CHECK ckpt_status run_lock(struct run_lock *lock, const char *root, const s
                                 ckpt_error *err);
 void run_unlock(struct run_lock *lock);
 
+/* Takes the lock for a moment, but only if there is something interrupted for it to finish. */
+MUST_CHECK ckpt_status run_finish_pending(const char *root, const struct io *io, ckpt_error *err);
+
 /* Has run_unlock call `hook`, which is borrowed until then. */
 void run_lock_add_hook(struct run_lock *lock, struct unlock_hook *hook);
 

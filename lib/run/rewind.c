@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/identify.h"
 #include "os/folder.h"
 #include "os/process.h"
@@ -56,7 +57,8 @@ static ckpt_status move_into_place(const struct rewind *rewind, const struct wor
     TRY(os_sync_dir(rewind->hidden.text, err));
     TRY(aside_move_as(later, rewind->lock, ASIDE_REWOUND, rewind->id.text, err));
     if (replacing)
-        TRY(os_rename(rewind->target.text, work->path, err));
+        TRY(replace_move_out(&rewind->lock->workplace, path_name(rewind->target.text), work->path,
+                             err));
     *displaced = replacing;
     return os_rename_new(rewind->intent.text, rewind->target.text, err);
 }
@@ -116,6 +118,17 @@ static ckpt_status list_hidden(const struct rewind *rewind, struct strings *name
     return status;
 }
 
+/* Whether the intent, which could not be renamed, has been copied to its step already. */
+static ckpt_status is_copied(const struct rewind *rewind, bool *copied, ckpt_error *err)
+{
+    struct manifest manifest;
+    ckpt_error failure = ERROR_INIT;
+    ckpt_status status = checkpoint_read_manifest(rewind->target.text, &manifest, &failure);
+    *copied = status == CKPT_OK && strcmp(manifest.id, rewind->id.text) == 0;
+    manifest_clear(&manifest);
+    return status == CKPT_IO || status == CKPT_NO_MEMORY ? error_copy(err, &failure) : CKPT_OK;
+}
+
 static ckpt_status complete(const struct rewind *rewind, struct aside *rest, ckpt_error *err)
 {
     /* The writer may have died between any rename and its sync. */
@@ -126,7 +139,7 @@ static ckpt_status complete(const struct rewind *rewind, struct aside *rest, ckp
     if (status != CKPT_NOT_FOUND)
         TRY(status);
     TRY(os_sync_dir(rewind->lock->workplace.folder, err));
-    TRY(os_rename_new(rewind->intent.text, rewind->target.text, err));
+    TRY(replace_move_in(&rewind->lock->workplace, rewind->intent.text, rewind->target.text, err));
     return sync_outcome(rewind, err);
 }
 
@@ -139,6 +152,10 @@ static ckpt_status finish(const struct run_lock *lock, const char *name, const s
     TRY(os_lstat(rewind.intent.text, &info, err));
     if (info.kind != OS_FOLDER)
         return error_set(err, CKPT_EXISTS, "%s is not a folder; move it away", rewind.intent.text);
+    bool copied;
+    TRY(is_copied(&rewind, &copied, err));
+    if (copied)
+        return replace_drop_pending(&lock->workplace, rewind.intent.text, err);
     struct aside rest = {0};
     ckpt_status status = complete(&rewind, &rest, err);
     if (status == CKPT_OK)
@@ -152,6 +169,10 @@ ckpt_status rewind_finish(const struct run_lock *lock, const struct io *io, ckpt
 {
     struct strings names = {0};
     ckpt_status status = workplace_list(&lock->workplace, REPLACE_PENDING, &names, err);
+    /* A folder that the rewind was to move may be half replaced by its copy. */
+    for (size_t i = 0; status == CKPT_OK && i < names.count; i++)
+        if (rewind_step_of(names.at[i]) < 0)
+            status = replace_finish_one(&lock->workplace, names.at[i], err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++)
         if (rewind_step_of(names.at[i]) >= 0)
             status = finish(lock, names.at[i], io, err);

@@ -17,7 +17,7 @@ MUST_CHECK ckpt_status rewind_publish(const struct run_lock *lock, struct workdi
                                       const struct manifest *manifest, bool replacing,
                                       struct aside *later, const struct io *io, ckpt_error *err);
 
-/* Completes a rewind that was interrupted. It deletes nothing. */
+/* Completes any rewind or replacement that was interrupted. */
 MUST_CHECK ckpt_status rewind_finish(const struct run_lock *lock, const struct io *io,
                                      ckpt_error *err);
 

@@ -328,14 +328,16 @@ static ckpt_status sync_what_stays(struct sweep *sweep, ckpt_error *err)
 }
 
 /* A sweep that was killed may have left some, in a run that it has no more to delete from. */
-static void empty_trash(const ckpt_run *run, const struct io *io)
+static ckpt_status empty_trash(const ckpt_run *run, const struct io *io, ckpt_error *err)
 {
     struct workplace workplace = run_workplace(run);
     struct path folder;
     struct os_info info;
-    if (path_join(&folder, run->path, RUN_PRIVATE, NULL) == CKPT_OK &&
-        os_lstat(folder.text, &info, NULL) == CKPT_OK && info.kind == OS_FOLDER)
-        workdir_reap(&workplace, io);
+    if (path_join(&folder, run->path, RUN_PRIVATE, NULL) != CKPT_OK ||
+        os_lstat(folder.text, &info, NULL) != CKPT_OK || info.kind != OS_FOLDER)
+        return CKPT_OK;
+    workdir_reap(&workplace, io);
+    return run_finish_pending(run->path, io, err);
 }
 
 static ckpt_status carry_out(struct sweep *sweep, ckpt_error *err)
@@ -348,9 +350,10 @@ static ckpt_status carry_out(struct sweep *sweep, ckpt_error *err)
         ckpt_error problem = ERROR_INIT;
         if (!trial->run || trial->result.standing)
             continue;
-        if (!plan_deletes_anything(trial->plan))
-            empty_trash(trial->run, &sweep->io);
-        else if (prune_as_planned(trial->run, trial->plan, &sweep->io, &problem) != CKPT_OK)
+        status = plan_deletes_anything(trial->plan)
+                     ? prune_as_planned(trial->run, trial->plan, &sweep->io, &problem)
+                     : empty_trash(trial->run, &sweep->io, &problem);
+        if (status != CKPT_OK)
             TRY(trial_fail(trial, &problem, &sweep->io, err));
     }
     return CKPT_OK;

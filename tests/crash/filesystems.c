@@ -9,6 +9,7 @@
 const struct filesystem filesystems[] = {
     {.name = "full"},
     {.name = "nfs", .basic = true},
+    {.name = "overlay", .layered = true},
     {.name = "cluster", .basic = true, .no_links = true, .no_folder_sync = true},
     {.name = "lockless", .basic = true, .no_locks = true},
 };
@@ -63,6 +64,35 @@ static int no_flock(int fd, int operation)
     return refuse(ENOLCK);
 }
 
+/* Each act is like a new container, to which even what a crash has left is in a lower layer. */
+static ino_t upper_folders[256];
+static _Atomic size_t upper_count;
+
+static int make_upper_folder(const char *path, mode_t mode)
+{
+    struct stat info;
+    int result = below.mkdir(path, mode);
+    if (result == 0 && lstat(path, &info) == 0)
+        upper_folders[upper_count++ % COUNT_OF(upper_folders)] = info.st_ino;
+    return result;
+}
+
+static bool is_lower_folder(const char *path)
+{
+    struct stat info;
+    bool lower = lstat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    for (size_t i = 0; lower && i < min_u64(upper_count, COUNT_OF(upper_folders)); i++)
+        lower = upper_folders[i] != info.st_ino;
+    return lower;
+}
+
+static int rename_only_upper(const char *from, const char *to, unsigned flags)
+{
+    if (is_lower_folder(from) || (flags & OS_RENAME_EXCHANGE && is_lower_folder(to)))
+        return refuse(EXDEV);
+    return below.rename(from, to, flags);
+}
+
 void filesystem_mount(const struct filesystem *filesystem)
 {
     below = os_calls;
@@ -72,6 +102,10 @@ void filesystem_mount(const struct filesystem *filesystem)
         os_calls.fallocate = no_fallocate;
         os_calls.rename = rename_plainly;
         os_calls.reflink = no_reflink;
+    }
+    if (filesystem->layered) {
+        os_calls.mkdir = make_upper_folder;
+        os_calls.rename = rename_only_upper;
     }
     if (filesystem->no_links)
         os_calls.link = no_link;
@@ -89,6 +123,7 @@ void filesystem_unmount(void)
 
 ckpt_options filesystem_options(void)
 {
+    upper_count = 0;
     return (ckpt_options){.size = sizeof(ckpt_options),
                           .flags = single_writer ? CKPT_SINGLE_WRITER : 0,
                           .threads = 1,

@@ -60,6 +60,15 @@ static struct strings names_in(const char *folder)
     return names;
 }
 
+/* Whether it is absent, or is being deleted in place. */
+static bool is_vacant(const char *folder)
+{
+    struct strings names = names_in(folder);
+    bool vacant = !names.count || strings_contain(&names, ".ckpt-deleted");
+    strings_clear(&names);
+    return vacant;
+}
+
 static struct words observe(const struct inquiry *inquiry, const struct fact *fact)
 {
     if (step_of(fact))
@@ -67,9 +76,8 @@ static struct words observe(const struct inquiry *inquiry, const struct fact *fa
     struct path path = path_in(inquiry->folder, fact->path);
     if (same(fact->path, "model"))
         return observe_model(path.text);
-    struct words words = observe_export(path.text);
-    if (!same(words.text, "absent"))
-        return words;
+    if (!is_vacant(path.text))
+        return observe_export(path.text);
     /* Without an exchange, an export waits under this name between two renames. */
     struct words pending = words_of(".%s.ckpt-pending-%s", fact->path, fact->path);
     return observe_export(path_in(inquiry->folder, pending.text).text);
@@ -108,9 +116,12 @@ static bool is_aside(const struct inquiry *inquiry, const struct fact *fact, boo
         if (!visitor && (text_starts_with(name, "rewound-") || text_starts_with(name, "damaged-")))
             found = same(observe_checkpoint(aside.text, step_of(fact)).text, fact->before);
         /* An unfinished rewind hides the steps that it has yet to move. */
-        if (!visitor && text_starts_with(name, "pending-rewind-"))
-            found =
-                same(observe_model(path_in(inquiry->folder, fact->path).text).text, fact->before);
+        if (!visitor && text_starts_with(name, "pending-rewind-")) {
+            struct path path = path_in(inquiry->folder, fact->path);
+            if (is_vacant(path.text))
+                path = path_in(hidden.text, words_of("pending-%s", path_name(fact->path)).text);
+            found = same(observe_model(path.text).text, fact->before);
+        }
     }
     strings_clear(&names);
     return found;

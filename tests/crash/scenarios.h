@@ -50,10 +50,11 @@ struct filesystem {
     bool basic; /* no O_DIRECT, fallocate, rename flags or reflinks */
     bool no_links;
     bool no_folder_sync;
+    bool layered;  /* it renames no folder that was there when filesystem_options was last called */
     bool no_locks; /* the scenarios and the oracle then declare a single writer */
 };
 
-/* "full", "nfs" (basic), "cluster" (also no links or folder syncs) and "lockless" (basic). */
+/* "full", "nfs" (basic), "overlay", "cluster" (basic, no links or folder syncs) and "lockless". */
 extern const struct filesystem filesystems[];
 extern const size_t filesystem_count;
 

@@ -201,7 +201,8 @@ static const char *check_skip(const struct scenario *scenario, const char *folde
 static const char *check_export(const struct scenario *scenario, const char *folder,
                                 enum outcome outcome)
 {
-    if (exists(path_in(folder, "release").text) &&
+    /* Without its weights, it is a folder that is being deleted in place. */
+    if (exists(path_in(folder, "release/model.safetensors").text) &&
         !observe_text(folder, "release/more/" FOREIGN_NAME, FOREIGN_TEXT))
         return "the export lacks a file of its subfolder";
     return oracle_check(scenario, folder, outcome);

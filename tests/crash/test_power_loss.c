@@ -169,7 +169,7 @@ static void every_state_after_a_power_cut_recovers(void **state)
 static void what_a_killed_process_left_unsynced_is_not_relied_on(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < (thorough ? filesystem_count : 2); i++)
+    for (size_t i = 0; i < (thorough ? filesystem_count : 3); i++)
         play_stories(&filesystems[i], judge_without_debris);
     report("a kill, the next process, and a power cut");
 }
@@ -192,6 +192,7 @@ static void a_second_power_cut_during_recovery_loses_nothing(void **state)
 {
     (void)state;
     play_scenarios(&filesystems[1], judge_restarts);
+    play_scenarios(&filesystems[2], judge_restarts);
     report("a power cut, a restart, and another");
 }
 
