@@ -57,7 +57,7 @@ static ckpt_status compare_tensor_files(struct comparison *comparison, const cha
                                         uint32_t role)
 {
     struct path new_path, old_path;
-    struct chunk_cache cache = {0};
+    struct chunk_cache cache = {.slots = {NULL}};
     struct stored_file new = {.cache = &cache}, old = {.cache = &cache};
     ckpt_status status = open_in(&new, &new_path, comparison->new_folder, name);
     if (status == CKPT_OK)

@@ -27,7 +27,8 @@ static const char *recorded_at(int64_t step)
     ckpt_checkpoint *checkpoint;
     assert_ok(ckpt_run_find(run, step, &checkpoint, &err));
     const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(checkpoint);
-    int used = text[0] = 0;
+    int used = 0;
+    text[0] = '\0';
     for (uint32_t i = 0; i < info->metric_count; i++)
         used += snprintf(text + used, 64, "%s=%g ", info->metric_names[i], info->metric_values[i]);
     for (uint64_t i = 0; i < info->metadata_count; i++)
