@@ -42,9 +42,24 @@ static void link_sources(lua_State *L, struct lk_fallback *fallback, ckpt_fallba
     }
 }
 
-struct lk_fallback lk_check_fallback(lua_State *L, int state, int options, int weights)
+static void list_weights(lua_State *L, struct lk_fallback *fallback, int weights, int per_rank)
 {
-    struct lk_fallback fallback = {.state = state};
+    const char **names = fallback->weights = lk_weight_names(L, fallback->state, weights);
+    fallback->flags = lk_scratch_array(L, lk_count_keys(L, fallback->state), sizeof(uint32_t));
+    uint32_t any = 0;
+    for (size_t i = 0; names[i]; i++)
+        any |= fallback->flags[i] = lk_item_flags(L, weights, per_rank, names[i]);
+    if (!(any & CKPT_ITEM_WEIGHTS))
+        lk_fail(L, CKPT_INVALID,
+                "a fallback needs an item to fill; name it \"model\", or list it in the run's "
+                "weights");
+}
+
+struct lk_fallback lk_check_fallback(lua_State *L, int state, int options, int weights,
+                                     int per_rank)
+{
+    static const char *no_names[] = {NULL};
+    struct lk_fallback fallback = {.state = state, .weights = no_names};
     if (!lk_option(L, options, "fallback", LUA_TNONE)) {
         refuse_rules(L, options);
         return fallback;
@@ -58,11 +73,7 @@ struct lk_fallback lk_check_fallback(lua_State *L, int state, int options, int w
     ckpt_restore_rules *rules = lk_scratch_array(L, 1, sizeof *rules);
     *rules = lk_rules(L, options);
     lk_check(L, ckpt_restore_rules_match(rules, NULL, NULL, NULL, NULL, lk_error(L)));
-    fallback.weights = lk_weight_names(L, state, weights);
-    if (!*fallback.weights)
-        lk_fail(L, CKPT_INVALID,
-                "a fallback needs an item to fill; name it \"model\", or list it in the run's "
-                "weights");
+    list_weights(L, &fallback, weights, per_rank);
     const char *item = lk_option_text(L, options, "item");
     link_sources(L, &fallback,
                  (ckpt_fallback){sizeof(ckpt_fallback), .item = item, .rules = rules});
@@ -86,7 +97,8 @@ static ckpt_state *push_weights(lua_State *L, const struct lk_fallback *fallback
         else
             lua_newtable(L);
         ckpt_dict *tensors = lk_flatten(L, values + 4, where, false);
-        lk_check(L, ckpt_state_add(weights, *name, tensors, CKPT_ITEM_WEIGHTS, lk_error(L)));
+        const uint32_t flags = fallback->flags[name - fallback->weights];
+        lk_check(L, ckpt_state_add(weights, *name, tensors, flags, lk_error(L)));
         lk_push_text(L, *name);
         lua_pushvalue(L, values + 3);
         lua_rawset(L, values);
@@ -141,7 +153,8 @@ void lk_fall_back(lua_State *L, ckpt_run *run, const struct lk_fallback *fallbac
 {
     const int start = lua_gettop(L);
     ckpt_report **report = lk_scratch_report(L);
-    const ckpt_fallback *used = fallback->list ? fill(L, run, fallback, report) : NULL;
+    /* C is asked even without a source, since another rank may have one. */
+    const ckpt_fallback *used = fill(L, run, fallback, report);
     if (used) {
         lk_push_report(L, *report);
         lua_setfield(L, start, "report");

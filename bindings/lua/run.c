@@ -42,10 +42,11 @@ static int resume(lua_State *L)
     lua_settop(L, 3);
     check_options(L, 3, (const char *[]){"step", "optional", LK_FALLBACK_KEYS, "progress", NULL});
     lk_push_field(L, 1, "_weights");
-    struct lk_fallback fallback = lk_check_fallback(L, 2, 3, lua_gettop(L));
-    int64_t step = lk_option_step_choice(L, 3, CKPT_LATEST);
     lk_push_field(L, 1, "_per_rank");
-    ckpt_state *state = lk_state_to_resume(L, 2, 3, lua_gettop(L));
+    const int per_rank = lua_gettop(L), weights = per_rank - 1;
+    struct lk_fallback fallback = lk_check_fallback(L, 2, 3, weights, per_rank);
+    int64_t step = lk_option_step_choice(L, 3, CKPT_LATEST);
+    ckpt_state *state = lk_state_to_resume(L, 2, 3, per_rank);
     int record = lua_gettop(L);
     ckpt_checkpoint **found = lk_handle_new(L, &lk_found_class);
     lk_check(L, ckpt_run_resume(run, step, state, found, lk_error(L)));

@@ -190,6 +190,11 @@ static uint32_t scope(lua_State *L, int per_rank, const char *name)
     return !lua_isnil(L, per_rank) && lk_has_name(L, per_rank, name) ? CKPT_ITEM_PER_RANK : 0;
 }
 
+uint32_t lk_item_flags(lua_State *L, int weights, int per_rank, const char *name)
+{
+    return role(L, weights, name) | scope(L, per_rank, name);
+}
+
 /* For the items that the function given to stage may write itself. */
 static void declare_weights(lua_State *L, ckpt_state *contents, int state, int weights)
 {
@@ -213,7 +218,7 @@ ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, 
         const char *where = lk_push_item(L, state, *name);
         lk_push_item_value(L, top + 2, where);
         ckpt_dict *dict = lk_flatten(L, top + 3, where, true);
-        const uint32_t flags = role(L, weights, *name) | scope(L, per_rank, *name);
+        const uint32_t flags = lk_item_flags(L, weights, per_rank, *name);
         lk_check(L, ckpt_state_add(contents, *name, dict, flags, lk_error(L)));
         lua_settop(L, top);
     }
@@ -224,7 +229,7 @@ const char **lk_weight_names(lua_State *L, int state, int weights)
 {
     const char **names = item_names(L, state), **end = names;
     for (const char **name = names; *name; name++)
-        if (role(L, weights, *name) == CKPT_ITEM_WEIGHTS)
+        if (role(L, weights, *name) != CKPT_ITEM_TRAINING)
             *end++ = *name;
     *end = NULL;
     return names;

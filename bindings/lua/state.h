@@ -32,7 +32,10 @@ ckpt_state *lk_scratch_state(lua_State *L);
  */
 ckpt_state *lk_state_to_save(lua_State *L, int state, int options, int weights, int per_rank);
 
-/* The NULL-ended names of the items that are weights. */
+/* The role and the scope of the item `name`, as flags. */
+uint32_t lk_item_flags(lua_State *L, int weights, int per_rank, const char *name);
+
+/* The NULL-ended names of the items that are not training state. */
 const char **lk_weight_names(lua_State *L, int state, int weights);
 
 /*

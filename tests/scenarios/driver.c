@@ -24,8 +24,9 @@ static size_t item_count;
 static ckpt_error err = {.size = sizeof err};
 static ckpt_group group = {.size = sizeof group};
 static ckpt_run *run;
-static ckpt_state *state;     /* made anew for each command */
-static char weights[LONGEST]; /* ",a,b,", or empty for the default roles */
+static ckpt_state *state;      /* made anew for each command */
+static char weights[LONGEST];  /* ",a,b,", or empty for the default roles */
+static char per_rank[LONGEST]; /* the name of one item, or empty */
 
 static const char *line; /* the command at hand, and its words */
 static char *words[MOST];
@@ -73,10 +74,11 @@ static ckpt_status add_to_state(struct item *item)
     char listed[LONGEST];
     snprintf(listed, sizeof listed, ",%.31s,", item->name);
     uint32_t role = strstr(weights, listed) ? CKPT_ITEM_WEIGHTS : CKPT_ITEM_TRAINING;
+    uint32_t scope = strcmp(item->name, per_rank) == 0 ? CKPT_ITEM_PER_RANK : 0;
     ckpt_dict *dict = ckpt_dict_new();
     ckpt_status status = ckpt_dict_add(dict, "w", CKPT_F32, 1, &item->size, item->w, &err);
     if (status == CKPT_OK)
-        status = ckpt_state_add(state, item->name, dict, *weights ? role : 0, &err);
+        status = ckpt_state_add(state, item->name, dict, (*weights ? role : 0) | scope, &err);
     ckpt_dict_free(dict);
     return status;
 }
@@ -89,6 +91,7 @@ static ckpt_status open_run(void)
         .keep_best = number(option("keep_best"), 0), .keep_last = number(option("keep_last"), 0)};
     ckpt_run_options options = {sizeof options, .policy = &policy, .io = &io, .group = &group,
                                 .export_best = option("export_best")};
+    snprintf(per_rank, sizeof per_rank, "%s", option("per_rank") ? option("per_rank") : "");
     *weights = '\0';
     if (option("weights"))
         snprintf(weights, sizeof weights, ",%s,", option("weights"));

@@ -36,6 +36,7 @@ end
 
 function commands.open(words, options)
   options.weights = list_of(options.weights)
+  options.per_rank = list_of(options.per_rank)
   options.group = { rank = rank, ranks = ranks, allgather = allgather }
   run = check(ckpt.Run(words[1], options))
 end

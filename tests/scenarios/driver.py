@@ -31,9 +31,11 @@ class Driver:
     def __init__(self):
         self.state = {}
 
-    def open(self, path, weights=None, **rules):
+    def open(self, path, weights=None, per_rank=(), **rules):
         rules = {key: int(value) if "keep_" in key else value for key, value in rules.items()}
-        self.run = libckpt.Run(path, weights=weights and weights.split(","), **rules)
+        self.run = libckpt.Run(
+            path, weights=weights and weights.split(","), per_rank=per_rank, **rules
+        )
 
     def item(self, name, size, value):
         self.state[name] = {"w": np.full(int(size), float(value), np.float32)}

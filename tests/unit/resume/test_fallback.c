@@ -149,6 +149,23 @@ static void a_callback_takes_the_place_of_each_restore(void **state)
                  "cannot fill \"model\" from weights.own: the device is busy");
 }
 
+static void no_other_item_stands_in_for_a_model_that_cannot_be_filled(void **state)
+{
+    (void)state;
+    ckpt_state *lazy = ckpt_state_new();
+    ckpt_dict *model = ckpt_dict_new(), *copy = ckpt_dict_new();
+    assert_ok(ckpt_dict_add(copy, "w", CKPT_F32, 2, (uint64_t[]){4, 4}, trainer.weights, &err));
+    assert_ok(ckpt_state_add(lazy, "model", model, CKPT_ITEM_ALLOCATE, &err));
+    assert_ok(ckpt_state_add(lazy, "model_ema", copy, 0, &err));
+    assert_fails(
+        ckpt_run_fall_back(run, lazy, FALLBACK(.path = "old/checkpoint-7"), NULL, NULL, &err),
+        CKPT_INVALID, "cannot fill \"model\"");
+    assert_weights_of(0);
+    ckpt_dict_free(model);
+    ckpt_dict_free(copy);
+    ckpt_state_free(lazy);
+}
+
 static void a_bad_list_is_refused_before_a_resume(void **state)
 {
     (void)state;
@@ -222,6 +239,37 @@ static void ranks_fill_their_blocks_or_name_the_rank_that_cannot(void **state)
     ranks_free(ranks);
 }
 
+/* Writes 8 pages of ones, with a zero at `hole`. */
+static void write_large(const char *path, size_t hole, uint32_t flags)
+{
+    static char bytes[8 << 12];
+    memset(bytes, 1, sizeof bytes);
+    bytes[hole] = 0;
+    ckpt_dict *dict = ckpt_dict_new();
+    assert_ok(ckpt_dict_add(dict, "w", CKPT_U8, 1, (uint64_t[]){sizeof bytes}, bytes, &err));
+    assert_ok(
+        ckpt_dict_save(dict, path, &(ckpt_options){sizeof(ckpt_options), .flags = flags}, &err));
+    ckpt_dict_free(dict);
+}
+
+static void copies_are_compared_by_their_checksums_or_else_by_samples(void **state)
+{
+    (void)state;
+    struct ranks *ranks = ranks_new(2);
+    ranks_open(ranks, "run", NULL);
+    ranks->at[0].context = "a.safetensors";
+    ranks->at[1].context = "b.safetensors";
+    write_large("a.safetensors", 5000, 0);
+    write_large("b.safetensors", 5001, 0);
+    assert_fails(ranks_run(ranks, fill_half), CKPT_MISMATCH, "rank 1: its copy of the fallback");
+    write_large("b.safetensors", 4 << 12, CKPT_NO_CHECKSUM);
+    assert_fails(ranks_run(ranks, fill_half), CKPT_MISMATCH, "rank 1: its copy of the fallback");
+    /* Equal copies get as far as the restore, which has no use for this dtype. */
+    write_large("b.safetensors", 5000, CKPT_NO_CHECKSUM);
+    assert_fails(ranks_run(ranks, fill_half), CKPT_MISMATCH, "U8 in the file");
+    ranks_free(ranks);
+}
+
 #define FALLBACK_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -233,6 +281,8 @@ int main(void)
         FALLBACK_TEST(a_mismatch_comes_with_its_report),
         FALLBACK_TEST(a_fallback_is_verified_even_if_the_run_is_not),
         FALLBACK_TEST(a_callback_takes_the_place_of_each_restore),
+        FALLBACK_TEST(no_other_item_stands_in_for_a_model_that_cannot_be_filled),
+        FALLBACK_TEST(copies_are_compared_by_their_checksums_or_else_by_samples),
         FALLBACK_TEST(a_bad_list_is_refused_before_a_resume),
         FALLBACK_TEST(ranks_fill_their_blocks_or_name_the_rank_that_cannot),
     };
