@@ -4,7 +4,8 @@
 what the driver must print next. With "(2 ranks)" after the name, each rank is a process in a folder
 of its own, and a line that starts with "[1] " is for that rank alone.
 
-    > open PATH [keep_last=N keep_best=N metric=NAME mode=min weights=A,B per_rank=A export_best=DIR]
+    > open PATH [keep_last=N keep_best=N metric=NAME mode=min weights=A,B per_rank=A
+                 export_best=DIR]
     > item NAME SIZE VALUE     adds or refills an item that holds one vector, "w"
     > save STEP [METRIC=VALUE]
     > resume [fallback=A,B item=NAME resize=PATTERN]
