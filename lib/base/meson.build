@@ -4,6 +4,7 @@ lib_sources += files(
   'error.c',
   'log.c',
   'path.c',
+  'size.c',
   'sized.c',
   'text.c',
   'uncached.c',

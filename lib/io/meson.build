@@ -6,7 +6,6 @@ lib_sources += files(
   'pipeline.c',
   'plain.c',
   'replace.c',
-  'size.c',
   'vacate.c',
   'wait.c',
   'walk.c',
