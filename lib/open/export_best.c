@@ -8,6 +8,7 @@
 #include "export/destination.h"
 #include "export/model_folder.h"
 #include "io/local.h"
+#include "io/replace.h"
 #include "os/folder.h"
 #include "retention/plan.h"
 
@@ -55,7 +56,10 @@ static ckpt_status check_destination(const ckpt_run *run, const char *given, str
     if (info.kind != OS_FOLDER && model_folder_is_named_as_file(absolute->text))
         return error_set(err, CKPT_INVALID, "%s is named like a file, but an export is a folder",
                          absolute->text);
-    return destination_check_kind(folder.text, err);
+    struct stand_in
+        stand_in; /* after a crash, what is left of the old export may lack its marker */
+    TRY(replace_find_stand_in(folder.text, &stand_in, err));
+    return stand_in.found ? CKPT_OK : destination_check_kind(folder.text, err);
 }
 
 static ckpt_status follow(ckpt_run *run, const ckpt_policy *policy, ckpt_error *err)

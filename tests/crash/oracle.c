@@ -147,12 +147,27 @@ static ckpt_status check_fact(struct inquiry *inquiry, size_t index, enum outcom
     return CKPT_OK;
 }
 
+/* They go on into the new export, wherever that is for now. */
+static bool export_has_visitors(const struct inquiry *inquiry, const struct fact *fact)
+{
+    struct words pending = words_of(".%s.ckpt-pending-%s", fact->path, fact->path);
+    struct path path = path_in(inquiry->folder, fact->path);
+    if (is_vacant(path.text))
+        path = path_in(inquiry->folder, pending.text);
+    return observe_text(path.text, FOREIGN_NAME, FOREIGN_TEXT) &&
+           observe_text(path.text, "more/" FOREIGN_NAME, FOREIGN_TEXT);
+}
+
 static ckpt_status check_foreign_files(struct inquiry *inquiry, const struct fact *fact)
 {
     struct path parent = parent_of(inquiry, fact), path = path_in(inquiry->folder, fact->path);
     if (!observe_text(inquiry->folder, FOREIGN_NAME, FOREIGN_TEXT) ||
         (!same(fact->before, "absent") && !observe_text(parent.text, FOREIGN_NAME, FOREIGN_TEXT)))
         return OBJECT(inquiry, "a foreign file beside %s is lost", fact->path);
+    if (fact->flags & VISITED && same(fact->path, "release"))
+        return export_has_visitors(inquiry, fact)
+                   ? CKPT_OK
+                   : OBJECT(inquiry, "a file of the owner of %s is lost", fact->path);
     if ((fact->flags & VISITED || same(fact->path, "model")) &&
         !observe_text(path.text, FOREIGN_NAME, FOREIGN_TEXT) && !is_aside(inquiry, fact, true))
         return OBJECT(inquiry, "a foreign file in %s is lost", fact->path);

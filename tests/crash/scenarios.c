@@ -194,6 +194,16 @@ static void first_step_exported(const char *folder)
     must(export_step(folder, "run", 1, false, &err), &err);
 }
 
+/* The owner has added files, also in a subfolder. */
+static void first_step_exported_and_visited(const char *folder)
+{
+    ckpt_error err = ERROR_INIT;
+    first_step_exported(folder);
+    must(os_make_dir(path_in(folder, "release/more").text, &err), &err);
+    plant(path_in(folder, "release").text);
+    plant(path_in(folder, "release/more").text);
+}
+
 static void two_trials(const char *folder)
 {
     ckpt_error err = ERROR_INIT;
@@ -353,6 +363,58 @@ static ckpt_status export_shards(const char *folder, ckpt_error *err)
     return export_step(folder, "run", CKPT_LATEST, true, err);
 }
 
+/* The warning of a failed export stands in for a status, so that success promises the export. */
+static void catch_failed_export(void *context, int32_t level, const char *line)
+{
+    if (level == CKPT_LOG_WARNING && strstr(line, "is not exported"))
+        error_fill(context, CKPT_IO, 0, "%s", line);
+}
+
+/* The loss falls, so the highest is the oldest step's. `version` is saved, or else 1 is scored. */
+static ckpt_status follow_best(const char *folder, int32_t mode, const char *version,
+                               ckpt_error *err)
+{
+    ckpt_error failure = ERROR_INIT;
+    ckpt_options io = filesystem_options();
+    io.log = catch_failed_export;
+    io.context = &failure;
+    struct path release = path_in(folder, "release");
+    ckpt_policy policy = {.size = sizeof policy, .keep_last = 1, .metric = "loss", .mode = mode};
+    ckpt_run_options options = {
+        .size = sizeof options, .policy = &policy, .io = &io, .export_best = release.text};
+    struct specimen specimen;
+    ckpt_run *run = NULL;
+    ckpt_checkpoint *first = NULL;
+    ckpt_status status = specimen_open(&specimen, version ? version : "1a", err);
+    if (status == CKPT_OK)
+        status = ckpt_run_open(path_in(folder, "run").text, &options, &run, err);
+    if (status == CKPT_OK)
+        status = version ? ckpt_run_save(run, specimen_step(version), specimen.state,
+                                         CKPT_SAVE_SKIP, err)
+                         : ckpt_run_find(run, 1, &first, err);
+    if (first)
+        status = ckpt_checkpoint_score(first, "late", 0.5, err);
+    ckpt_checkpoint_free(first);
+    ckpt_run_free(run);
+    specimen_close(&specimen);
+    return status == CKPT_OK && failure.status != CKPT_OK ? error_copy(err, &failure) : status;
+}
+
+static ckpt_status save_a_new_best(const char *folder, ckpt_error *err)
+{
+    return follow_best(folder, CKPT_MIN, "3a", err);
+}
+
+static ckpt_status save_past_the_best(const char *folder, ckpt_error *err)
+{
+    return follow_best(folder, CKPT_MAX, "2a", err);
+}
+
+static ckpt_status score_the_best(const char *folder, ckpt_error *err)
+{
+    return follow_best(folder, CKPT_MAX, NULL, err);
+}
+
 /* A sweep goes on past what it cannot read or delete, and its leaderboard says so. */
 static ckpt_status first_complaint(const ckpt_leaderboard *board, ckpt_error *err)
 {
@@ -469,6 +531,20 @@ const struct scenario scenarios[] = {
         STAYS(STEP(1), "1a"),
         STAYS(STEP(2), "2a"),
         BECOMES("release", "1a", "2a", 0)}},
+    {"save_a_new_best", first_step_exported_and_visited, save_a_new_best, .repeatable = true,
+     .facts = {
+        GOES(STEP(1), "1a", 0, STEP(3)),
+        GOES(STEP(2), "2a", 0, STEP(3)),
+        BECOMES(STEP(3), "absent", "3a", 0),
+        {"release", "1a", "3a", PROMISED | VISITED, STEP(3)}}},
+    {"save_past_the_best", one_step, save_past_the_best, .repeatable = true, .facts = {
+        GOES(STEP(1), "1a", 0, "release"),
+        BECOMES(STEP(2), "absent", "2a", 0),
+        BECOMES("release", "absent", "1a", 0)}},
+    {"score_the_best", first_step_exported, score_the_best, .repeatable = true, .facts = {
+        BECOMES(STEP(1), "1a", "1a scored", 0),
+        STAYS(STEP(2), "2a"),
+        STAYS("release", "1a")}},
     {"sweep_with_export", two_trials, sweep, .repeatable = true, .facts = {
         GOES(TRIAL(1, 2), "2a", PROMISED, NULL),
         GOES(TRIAL(1, 3), "3a", PROMISED, "release"),

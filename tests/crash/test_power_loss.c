@@ -299,6 +299,8 @@ static const char *const incidental[] = {
     "run/.ckpt, for rename run/.ckpt/pending-rewind-*-checkpoint-*",
     /* Old shards, which only a next save of a single file would overlook. */
     "model, for remove model/ckpt-*-*-*-of-*.safetensors",
+    /* New scores in a marker, which the next look at the export would write again. */
+    "release, for rename release/.ckpt-export.json",
     /* The reaper's, for an orphan that was once published. */
     "run, for rename run/.ckpt/damaged-*/checkpoint-*",
     "., for rename .release.ckpt-work-*",
