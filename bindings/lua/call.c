@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "escape.h"
+
 /* The slots of a call's table. The first four exist from the start, so setting one cannot fail.
  * What the call holds comes after them; a light userdata there stands for the use of a resource. */
 enum {
@@ -133,7 +135,7 @@ static void leave_resources(lua_State *L)
 static int push_failure(lua_State *L, ckpt_status status, const char *message)
 {
     lua_pushnil(L);
-    lua_pushstring(L, message);
+    lk_push_escaped(L, message);
     lua_pushstring(L, ckpt_status_name(status));
     return 3;
 }
@@ -199,7 +201,7 @@ ckpt_error *lk_error(lua_State *L)
 
 static _Noreturn void unwind(lua_State *L, ckpt_status status)
 {
-    lua_pushstring(L, current->error.message);
+    lk_push_escaped(L, current->error.message);
     current->failure = status == CKPT_INVALID ? CKPT_OK : status;
     lua_error(L);
     __builtin_unreachable();

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "arguments.h"
+#include "escape.h"
 #include "fields.h"
 #include "integer.h"
 #include "options.h"
@@ -271,6 +272,7 @@ static int checkpoint_tostring(lua_State *L)
     }
     lua_pushstring(L, pinned ? ", pinned)" : ")");
     lua_concat(L, 2);
+    lk_escape(L);
     return 1;
 }
 

@@ -4,6 +4,7 @@ lua_sources = files(
   'callbacks.c',
   'checkpoint.c',
   'element.c',
+  'escape.c',
   'evaluate.c',
   'fallback.c',
   'fields.c',

@@ -2,6 +2,7 @@
 #include "reader.h"
 
 #include "arguments.h"
+#include "escape.h"
 #include "fields.h"
 #include "integer.h"
 #include "nested.h"
@@ -162,6 +163,7 @@ static int slice_tostring(lua_State *L)
     luaL_checkudata(L, 1, slice_class.name);
     lk_push_field(L, 1, "name");
     lua_pushfstring(L, "ckpt.Slice(\"%s\")", lua_tostring(L, -1));
+    lk_escape(L);
     return 1;
 }
 
@@ -247,6 +249,7 @@ static int file_tostring(lua_State *L)
 {
     luaL_checkudata(L, 1, file_class.name);
     lua_pushfstring(L, "ckpt.File(\"%s\")", push_path(L, 1));
+    lk_escape(L);
     return 1;
 }
 

@@ -6,6 +6,7 @@
 #include "arguments.h"
 #include "callbacks.h"
 #include "checkpoint.h"
+#include "escape.h"
 #include "evaluate.h"
 #include "fallback.h"
 #include "fields.h"
@@ -376,6 +377,7 @@ static int run_tostring(lua_State *L)
 {
     luaL_checkudata(L, 1, run_class.name);
     lk_push_field(L, 1, "_description");
+    lk_escape(L);
     return 1;
 }
 

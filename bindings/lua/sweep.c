@@ -5,6 +5,7 @@
 
 #include "arguments.h"
 #include "checkpoint.h"
+#include "escape.h"
 #include "fields.h"
 #include "integer.h"
 #include "options.h"
@@ -77,8 +78,10 @@ static void push_lines(lua_State *L, const ckpt_leaderboard *board)
         const ckpt_trial *trial = board->trials[i];
         snprintf(figures, sizeof figures, "%-8s %12s", standings[trial->standing],
                  lk_figure(trial->score, 6).text);
-        lua_pushfstring(L, "%s  %s: %s\n", figures, trial->name, trial->reason);
+        lua_pushfstring(L, "%s  %s: %s", figures, trial->name, trial->reason);
+        lk_escape(L);
         luaL_addvalue(&lines);
+        luaL_addchar(&lines, '\n');
     }
     snprintf(figures, sizeof figures, "frees %llu bytes", (unsigned long long)board->bytes_freed);
     luaL_addstring(&lines, figures);

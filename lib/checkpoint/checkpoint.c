@@ -65,10 +65,30 @@ static ckpt_status stat_inside(const char *folder, const char *name, struct os_i
     return os_stat(path.text, info, err);
 }
 
+/* A copy made with `cp -rs` is sound, and reads again once its original is back or mounted. */
+static ckpt_status refuse_dangling(const char *folder, const char *name, ckpt_error *problem)
+{
+    struct path path, target;
+    struct os_info info;
+    TRY(path_join(&path, folder, name, problem));
+    TRY(os_lstat(path.text, &info, problem));
+    if (info.kind != OS_SYMLINK)
+        return CKPT_OK;
+    TRY(os_stat(path.text, &info, problem));
+    if (info.kind != OS_ABSENT)
+        return CKPT_OK;
+    TRY(os_read_symlink(&target, path.text, problem));
+    return error_set(problem, CKPT_IO,
+                     "%s is a symlink to %s, which is not there; put that back, or remove %s",
+                     path.text, target.text, folder);
+}
+
 static ckpt_status examine_without_manifest(ckpt_checkpoint *checkpoint, ckpt_error *problem)
 {
     ckpt_checkpoint_info *info = &checkpoint->info;
     bool by_trainer = false;
+    TRY(refuse_dangling(info->path, MANIFEST_NAME, problem));
+    TRY(refuse_dangling(info->path, TRAINER_STATE_NAME, problem));
     TRY(foreign_is_trainer_checkpoint(info->path, &by_trainer, problem));
     checkpoint->unknown_writer = !by_trainer && !checkpoint_is_foreign(checkpoint);
     if (by_trainer)

@@ -30,7 +30,7 @@ ckpt_status ckpt_checkpoint_open(const char *path, const ckpt_options *options,
     TRY(io_resolve(&resolved, options, err));
     TRY(path_set(&folder, path, err));
     TRY(path_join(&other, folder.text, MANIFEST_NAME, err));
-    TRY(os_stat(other.text, &manifest, err));
+    TRY(os_lstat(other.text, &manifest, err));
     if (manifest.kind == OS_ABSENT)
         TRY(foreign_is_trainer_checkpoint(folder.text, &by_trainer, err));
     if (manifest.kind == OS_ABSENT && !by_trainer)

@@ -42,12 +42,26 @@ int os_open_descriptor(const char *path, int flags)
     return fd < 0 && errno == EWOULDBLOCK ? RETRY(os_calls.open(path, flags, 0666)) : fd;
 }
 
+ckpt_status os_open_failed(const char *path, const char *verb, int os_error, ckpt_error *err)
+{
+    struct stat info;
+    if (os_error != ELOOP || os_calls.lstat(path, &info) != 0 || !S_ISLNK(info.st_mode))
+        return error_from_os(err, os_error, "%s: cannot %s", path, verb);
+    error_fill(err, CKPT_IO, os_error,
+               "%s is a symlink, as in a run that was copied with `cp -rs`, and libckpt does not "
+               "write through one; work in a copy with real files, which `cp -rL` makes",
+               path);
+    return CKPT_IO;
+}
+
 static ckpt_status open_with(struct os_file *file, const char *path, int flags, ckpt_error *err)
 {
     *file = (struct os_file){.direct_fd = -1};
     file->fd = os_open_descriptor(path, flags);
     if (file->fd < 0 && errno == ENXIO) /* a socket cannot even be opened */
         return refuse_special(path, err);
+    if (file->fd < 0 && flags & O_NOFOLLOW)
+        return os_open_failed(path, "create it", errno, err);
     if (file->fd < 0)
         return error_from_os(err, errno, "%s: cannot %s it", path,
                              flags & O_CREAT ? "create" : "open");
@@ -132,6 +146,18 @@ void os_close(struct os_file *file)
     (void)ignored;
 }
 
+static ckpt_status transfer_failed(const struct os_file *file, const char *verb, int os_error,
+                                   ckpt_error *err)
+{
+    ckpt_status status = error_from_os(err, os_error, "%s: cannot %s it", file->path, verb);
+    if (os_error != ESPIPE && !is_unsupported(os_error))
+        return status;
+    return error_append(err, status,
+                        "; libckpt needs to %s at any offset, which a mounted bucket may not "
+                        "allow: use a local folder and copy, or turn on the mount's file cache",
+                        verb);
+}
+
 ckpt_status os_read(const struct os_file *file, void *buffer, size_t length, uint64_t offset,
                     ckpt_error *err)
 {
@@ -139,7 +165,7 @@ ckpt_status os_read(const struct os_file *file, void *buffer, size_t length, uin
         ssize_t got = RETRY(
             os_calls.pread(file->fd, (char *)buffer + done, length - done, (off_t)(offset + done)));
         if (got < 0)
-            return error_from_os(err, errno, "%s: cannot read it", file->path);
+            return transfer_failed(file, "read", errno, err);
         if (got == 0)
             return error_set(err, CKPT_DAMAGED, "%s: is cut short: byte %" PRIu64 " is missing",
                              file->path, offset + done);
@@ -155,7 +181,7 @@ ckpt_status os_write(const struct os_file *file, const void *buffer, size_t leng
         ssize_t put = RETRY(os_calls.pwrite(file->fd, (const char *)buffer + done, length - done,
                                             (off_t)(offset + done)));
         if (put <= 0)
-            return error_from_os(err, put < 0 ? errno : EIO, "%s: cannot write it", file->path);
+            return transfer_failed(file, "write", put < 0 ? errno : EIO, err);
         done += (size_t)put;
     }
     return CKPT_OK;
@@ -183,7 +209,7 @@ ckpt_status os_read_direct(struct os_file *file, void *buffer, size_t length, ui
         ssize_t got = RETRY(
             os_calls.pread(file->direct_fd, buffer, round_up(length, OS_BLOCK), (off_t)offset));
         if (got < 0 && !was_refused(file))
-            return error_from_os(err, errno, "%s: cannot read it", file->path);
+            return transfer_failed(file, "read", errno, err);
         done = got < 0 ? 0 : min_u64((uint64_t)got, length);
     }
     return os_read(file, (char *)buffer + done, length - done, offset + done, err);
@@ -197,7 +223,7 @@ ckpt_status os_write_direct(struct os_file *file, const void *buffer, size_t len
         ssize_t put = RETRY(
             os_calls.pwrite(file->direct_fd, buffer, length - length % OS_BLOCK, (off_t)offset));
         if (put < 0 && !was_refused(file))
-            return error_from_os(err, errno, "%s: cannot write it", file->path);
+            return transfer_failed(file, "write", errno, err);
         done = put < 0 ? 0 : (size_t)put;
     }
     return os_write(file, (const char *)buffer + done, length - done, offset + done, err);

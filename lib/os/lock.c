@@ -80,7 +80,7 @@ static ckpt_status open_listed(const char *path, struct os_lock **opened, ckpt_e
     leave_list();
     if (lock->fd < 0) {
         mem_free(lock);
-        return error_from_os(err, failure, "%s: cannot open the lock", path);
+        return os_open_failed(path, "open the lock", failure, err);
     }
     *opened = lock;
     return CKPT_OK;

@@ -1,4 +1,4 @@
-busted = find_program('busted')
+busted = find_program('busted', required: get_option('tests'))
 foreach version, module : lua_modules
   environment = {
     'LUA_CPATH': meson.project_build_root() / 'bindings/lua' / version / '?.so;;',
@@ -11,16 +11,19 @@ foreach version, module : lua_modules
     # GCC 12's leak check can crash on the thread-local storage of a module that was loaded late.
     environment += {'LSAN_OPTIONS': 'intercept_tls_get_addr=0'}
   endif
-  test(
-    'specs-' + version,
-    find_program(version == 'jit' ? 'luajit' : 'lua' + version),
-    args: [busted.full_path(), '--output=TAP', meson.current_source_dir()],
-    depends: module,
-    env: environment,
-    suite: 'lua',
-    protocol: 'tap',
-    timeout: 300,
-  )
+  lua = find_program(version == 'jit' ? 'luajit' : 'lua' + version, required: get_option('tests'))
+  if busted.found() and lua.found()
+    test(
+      'specs-' + version,
+      lua,
+      args: [busted.full_path(), '--output=TAP', meson.current_source_dir()],
+      depends: module,
+      env: environment,
+      suite: 'lua',
+      protocol: 'tap',
+      timeout: 300,
+    )
+  endif
   host = executable('starved-' + version, 'host.c', dependencies: lua_host_deps[version])
   test('host_survives_each_failed_allocation-' + version, host, suite: 'lua', timeout: 120)
   closing = executable('closing-' + version, 'closing.c', dependencies: lua_host_deps[version])

@@ -16,7 +16,7 @@ unit_tests = {
   'tensor': ['cast', 'columns', 'dict', 'transfer'],
   'format': ['ckptz', 'header', 'huffman', 'json', 'manifest', 'nested', 'trainer_state'],
   'policy': ['retention', 'retention_model', 'rules'],
-  'io': ['local', 'pipeline', 'replace', 'sync', 'wait'],
+  'io': ['local', 'odd_mounts', 'pipeline', 'replace', 'sync', 'wait'],
   'read': ['descriptors', 'locate', 'rank_files', 'reader', 'slice', 'stream'],
   'write': ['blocks', 'compress', 'encode', 'save', 'shards'],
   'transform': ['diff', 'match_names', 'restore', 'restore_blocks', 'restore_names', 'restore_shapes'],

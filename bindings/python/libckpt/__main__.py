@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ._native.errors import Error, invalid
+from ._native.escapes import escaped
 from ._restore.transforms import convert
 
 _FAILED, _USAGE = 1, 2
@@ -93,17 +94,12 @@ def _convert(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     result = {"source": source, "destination": destination, "loaded": report.loaded}
     result |= {"skipped": report.skipped, "cast": report.cast, "unmatched": report.unmatched}
     lines = [*str(report).rstrip("\n").split("\n"), f"Converted {source} to {destination}"]
-    return result, "\n".join(map(_escaped, lines))
-
-
-def _escaped(text: str) -> str:
-    """Names come from files, and must not send control characters to the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return result, "\n".join(map(escaped, lines))
 
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"libckpt: {_escaped(record.getMessage())}", file=sys.stderr)
+        print(f"libckpt: {record.getMessage()}", file=sys.stderr)
 
 
 def _main(words: Sequence[str]) -> int:

@@ -1,9 +1,11 @@
 """Retention, an export of the best, and a safe resume for the Trainer of Hugging Face."""
 
 import contextlib
+import errno
 import json
 import os
 import re
+import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -220,6 +222,21 @@ def _move_aside(folders: list[Path], kind: str) -> None:
         if not aside.is_dir():
             aside.mkdir(parents=True)
             sync(aside)  # The new folder must outlast a power cut before anything moves into it.
-        folder.rename(aside / folder.name)
+        _move(folder, aside / folder.name)
         sync(aside)
         logger.warning("moved %s into %s, so that its step can be saved again", folder, aside)
+
+
+def _move(folder: Path, target: Path) -> None:
+    try:
+        folder.rename(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # As an overlay says of a folder in a lower layer.
+            raise
+        copy = shutil.copytree(folder, target.with_name(f"partial-{target.name}"), symlinks=True)
+        sync(copy)
+        copy.rename(target)
+        sync(target)
+        (folder / _STATE).unlink(missing_ok=True)  # Whatever a crash leaves is now incomplete.
+        sync(folder)
+        shutil.rmtree(folder)

@@ -11,6 +11,7 @@ from typing import Any, Literal, SupportsFloat
 from .. import _native
 from .._native import constants as c
 from .._native.errors import failure
+from .._native.escapes import escaped
 from .._state import arguments, nested
 from .._state.arguments import Patterns
 
@@ -174,4 +175,4 @@ class Checkpoint:
     def __repr__(self) -> str:
         scores = "".join(f" {name}={value:.6g}" for name, value in self._info.metrics.items())
         pin = " pinned" if self.pinned else ""
-        return f"<Checkpoint step={self.step}{scores}{pin} path={self._info.path!r}>"
+        return f"<Checkpoint step={self.step}{escaped(scores)}{pin} path={self._info.path!r}>"

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import constants, structs
 from .errors import Error, failure
+from .escapes import escaped
 from .library import lib
 from .progress import Progress
 from .signals import SignalGuard
@@ -27,6 +28,15 @@ class _ThreadState(threading.local):
 
 _this_thread = _ThreadState()
 logger.addFilter(lambda record: record.levelno > logging.INFO or not _this_thread.quiet)
+
+
+def _escape_record(record: logging.LogRecord) -> bool:
+    if not (message := record.getMessage()).isprintable():
+        record.msg, record.args = escaped(message), ()
+    return True
+
+
+logger.addFilter(_escape_record)
 
 
 def status_name(status: int) -> str:

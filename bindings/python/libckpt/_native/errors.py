@@ -7,6 +7,7 @@ import errno
 import functools
 from typing import Any
 
+from .escapes import escaped_lines
 from .report import Report
 
 _BUILTINS: dict[str, type[Exception]] = {
@@ -40,6 +41,9 @@ class Error(Exception):
     __module__ = "libckpt"
     status: str = "invalid"
     report: Report | None = None
+
+    def __str__(self) -> str:
+        return escaped_lines(super().__str__())
 
 
 # The safetensors package raises its one error for bad files, unknown names and failed writes alike.

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from .escapes import escaped
+
 _NAMES_SHOWN = 3
 
 
@@ -34,4 +36,4 @@ class Report:
             if names := getattr(self, kind):
                 sample = ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
                 counts.append(f"{len(names)} {kind} ({sample})")
-        return f"<Report: {', '.join(counts)}>"
+        return escaped(f"<Report: {', '.join(counts)}>")

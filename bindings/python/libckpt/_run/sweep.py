@@ -9,6 +9,7 @@ from typing import Any, Literal
 from .. import _native
 from .._files.checkpoint import Checkpoint, StrPath
 from .._native import constants as c
+from .._native.escapes import escaped
 from .._state import arguments
 from .._state.arguments import Mode, Patterns
 from .run import Verdict
@@ -73,7 +74,7 @@ class Leaderboard:
 
     def __str__(self) -> str:
         heading = ["run", "standing", self.metric or "score", "step", "kept", "reason"]
-        rows = [heading, *map(_row, self.trials)]
+        rows = [list(map(escaped, row)) for row in (heading, *map(_row, self.trials))]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         export = f"; export: {self.exported}" if self.exported else ""
