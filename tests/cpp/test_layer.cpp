@@ -313,7 +313,8 @@ static void a_run_ranks_plans_and_exports(void **)
     }
     ckpt::Checkpoint best = run.find(CKPT_BEST).value();
     assert_int_equal(best.step(), 2);
-    assert_true(*ckpt::Reader("best").load().data<float>("weights") == 1);
+    ckpt::Dict served = ckpt::Reader("best").load();
+    assert_true(*served.data<float>("weights") == 1);
     assert_true(ckpt::Checkpoint(best.path()).metrics().at("loss") == 1);
     assert_true(best.file("config.json") == best.path() / "config.json");
     flip_bit("out/checkpoint-1/config.json", 0);
