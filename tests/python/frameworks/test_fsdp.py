@@ -240,7 +240,7 @@ def save_behind_the_training(folder):
         run.save(step, state, wait=False, copy=copy)
         assert len(state["optimizer"]._optimizer_step_pre_hooks) == (not copy)
     train(state, 1)
-    volatile = libckpt._run.borrowing.BorrowPlan(state).volatile_in(state["model"])
+    volatile = libckpt._run.borrowing.BorrowPlan(state).volatile_in("model", state["model"])
     assert not any(
         volatile(libckpt._arrays.torch.view(p, False)) for p in state["model"].parameters()
     )

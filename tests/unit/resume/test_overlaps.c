@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/alloc.h"
 #include "run_support.h"
 
 enum { SIDE = 4, CELLS = SIDE * SIDE };
@@ -154,6 +155,35 @@ static void values_are_compared_as_a_restore_casts_and_resizes_them(void **state
     ckpt_dict_free(targets);
 }
 
+static _Atomic int allocations_left;
+
+static bool fail_once(void)
+{
+    return allocations_left-- == 0;
+}
+
+static void any_allocation_may_fail(void **state)
+{
+    (void)state;
+    set_values(-1);
+    assert_ok(round_trip(all, tail, RESUME_APART));
+    ckpt_run *run = open_run("run", NULL);
+    ckpt_state *targets = state_of(all, live, tail, live, true);
+    for (int nth = 0; allocations_left <= 0; nth++) {
+        memset(live, 0, sizeof live);
+        allocations_left = nth;
+        mem_should_fail = fail_once;
+        ckpt_status status = ckpt_run_resume(run, 1, targets, NULL, &err);
+        mem_should_fail = NULL;
+        if (status == CKPT_OK)
+            assert_memory_equal(live, first, sizeof live);
+        else
+            assert_int_equal(status, CKPT_NO_MEMORY);
+    }
+    ckpt_state_free(targets);
+    ckpt_run_free(run);
+}
+
 /* A look at every pair would not end. The buffer is large enough for threads and direct reads. */
 static void a_flat_buffer_loads_with_100000_interleaved_views(void **state)
 {
@@ -188,6 +218,7 @@ int main(void)
         TEST(the_same_view_fails_before_anything_is_touched),
         TEST(views_fail_exactly_if_they_disagree_about_a_cell),
         TEST(values_are_compared_as_a_restore_casts_and_resizes_them),
+        TEST(any_allocation_may_fail),
         TEST(a_flat_buffer_loads_with_100000_interleaved_views),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

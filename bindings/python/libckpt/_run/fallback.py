@@ -1,7 +1,6 @@
 """Starting a run that has no checkpoint from the weights of another model."""
 
 import os
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +12,14 @@ from .._files import hub
 from .._files.checkpoint import Checkpoint
 from .._files.foreign.kinds import recognise
 from .._files.sources import Source, download_if_needed, open_source, source_list
-from .._native import Bytes, Dict, Reader, Report, View, logger
+from .._native import Dict, Reader, Report, logger
 from .._native import constants as c
-from .._native.errors import Error, failure, invalid
+from .._native.errors import Error, invalid
 from .._restore.restore import can_fill, require_arrays, restore_from
 from .._restore.rules import Keywords, build_rules
 from .._state.modules import is_module
 from .._state.roles import role_of
+from .fingerprint import checksum_of, require_same
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Fallbacks:
         def restore(name: str, reader: Reader) -> Report:
             with reader:
                 if group.ranks > 1 and self._per_rank.isdisjoint((name, model.target)):
-                    _require_same(group, _checksum(reader) if unseen else b"", given)
+                    require_same(group, checksum_of(reader) if unseen else b"", _path_of(source))
                 return restore_from(reader, self._rules, self._state[name])
 
         report = restore(model.target, open_source(source, model.item))
@@ -133,40 +133,6 @@ def _open_foreign_entry(source: Source, name: str) -> Reader | None:
         if error.status != "mismatch":
             raise
         return None
-
-
-class _Checksum:
-    """A target that keeps only a checksum of what it is given."""
-
-    value = 0
-
-    def source(self, offset: int, buffer: Bytes) -> None:
-        raise invalid("a checksum has no bytes to give")
-
-    def sink(self, offset: int, buffer: Bytes) -> None:
-        self.value = zlib.crc32(buffer.data, self.value)
-
-
-def _checksum(reader: Reader) -> bytes:
-    listing = reader.contents.columns()
-    sums = {name: _Checksum() for name in listing.names}
-    with Dict() as targets:
-        for name, dtype, shape in zip(listing.names, listing.dtypes, listing.shapes, strict=True):
-            targets.add(name, View(dtype, shape, None, sums[name], None))
-        reader.read(targets)
-    values = sorted((name, each.value) for name, each in sums.items())
-    return b"%d" % zlib.crc32(ascii(values).encode())
-
-
-def _require_same(group: _native.Group, checksum: bytes, source: Source) -> None:
-    checksums = group.gather(checksum)
-    for rank, theirs in enumerate(checksums):
-        if theirs != checksums[0]:
-            raise failure(
-                "mismatch",
-                f"rank {rank}: its copy of the fallback {source} holds other weights than rank "
-                "0's; give every rank the same files",
-            )
 
 
 def _path_of(source: Source) -> Path:
