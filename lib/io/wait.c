@@ -10,12 +10,11 @@
 #define SECONDS_BETWEEN_REPORTS 0.1
 
 /*
- * Only a signal can end a blocking flock, so the lock is tried again and again. A pause is a small
- * share of the time so far, which is all that it can add to the wait.
+ * Only a signal can end a blocking flock, so the lock is tried again and again. Backing off sooner
+ * would starve the longest waiter, since a busy process leaves the lock free only for moments.
  */
-#define PAUSE_SHARE (1.0 / 64)
-#define SHORTEST_PAUSE 50e-6
-#define LONGEST_PAUSE 0.05
+#define PAUSE 50e-6
+#define PAUSE_AFTER_WARNING 0.005
 
 static _Thread_local bool stuck;
 
@@ -45,14 +44,6 @@ static bool is_cancelled(const struct io *io, bool warned)
     return cancelled;
 }
 
-static void pause_after(double waited)
-{
-    double pause = waited * PAUSE_SHARE;
-    os_sleep(pause < SHORTEST_PAUSE  ? SHORTEST_PAUSE
-             : pause > LONGEST_PAUSE ? LONGEST_PAUSE
-                                     : pause);
-}
-
 ckpt_status wait_for_lock(const char *path, const struct io *io, struct os_lock **lock,
                           enum os_lock_result *result, ckpt_error *err)
 {
@@ -73,7 +64,7 @@ ckpt_status wait_for_lock(const char *path, const struct io *io, struct os_lock 
             if (is_cancelled(io, warned))
                 return error_set(err, CKPT_CANCELLED, "cancelled while waiting for %s", path);
         }
-        pause_after(waited);
+        os_sleep(warned ? PAUSE_AFTER_WARNING : PAUSE);
         TRY(os_lock_try(path, lock, result, err));
     }
     return CKPT_OK;

@@ -42,16 +42,14 @@ int os_open_descriptor(const char *path, int flags)
     return fd < 0 && errno == EWOULDBLOCK ? RETRY(os_calls.open(path, flags, 0666)) : fd;
 }
 
-ckpt_status os_open_failed(const char *path, const char *verb, int os_error, ckpt_error *err)
+void os_explain_symlink(const char *path, ckpt_error *err)
 {
     struct stat info;
-    if (os_error != ELOOP || os_calls.lstat(path, &info) != 0 || !S_ISLNK(info.st_mode))
-        return error_from_os(err, os_error, "%s: cannot %s", path, verb);
-    error_fill(err, CKPT_IO, os_error,
-               "%s is a symlink, as in a run that was copied with `cp -rs`, and libckpt does not "
-               "write through one; work in a copy with real files, which `cp -rL` makes",
-               path);
-    return CKPT_IO;
+    if (err && err->os_error == ELOOP && os_calls.lstat(path, &info) == 0 && S_ISLNK(info.st_mode))
+        error_fill(err, err->status, ELOOP,
+                   "%s is a symlink, as in a run that was copied with `cp -rs`, and libckpt does "
+                   "not write through one; work in a copy with real files, which `cp -rL` makes",
+                   path);
 }
 
 static ckpt_status open_with(struct os_file *file, const char *path, int flags, ckpt_error *err)
@@ -60,8 +58,6 @@ static ckpt_status open_with(struct os_file *file, const char *path, int flags, 
     file->fd = os_open_descriptor(path, flags);
     if (file->fd < 0 && errno == ENXIO) /* a socket cannot even be opened */
         return refuse_special(path, err);
-    if (file->fd < 0 && flags & O_NOFOLLOW)
-        return os_open_failed(path, "create it", errno, err);
     if (file->fd < 0)
         return error_from_os(err, errno, "%s: cannot %s it", path,
                              flags & O_CREAT ? "create" : "open");
@@ -90,7 +86,10 @@ ckpt_status os_create(struct os_file *file, const char *path, ckpt_error *err)
 
 ckpt_status os_open_or_create(struct os_file *file, const char *path, ckpt_error *err)
 {
-    return open_with(file, path, O_RDWR | O_CREAT | O_NOFOLLOW, err);
+    ckpt_status status = open_with(file, path, O_RDWR | O_CREAT | O_NOFOLLOW, err);
+    if (status != CKPT_OK)
+        os_explain_symlink(path, err);
+    return status;
 }
 
 bool os_enable_direct(struct os_file *file, bool writing)

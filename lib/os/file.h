@@ -30,9 +30,8 @@ struct os_file {
 /* Like open, for lib/os itself. It waits for a lease, but not for the other end of a FIFO. */
 int os_open_descriptor(const char *path, int flags);
 
-/* Records that an open which does not follow symlinks has failed: "cannot `verb`", or the link. */
-MUST_CHECK ckpt_status os_open_failed(const char *path, const char *verb, int os_error,
-                                      ckpt_error *err);
+/* Rewords the failure of an open that follows no symlink, if `path` is one. */
+void os_explain_symlink(const char *path, ckpt_error *err);
 
 /* Opens a regular file to read, through symlinks. A folder, FIFO or device is refused at once. */
 MUST_CHECK ckpt_status os_open(struct os_file *file, const char *path, ckpt_error *err);

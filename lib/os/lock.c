@@ -80,7 +80,9 @@ static ckpt_status open_listed(const char *path, struct os_lock **opened, ckpt_e
     leave_list();
     if (lock->fd < 0) {
         mem_free(lock);
-        return os_open_failed(path, "open the lock", failure, err);
+        ckpt_status status = error_from_os(err, failure, "%s: cannot open the lock", path);
+        os_explain_symlink(path, err);
+        return status;
     }
     *opened = lock;
     return CKPT_OK;

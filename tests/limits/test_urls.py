@@ -33,6 +33,7 @@ WRITES = {
     "convert to": lambda path: libckpt.convert("run/checkpoint-1", path),
     "average to": lambda path: libckpt.average(["run/checkpoint-1"], path),
     "sweep to": lambda path: libckpt.sweep(".", export=path, final=True, **BY_LOSS),
+    "export_best": lambda path: libckpt.Run("run", export_best=path, **BY_LOSS).prune(),
     "save_file": lambda path: save_file(weights(1), path),
 }
 COMMANDS = [
