@@ -121,11 +121,18 @@ void filesystem_unmount(void)
     single_writer = false;
 }
 
+/* Without a log, the library would leave out the reading that only leads to warnings. */
+static void ignore_line(void *context, int32_t level, const char *message)
+{
+    (void)context, (void)level, (void)message;
+}
+
 ckpt_options filesystem_options(void)
 {
     upper_count = 0;
     return (ckpt_options){.size = sizeof(ckpt_options),
                           .flags = single_writer ? CKPT_SINGLE_WRITER : 0,
                           .threads = 1,
+                          .log = ignore_line,
                           .io_mode = CKPT_IO_AUTO};
 }

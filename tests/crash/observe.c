@@ -62,6 +62,8 @@ static ckpt_status read_checkpoint(const ckpt_checkpoint *checkpoint, struct spe
         metric_of(info, "loss") != specimen_loss(version.text) || info->metadata_count != 1 ||
         strcmp(info->metadata_values[0], version.text) != 0)
         return error_set(err, CKPT_MISMATCH, "%s with another's files or scores", version.text);
+    if (metric_of(info, "late") != metric_of(info, "later"))
+        return error_set(err, CKPT_MISMATCH, "%s with half of its late scores", version.text);
     *words =
         words_of("%s%s%s%s", version.text, stripped ? " stripped" : "",
                  info->pinned ? " pinned" : "", metric_of(info, "late") == 0.5 ? " scored" : "");

@@ -332,13 +332,19 @@ static ckpt_status prune_rewound(const char *folder, ckpt_error *err)
     return prune_by(folder, (ckpt_policy){0}, CKPT_PRUNE_REWOUND, err);
 }
 
+static ckpt_status score_late(const ckpt_checkpoint *checkpoint, ckpt_error *err)
+{
+    const char *const metrics[] = {"late", "later"};
+    return ckpt_checkpoint_score_many(checkpoint, metrics, (double[]){0.5, 0.5}, 2, err);
+}
+
 static ckpt_status amend(const char *folder, bool pinning, ckpt_error *err)
 {
     ckpt_checkpoint *checkpoint;
     ckpt_options io = filesystem_options();
     TRY(ckpt_checkpoint_open(path_in(folder, "run/checkpoint-1").text, &io, &checkpoint, err));
-    ckpt_status status = pinning ? ckpt_checkpoint_pin(checkpoint, 1, err)
-                                 : ckpt_checkpoint_score(checkpoint, "late", 0.5, err);
+    ckpt_status status =
+        pinning ? ckpt_checkpoint_pin(checkpoint, 1, err) : score_late(checkpoint, err);
     ckpt_checkpoint_free(checkpoint);
     return status;
 }
@@ -393,7 +399,7 @@ static ckpt_status follow_best(const char *folder, int32_t mode, const char *ver
                                          CKPT_SAVE_SKIP, err)
                          : ckpt_run_find(run, 1, &first, err);
     if (first)
-        status = ckpt_checkpoint_score(first, "late", 0.5, err);
+        status = score_late(first, err);
     ckpt_checkpoint_free(first);
     ckpt_run_free(run);
     specimen_close(&specimen);
