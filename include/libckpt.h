@@ -109,7 +109,7 @@ CKPT_API void ckpt_log_stderr(void *context, int32_t level, const char *message)
 /**
  * Is called with how many of a call's @p total bytes are @p done, on the thread that made the call.
  * Returning nonzero stops the call with ::CKPT_CANCELLED; a cancelled save leaves nothing behind.
- * It is also called, with the same numbers, while the call waits for another process's lock.
+ * It is also called while the call waits for another process's lock, when both numbers may be 0.
  */
 typedef int32_t (*ckpt_progress_fn)(void *context, uint64_t done, uint64_t total);
 
@@ -744,8 +744,9 @@ CKPT_CHECKED ckpt_status ckpt_state_attach_bytes(ckpt_state *state, const char *
                                                  ckpt_error *err);
 
 /**
- * Sets a metric for the next save, whatever its step, and for no later one. Unless that save
- * follows at once, use ckpt_state_set_metric_at().
+ * Sets a metric for the next save, whatever its step. If that save fails, the metric stays for
+ * another attempt at its step alone. Unless the save follows at once, use
+ * ckpt_state_set_metric_at().
  */
 CKPT_CHECKED ckpt_status ckpt_state_set_metric(ckpt_state *state, const char *name, double value,
                                                ckpt_error *err);
@@ -757,7 +758,8 @@ CKPT_CHECKED ckpt_status ckpt_state_set_metric_at(ckpt_state *state, int64_t ste
 
 /**
  * Sets a string that every later save of @p state records, such as an experiment's id, or removes
- * it if @p value is NULL. A resume does not change it: see ckpt_checkpoint_info::metadata_keys.
+ * it if @p value is NULL. The strings may not hold U+0000, and have 64 KiB in all. A resume does
+ * not change them: see ckpt_checkpoint_info::metadata_keys.
  */
 CKPT_CHECKED ckpt_status ckpt_state_set_metadata(ckpt_state *state, const char *key,
                                                  const char *value, ckpt_error *err);
@@ -918,8 +920,9 @@ typedef struct ckpt_export_options {
 /**
  * Makes @p destination a model folder: one item as `model.safetensors`, and the attached files that
  * are weights, all verified on the way. An earlier export is replaced atomically, and its folder's
- * mode is kept. Besides the failures of the system, it gives:
- * - ::CKPT_EXISTS if @p destination holds anything else, or an exported file that has changed;
+ * mode and the files that its owner has added or edited are kept. Besides the failures of the
+ * system, it gives:
+ * - ::CKPT_EXISTS if @p destination is neither empty nor an export, or its weights have changed;
  * - ::CKPT_INVALID if it is part of a run's checkpoints, the current folder or a mount point;
  * - ::CKPT_NOT_FOUND without the item, or if the checkpoint has been deleted or saved again;
  * - ::CKPT_DAMAGED if what it reads is damaged;
@@ -1057,7 +1060,8 @@ typedef struct ckpt_run_options {
     const ckpt_group *group; /**< NULL: this process alone. */
     const char *export_best; /**< A folder to keep an export of the best checkpoint in. Saves,
                                   scores and prunes through this handle and its checkpoints rewrite
-                                  it when the best changes. A failure is a warning. Optional. */
+                                  it when the best changes. A failure is a warning. It needs a
+                                metric, the run's own or the stored one. Optional. */
 } ckpt_run_options;
 
 /** Opens the run at @p path. Nothing is written: the first save makes the folder. */
@@ -1089,7 +1093,8 @@ CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state
 
 /** The bits of ckpt_fallback::flags. */
 enum ckpt_fallback_flag {
-    CKPT_FALLBACK_REQUIRED = 1 /**< It is chosen without a look at whether it exists. */
+    CKPT_FALLBACK_REQUIRED = 1 /**< It is chosen without a look at whether it exists. With
+                                  ckpt_fallback::fill, its path may then be a URL. */
 };
 
 /**
@@ -1163,8 +1168,10 @@ CKPT_API void ckpt_run_request_save(ckpt_run *run);
  * ::ckpt_option_flag, so passing one of those by mistake is refused.
  */
 enum ckpt_save_flag {
-    CKPT_SAVE_SKIP = 0x10000,      /**< If the step exists, succeed and write nothing. */
-    CKPT_SAVE_OVERWRITE = 0x20000, /**< If the step exists, replace it. A pin stays. */
+    CKPT_SAVE_SKIP = 0x10000, /**< If the step exists, succeed and write nothing. A metric that it
+                                 lacks gives a warning. */
+    CKPT_SAVE_OVERWRITE = 0x20000, /**< If the step exists, replace it. A pin stays, and so do the
+                                      scores if the contents are the same. */
     CKPT_SAVE_REWIND = 0x40000,    /**< If later steps exist, move them aside under `.ckpt/`. */
     CKPT_SAVE_NO_COPY = 0x80000    /**< For ckpt_run_start_save() alone: take no snapshot. */
 };
@@ -1191,7 +1198,8 @@ typedef struct ckpt_job ckpt_job;
  * attached files are still read at once.
  *
  * Calls on @p run that look at its checkpoints wait for the save. Its log lines are logged by the
- * next call that waits, and it reports no progress. @p job is optional.
+ * next call that waits, and it reports no progress. While it is stuck on a lock, the progress
+ * callback of a call that waits for it may cancel it. @p job is optional.
  */
 CKPT_CHECKED ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state,
                                              uint32_t flags, ckpt_job **job, ckpt_error *err);
@@ -1352,8 +1360,8 @@ CKPT_API const ckpt_checkpoint *ckpt_evaluation_next(ckpt_evaluation *evaluation
 
 /**
  * Ends the work on the checkpoint from ckpt_evaluation_next(), whose result was @p status. It can
- * be called once for each. With ::CKPT_OK it records @p count scores, the metric's last, so that an
- * interrupted evaluation is made again. @p names may be NULL for one score, which is the metric's.
+ * be called once for each. With ::CKPT_OK it records @p count scores, in one write. @p names may be
+ * NULL for one score, which is the metric's.
  *
  * Any other @p status is returned as it is, and @p err is left alone. But a failure other than
  * ::CKPT_CANCELLED, the caller's or the recording's, gives ::CKPT_OK if the checkpoint has been

@@ -21,6 +21,9 @@ struct follower {
     /* Is shown a plan, under the run's lock, and keeps in it what it has yet to read. */
     void (*spare)(struct follower *follower, ckpt_plan *plan);
 
+    /* Is told, under the run's lock, that a save has replaced the checkpoint with this id. */
+    void (*overwritten)(struct follower *follower, const char *id);
+
     void (*destroy)(struct follower *follower);
 };
 
@@ -36,6 +39,12 @@ static inline void follower_spare(struct follower *follower, ckpt_plan *plan)
 {
     if (follower)
         follower->spare(follower, plan);
+}
+
+static inline void follower_overwritten(struct follower *follower, const char *id)
+{
+    if (follower)
+        follower->overwritten(follower, id);
 }
 
 static inline struct follower *follower_retain(struct follower *follower)

@@ -40,18 +40,20 @@ struct standing {
 
 struct best {
     struct follower follower;
-    ckpt_run
-        run; /* only for scans. It has no follower, so its checkpoints do not keep this alive */
+    ckpt_run run; /* for scans. It has no follower, so its checkpoints do not keep this alive */
     char *destination;
     char *metric;
     int32_t mode;
     struct warned warned;
     _Atomic bool spared;
     _Atomic bool saved_other_scores;
+    _Atomic bool pruned_unranked; /* a checkpoint has gone while none ranked */
+    _Atomic bool warned_unranked;
 
     /* The monitor guards these. A thread takes the scan out to use it. */
     struct standing standing;
     struct scan scan;
+    struct os_id overwritten; /* the last checkpoint that a save through this handle replaced */
 };
 
 static struct standing last_standing(const struct best *best)
@@ -76,6 +78,22 @@ static struct scan swap_scan(struct best *best, struct scan scan)
     best->scan = scan;
     os_monitor_leave();
     return before;
+}
+
+static void overwritten(struct follower *follower, const char *id)
+{
+    struct best *best = (struct best *)follower;
+    os_monitor_enter();
+    snprintf(best->overwritten.text, sizeof best->overwritten.text, "%s", id);
+    os_monitor_leave();
+}
+
+static bool was_overwritten(const struct best *best, const char *id)
+{
+    os_monitor_enter();
+    bool same = strcmp(best->overwritten.text, id) == 0;
+    os_monitor_leave();
+    return same;
 }
 
 /* A tie goes to the earlier step. */
@@ -242,9 +260,9 @@ static ckpt_status look(struct round *round, ckpt_error *err)
         return CKPT_OK;
 
     TRY(source_trace(&best->run, &round->scan, &round->marker, &after->fate, err));
-    /* The run may have gone past the step again, with nothing to export so far. */
-    if (after->fate == SOURCE_LOST && round->before.fate == SOURCE_WITHDRAWN &&
-        strcmp(round->before.id.text, after->id.text) == 0)
+    bool was_withdrawn = round->before.fate == SOURCE_WITHDRAWN &&
+                         strcmp(round->before.id.text, after->id.text) == 0;
+    if (after->fate == SOURCE_LOST && (was_withdrawn || was_overwritten(best, after->id.text)))
         after->fate = SOURCE_WITHDRAWN;
     if (after->fate != SOURCE_UNKNOWN)
         after->step = marker_step(&round->marker);
@@ -273,6 +291,13 @@ static ckpt_status challenge_export(struct round *round, bool *due, ckpt_error *
                "remove it, or export to another folder",
                best->destination, best->metric, text_figure(round->after.to_beat).text,
                best->run.path);
+    else if (round->winner &&
+             source_is_superseded(&round->scan, round->after.step, round->after.id.text))
+        io_log(round->io, CKPT_LOG_WARNING,
+               "%s holds the only copy of step %" PRId64 ", with %s %s, from before the run went "
+               "back. It stays until the run beats that; move it away to follow the run now",
+               best->destination, round->after.step, best->metric,
+               text_figure(round->after.to_beat).text);
     return CKPT_OK;
 }
 
@@ -295,11 +320,27 @@ static ckpt_status is_due(struct round *round, bool *due, ckpt_error *err)
     return *due ? CKPT_OK : status;
 }
 
+/* The option takes no item, so roles must choose: the only weights win over a "model" that is not.
+ */
+static const char *item_to_export(const ckpt_checkpoint_info *info)
+{
+    const char *only = NULL;
+    size_t count = 0;
+    for (uint32_t i = 0; i < info->item_count; i++) {
+        if (info->item_roles[i] != CKPT_ITEM_WEIGHTS)
+            continue;
+        only = info->item_names[i];
+        count++;
+    }
+    return count == 1 ? only : NULL;
+}
+
 static ckpt_status export_winner(struct round *round, ckpt_error *err)
 {
     struct best *best = round->best;
     const ckpt_checkpoint *winner = round->winner;
     struct export_request request = {.destination = best->destination,
+                                     .options.item = item_to_export(&winner->info),
                                      .io = &round->io->options,
                                      .replaces = marker_id(&round->marker)};
     ckpt_status status = export_checkpoint(winner, &request, err);
@@ -309,6 +350,8 @@ static ckpt_status export_winner(struct round *round, ckpt_error *err)
         TRY(damage_record(&best->run, winner, err));
         round->passed_over = true;
     }
+    if (status == CKPT_NOT_FOUND && strstr(err->message, "name the item to use"))
+        return error_append(err, status, ", by making it the only one that is weights");
     TRY(status);
     round->wrote = true;
     snprintf(round->after.id.text, sizeof round->after.id.text, "%s", winner->info.id);
@@ -380,10 +423,8 @@ static ckpt_status bring_up_to_date(struct best *best, struct io *io, ckpt_error
     }
 }
 
-static bool catch_up(struct follower *follower, enum run_event event, int64_t step,
-                     const struct io *io)
+static bool update(struct best *best, enum run_event event, int64_t step, const struct io *io)
 {
-    struct best *best = (struct best *)follower;
     bool spared = atomic_exchange(&best->spared, false);
     struct standing standing = last_standing(best);
     if (changes_nothing(best, &standing, event, step) && !spared &&
@@ -403,10 +444,34 @@ static bool catch_up(struct follower *follower, enum run_event event, int64_t st
     return done && spared;
 }
 
+void best_warn_if_unscored(struct follower *follower, const struct io *io)
+{
+    struct best *best = (struct best *)follower;
+    struct standing standing = last_standing(best);
+    if (best->saved_other_scores && standing.holds && !standing.id.text[0] &&
+        !atomic_exchange(&best->warned_unranked, true))
+        io_log(io, CKPT_LOG_WARNING,
+               "nothing was exported to %s: the checkpoints of %s have scores, but none ranks by "
+               "\"%s\"",
+               best->destination, best->run.path, best->metric);
+}
+
+static bool catch_up(struct follower *follower, enum run_event event, int64_t step,
+                     const struct io *io)
+{
+    struct best *best = (struct best *)follower;
+    bool may_prune = update(best, event, step, io);
+    if (best->pruned_unranked)
+        best_warn_if_unscored(follower, io);
+    return may_prune;
+}
+
 static void spare(struct follower *follower, ckpt_plan *plan)
 {
     struct best *best = (struct best *)follower;
     size_t position = find_winner(best, &plan->scan);
+    if (position == RETENTION_NONE && plan_deletes_anything(plan))
+        best->pruned_unranked = true;
     if (position == RETENTION_NONE || plan->verdicts[position].action != CKPT_ACTION_DROP)
         return;
     const ckpt_checkpoint *winner = plan->scan.at[position];
@@ -415,7 +480,6 @@ static void spare(struct follower *follower, ckpt_plan *plan)
     bool may_change =
         !is_ours ||
         retention_is_better(winner_score(winner, best->metric), standing.to_beat, best->mode) ||
-        source_is_superseded(&plan->scan, standing.step, standing.id.text) ||
         !still_holds(best, &plan->scan, &standing);
     if (!may_change)
         return;
@@ -425,15 +489,24 @@ static void spare(struct follower *follower, ckpt_plan *plan)
         best->spared = true;
 }
 
-void best_warn_if_unscored(struct follower *follower, const struct io *io)
+ckpt_status best_outranks(const struct follower *follower, const char *destination,
+                          const ckpt_checkpoint *checkpoint, bool *outranks, ckpt_error *err)
 {
     const struct best *best = (const struct best *)follower;
-    struct standing standing = last_standing(best);
-    if (best->saved_other_scores && standing.holds && !standing.id.text[0])
-        io_log(io, CKPT_LOG_WARNING,
-               "nothing was exported to %s: the checkpoints of %s have scores, but none ranks by "
-               "\"%s\"",
-               best->destination, best->run.path, best->metric);
+    struct path ours, theirs;
+    *outranks = false;
+    TRY(destination_resolve(best->destination, &ours, err));
+    TRY(destination_resolve(destination, &theirs, err));
+    if (strcmp(ours.text, theirs.text) != 0)
+        return CKPT_OK;
+    struct marker marker = {0};
+    double score;
+    ckpt_status status = destination_read_marker(best->destination, &marker, err);
+    *outranks = status == CKPT_OK && marker.json && !marker_is_of(&marker, &checkpoint->manifest) &&
+                marker_score(&marker, best->metric, &score) &&
+                retention_is_better(score, winner_score(checkpoint, best->metric), best->mode);
+    marker_clear(&marker);
+    return status;
 }
 
 static void destroy(struct follower *follower)
@@ -454,7 +527,7 @@ ckpt_status best_follow(const ckpt_run *run, const char *destination, const char
     struct best *best = mem_zeroed(1, sizeof *best);
     if (!best)
         return error_no_memory(err);
-    best->follower = (struct follower){1, catch_up, spare, destroy};
+    best->follower = (struct follower){1, catch_up, spare, overwritten, destroy};
     best->standing = (struct standing){.step = -1, .to_beat = NAN};
     best->mode = mode;
     best->run.options = run->options;

@@ -8,9 +8,6 @@
 #include "io/local.h"
 #include "read/reader.h"
 
-/* How often to choose again when a trainer keeps pruning the checkpoint that was chosen. */
-#define MAX_CHOICES 8
-
 /* Whether its weights are in a format that can only be copied, such as pytorch_model.bin. */
 static bool is_opaque(const ckpt_checkpoint *checkpoint)
 {
@@ -84,20 +81,4 @@ ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint, const char
 bool export_has_vanished(const ckpt_checkpoint *checkpoint)
 {
     return checkpoint_detect_race(checkpoint, CKPT_DAMAGED, NULL) == CKPT_NOT_FOUND;
-}
-
-ckpt_status ckpt_run_export(ckpt_run *run, int64_t step, const char *destination,
-                            const ckpt_export_options *options, ckpt_error *err)
-{
-    REQUIRE(run);
-    REQUIRE_PATH(destination);
-    for (int choices = 1;; choices++) {
-        ckpt_checkpoint *checkpoint;
-        TRY(ckpt_run_find(run, step, &checkpoint, err));
-        ckpt_status status = ckpt_checkpoint_export(checkpoint, destination, options, err);
-        bool vanished = status == CKPT_NOT_FOUND && export_has_vanished(checkpoint);
-        ckpt_checkpoint_free(checkpoint);
-        if (!vanished || choices == MAX_CHOICES)
-            return status;
-    }
 }

@@ -4,6 +4,7 @@ lib_sources += files(
   'convert.c',
   'destination.c',
   'export.c',
+  'from_run.c',
   'model_folder.c',
   'owner_files.c',
   'relay.c',

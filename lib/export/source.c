@@ -8,7 +8,6 @@
 #include "run/aside.h"
 #include "run/history.h"
 
-/* A prune never takes the newest, so only a rewind leaves none as high. */
 bool source_is_superseded(const struct scan *scan, int64_t step, const char *id)
 {
     const ckpt_checkpoint *same = scan_find(scan, step);
@@ -83,7 +82,6 @@ ckpt_status source_trace(const ckpt_run *run, const struct scan *scan, struct ma
         return CKPT_OK;
     TRY(is_aside(run, ASIDE_DAMAGED "-", marker, &damaged, err));
     TRY(is_aside(run, ASIDE_REWOUND "-", marker, &rewound, err));
-    bool superseded = source_is_superseded(scan, marker_step(marker), marker_id(marker));
-    *fate = !damaged && (rewound || superseded) ? SOURCE_WITHDRAWN : SOURCE_LOST;
+    *fate = rewound && !damaged ? SOURCE_WITHDRAWN : SOURCE_LOST;
     return CKPT_OK;
 }

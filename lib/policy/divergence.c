@@ -65,6 +65,11 @@ bool divergence_next(struct divergence_search *search, struct divergence *found)
     return false;
 }
 
+bool divergence_is_routine(const struct divergence *divergence)
+{
+    return strstr(divergence->metric, "grad") != NULL;
+}
+
 void divergence_describe(struct text *text, const struct divergence *divergence,
                          const struct candidate *candidates, const char *run)
 {
@@ -81,5 +86,5 @@ void divergence_describe(struct text *text, const struct divergence *divergence,
     if (divergence->resumable != RETENTION_NONE && divergence->resumable != divergence->good)
         text_format(text, ", and step %" PRId64 " the last such with training state",
                     candidates[divergence->resumable].step);
-    text_add(text, ". To go back, resume that step, and save with rewind");
+    text_add(text, ". To go back, resume that step, and save with rewind and overwrite");
 }

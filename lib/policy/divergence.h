@@ -24,6 +24,9 @@ struct divergence_search {
 /* Finds the next metric that has diverged, if there is one. */
 bool divergence_next(struct divergence_search *search, struct divergence *found);
 
+/* Whether it is no news: under loss scaling, a gradient overflows now and then by design. */
+bool divergence_is_routine(const struct divergence *divergence);
+
 /* Says which score it is, and where to go back to. */
 void divergence_describe(struct text *text, const struct divergence *divergence,
                          const struct candidate *candidates, const char *run);

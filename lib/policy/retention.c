@@ -219,6 +219,8 @@ static ckpt_status keep_last_finite(struct retention *retention, ckpt_error *err
         if (retention->drafts[found.evidence].hold != HOLD_FIRM)
             text_format(keep(retention, found.evidence, HOLD_FIRM), "shows that %s diverged",
                         found.metric);
+        if (divergence_is_routine(&found))
+            continue;
         struct text text = {0};
         divergence_describe(&text, &found, retention->candidates, retention->surroundings->run);
         TRY(notify(retention, NOTICE_DIVERGED, retention->candidates[found.good].step, &text, err));
@@ -391,6 +393,19 @@ static void hold_the_first(struct retention *retention)
     retention->decisions->at[best].displaces = true;
 }
 
+static ckpt_status warn_of_rewound(struct retention *retention, ckpt_error *err)
+{
+    const struct surroundings *surroundings = retention->surroundings;
+    if (!surroundings->rewound_bytes)
+        return CKPT_OK;
+    struct text text = {0};
+    text_format(&text,
+                "max_bytes takes checkpoints of %s, while those that rewinds have moved aside hold "
+                "%" PRIu64 " bytes of it; prune with rewound to delete them",
+                surroundings->run, surroundings->rewound_bytes);
+    return notify(retention, NOTICE_REWOUND_IN_BUDGET, 0, &text, err);
+}
+
 static ckpt_status keep_to_budget(struct retention *retention, ckpt_error *err)
 {
     uint64_t budget = (uint64_t)retention->policy->max_bytes;
@@ -403,6 +418,8 @@ static ckpt_status keep_to_budget(struct retention *retention, ckpt_error *err)
             retention->drafts[i].hold != HOLD_FIRM)
             retention->sorted[loose++] = (struct sort_entry){retention->drafts[i].hold, i};
     }
+    if (loose && total > budget)
+        TRY(warn_of_rewound(retention, err));
     retention_sort(retention->sorted, loose);
     for (size_t i = 0; i < loose && total > budget; i++) {
         size_t at = retention->sorted[i].index;

@@ -6,8 +6,9 @@
 
 /* What the verdicts depend on, besides the policy and the candidates. */
 struct surroundings {
-    const char *run;      /* as messages name it */
-    uint64_t other_bytes; /* in the run, and in none of the candidates */
+    const char *run;        /* as messages name it */
+    uint64_t other_bytes;   /* in the run, and in none of the candidates */
+    uint64_t rewound_bytes; /* the part of those that a prune could clear */
     const struct former_rules *former;
     size_t former_count;
 };
@@ -24,6 +25,7 @@ enum notice_kind {
     NOTICE_NO_SCORES,
     NOTICE_FORMER_RULES,
     NOTICE_OVER_BUDGET,
+    NOTICE_REWOUND_IN_BUDGET,
     NOTICE_KINDS
 };
 

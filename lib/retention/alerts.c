@@ -13,7 +13,8 @@ static bool find_worst(const struct candidate *candidates, size_t count, struct 
     struct divergence_search search = {.candidates = candidates, .count = count};
     bool any = false;
     for (struct divergence found; divergence_next(&search, &found);) {
-        if (found.good == RETENTION_NONE && (any || !isnan(found.score)))
+        if (divergence_is_routine(&found) ||
+            (found.good == RETENTION_NONE && (any || !isnan(found.score))))
             continue;
         *worst = found;
         any = true;

@@ -122,11 +122,13 @@ bool plan_deletes_anything(const ckpt_plan *plan)
 }
 
 /* A manifest goes with its checkpoint. Files that it does not list are moved aside, and stay. */
-static ckpt_status measure(const ckpt_plan *plan, const char *root, struct candidate *candidates,
-                           uint64_t *other_bytes, ckpt_error *err)
+static ckpt_status measure(const ckpt_plan *plan, struct candidate *candidates,
+                           struct surroundings *surroundings, ckpt_error *err)
 {
     ckpt_usage usage;
-    TRY(usage_measure(root, &usage, err));
+    TRY(usage_measure(surroundings->run, &usage, err));
+    surroundings->rewound_bytes = usage.rewound_bytes;
+    uint64_t *other_bytes = &surroundings->other_bytes;
     *other_bytes = usage.bytes;
     for (size_t i = 0; plan->rewound && i < plan->rewound->count; i++)
         *other_bytes -= min_u64(*other_bytes, plan->rewound->verdicts[i].bytes_freed);
@@ -150,7 +152,7 @@ static ckpt_status decide(ckpt_plan *plan, const ckpt_run *run, struct candidate
     struct surroundings surroundings = {
         .run = run->path, .former = former->at, .former_count = former->count};
     if (plan->policy->max_bytes)
-        TRY(measure(plan, run->path, candidates, &surroundings.other_bytes, err));
+        TRY(measure(plan, candidates, &surroundings, err));
     struct decisions decisions;
     TRY(retention_decide(plan->policy, candidates, plan->scan.count, &surroundings, &decisions,
                          err));

@@ -116,6 +116,7 @@ static ckpt_status carry_out_own(struct run_lock *lock, const ckpt_plan *plan,
     plan_log_notice(plan, earlier, NOTICE_NO_SCORES, io);
     plan_log_notice(plan, earlier, NOTICE_FORMER_RULES, io);
     plan_log_notice(plan, earlier, NOTICE_OVER_BUDGET, io);
+    plan_log_notice(plan, earlier, NOTICE_REWOUND_IN_BUDGET, io);
     if (plan_deletes_anything(plan))
         TRY(sync_unsynced_survivors(plan, err));
     return carry_out_all(lock, plan, io, err);

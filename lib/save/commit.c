@@ -184,8 +184,10 @@ static ckpt_status commit(struct conflicts *conflicts, ckpt_run *run, struct sta
         TRY(sync_parents(run, err));
     TRY(publish(conflicts, run, stage, lock, io, err));
     io_log(io, CKPT_LOG_INFO, "saved %s", conflicts->target.text);
-    if (conflicts->existing)
+    if (conflicts->existing) {
         scores_warn_of_overwrite(run, &stage->manifest, conflicts->existing, io);
+        follower_overwritten(run->follower, conflicts->existing->info.id);
+    }
     history_append(lock, &stage->manifest, io);
     prune_after_save(run, lock, &stage->manifest, io);
     return CKPT_OK;

@@ -87,3 +87,13 @@ def test_the_home_folder_and_the_environment(tmp_path, monkeypatch):
 def test_mistakes_fail_at_once(options, words):
     with pytest.raises(ValueError, match=f"export_best: .*{words}"):
         Run("out", **options)
+
+
+def test_the_roles_choose_the_item(caplog):
+    state = {"model": at(1)["model"], "ema": at(2)["model"]}
+    Run("out", export_best="best", weights=["ema"], **BY_LOSS).save(1, state, {"loss": 1})
+    assert step_in("best") == 2 and not caplog.text
+
+    state = {"net": state["model"], "ema": state["ema"]}
+    Run("other", export_best="none", **BY_LOSS).save(1, state, {"loss": 1})
+    assert "by making it the only one that is weights" in caplog.text

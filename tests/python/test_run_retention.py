@@ -182,7 +182,7 @@ def test_a_diverged_run_can_go_back_to_the_step_that_the_warning_names(tmp_path,
     assert steps(run) == [3, 5, 6] and caplog.text.count("step 3 is the last finite one") == 1
     state = at(0)
     run.resume(state, step=3)
-    run.save(4, state, metrics={"loss": 0.2}, rewind=True)
-    assert steps(run) == [3, 4]
-    assert [each.checkpoint.step for each in run.prune(rewound=True) if each.bytes_freed] == [5, 6]
+    run.save(5, state, metrics={"loss": 0.2}, rewind=True, if_exists="overwrite")
+    assert steps(run) == [3, 5]
+    assert [each.checkpoint.step for each in run.prune(rewound=True) if each.bytes_freed] == [6]
     assert not list(tmp_path.glob(".ckpt/rewound-*"))

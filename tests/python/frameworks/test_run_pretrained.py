@@ -46,6 +46,12 @@ def test_an_export_loads_with_equal_values(tmp_path, kind, dedupe):
     assert tied == (kind == "gpt2")
 
 
+def test_a_checkpoint_is_a_path_for_from_pretrained(tmp_path):
+    model = tiny()
+    loaded = AutoModelForCausalLM.from_pretrained(Run(tmp_path).save(1, {"model": model}))
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
 def test_a_cast_and_sharded_export_loads_with_its_tokenizer(tmp_path):
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "a": 1}, unk_token="?"))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)

@@ -302,14 +302,62 @@ static void an_overwrite_or_a_rewind_dethrones(void **state)
     assert_exported(10);
     assert_string_equal(steps_of(run), "25");
 
-    /* Below a best that was pruned, and with nothing to rank until the run has passed it again. */
-    assert_ok(try_save(run, 5, NO_LOSS, CKPT_SAVE_REWIND));
-    save_step(run, 15, NO_LOSS);
-    assert_exported(10);
-    save_step(run, 16, 0.9);
-    assert_exported(16);
     assert_null(strstr(warned, "export"));
     warned[0] = '\0';
+}
+
+/* After a rewind below it, a resume past damage, or a clean-up by hand. */
+static void the_only_copy_of_a_best_outlives_a_run_that_goes_back(void **state)
+{
+    (void)state;
+    relaunch(POLICY(BY_LOSS, .keep_last = 1));
+    save_step(run, 3, 0.25);
+    save_step(run, 4, 0.5);
+    remove_tree("run/checkpoint-4");
+    relaunch(POLICY(BY_LOSS, .keep_last = 1));
+    for (int64_t step = 1; step <= 5; step++)
+        assert_ok(try_save(run, step, 1 - 0.1 * (double)step, CKPT_SAVE_OVERWRITE));
+    assert_exported(3);
+    assert_string_equal(steps_of(run), "5");
+    assert_warned_once("holds the only copy of step 3, with loss 0.25");
+    save_step(run, 6, 0.125);
+    assert_exported(6);
+}
+
+static void an_overwrite_dethrones_at_the_first_save_of_a_relaunch(void **state)
+{
+    (void)state;
+    save_step(run, 1, 0.5);
+    save_step(run, 2, 0.25);
+    relaunch(POLICY(BY_LOSS));
+    assert_ok(try_save(run, 2, 0.75, CKPT_SAVE_OVERWRITE));
+    assert_exported(1);
+}
+
+static void exporting_the_best_that_is_left_spares_a_better_export(void **state)
+{
+    (void)state;
+    relaunch(POLICY(BY_LOSS, .keep_last = 1));
+    save_step(run, 1, 0.25);
+    assert_ok(ckpt_run_export(run, CKPT_BEST, "best", NULL, &err));
+    save_step(run, 2, 0.5);
+    assert_ok(ckpt_run_export(run, CKPT_BEST, "other", NULL, &err));
+    assert_int_equal(step_in("other"), 2);
+    assert_ok(ckpt_run_export(run, CKPT_BEST, "./best/", NULL, &err));
+    assert_exported(1);
+    assert_warned_once("is left as it is");
+}
+
+static void a_metric_that_has_not_come_is_named_when_pruning_begins(void **state)
+{
+    (void)state;
+    relaunch(POLICY(.metric = "los", .mode = CKPT_MIN, .keep_last = 2));
+    save_step(run, 1, 0.5);
+    save_step(run, 2, 0.5);
+    assert_string_equal(warned, "");
+    save_step(run, 3, 0.5);
+    assert_warned_once("none ranks by \"los\"");
+    save_step(run, 4, 0.5);
 }
 
 static void a_rewind_by_another_process_dethrones(void **state)
@@ -371,7 +419,8 @@ static void the_export_outlives_damage_to_its_source(void **state)
     put_text("run/checkpoint-2/ckpt.json", "damage");
     relaunch(POLICY(BY_LOSS));
     save_step(run, 2, 0.75);
-    assert_warned_once("moved the damaged");
+    assert_contains(warned, "holds the only copy of step 2");
+    warned[0] = '\0';
     save_step(run, 3, 0.4);
     assert_int_equal(exports, 2);
 }
@@ -635,6 +684,10 @@ int main(void)
         BEST_TEST(scores_of_another_process_count_at_the_next_save),
         BEST_TEST(a_rescored_best_is_dethroned_even_once_it_is_pruned),
         BEST_TEST(an_overwrite_or_a_rewind_dethrones),
+        BEST_TEST(the_only_copy_of_a_best_outlives_a_run_that_goes_back),
+        BEST_TEST(an_overwrite_dethrones_at_the_first_save_of_a_relaunch),
+        BEST_TEST(exporting_the_best_that_is_left_spares_a_better_export),
+        BEST_TEST(a_metric_that_has_not_come_is_named_when_pruning_begins),
         BEST_TEST(a_rewind_by_another_process_dethrones),
         BEST_TEST(a_new_metric_or_mode_is_followed_unless_a_model_would_be_lost),
         BEST_TEST(a_damaged_winner_gives_way_to_the_runner_up),

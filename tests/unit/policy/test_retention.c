@@ -152,6 +152,15 @@ static void a_finite_accuracy_does_not_hide_a_diverged_loss(void **state)
                         "-K-K");
 }
 
+static void a_gradient_that_overflows_is_no_news(void **state)
+{
+    (void)state;
+    LOSSES(1, INFINITY);
+    run[0].metric_names = run[1].metric_names = (const char *[]){"grad_norm"};
+    assert_string_equal(decide(POLICY(.keep_last = 1)), "KK");
+    assert_string_equal(notice(NOTICE_DIVERGED), "");
+}
+
 static void saves_without_a_score_do_not_make_a_run_forget_that_it_diverged(void **state)
 {
     (void)state;
@@ -271,6 +280,7 @@ int main(void)
         cmocka_unit_test(the_last_finite_checkpoint_stays_whole),
         cmocka_unit_test(a_run_that_recovers_or_was_never_finite_has_not_diverged),
         cmocka_unit_test(a_finite_accuracy_does_not_hide_a_diverged_loss),
+        cmocka_unit_test(a_gradient_that_overflows_is_no_news),
         cmocka_unit_test(saves_without_a_score_do_not_make_a_run_forget_that_it_diverged),
         cmocka_unit_test(a_budget_takes_the_oldest_and_then_the_lower_ranks),
         cmocka_unit_test(a_budget_spares_what_waits_for_its_score),

@@ -194,6 +194,19 @@ static void clearing_rewound_checkpoints_makes_room_in_the_budget(void **state)
     ckpt_run_free(run);
 }
 
+static void a_budget_says_when_rewound_checkpoints_crowd_out_the_others(void **state)
+{
+    (void)state;
+    int64_t budget = 14 * (int64_t)bytes_of_a_checkpoint();
+    ckpt_run_free(rewind_five_times());
+    ckpt_run *run = open_run("out", POLICY(.max_bytes = budget));
+    save_steps(run, 7, 7);
+    assert_contains(take_warnings(), "prune with rewound");
+    save_steps(run, 8, 9);
+    assert_string_equal(take_warnings(), "");
+    ckpt_run_free(run);
+}
+
 static void rewound_checkpoints_stay_if_they_are_all_that_is_sound(void **state)
 {
     (void)state;
@@ -225,6 +238,7 @@ int main(void)
         TEST(a_rewind_warns_only_of_the_best_and_the_pinned),
         TEST(rewound_checkpoints_are_counted_and_go_only_when_asked),
         TEST(clearing_rewound_checkpoints_makes_room_in_the_budget),
+        TEST(a_budget_says_when_rewound_checkpoints_crowd_out_the_others),
         TEST(rewound_checkpoints_stay_if_they_are_all_that_is_sound),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

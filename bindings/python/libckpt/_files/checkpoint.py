@@ -164,6 +164,14 @@ class Checkpoint:
     def __fspath__(self) -> str:
         return self._info.path
 
+    def __str__(self) -> str:
+        """Its path, since libraries such as transformers turn a path into text with str()."""
+        return self._info.path
+
+    def __deepcopy__(self, memo: object) -> Checkpoint:
+        """Itself, since it never changes."""
+        return self
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Checkpoint):
             return NotImplemented
