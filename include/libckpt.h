@@ -228,14 +228,16 @@ enum ckpt_tensor_flag {
  * lies inside its whole, and one of F4 or F6 does not split a byte of it.
  */
 typedef struct ckpt_tensor {
-    uint32_t size;               /**< `sizeof(ckpt_tensor)`. */
-    uint32_t flags;              /**< Any of ::ckpt_tensor_flag. */
-    const char *name;            /**< Any text but "__metadata__". */
-    ckpt_dtype dtype;            /**< The type of the elements. */
-    uint32_t rank;               /**< The number of dimensions; 0 for a scalar. */
-    const uint64_t *shape;       /**< `rank` dimensions. */
-    const int64_t *strides;      /**< `rank` steps in bytes, of any sign; NULL for row-major. */
-    void *data;                  /**< The first element. A save only reads it. */
+    uint32_t size;         /**< `sizeof(ckpt_tensor)`. */
+    uint32_t flags;        /**< Any of ::ckpt_tensor_flag. */
+    const char *name;      /**< Any text but "__metadata__". */
+    ckpt_dtype dtype;      /**< The type of the elements. */
+    uint32_t rank;         /**< The number of dimensions; 0 for a scalar. */
+    const uint64_t *shape; /**< `rank` dimensions. */
+    const int64_t
+        *strides; /**< `rank` steps in bytes, of any sign; NULL for row-major. A step within an
+                     element, or any other order with callbacks, is ::CKPT_INVALID. */
+    void *data;   /**< The first element. A save only reads it. */
     ckpt_transfer_fn source;     /**< Gives the bytes to a save, when `data` is NULL. */
     ckpt_transfer_fn sink;       /**< Takes the bytes from a load, when `data` is NULL. */
     void *context;               /**< Passed to `source` and `sink`. */
@@ -475,9 +477,10 @@ CKPT_CHECKED ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict *
 /**
  * Fills the tensors of @p targets, which may be any subset of what is stored. Names, dtypes and
  * shapes are checked before any target is touched, and checksums while loading: after
- * ::CKPT_DAMAGED, ::CKPT_IO or ::CKPT_CANCELLED the targets may be partly filled. Targets that are
- * the same memory must have equal stored values. For a block it reads and checks all of each stored
- * block or tensor that it overlaps, and no other.
+ * ::CKPT_DAMAGED, ::CKPT_IO or ::CKPT_CANCELLED the targets may be partly filled. Targets that
+ * share memory must have equal stored values: ::CKPT_MISMATCH comes after the filling if they
+ * overlap only in part. For a block it reads and checks all of each stored block or tensor that it
+ * overlaps, and no other.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_read(const ckpt_reader *reader, const ckpt_dict *targets,
                                           ckpt_error *err);
@@ -668,17 +671,21 @@ typedef struct ckpt_state ckpt_state;
 
 /**
  * The role of an item or file, and how an item is resumed. Without a role, an item whose name
- * starts with "model" is weights and any other is training state; a file is weights.
+ * starts with "model" is weights, one named like "ema" or "swa" is an average, and any other is
+ * training state; a file is weights.
  */
 enum ckpt_item_flag {
-    CKPT_ITEM_WEIGHTS = 1,  /**< Needed to use the model. */
-    CKPT_ITEM_TRAINING = 2, /**< Needed only to go on training: may be stripped. */
-    CKPT_ITEM_OPTIONAL = 4, /**< A resume leaves it alone if the checkpoint lacks it. */
-    CKPT_ITEM_ALLOCATE = 8, /**< A resume replaces the dict's contents instead of filling them. */
-    CKPT_ITEM_GROW = 16,    /**< A resume fills the dict, and adds what else is stored. */
-    CKPT_ITEM_PER_RANK = 32 /**< Each rank of a ::ckpt_group has its own, such as a random
+    CKPT_ITEM_WEIGHTS = 1,   /**< Needed to use the model. */
+    CKPT_ITEM_TRAINING = 2,  /**< Needed only to go on training: may be stripped. */
+    CKPT_ITEM_OPTIONAL = 4,  /**< A resume leaves it alone if the checkpoint lacks it. */
+    CKPT_ITEM_ALLOCATE = 8,  /**< A resume replaces the dict's contents instead of filling them. */
+    CKPT_ITEM_GROW = 16,     /**< A resume fills the dict, and adds what else is stored. */
+    CKPT_ITEM_PER_RANK = 32, /**< Each rank of a ::ckpt_group has its own, such as a random
                                  generator. A resume leaves it alone on a rank that has none
                                  stored. */
+    /** An average of weights. It is saved as weights if the checkpoint has others, and is never the
+     *  default item. Else it is training state, so that a model without a role is not stripped. */
+    CKPT_ITEM_AVERAGE = 64
 };
 
 /** The role of an item called @p name that is given none; 0 if @p name is NULL. */
@@ -1133,13 +1140,13 @@ CKPT_CHECKED ckpt_status ckpt_run_resume_or_fall_back(ckpt_run *run, ckpt_state 
  * Restores the weights of @p state from the first of @p fallbacks (optional) that exists, and sets
  * @p used (optional) to that one. If none exists, it warns, touches nothing and sets it to NULL. A
  * source that is damaged, or behind a dangling symlink, is not skipped: the call fails. In a group
- * rank 0 chooses, and all fail if one cannot load its choice.
+ * rank 0 chooses, and all fail if one cannot load its choice, or has a copy with other values.
  *
  * An item with ::CKPT_ITEM_ALLOCATE has no tensors to fill. Of the other weights items, the model
- * is the one called "model", or else the first. Each further one takes the source's item of its own
- * name, or else the model's if it has the same names and shapes. A weights item that is not filled
- * gives a warning. @p report (optional) is the model's, as for ckpt_reader_restore(); it is NULL
- * with ckpt_fallback::fill.
+ * is the one called "model", which must have tensors, or else the first. Each further one takes the
+ * source's item of its own name, or else the model's if it has the same names and shapes. A weights
+ * item that is not filled gives a warning. @p report (optional) is the model's, as for
+ * ckpt_reader_restore(); it is NULL with ckpt_fallback::fill.
  */
 CKPT_CHECKED ckpt_status ckpt_run_fall_back(ckpt_run *run, ckpt_state *state,
                                             const ckpt_fallback *fallbacks,

@@ -220,7 +220,7 @@ void stage_resolve_averages(struct stage *stage)
     for (size_t i = 0; i < stage->manifest.entry_count; i++)
         has_weights |= entries[i].is_item && entries[i].role == CKPT_ITEM_WEIGHTS;
     for (size_t i = 0; i < stage->manifest.entry_count; i++) {
-        if (entries[i].role != ROLE_AVERAGE)
+        if (entries[i].role != CKPT_ITEM_AVERAGE)
             continue;
         entries[i].role = has_weights ? CKPT_ITEM_WEIGHTS : CKPT_ITEM_TRAINING;
         entries[i].is_average = has_weights && entries[i].is_item;

@@ -32,7 +32,8 @@ MUST_CHECK ckpt_status stage_describe(struct stage *stage, const ckpt_state *sta
 MUST_CHECK ckpt_status stage_write(struct stage *stage, const ckpt_state *state, struct io *io,
                                    ckpt_error *err);
 
-/* Once the manifest has all its entries, gives each with ROLE_AVERAGE one of the other roles. */
+/* Once the manifest has all its entries, gives each with CKPT_ITEM_AVERAGE one of the other roles.
+ */
 void stage_resolve_averages(struct stage *stage);
 
 /* Syncs the subfolders. Then only the manifest and the folder itself are not yet durable. */

@@ -33,5 +33,5 @@ uint32_t ckpt_item_default_role(const char *name)
         return 0;
     if (text_starts_with(name, "model"))
         return CKPT_ITEM_WEIGHTS;
-    return names_an_average(name) ? ROLE_AVERAGE : CKPT_ITEM_TRAINING;
+    return names_an_average(name) ? CKPT_ITEM_AVERAGE : CKPT_ITEM_TRAINING;
 }

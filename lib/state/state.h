@@ -6,13 +6,7 @@
 
 #include "format/run/metadata.h"
 
-/*
- * The third role, of an average of weights. A save makes it weights if there are others, and else
- * training state: as the only weights, it would expose a model without a role to stripping.
- */
-#define ROLE_AVERAGE 64U
-
-#define ROLE_MASK ((uint32_t)(CKPT_ITEM_WEIGHTS | CKPT_ITEM_TRAINING | ROLE_AVERAGE))
+#define ROLE_MASK ((uint32_t)(CKPT_ITEM_WEIGHTS | CKPT_ITEM_TRAINING | CKPT_ITEM_AVERAGE))
 
 struct state_item {
     char *name;

@@ -57,7 +57,7 @@ PLACES = [
     ("root/.ckpt/ledger.json", SWEEP, []),
     (".out.ckpt-lock", None, [f"export {RUN} out"]),
     ("out/.ckpt-export.json", f"export {RUN} out", [SWEEP]),
-    ("out/config.json", f"export {RUN} out", ["convert out new --dtype f16", SWEEP]),
+    ("out/config.json", None, ["convert out new --dtype f16", f"export {RUN} out", SWEEP]),
     (f"{THEIRS}/trainer_state.json", "export theirs new --step 2", ON_THEIRS),
     (f"{THEIRS}/model.safetensors", "export theirs new --step 2", ON_THEIRS),
     (f"{THEIRS}/config.json", None, ON_THEIRS),

@@ -166,7 +166,7 @@ class Checkpoint:
 
     def __str__(self) -> str:
         """Its path, since libraries such as transformers turn a path into text with str()."""
-        return self._info.path
+        return escaped(self._info.path)
 
     def __deepcopy__(self, memo: object) -> Checkpoint:
         """Itself, since it never changes."""

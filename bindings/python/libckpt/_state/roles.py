@@ -27,5 +27,5 @@ def role_of(name: str, weights: Collection[str] | None, item: object = None) -> 
     role = _native.default_role(name)
     classes = (each.__name__ for each in type(item).__mro__)
     if role == c.ITEM_TRAINING and not _AVERAGE_CLASSES.isdisjoint(classes):
-        return _native.default_role("ema")
+        return c.ITEM_AVERAGE
     return role
