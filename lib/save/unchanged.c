@@ -11,7 +11,7 @@
 
 struct comparison {
     const char *new_folder, *old_folder;
-    bool has_weights; /* some of them have been found equal */
+    bool has_weights; /* some of what was compared is equal */
     bool trained;
 };
 
@@ -41,7 +41,7 @@ static void compare_headers(struct comparison *comparison, const struct header *
         size_t twin = dict_index(old->dict, tensor->name);
         if (twin == DICT_ABSENT || crc_at(new, i) != crc_at(old, twin))
             comparison->trained = true;
-        else if (role == CKPT_ITEM_WEIGHTS)
+        else
             comparison->has_weights = true;
     }
 }
@@ -95,7 +95,7 @@ static bool is_weights(const struct manifest_entry *entry)
 
 /* Given the `old` entry (optional), it need not open the files that have the same checksum. */
 static ckpt_status compare_entry(struct comparison *comparison, const struct manifest_entry *entry,
-                                 const struct manifest_entry *old)
+                                 uint32_t role, const struct manifest_entry *old)
 {
     for (size_t i = 0; !comparison->trained && i < entry->files.count; i++) {
         const struct file_record *file = &entry->files.at[i];
@@ -104,7 +104,7 @@ static ckpt_status compare_entry(struct comparison *comparison, const struct man
         if (!entry->is_item)
             comparison->trained = true;
         else if (file->tensors)
-            TRY(compare_tensor_files(comparison, file->name, entry->role));
+            TRY(compare_tensor_files(comparison, file->name, role));
     }
     return CKPT_OK;
 }
@@ -116,11 +116,22 @@ static ckpt_status compare_others(struct comparison *comparison, const struct ma
     for (size_t i = 0; status == CKPT_OK && i < new->entry_count; i++) {
         const struct manifest_entry *entry = &new->entries[i];
         if (!is_weights(entry) && !holds_no_parameters(entry))
-            status =
-                compare_entry(comparison, entry, manifest_find(&old, entry->name, entry->is_item));
+            status = compare_entry(comparison, entry, entry->role,
+                                   manifest_find(&old, entry->name, entry->is_item));
     }
     manifest_clear(&old);
     return status;
+}
+
+/* Where no item has the role, one with an equal array of floats is taken for the weights. */
+static ckpt_status compare_as_weights(struct comparison *comparison,
+                                      const struct manifest_entry *entry)
+{
+    struct comparison own = *comparison;
+    own.has_weights = false;
+    TRY(compare_entry(&own, entry, CKPT_ITEM_TRAINING, NULL));
+    comparison->trained = own.trained;
+    return own.has_weights ? compare_entry(comparison, entry, CKPT_ITEM_WEIGHTS, NULL) : CKPT_OK;
 }
 
 /* The weights go first, so that an ordinary save stops after one pair of headers. */
@@ -128,10 +139,19 @@ static bool is_unchanged(const struct stage *stage, const char *old_folder)
 {
     const struct manifest *new = &stage->manifest;
     struct comparison comparison = {.new_folder = stage->work.path, .old_folder = old_folder};
+    bool has_role = false;
     for (size_t i = 0; i < new->entry_count; i++)
-        if (is_weights(&new->entries[i]) &&
-            compare_entry(&comparison, &new->entries[i], NULL) != CKPT_OK)
+        has_role |= is_weights(&new->entries[i]);
+    for (size_t i = 0; i < new->entry_count; i++) {
+        const struct manifest_entry *entry = &new->entries[i];
+        ckpt_status status = CKPT_OK;
+        if (is_weights(entry))
+            status = compare_entry(&comparison, entry, entry->role, NULL);
+        else if (!has_role && entry->is_item && !holds_no_parameters(entry))
+            status = compare_as_weights(&comparison, entry);
+        if (status != CKPT_OK)
             return false;
+    }
     return comparison.has_weights && !comparison.trained &&
            compare_others(&comparison, new) == CKPT_OK && !comparison.trained;
 }
@@ -148,7 +168,8 @@ void unchanged_warn(ckpt_run *run, const struct stage *stage, const struct io *i
         !is_unchanged(stage, last.text) || atomic_exchange(&run->warned_of_unchanged, true))
         return;
     io_log(io, CKPT_LOG_WARNING,
-           "the weights of step %" PRId64 " are the same as those in %s; if training makes new "
-           "arrays, as in JAX, put them in the state before each save",
+           "the weights of step %" PRId64 " are the same as those in %s; that is right if no "
+           "update came between them, but if training makes new arrays, as in JAX, put them in "
+           "the state before each save",
            stage->manifest.step, last.text);
 }

@@ -109,6 +109,7 @@ def test_what_nothing_guards_warns_once(tmp_path, caplog):
             borrow(run, step, {"sums": {"total": np.full(2, step)}})
     (message,) = caplog.messages
     assert "nothing waits" in message and "sums" in message and "wait_captured()" in message
+    assert "not an object that holds one" in message
 
 
 def test_ordinary_use_neither_fails_nor_warns(tmp_path, caplog):

@@ -12,7 +12,7 @@ from accelerate import Accelerator
 from diffusers.training_utils import EMAModel
 from libckpt import Run
 from libckpt.dcp import StorageReader, StorageWriter
-from optimizer_support import Net, assert_refused, assert_same_weights, save, train, warnings
+from optimizer_support import Net, Plain, assert_refused, assert_same_weights, save, train, warnings
 from ranks import launch
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
@@ -462,3 +462,78 @@ def resume_zero(folder):
 
 def test_an_optimizer_without_a_state_dict_yet_is_matched_too(tmp_path):
     assert launch(2, resume_zero, tmp_path) == [None, None]
+
+
+def averaged(order, listed=None):
+    """One list for two modules. It follows the order of the model, unless `listed` has one."""
+    model, head = Net(order), nn.Linear(2, 2)
+    layers = [head, *(model._modules[name] for name in listed or order)]
+    return {"model": model, "head": head, "ema": EMAModel(nn.ModuleList(layers).parameters())}
+
+
+def test_an_average_of_two_modules_resumes_only_in_its_own_order(tmp_path):
+    save(tmp_path, averaged("abc"))
+    assert_refused(tmp_path, averaged("cba"), r'now has "c.weight" before "a.weight".* load\(\)')
+
+
+def resume_fixed_list(folder):
+    first, second = averaged("abc"), averaged("cba", "abc")
+    for each in (*first["ema"].shadow_params, *first["model"].parameters()):
+        each.data += 1
+    save(folder, first)
+    Run(folder).resume(second)
+    torch.testing.assert_close(second["ema"].shadow_params, first["ema"].shadow_params)
+
+
+def test_an_average_in_an_order_of_its_own_resumes(tmp_path):
+    resume_fixed_list(tmp_path / "alone")
+    assert launch(2, resume_fixed_list, tmp_path / "ranks") == [None, None]
+
+
+def test_an_average_that_does_not_show_its_order_can_be_loaded_by_hand(tmp_path):
+    first, second = averaged("abc"), averaged("cba", "abc")
+    save(tmp_path, first)
+    for each in second["ema"].shadow_params:
+        each.zero_()
+    assert_refused(tmp_path, second, "leave it out of the resume")
+    ema = second.pop("ema")
+    ema.load_state_dict(Run(tmp_path).resume(second).load("ema"))
+    torch.testing.assert_close(ema.shadow_params, first["ema"].shadow_params)
+
+
+class Floors(lr_scheduler.StepLR):
+    def __init__(self, optimizer):
+        self.floors = {index: each["lr"] / 2 for index, each in enumerate(optimizer.param_groups)}
+        super().__init__(optimizer, 1)
+
+
+@pytest.mark.parametrize(
+    "schedule, place",
+    [
+        (Floors, '["floors"]'),
+        (lambda _: Plain({"base": [0.1, 0.2]}), '["base"]'),
+        (lambda _: {"rates": [0.1, 0.2], "more": [0.3, 0.4]}, '["rates"]'),
+        (lambda _: {"losses": [0.1, 0.2, 0.3], "place": [1, 2]}, None),
+    ],
+)
+def test_values_that_may_go_by_group_warn_when_the_groups_move(tmp_path, caplog, schedule, place):
+    save(tmp_path, grouped(Net(), {"a": 0.1, "bc": 0.2}, schedule) | {"rng": libckpt.rng})
+    Run(tmp_path).resume(grouped(Net(), {"a": 0.1, "cb": 0.2}, schedule))
+    assert not warnings(caplog)
+    Run(tmp_path).resume(grouped(Net(), {"bc": 0.2, "a": 0.1}, schedule) | {"rng": libckpt.rng})
+    assert len(warnings(caplog)) == bool(place)
+    assert all(f'state["scheduler"]{place} may have' in each for each in warnings(caplog))
+
+
+def test_a_group_that_training_added_is_to_be_added_first(tmp_path):
+    save(tmp_path, advance(grouped(Net(), {"a": 0.1, "b": 0.2})))
+    assert_refused(tmp_path, grouped(Net(), {"a": 0.1}), "add_param_group.* before the resume")
+
+
+def test_a_model_that_the_run_resumed_earlier_gives_the_names(tmp_path):
+    first, second, run = advance(plain(Net("abc"))), plain(Net("cba")), Run(tmp_path)
+    save(tmp_path, first)
+    for name, item in second.items():
+        run.resume({name: item})
+    assert_same_weights(advance(first)["model"], advance(second)["model"])
+    assert run.resume({"optimizer": Adam(Net().parameters())})  # That of another model.

@@ -1,5 +1,7 @@
 """A resume warns when it overrides an option that the program has changed, and only then."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from libckpt import Run
@@ -47,7 +49,7 @@ def launch(folder, schedule=None, head=None, resume=True, release="1.1", after=N
     """One start of a program, which trains a little and saves. Gives the first resumed group."""
     model = Net()
     groups = [{"params": model.a.parameters()}, {"params": model.b.parameters(), **(head or {})}]
-    optimizer = AdamW(groups, **options)
+    optimizer = AdamW(groups, **deepcopy(options))  # A resume fills a tensor rate.
     state = {"model": model, "optimizer": optimizer}
     steppers = [optimizer, schedule(optimizer)] if schedule else [optimizer]
     if hasattr(steppers[-1], "last_epoch"):
@@ -148,4 +150,31 @@ def test_a_second_resume_does_not_warn_again(tmp_path, caplog):
     state = {"optimizer": AdamW(model.parameters(), 0.5)}
     for _ in range(2):
         Run(tmp_path).resume(state)
+    assert len(warnings(caplog)) == 1
+
+
+@pytest.mark.parametrize("schedule", [None, cosine])
+def test_the_objects_of_a_later_stage_are_no_change(tmp_path, caplog, schedule):
+    def stage(model, number):
+        state = {"model": model, "optimizer": AdamW(model.parameters(), 0.1**number)}
+        return state | {"scheduler": schedule(number)(state["optimizer"])} if schedule else state
+
+    for step in (1, 2, 3):
+        model, run = Net(), Run(tmp_path)
+        run.resume(stage(model, 1))
+        state = stage(model, step + 1)
+        train(model, state["optimizer"])
+        run.save(step, state)
+    assert not warnings(caplog)
+
+
+def test_a_rate_that_is_computed_from_the_step_is_no_change(tmp_path, caplog):
+    for start in (1, 11, 21):
+        launch(tmp_path, lr=0.1 / start, after={"lr": 0.1 / (start + 9)})
+    assert not warnings(caplog)
+
+
+def test_a_small_change_to_a_constant_rate_warns(tmp_path, caplog):
+    for rate in (0.1, 0.11):
+        launch(tmp_path, lr=rate)
     assert len(warnings(caplog)) == 1

@@ -43,3 +43,31 @@ def test_an_empty_dict_gains_jax_arrays(tmp_path):
     model = {}
     Run(tmp_path).resume({"model": model})
     assert isinstance(model["dense"]["kernel"], jax.Array)
+
+
+def weights(value):
+    return {"dense": {"kernel": jnp.full(2, value)}}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "share, saved", [(dict, weights(2)), (lambda each: {"of": each}, {"of": weights(2)})]
+)
+def test_items_that_share_a_part_each_get_their_own_values(tmp_path, order, share, saved):
+    Run(tmp_path).save(1, {"model": weights(1), "ema": saved})
+    params = weights(0)
+    state = dict([("model", params), ("ema", share(params))][::order])
+    Run(tmp_path).resume(state)
+    assert params["dense"]["kernel"].tolist() == [1, 1]
+    assert jax.tree.leaves(state["ema"])[0].tolist() == [2, 2]
+
+
+def test_one_dict_is_two_items_only_if_they_were_saved_alike(tmp_path):
+    run, params = Run(tmp_path), weights(0)
+    for step in (1, 2):
+        run.save(step, {"ema": weights(step), "model": weights(1), "stats": {"step": step}})
+    with pytest.raises(ValueError, match=r'\["ema"\] is the same dict as another item.* copy'):
+        run.resume({"model": params, "ema": params})
+    assert params["dense"]["kernel"].tolist() == [0, 0]
+    run.resume({"model": params, "ema": params}, step=1)
+    assert params["dense"]["kernel"].tolist() == [1, 1]

@@ -12,8 +12,8 @@ from .._state.modules import is_a, is_module, loaded_class
 _Memory = tuple[object, tuple[int, ...]]  # An array's address and shape.
 
 ADVICE = (
-    "call job.wait_captured() before changing the state, make the optimizer itself an item, or "
-    "leave out copy=False"
+    "call job.wait_captured() before changing the state, or leave out copy=False; only an item "
+    "that is a torch.optim.Optimizer waits by itself, not an object that holds one"
 )
 
 

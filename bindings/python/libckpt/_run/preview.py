@@ -15,7 +15,7 @@ from .. import _arrays, _native
 from .._native import Columns, Reader, logger
 from .._native import constants as c
 from .._native.errors import Error, failure
-from .._state import nested
+from .._state import aliases, nested
 from .._state.fitting import Fitting, Saved
 from .._state.items import Target
 
@@ -31,10 +31,7 @@ def check_headers(
     per_rank: Collection[str],
 ) -> None:
     """Collective. C cannot check the items that it allocates, and would fill the modules first."""
-    rank = run.group.rank
-    # Were each rank to open all the files of an item, the reads would grow as the ranks squared.
-    mine = [name for name in fitting.items if rank == 0 or name in per_rank]
-    saved = {}
+    rank, mine, saved = run.group.rank, fitting.own_items, {}
     with contextlib.ExitStack() as readers:
         if mine and (checkpoint := _find(run, choice)):
             stored = checkpoint.describe().items
@@ -53,14 +50,19 @@ def check_headers(
                 target.shards.renumber((numbers if name in per_rank else shared).get(name, {}))
 
 
-def fit_loaded(fitting: Fitting, loaded: Mapping[str, Target], step: int) -> list[str]:
-    """Fits what C has loaded, which after damage is another checkpoint. Returns the warnings."""
+def finish(fitting: Fitting, loaded: Mapping[str, Target], step: int) -> list[str]:
+    """Fits and hands over what C has loaded, which after damage is another checkpoint.
+
+    Returns the warnings.
+    """
+    for target in loaded.values():
+        target.claim()
     saved = {
         name: Saved(loaded[name].saved, loaded[name].flat.metadata())
         for name in fitting.items
         if name in loaded
     }
-    numbers, warnings = fitting.fit(saved, final=True)
+    numbers, warnings, optimizers = fitting.fit(saved, final=True)
     for name, target in loaded.items():
         if target.shards and not target.shards.is_numbered_by(numbers.get(name, {})):
             raise failure(
@@ -68,6 +70,9 @@ def fit_loaded(fitting: Fitting, loaded: Mapping[str, Target], step: int) -> lis
                 f'step {step} has the parameters of "{name}" in another order than the checkpoint '
                 f"that was tried first; resume with step={step}",
             )
+    with aliases.kept(optimizers):
+        for target in loaded.values():
+            target.finish()
     return warnings
 
 

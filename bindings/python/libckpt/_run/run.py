@@ -20,7 +20,7 @@ from .._native.errors import Error, invalid
 from .._restore.rules import Keywords
 from .._state import arguments
 from .._state.arguments import Mode, Patterns, StepChoice
-from .._state.fitting import Fitting
+from .._state.fitting import Earlier, Fitting
 from .._state.groups import group_of
 from .._state.items import Target, items_of, per_rank_items
 from . import notebook, preview
@@ -135,6 +135,7 @@ class Run:
             None  # The rank and the ranks, set by the first collective call.
         )
         self._requested = False
+        self._earlier = Earlier()
         self._also = list(also)
         self._weights = None if weights is None else arguments.names(weights)
         policy = arguments.policy(
@@ -233,7 +234,7 @@ class Run:
                 raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
             with contextlib.ExitStack() as stack:
                 targets = {name: stack.enter_context(each.target()) for name, each in items.items()}
-                fitting = Fitting(state, self.ranks)
+                fitting = Fitting(state, self.rank, self.ranks, per_rank, self._earlier)
                 preview.check_headers(self._handle, choice, fitting, targets, per_rank)
                 if found := self._resume(choice, targets, optional, per_rank, fitting):
                     return found
@@ -250,7 +251,7 @@ class Run:
         fitting: Fitting,
     ) -> Checkpoint | None:
         with _native.State() as state:
-            for name, (flat, flags, _, shards, _) in targets.items():
+            for name, (flat, flags, _, shards, *_) in targets.items():
                 flags |= c.ITEM_OPTIONAL if name in optional else 0
                 state.add(name, flat, flags | (c.ITEM_PER_RANK if name in per_rank else 0))
                 if shards:
@@ -262,9 +263,7 @@ class Run:
                 return None
             found = Checkpoint._of(handle, resumed=True)
             loaded = {name: each for name, each in targets.items() if state.was_loaded(name)}
-            warnings = preview.fit_loaded(fitting, loaded, found.step)
-            for target in loaded.values():
-                target.finish()
+            warnings = preview.finish(fitting, loaded, found.step)
             for warning in warnings if self.rank == 0 else ():
                 _native.logger.warning("%s", warning)
             return found
@@ -333,6 +332,9 @@ class Run:
             self.wait()
             with self._contents(state, metrics, files, copy) as contents:
                 contents.set_metadata(metadata)
+                if contents.unsaved:
+                    self._earlier.warned_of_unsaved = True
+                    _native.logger.warning("%s", contents.unsaved)
                 if not wait:
                     return self._start_background_save(step, contents, flags)
                 if self._handle.group.agree(contents.needs_folder):
@@ -570,7 +572,7 @@ class Run:
     def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> SaveContents:
         is_rank_0 = self.rank == 0
         contents = SaveContents(
-            state, metrics, files, self._weights, self._per_rank, is_rank_0, copy
+            state, metrics, files, self._weights, self._per_rank, is_rank_0, self._earlier, copy
         )
         for name in self._per_rank if is_rank_0 and state else ():
             if name not in state:  # After a typo, every rank would resume with rank 0's.

@@ -12,8 +12,9 @@ from .. import _native
 from .._arrays import subscript
 from .._native import constants as c
 from .._native.errors import failure, unsupported
-from .._state import arguments, fitting, nested, pretrained
+from .._state import arguments, fitting, nested, pretrained, unsaved
 from .._state.items import items_of, per_rank_items
+from .._state.modules import is_module
 from .._state.parameters import Names
 from .._state.roles import role_of
 from .borrowing import BorrowPlan
@@ -34,6 +35,7 @@ class SaveContents(_native.State):
         weights: Collection[str] | None,
         per_rank: Collection[str],
         is_rank_0: bool,
+        earlier: fitting.Earlier,
         copy: bool = True,
     ) -> None:
         super().__init__()
@@ -43,10 +45,12 @@ class SaveContents(_native.State):
             self.set_metric(name, value)
         items, per_rank_names = items_of(state), per_rank_items(state, per_rank)
         self.borrow_plan = None if copy else BorrowPlan(state)
-        names = Names(state)
+        names, trees = Names(state), {}
         for name, item in items.items():
             volatile = self.borrow_plan.volatile_in(name, state[name]) if self.borrow_plan else None
-            tree, record = fitting.describe(state[name], item.value, names)
+            tree, record = fitting.describe(state[name], item.value, names, name in earlier.items)
+            trees[name] = tree
+            earlier.items.add(name)
             flat = nested.flatten(tree, subscript("state", name), volatile=volatile)
             flat.set_metadata(record)
             self.add(
@@ -57,6 +61,13 @@ class SaveContents(_native.State):
             )
         for label, source in _attachments(files if is_rank_0 else ()):
             self._attach(label, source)
+        self.unsaved = None  # A warning, unless the files may have the tensor.
+        if (
+            is_rank_0
+            and not earlier.warned_of_unsaved
+            and not any(is_module(saver) for _, saver in self._savers)
+        ):
+            self.unsaved = unsaved.find(state, trees, names)
         self._weights = weights if is_rank_0 else None
         exported = _exported(state, weights) if is_rank_0 else []
         self._model = pretrained.find_model(state[name] for name in exported)

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from .._arrays import subscript
 from . import kinds, lists, optimizers, parameters, settings
-from .modules import is_module
+from .modules import is_module, plain_parameters
 from .optimizers import Matching
 from .parameters import Names, mismatch
 from .parts import (
     Part,
+    Path,
     assumed_parts,
     candidates,
     is_object,
@@ -30,7 +32,7 @@ _PARAMETERS, _BUILT, _ORDER = "libckpt.parameters", "libckpt.built", "libckpt.or
 
 
 class Saved(NamedTuple):
-    """One stored item. Only an object's tree is asked for, and fitting changes it."""
+    """One stored item. Fitting changes the tree of an object."""
 
     tree: Callable[[], Any]
     metadata: Mapping[str, str]
@@ -40,9 +42,35 @@ class Fit(NamedTuple):
     # By item and by the prefix of an optimizer's tensors, the numbers of Matching.
     numbers: dict[str, dict[str, dict[int, int]]]
     warnings: list[str]
+    optimizers: list[tuple[Any, Collection[int]]]  # For aliases.kept().
 
 
-def describe(item: Any, state_dict: Callable[[], Any], names: Names) -> tuple[Any, dict[str, str]]:
+class Earlier:
+    """What one run remembers from its resumes and saves."""
+
+    def __init__(self) -> None:
+        self.items: set[str] = set()
+        self.modules: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self.warned_of_unsaved = False
+
+    def models_of(self, parts: list[Any]) -> dict[str, Any]:
+        """The modules that were resumed, and that one of these optimizers trains."""
+        held = {
+            id(each)
+            for optimizer in filter(is_torch_optimizer, parts)
+            for group in optimizer.param_groups
+            for each in group["params"]
+        }
+        return {
+            name: module
+            for name, module in self.modules.items()
+            if any(id(each) in held for _, each in plain_parameters(module))
+        }
+
+
+def describe(
+    item: Any, state_dict: Callable[[], Any], names: Names, is_known: bool
+) -> tuple[Any, dict[str, str]]:
     """The tree of an item, which `state_dict` gives, and its metadata."""
     if is_module(item):
         return state_dict(), {}
@@ -50,9 +78,10 @@ def describe(item: Any, state_dict: Callable[[], Any], names: Names) -> tuple[An
     metadata = {}
     for part in parts:
         live, own = part.live, part.within(tree)
-        metadata[_key(_BUILT, part)] = json.dumps(
-            kinds.describe(live) | settings.describe(live, own), sort_keys=True
-        )
+        record = kinds.describe(live) | settings.describe(live, own, is_known)
+        if is_torch_optimizer(live) and (in_place := settings.rates_in_place(live)):
+            record["in_place"] = in_place
+        metadata[_key(_BUILT, part)] = json.dumps(record, sort_keys=True)
         if is_torch_optimizer(live) and optimizers.is_numbered(own):
             listed = optimizers.torch_parameters(live, names)
         else:
@@ -67,11 +96,23 @@ def describe(item: Any, state_dict: Callable[[], Any], names: Names) -> tuple[An
 class Fitting:
     """One resume. Make it after the items, and before anything is loaded."""
 
-    def __init__(self, state: Mapping[str, Any], ranks: int) -> None:
-        self._state, self._names, self._ranks = state, Names(state), ranks
+    def __init__(
+        self,
+        state: Mapping[str, Any],
+        rank: int,
+        ranks: int,
+        per_rank: Collection[str],
+        earlier: Earlier,
+    ) -> None:
+        self._state, self._ranks = state, ranks
+        # Were each rank to open all the files of an item, the reads would grow as ranks squared.
+        self._own = per_rank if rank else state.keys()
+        self._orders: set[tuple[str, str]] = set()  # Those that have passed, with their items.
+        parts = []
         self._live: dict[str, Callable[[], tuple[Any, list[Part]]]] = {}
         for name, item in state.items():
             if found := candidates(item) if is_object(item) else []:
+                parts += found
                 for each in found:
                     settings.observe(each)
                 # A wrapper's state_dict() may do much, so a first start does not call it. But it
@@ -79,12 +120,20 @@ class Fitting:
                 self._live[name] = functools.cache(functools.partial(_look_at, item))
                 if ranks > 1:
                     self._live[name]()
+        self._names = Names({**earlier.models_of(parts), **state})
+        earlier.items.update(state)
+        earlier.modules.update((name, each) for name, each in state.items() if is_module(each))
 
     @property
     def items(self) -> list[str]:
         """Those that may fail to fit."""
         others = [name for name, item in self._state.items() if not is_module(item)]
-        return others if self._names.modules else list(self._live)
+        return others if self._names.modules or self._live else []
+
+    @property
+    def own_items(self) -> list[str]:
+        """Those of them whose headers this rank looks at."""
+        return [name for name in self.items if name in self._own]
 
     def has_parts(self, name: str) -> bool:
         return name in self._live
@@ -94,7 +143,7 @@ class Fitting:
 
         Options are compared only if it is `final`, which a look at the headers is not.
         """
-        result = Fit({}, [])
+        result = Fit({}, [], [])
         jobs = [
             (name, part) for name in saved if name in self._live for part in self._live[name]()[1]
         ]
@@ -104,7 +153,28 @@ class Fitting:
             self._fit_part(name, part, saved[name], matchings, result, final)
         for name, each in saved.items():
             self._check_lists(name, each, result, final)
+        if final:
+            counts = {each.saved_groups for each in matchings.values() if each.regroups}
+            result.warnings.extend(self._kept_by_group(saved, sorted(counts))[:1])
         return result
+
+    def _kept_by_group(self, saved: Mapping[str, Saved], counts: list[int]) -> list[str]:
+        found = (
+            (name, optimizers.find_by_group(each.tree(), count, self._fitted_paths(name)))
+            for count in counts
+            for name, each in saved.items()
+        )
+        return [
+            f"an optimizer's parameter groups have changed places, and {_where(name, path)} may "
+            "have a value for each, which is resumed in the former order; if so, rearrange it "
+            "after this resume, or build the groups as before"
+            for name, path in found
+            if path is not None
+        ]
+
+    def _fitted_paths(self, name: str) -> list[Path]:
+        parts = self._live[name]()[1] if name in self._live else []
+        return [path for part in parts for path in optimizers.fitted_paths(part.live, part.path)]
 
     def _fit_part(
         self,
@@ -115,7 +185,7 @@ class Fitting:
         result: Fit,
         final: bool,
     ) -> None:
-        live, tree, where = part.live, part.within(saved.tree()), _where(name, part)
+        live, tree, where = part.live, part.within(saved.tree()), _where(name, part.path)
         if tree is None:
             return  # The wrapper's layout has changed, and its own loader is the judge of that.
         was = json.loads(saved.metadata.get(_key(_BUILT, part), "null"))
@@ -136,6 +206,9 @@ class Fitting:
         elif optimizers.is_numbered(tree):
             matching = optimizers.fit_torch(live, tree, recorded, self._names, where)
             matchings[id(live.param_groups)], sources = matching, matching.sources
+            in_place = (was or {}).get("in_place", ())
+            filled = [index for index, source in enumerate(sources) if source in in_place]
+            result.optimizers.append((live, filled))
             if matching.numbers:
                 prefix = "".join(f"{key}." for key in (*part.path, "state"))
                 result.numbers.setdefault(name, {})[prefix] = matching.numbers
@@ -145,9 +218,17 @@ class Fitting:
     def _check_lists(self, name: str, saved: Saved, result: Fit, final: bool) -> None:
         item, where = self._state[name], subscript("state", name)
         may_look = is_object(item) and (final or self._ranks == 1)
-        if _ORDER in saved.metadata:
-            lists.check_order(json.loads(saved.metadata[_ORDER]), self._names, where)
-        elif may_look and name not in self._live and lists.has_lists(saved.tree()):
+        order = saved.metadata.get(_ORDER)
+        # Only once, since the load overwrites the values that may have shown it to be right.
+        if order and name in self._own and (name, order) not in self._orders:
+            lists.check_order(json.loads(order), item, self._names, where)
+            self._orders.add((name, order))
+        if (
+            may_look
+            and self._names.modules
+            and name not in self._live
+            and lists.has_lists(saved.tree())
+        ):
             lists.check_shapes(_look_at(item)[0], saved.tree(), self._names, where)
         if name in result.numbers:
             paths = [part.path for part in self._live[name]()[1]]
@@ -177,8 +258,8 @@ def _key(kind: str, part: Part) -> str:
     return ".".join(map(str, (kind, *part.path)))
 
 
-def _where(name: str, part: Part) -> str:
+def _where(name: str, path: Path) -> str:
     where = subscript("state", name)
-    for key in part.path:
+    for key in path:
         where = subscript(where, key)
     return where

@@ -13,7 +13,7 @@ from .._native import constants as c
 from .._native.errors import failure, unsupported
 from . import nested, optimizers
 from .devices import like_twins
-from .merge import Merge
+from .merge import Merge, Visited
 from .modules import ModuleState, is_a, is_module
 from .parameters import walk
 from .rng import GlobalGenerators, as_generator
@@ -29,6 +29,7 @@ class Target(NamedTuple):
     finish: Callable[[], None]  # Completes the load.
     shards: Shards | None = None
     saved: Callable[[], Any] = dict  # The tree of an object, which may be changed before `finish`.
+    claim: Callable[[], None] = lambda: None  # Called for every item before any `finish`.
 
 
 class Item(Protocol):
@@ -46,7 +47,8 @@ def items_of(state: Any) -> dict[str, Item]:
             f"a state is a dict of items such as {_EXAMPLE}, not a {type(state).__name__}"
         )
     ordered = sorted(state.items(), key=lambda pair: _is_generator(pair[1]))
-    return {name: _item(name, value) for name, value in ordered}
+    visited: Visited = {}
+    return {name: _item(name, value, visited) for name, value in ordered}
 
 
 def per_rank_items(state: Mapping[str, Any], per_rank: Collection[str]) -> set[str]:
@@ -63,14 +65,14 @@ def _is_generator(value: object) -> bool:
     return isinstance(value, GlobalGenerators) or as_generator(value) is not None
 
 
-def _item(name: str, value: Any) -> Item:
+def _item(name: str, value: Any, visited: Visited) -> Item:
     if not isinstance(name, str):
         raise unsupported(f"the name of an item must be a str, not {name!r}")
     where = subscript("state", name)
     if is_module(value):
         return _Module(value, where)
     if isinstance(value, Mapping) and not hasattr(type(value), "state_dict"):
-        return _Dict(value, where)
+        return _Dict(value, where, visited)
     stateful = as_generator(value) or value
     if callable(getattr(stateful, "state_dict", None)):
         return _Object(stateful, where)
@@ -104,8 +106,8 @@ class _Module:
 
 
 class _Dict:
-    def __init__(self, live: Mapping[Any, Any], where: str) -> None:
-        self._live, self._where = live, where
+    def __init__(self, live: Mapping[Any, Any], where: str, visited: Visited) -> None:
+        self._live, self._where, self._visited = live, where, visited
 
     def value(self) -> Any:
         return self._live
@@ -126,7 +128,13 @@ class _Dict:
             )
             break
         with Merge(self._live, self._where) as merge:
-            yield Target(merge.flat, merge.flags, merge.apply)
+            yield Target(
+                merge.flat,
+                merge.flags,
+                lambda: merge.apply(self._visited),
+                saved=lambda: self._visited[id(self._live)][1],
+                claim=lambda: merge.claim(self._visited),
+            )
 
 
 def _state_dict_owner(live: Mapping[Any, Any]) -> str | None:

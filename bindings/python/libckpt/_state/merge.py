@@ -15,9 +15,12 @@ from . import nested
 
 _CONTAINERS = (Mapping, list, tuple)
 
+# By its identity, each live container of a resume with the saved value that it takes.
+Visited = dict[int, tuple[Any, Any]]
+
 
 class Merge(contextlib.ExitStack):
-    """Have C load `flat` with `flags`, and then ask for `saved()` or `apply()`."""
+    """Have C load `flat` with `flags`, and then ask for `saved()` or `claim()` and `apply()`."""
 
     def __init__(self, live: Mapping[Any, Any], where: str) -> None:
         super().__init__()
@@ -35,12 +38,22 @@ class Merge(contextlib.ExitStack):
         }
         return nested.unflatten_grown(self.flat, filled)
 
-    def apply(self) -> None:
+    def claim(self, visited: Visited) -> None:
+        """Call it for all items before apply(): unlike its parts, an item cannot be replaced."""
         saved = self.saved()
         if not isinstance(saved, dict):
             message = f"{self._where} is a dict, but was saved as a {type(saved).__name__}"
             raise failure("mismatch", message)
-        _updated(self._live, saved, {})
+        first = visited.setdefault(id(self._live), (self._live, saved))[1]
+        if first is not saved and _encoded(first) != _encoded(saved):
+            raise failure(
+                "mismatch",
+                f"{self._where} is the same dict as another item, but they were saved with "
+                "different values; give it a dict of its own, as by a copy",
+            )
+
+    def apply(self, visited: Visited) -> None:
+        _updated(self._live, visited[id(self._live)][1], visited)
 
     def _skeleton(self, value: Any, where: str, depth: int) -> Any:
         """`value` with None for each part without arrays, which may be saved with any size."""
@@ -79,7 +92,7 @@ def _filled(array: Any, target: Any) -> Any:
     return adapter_named("jax").finish(target, 0, array.sharding if array.committed else None)
 
 
-def _updated(live: Any, saved: Any, visited: dict[int, Any]) -> Any:
+def _updated(live: Any, saved: Any, visited: Visited) -> Any:
     """`live` with the values of `saved`: the same object, where that can change.
 
     `visited` has what each container got, since one that is in two places can hold only one value.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .modules import is_a
-from .parameters import Name, Names, Parameter, mismatch, pair
+from .parameters import Name, Names, Parameter, mismatch, pair, walk
+from .parts import Path, is_torch_optimizer
 from .settings import as_plain
 
 _WRAPPER_NAME = re.compile(
@@ -24,6 +25,7 @@ _PER_GROUP = {
     *("base_lrs", "_last_lr", "lr_lambdas", "min_lrs", "max_lrs"),
     *("base_momentums", "max_momentums"),
 }
+_NOT_PER_GROUP = {"_milestones", "_schedule_phases", "_schedulers"}
 
 
 class Matching(NamedTuple):
@@ -60,7 +62,12 @@ def fit_torch(
 ) -> Matching:
     """Rewrites `saved` as if `optimizer` had saved it, since torch goes by position."""
     groups, live = _numbered_groups(optimizer), torch_parameters(optimizer, names)
-    theirs = pair(live, _parameters(saved["param_groups"], recorded), names, where)
+    stored = _parameters(saved["param_groups"], recorded)
+    if len(saved["param_groups"]) > len(groups) and len(stored) > len(live):
+        remedy = "if training added a group, call add_param_group() for it before the resume"
+        theirs = pair(live, stored, names, where, remedy)
+    else:
+        theirs = pair(live, stored, names, where)
     numbers = {other.key: each.key for each, other in zip(live, theirs, strict=True)}
     moved = [each for each, other in zip(live, theirs, strict=True) if each.key != other.key]
     if moved and is_a(optimizer, "torch.optim", "LBFGS"):
@@ -87,6 +94,13 @@ def fit_torch(
     return matching
 
 
+def fitted_paths(live: Any, path: Path) -> list[Path]:
+    """The places in the state of an optimizer or scheduler that follow the live groups."""
+    if is_torch_optimizer(live):
+        return [(*path, "state"), (*path, "param_groups")]
+    return [(*path, key) for key in _PER_GROUP | _NOT_PER_GROUP]
+
+
 def regroup_scheduler(saved: dict[Any, Any], matching: Matching, where: str) -> None:
     """Has a scheduler's values for each group follow the groups of its optimizer."""
     for key, values in saved.items():
@@ -97,8 +111,22 @@ def regroup_scheduler(saved: dict[Any, Any], matching: Matching, where: str) -> 
             continue
         elif key in _PER_GROUP:
             saved[key] = [values[source] for source in matching.sources]
-        elif key not in ("_milestones", "_schedule_phases"):
+        elif key not in _NOT_PER_GROUP:
             raise mismatch(f'{where} may keep "{key}" by parameter group, and those have changed')
+
+
+def find_by_group(tree: Any, groups: int, skipped: Collection[Path]) -> Path | None:
+    """Where `tree` may have a rate or options for each group, which nothing has rearranged."""
+    for path, value in walk(tree, skipped):
+        if isinstance(value, Mapping) and value.keys() == set(range(groups)):
+            value = list(value.values())
+        if (
+            isinstance(value, list | tuple)
+            and len(value) == groups
+            and any(isinstance(each, Mapping) or type(as_plain(each)) is float for each in value)
+        ):
+            return path
+    return None
 
 
 def _numbered_groups(optimizer: Any) -> list[dict[str, Any]]:

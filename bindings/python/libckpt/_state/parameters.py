@@ -11,6 +11,7 @@ from .modules import is_a, is_module, plain_parameters
 from .parts import Path, is_object, members
 
 _ONE_FIELD = str.maketrans("\t\n", "  ")
+_REBUILD = "build it as before"
 
 
 class Name(NamedTuple):
@@ -51,7 +52,7 @@ class Names:
         }
 
     def of(self, parameter: Any) -> list[Name]:
-        return self._in_modules.get(id(parameter)) or self._in_dicts.get(_memory(parameter), [])
+        return self._in_modules.get(id(parameter)) or self._in_dicts.get(memory_of(parameter), [])
 
     def __contains__(self, name: Name) -> bool:
         return name.name in self.modules.get(name.holder, ())
@@ -71,7 +72,9 @@ class Names:
         for item, value in self._state.items():
             for path, leaf in walk(value) if isinstance(value, Mapping) else ():
                 if is_a(leaf, "torch", "Tensor") or is_a(leaf, "paddle", "Tensor"):
-                    found.setdefault(_memory(leaf), []).append(Name(_joined([item]), _joined(path)))
+                    found.setdefault(memory_of(leaf), []).append(
+                        Name(_joined([item]), _joined(path))
+                    )
         return found
 
 
@@ -104,7 +107,7 @@ def _joined(path: Iterable[Any]) -> str:
     return ".".join(map(str, path)).translate(_ONE_FIELD)
 
 
-def _memory(tensor: Any) -> object:
+def memory_of(tensor: Any) -> object:
     try:
         address = tensor.data_ptr()
     except (RuntimeError, ValueError):  # It is sparse or lazy, or only wraps other tensors.
@@ -131,7 +134,11 @@ def decode(text: str) -> dict[str, list[Name]]:
 
 
 def pair(
-    live: Sequence[Parameter], saved: Sequence[Parameter], names: Names, where: str
+    live: Sequence[Parameter],
+    saved: Sequence[Parameter],
+    names: Names,
+    where: str,
+    rebuild: str = _REBUILD,
 ) -> list[Parameter]:
     """The saved parameter for each live one. Those without a name in common go by position."""
     pairs: dict[int, Parameter] = {}
@@ -148,7 +155,8 @@ def pair(
         extra = list(left.values())[-1] if more_saved else live[unpaired[-1]]
         raise mismatch(
             f"{where} has {len(live)} parameters in its parameter groups, and was saved with "
-            f"{len(saved)}: {extra} is {'missing' if more_saved else 'new'}"
+            f"{len(saved)}: {extra} is {'missing' if more_saved else 'new'}",
+            rebuild,
         )
     for index, other in zip(unpaired, left.values(), strict=True):
         if any(name in names for name in other.names) or (other.own_name and live[index].own_name):
@@ -166,10 +174,10 @@ def _by_label(parameters: Mapping[Any, Parameter], labels: Any) -> dict[Any, Any
     return {label: keys[0] for label, keys in holders.items() if len(keys) == 1}
 
 
-def mismatch(problem: str) -> Error:
+def mismatch(problem: str, remedy: str = _REBUILD) -> Error:
     """The way out is one that can stay in the program: leaving the item out would not be."""
     return failure(
         "mismatch",
-        f"{problem}; build it as before, or start it afresh by giving the item a new name and "
+        f"{problem}; {remedy}, or start it afresh by giving the item a new name and "
         "listing that in optional=",
     )

@@ -35,9 +35,10 @@ _SHOWN = 4
 class _Launch:
     """What is known of one live object."""
 
-    options: list[_Options] | None  # As built. None if a save saw it first.
+    options: list[_Options] | None  # As built. None, or empty, if a save saw it first.
     # By place and key, the former option and the value that a resume put over the new one.
     overridden: dict[tuple[int, str], tuple[Any, Any]] = field(default_factory=dict)
+    rates: list[Any] = field(default_factory=list)  # The very objects that its groups had.
 
 
 _launches: dict[int, _Launch] = {}
@@ -46,15 +47,21 @@ _launches: dict[int, _Launch] = {}
 def observe(live: Any) -> None:
     """Call this as a resume begins."""
     if is_torch_optimizer(live):
-        _launch_of(live, _options(live, {"param_groups": live.param_groups}))
+        launch = _launch_of(live, _options(live, {"param_groups": live.param_groups}))
+        launch.rates = launch.rates or [group.get("lr") for group in live.param_groups]
     elif hasattr(live, "load_state_dict"):  # Paddle keeps the options of the program.
         with contextlib.suppress(Exception):  # It may have no state to show until it is used.
             _launch_of(live, _options(live, live.state_dict()))
+    _launch_of(live, None)  # Even without options, it is not that of a later stage.
 
 
-def describe(live: Any, tree: Any) -> dict[str, Any]:
-    """What a save records."""
-    launch = _launch_of(live, None)
+def describe(live: Any, tree: Any, item_is_known: bool) -> dict[str, Any]:
+    """What a save records.
+
+    A new object in a known item is that of a later stage, whose options say nothing about those
+    that the program starts with.
+    """
+    launch = _launch_of(live, [] if item_is_known else None)
     if launch.options is None:
         return {"defaults": _defaults(live)} if is_torch_optimizer(live) else {}
     built, current = [dict(each) for each in launch.options], _options(live, tree)
@@ -63,6 +70,19 @@ def describe(live: Any, tree: Any) -> dict[str, Any]:
         if index < len(current) and _same(current[index].get(key), restored):
             built[index][key] = former
     return {"built": built}
+
+
+def rates_in_place(optimizer: Any) -> list[int]:
+    """The groups that still have the tensor rate that they were built with.
+
+    Only such a tensor may be filled: one that was replaced may be the base of a schedule.
+    """
+    built = [*_launch_of(optimizer, None).rates, getattr(optimizer, "defaults", {}).get("lr")]
+    return [
+        index
+        for index, group in enumerate(optimizer.param_groups)
+        if is_a(group.get("lr"), "torch", "Tensor") and any(group["lr"] is each for each in built)
+    ]
 
 
 def changes(
@@ -74,6 +94,8 @@ def changes(
     for index, (built, values) in enumerate(zip(launch.options or (), restored, strict=False)):
         former = _former(live, saved, was, index, sources[index] if sources else index, built)
         for key in built.keys() & values.keys() & former.keys():
+            if key == "lr" and _is_on_schedule(former[key], values[key], built[key]):
+                continue
             if not _same(built[key], former[key]) and not _same(built[key], values[key]):
                 found[index, key] = former[key], values[key]
     new = sorted(found.keys() - launch.overridden.keys())
@@ -91,6 +113,12 @@ def changes(
         f"{where} is now built with {shown}, but goes on with what was saved; to change an option, "
         "set it after resume()"
     ]
+
+
+def _is_on_schedule(former: Any, saved: Any, built: Any) -> bool:
+    """A rate that is built near where a schedule had moved it was computed from the step."""
+    numbers = isinstance(saved, float) and isinstance(built, float)
+    return numbers and not _same(former, saved) and math.isclose(built, saved, rel_tol=0.2)
 
 
 def _former(
