@@ -220,7 +220,8 @@ enum ckpt_tensor_flag {
 };
 
 /**
- * A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`.
+ * A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`. Strides that
+ * step within an element are ::CKPT_INVALID, and so are any but row-major ones with callbacks.
  *
  * With a `whole_shape` it is a *block*: the part, of this `shape` and at `start`, of a tensor that
  * is split among the ranks of a ::ckpt_group. A run saves blocks, and any load fills one with its
@@ -228,16 +229,14 @@ enum ckpt_tensor_flag {
  * lies inside its whole, and one of F4 or F6 does not split a byte of it.
  */
 typedef struct ckpt_tensor {
-    uint32_t size;         /**< `sizeof(ckpt_tensor)`. */
-    uint32_t flags;        /**< Any of ::ckpt_tensor_flag. */
-    const char *name;      /**< Any text but "__metadata__". */
-    ckpt_dtype dtype;      /**< The type of the elements. */
-    uint32_t rank;         /**< The number of dimensions; 0 for a scalar. */
-    const uint64_t *shape; /**< `rank` dimensions. */
-    const int64_t
-        *strides; /**< `rank` steps in bytes, of any sign; NULL for row-major. A step within an
-                     element, or any other order with callbacks, is ::CKPT_INVALID. */
-    void *data;   /**< The first element. A save only reads it. */
+    uint32_t size;               /**< `sizeof(ckpt_tensor)`. */
+    uint32_t flags;              /**< Any of ::ckpt_tensor_flag. */
+    const char *name;            /**< Any text but "__metadata__". */
+    ckpt_dtype dtype;            /**< The type of the elements. */
+    uint32_t rank;               /**< The number of dimensions; 0 for a scalar. */
+    const uint64_t *shape;       /**< `rank` dimensions. */
+    const int64_t *strides;      /**< `rank` steps in bytes, of any sign; NULL for row-major. */
+    void *data;                  /**< The first element. A save only reads it. */
     ckpt_transfer_fn source;     /**< Gives the bytes to a save, when `data` is NULL. */
     ckpt_transfer_fn sink;       /**< Takes the bytes from a load, when `data` is NULL. */
     void *context;               /**< Passed to `source` and `sink`. */

@@ -307,3 +307,17 @@ ckpt_status catalog_add_to_crc(struct tile_crc *running_crc, struct tile *tile, 
                          tile->file->path, tile->tensor->name);
     return CKPT_OK;
 }
+
+bool catalog_compare_checksums(const struct location *a, const struct location *b, bool *equal)
+{
+    if (!catalog_is_cut_alike(a, b))
+        return false;
+    *equal = true;
+    for (size_t i = 0; i < a->part_count; i++) {
+        const struct tile *ours = a->parts[i].tile, *theirs = b->parts[i].tile;
+        if (!ours->file->header.checksummed || !theirs->file->header.checksummed)
+            return false;
+        *equal &= ours->crc == theirs->crc;
+    }
+    return true;
+}

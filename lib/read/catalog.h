@@ -71,7 +71,7 @@ MUST_CHECK ckpt_status catalog_check_opened(const struct location *location, con
 bool catalog_is_cut_alike(const struct location *a, const struct location *b);
 
 /* Sets `equal` for two tensors of one shape. False if their checksums cannot tell. */
-bool reader_compare_checksums(const struct location *a, const struct location *b, bool *equal);
+bool catalog_compare_checksums(const struct location *a, const struct location *b, bool *equal);
 
 /* Refuses two stored tensors that differ, and so cannot fill the same memory. */
 MUST_CHECK ckpt_status reader_check_tied(const ckpt_reader *reader, const struct location *a,

@@ -96,25 +96,11 @@ static ckpt_status compare_bytes(const struct location *a, const struct location
     return status;
 }
 
-bool reader_compare_checksums(const struct location *a, const struct location *b, bool *equal)
-{
-    if (!catalog_is_cut_alike(a, b))
-        return false;
-    *equal = true;
-    for (size_t i = 0; i < a->part_count; i++) {
-        const struct tile *ours = a->parts[i].tile, *theirs = b->parts[i].tile;
-        if (!ours->file->header.checksummed || !theirs->file->header.checksummed)
-            return false;
-        *equal &= ours->crc == theirs->crc;
-    }
-    return true;
-}
-
 ckpt_status reader_check_tied(const ckpt_reader *reader, const struct location *a,
                               const struct location *b, ckpt_error *err)
 {
     bool equal = a->tensor->dtype == b->tensor->dtype && shape_equal(a->tensor, b->tensor);
-    if (equal && a->stored != b->stored && !reader_compare_checksums(a, b, &equal))
+    if (equal && a->stored != b->stored && !catalog_compare_checksums(a, b, &equal))
         TRY(compare_bytes(a, b, &equal, err));
     if (!equal)
         return error_set(err, CKPT_MISMATCH,

@@ -110,7 +110,7 @@ static ckpt_status compare_stored(struct target *a, struct target *b, ckpt_error
     const struct location *second = catalog_find(b->item->reader, b->tensor->name);
     bool equal = false;
     if (!first || !second || !shape_equal(first->tensor, second->tensor) ||
-        !reader_compare_checksums(first, second, &equal))
+        !catalog_compare_checksums(first, second, &equal))
         a->suspect = b->suspect = true;
     else if (!equal)
         return error_set(err, CKPT_MISMATCH,
