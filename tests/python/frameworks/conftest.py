@@ -4,6 +4,7 @@ The bits of a result depend on the number of threads, and importing Paddle chang
 child processes alone. More threads would only slow these tiny models.
 """
 
+import logging
 import os
 
 import pytest
@@ -12,6 +13,12 @@ import torch._lazy.ts_backend
 
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def only_warnings_are_logged():
+    """Importing Paddle lowers the root logger's level, for every test that comes after."""
+    logging.getLogger().setLevel(logging.WARNING)
 
 
 @pytest.fixture(scope="session")
