@@ -1,6 +1,8 @@
 lib_sources += files(
+  'budget.c',
   'divergence.c',
   'former.c',
+  'keep.c',
   'ranking.c',
   'retention.c',
   'rules.c',

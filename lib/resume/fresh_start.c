@@ -173,14 +173,14 @@ static void warn_of_loss(ckpt_run *run, const struct io *io)
     if (ckpt_run_history(run, keep_highest_step, &step, NULL) == CKPT_OK && step >= 0)
         io_log(io, CKPT_LOG_WARNING,
                "%s has no checkpoint, but its history reaches step %" PRId64 ", so training starts "
-               "afresh; put the checkpoints back to resume, or remove its " RUN_PRIVATE
-               " folder if that is meant",
+               "afresh; put the checkpoints back to resume, or move its " RUN_PRIVATE
+               " folder away if that is meant",
                run->path, step);
     else
         io_log(io, CKPT_LOG_WARNING,
                "%s has no checkpoint, but has been in use before, so training starts afresh; put "
-               "the checkpoints back to resume, or remove its " RUN_PRIVATE
-               " folder if that is meant",
+               "the checkpoints back to resume, or move its " RUN_PRIVATE
+               " folder away if that is meant",
                run->path);
 }
 
