@@ -82,6 +82,13 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             with _warn_on_failure("pruning"):
                 self._sync_export_and_prune(args, state)
 
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: Any, **context: Any
+    ) -> None:
+        if self._run is not None:
+            self._run.close()
+        self._run = None
+
     def _open(self, folder: Path, args: TrainingArguments, exports: bool = True) -> Run:
         rules, theirs = dict(self._rules), _metric_of(args)
         if (best := rules.pop("export_best", None)) is not None and exports:

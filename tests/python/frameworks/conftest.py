@@ -17,8 +17,9 @@ torch.set_num_threads(1)
 
 @pytest.fixture(autouse=True)
 def only_warnings_are_logged():
-    """Importing Paddle lowers the root logger's level, for every test that comes after."""
+    """Importing Paddle, or running an example, lowers a level for every test that comes after."""
     logging.getLogger().setLevel(logging.WARNING)
+    logging.getLogger("libckpt").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

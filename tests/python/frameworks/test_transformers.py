@@ -1,12 +1,14 @@
 """The callback under a real Trainer. Run as a program, this file is one that dies in a save."""
 
 import ctypes
+import logging
 import os
 import resource
 import shutil
 import signal
 import subprocess
 import sys
+from copy import deepcopy
 from pathlib import Path
 
 import libckpt
@@ -160,7 +162,8 @@ def test_export_best_follows_the_saves_and_keeps_a_model_card(tmp_path, caplog):
     trainer(tmp_path / "out", callback, **BY_ERROR).train()
     assert_same_weights(tmp_path / "best", tmp_path / "out/checkpoint-4")
     assert (tmp_path / "best/README.md").exists()
-    assert not [record for record in caplog.records if record.name == "libckpt"]
+    assert not [each for each in caplog.record_tuples if each[:2] == ("libckpt", logging.WARNING)]
+    deepcopy(callback)  # It holds no open run once the training is over.
 
 
 def test_a_failed_export_only_warns(tmp_path, caplog):
