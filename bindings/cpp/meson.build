@@ -6,6 +6,9 @@ install_headers(
   'libckpt/reader.hpp',
   'libckpt/run.hpp',
   'libckpt/sweep.hpp',
+  'libckpt/torch_nested.hpp',
+  'libckpt/torch_optimizer.hpp',
+  'libckpt/torch_tensors.hpp',
   subdir: 'libckpt',
 )
 libckpt_dep = declare_dependency(include_directories: '.', dependencies: libckpt_dep)
