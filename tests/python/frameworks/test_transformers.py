@@ -15,6 +15,7 @@ import libckpt
 import pytest
 import torch
 from libckpt import _native
+from libckpt._plugins import retention_callback
 from libckpt.torch import load_file
 from libckpt.transformers import RetentionCallback, last_checkpoint
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
@@ -175,7 +176,7 @@ def test_a_failed_export_only_warns(tmp_path, caplog):
 
 
 def test_what_cannot_be_synced_prunes_nothing(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("libckpt.transformers.sync", lambda path: _native.sync(path / "absent"))
+    monkeypatch.setattr(retention_callback, "sync", lambda path: _native.sync(path / "absent"))
     trainer(tmp_path, RetentionCallback(keep_last=1), max_steps=4).train()
     assert steps(tmp_path) == [2, 4]
     assert "pruning failed" in caplog.text

@@ -1,1 +1,1 @@
-"""The private parts of the plug-ins for Lightning and torch's DCP."""
+"""The private parts of the plug-ins for Trainer, Lightning and torch's DCP."""
