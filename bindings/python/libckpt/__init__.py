@@ -22,6 +22,7 @@ from ._run.fallback import Fallback
 from ._run.run import Run, Verdict
 from ._run.sweep import Leaderboard, Trial, sweep
 from ._state.rng import rng
+from ._state.trainable import trainable
 
 __version__ = _native.VERSION
 
@@ -52,5 +53,6 @@ __all__ = [
     "rng",
     "safe_open",
     "sweep",
+    "trainable",
     "verify",
 ]

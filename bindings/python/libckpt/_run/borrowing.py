@@ -7,7 +7,7 @@ from typing import Any
 
 from .._arrays import is_dtensor, subscript
 from .._native import View
-from .._state.modules import is_a, is_module, loaded_class
+from .._state.modules import is_a, is_module, loaded_class, unwrap
 
 _Memory = tuple[object, tuple[int, ...]]  # An array's address and shape.
 
@@ -22,7 +22,7 @@ class BorrowPlan:
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         optimizers = [item for item in state.values() if is_a(item, "torch.optim", "Optimizer")]
-        modules = list(filter(is_module, state.values()))
+        modules = [unwrap(item) for item in state.values() if is_module(item)]
         self.optimizers = list(filter(_runs_step_hooks, optimizers))
         self.storages: list[Any] = []
         self.unguarded: str | None = None  # An item that is borrowed, though no hook guards it.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .._arrays import subscript
 from . import kinds, lists, optimizers, parameters, settings
-from .modules import is_module, plain_parameters
+from .modules import ModuleState, is_module, plain_parameters
 from .optimizers import Matching
 from .parameters import Names, mismatch
 from .parts import (
@@ -26,6 +26,7 @@ from .parts import (
     is_torch_optimizer,
     tree_and_parts,
 )
+from .trainable import Trainable, split
 
 # The first two are followed by the part's path within the item, if it has one.
 _PARAMETERS, _BUILT, _ORDER = "libckpt.parameters", "libckpt.built", "libckpt.order"
@@ -72,6 +73,8 @@ def describe(
     item: Any, state_dict: Callable[[], Any], names: Names, is_known: bool
 ) -> tuple[Any, dict[str, str]]:
     """The tree of an item, which `state_dict` gives, and its metadata."""
+    if isinstance(item, Trainable):
+        return split(item, ModuleState(item).entries)
     if is_module(item):
         return state_dict(), {}
     tree, parts = tree_and_parts(item, state_dict) if is_object(item) else (state_dict(), [])

@@ -18,6 +18,7 @@ from .modules import ModuleState, is_a, is_module
 from .parameters import walk
 from .rng import GlobalGenerators, as_generator
 from .shards import Shards, may_be_sharded
+from .trainable import Trainable, check_base, stored_entries
 
 _EXAMPLE = '{"model": model, "optimizer": optimizer}'
 _LOAD_ERRORS = (IndexError, KeyError, RuntimeError, TypeError, ValueError)
@@ -69,6 +70,8 @@ def _item(name: str, value: Any, visited: Visited) -> Item:
     if not isinstance(name, str):
         raise unsupported(f"the name of an item must be a str, not {name!r}")
     where = subscript("state", name)
+    if isinstance(value, Trainable):
+        return _Trainable(value, where)
     if is_module(value):
         return _Module(value, where)
     if isinstance(value, Mapping) and not hasattr(type(value), "state_dict"):
@@ -103,6 +106,24 @@ class _Module:
             if names:
                 raise failure("mismatch", f'{self._where}: "{names[0]}" is only in the {side}')
         self._state.load(like_twins(saved, self._state.entries))
+
+
+class _Trainable:
+    def __init__(self, item: Trainable, where: str) -> None:
+        self._item, self._state, self._where = item, ModuleState(item), where
+
+    def value(self) -> Any:
+        return stored_entries(self._item, self._state.entries)
+
+    @contextlib.contextmanager
+    def target(self) -> Iterator[Target]:
+        with Dict() as flat:
+            yield Target(
+                flat,
+                c.ITEM_ALLOCATE,
+                lambda: self._state.load(nested.unflatten(flat)),
+                claim=lambda: check_base(flat.metadata(), self._item, self._where),
+            )
 
 
 class _Dict:

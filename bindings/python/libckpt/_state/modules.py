@@ -12,24 +12,26 @@ from .._arrays import Adapter, adapter_named
 from .._native.errors import failure
 from .duplicates import duplicates
 
+_TRAINABLE = f"{__package__}.trainable.item", "Trainable"
 # Where each wrapper is defined, its class, and the child that it wraps.
 _WRAPPERS = (
     ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod"),
     ("torch.nn", "DataParallel", "module"),
     ("torch.nn.parallel", "DistributedDataParallel", "module"),
     ("paddle", "DataParallel", "_layers"),
+    (*_TRAINABLE, "module"),
 )
 # Children whose parents already leave them out of state_dict()'s keys.
 _OMITTED_CHILDREN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 def is_module(value: object) -> bool:
-    """Whether `value` is a torch module or a Paddle layer."""
-    return is_a(value, "torch.nn", "Module") or _is_paddle(value)
+    """Whether `value` is a torch module or a Paddle layer, or trainable() of one."""
+    return is_a(value, "torch.nn", "Module") or _is_paddle(value) or is_a(value, *_TRAINABLE)
 
 
 def unwrap(module: Any) -> Any:
-    """`module` without the torch.compile and data-parallel wrappers around it."""
+    """`module` without trainable(), and the torch.compile and data-parallel wrappers around it."""
     while child := _wrapped_child(module):
         module = getattr(module, child)
     return module
@@ -39,13 +41,13 @@ def plain_parameters(
     module: Any, path: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each parameter with its path, which leaves out wrappers. A tied one comes for each path."""
+    module = unwrap(module)
     yield from (
         ((*path, key), each) for key, each in module._parameters.items() if each is not None
     )
-    omitted = (_wrapped_child(module), *_OMITTED_CHILDREN)
     for name, child in _children(module).items():
         if child is not None:
-            yield from plain_parameters(child, path if name in omitted else (*path, name))
+            yield from plain_parameters(child, path if name in _OMITTED_CHILDREN else (*path, name))
 
 
 class ModuleState:
