@@ -68,6 +68,17 @@ use_venv() {
     PATH=$venv/bin:$PATH
 }
 
+# install_overlay NAME: puts just the packages of .ci/requirements/NAME.txt into build/NAME, which
+# a test can put on PYTHONPATH to have them in place of the venv's.
+install_overlay() {
+    local requirements=.ci/requirements/$1.txt
+    ! cmp -s "$requirements" "build/$1/requirements.txt" || return 0
+    say "installing $requirements into build/$1"
+    rm -rf "build/${1:?}"
+    quietly pip install --no-deps --target "build/$1" -r "$requirements"
+    cp "$requirements" "build/$1/requirements.txt"
+}
+
 # configure NAME OPTION...: sets up build/NAME with these meson options.
 configure() {
     local again=()
