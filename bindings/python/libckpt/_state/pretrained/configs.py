@@ -8,11 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .modules import is_a, unwrap
-
-
-def is_pretrained(value: object) -> bool:
-    return is_a(value, "transformers.modeling_utils", "PreTrainedModel")
+from ..modules import unwrap
+from .models import is_pretrained
 
 
 def find_model(candidates: Iterable[object]) -> Any:

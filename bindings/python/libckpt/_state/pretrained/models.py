@@ -1,0 +1,70 @@
+"""Recognises the models of Hugging Face's libraries, also inside other modules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..modules import is_a, loaded_class, unwrap
+
+
+class Part(NamedTuple):
+    """A module inside an item. The item calls each of its `entries` by `prefix` and that name."""
+
+    module: Any
+    entries: Mapping[str, Any]
+    prefix: str = ""
+
+    def child(self, path: str) -> Part:
+        start, module = f"{path}.", self.module
+        for name in path.split("."):
+            module = unwrap(module._modules[name])
+        entries = {
+            name.removeprefix(start): tensor
+            for name, tensor in self.entries.items()
+            if name.startswith(start)
+        }
+        return Part(module, entries, self.prefix + start)
+
+
+def is_pretrained(value: object) -> bool:
+    return is_a(value, "transformers.modeling_utils", "PreTrainedModel")
+
+
+def is_peft(value: object) -> bool:
+    return is_a(value, "peft.peft_model", "PeftModel")
+
+
+def is_diffusers(value: object) -> bool:
+    return is_a(value, "diffusers.models.modeling_utils", "ModelMixin")
+
+
+def is_sentence_model(value: object) -> bool:
+    """By package, since the classes have moved from one version to the next."""
+    packages = (each.__module__.partition(".")[0] for each in type(value).__mro__)
+    return is_a(value, "torch.nn", "Sequential") and "sentence_transformers" in packages
+
+
+def is_averaged(value: object) -> bool:
+    return is_a(value, "torch.optim.swa_utils", "AveragedModel")
+
+
+def is_library_model(value: object) -> bool:
+    return any(test(value) for test in (is_pretrained, is_peft, is_diffusers, is_sentence_model))
+
+
+def has_adapters(model: Any) -> bool:
+    """Whether `model` is a PeftModel, or PEFT has replaced some of its layers in place."""
+    layer = loaded_class("peft.tuners.tuners_utils", "BaseTunerLayer")
+    return is_peft(model) or (
+        bool(getattr(model, "peft_config", None))
+        and any(isinstance(each, layer) for each in model.modules())
+    )
+
+
+def exported_model(module: Any) -> Any:
+    """`module` without any wrapper, if its export differs from what is stored. Else None."""
+    module = unwrap(module)
+    if is_averaged(module):
+        return unwrap(module.module)
+    return module if is_library_model(module) else None
