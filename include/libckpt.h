@@ -647,6 +647,18 @@ CKPT_CHECKED ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ck
                                              ckpt_error *err);
 
 /**
+ * Gives the status, warnings and @p report (optional) that ckpt_reader_restore() would, for a
+ * reader that holds the names, dtypes and shapes in @p stored, and that messages call @p source. It
+ * moves no values, and so does not compare those of tied tensors. Use it before you fill @p targets
+ * from several readers, or with values that you compute.
+ */
+CKPT_CHECKED ckpt_status ckpt_restore_rules_check(const ckpt_restore_rules *rules,
+                                                  const char *source, const ckpt_dict *stored,
+                                                  const ckpt_dict *targets,
+                                                  const ckpt_options *options, ckpt_report **report,
+                                                  ckpt_error *err);
+
+/**
  * The tensors, without data, that had this ::ckpt_outcome; NULL if it is not one. A block is listed
  * as its whole.
  */

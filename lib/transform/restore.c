@@ -19,6 +19,7 @@ struct rule_result {
 /* Tied targets share the rule result and the assignment at the position that `tied_to` gives. */
 struct restore {
     struct match match;
+    bool has_values; /* or else the reader only lists its tensors */
     const ckpt_dict *targets;
     size_t count;
     size_t *tied_to;
@@ -164,13 +165,13 @@ static ckpt_status check_assignments(struct restore *job, ckpt_error *err)
             continue;
         if (own == assignment->location)
             TRY(assignment_prepare(assignment, job->match.rules.flags, err));
-        else
+        else if (job->has_values)
             TRY(check_tied(&job->match, assignment->location, own, err));
     }
     return CKPT_OK;
 }
 
-static ckpt_status restore(struct restore *job, const ckpt_reader *reader,
+static ckpt_status prepare(struct restore *job, const ckpt_reader *reader,
                            const ckpt_restore_rules *rules, ckpt_error *err)
 {
     job->tied_to = mem_zeroed(job->count, sizeof *job->tied_to);
@@ -182,8 +183,17 @@ static ckpt_status restore(struct restore *job, const ckpt_reader *reader,
     TRY(assign_outcomes(job, err));
     TRY(check_strict(&job->match, err));
     TRY(match_check_loaded(&job->match, err));
-    TRY(check_assignments(job, err));
-    return assignment_fill(job->assignments, job->count, &job->match.io, err);
+    return check_assignments(job, err);
+}
+
+static ckpt_status finish(struct restore *job, ckpt_status status, ckpt_report **report)
+{
+    for (size_t i = 0; job->assignments && i < job->count; i++)
+        assignment_clear(&job->assignments[i]);
+    mem_free(job->assignments);
+    mem_free(job->rule_results);
+    mem_free(job->tied_to);
+    return match_finish(&job->match, status, report);
 }
 
 ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targets,
@@ -196,16 +206,38 @@ ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targ
     REQUIRE(targets);
     struct overlap_item item = {.reader = reader, .targets = targets};
     ckpt_status status = overlaps_watch(&item, 1, err);
-    struct restore job = {.targets = item.targets, .count = ckpt_dict_count(targets)};
+    struct restore job = {
+        .has_values = true, .targets = item.targets, .count = ckpt_dict_count(targets)};
     if (status == CKPT_OK)
-        status = restore(&job, reader, rules, err);
+        status = prepare(&job, reader, rules, err);
+    if (status == CKPT_OK)
+        status = assignment_fill(job.assignments, job.count, &job.match.io, err);
     if (status == CKPT_OK)
         status = overlaps_check_filled(&item, 1, err);
-    for (size_t i = 0; job.assignments && i < job.count; i++)
-        assignment_clear(&job.assignments[i]);
-    mem_free(job.assignments);
-    mem_free(job.rule_results);
-    mem_free(job.tied_to);
+    status = finish(&job, status, report);
     overlaps_clear(&item, 1);
-    return match_finish(&job.match, status, report);
+    return status;
+}
+
+ckpt_status ckpt_restore_rules_check(const ckpt_restore_rules *rules, const char *source,
+                                     const ckpt_dict *stored, const ckpt_dict *targets,
+                                     const ckpt_options *options, ckpt_report **report,
+                                     ckpt_error *err)
+{
+    if (report)
+        *report = NULL;
+    REQUIRE(source);
+    REQUIRE(stored);
+    REQUIRE(targets);
+    struct stored_file file = {.path = source};
+    ckpt_reader listing = {.path = (char *)source, .contents = (ckpt_dict *)stored};
+    TRY(io_resolve(&listing.options, options, err));
+    if (!(listing.locations = mem_zeroed(ckpt_dict_count(stored), sizeof *listing.locations)))
+        return error_no_memory(err);
+    for (size_t i = 0; i < ckpt_dict_count(stored); i++)
+        listing.locations[i] = (struct location){.tensor = ckpt_dict_at(stored, i), .file = &file};
+    struct restore job = {.targets = targets, .count = ckpt_dict_count(targets)};
+    ckpt_status status = finish(&job, prepare(&job, &listing, rules, err), report);
+    mem_free(listing.locations);
+    return status;
 }

@@ -112,6 +112,35 @@ static void an_unknown_rule_is_too_new(void **state)
     assert_null(report);
 }
 
+/* Checks a restore of "a" and "b" into `targets`, which it frees. */
+static ckpt_status check(ckpt_dict *targets, uint32_t flags)
+{
+    ckpt_dict *listed = make("ab", "01", stored);
+    memset(target, 0, sizeof target);
+    ckpt_report_free(report);
+    ckpt_restore_rules rules = {.size = sizeof rules, .flags = flags};
+    ckpt_status status =
+        ckpt_restore_rules_check(&rules, "parts", listed, targets, NULL, &report, &err);
+    assert_memory_equal(target, zeros, sizeof target);
+    ckpt_dict_free(listed);
+    ckpt_dict_free(targets);
+    return status;
+}
+
+static void a_check_reports_as_a_restore_does_and_moves_nothing(void **state)
+{
+    (void)state;
+    assert_ok(check(make("ab", "00", target), 0));
+    assert_report("ab", "", "");
+    assert_fails(check(make("ac", "01", target), 0), CKPT_MISMATCH, "parts lacks 1 tensor");
+    assert_report("a", "c", "b");
+
+    ckpt_dict *turned = ckpt_dict_new();
+    assert_ok(ckpt_dict_add(turned, "a", CKPT_F32, 2, (uint64_t[]){3, 2}, target, &err));
+    assert_fails(check(turned, CKPT_RESTORE_PARTIAL), CKPT_MISMATCH, "parts: \"a\" is [2, 3]");
+    assert_fails(check(NULL, 0), CKPT_INVALID, "targets");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -122,6 +151,7 @@ int main(void)
         TEST(tied_targets_stored_with_different_values_are_refused),
         TEST(loading_nothing_is_an_error),
         TEST(an_unknown_rule_is_too_new),
+        TEST(a_check_reports_as_a_restore_does_and_moves_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,7 +9,7 @@ from .fallbacks import Candidate, Fill, choose_fallback
 from .groups import Group, on_saving_thread
 from .library import VERSION
 from .paths import detect_format, local_path, sync
-from .readers import Finding, Reader, ReportHandle, verify
+from .readers import Finding, Reader, ReportHandle, check_restore, verify
 from .report import Report
 from .rules import Rules, load_rules
 from .runs import (
@@ -68,6 +68,7 @@ __all__ = [
     "Verdict",
     "View",
     "average",
+    "check_restore",
     "choose_fallback",
     "constants",
     "default_role",

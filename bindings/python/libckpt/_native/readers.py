@@ -108,6 +108,14 @@ class Reader(Handle):
         call("converting", function, self.pointer, path, rules.struct(), options, report.pointer)
 
 
+def check_restore(
+    rules: Rules, source: Path, stored: Dict, targets: Dict, options: Options, report: ReportHandle
+) -> None:
+    """Does all that Reader.restore() would for the tensors listed in `stored`, but fill."""
+    dicts, function = (stored.pointer, targets.pointer), lib.ckpt_restore_rules_check
+    call("matching", function, rules.struct(), encode_path(source), *dicts, options, report.pointer)
+
+
 class Finding(NamedTuple):
     status: str
     path: str

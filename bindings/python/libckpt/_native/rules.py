@@ -31,6 +31,12 @@ def _collect_match(matches: Matches, outcome: int, name: bytes, stored: bytes) -
         matches.unexpected.append(decode(name))
 
 
+@callback(structs.MatchFn)
+def _collect_name(names: dict[str, str], _outcome: int, name: bytes, stored: bytes) -> None:
+    if stored:
+        names[decode(stored)] = decode(name)
+
+
 class Rules(NamedTuple):
     flags: int = 0
     skip: Sequence[str] = ()
@@ -68,6 +74,14 @@ class Rules(NamedTuple):
             if error.status != "mismatch":
                 raise
         return matches
+
+    def renamed(self, stored: Iterable[str]) -> dict[str, str]:
+        """The new name of each of `stored`, by `rename` alone."""
+        names: dict[str, str] = {}
+        rules = Rules(skip=["*"], rename=self.rename)  # Skipped names may collide.
+        function, listed = lib.ckpt_restore_rules_match, encode_list([*stored])
+        call("matching", function, rules.struct(), listed, None, _collect_name, names)
+        return names
 
 
 def load_rules(path: Path) -> Rules:
