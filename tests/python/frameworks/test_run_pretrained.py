@@ -72,8 +72,9 @@ def test_the_users_own_config_wins(tmp_path):
 
 def test_no_config_is_attached_that_could_describe_another_model(tmp_path):
     run = Run(tmp_path)
-    assert run.save(1, {"model": torch.nn.Linear(1, 1), "teacher": tiny()}).files == ()
-    assert run.save(2, {"model_a": tiny(), "model_b": tiny(n_inner=4)}).files == ()
+    teaching = run.save(1, {"model": torch.nn.Linear(1, 1), "teacher": tiny()})
+    assert "config.json" not in teaching.files
+    assert "config.json" not in run.save(2, {"model_a": tiny(), "model_b": tiny(n_inner=4)}).files
     assert "config.json" in run.save(3, {"model_a": tiny(), "model_b": tiny()}).files
 
 

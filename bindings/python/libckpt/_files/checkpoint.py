@@ -114,8 +114,13 @@ class Checkpoint:
             return nested.read(reader)
 
     def file(self, name: StrPath) -> Path:
-        """The path of an attached file, once it has passed its checksum."""
-        self._handle.verify_file(name)
+        """The path of an attached file or of ITEM.safetensors, once it passes its checksums."""
+        item, ending, rest = os.fspath(name).rpartition(".safetensors")
+        if ending and not rest and item in self.items and (self.path / name).exists():
+            with self._open_item(item):  # Which compares the header with the manifest.
+                _native.verify(self.path / name, _native.options(), [])
+        else:
+            self._handle.verify_file(name)
         return self.path / name
 
     def score(

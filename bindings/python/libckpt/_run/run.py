@@ -580,7 +580,7 @@ class Run:
         return contents
 
     def _start_background_save(self, step: int, contents: SaveContents, flags: int) -> Job:
-        contents.attach_generated_files()
+        contents.attach_generated_files(self._handle.group)
         if self._background is None or self._background.process != os.getpid():
             self._background = Background(self, self._handle)
         return Job(

@@ -17,6 +17,7 @@ from .._state.items import items_of, per_rank_items
 from .._state.modules import is_module
 from .._state.parameters import Names
 from .._state.roles import role_of
+from . import written_items
 from .borrowing import BorrowPlan
 
 
@@ -69,42 +70,60 @@ class SaveContents(_native.State):
         ):
             self.unsaved = unsaved.find(state, trees, names)
         self._weights = weights if is_rank_0 else None
-        exported = _exported(state, weights) if is_rank_0 else []
-        self._model = pretrained.find_model(state[name] for name in exported)
+        self._written: set[str] = set()  # The items that the savers wrote.
+        self._exports = None
+        if is_rank_0:
+            self._exports = pretrained.Exports(state, trees, _exported(state, weights))
 
     @property
     def needs_folder(self) -> bool:
-        return bool(self._savers) or self._model is not None
+        return bool(self._savers) or bool(self._exports)
 
     def write(self, folder: Path) -> None:
         """Has the objects with save_pretrained() write into the staging folder."""
         for name, saver in self._savers:
             (folder / name).mkdir(parents=True, exist_ok=True)
             saver.save_pretrained(str(folder / name))
+        if self._savers:
+            self._written.update(item for item, _ in written_items.files_in(folder))
 
     def complete(self, folder: Path) -> None:
         """Adds the configs that nobody else gave, and the roles of the items that others wrote."""
-        self._write_configs(folder)
+        self._attach_exports(folder)
         for name in filter(None, dict(self._savers)):
             self.attach(name, None)
-        for ending in (".safetensors", ".ckptz") if self._weights is not None else ():
-            for file in folder.glob(f"*{ending}*"):
-                self.attach(file.name, None, role_of(file.name.partition(ending)[0], self._weights))
+        for item, file in written_items.files_in(folder) if self._weights is not None else ():
+            self.attach(file.name, None, self._role_of_written(item))
 
-    def attach_generated_files(self) -> None:
-        """Attaches, as bytes, what would have been written into the staging folder."""
-        if not self.needs_folder:
-            return
-        with tempfile.TemporaryDirectory(prefix="libckpt-") as scratch:
-            folder = Path(scratch)
-            self.write(folder)
-            self._write_configs(folder)
-            for file in filter(Path.is_file, sorted(folder.rglob("*"))):
-                self._attach(str(file.relative_to(folder)), file.read_bytes())
+    def attach_generated_files(self, group: _native.Group) -> None:
+        """Takes into memory what would have been written into the staging folder. Collective."""
+        items = {}
+        if self._savers:
+            with tempfile.TemporaryDirectory(prefix="libckpt-") as scratch:
+                folder = Path(scratch)
+                self.write(folder)
+                for item, file in written_items.files_in(folder):
+                    items[item] = written_items.extract(file), self._role_of_written(item)
+                for file in filter(Path.is_file, sorted(folder.rglob("*"))):
+                    self._attach(str(file.relative_to(folder)), file.read_bytes())
+        self._attach_exports(None)
+        for item, (flat, role) in written_items.share(items, group).items():
+            self.add(item, flat, role)
 
-    def _write_configs(self, folder: Path) -> None:
-        if self._model is not None:
-            pretrained.write_configs(self._model, folder, self._attached)
+    def _role_of_written(self, item: str) -> int:
+        """`weights` chooses among the state's items. A model in `files` is weights anyway."""
+        if item in self._written and role_of(item, None) == c.ITEM_WEIGHTS:
+            return c.ITEM_WEIGHTS
+        return role_of(item, self._weights)
+
+    def _attach_exports(self, folder: Path | None) -> None:
+        def is_given(name: str) -> bool:
+            # Nothing can be added inside an attached folder.
+            places = {name, *map(str, Path(name).parents)}
+            return bool(places & self._attached or (folder and (folder / name).exists()))
+
+        for name, data in self._exports.files(is_given).items() if self._exports else ():
+            self.attach_bytes(name, data)
 
     def _attach(self, name: str | None, source: Any) -> None:
         if hasattr(source, "save_pretrained"):

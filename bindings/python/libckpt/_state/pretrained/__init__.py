@@ -1,6 +1,6 @@
 """What `save_pretrained` would write for a model of Hugging Face's libraries."""
 
-from .configs import find_model, write_configs
+from .attachments import Exports
 from .models import is_pretrained
 
-__all__ = ["find_model", "is_pretrained", "write_configs"]
+__all__ = ["Exports", "is_pretrained"]

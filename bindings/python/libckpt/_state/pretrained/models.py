@@ -68,3 +68,10 @@ def exported_model(module: Any) -> Any:
     if is_averaged(module):
         return unwrap(module.module)
     return module if is_library_model(module) else None
+
+
+def shallow_copy(module: Any) -> Any:
+    """copy.copy() goes through the hooks of pickling, which some modules use to refuse it."""
+    twin = object.__new__(type(module))
+    vars(twin).update(vars(module))
+    return twin

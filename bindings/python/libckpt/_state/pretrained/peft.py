@@ -12,6 +12,8 @@ from typing import Any
 from .models import Part, is_peft
 from .nodes import Layout, WeightsFile
 
+WEIGHTS_NAME = "adapter_model.safetensors"
+
 
 def layout(part: Part) -> Layout:
     from .tracing import trace  # It imports torch.
@@ -20,9 +22,54 @@ def layout(part: Part) -> Layout:
     result = Layout({}, [])
     for adapter, folder in _folders(model).items():
         tensors, notes = trace(part, names, functools.partial(_adapter_tensors, model, adapter))
-        result.weights[f"{folder}adapter_model.safetensors"] = WeightsFile(tensors, {})
+        # Under its usual name, PEFT would load what it knows of the file and not train the rest.
+        file = "adapter_in_memory.safetensors" if notes else WEIGHTS_NAME
+        result.weights[folder + file] = WeightsFile(tensors, {})
         result.warnings.extend(notes)
+    for config in model.peft_config.values():
+        base = config.base_model_name_or_path
+        if base and _vocabulary_size(model) and not _local_base(base):
+            result.warnings.append(
+                f'the config of the base model "{base}" is not on this machine, so an export takes '
+                "its vocabulary for unchanged; if you resized the embeddings, list them in "
+                "modules_to_save"
+            )
     return result
+
+
+def write_configs(model: Any, folder: Path) -> None:
+    if is_peft(model):
+        model.create_or_update_model_card(str(folder))
+    for adapter, subfolder in _folders(model).items():
+        config, auto_mapping = copy.copy(model.peft_config[adapter]), None
+        if config.peft_type == "ADALORA" and config.rank_pattern:
+            ranks = config.rank_pattern.items()
+            config.rank_pattern = {key.replace(f".{adapter}", ""): rank for key, rank in ranks}
+        if is_peft(model):
+            base = model.base_model if config.is_prompt_learning else model.base_model.model
+            config.inference_mode = True
+            if config.base_model_name_or_path is None:
+                config.base_model_name_or_path = vars(base).get("name_or_path") or None
+            if config.task_type is None:
+                kind = type(base)
+                auto_mapping = {
+                    "base_model_class": kind.__name__.removeprefix("FSDP"),
+                    "parent_library": kind.__module__,
+                }
+        config.save_pretrained(str(folder / subfolder), auto_mapping_dict=auto_mapping)
+
+
+def is_resized(model: Any) -> bool:
+    """Whether the vocabulary is known to differ from that of the base model."""
+    size = _vocabulary_size(model)
+    bases = {_local_base(each.base_model_name_or_path) for each in model.peft_config.values()}
+    return bool(size) and any(
+        type(model.config).from_pretrained(base).vocab_size != size for base in bases if base
+    )
+
+
+def _vocabulary_size(model: Any) -> int | None:
+    return getattr(getattr(model, "config", None), "vocab_size", None)
 
 
 def _folders(model: Any) -> dict[str, str]:
@@ -48,6 +95,8 @@ class _Offline:
 
     PEFT would ask the hub whether the vocabulary was resized, and some methods edit their config.
     """
+
+    _tp_plan = None  # With one, PEFT would gather tensors from ranks that are not here.
 
     def __init__(self, model: Any) -> None:
         self._model = model

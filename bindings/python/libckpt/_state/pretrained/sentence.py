@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from ..modules import unwrap
-from .models import Part, is_library_model
+from .models import Part, is_library_model, shallow_copy
+
+_Writer = Callable[[Any, Path], None]
 
 
 def parts(model: Part) -> Iterator[tuple[str, Part]]:
@@ -15,6 +19,36 @@ def parts(model: Part) -> Iterator[tuple[str, Part]]:
         part = model.child(name)
         at_top = index == 0 and getattr(part.module, "save_in_root", False)
         yield from _parts_of_module(part, "" if at_top else f"{index}_{_kind(part)}/")
+
+
+def write_configs(model: Any, folder: Path, write_inner: _Writer) -> None:
+    """Has a twin without weights save itself, since each kind of module writes files of its own.
+
+    The model card is left out: making it runs the model, and asks the hub about data sets.
+    """
+    _weightless(model, write_inner).save(str(folder), create_model_card=False)
+    for file in list(folder.rglob("*.safetensors")):
+        file.unlink()
+
+
+def _weightless(module: Any, write_inner: _Writer) -> Any:
+    twin, torch = shallow_copy(module), sys.modules["torch"]
+    for kind in ("_parameters", "_buffers"):
+        vars(twin)[kind] = {name: torch.nn.Parameter(torch.zeros(1)) for name in vars(module)[kind]}
+    vars(twin)["_modules"] = children = {}
+    for name, child in module._modules.items():
+        inner = unwrap(child)
+        if is_library_model(inner):
+            children[name] = _only_writing_configs(inner, write_inner)
+        else:
+            children[name] = None if inner is None else _weightless(inner, write_inner)
+    return twin
+
+
+def _only_writing_configs(model: Any, write: _Writer) -> Any:
+    twin = shallow_copy(model)
+    vars(twin)["save_pretrained"] = lambda folder, **_: write(model, Path(folder))
+    return twin
 
 
 def _parts_of_module(part: Part, folder: str) -> Iterator[tuple[str, Part]]:

@@ -61,11 +61,11 @@ def _without_computed(
     return nodes, list(warnings.values())
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(TorchDispatchMode):  # type: ignore[misc]
     """Knows for the storage of each meta tensor what it would hold. Views need no attention."""
 
     def __init__(self, part: Part) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._part = part
         self._contents: dict[int, tuple[Node | _Computed, torch.Tensor]] = {}
         # A conversion may go to the module itself, whose tensors it must neither read nor change.

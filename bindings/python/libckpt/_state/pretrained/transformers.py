@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import re
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from .models import Part
@@ -28,6 +30,29 @@ def layout(part: Part) -> Layout:
         alias: names[node] for alias, node in tied.items() if node in names and alias not in tensors
     }
     return Layout({"model.safetensors": WeightsFile(tensors, aliases)}, warnings)
+
+
+def write_config(model: Any, folder: Path) -> None:
+    """With what `model.save_pretrained` would add to it, and the code of a custom model."""
+    config = copy.deepcopy(model.config)
+    config.architectures = [type(model).__name__.removeprefix("FSDP")]
+    dtype_key = "dtype" if hasattr(config, "dtype") else "torch_dtype"
+    setattr(config, dtype_key, str(model.dtype).removeprefix("torch."))
+    # It names the file that the model came from, which the export does not have.
+    vars(config).pop("transformers_weights", None)
+    for custom in (model, config):
+        if custom._auto_class is not None:
+            save_code = sys.modules["transformers.dynamic_module_utils"].custom_object_save
+            save_code(custom, folder, config=config)
+    config.to_json_file(folder / "config.json")
+
+
+def write_generation_config(model: Any, folder: Path) -> None:
+    if model.can_generate() and model.generation_config is not None:
+        config = copy.copy(model.generation_config)
+        vars(config).pop("compile_config", None)  # Cannot be loaded.
+        # Not save_pretrained(), which refuses sampling settings that it finds doubtful.
+        config.to_json_file(folder / "generation_config.json")
 
 
 def _ties(part: Part) -> dict[str, str]:

@@ -1,0 +1,167 @@
+"""The export plan of one item: its layout, fitted to what the item stores, as JSON."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import weakref
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from ..._native import logger
+from ..modules import is_a, plain_parameters, unwrap
+from ..trainable import Trainable
+from . import models, peft
+from .configs import configs_of
+from .layout import layout_of
+from .models import Part
+from .nodes import Join, Layout, Node, WeightsFile, names_in, names_read
+from .ties import tied_groups
+
+
+class Plan(NamedTuple):
+    members: str  # Those of the JSON object, except for "omit", which depends on the other items.
+    configs: dict[str, bytes]
+    changes_nothing: bool = False
+
+    def encode(self, omit: Collection[str]) -> bytes:
+        omitted = f'"omit":{json.dumps(sorted(omit))},' if omit else ""
+        return f'{{"version":1,{omitted}{self.members}}}\n'.encode()
+
+
+class _Cached(NamedTuple):
+    facts: object  # All that the plan depends on.
+    plan: Plan
+    warnings: list[str]
+
+
+# Tracing a model with thousands of experts takes seconds.
+_cache: weakref.WeakKeyDictionary[Any, _Cached] = weakref.WeakKeyDictionary()
+
+
+def plan_of(item: Any, stored: Mapping[str, Any], where: str) -> Plan:
+    """The plan of an item for which `exported_model` finds one. It warns once, and never fails."""
+    module = unwrap(item)
+    earlier = _cache.get(module)
+    try:
+        planned = _planned(item, stored, earlier)
+    except Exception as error:  # The checkpoint matters more than its export.
+        warning = _failure("plan the export", module, error)
+        tensors: dict[str, Node] = {name: name for name in _tensors(stored)}
+        layout = Layout({"model.safetensors": WeightsFile(tensors, {})}, [warning])
+        planned = _Cached(None, Plan(_members(layout), {}), [warning])
+    _cache[module] = planned
+    for warning in planned.warnings:
+        if not earlier or warning not in earlier.warnings:
+            logger.warning("%s: %s", where, warning)
+    return planned.plan
+
+
+def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _Cached:
+    module, model = unwrap(item), models.exported_model(item)
+    parameters = {".".join(path): each for path, each in plain_parameters(module)}
+    trained = {name: each for name, each in parameters.items() if each.requires_grad}
+    entries = _tensors(stored)
+    if isinstance(item, Trainable):  # Only one rank is here, so it cannot call state_dict().
+        entries |= {name: each for name, each in parameters.items() if name not in trained}
+    configs, warnings = {}, []
+    try:
+        configs = configs_of(model)
+    except Exception as error:  # The weights are still worth their right names.
+        warnings.append(_failure("write the configs", model, error))
+    facts = (
+        [(name, each.shape, each.dtype) for name, each in entries.items()],
+        (list(stored), list(trained), tied_groups(Part(module, entries))),
+        (dict(configs), list(warnings), list(getattr(model, "_keys_to_ignore_on_save", ()) or ())),
+    )
+    if earlier and earlier.facts == facts:
+        return earlier
+
+    layout = layout_of(module, entries)
+    assert layout is not None
+    if isinstance(item, Trainable):
+        layout = _without_frozen(layout, model, stored, configs)
+    read = names_read(layout)
+    if frozen := [name for name in entries if name in read and name not in stored]:
+        refusal = (
+            f'this item was saved with trainable(), so it lacks the frozen "{frozen[0]}", which '
+            f"a {type(model).__name__} needs; resume the model and call save_pretrained(), or save "
+            "it without trainable()"
+        )
+        return _Cached(facts, Plan(f'"refusal":{json.dumps(refusal)}', {}), [])
+    warnings = list(dict.fromkeys((*warnings, *layout.warnings, *_lost_training(trained, read))))
+    as_stored = {"model.safetensors": WeightsFile({name: name for name in stored}, {})}
+    plain = not warnings and layout.weights == as_stored
+    return _Cached(
+        facts, Plan(_members(layout._replace(warnings=warnings)), configs, plain), warnings
+    )
+
+
+def _without_frozen(
+    layout: Layout, model: Any, stored: Collection[str], configs: dict[str, bytes]
+) -> Layout:
+    """Leaves out the frozen things without which the trained adapters still load as they were."""
+    if any(posixpath.basename(path) != peft.WEIGHTS_NAME for path in layout.weights):
+        return layout
+    # PEFT adds the embeddings that an adapter wraps, although the base model has the same.
+    base_is_same = models.has_adapters(model) and not peft.is_resized(model)
+    weights, absent = {}, []
+    for path, file in layout.weights.items():
+        if all(stored_name not in stored for stored_name in names_read(Layout({path: file}, []))):
+            absent.append(path)
+            continue
+        tensors = {
+            name: node
+            for name, node in file.tensors.items()
+            if not (base_is_same and ".base_layer." in name)
+            or all(each in stored for each in names_in(node))
+        }
+        weights[path] = file._replace(tensors=tensors)
+    if not weights:
+        return layout
+    for path in absent:
+        configs.pop(posixpath.join(posixpath.dirname(path), "adapter_config.json"), None)
+    warnings = [f"an export lacks {path}: trainable() stores no frozen adapter" for path in absent]
+    return Layout(weights, [*layout.warnings, *warnings])
+
+
+def _lost_training(trained: Mapping[str, Any], read: Collection[str]) -> list[str]:
+    exported = {id(each) for name, each in trained.items() if name in read}
+    lost = [name for name, each in trained.items() if id(each) not in exported]
+    if not lost:
+        return []
+    more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
+    return [
+        f'an export lacks the trainable "{lost[0]}"{more}, as save_pretrained() would; the '
+        "checkpoint has all. Under PEFT, list such a layer in modules_to_save, or freeze it"
+    ]
+
+
+def _failure(task: str, model: Any, error: Exception) -> str:
+    return (
+        f"cannot {task} of {type(model).__name__} ({type(error).__name__}: {error}), so an export "
+        "may not load; resume the model and call save_pretrained()"
+    )
+
+
+def _tensors(entries: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in entries.items() if is_a(each, "torch", "Tensor")}
+
+
+def _members(layout: Layout) -> str:
+    weights = {
+        path: {"tensors": {name: _as_json(node) for name, node in file.tensors.items()}}
+        | ({"aliases": file.aliases} if file.aliases else {})
+        for path, file in layout.weights.items()
+    }
+    members = ({"warnings": layout.warnings} if layout.warnings else {}) | {"weights": weights}
+    return json.dumps(members, separators=(",", ":"))[1:-1]
+
+
+def _as_json(node: Node) -> object:
+    if isinstance(node, str):
+        return node
+    if isinstance(node, Join):
+        return {"join": list(map(_as_json, node.parts)), "dim": node.dim}
+    view = _as_json(node.source)
+    return {"view": view, "offset": node.offset, "shape": node.shape, "strides": node.strides}
