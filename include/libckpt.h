@@ -454,7 +454,8 @@ CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t len
 
 /**
  * Like ckpt_reader_open(), but if @p path is a checkpoint it opens its @p item, as
- * ckpt_checkpoint_open_item() does. Naming an item of anything else gives ::CKPT_INVALID.
+ * ckpt_checkpoint_open_item() does. The items of a file with nested state are its top-level
+ * entries, and "." is all of it. Naming an item of anything else gives ::CKPT_INVALID.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_open_item(const char *path, const char *item,
                                                const ckpt_options *options, ckpt_reader **reader,
@@ -546,8 +547,9 @@ typedef struct ckpt_finding {
 typedef void (*ckpt_finding_fn)(void *context, const ckpt_finding *finding);
 
 /**
- * Reads and checks all of a file, model folder, checkpoint or run. It continues after a bad
- * checkpoint, calls @p each (optional) for every one, good or bad, and returns the first failure.
+ * Reads and checks all of a file, model folder, checkpoint, run or folder of ".ckpt" files. It
+ * continues after a bad checkpoint, calls @p each (optional) for every one, good or bad, and
+ * returns the first failure.
  */
 CKPT_CHECKED ckpt_status ckpt_verify(const char *path, const ckpt_options *options,
                                      ckpt_finding_fn each, void *context, ckpt_error *err);
@@ -645,6 +647,19 @@ typedef struct ckpt_report ckpt_report;
 CKPT_CHECKED ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targets,
                                              const ckpt_restore_rules *rules, ckpt_report **report,
                                              ckpt_error *err);
+
+/**
+ * Sets @p weights to the part of @p reader that ckpt_reader_restore() would read, or to NULL if
+ * that is all of it. Free it before @p reader.
+ *
+ * A file of the Lightning plug-in that was opened without an item stands for its entry
+ * "state_dict", "model_state_dict" or "model", unless @p targets or @p rules (optional) use the
+ * dotted names of the whole file. ckpt_diff() takes each side as the targets of the other.
+ */
+CKPT_CHECKED ckpt_status ckpt_reader_open_weights(const ckpt_reader *reader,
+                                                  const ckpt_dict *targets,
+                                                  const ckpt_restore_rules *rules,
+                                                  ckpt_reader **weights, ckpt_error *err);
 
 /**
  * Gives the status, warnings and @p report (optional) that ckpt_reader_restore() would, for a
@@ -960,6 +975,9 @@ CKPT_CHECKED ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoin
  * first reader. A destination that is named like a tensor file becomes one, as by
  * ckpt_dict_save(). Any other becomes a model folder, as by ckpt_checkpoint_export(), with the
  * configuration and tokenizer files of its source. ckpt_export_options::item must be NULL.
+ *
+ * A ".ckpt" file of the Lightning plug-in gives its weights, with a warning that names the rest. A
+ * destination that ends in ".ckpt" keeps the rest too, and so does a conversion to ".ckptz".
  *  @{ */
 
 /**

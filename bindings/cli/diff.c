@@ -224,7 +224,8 @@ static ckpt_status print_comparison(struct comparison *comparison, ckpt_reader *
     return CKPT_OK;
 }
 
-static ckpt_status compare(struct call *call, ckpt_reader **readers, ckpt_error *err)
+static ckpt_status compare(struct call *call, ckpt_reader **readers, ckpt_reader **weights,
+                           ckpt_error *err)
 {
     struct comparison comparison = {
         .json = call->json,
@@ -236,19 +237,28 @@ static ckpt_status compare(struct call *call, ckpt_reader **readers, ckpt_error 
     for (int i = 0; i < 2; i++)
         TRY(ckpt_reader_open_item(call->operands[i], call->settings.export.item, &call->settings.io,
                                   &readers[i], err));
-    TRY(compare_nested(ckpt_reader_contents(readers[0]), ckpt_reader_contents(readers[1]),
+    /* The nested state is compared for the same part of each file as the tensors are. */
+    ckpt_reader *compared[2];
+    for (int i = 0; i < 2; i++) {
+        TRY(ckpt_reader_open_weights(readers[i], ckpt_reader_contents(readers[1 - i]), NULL,
+                                     &weights[i], err));
+        compared[i] = weights[i] ? weights[i] : readers[i];
+    }
+    TRY(compare_nested(ckpt_reader_contents(compared[0]), ckpt_reader_contents(compared[1]),
                        &comparison.nested_differs, err));
-    TRY((call->json ? report_comparison : print_comparison)(&comparison, readers, err));
+    TRY((call->json ? report_comparison : print_comparison)(&comparison, compared, err));
     call->exit_failure = !is_identical(&comparison);
     return CKPT_OK;
 }
 
 static ckpt_status diff(struct call *call, ckpt_error *err)
 {
-    ckpt_reader *readers[2] = {NULL};
-    ckpt_status status = compare(call, readers, err);
-    ckpt_reader_free(readers[0]);
-    ckpt_reader_free(readers[1]);
+    ckpt_reader *readers[2] = {NULL}, *weights[2] = {NULL};
+    ckpt_status status = compare(call, readers, weights, err);
+    for (int i = 0; i < 2; i++) {
+        ckpt_reader_free(weights[i]);
+        ckpt_reader_free(readers[i]);
+    }
     return status;
 }
 

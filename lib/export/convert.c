@@ -2,11 +2,13 @@
 #include <string.h>
 
 #include "export/model_folder.h"
+#include "format/safetensors/index.h"
 #include "io/local.h"
 #include "read/reader.h"
 #include "tensor/dict.h"
 #include "transform/match.h"
 #include "transform/report.h"
+#include "transform/weights.h"
 
 static bool keeps_every_name(const struct match *match, const ckpt_dict *stored)
 {
@@ -65,14 +67,10 @@ static ckpt_status report_casts(const struct match *match, const ckpt_dict *writ
     return CKPT_OK;
 }
 
-ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destination,
-                                const ckpt_restore_rules *rules, const ckpt_export_options *options,
-                                ckpt_report **report, ckpt_error *err)
+static ckpt_status convert(const ckpt_reader *reader, const char *destination,
+                           const ckpt_restore_rules *rules, const ckpt_export_options *options,
+                           ckpt_report **report, ckpt_error *err)
 {
-    if (report)
-        *report = NULL;
-    REQUIRE(reader);
-    REQUIRE_PATH(destination);
     struct export_request request = {.source = reader, .destination = destination};
     TRY(model_folder_read_options(&request.options, options, false, err));
 
@@ -88,4 +86,29 @@ ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destinati
     ckpt_dict_free(request.tensors);
     ckpt_dict_free(stream);
     return match_finish(&match, status, report);
+}
+
+/* Compressing a Lightning checkpoint, or undoing that, must not cost it its optimizer. */
+static bool is_repacking(const ckpt_reader *reader, const char *destination)
+{
+    return !text_ends_with(reader_path(reader), LIGHTNING_SUFFIX) ||
+           text_ends_with(destination, LIGHTNING_SUFFIX) ||
+           text_ends_with(destination, COMPRESSED_SUFFIX);
+}
+
+ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destination,
+                                const ckpt_restore_rules *rules, const ckpt_export_options *options,
+                                ckpt_report **report, ckpt_error *err)
+{
+    if (report)
+        *report = NULL;
+    REQUIRE(reader);
+    REQUIRE_PATH(destination);
+    ckpt_reader *weights = NULL;
+    TRY(weights_open_by_rules(reader, rules, is_repacking(reader, destination), &weights, err));
+    ckpt_status status = weights ? weights_warn_of_rest(reader, destination, err) : CKPT_OK;
+    if (status == CKPT_OK)
+        status = convert(weights ? weights : reader, destination, rules, options, report, err);
+    ckpt_reader_free(weights);
+    return status;
 }

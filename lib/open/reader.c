@@ -1,8 +1,10 @@
 /* Opening whatever holds weights: a tensor file, a model folder or a checkpoint. */
+#include <string.h>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/identify.h"
 #include "io/local.h"
+#include "read/entry.h"
 
 static ckpt_status open_item(const char *path, const char *item, const ckpt_options *options,
                              ckpt_reader **reader, ckpt_error *err)
@@ -12,6 +14,22 @@ static ckpt_status open_item(const char *path, const char *item, const ckpt_opti
     ckpt_status status = ckpt_checkpoint_open_item(checkpoint, item, reader, err);
     ckpt_checkpoint_free(checkpoint);
     return status;
+}
+
+/* The items of a file are the entries of its nested state. On failure, the reader is freed. */
+static ckpt_status open_entry(const char *path, const char *item, ckpt_reader **reader,
+                              ckpt_error *err)
+{
+    int32_t nested = 0;
+    ckpt_status status = ckpt_dict_structure(ckpt_reader_contents(*reader), &nested, NULL, err);
+    if (status == CKPT_OK && (nested || strcmp(item, ENTRY_ALL) == 0))
+        return entry_narrow(reader, item, err);
+    ckpt_reader_free(*reader);
+    *reader = NULL;
+    if (status != CKPT_OK)
+        return error_prepend(err, status, "%s: ", path);
+    return error_set(err, CKPT_INVALID, "%s is not a checkpoint, so it has no item \"%s\"", path,
+                     item);
 }
 
 ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt_options *options,
@@ -34,10 +52,5 @@ ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt
             "%s is a run, not one model; name one of its " CHECKPOINT_PREFIX
             "STEP folders (`ckpt ls` lists them), or ask the run for its best or latest",
             path);
-    if (status != CKPT_OK || !item)
-        return status;
-    ckpt_reader_free(*reader);
-    *reader = NULL;
-    return error_set(err, CKPT_INVALID, "%s is not a checkpoint, so it has no item \"%s\"", path,
-                     item);
+    return status == CKPT_OK && item ? open_entry(path, item, reader, err) : status;
 }

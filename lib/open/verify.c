@@ -1,10 +1,13 @@
-/* ckpt_verify: reading all of a file, model folder, checkpoint or run. */
+/* ckpt_verify: reading all of a file, model folder, checkpoint, run or folder of .ckpt files. */
 #include "checkpoint/identify.h"
 #include "io/local.h"
+#include "os/folder.h"
+#include "read/locate.h"
 #include "read/reader.h"
 #include "run/job.h"
 #include "run/run.h"
 #include "run/scan.h"
+#include "transform/weights.h"
 
 struct verification {
     struct io io;
@@ -124,6 +127,67 @@ static ckpt_status verify_run_at(struct verification *job, const char *path, ckp
     return status;
 }
 
+/* The plug-in also keeps the checkpoint before the last, for a fit to fall back on. */
+static bool is_lightning_name(const char *name)
+{
+    return name[0] != '.' && (text_ends_with(name, LIGHTNING_SUFFIX) ||
+                              text_ends_with(name, LIGHTNING_SUFFIX ".previous"));
+}
+
+static ckpt_status report_dangling(struct verification *job, const char *path, ckpt_error *err)
+{
+    ckpt_error problem = ERROR_INIT;
+    struct path target;
+    TRY(os_read_symlink(&target, path, err));
+    error_fill(&problem, CKPT_DAMAGED, 0, "%s: is a symlink to %s, which is gone", path,
+               target.text);
+    return report(job, (ckpt_finding){.status = CKPT_DAMAGED, .path = path}, &problem, err);
+}
+
+/* CKPT_NOT_FOUND for what is passed over: no file, or a pickle that lies beside a model. */
+static ckpt_status verify_lightning_file(struct verification *job, const char *path,
+                                         bool beside_model, ckpt_error *err)
+{
+    struct os_info link, file;
+    int32_t format = CKPT_FORMAT_UNKNOWN;
+    TRY(os_lstat(path, &link, err));
+    TRY(os_stat(path, &file, err));
+    if (link.kind == OS_SYMLINK && file.kind == OS_ABSENT && !beside_model)
+        return report_dangling(job, path, err);
+    if (file.kind == OS_FILE && beside_model)
+        TRY(ckpt_format_detect(path, &format, err));
+    bool pickled = format == CKPT_FORMAT_ZIP || format == CKPT_FORMAT_TORCH_PICKLE;
+    return file.kind != OS_FILE || pickled ? CKPT_NOT_FOUND : verify_model(job, path, err);
+}
+
+static ckpt_status verify_listed(struct verification *job, const char *folder,
+                                 const struct strings *names, ckpt_error *err)
+{
+    struct path path;
+    bool has_model = locate_model(folder, &path, NULL) == CKPT_OK, checked = false;
+    for (size_t i = 0; i < names->count; i++) {
+        if (!is_lightning_name(names->at[i]))
+            continue;
+        TRY(path_join(&path, folder, names->at[i], err));
+        ckpt_status status = verify_lightning_file(job, path.text, has_model, err);
+        if (status != CKPT_NOT_FOUND) /* a fit may also have deleted it meanwhile */
+            TRY(status);
+        checked |= status == CKPT_OK;
+    }
+    return has_model || !checked ? verify_model(job, folder, err) : CKPT_OK;
+}
+
+/* Checks each Lightning checkpoint in the folder, and its model. */
+static ckpt_status verify_files(struct verification *job, const char *folder, ckpt_error *err)
+{
+    struct strings names = {0};
+    ckpt_status status = os_list(folder, &names, err);
+    if (status == CKPT_OK)
+        status = verify_listed(job, folder, &names, err);
+    strings_clear(&names);
+    return status;
+}
+
 static ckpt_status verify_path(struct verification *job, const char *path, ckpt_error *err)
 {
     enum path_kind kind = PATH_ABSENT;
@@ -134,6 +198,8 @@ static ckpt_status verify_path(struct verification *job, const char *path, ckpt_
     bool named_as_one = checkpoint_step_of(path_name(path)) >= 0;
     if (kind == PATH_CHECKPOINT || (named_as_one && kind != PATH_ABSENT && kind != PATH_FILE))
         return verify_folder(job, path, err);
+    if (kind == PATH_FOLDER || kind == PATH_MODEL)
+        return verify_files(job, path, err);
     return verify_model(job, path, err);
 }
 

@@ -35,6 +35,15 @@ struct location {
     bool has_gaps;    /* the rest is in files that a partial reader has not opened */
 };
 
+/* Which part of its file's nested state a reader shows. All zero is the whole, as opened. */
+struct reader_entry {
+    bool chosen;              /* by the caller, so that no default applies */
+    const ckpt_reader *whole; /* if set, this owns everything but `contents` and `locations` */
+    ckpt_reader *owned;       /* `whole` again, if that goes with this reader */
+    size_t *positions;        /* of each tensor among the contents of `whole` */
+    uint64_t bytes;           /* of the stored tensors */
+};
+
 struct ckpt_reader {
     ckpt_options options;
     char *path;
@@ -50,6 +59,7 @@ struct ckpt_reader {
     struct tile *tiles; /* by file and offset */
     bool joins_blocks;  /* a file has blocks, and they stand for their wholes */
     bool partial;       /* it has only some of the ranks' files */
+    struct reader_entry entry;
 };
 
 /* Lists the tensors of the reader's open files as one. A name in two files is CKPT_DAMAGED, unless

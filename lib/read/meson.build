@@ -2,6 +2,7 @@ lib_sources += files(
   'by_file.c',
   'by_tensor.c',
   'catalog.c',
+  'entry.c',
   'fill.c',
   'load.c',
   'locate.c',

@@ -25,15 +25,12 @@ enum { FEW_FILES = 16, PERCENT_FOR_FEW = 75, PERCENT_FOR_MANY = 50 };
 /* What messages call bytes that were made from no file. */
 #define MEMORY_NAME "<memory>"
 
-void ckpt_reader_free(ckpt_reader *reader)
+/* Frees what an entry shares with its whole. */
+static void close_files(ckpt_reader *reader)
 {
-    if (!reader)
-        return;
     for (size_t i = 0; i < reader->file_count; i++)
         stored_close(&reader->files[i]);
     chunk_cache_clear(&reader->cache);
-    ckpt_dict_free(reader->contents);
-    mem_free(reader->locations);
     mem_free(reader->parts);
     mem_free(reader->tiles);
     mem_free(reader->files);
@@ -41,6 +38,18 @@ void ckpt_reader_free(ckpt_reader *reader)
         reader->origin.release(reader->origin.checkpoint);
     mem_free(reader->origin.folder);
     mem_free(reader->path);
+}
+
+void ckpt_reader_free(ckpt_reader *reader)
+{
+    if (!reader)
+        return;
+    if (!reader->entry.whole)
+        close_files(reader);
+    ckpt_dict_free(reader->contents);
+    mem_free(reader->locations);
+    mem_free(reader->entry.positions);
+    ckpt_reader_free(reader->entry.owned);
     mem_free(reader);
 }
 
@@ -368,6 +377,8 @@ const char *reader_path(const ckpt_reader *reader)
 
 uint64_t reader_bytes(const ckpt_reader *reader)
 {
+    if (reader->entry.whole)
+        return reader->entry.bytes;
     uint64_t bytes = 0;
     for (size_t i = 0; i < reader->file_count; i++) {
         const struct stored_file *file = &reader->files[i];

@@ -6,6 +6,7 @@
 #include "base/sized.h"
 #include "io/local.h"
 #include "os/folder.h"
+#include "read/entry.h"
 #include "read/locate.h"
 #include "read/overlaps.h"
 #include "resume/fingerprint.h"
@@ -25,6 +26,7 @@ struct pairing {
     struct state_item *target;
     const char *item;    /* of the source; NULL for its default one */
     ckpt_reader *reader; /* NULL if only a callback can read it */
+    ckpt_reader *whole;  /* the Lightning checkpoint, if `reader` is its weights by default */
 };
 
 struct warm_start {
@@ -271,6 +273,14 @@ static ckpt_status open_item(const struct warm_start *start, struct pairing *pai
             ? ckpt_checkpoint_open_item(fallback->checkpoint, item, &pairing->reader, err)
             : ckpt_reader_open_item(fallback->path, item, &start->io.options, &pairing->reader,
                                     err);
+    ckpt_reader *weights = NULL;
+    if (status == CKPT_OK)
+        status = ckpt_reader_open_weights(pairing->reader, pairing->target->dict, fallback->rules,
+                                          &weights, err);
+    if (weights) {
+        pairing->whole = pairing->reader;
+        pairing->reader = weights;
+    }
     /* A callback may know a format that libckpt does not, and reports what it cannot read. */
     return fallback->fill && status != CKPT_NO_MEMORY ? CKPT_OK : status;
 }
@@ -288,6 +298,12 @@ static ckpt_status add_pairing(struct warm_start *start, struct state_item *targ
                is_per_rank(target) ? "further ranks take" : "it is not per-rank here, and takes");
     struct pairing *pairing = &start->pairings[start->pairing_count++];
     *pairing = (struct pairing){.target = target, .item = item};
+    /* A Lightning checkpoint may have a copy of the model, such as an average, under its name. */
+    bool has_entry = false;
+    if (start->pairings[0].whole)
+        TRY(entry_exists(start->pairings[0].whole, target->name, &has_entry, err));
+    if (has_entry)
+        pairing->item = target->name;
     return open_item(start, pairing, err);
 }
 
@@ -405,8 +421,10 @@ static ckpt_status finish(struct warm_start *start, ckpt_status status, const ck
         *report = reports ? start->report : NULL;
     if (!reports)
         ckpt_report_free(start->report);
-    for (size_t i = 0; i < start->pairing_count; i++)
+    for (size_t i = 0; i < start->pairing_count; i++) {
         ckpt_reader_free(start->pairings[i].reader);
+        ckpt_reader_free(start->pairings[i].whole);
+    }
     mem_free(start->pairings);
     ckpt_checkpoint_free(start->checkpoint);
     mem_free(start->sources);

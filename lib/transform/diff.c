@@ -256,12 +256,9 @@ static const ckpt_tensor *without_data(const ckpt_reader *reader, const ckpt_ten
     return stream ? ckpt_dict_find(ckpt_reader_contents(reader), stream->name) : NULL;
 }
 
-ckpt_status ckpt_diff(const ckpt_reader *before, const ckpt_reader *after, ckpt_difference_fn each,
-                      void *context, ckpt_error *err)
+static ckpt_status compare(const ckpt_reader *before, const ckpt_reader *after,
+                           ckpt_difference_fn each, void *context, ckpt_error *err)
 {
-    REQUIRE(before);
-    REQUIRE(after);
-    REQUIRE(each);
     struct diff diff = {.mutex = PTHREAD_MUTEX_INITIALIZER};
     ckpt_status status = examine(&diff, before, after, err);
     for (size_t i = 0; status == CKPT_OK && i < diff.count; i++) {
@@ -282,5 +279,23 @@ ckpt_status ckpt_diff(const ckpt_reader *before, const ckpt_reader *after, ckpt_
     mem_free(diff.pairs);
     ckpt_dict_free(diff.streams[BEFORE]);
     ckpt_dict_free(diff.streams[AFTER]);
+    return status;
+}
+
+ckpt_status ckpt_diff(const ckpt_reader *before, const ckpt_reader *after, ckpt_difference_fn each,
+                      void *context, ckpt_error *err)
+{
+    REQUIRE(before);
+    REQUIRE(after);
+    REQUIRE(each);
+    ckpt_reader *weights[2] = {NULL};
+    TRY(ckpt_reader_open_weights(before, ckpt_reader_contents(after), NULL, &weights[BEFORE], err));
+    ckpt_status status =
+        ckpt_reader_open_weights(after, ckpt_reader_contents(before), NULL, &weights[AFTER], err);
+    if (status == CKPT_OK)
+        status = compare(weights[BEFORE] ? weights[BEFORE] : before,
+                         weights[AFTER] ? weights[AFTER] : after, each, context, err);
+    ckpt_reader_free(weights[BEFORE]);
+    ckpt_reader_free(weights[AFTER]);
     return status;
 }

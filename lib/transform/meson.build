@@ -15,4 +15,5 @@ lib_sources += files(
   'resize.c',
   'restore.c',
   'rules_file.c',
+  'weights.c',
 )

@@ -196,14 +196,10 @@ static ckpt_status finish(struct restore *job, ckpt_status status, ckpt_report *
     return match_finish(&job->match, status, report);
 }
 
-ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targets,
-                                const ckpt_restore_rules *rules, ckpt_report **report,
-                                ckpt_error *err)
+static ckpt_status restore_watched(const ckpt_reader *reader, const ckpt_dict *targets,
+                                   const ckpt_restore_rules *rules, ckpt_report **report,
+                                   ckpt_error *err)
 {
-    if (report)
-        *report = NULL;
-    REQUIRE(reader);
-    REQUIRE(targets);
     struct overlap_item item = {.reader = reader, .targets = targets};
     ckpt_status status = overlaps_watch(&item, 1, err);
     struct restore job = {
@@ -239,5 +235,20 @@ ckpt_status ckpt_restore_rules_check(const ckpt_restore_rules *rules, const char
     struct restore job = {.targets = targets, .count = ckpt_dict_count(targets)};
     ckpt_status status = finish(&job, prepare(&job, &listing, rules, err), report);
     mem_free(listing.locations);
+    return status;
+}
+
+ckpt_status ckpt_reader_restore(const ckpt_reader *reader, const ckpt_dict *targets,
+                                const ckpt_restore_rules *rules, ckpt_report **report,
+                                ckpt_error *err)
+{
+    if (report)
+        *report = NULL;
+    REQUIRE(reader);
+    REQUIRE(targets);
+    ckpt_reader *weights = NULL;
+    TRY(ckpt_reader_open_weights(reader, targets, rules, &weights, err));
+    ckpt_status status = restore_watched(weights ? weights : reader, targets, rules, report, err);
+    ckpt_reader_free(weights);
     return status;
 }

@@ -419,6 +419,7 @@ TYPE(ckpt_restore_rules_load, ckpt_status (const char *, ckpt_restore_rules **, 
 TYPE(ckpt_restore_rules_free, void (ckpt_restore_rules *))
 TYPE(ckpt_restore_rules_match, ckpt_status (const ckpt_restore_rules *, const char *const *, const char *const *, ckpt_match_fn, void *, ckpt_error *))
 TYPE(ckpt_reader_restore, ckpt_status (const ckpt_reader *, const ckpt_dict *, const ckpt_restore_rules *, ckpt_report **, ckpt_error *))
+TYPE(ckpt_reader_open_weights, ckpt_status (const ckpt_reader *, const ckpt_dict *, const ckpt_restore_rules *, ckpt_reader **, ckpt_error *))
 TYPE(ckpt_restore_rules_check, ckpt_status (const ckpt_restore_rules *, const char *, const ckpt_dict *, const ckpt_dict *, const ckpt_options *, ckpt_report **, ckpt_error *))
 TYPE(ckpt_report_tensors, const ckpt_dict *(const ckpt_report *, int32_t))
 TYPE(ckpt_report_unmatched, const char *(const ckpt_report *, uint64_t))

@@ -77,6 +77,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_restore_rules_match": _fallible(_rules, _texts, _texts, s.MatchFn, ctypes.py_object),
     "ckpt_restore_rules_check": _fallible(_rules, _text, _handle, _handle, _options, _out),
     "ckpt_reader_restore": _fallible(_handle, _handle, _rules, _out),
+    "ckpt_reader_open_weights": _fallible(_handle, _handle, _rules, _out),
     "ckpt_report_tensors": (_handle, _handle, c_int32),
     "ckpt_report_unmatched": (_text, _handle, c_uint64),
     "ckpt_report_table": (_text, _handle),

@@ -68,6 +68,13 @@ class Reader(Handle):
         call("opening", function, held.ctypes.data, held.size, name, options, pointer)
         return cls(pointer)
 
+    def weights(self, targets: Dict, rules: Rules) -> "Reader | None":
+        """The part that a restore into `targets` would read, unless that is all of it."""
+        whole = self.pointer
+        pointer, function = ReaderPointer(None, whole), lib.ckpt_reader_open_weights
+        call("opening", function, whole, targets.pointer, rules.struct(), pointer)
+        return Reader(pointer) if pointer else None
+
     @property
     def contents(self) -> Dict:
         """The tensors without their data. The files stay open while the result is held."""

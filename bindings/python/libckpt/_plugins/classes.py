@@ -14,10 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._files.weights import CLASSES_ENTRY
 from .._native.errors import failure
-
-# The entry that lists the keys leading to each such value, its class, and its layers' versions.
-_TABLE = "libckpt.classes"
 
 _Keys = tuple[Any, ...]
 
@@ -61,7 +59,7 @@ _CLASSES = {
 
 
 def to_plain(checkpoint: Mapping[Any, Any]) -> dict[Any, Any]:
-    """`checkpoint` with plain values, and one more entry that says what they were."""
+    """`checkpoint` with plain values, and an entry with the keys, class and versions of each."""
     table = []
 
     def encode(value: Any, keys: _Keys) -> Any:
@@ -72,12 +70,12 @@ def to_plain(checkpoint: Mapping[Any, Any]) -> dict[Any, Any]:
                 return _map_children(known.to_plain(value), keys, encode)
         return _map_children(value, keys, encode)
 
-    return {**encode(checkpoint, ()), _TABLE: table}
+    return {**encode(checkpoint, ()), CLASSES_ENTRY: table}
 
 
 def from_plain(saved: dict[Any, Any], to_device: Callable[[torch.Tensor], Any]) -> Any:
     """Undoes to_plain(), and passes each tensor through `place`."""
-    table = {keys: (name, versions) for keys, name, versions in saved.pop(_TABLE, ())}
+    table = {keys: (name, versions) for keys, name, versions in saved.pop(CLASSES_ENTRY, ())}
 
     def decode(value: Any, keys: _Keys) -> Any:
         value = _map_children(value, keys, decode)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays import adapter_of, overlaps_checked, subscript
 from .._files.sources import Source, open_source
+from .._files.weights import weights_of
 from .._native import Path, Reader, Report, Rules
 from .._native import constants as c
 from .._native.errors import Error, failure, unsupported
@@ -79,6 +80,7 @@ def restore_from(reader: Reader, rules: Rules, target: Any) -> Report:
         require_arrays(target, "target")
         return _fill(target, reader, rules)
     state = ModuleState(target)
+    reader = weights_of(reader, state.entries, rules)
     if is_pretrained(model := unwrap(target)):
         rules = huggingface.extend_rules(rules, model, state.entries, reader)
     if not state.fillable:

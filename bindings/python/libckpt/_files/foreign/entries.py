@@ -9,11 +9,10 @@ import numpy as np
 from ..._arrays import adapter_of, prefix_error
 from ..._native import View, logger
 from ..._native.errors import Error, failure
+from ..weights import default_entry
 
 Views = dict[str, View]
 
-# Where training scripts put the weights, beside the optimizer and the epoch.
-_WRAPPERS = ("state_dict", "model_state_dict", "model")
 _NAMES_SHOWN = 8
 
 
@@ -21,8 +20,8 @@ def select_item(saved: Any, item: str | None, path: Path) -> Any:
     """The entry `item` of `saved`; by default its weights if it wraps some, or else all of it."""
     entries = saved if isinstance(saved, Mapping) else {}
     if item is None:
-        item = next((key for key in _WRAPPERS if isinstance(entries.get(key), Mapping)), None)
-    if item is None:
+        item = default_entry(key for key, entry in entries.items() if isinstance(entry, Mapping))
+    if item in (None, "."):
         return saved
     if item not in entries:
         raise failure("mismatch", f'{path}: has no entry "{item}" (found: {_sample(entries)})')
