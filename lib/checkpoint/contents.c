@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/foreign.h"
+#include "format/run/default_item.h"
 #include "io/plain.h"
 #include "read/locate.h"
 #include "read/reader.h"
@@ -27,16 +28,8 @@ ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char
 {
     if (item)
         return checkpoint_find_item(checkpoint, item, entry, err);
-    const char *only = NULL;
-    size_t weights = 0;
-    for (size_t i = 0; i < checkpoint->manifest.entry_count; i++) {
-        const struct manifest_entry *each = &checkpoint->manifest.entries[i];
-        if (each->is_item && each->role == CKPT_ITEM_WEIGHTS && !each->is_average && weights++ == 0)
-            only = each->name;
-    }
-    bool has_model = manifest_find(&checkpoint->manifest, MODEL_STEM, true) != NULL;
-    const char *name = weights == 1 && !has_model ? only : MODEL_STEM;
-    ckpt_status status = checkpoint_find_item(checkpoint, name, entry, err);
+    const char *name = default_item(&checkpoint->manifest);
+    ckpt_status status = checkpoint_find_item(checkpoint, name ? name : MODEL_STEM, entry, err);
     return status == CKPT_OK ? status : error_append(err, status, "; name the item to use");
 }
 

@@ -107,11 +107,11 @@ static ckpt_status write_average(const struct sources *sources, const double *we
         .newest = sources->newest,
         .dtype = request->options.dtype,
     };
+    request->average = &average;
     ckpt_status status = average_open(&average, err);
     if (status == CKPT_OK)
         status = write_means(sources, average.tensors, request, err);
-    if (status == CKPT_OK)
-        average_warn_of_overflows(&average, request->destination);
+    request->average = NULL;
     average_clear(&average);
     return status;
 }

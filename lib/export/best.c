@@ -18,6 +18,7 @@
 #include "export/relay.h"
 #include "export/source.h"
 #include "export/winner.h"
+#include "format/run/default_item.h"
 #include "os/monitor.h"
 #include "os/process.h"
 #include "retention/plan.h"
@@ -322,25 +323,12 @@ static ckpt_status is_due(struct round *round, bool *due, ckpt_error *err)
 
 /* The option takes no item, so roles must choose: the only weights win over a "model" that is not.
  */
-static const char *item_to_export(const ckpt_checkpoint_info *info)
-{
-    const char *only = NULL;
-    size_t count = 0;
-    for (uint32_t i = 0; i < info->item_count; i++) {
-        if (info->item_roles[i] != CKPT_ITEM_WEIGHTS)
-            continue;
-        only = info->item_names[i];
-        count++;
-    }
-    return count == 1 ? only : NULL;
-}
-
 static ckpt_status export_winner(struct round *round, ckpt_error *err)
 {
     struct best *best = round->best;
     const ckpt_checkpoint *winner = round->winner;
     struct export_request request = {.destination = best->destination,
-                                     .options.item = item_to_export(&winner->info),
+                                     .options.item = default_item_by_role(&winner->manifest),
                                      .io = &round->io->options,
                                      .replaces = marker_id(&round->marker)};
     ckpt_status status = export_checkpoint(winner, &request, err);

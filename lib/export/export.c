@@ -5,13 +5,26 @@
 #include <string.h>
 
 #include "checkpoint/checkpoint.h"
+#include "format/run/default_item.h"
+#include "format/safetensors/index.h"
 #include "io/local.h"
 #include "read/reader.h"
 
-/* Whether its weights are in a format that can only be copied, such as pytorch_model.bin. */
-static bool is_opaque(const ckpt_checkpoint *checkpoint)
+/* Whether its weights are attached files, such as model.gguf or the adapters in subfolders. */
+static bool is_in_files(const ckpt_checkpoint *checkpoint, const char *item)
 {
-    return checkpoint_is_foreign(checkpoint) && !checkpoint->info.item_count;
+    if (item && strcmp(item, MODEL_STEM) != 0)
+        return false;
+    return checkpoint_is_foreign(checkpoint) ? !checkpoint->info.item_count
+                                             : default_item_is_in_files(&checkpoint->manifest);
+}
+
+static bool has_tensor_files(const ckpt_checkpoint_info *info)
+{
+    for (uint32_t i = 0; i < info->file_count; i++)
+        if (info->file_roles[i] == CKPT_ITEM_WEIGHTS && index_tensor_suffix(info->file_names[i]))
+            return true;
+    return false;
 }
 
 ckpt_status export_choose_item(const ckpt_checkpoint *checkpoint,
@@ -19,14 +32,14 @@ ckpt_status export_choose_item(const ckpt_checkpoint *checkpoint,
                                ckpt_error *err)
 {
     *item = MODEL_STEM;
-    if (!is_opaque(checkpoint) || (options->item && strcmp(options->item, MODEL_STEM) != 0)) {
+    if (!is_in_files(checkpoint, options->item)) {
         const struct manifest_entry *entry;
         TRY(checkpoint_choose_item(checkpoint, options->item, &entry, err));
         *item = entry->name;
         return CKPT_OK;
     }
     TRY(checkpoint_condition(checkpoint, err));
-    if (options->dtype || options->max_shard_size)
+    if ((options->dtype || options->max_shard_size) && !has_tensor_files(&checkpoint->info))
         return error_set(err, CKPT_WRONG_FORMAT,
                          "the weights in %s are not safetensors, so they can only be copied; leave "
                          "out the dtype and the shard size",
@@ -60,8 +73,8 @@ ckpt_status export_checkpoint(const ckpt_checkpoint *checkpoint, struct export_r
                               ckpt_error *err)
 {
     request->verbatim = request->as_folder = true;
-    TRY(is_opaque(checkpoint) ? export_files(checkpoint, request, err)
-                              : export_item(checkpoint, request, err));
+    TRY(is_in_files(checkpoint, request->options.item) ? export_files(checkpoint, request, err)
+                                                       : export_item(checkpoint, request, err));
     struct io io = io_start(request->io ? request->io : &checkpoint->options);
     io_log(&io, CKPT_LOG_INFO, "exported step %" PRId64 " to %s", checkpoint->info.step,
            request->destination);

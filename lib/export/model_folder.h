@@ -16,7 +16,8 @@ struct export_request {
     ckpt_dict *tensors;
     /* Gives the I/O options and a folder's other files. A tree in `tensors` must be this one's. */
     const ckpt_reader *source;
-    const ckpt_options *io; /* optional: resolved options, in place of those of the source */
+    const struct average *average; /* optional: that `tensors` is the result of */
+    const ckpt_options *io;        /* optional: resolved options, in place of those of the source */
     const char *destination;
     const char *replaces;        /* optional: as in struct destination */
     ckpt_export_options options; /* from model_folder_read_options */
@@ -27,7 +28,7 @@ struct export_request {
 /* Writes atomically, and reports progress and overflows under the options of the source. */
 MUST_CHECK ckpt_status model_folder_export(const struct export_request *request, ckpt_error *err);
 
-/* Makes a model folder of another tool's checkpoint that has no item, by copying its weights. */
+/* Makes a model folder of a checkpoint whose weights are not an item, but attached files. */
 MUST_CHECK ckpt_status model_folder_copy_weights(const ckpt_checkpoint *checkpoint,
                                                  const struct export_request *request,
                                                  ckpt_error *err);

@@ -7,7 +7,9 @@
 #include "base/alloc.h"
 #include "checkpoint/identify.h"
 #include "export/side_files.h"
+#include "format/foreign/model_files.h"
 #include "format/run/marker.h"
+#include "format/safetensors/index.h"
 #include "io/output.h"
 #include "io/plain.h"
 
@@ -160,6 +162,24 @@ static ckpt_status displace(struct carrying *job, const char *name, const struct
                     err);
 }
 
+/* Whether a loader could take `name` for a model that the new export has in another form. */
+static ckpt_status shadows_model(const struct carrying *job, const char *name, bool *shadows,
+                                 ckpt_error *err)
+{
+    struct tensor_name parsed;
+    struct path other;
+    struct os_info info;
+    *shadows = side_files_is_model(name);
+    if (*shadows || !model_file_parse(name, &parsed) || parsed.form == TENSOR_NAME_SHARD)
+        return CKPT_OK;
+    TRY(parsed.form == TENSOR_NAME_WHOLE
+            ? model_file_index_name(&other, parsed.stem.text, TENSOR_SUFFIX, err)
+            : path_format(&other, err, "%s" TENSOR_SUFFIX, parsed.stem.text));
+    TRY(look_in(job->to, other.text, &info, err));
+    *shadows = info.kind != OS_ABSENT;
+    return CKPT_OK;
+}
+
 static ckpt_status carry(struct carrying *job, const char *name, const struct os_info *info,
                          ckpt_error *err)
 {
@@ -168,10 +188,12 @@ static ckpt_status carry(struct carrying *job, const char *name, const struct os
     TRY(look_in(job->to, name, &made, err));
     if (os_is_same_file(&made, info))
         return CKPT_OK;
-    if (made.kind != OS_ABSENT || side_files_is_model(name))
+    bool shadows;
+    TRY(shadows_model(job, name, &shadows, err));
+    if (made.kind != OS_ABSENT || shadows)
         return displace(job, name, info, err);
     TRY(link_or_copy(job, name, name, info, err));
-    if (name[0] == '.' || !side_files_is_weights(path_name(name)))
+    if (name[0] == '.' || !model_file_is_weights(name))
         return CKPT_OK;
     return add_text(&job->files->warnings,
                     mem_format("%s/%s is kept, but looks like weights of an earlier model; make it "

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "format/foreign/model_files.h"
 #include "state/state.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -31,7 +32,7 @@ uint32_t ckpt_item_default_role(const char *name)
 {
     if (!name)
         return 0;
-    if (text_starts_with(name, "model"))
+    if (text_starts_with(name, "model") || model_file_is_librarys(name))
         return CKPT_ITEM_WEIGHTS;
     return names_an_average(name) ? CKPT_ITEM_AVERAGE : CKPT_ITEM_TRAINING;
 }

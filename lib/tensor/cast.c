@@ -169,6 +169,36 @@ uint64_t cast_elements_portable(void *to, ckpt_dtype to_dtype, const void *from,
     return convert(to, to_dtype, from, from_dtype, count, false);
 }
 
+/* Adding all ones below a lane's sign carries into the sign unless the rest of the lane is zero. */
+static uint64_t count_nonzero(const char *elements, size_t unit, size_t count)
+{
+    enum { WORDS = 32 }; /* a constant length, which compilers vectorise */
+    const unsigned bits = 8 * (unsigned)unit;
+    const uint64_t ones = UINT64_MAX / (UINT64_MAX >> (64 - bits)), signs = ones << (bits - 1);
+    uint64_t nonzero = 0;
+    for (size_t at = 0, bytes = count * unit; at < bytes; at += WORDS * sizeof(uint64_t)) {
+        uint64_t last[WORDS], sums = 0;
+        const char *words = elements + at;
+        if (bytes - at < sizeof last)
+            words = memcpy(memset(last, 0, sizeof last), words, bytes - at);
+        for (size_t i = 0; i < WORDS; i++) {
+            uint64_t word = 0;
+            memcpy(&word, words + i * sizeof word, sizeof word);
+            sums += (((word & ~signs) + ~signs) & signs) >> (bits - 1);
+        }
+        nonzero += sums * ones >> (64 - bits);
+    }
+    return nonzero;
+}
+
+uint64_t cast_count_underflows(const void *to, ckpt_dtype to_dtype, const void *from,
+                               ckpt_dtype from_dtype, size_t count)
+{
+    bool widens = from_dtype == CKPT_F16 || dtype_unit(to_dtype) > dtype_unit(from_dtype);
+    uint64_t left = widens ? count : count_nonzero(to, dtype_unit(to_dtype), count);
+    return left == count ? 0 : count_nonzero(from, dtype_unit(from_dtype), count) - left;
+}
+
 ckpt_status ckpt_dtype_cast(void *to, ckpt_dtype to_dtype, const void *from, ckpt_dtype from_dtype,
                             uint64_t count, ckpt_error *err)
 {
@@ -194,6 +224,9 @@ static ckpt_status view_move(struct cast_view *view, uint64_t offset, char *buff
             TRY(tensor_get(inner, at, block, count * inner_unit, err));
             view->overflows +=
                 cast_elements(buffer + done, view->dtype, block, inner->dtype, count);
+            if (view->counts_underflows)
+                view->underflows +=
+                    cast_count_underflows(buffer + done, view->dtype, block, inner->dtype, count);
         } else {
             view->overflows +=
                 cast_elements(block, inner->dtype, buffer + done, view->dtype, count);
@@ -229,7 +262,9 @@ ckpt_tensor cast_view_init(struct cast_view *view, const ckpt_tensor *inner, ckp
 {
     view->inner = *inner;
     view->dtype = dtype;
+    view->counts_underflows = false;
     atomic_init(&view->overflows, 0);
+    atomic_init(&view->underflows, 0);
     return (ckpt_tensor){
         .size = sizeof(ckpt_tensor),
         .flags = tensor_is_serial(inner) ? 0 : CKPT_TENSOR_CONCURRENT,

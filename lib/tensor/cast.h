@@ -16,11 +16,17 @@ uint64_t cast_elements(void *to, ckpt_dtype to_dtype, const void *from, ckpt_dty
 uint64_t cast_elements_portable(void *to, ckpt_dtype to_dtype, const void *from,
                                 ckpt_dtype from_dtype, size_t count);
 
+/* How many elements are zero after a cast, in `to`, and were not before it. */
+uint64_t cast_count_underflows(const void *to, ckpt_dtype to_dtype, const void *from,
+                               ckpt_dtype from_dtype, size_t count);
+
 /* A tensor seen as another dtype, converted as its bytes pass in either direction. */
 struct cast_view {
     ckpt_tensor inner;
     ckpt_dtype dtype;
     _Atomic uint64_t overflows; /* finite values that became infinite */
+    bool counts_underflows;     /* of reads; set it after cast_view_init */
+    _Atomic uint64_t underflows;
 };
 
 /* Gives a tensor of `dtype` that reads and writes `inner`. It is valid while `view` stays put.

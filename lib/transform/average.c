@@ -1,7 +1,6 @@
 /* The mean of several readers, as a dict that is computed while it is streamed. */
 #include "transform/average.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -11,6 +10,8 @@
 #include "tensor/cast.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
+#include "tensor/losses.h"
+#include "tensor/scales.h"
 #include "tensor/transfer.h"
 #include "transform/elements.h"
 #include "transform/mean.h"
@@ -23,7 +24,7 @@ struct averaged_tensor {
     const struct average *average;
     const char *name;
     struct mean mean;
-    _Atomic uint64_t overflows;
+    _Atomic uint64_t overflows, underflows;
 };
 
 static double weight_of(const struct average *average, size_t reader)
@@ -100,7 +101,9 @@ static ckpt_status average_piece(struct averaged_tensor *averaged, uint64_t star
         TRY(tensor_get(ckpt_dict_find(averaged->average->inputs[i], averaged->name), start * unit,
                        rows + i * length, length, err));
     memset(rows + averaged->mean.rows * length, 0, MEAN_BLOCK * unit);
-    averaged->overflows += mean_compute(&averaged->mean, to, rows, count);
+    struct mean_losses losses = mean_compute(&averaged->mean, to, rows, count);
+    averaged->overflows += losses.overflows;
+    averaged->underflows += losses.underflows;
     return CKPT_OK;
 }
 
@@ -136,6 +139,9 @@ static ckpt_status replace_with_mean(struct average *average, const ckpt_reader 
                          reader_path(reader), stored->name, ckpt_dtype_name(stored->dtype));
 
     size_t index = dict_index(average->tensors, stored->name);
+    /* Quantised integers are the newest reader's, and fit no other scales. */
+    if (average->is_scale[index])
+        return CKPT_OK;
     ckpt_tensor *tensor = &dict_tensors(average->tensors)[index];
     struct averaged_tensor *averaged = &average->averaged[index];
     if (average->dtype && !is_complex)
@@ -185,21 +191,18 @@ ckpt_status average_open(struct average *average, ckpt_error *err)
     average->averaged = mem_zeroed(ckpt_dict_count(average->tensors), sizeof *average->averaged);
     if (!average->averaged)
         return error_no_memory(err);
+    TRY(scales_find(average->tensors, &average->is_scale, err));
     return visit_tensors(average, average->newest, replace_with_mean, err);
 }
 
-void average_warn_of_overflows(const struct average *average, const char *destination)
+ckpt_status average_report(const struct average *average, const char *where,
+                           struct strings *warnings, ckpt_error *err)
 {
-    struct io io = io_start(reader_options(average->readers[0]));
-    for (size_t i = 0; i < ckpt_dict_count(average->tensors); i++) {
-        const struct averaged_tensor *averaged = &average->averaged[i];
-        if (averaged->overflows)
-            io_log(&io, CKPT_LOG_WARNING,
-                   "%s: %" PRIu64 " of the means of \"%s\" became infinite as %s; choose a dtype "
-                   "of wider range to keep them",
-                   destination, (uint64_t)averaged->overflows, averaged->name,
-                   ckpt_dtype_name(averaged->mean.to));
-    }
+    struct losses losses = {.where = where, .noun = "means", .warnings = warnings};
+    for (size_t i = 0; i < ckpt_dict_count(average->tensors); i++)
+        TRY(losses_add(&losses, ckpt_dict_at(average->tensors, i), average->averaged[i].overflows,
+                       average->averaged[i].underflows, err));
+    return losses_finish(&losses, err);
 }
 
 void average_clear(struct average *average)
@@ -210,4 +213,5 @@ void average_clear(struct average *average)
     mem_free(average->inputs);
     mem_free(average->scaled_weights);
     mem_free(average->averaged);
+    mem_free(average->is_scale);
 }

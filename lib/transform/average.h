@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "base/error.h"
+#include "base/text.h"
 
 /* Set the first five fields, and leave the rest zero. */
 struct average {
@@ -18,12 +18,14 @@ struct average {
     ckpt_dict **inputs;     /* their streams */
     double *scaled_weights; /* their weights, scaled */
     struct averaged_tensor *averaged;
+    bool *is_scale;
 };
 
 /* Checks the weights and that the readers match. Clear `average` whether or not it succeeds. */
 MUST_CHECK ckpt_status average_open(struct average *average, ckpt_error *err);
 
-/* Warns of each tensor whose mean was too large for `dtype`. */
-void average_warn_of_overflows(const struct average *average, const char *destination);
+/* Once the result has been read, adds warnings about `where` for what `dtype` could not hold. */
+MUST_CHECK ckpt_status average_report(const struct average *average, const char *where,
+                                      struct strings *warnings, ckpt_error *err);
 
 void average_clear(struct average *average);

@@ -108,27 +108,32 @@ static void average_block(const struct mean *mean, double *means, const char *ro
         keep_identical(mean, means, rows, stride);
 }
 
-static uint64_t compute(const struct mean *mean, char *to, const char *rows, size_t count)
+static struct mean_losses compute(const struct mean *mean, char *to, const char *rows, size_t count)
 {
     const size_t from_unit = dtype_unit(mean->from), to_unit = dtype_unit(mean->to);
     _Alignas(64) double means[MEAN_BLOCK];
-    uint64_t overflows = 0;
+    struct mean_losses losses = {0};
     for (size_t at = 0; at < count; at += MEAN_BLOCK) {
+        size_t part = min_u64(count - at, MEAN_BLOCK);
         average_block(mean, means, rows + at * from_unit, count * from_unit);
-        overflows += store(mean, to + at * to_unit, means, min_u64(count - at, MEAN_BLOCK));
+        losses.overflows += store(mean, to + at * to_unit, means, part);
+        /* In the dtype of its sources, a mean that rounds to zero is ordinary rounding. */
+        if (mean->from != mean->to && mean->to != CKPT_F64)
+            losses.underflows +=
+                cast_count_underflows(to + at * to_unit, mean->to, means, CKPT_F64, part);
     }
-    return overflows;
+    return losses;
 }
 
 #if defined(__x86_64__)
-__attribute__((target("avx2"), flatten)) static uint64_t
+__attribute__((target("avx2"), flatten)) static struct mean_losses
 compute_avx2(const struct mean *mean, char *to, const char *rows, size_t count)
 {
     return compute(mean, to, rows, count);
 }
 #endif
 
-uint64_t mean_compute(const struct mean *mean, void *to, const void *rows, size_t count)
+struct mean_losses mean_compute(const struct mean *mean, void *to, const void *rows, size_t count)
 {
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx2"))

@@ -14,8 +14,12 @@ struct mean {
     ckpt_dtype from, to;
 };
 
+/* How many means the dtype could not hold: they became infinite, or zero. */
+struct mean_losses {
+    uint64_t overflows, underflows;
+};
+
 /*
  * `rows` holds `count` aligned elements of each row, back to back. `to` may have any alignment.
- * Returns how many finite means became infinite.
  */
-uint64_t mean_compute(const struct mean *mean, void *to, const void *rows, size_t count);
+struct mean_losses mean_compute(const struct mean *mean, void *to, const void *rows, size_t count);

@@ -1,0 +1,36 @@
+/* The tensor files that go along with the main model, such as other adapters and a VAE. */
+#pragma once
+
+#include "export/side_files.h"
+#include "format/run/manifest.h"
+
+struct companion {
+    char *name; /* of its file or index in the source */
+    char *stem;
+    ckpt_reader *reader;
+    const struct manifest_entry *item; /* if it is one */
+    bool sharded, compressed;
+};
+
+/* Start from {0}. */
+struct companions {
+    struct companion *at;
+    size_t count, capacity;
+};
+
+/*
+ * Opens the tensor files of `side`, and takes them out of it. The caller clears `companions`, also
+ * on failure.
+ */
+MUST_CHECK ckpt_status companions_open(struct companions *companions, struct side_files *side,
+                                       struct io *io, ckpt_error *err);
+
+/* NULL if none has that stem. */
+const struct companion *companions_find(const struct companions *companions, const char *stem);
+
+/* Writes `tensors` under the name of `companion`; NULL stands for its own. */
+MUST_CHECK ckpt_status companion_write(const struct companion *companion, ckpt_dict *tensors,
+                                       const struct side_files *side, struct filling *to,
+                                       ckpt_error *err);
+
+void companions_clear(struct companions *companions);
