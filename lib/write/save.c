@@ -13,6 +13,7 @@
 #include "base/checked.h"
 #include "base/crc32.h"
 #include "base/text.h"
+#include "format/foreign/model_files.h"
 #include "format/safetensors/index.h"
 #include "io/local.h"
 #include "io/wait.h"
@@ -240,6 +241,17 @@ static ckpt_status stage_and_publish(struct save *save, ckpt_error *err)
     return status;
 }
 
+/* The Lightning plug-in has to use Lightning's ending. */
+static void warn_if_misnamed(const struct save *save)
+{
+    const char *suffix = model_file_foreign_suffix(save->to.name);
+    if (suffix && strcmp(suffix, ".ckpt") != 0)
+        io_log(&save->io, CKPT_LOG_WARNING,
+               "%s is saved in libckpt's format, which what reads %s files cannot open; end the "
+               "name in %s",
+               save->path.text, suffix, save->to.suffix);
+}
+
 ckpt_status ckpt_dict_save(const ckpt_dict *dict, const char *path, const ckpt_options *options,
                            ckpt_error *err)
 {
@@ -256,8 +268,10 @@ ckpt_status ckpt_dict_save(const ckpt_dict *dict, const char *path, const ckpt_o
 
     ckpt_error failure = ERROR_INIT;
     ckpt_status status = stage_and_publish(&save, &failure);
-    if (status == CKPT_OK)
+    if (status == CKPT_OK) {
+        warn_if_misnamed(&save);
         return CKPT_OK;
+    }
     (void)error_copy(err, &failure);
     return error_prepend(err, status, "saving %s: ", save.path.text);
 }
