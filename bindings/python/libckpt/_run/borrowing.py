@@ -8,6 +8,7 @@ from typing import Any
 from .._arrays import is_dtensor, subscript
 from .._native import View
 from .._state.modules import is_a, is_module, loaded_class, unwrap
+from .._state.parameters import version_of
 
 _Memory = tuple[object, tuple[int, ...]]  # An array's address and shape.
 
@@ -51,7 +52,7 @@ class BorrowPlan:
                 self.storages.append(view.owner.untyped_storage())
             # A DTensor counts its changes itself, and its local tensor does not.
             tensor = self._borrowable.get(memory, view.owner)
-            if (version := _version_of(tensor, tensor_class)) is not None:
+            if (version := version_of(tensor, tensor_class)) is not None:
                 self._versions.append((tensor, version, name))
             if not self._has_optimizer and not _is_immutable(view.owner):
                 self.unguarded = self.unguarded or name
@@ -63,7 +64,7 @@ class BorrowPlan:
         """Why the save must fail, if the framework has counted a change to a borrowed tensor."""
         tensor_class = _tensor_class()
         for tensor, version, name in self._versions:
-            if _version_of(tensor, tensor_class) != version:
+            if version_of(tensor, tensor_class) != version:
                 return (
                     f"a {list(tensor.shape)} tensor of {subscript('state', name)} was changed in "
                     f"place before copy=False had read it; {ADVICE}"
@@ -96,13 +97,6 @@ class StepHook:
 
 def _tensor_class() -> Any:
     return loaded_class("torch", "Tensor")
-
-
-def _version_of(array: Any, tensor_class: Any) -> int | None:
-    """How often it has been changed in place. NumPy and torch's inference mode keep no count."""
-    if isinstance(array, tensor_class):
-        return None if array.is_inference() else int(array._version)
-    return int(array.inplace_version) if is_a(array, "paddle", "Tensor") else None
 
 
 def _is_immutable(array: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Tries a checkpoint's headers on the optimizers and schedulers, before a resume fills anything."""
+"""Tries a checkpoint's headers on the items of a state, before a resume fills anything."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import functools
 import json
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,38 @@ from .._native import constants as c
 from .._native.errors import Error, failure
 from .._state import aliases, nested
 from .._state.fitting import Fitting, Saved
-from .._state.items import Target
+from .._state.items import Item, Target, module_to_resume
+from .._state.modules import is_module
+from .._state.trainable.loading import Header
 
 _this_thread = threading.local()
 logger.addFilter(lambda _: not getattr(_this_thread, "looking", False))
+
+
+def fit_modules(
+    run: _native.Run,
+    choice: int,
+    state: Mapping[str, Any],
+    items: Mapping[str, Item],
+    per_rank: Collection[str],
+) -> dict[str, Item]:
+    """Collective. The `items`, each module set to load what trainable() may have left of it."""
+    group, modules = run.group, [name for name in items if is_module(state[name])]
+    mine = [name for name in modules if name in per_rank or group.rank == 0]
+    headers = _headers(run, choice, mine, per_rank) if mine else {}
+    if group.ranks > 1:
+        shared = {name: each for name, each in headers.items() if name not in per_rank}
+        first = json.loads(group.gather(json.dumps(shared).encode())[0])
+        headers |= {name: Header(*each) for name, each in first.items()}
+    return dict(items) | {
+        name: module_to_resume(
+            items[name],
+            state[name],
+            headers.get(name),
+            _native.Group() if name in per_rank else group,
+        )
+        for name in modules
+    }
 
 
 def check_headers(
@@ -34,14 +62,10 @@ def check_headers(
     rank, mine, saved = run.group.rank, fitting.own_items, {}
     with contextlib.ExitStack() as readers:
         if mine and (checkpoint := _find(run, choice)):
-            stored = checkpoint.describe().items
-            for name in mine:
-                own = f"{name}.rank-{rank:05}"
-                item = own if name in per_rank and own in stored else None if rank else name
-                if item in stored:
-                    with contextlib.suppress(Error):  # The resume passes over it, or explains it.
-                        reader = readers.enter_context(checkpoint.open_item(item))
-                        saved[name] = _outline(reader, fitting.has_parts(name))
+            for name, item in _stored_names(checkpoint, mine, rank, per_rank).items():
+                with contextlib.suppress(Error):  # The resume passes over it, or explains it.
+                    reader = readers.enter_context(checkpoint.open_item(item))
+                    saved[name] = _outline(reader, fitting.has_parts(name))
         numbers = fitting.fit(saved, final=False).numbers
     if run.group.ranks > 1:
         shared = json.loads(run.group.gather(json.dumps(numbers).encode())[0])
@@ -76,15 +100,60 @@ def finish(fitting: Fitting, loaded: Mapping[str, Target], step: int) -> list[st
     return warnings
 
 
-def _find(run: _native.Run, choice: int) -> _native.Checkpoint | None:
-    """In silence, since the resume itself says what it passes over."""
+@contextlib.contextmanager
+def _in_silence() -> Iterator[None]:
+    """The resume itself says what it passes over."""
     _this_thread.looking = True
     try:
-        return run.find(choice)
-    except Error:
-        return None
+        yield
     finally:
         _this_thread.looking = False
+
+
+def _find(run: _native.Run, choice: int) -> _native.Checkpoint | None:
+    with _in_silence(), contextlib.suppress(Error):
+        return run.find(choice)
+    return None
+
+
+def _headers(
+    run: _native.Run, choice: int, names: list[str], per_rank: Collection[str]
+) -> dict[str, Header]:
+    """Those of the first checkpoint in which none is damaged. The resume explains any failure."""
+    with _in_silence(), contextlib.suppress(Error):
+        for checkpoint in _in_order_of_trial(run, choice):
+            try:
+                stored = _stored_names(checkpoint, names, run.group.rank, per_rank)
+                return {name: _header(checkpoint, item) for name, item in stored.items()}
+            except Error as error:
+                if error.status != "damaged":
+                    raise
+    return {}
+
+
+def _in_order_of_trial(run: _native.Run, choice: int) -> Iterator[_native.Checkpoint]:
+    yield run.find(choice)
+    if choice == c.LATEST:
+        yield from run.select(c.SELECT_LAST, 2**31 - 1)[1:]
+
+
+def _header(checkpoint: _native.Checkpoint, item: str) -> Header:
+    with checkpoint.open_item(item) as reader:
+        return Header.of(reader)
+
+
+def _stored_names(
+    checkpoint: _native.Checkpoint, names: list[str], rank: int, per_rank: Collection[str]
+) -> dict[str, str]:
+    """What the checkpoint calls those of the items that this rank is to look at."""
+    stored, found = checkpoint.describe().items, {}
+    for name in names:
+        own = f"{name}.rank-{rank:05}"
+        if name in per_rank and own in stored:
+            found[name] = own
+        elif rank == 0 and name in stored:
+            found[name] = name
+    return found
 
 
 def _outline(reader: Reader, with_options: bool) -> Saved:

@@ -232,6 +232,7 @@ class Run:
             optional = arguments.names(optional)
             if unknown := [name for name in optional if name not in items]:
                 raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
+            items = preview.fit_modules(self._handle, choice, state, items, per_rank)
             with contextlib.ExitStack() as stack:
                 targets = {name: stack.enter_context(each.target()) for name, each in items.items()}
                 fitting = Fitting(state, self.rank, self.ranks, per_rank, self._earlier)
@@ -570,9 +571,9 @@ class Run:
             )
 
     def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> SaveContents:
-        is_rank_0 = self.rank == 0
+        group, is_rank_0 = self._handle.group, self.rank == 0
         contents = SaveContents(
-            state, metrics, files, self._weights, self._per_rank, is_rank_0, self._earlier, copy
+            state, metrics, files, self._weights, self._per_rank, group, self._earlier, copy
         )
         for name in self._per_rank if is_rank_0 and state else ():
             if name not in state:  # After a typo, every rank would resume with rank 0's.

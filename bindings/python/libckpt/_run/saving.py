@@ -17,6 +17,7 @@ from .._state.items import items_of, per_rank_items
 from .._state.modules import is_module
 from .._state.parameters import Names
 from .._state.roles import role_of
+from .._state.trainable import Trainable, split
 from . import written_items
 from .borrowing import BorrowPlan
 
@@ -35,11 +36,12 @@ class SaveContents(_native.State):
         files: Any,
         weights: Collection[str] | None,
         per_rank: Collection[str],
-        is_rank_0: bool,
+        group: _native.Group,
         earlier: fitting.Earlier,
         copy: bool = True,
     ) -> None:
         super().__init__()
+        is_rank_0 = group.rank == 0
         self._attached: set[str] = set()
         self._savers: list[tuple[str, Any]] = []  # Each with its folder in the checkpoint.
         for name, value in arguments.scores(metrics).items():
@@ -50,9 +52,13 @@ class SaveContents(_native.State):
         for name, item in items.items():
             volatile = self.borrow_plan.volatile_in(name, state[name]) if self.borrow_plan else None
             tree, record = fitting.describe(state[name], item.value, names, name in earlier.items)
+            where = subscript("state", name)
+            if isinstance(state[name], Trainable):
+                sharers = _native.Group() if name in per_rank_names else group
+                tree, record = split(state[name], tree, names, sharers, where)
             trees[name] = tree
             earlier.items.add(name)
-            flat = nested.flatten(tree, subscript("state", name), volatile=volatile)
+            flat = nested.flatten(tree, where, volatile=volatile)
             flat.set_metadata(record)
             self.add(
                 name,

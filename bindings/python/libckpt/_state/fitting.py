@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .._arrays import subscript
 from . import kinds, lists, optimizers, parameters, settings
-from .modules import ModuleState, is_module, plain_parameters
+from .modules import is_module, plain_parameters, unwrap
 from .optimizers import Matching
 from .parameters import Names, mismatch
 from .parts import (
@@ -26,7 +26,6 @@ from .parts import (
     is_torch_optimizer,
     tree_and_parts,
 )
-from .trainable import Trainable, split
 
 # The first two are followed by the part's path within the item, if it has one.
 _PARAMETERS, _BUILT, _ORDER = "libckpt.parameters", "libckpt.built", "libckpt.order"
@@ -73,8 +72,6 @@ def describe(
     item: Any, state_dict: Callable[[], Any], names: Names, is_known: bool
 ) -> tuple[Any, dict[str, str]]:
     """The tree of an item, which `state_dict` gives, and its metadata."""
-    if isinstance(item, Trainable):
-        return split(item, ModuleState(item).entries)
     if is_module(item):
         return state_dict(), {}
     tree, parts = tree_and_parts(item, state_dict) if is_object(item) else (state_dict(), [])
@@ -125,7 +122,9 @@ class Fitting:
                     self._live[name]()
         self._names = Names({**earlier.models_of(parts), **state})
         earlier.items.update(state)
-        earlier.modules.update((name, each) for name, each in state.items() if is_module(each))
+        earlier.modules.update(
+            (name, unwrap(each)) for name, each in state.items() if is_module(each)
+        )
 
     @property
     def items(self) -> list[str]:

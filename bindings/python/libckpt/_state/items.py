@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapp
 from typing import Any, NamedTuple, Protocol
 
 from .._arrays import subscript
-from .._native import Dict, logger
+from .._native import Dict, Group, logger
 from .._native import constants as c
 from .._native.errors import failure, unsupported
 from . import nested, optimizers
 from .devices import like_twins
 from .merge import Merge, Visited
-from .modules import ModuleState, is_a, is_module
+from .modules import ModuleState, Trainable, is_a, is_module
 from .parameters import walk
 from .rng import GlobalGenerators, as_generator
 from .shards import Shards, may_be_sharded
-from .trainable import Trainable, check_base, stored_entries
+from .trainable import loading
 
 _EXAMPLE = '{"model": model, "optimizer": optimizer}'
 _LOAD_ERRORS = (IndexError, KeyError, RuntimeError, TypeError, ValueError)
@@ -58,6 +58,22 @@ def per_rank_items(state: Mapping[str, Any], per_rank: Collection[str]) -> set[s
     return {*own, *(name for name in state if name in per_rank)}
 
 
+def module_to_resume(item: Item, module: Any, header: loading.Header | None, group: Group) -> Item:
+    """Collective. The `item` of a `module`, fitted to the `header` of what is stored, if any."""
+    assert isinstance(item, _Module)
+    if header and header.metadata:
+        load = loading.PartialLoad(module, item.state, group, item.where)
+        load.check_header(header)
+        return _PartOfModule(load, item)
+    if isinstance(module, Trainable):
+        loading.fix_base(module, item.state, group, has_checkpoint=header is not None)
+        if header is None:
+            loading.drop_wrappers(module, item.state)
+    elif header:
+        loading.note_whole_resume(module)
+    return item
+
+
 def _is_loader(value: object) -> bool:
     return is_a(value, "torch.utils.data", "DataLoader") or is_a(value, "torchdata.nodes", "Loader")
 
@@ -70,8 +86,6 @@ def _item(name: str, value: Any, visited: Visited) -> Item:
     if not isinstance(name, str):
         raise unsupported(f"the name of an item must be a str, not {name!r}")
     where = subscript("state", name)
-    if isinstance(value, Trainable):
-        return _Trainable(value, where)
     if is_module(value):
         return _Module(value, where)
     if isinstance(value, Mapping) and not hasattr(type(value), "state_dict"):
@@ -87,42 +101,46 @@ def _item(name: str, value: Any, visited: Visited) -> Item:
 
 class _Module:
     def __init__(self, module: Any, where: str) -> None:
-        self._state, self._where = ModuleState(module), where
+        self.state, self.where = ModuleState(module), where
 
     def value(self) -> Any:
-        return self._state.entries
+        return self.state.entries
 
     @contextlib.contextmanager
     def target(self) -> Iterator[Target]:
-        if self._state.fillable:
-            with nested.targets(self._state.entries, self._where) as flat:
-                yield Target(flat, 0, self._state.commit)
+        if self.state.fillable:
+            with nested.targets(self.state.entries, self.where) as flat:
+                yield Target(flat, 0, self.state.commit)
         else:
-            with Merge(self._state.fixed, self._where) as merge:
+            with Merge(self.state.fixed, self.where) as merge:
                 yield Target(merge.flat, merge.flags, lambda: self._load(merge.saved()))
 
     def _load(self, saved: Any) -> None:
-        for names, side in zip(self._state.compare(saved), ("module", "checkpoint"), strict=True):
+        for names, side in zip(self.state.compare(saved), ("module", "checkpoint"), strict=True):
             if names:
-                raise failure("mismatch", f'{self._where}: "{names[0]}" is only in the {side}')
-        self._state.load(like_twins(saved, self._state.entries))
+                raise failure("mismatch", f'{self.where}: "{names[0]}" is only in the {side}')
+        self.state.load(like_twins(saved, self.state.entries))
 
 
-class _Trainable:
-    def __init__(self, item: Trainable, where: str) -> None:
-        self._item, self._state, self._where = item, ModuleState(item), where
+class _PartOfModule:
+    def __init__(self, load: loading.PartialLoad, whole: _Module) -> None:
+        self._load, self._whole = load, whole
 
     def value(self) -> Any:
-        return stored_entries(self._item, self._state.entries)
+        return self._whole.value()
 
     @contextlib.contextmanager
     def target(self) -> Iterator[Target]:
+        live = self._whole.value()
+        shards = Shards(None, live, self._whole.where) if may_be_sharded() else None
         with Dict() as flat:
+            saved = functools.cache(lambda: _tree_of(flat, shards))
             yield Target(
                 flat,
                 c.ITEM_ALLOCATE,
-                lambda: self._state.load(nested.unflatten(flat)),
-                claim=lambda: check_base(flat.metadata(), self._item, self._where),
+                lambda: self._load.load(flat.metadata(), saved()),
+                shards,
+                claim=lambda: self._load.check(flat.metadata(), saved()),
             )
 
 

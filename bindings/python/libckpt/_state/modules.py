@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,22 +13,30 @@ from .._arrays import Adapter, adapter_named
 from .._native.errors import failure
 from .duplicates import duplicates
 
-_TRAINABLE = f"{__package__}.trainable.item", "Trainable"
 # Where each wrapper is defined, its class, and the child that it wraps.
 _WRAPPERS = (
     ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod"),
     ("torch.nn", "DataParallel", "module"),
     ("torch.nn.parallel", "DistributedDataParallel", "module"),
     ("paddle", "DataParallel", "_layers"),
-    (*_TRAINABLE, "module"),
 )
 # Children whose parents already leave them out of state_dict()'s keys.
 _OMITTED_CHILDREN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
+class Trainable:
+    """What trainable() returns: a wrapper that says to store only a part of its `module`."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = unwrap(module)
+
+    def __repr__(self) -> str:
+        return f"<libckpt.trainable of a {type(self.module).__name__}>"
+
+
 def is_module(value: object) -> bool:
     """Whether `value` is a torch module or a Paddle layer, or trainable() of one."""
-    return is_a(value, "torch.nn", "Module") or _is_paddle(value) or is_a(value, *_TRAINABLE)
+    return is_a(value, "torch.nn", "Module") or _is_paddle(value) or isinstance(value, Trainable)
 
 
 def unwrap(module: Any) -> Any:
@@ -106,6 +115,18 @@ class ModuleState:
         """Gives the module those of the `saved` values that it has an entry for."""
         self._call_loader({name: saved[name] for name in self.entries if name in saved})
 
+    def load_part(self, saved: Mapping[str, Any]) -> None:
+        """Like load(), where entries are absent on purpose."""
+        if _is_paddle(self._module):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Skip loading for .* is not found")
+                self.load(saved)
+        else:
+            self.load(saved if self._is_lenient() else {**self.entries, **saved})
+
+    def _is_lenient(self) -> bool:
+        return "strict" in inspect.signature(self._module.load_state_dict).parameters
+
     def _call_loader(self, values: Mapping[str, Any]) -> None:
         state: Any = OrderedDict((self._keys[name], value) for name, value in values.items())
         if _is_paddle(self._module):
@@ -115,9 +136,9 @@ class ModuleState:
         else:
             # Without the versions, torch's layers take the values for an old layout and convert.
             state._metadata = self._versions
-            load = self._module.load_state_dict
-            lenient = {"strict": False} if "strict" in inspect.signature(load).parameters else {}
-            refused = getattr(load(state, **lenient), "unexpected_keys", [])
+            lenient = {"strict": False} if self._is_lenient() else {}
+            result = self._module.load_state_dict(state, **lenient)
+            refused = getattr(result, "unexpected_keys", [])
         if refused:
             raise failure(
                 "mismatch",
@@ -144,7 +165,7 @@ def _wrapped_child(module: object) -> str | None:
     for package, name, child in _WRAPPERS:
         if is_a(module, package, name):
             return child
-    return None
+    return "module" if isinstance(module, Trainable) else None
 
 
 def _children(module: Any) -> Any:

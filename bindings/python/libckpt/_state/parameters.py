@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._native.errors import Error, failure
 from .modules import is_a, is_module, plain_parameters
-from .parts import Path, is_object, members
+from .parts import Path, candidates, is_object, is_torch_optimizer, members
 
 _ONE_FIELD = str.maketrans("\t\n", "  ")
 _REBUILD = "build it as before"
@@ -53,6 +53,14 @@ class Names:
 
     def of(self, parameter: Any) -> list[Name]:
         return self._in_modules.get(id(parameter)) or self._in_dicts.get(memory_of(parameter), [])
+
+    def stepped(self) -> Iterator[Any]:
+        """The parameters that a torch optimizer has state for."""
+        for item in filter(is_object, self._state.values()):
+            for optimizer in filter(is_torch_optimizer, candidates(item)):
+                yield from (
+                    each for each, state in getattr(optimizer, "state", {}).items() if state
+                )
 
     def __contains__(self, name: Name) -> bool:
         return name.name in self.modules.get(name.holder, ())
@@ -113,6 +121,13 @@ def memory_of(tensor: Any) -> object:
     except (RuntimeError, ValueError):  # It is sparse or lazy, or only wraps other tensors.
         address = 0
     return (address, tuple(tensor.shape)) if address else id(tensor)
+
+
+def version_of(array: Any, tensor_class: Any) -> int | None:
+    """How often it has been changed in place. NumPy and torch's inference mode keep no count."""
+    if isinstance(array, tensor_class):
+        return None if array.is_inference() else int(array._version)
+    return int(array.inplace_version) if is_a(array, "paddle", "Tensor") else None
 
 
 def encode(parameters: Iterable[Parameter]) -> str:

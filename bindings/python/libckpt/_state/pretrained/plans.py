@@ -9,8 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ..._native import logger
-from ..modules import is_a, plain_parameters, unwrap
-from ..trainable import Trainable
+from ..modules import Trainable, is_a, plain_parameters, unwrap
 from . import models, peft
 from .configs import configs_of
 from .layout import layout_of

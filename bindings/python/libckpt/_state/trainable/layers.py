@@ -1,0 +1,69 @@
+"""What is known of particular layers: which of their frozen parameters are no part of a base."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..modules import is_a, loaded_class, plain_parameters
+from ..parameters import memory_of
+from ..pretrained import models, peft
+
+# Paddle's batch and spectral norms have these as frozen parameters, where torch's have buffers.
+_PADDLE_STATISTICS = "_mean", "_variance", "weight_u", "weight_v"
+
+
+def never_in_base(module: Any, parameters: Mapping[str, Any]) -> set[str]:
+    """The names of those that another start of the program would not have."""
+    if not is_a(module, "torch.nn", "Module"):
+        return {name for name in parameters if name.rpartition(".")[2] in _PADDLE_STATISTICS}
+    uses = collections.Counter(map(memory_of, parameters.values()))
+    found = {id(each) for layer in module.modules() for each in _not_from_base(layer, uses)}
+    return {name for name, each in parameters.items() if id(each) in found}
+
+
+def adapter_layers(module: Any) -> list[Any]:
+    tuner = loaded_class("peft.tuners.tuners_utils", "BaseTunerLayer")
+    layers = module.modules() if tuner and is_a(module, "torch.nn", "Module") else ()
+    return [each for each in layers if isinstance(each, tuner)]
+
+
+def _not_from_base(layer: Any, uses: Mapping[object, int]) -> Iterator[Any]:
+    if vars(layer).get("max_norm") is not None:  # An embedding that rescales what it looks up.
+        yield from layer.parameters()
+    # PEFT freezes the adapters that are not active, whether they are trained or still random.
+    prompts = ["prompt_encoder"] if models.is_peft(layer) else []
+    for name in prompts or getattr(type(layer), "adapter_layer_names", ()):
+        if (adapters := layer._modules.get(name)) is not None:
+            yield from adapters.parameters()
+    if is_a(layer, "peft.utils.other", "ModulesToSaveWrapper"):
+        # What a trained copy replaces is mostly a new head, unless it is tied to the embeddings.
+        yield from (
+            each for each in layer.original_module.parameters() if uses[memory_of(each)] < 2
+        )
+    if models.is_pretrained(layer):
+        yield from _newly_initialised(layer)
+        yield from _resized_embeddings(layer)
+
+
+def _newly_initialised(model: Any) -> list[Any]:
+    """from_pretrained() flags what it loads, and draws the rest at random."""
+    loaded: dict[bool, list[Any]] = {False: [], True: []}
+    for _, each in plain_parameters(model):
+        if not is_a(each, "torch.nn.parameter", "UninitializedTensorMixin"):
+            loaded[vars(each).get("_is_hf_initialized", False)].append(each)
+    new, old = (sum(math.prod(each.shape) for each in part) for part in loaded.values())
+    return loaded[False] if new < old else []  # Else it was built or converted in another way.
+
+
+def _resized_embeddings(model: Any) -> list[Any]:
+    """Their new rows are random, which is why PEFT writes them beside an adapter."""
+    try:
+        if not getattr(model, "peft_config", None) or not peft.is_resized(model):
+            return []
+        layers = model.get_input_embeddings(), model.get_output_embeddings()
+    except (AttributeError, NotImplementedError, OSError, ValueError):  # Then PEFT cannot tell.
+        return []
+    return [each for layer in layers if layer is not None for each in layer.parameters()]
