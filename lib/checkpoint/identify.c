@@ -21,6 +21,9 @@ static enum path_kind identify_folder(const struct strings *names)
         strings_contain(names, "model" COMPRESSED_SUFFIX) ||
         strings_contain(names, "model" COMPRESSED_SUFFIX INDEX_SUFFIX))
         return PATH_MODEL;
+    for (size_t i = 0; i < names->count; i++)
+        if (text_starts_with(names->at[i], MODEL_FILE) && index_is_variant_name(names->at[i]))
+            return PATH_MODEL;
     return PATH_FOLDER;
 }
 

@@ -27,15 +27,6 @@ static ckpt_status find_either_form(const char *name, struct path *found, bool *
     return CKPT_OK;
 }
 
-/* Whether `name` is a shard's, whatever its stem. */
-static bool is_shard(const char *name)
-{
-    for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
-        if (index_is_shard_name(dash, ""))
-            return true;
-    return false;
-}
-
 /* Whether `name` is that of a file with one rank's part of an item. */
 static bool is_rank_file(const char *name)
 {
@@ -60,7 +51,7 @@ static bool is_model(const struct strings *names, size_t position)
     size_t form = 0;
     while (form < COUNT_OF(forms) && !text_ends_with(name, forms[form]))
         form++;
-    if (name[0] == '.' || form == COUNT_OF(forms) || is_shard(name))
+    if (name[0] == '.' || form == COUNT_OF(forms) || index_is_any_shard_name(name))
         return false;
     int stem = (int)(strlen(name) - strlen(forms[form]));
     for (size_t i = 0; i < form; i++) {
@@ -72,12 +63,19 @@ static bool is_model(const struct strings *names, size_t position)
     return true;
 }
 
+static bool is_variant(const struct strings *names, size_t position)
+{
+    return index_is_variant_name(names->at[position]);
+}
+
+typedef bool (*model_test)(const struct strings *names, size_t position);
+
 static ckpt_status explain_no_model(const char *folder, const struct strings *names,
                                     ckpt_error *err)
 {
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->at[i];
-        if (is_shard(name))
+        if (index_is_any_shard_name(name))
             return error_set(err, CKPT_DAMAGED, "%s: holds the shard %s, but not its index", folder,
                              name);
     }
@@ -97,12 +95,12 @@ static ckpt_status explain_no_model(const char *folder, const struct strings *na
 }
 
 static ckpt_status explain_several_models(const char *folder, const struct strings *names,
-                                          ckpt_error *err)
+                                          model_test counts, ckpt_error *err)
 {
     error_fill(err, CKPT_INVALID, 0, "%s: holds several models; name one of them", folder);
     const char *separator = ":";
     for (size_t i = 0; i < names->count; i++) {
-        if (is_model(names, i)) {
+        if (counts(names, i)) {
             error_add(err, false, "%s %s", separator, names->at[i]);
             separator = ",";
         }
@@ -120,12 +118,16 @@ static ckpt_status pick_only_model(const char *folder, const struct strings *nam
                              "%s: holds the files of ranks, such as %s, and none of them is a "
                              "model; open the folder as a checkpoint, or export it",
                              folder, names->at[i]);
-    for (size_t i = 0; i < names->count; i++) {
-        if (!is_model(names, i))
-            continue;
-        if (only)
-            return explain_several_models(folder, names, err);
-        only = names->at[i];
+    /* As in from_pretrained, a variant gives way to the model itself. */
+    static const model_test tests[] = {is_model, is_variant};
+    for (size_t t = 0; t < COUNT_OF(tests) && !only; t++) {
+        for (size_t i = 0; i < names->count; i++) {
+            if (!tests[t](names, i))
+                continue;
+            if (only)
+                return explain_several_models(folder, names, tests[t], err);
+            only = names->at[i];
+        }
     }
     return only ? path_join(found, folder, only, err) : explain_no_model(folder, names, err);
 }

@@ -1,6 +1,7 @@
 /* The index of a sharded model. */
 #include "format/safetensors/index.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,6 +50,23 @@ bool index_is_shard_name(const char *name, const char *stem)
         return false;
     const char *rest = skip_number(skip_number(name + strlen(stem), "-"), "-of-");
     return rest && (strcmp(rest, TENSOR_SUFFIX) == 0 || strcmp(rest, COMPRESSED_SUFFIX) == 0);
+}
+
+bool index_is_any_shard_name(const char *name)
+{
+    for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-')) {
+        const char *rest = skip_number(skip_number(dash, "-"), "-of-");
+        if (rest && *rest == '.' && index_tensor_suffix(rest))
+            return true;
+    }
+    return false;
+}
+
+bool index_is_variant_name(const char *name)
+{
+    /* The second is how diffusers once named them. */
+    return fnmatch("*" TENSOR_SUFFIX ".index.?*.json", name, FNM_PERIOD) == 0 ||
+           fnmatch("*" TENSOR_SUFFIX ".?*" INDEX_SUFFIX, name, FNM_PERIOD) == 0;
 }
 
 static int compare_records(const void *a, const void *b)

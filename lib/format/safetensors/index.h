@@ -27,6 +27,15 @@ MUST_CHECK ckpt_status index_shard_name(struct path *name, const char *stem, con
 /* Whether `name` is any shard's name for `stem`, compressed or not. */
 bool index_is_shard_name(const char *name, const char *stem);
 
+/*
+ * Whether `name` is that of a shard of any model. Hugging Face's libraries have put a variant both
+ * before and after the numbers: "model-00001-of-00002.fp16.safetensors".
+ */
+bool index_is_any_shard_name(const char *name);
+
+/* Whether `name` is that of a variant's index, such as "model.safetensors.index.fp16.json". */
+bool index_is_variant_name(const char *name);
+
 /* Whether a file called `name` is read as an index. */
 bool index_is_name(const char *name);
 
