@@ -24,7 +24,9 @@ def download_if_needed(source: Source, *, side_files: bool = False) -> Source:
 def open_source(source: Source, item: str | None, *, side_files: bool = False) -> Reader:
     source = download_if_needed(source, side_files=side_files)
     if isinstance(source, Checkpoint):
-        return source._open_item(item)
+        # Another tool's checkpoint has no item if its weights are pickled.
+        pickled = source.layout != "libckpt" and not source.items and not source._info.problem
+        return (open_reader(source.path, item) if pickled else None) or source._open_item(item)
     path, options = os.fsdecode(_native.encode_path(source)), _native.options()
     try:
         return open_reader(path, item, options) or Reader.open_item(path, item, options)

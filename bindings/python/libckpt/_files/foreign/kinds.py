@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ... import _native
 from ..._native import constants as c
+from ..._native.errors import invalid
 from . import npz, paddle, tensorflow, torch
 from .entries import Views
 
@@ -26,6 +27,11 @@ _FOLDER_WEIGHTS = (
     "checkpoint",
     "variables/variables.index",
 )
+_WEIGHTS = re.compile(r"[^.].*\.(pdparams|pt|pth|bin|ckpt|npz|bin\.index(\.\w+)?\.json)")
+_NOT_A_MODEL = re.compile(
+    r"optim|sched|scaler|sampler|rng_state|training_args|-\d+-of-\d+\.|_rank\d|(^|[_.])opt[_.]"
+)
+_SIGN_OF_A_RUN = re.compile(r"\.ckpt|checkpoint-\d+")
 
 _Read = Callable[[Path, str | None], Views]
 
@@ -51,18 +57,32 @@ def recognise(path: Path) -> Source | None:
 
 def _candidates(path: Path) -> list[Path]:
     if os.path.isdir(path):
-        own = any(name.endswith(_OWN_ENDINGS) for name in os.listdir(path))
-        return [] if own else [path / name for name in _FOLDER_WEIGHTS]
+        names = sorted(os.listdir(path))
+        if any(name.endswith(_OWN_ENDINGS) for name in names):
+            return []
+        usual = [path / name for name in _FOLDER_WEIGHTS]
+        return usual if any(map(os.path.isfile, usual)) else _only_weights(path, names)
     # A TensorFlow checkpoint goes by its prefix, which is no file, or by any file of it.
     prefix = re.sub(r"\.data-\d+-of-\d+$", "", str(path))
     return [path] if prefix == str(path) and os.path.exists(path) else [Path(f"{prefix}.index")]
+
+
+def _only_weights(folder: Path, names: list[str]) -> list[Path]:
+    """The file that a training script has saved its model as, under a name of its own choice."""
+    if any(map(_SIGN_OF_A_RUN.fullmatch, names)):
+        return []
+    found = [name for name in names if _WEIGHTS.fullmatch(name) and not _NOT_A_MODEL.search(name)]
+    found = [name for name in found if name.rpartition(".")[0] == "model"] or found
+    if len(found) > 1:
+        raise invalid(f"{folder}: holds several models; name one of them: {', '.join(found)}")
+    return [folder / name for name in found]
 
 
 def _reader_of(path: Path) -> _Read | None:
     found = _native.detect_format(path)
     if found == c.FORMAT_ZIP:
         return _reader_of_archive(path)
-    if found == c.FORMAT_UNKNOWN and path.name.endswith(".bin.index.json"):
+    if found == c.FORMAT_UNKNOWN and re.search(r"\.bin\.index(\.\w+)?\.json$", path.name):
         return torch.read_shards
     return _READERS.get(found)
 
