@@ -53,7 +53,7 @@ const struct option options[OPTION_COUNT] = {
     [OPTION_POLICY] = {"--policy", "use this JSON policy in place of the stored one",
                        VALUE("FILE", read_text, policy_file)},
     [OPTION_PREFIX] = {"--prefix", "the checkpoints are folders named TEXT and a step",
-                       VALUE("TEXT", read_text, prefix)},
+                       VALUE("TEXT", read_any_text, prefix)},
     [OPTION_RENAME] = {"--rename", "replace the part of a name that OLD matches",
                        VALUE("OLD=NEW", read_rename, rename), .repeats = true},
     [OPTION_REWOUND] = {"--rewound", "also delete what rewinds have moved aside", SWITCH(rewound)},

@@ -55,17 +55,18 @@ static void explain_keeping_all(const ckpt_policy *flags, const ckpt_policy *pol
 static void show_plan(const struct call *call, const ckpt_plan *plan)
 {
     struct outcome outcome = outcome_of(plan);
+    bool hinted = !ckpt_plan_count(plan) && hint_at_contents(call->operands[0]);
     if (call->json) {
         report_plan(call->json, plan);
         json_put_bool(call->json, "dry_run", call->settings.dry_run);
         json_put_count(call->json, "bytes_freed", outcome.bytes_freed);
-    } else {
+    } else if (!hinted) {
         print_verdicts(plan);
         print_policy(ckpt_plan_policy(plan));
         print_deletions(outcome.counts[CKPT_ACTION_DROP], outcome.counts[CKPT_ACTION_STRIP],
                         outcome.bytes_freed, call->settings.dry_run);
     }
-    if (!call->settings.rewound)
+    if (!call->settings.rewound && !hinted)
         explain_keeping_all(&call->settings.policy, ckpt_plan_policy(plan));
 }
 

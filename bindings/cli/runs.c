@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <dirent.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -68,37 +69,71 @@ uint64_t count_checkpoints(const char *path)
     return count;
 }
 
-/* The length of `name` before the number that ends it, or 0. */
+/* The length of `name` before the number that ends it, or -1. */
 static int prefix_length(const char *name)
 {
     size_t length = strlen(name);
     while (length && isdigit((unsigned char)name[length - 1]))
         length--;
-    return name[length] ? (int)length : 0;
+    return name[length] ? (int)length : -1;
 }
 
-void hint_at_contents(const char *path)
+/* What a folder without checkpoints has in their place. */
+struct contents {
+    bool has_run;
+    char numbered[NAME_MAX + 1];
+    char lightning[NAME_MAX + 1];
+};
+
+static void find_lightning(const char *path, struct contents *contents)
 {
-    char inner[PATH_MAX], numbered[NAME_MAX + 1] = "";
-    bool has_run = false;
     DIR *folder = opendir(path);
     if (!folder)
         return;
-    for (const struct dirent *entry; !has_run && (entry = readdir(folder));) {
-        struct stat facts;
-        snprintf(inner, sizeof inner, "%s/%s", path, entry->d_name);
-        if (*entry->d_name == '.' || lstat(inner, &facts) != 0 || !S_ISDIR(facts.st_mode))
-            continue;
-        has_run = count_checkpoints(inner) > 0;
-        if (prefix_length(entry->d_name))
-            snprintf(numbered, sizeof numbered, "%s", entry->d_name);
-    }
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (fnmatch("*.ckpt", entry->d_name, FNM_PERIOD) == 0 &&
+            strcmp(entry->d_name, contents->lightning) > 0)
+            snprintf(contents->lightning, sizeof contents->lightning, "%s", entry->d_name);
     closedir(folder);
-    if (has_run)
+}
+
+static void look_at(const char *path, const char *name, struct contents *contents)
+{
+    char inner[PATH_MAX];
+    struct stat facts;
+    snprintf(inner, sizeof inner, "%s/%s", path, name);
+    if (*name == '.' || lstat(inner, &facts) != 0)
+        return;
+    if (!S_ISDIR(facts.st_mode))
+        return;
+    contents->has_run = count_checkpoints(inner) > 0;
+    snprintf(inner, sizeof inner, "%s/%s/checkpoints", path, name); /* as in version_0 */
+    find_lightning(inner, contents);
+    if (prefix_length(name) >= 0)
+        snprintf(contents->numbered, sizeof contents->numbered, "%s", name);
+}
+
+bool hint_at_contents(const char *path)
+{
+    struct contents contents = {0};
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    for (const struct dirent *entry; !contents.has_run && (entry = readdir(folder));)
+        look_at(path, entry->d_name, &contents);
+    closedir(folder);
+    find_lightning(path, &contents);
+    int length = prefix_length(contents.numbered);
+    if (contents.has_run)
         complain("%s is a folder of runs; list one of them, or see `ckpt sweep --help`", path);
-    else if (*numbered)
-        complain("if folders such as %s are checkpoints, add --prefix %.*s", numbered,
-                 prefix_length(numbered), numbered);
+    else if (*contents.lightning)
+        complain("%s has Lightning's checkpoints, such as %s, which make no run and are never "
+                 "deleted here; Lightning prunes them by ModelCheckpoint's save_top_k",
+                 path, contents.lightning);
+    else if (length >= 0)
+        complain("if folders such as %s are checkpoints, add --prefix %.*s%s", contents.numbered,
+                 length, contents.numbered, length ? "" : "\"\"");
+    return contents.has_run || *contents.lightning || length >= 0;
 }
 
 /* The direction in which `policy` ranks `metric`, or 0. */

@@ -17,5 +17,5 @@ ckpt_status find_checkpoint(const struct call *call, int64_t step, const char *s
 /* How many checkpoints `path` holds; 0 if it is not a run. */
 uint64_t count_checkpoints(const char *path);
 
-/* For a folder without checkpoints: says on stderr if it suits `ckpt sweep` or --prefix. */
-void hint_at_contents(const char *path);
+/* For a folder without checkpoints: says on stderr what it has instead, if that is known. */
+bool hint_at_contents(const char *path);

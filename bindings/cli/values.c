@@ -52,6 +52,13 @@ static bool is_decimal(const char *text, double *number)
     return *text && !*end && !out_of_range && !strpbrk(text, "xX( \t\n\v\f\r");
 }
 
+ckpt_status read_any_text(const char *text, void *field, ckpt_error *err)
+{
+    (void)err;
+    *(const char **)field = text;
+    return CKPT_OK;
+}
+
 ckpt_status read_text(const char *text, void *field, ckpt_error *err)
 {
     *(const char **)field = text;

@@ -17,6 +17,7 @@ void words_clear(struct words *words);
 typedef ckpt_status value_reader(const char *text, void *field, ckpt_error *err);
 
 value_reader read_text;     /* const char *: not empty */
+value_reader read_any_text; /* const char * */
 value_reader read_pattern;  /* struct words: one more */
 value_reader read_rename;   /* struct words: two more, from OLD=NEW */
 value_reader read_count;    /* uint32_t: not 0 */

@@ -39,7 +39,7 @@ static ckpt_status copy_prefix(ckpt_run *run, ckpt_error *err)
     const char *prefix = run->settings.prefix;
     if (!prefix)
         return CKPT_OK;
-    if (!*prefix || strchr(prefix, '/'))
+    if (strchr(prefix, '/'))
         return error_set(err, CKPT_INVALID,
                          "the prefix \"%s\" must be the start of a folder's name, such as model_",
                          prefix);

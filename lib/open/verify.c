@@ -109,8 +109,8 @@ static ckpt_status verify_run(struct verification *job, ckpt_run *run, const cha
     if (status == CKPT_OK && scan.count)
         status = verify_scan(job, &scan, err);
     else if (status == CKPT_OK && run->prefix)
-        status = error_set(err, CKPT_NOT_FOUND, "%s has no folder named %s and a number", path,
-                           run->prefix);
+        status = error_set(err, CKPT_NOT_FOUND, "%s has no folder named %s%sa number", path,
+                           run->prefix, *run->prefix ? " and " : "with ");
     else if (status == CKPT_OK)
         status = error_set(err, CKPT_NOT_FOUND, "%s has no checkpoints", path);
     scan_clear(&scan);
