@@ -867,7 +867,7 @@ CKPT_API void ckpt_policy_free(ckpt_policy *policy);
 /** One checkpoint as it was when the handle was made. The handle outlives its run. */
 typedef struct ckpt_checkpoint ckpt_checkpoint;
 
-/** What wrote a checkpoint. libckpt never writes inside those of other tools. */
+/** What wrote a checkpoint. libckpt changes those of other tools only to strip Trainer's. */
 enum ckpt_layout {
     CKPT_LAYOUT_LIBCKPT = 1, /**< It has a manifest, with checksums. */
     CKPT_LAYOUT_TRAINER = 2, /**< The Trainer of Hugging Face transformers. */
@@ -899,6 +899,8 @@ typedef struct ckpt_checkpoint_info {
     uint64_t metadata_count;         /**< The number of strings that the save recorded. */
     const char *const *metadata_keys;   /**< Their keys. */
     const char *const *metadata_values; /**< Their values. */
+    const char *training_problem; /**< Why the training state of another tool's checkpoint is not
+                                       whole, though its weights are; or NULL. */
 } ckpt_checkpoint_info;
 
 /** Opens the checkpoint folder @p path; ::CKPT_NOT_FOUND if it is not a checkpoint. */
@@ -1092,7 +1094,7 @@ typedef struct ckpt_run_options {
     int64_t save_every_steps;  /**< For ckpt_run_should_save(). */
     double save_every_seconds; /**< For ckpt_run_should_save(). */
     const char *prefix; /**< Treat every folder named this and a number, such as "model_1200", as a
-                           checkpoint. Such a run cannot be saved into. Optional. */
+                           checkpoint. It may be "". Such a run cannot be saved into. Optional. */
     const ckpt_group *group; /**< NULL: this process alone. */
     const char *export_best; /**< A folder to keep an export of the best checkpoint in. Saves,
                                   scores and prunes through this handle and its checkpoints rewrite
@@ -1293,7 +1295,7 @@ CKPT_API void ckpt_staging_free(ckpt_staging *staging);
  * skip damaged checkpoints, with a warning. They give ::CKPT_TOO_NEW, ::CKPT_MISMATCH or ::CKPT_IO
  * if a checkpoint in that condition might be the one asked for. For the latest, ::CKPT_DAMAGED
  * means that all are damaged; for the best, it and ::CKPT_TOO_NEW may also be about the stored
- * policy.
+ * policy. The latest also skips another tool's checkpoint whose training state is cut short.
  */
 CKPT_CHECKED ckpt_status ckpt_run_find(ckpt_run *run, int64_t step, ckpt_checkpoint **checkpoint,
                                        ckpt_error *err);
@@ -1413,8 +1415,11 @@ CKPT_API void ckpt_evaluation_free(ckpt_evaluation *evaluation);
 /** The flags of ckpt_run_prune(). */
 enum ckpt_prune_flag {
     CKPT_PRUNE_DRY_RUN = 1, /**< Make the same plan, and write nothing. */
-    CKPT_PRUNE_REWOUND = 2  /**< Also delete the checkpoints that rewinds have moved aside, but for
+    CKPT_PRUNE_REWOUND = 2, /**< Also delete the checkpoints that rewinds have moved aside, but for
                                  the pinned. Their verdicts come last in the plan. */
+    /** Another tool has just saved, so do as a save does: store the run's own rules, prune by no
+     *  others, and keep what a former rule holds. It cannot be a dry run. */
+    CKPT_PRUNE_AFTER_SAVE = 4
 };
 
 /**

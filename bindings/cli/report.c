@@ -154,9 +154,13 @@ void report_plan(struct json *json, const ckpt_plan *plan)
 void warn_of_problems(const ckpt_plan *plan)
 {
     for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
-        const char *problem = ckpt_checkpoint_describe(ckpt_plan_at(plan, i)->checkpoint)->problem;
-        if (problem)
-            complain("warning: %s", problem);
+        const ckpt_checkpoint_info *info =
+            ckpt_checkpoint_describe(ckpt_plan_at(plan, i)->checkpoint);
+        if (info->problem)
+            complain("warning: %s", info->problem);
+        else if (info->training_problem)
+            complain("warning: %s; its weights can be used, but training cannot resume from it",
+                     info->training_problem);
     }
 }
 

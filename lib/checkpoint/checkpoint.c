@@ -311,6 +311,7 @@ void ckpt_checkpoint_free(ckpt_checkpoint *checkpoint)
     if (!checkpoint || atomic_fetch_sub(&checkpoint->references, 1) != 1)
         return;
     mem_free((void *)checkpoint->info.problem);
+    mem_free((void *)checkpoint->info.training_problem);
     mem_free((void *)checkpoint->info.path);
     mem_free((void *)checkpoint->info.item_names);
     mem_free((void *)checkpoint->info.item_roles);

@@ -8,6 +8,16 @@
 
 #define CHECKPOINT_PREFIX "checkpoint-"
 
+/* The training state of another tool's checkpoint. */
+struct foreign_training {
+    ckpt_status condition; /* of its files; info.training_problem has the message */
+    bool any;              /* it has some */
+    bool resumable;        /* that is whole, and includes an optimizer */
+    bool strippable;       /* some of it may be deleted */
+    bool mid_strip;
+    uint64_t strippable_bytes;
+};
+
 /*
  * Another tool's checkpoint gets a manifest that is made up from its folder, and has no checksums:
  * the item MODEL_STEM if its weights are safetensors, and every other file as an attached one. Its
@@ -30,6 +40,8 @@ struct ckpt_checkpoint {
     bool unknown_writer; /* it is named as ours, and has no sign of who wrote it */
     struct trainer_best best; /* as its own Trainer state has it */
     bool best_is_from_later;  /* only a later checkpoint knows its TRAINER_BEST_METRIC */
+    struct foreign_training training;
+    const char *engine_advice; /* if only FSDP or DeepSpeed can read its weights: what to do */
 };
 
 static inline bool checkpoint_is_foreign(const ckpt_checkpoint *checkpoint)

@@ -1,7 +1,8 @@
 /* Reading through a checkpoint handle: finding, opening and verifying its items and files. */
 #include "base/alloc.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/foreign.h"
+#include "checkpoint/foreign_training.h"
+#include "checkpoint/trainer_weights.h"
 #include "format/run/default_item.h"
 #include "io/plain.h"
 #include "read/locate.h"
@@ -45,6 +46,7 @@ static ckpt_status check_weights_open(const ckpt_checkpoint *checkpoint, ckpt_er
     struct path found;
     if (!checkpoint_is_foreign(checkpoint) || checkpoint->info.item_count)
         return CKPT_OK;
+    TRY(trainer_weights_explain(checkpoint, err));
     return locate_model(checkpoint->info.path, &found, err);
 }
 
@@ -143,7 +145,7 @@ static ckpt_status verify_tensors(const ckpt_checkpoint *checkpoint,
 ckpt_status checkpoint_verify(const ckpt_checkpoint *checkpoint, struct io *io, ckpt_error *err)
 {
     TRY(checkpoint_condition(checkpoint, err));
-    ckpt_status status = CKPT_OK;
+    ckpt_status status = foreign_training_condition(checkpoint, err);
     for (size_t i = 0; status == CKPT_OK && i < checkpoint->manifest.entry_count; i++) {
         const struct manifest_entry *entry = &checkpoint->manifest.entries[i];
         status = checkpoint_verify_plain(checkpoint, entry, io, err);

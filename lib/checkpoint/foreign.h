@@ -12,8 +12,3 @@ MUST_CHECK ckpt_status foreign_is_trainer_checkpoint(const char *folder, bool *f
  * CKPT_DAMAGED if it is half written, and CKPT_NOT_FOUND for a plain folder without a file.
  */
 MUST_CHECK ckpt_status foreign_examine(ckpt_checkpoint *checkpoint, ckpt_error *problem);
-
-/* Checks what can be told of a file without a checksum: that it is not cut short. */
-MUST_CHECK ckpt_status foreign_check_file(const char *path, ckpt_error *err);
-
-bool foreign_holds_optimizer(const ckpt_checkpoint *checkpoint);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/trainer_weights.h"
 #include "format/run/default_item.h"
 #include "format/safetensors/index.h"
 #include "io/local.h"
@@ -39,6 +40,7 @@ ckpt_status export_choose_item(const ckpt_checkpoint *checkpoint,
         return CKPT_OK;
     }
     TRY(checkpoint_condition(checkpoint, err));
+    TRY(trainer_weights_check_portable(checkpoint, err));
     if ((options->dtype || options->max_shard_size) && !has_tensor_files(&checkpoint->info))
         return error_set(err, CKPT_WRONG_FORMAT,
                          "the weights in %s are not safetensors, so they can only be copied; leave "

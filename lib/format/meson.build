@@ -4,6 +4,7 @@ lib_sources += files(
   'ckptz/plane.c',
   'ckptz/table.c',
   'foreign/detect.c',
+  'foreign/file_names.c',
   'foreign/model_config.c',
   'foreign/model_files.c',
   'foreign/trainer_state.c',

@@ -187,13 +187,29 @@ static ckpt_status check_metrics(struct retention *retention, ckpt_error *err)
     return CKPT_OK;
 }
 
+static ckpt_status warn_of_unstrippable(struct retention *retention, bool by_trainer,
+                                        ckpt_error *err)
+{
+    const char *warning =
+        by_trainer
+            ? "keep_training strips nothing from a checkpoint whose training state has names "
+              "that Trainer does not give, or may hold the only real copy of the weights"
+            : "keep_training strips nothing from plain folders: they are kept or deleted "
+              "whole";
+    struct strings *warnings = &retention->decisions->warnings;
+    return strings_contain(warnings, warning) ? CKPT_OK : strings_add(warnings, warning, err);
+}
+
 /* Only kept checkpoints fill the slots, so that the run is left with that many to resume from. */
-static void strip_older(struct retention *retention)
+static ckpt_status strip_older(struct retention *retention, ckpt_error *err)
 {
     int64_t slots = retention->policy->keep_training, with_training = 0, with_item = 0;
     for (size_t i = retention->count; i-- > 0;) {
         const struct candidate *candidate = &retention->candidates[i];
         struct decision *decision = &retention->decisions->at[i];
+        if (!candidate->unusable && candidate->foreign && !candidate->has_weights &&
+            (candidate->has_training || !candidate->by_trainer))
+            TRY(warn_of_unstrippable(retention, candidate->by_trainer, err));
         if (candidate->unusable || !candidate->has_training || decision->action == CKPT_ACTION_DROP)
             continue;
         bool recent = with_training < slots || (candidate->has_training_item && with_item < slots);
@@ -205,16 +221,6 @@ static void strip_older(struct retention *retention)
             text_add(keep(retention, i, HOLD_BY_AGE), "weights only");
         }
     }
-}
-
-static ckpt_status warn_of_unstrippable(struct retention *retention, ckpt_error *err)
-{
-    for (size_t i = 0; i < retention->count; i++)
-        if (retention->candidates[i].foreign && !retention->candidates[i].unusable)
-            return strings_add(&retention->decisions->warnings,
-                               "keep_training strips nothing from another tool's checkpoints: they "
-                               "are kept or deleted whole",
-                               err);
     return CKPT_OK;
 }
 
@@ -248,9 +254,7 @@ static ckpt_status decide(struct retention *retention, ckpt_error *err)
             text_add(reason, "no rule keeps it");
     }
     if (policy->keep_training && !retention->metric_missing)
-        strip_older(retention);
-    if (policy->keep_training)
-        TRY(warn_of_unstrippable(retention, err));
+        TRY(strip_older(retention, err));
     if (policy->max_bytes)
         TRY(budget_apply(retention, err));
     for (size_t i = 0; i < retention->count; i++)

@@ -41,17 +41,29 @@ static ckpt_status pass_over(const struct search *search, const ckpt_checkpoint_
     return CKPT_OK;
 }
 
+/* The latest is what another tool is given to resume from, so its training state must be whole. */
+static ckpt_checkpoint_info as_for_resuming(const ckpt_checkpoint *checkpoint)
+{
+    ckpt_checkpoint_info info = checkpoint->info;
+    if (info.condition == CKPT_OK &&
+        (checkpoint->training.condition == CKPT_DAMAGED || checkpoint->training.mid_strip)) {
+        info.condition = CKPT_DAMAGED;
+        info.problem = info.training_problem;
+    }
+    return info;
+}
+
 static ckpt_status find_latest(struct search *search, ckpt_error *err)
 {
     const struct scan *scan = &search->scan;
     for (search->found = scan->count; search->found-- > 0;) {
-        const ckpt_checkpoint_info *info = &scan->at[search->found]->info;
-        if (info->condition == CKPT_OK)
+        ckpt_checkpoint_info info = as_for_resuming(scan->at[search->found]);
+        if (info.condition == CKPT_OK)
             return CKPT_OK;
-        TRY(pass_over(search, info, "latest", err));
+        TRY(pass_over(search, &info, "latest", err));
     }
     return error_set(err, CKPT_DAMAGED, "every checkpoint in %s is damaged: %s", search->run->path,
-                     scan->at[scan->count - 1]->info.problem);
+                     as_for_resuming(scan->at[scan->count - 1]).problem);
 }
 
 static ckpt_status explain_no_best(const struct search *search, const struct candidate *candidates,

@@ -3,7 +3,6 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
-#include "checkpoint/foreign.h"
 #include "os/folder.h"
 #include "policy/rules.h"
 #include "retention/former.h"
@@ -41,8 +40,9 @@ struct candidate plan_candidate(const struct scan *scan, size_t position)
     const ckpt_checkpoint *checkpoint = scan->at[position];
     const ckpt_checkpoint_info *info = &checkpoint->info;
     bool foreign = checkpoint_is_foreign(checkpoint);
-    bool training_item = foreign ? foreign_holds_optimizer(checkpoint)
-                                 : has_role(info->item_roles, info->item_count, CKPT_ITEM_TRAINING);
+    const struct foreign_training *theirs = &checkpoint->training;
+    bool training_item = has_role(info->item_roles, info->item_count, CKPT_ITEM_TRAINING);
+    bool training_file = has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING);
     /* Where there are items, a config that outlived them all would be of no use. */
     bool weights = info->item_count
                        ? has_role(info->item_roles, info->item_count, CKPT_ITEM_WEIGHTS)
@@ -51,10 +51,9 @@ struct candidate plan_candidate(const struct scan *scan, size_t position)
         .step = info->step,
         .time = info->time,
         .pinned = info->pinned,
-        .has_weights = weights && !foreign,
-        .has_training =
-            training_item || has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING),
-        .has_training_item = training_item,
+        .has_weights = foreign ? theirs->strippable : weights,
+        .has_training = foreign ? theirs->any : training_item || training_file,
+        .has_training_item = foreign ? theirs->resumable : training_item,
         .foreign = foreign,
         .by_trainer = info->layout == CKPT_LAYOUT_TRAINER,
         .beaten = scan->best_is_certain,
@@ -74,13 +73,20 @@ struct candidate *plan_candidates(const struct scan *scan)
     return candidates;
 }
 
+static uint64_t strippable_bytes(const ckpt_checkpoint *checkpoint)
+{
+    return checkpoint_is_foreign(checkpoint)
+               ? checkpoint->training.strippable_bytes
+               : manifest_bytes(&checkpoint->manifest, CKPT_ITEM_TRAINING);
+}
+
 static ckpt_verdict verdict_on(const ckpt_checkpoint *checkpoint, const struct decision *decision)
 {
     ckpt_verdict verdict = {sizeof verdict, decision->action, checkpoint, decision->reason, 0};
     if (decision->action == CKPT_ACTION_DROP)
         verdict.bytes_freed = checkpoint->info.bytes;
     else if (decision->action == CKPT_ACTION_STRIP)
-        verdict.bytes_freed = manifest_bytes(&checkpoint->manifest, CKPT_ITEM_TRAINING);
+        verdict.bytes_freed = strippable_bytes(checkpoint);
     return verdict;
 }
 
@@ -140,7 +146,7 @@ static ckpt_status measure(const ckpt_plan *plan, struct candidate *candidates,
         if (!candidates[i].unusable && !candidates[i].foreign)
             TRY(os_lstat(path.text, &manifest, err));
         candidates[i].bytes = checkpoint->info.bytes + manifest.size;
-        candidates[i].training_bytes = manifest_bytes(&checkpoint->manifest, CKPT_ITEM_TRAINING);
+        candidates[i].training_bytes = strippable_bytes(checkpoint);
         *other_bytes -= min_u64(*other_bytes, candidates[i].bytes);
     }
     return CKPT_OK;
@@ -183,7 +189,7 @@ static ckpt_status decide_for(ckpt_plan *plan, const ckpt_run *run, const struct
 
 ckpt_status plan_decide_again(ckpt_plan *plan, const ckpt_run *run, ckpt_error *err)
 {
-    return decide_for(plan, run, &(struct purpose){0}, err);
+    return decide_for(plan, run, &(struct purpose){.former = plan->former}, err);
 }
 
 static ckpt_status make(ckpt_run *run, const struct purpose *purpose, ckpt_plan **plan,
@@ -223,9 +229,19 @@ void plan_log_notice(const ckpt_plan *plan, const ckpt_plan *earlier, enum notic
         io_log(io, CKPT_LOG_WARNING, "%s", now->message);
 }
 
-ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, ckpt_plan **plan, ckpt_error *err)
+ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, bool with_former, ckpt_plan **plan,
+                      ckpt_error *err)
 {
-    return make(run, &(struct purpose){.policy = policy}, plan, err);
+    struct purpose purpose = {.policy = policy};
+    *plan = NULL;
+    if (with_former)
+        TRY(former_load(run, policy, &purpose.former, err));
+    ckpt_status status = make(run, &purpose, plan, err);
+    if (status == CKPT_OK)
+        (*plan)->former = purpose.former;
+    else
+        former_clear(&purpose.former);
+    return status;
 }
 
 static bool reads_the_same(const ckpt_checkpoint *checkpoint)
@@ -315,6 +331,7 @@ void ckpt_plan_free(ckpt_plan *plan)
     mem_free(plan->verdicts);
     decisions_clear(&plan->decisions);
     ckpt_policy_free(plan->policy);
+    former_clear(&plan->former);
     scan_clear(&plan->scan);
     mem_free(plan);
 }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "policy/retention.h"
+#include "retention/former.h"
 #include "run/run.h"
 #include "run/scan.h"
 
 struct ckpt_plan {
     struct scan scan;
     ckpt_policy *policy;
+    struct former former; /* the former rules that count as well */
     struct decisions decisions;
     ckpt_verdict *verdicts; /* one for each checkpoint of `scan`, except in a selection */
     size_t count;           /* of the verdicts */
@@ -37,9 +39,10 @@ static inline void plan_keep(ckpt_verdict *verdict, const char *reason)
             (ckpt_verdict){sizeof *verdict, CKPT_ACTION_KEEP, verdict->checkpoint, reason, 0};
 }
 
-/* For a prune: scans the run and applies `policy`, which is copied, without the former rules. */
-MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, ckpt_plan **plan,
-                                 ckpt_error *err);
+/* For a prune: scans the run and applies `policy`, which is copied, and perhaps the former rules.
+ */
+MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, bool with_former,
+                                 ckpt_plan **plan, ckpt_error *err);
 
 /* Renews the verdicts of such a plan, once a checkpoint of its scan has proved unusable. */
 MUST_CHECK ckpt_status plan_decide_again(ckpt_plan *plan, const ckpt_run *run, ckpt_error *err);

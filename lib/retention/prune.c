@@ -202,8 +202,12 @@ static ckpt_status make_verified_plan(struct prune *prune, ckpt_error *err)
     ckpt_plan_free(prune->plan);
     prune->plan = NULL;
     TRY(find_former_rules(prune, err));
-    TRY(plan_policy(prune->run, prune->overrides, &policy, err));
-    ckpt_status status = plan_make(prune->run, policy, &prune->plan, err);
+    bool after_save = prune->flags & CKPT_PRUNE_AFTER_SAVE;
+    /* The saves of a run without rules of its own delete nothing, whatever is stored. */
+    TRY(after_save && !rules_can_delete(prune->run->policy)
+            ? rules_merge(prune->run->policy, prune->overrides, &policy, err)
+            : plan_policy(prune->run, prune->overrides, &policy, err));
+    ckpt_status status = plan_make(prune->run, policy, after_save, &prune->plan, err);
     ckpt_policy_free(policy);
     TRY(status);
     if (prune->flags & CKPT_PRUNE_REWOUND) {
@@ -220,7 +224,19 @@ static ckpt_status make_final_plan(struct prune *prune, ckpt_error *err)
     TRY(make_verified_plan(prune, err));
     plan_log_warnings(prune->plan, NULL, &prune->io);
     plan_log_notice(prune->plan, NULL, NOTICE_OVER_BUDGET, &prune->io);
+    if (prune->plan->decisions.notices[NOTICE_FORMER_RULES].message &&
+        !atomic_exchange(&prune->run->warned_of_former_rules, true))
+        plan_log_notice(prune->plan, NULL, NOTICE_FORMER_RULES, &prune->io);
     return notes_check(&prune->plan->scan, err);
+}
+
+/* The newest checkpoint is the first that was saved under these rules, if they are new. */
+static ckpt_status store_policy(struct prune *prune, struct run_lock *lock, ckpt_error *err)
+{
+    const struct scan *scan = &prune->plan->scan;
+    int64_t step = scan->count ? scan->at[scan->count - 1]->info.step : 0;
+    TRY(run_lock_scratch(lock, err));
+    return plan_store_policy(prune->run, step, lock->scratch.path, &prune->io, err);
 }
 
 /* If an override has spared what only they keep, they stay, or the next save would take it. */
@@ -248,7 +264,9 @@ static ckpt_status delete_planned(struct prune *prune, struct run_lock *lock, ck
         TRY(tidied);
     }
     TRY(carry_out_all(lock, plan, &prune->io, err));
-    return prune->has_former_rules ? forget_former_rules(prune, err) : CKPT_OK;
+    return prune->has_former_rules && !(prune->flags & CKPT_PRUNE_AFTER_SAVE)
+               ? forget_former_rules(prune, err)
+               : CKPT_OK;
 }
 
 static ckpt_status prune_under_lock(struct prune *prune, ckpt_error *err)
@@ -260,6 +278,8 @@ static ckpt_status prune_under_lock(struct prune *prune, ckpt_error *err)
     struct run_lock lock;
     ckpt_status status = run_lock(&lock, prune->run->path, &prune->io, err);
     bool locked = status == CKPT_OK;
+    if (status == CKPT_OK && prune->flags & CKPT_PRUNE_AFTER_SAVE)
+        status = store_policy(prune, &lock, err);
     if (status == CKPT_OK)
         status = make_final_plan(prune, err);
     if (status == CKPT_OK)
@@ -276,7 +296,11 @@ ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t
     if (plan)
         *plan = NULL;
     REQUIRE(run);
-    TRY(sized_check_flags(flags, CKPT_PRUNE_DRY_RUN | CKPT_PRUNE_REWOUND, "ckpt_run_prune", err));
+    TRY(sized_check_flags(flags, CKPT_PRUNE_DRY_RUN | CKPT_PRUNE_REWOUND | CKPT_PRUNE_AFTER_SAVE,
+                          "ckpt_run_prune", err));
+    if (flags & CKPT_PRUNE_AFTER_SAVE && flags & CKPT_PRUNE_DRY_RUN)
+        return error_set(err, CKPT_INVALID,
+                         "CKPT_PRUNE_AFTER_SAVE stores the rules, so it cannot be a dry run");
     job_await_latest(run);
     TRY(run_folder_require(run->path, err));
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "checkpoint/foreign_training.h"
 #include "io/plain.h"
 #include "io/walk.h"
 #include "run/folder.h"
@@ -73,6 +74,8 @@ static ckpt_status strip(struct run_lock *lock, const char *folder, bool startin
 ckpt_status amend_strip(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                         const struct io *io, ckpt_error *err)
 {
+    if (checkpoint_is_foreign(checkpoint))
+        return foreign_training_strip(checkpoint, err);
     return strip(lock, checkpoint->info.path, true, io, err);
 }
 

@@ -58,8 +58,7 @@ ckpt_status notes_check(const struct scan *scan, ckpt_error *err)
 {
     if (!scan->notes_problem)
         return CKPT_OK;
-    return error_set(err, scan->notes_too_new ? CKPT_TOO_NEW : CKPT_DAMAGED, "%s",
-                     scan->notes_problem);
+    return error_set(err, scan->notes_status, "%s", scan->notes_problem);
 }
 
 static ckpt_status add_note(struct scan *scan, ckpt_checkpoint *checkpoint, ckpt_error *err)
@@ -74,10 +73,11 @@ static ckpt_status add_note(struct scan *scan, ckpt_checkpoint *checkpoint, ckpt
         return error_no_memory(err);
     if (status == CKPT_OK || scan->notes_problem)
         return CKPT_OK;
-    scan->notes_too_new = status == CKPT_TOO_NEW;
+    bool damaged = status != CKPT_TOO_NEW && !problem.os_error;
+    scan->notes_status = damaged ? CKPT_DAMAGED : status;
     scan->notes_problem =
         mem_format("%s; it may hold a pin, so nothing is deleted%s", problem.message,
-                   scan->notes_too_new ? "" : " until it is restored or removed");
+                   damaged ? " until it is restored or removed" : "");
     return scan->notes_problem ? CKPT_OK : error_no_memory(err);
 }
 

@@ -34,6 +34,7 @@ struct ckpt_run {
 
     /* Each of these warnings is given once. */
     _Atomic bool warned_of_fresh_start, warned_of_skip, warned_of_overwrite, warned_of_unchanged;
+    _Atomic bool warned_of_former_rules;
 
     ckpt_job *job;                /* the latest background save, or NULL; guarded by the monitor */
     struct unlock_hook late_free; /* if a callback frees it while its save needs the lock */

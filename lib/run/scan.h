@@ -8,9 +8,9 @@ struct scan {
     ckpt_checkpoint **at;
     size_t count;
     size_t capacity;
-    int64_t linked_step;  /* the highest that a symlink is named for, or -1 */
-    char *notes_problem;  /* why a note cannot be read, which forbids deletion; or NULL */
-    bool notes_too_new;   /* that note is of a later version, and not damaged */
+    int64_t linked_step;      /* the highest that a symlink is named for, or -1 */
+    char *notes_problem;      /* why a note cannot be read, which forbids deletion; or NULL */
+    ckpt_status notes_status; /* that goes with it */
     bool best_is_certain; /* Trainer's best checkpoint is there, and has beaten all the others */
 };
 

@@ -31,9 +31,37 @@ def test_json_names_the_layout(run, trainer, plain):
     assert report("ls", plain, *PREFIX)["checkpoints"][0]["layout"] == "plain"
 
 
-def test_keep_training_warns_that_it_strips_nothing(trainer, run):
-    assert "strips nothing" in ckpt("prune", trainer, "--keep-training", 1).stderr
-    assert not ckpt("prune", run, "--keep-training", 1).stderr
+def test_keep_training_warns_that_it_strips_no_plain_folder(plain, trainer):
+    assert "strips nothing" in ckpt("prune", plain, *PREFIX, "--keep-training", 1).stderr
+    assert not ckpt("prune", trainer, "--keep-training", 1).stderr
+
+
+def test_bare_numbers_are_listed_and_pruned_with_an_empty_prefix(tmp_path):
+    for step in (0, 25, 50):
+        (tmp_path / str(step)).mkdir()
+        (tmp_path / str(step) / "_METADATA").write_text(str(step))
+    assert 'add --prefix ""' in ckpt("ls", tmp_path).stderr
+    listed = report("ls", tmp_path, "--prefix", "")["checkpoints"]
+    assert [each["step"] for each in listed] == [0, 25, 50]
+    ckpt("prune", tmp_path, "--prefix=", "--keep-last", 2)
+    assert sorted(each.name for each in tmp_path.glob("[0-9]*")) == ["25", "50"]
+
+
+@pytest.mark.parametrize("inner", [".", "version_0/checkpoints"])
+@pytest.mark.parametrize("line", [["ls"], ["prune", "--keep-last", 1]])
+def test_lightnings_files_get_a_hint(tmp_path, inner, line):
+    (tmp_path / inner).mkdir(parents=True, exist_ok=True)
+    for name in ("epoch=0-step=10.ckpt", "epoch=1-step=20.ckpt"):
+        (tmp_path / inner / name).write_text(name)
+    result = ckpt(*line, tmp_path)
+    assert "Lightning's checkpoints, such as epoch=1-step=20.ckpt" in result.stderr
+    assert "Nothing to delete" not in result.stdout
+    assert len(list(tmp_path.rglob("*=*.ckpt"))) == 2
+
+
+def test_ls_warns_of_training_state_that_is_cut(trainer):
+    (trainer / "checkpoint-500/optimizer.pt").write_bytes(b"PK")
+    assert "optimizer.pt is cut short; its weights can be used" in ckpt("ls", trainer).stderr
 
 
 def test_ls_shows_scores_and_not_bookkeeping(trainer):

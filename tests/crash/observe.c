@@ -43,6 +43,25 @@ static double metric_of(const ckpt_checkpoint_info *info, const char *name)
     return -1;
 }
 
+/* It has trainer_state.json, and four files of training state until it is stripped. */
+static ckpt_status read_trainers(const ckpt_checkpoint *checkpoint, struct specimen *specimen,
+                                 struct words *words, ckpt_error *err)
+{
+    const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(checkpoint);
+    int left = -1;
+    for (uint32_t i = 0; i < info->file_count; i++)
+        left += info->file_roles[i] == CKPT_ITEM_TRAINING;
+    TRY(read_item(checkpoint, "model", specimen->model, err));
+    struct words version = specimen_version(specimen, 2);
+    if (!observe_text(info->path, "config.json", specimen_config(version.text).text))
+        return error_set(err, CKPT_MISMATCH, "%s without its config", version.text);
+    const char *state = info->training_problem || !left ? " stripped"
+                        : left == 4                     ? ""
+                                                        : " with half of its training state";
+    *words = words_of("%s%s", version.text, state);
+    return CKPT_OK;
+}
+
 static ckpt_status read_checkpoint(const ckpt_checkpoint *checkpoint, struct specimen *specimen,
                                    struct words *words, ckpt_error *err)
 {
@@ -51,6 +70,8 @@ static ckpt_status read_checkpoint(const ckpt_checkpoint *checkpoint, struct spe
         *words = words_of("%s", info->condition == CKPT_DAMAGED ? "damaged" : info->problem);
         return CKPT_OK;
     }
+    if (info->layout == CKPT_LAYOUT_TRAINER)
+        return read_trainers(checkpoint, specimen, words, err);
     bool stripped = true;
     for (uint32_t i = 0; i < info->item_count; i++)
         stripped &= strcmp(info->item_names[i], "optimizer") != 0;

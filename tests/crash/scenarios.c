@@ -150,6 +150,23 @@ static void two_steps_visited(const char *folder)
     plant(path_in(folder, "run/checkpoint-1").text);
 }
 
+/* Step 1 becomes Trainer's, with the training state of two ranks. */
+static void trainers_then_ours(const char *folder)
+{
+    static const char *const files[] = {"scheduler.pt", "global_step1/0_model_states.pt",
+                                        "global_step1/0_optim_states.pt",
+                                        "global_step1/1_optim_states.pt"};
+    ckpt_error err = ERROR_INIT;
+    struct path first = path_in(folder, "run/checkpoint-1");
+    two_steps_visited(folder);
+    must(os_remove_file(path_in(first.text, "ckpt.json").text, &err), &err);
+    must(os_remove_file(path_in(first.text, "optimizer.safetensors").text, &err), &err);
+    must(os_make_dir(path_in(first.text, "global_step1").text, &err), &err);
+    write_text(first.text, "trainer_state.json", "{}");
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        write_text(first.text, files[i], "state");
+}
+
 static void one_step_visited(const char *folder)
 {
     one_step(folder);
@@ -522,6 +539,9 @@ const struct scenario scenarios[] = {
         STAYS(STEP(1), "1a"),
         GOES("run/.ckpt/rewound-0/checkpoint-2", "2a", PROMISED | REWOUND, NULL)}},
     {"strip", two_steps_visited, strip, .repeatable = true, .facts = {
+        BECOMES(STEP(1), "1a", "1a stripped", VISITED),
+        STAYS(STEP(2), "2a")}},
+    {"strip_trainers", trainers_then_ours, strip, .repeatable = true, .facts = {
         BECOMES(STEP(1), "1a", "1a stripped", VISITED),
         STAYS(STEP(2), "2a")}},
     {"score", one_step, score, .atomic = true, .repeatable = true, .facts = {

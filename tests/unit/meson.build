@@ -21,7 +21,7 @@ unit_tests = {
   'write': ['blocks', 'compress', 'encode', 'save', 'shards'],
   'transform': ['diff', 'match_names', 'restore', 'restore_blocks', 'restore_names', 'restore_shapes'],
   'state': ['replicas', 'roles', 'state'],
-  'checkpoint': ['foreign'],
+  'checkpoint': ['foreign', 'trainer_layouts'],
   'run': ['cadence', 'cluster', 'history', 'scan'],
   'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'space'],
   'open': ['bit_flips', 'environment', 'format', 'verify'],

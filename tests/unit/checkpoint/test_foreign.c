@@ -266,12 +266,10 @@ static void a_save_neither_moves_nor_prunes_them(void **state)
     assert_string_equal(steps_of(run), "1 2 3 6");
 }
 
-static void the_newest_whole_optimizer_is_kept_and_none_is_stripped(void **state)
+static void the_newest_whole_optimizer_is_kept(void **state)
 {
     (void)state;
     put_run(4);
-    assert_string_equal(left_by(POLICY(.keep_training = 1)), "1 2 3 4");
-    assert_true(exists(inside(1, "optimizer.pt")));
     assert_int_equal(unlink(inside(3, "optimizer.pt")), 0);
     put_file(inside(4, "optimizer.pt"), zip, 20);
     assert_string_equal(left_by(POLICY(.keep_last = 1)), "2 3 4");
@@ -384,8 +382,44 @@ static void plain_folders_go_by_step_and_duplicate_steps_stay(void **state)
     assert_string_equal(listing("out"),
                         ".ckpt model_ model_0010 model_02 model_1 model_2 model_3x model_99");
     assert_fails(try_save(run, 11, NO_LOSS, 0), CKPT_INVALID, "prefix");
-    assert_fails(reopen("out", "", NULL), CKPT_INVALID, "prefix");
     assert_fails(reopen("out", "../model_", NULL), CKPT_INVALID, "prefix");
+}
+
+static void an_empty_prefix_takes_bare_numbers_but_no_run(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"0", "25", "50", "75.orbax-checkpoint-tmp-1", "logs", "7"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        put_plain(names[i], names[i]);
+    put_trainers(1, 0.5, "");
+    assert_int_equal(rename("out/checkpoint-1", "out/7/checkpoint-1"), 0);
+    assert_ok(reopen("out", "", POLICY(.keep_last = 2)));
+    assert_ok(ckpt_run_prune(run, NULL, 0, NULL, &err));
+    assert_string_equal(listing("out"), ".ckpt 25 50 7 75.orbax-checkpoint-tmp-1 logs");
+}
+
+static const char *left_after_save(const ckpt_policy *policy)
+{
+    assert_ok(reopen("out", NULL, policy));
+    assert_ok(ckpt_run_prune(run, NULL, CKPT_PRUNE_AFTER_SAVE, NULL, &err));
+    return steps_of(run);
+}
+
+static void a_prune_after_their_save_keeps_what_former_rules_hold(void **state)
+{
+    (void)state;
+    put_run(4);
+    assert_string_equal(left_after_save(POLICY(.keep_last = 1, .keep_every = 2)), "2 4");
+    for (int64_t step = 5; step <= 7; step++) {
+        put_trainers(step, 9, "");
+        left_after_save(POLICY(.keep_last = 1));
+    }
+    assert_string_equal(steps_of(run), "2 4 7");
+    put_trainers(8, 9, "");
+    assert_string_equal(left_after_save(NULL), "2 4 7 8");
+    assert_fails(ckpt_run_prune(run, NULL, CKPT_PRUNE_AFTER_SAVE | CKPT_PRUNE_DRY_RUN, NULL, &err),
+                 CKPT_INVALID, "dry run");
+    assert_string_equal(left_by(NULL), "8");
 }
 
 static int allocations_left;
@@ -427,13 +461,15 @@ int main(void)
         RUN_TEST(weights_are_whole_in_any_of_their_forms),
         RUN_TEST(lookalikes_and_what_symlinks_name_are_untouched),
         RUN_TEST(a_save_neither_moves_nor_prunes_them),
-        RUN_TEST(the_newest_whole_optimizer_is_kept_and_none_is_stripped),
+        RUN_TEST(the_newest_whole_optimizer_is_kept),
         RUN_TEST(they_verify_as_unverified_or_damaged),
         RUN_TEST(notes_are_outside_the_checkpoint_and_move_with_the_run),
         RUN_TEST(another_save_of_the_step_takes_the_pin_but_not_the_score),
         RUN_TEST(a_note_that_cannot_be_read_forbids_deletion),
         RUN_TEST(the_history_has_the_scores_of_the_deleted),
         RUN_TEST(plain_folders_go_by_step_and_duplicate_steps_stay),
+        RUN_TEST(an_empty_prefix_takes_bare_numbers_but_no_run),
+        RUN_TEST(a_prune_after_their_save_keeps_what_former_rules_hold),
         RUN_TEST(a_lack_of_memory_never_passes_for_a_verdict),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -134,6 +134,7 @@ def export_options(
 class CheckpointInfo:
     condition: str  # The name of a status.
     problem: str | None
+    training_problem: str | None
     path: str
     id: str
     step: int
@@ -162,6 +163,7 @@ class Checkpoint(Handle):
         return CheckpointInfo(
             condition=status_name(info.condition),
             problem=decode(info.problem) if info.problem else None,
+            training_problem=decode(info.training_problem) if info.training_problem else None,
             path=os.fsdecode(info.path),
             id=decode(info.id),
             step=info.step,
@@ -342,11 +344,11 @@ class Run(Handle):
         rules = settings.policy.contents
         fields = {name: getattr(rules, name) for name, _ in rules._fields_ if name != "also"}
         fields["metric"] = rules.metric and decode(rules.metric)
-        fields["prefix"] = settings.prefix and decode(settings.prefix)
+        fields["prefix"] = None if settings.prefix is None else decode(settings.prefix)
         fields["export_best"] = settings.export_best and os.fsdecode(settings.export_best)
         fields["save_every_steps"] = settings.save_every_steps
         fields["save_every_seconds"] = settings.save_every_seconds
-        return {name: value for name, value in fields.items() if value}
+        return {name: value for name, value in fields.items() if value or value == ""}
 
     def resume(self, step: int, state: State) -> Checkpoint | None:
         step, found = integer(step, "step"), _CheckpointPointer()

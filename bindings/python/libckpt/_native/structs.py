@@ -257,6 +257,7 @@ class CheckpointInfo(Sized):
         ("metadata_count", c_uint64),
         ("metadata_keys", POINTER(c_char_p)),
         ("metadata_values", POINTER(c_char_p)),
+        ("training_problem", c_char_p),
     ]
 
 

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import uuid
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from .._files.checkpoint import Checkpoint, StrPath
 from .._native import local_path, logger, sync
+from .._native import constants as c
 from .._native.errors import Error, failure, invalid
 from .._run.run import Run
 
@@ -167,7 +167,7 @@ def _prune(run: Run, protected: set[str]) -> None:
             if checkpoint.path.name in protected and not checkpoint.pinned:
                 checkpoint.pin()
                 pins.callback(checkpoint.unpin)
-        run.prune()
+        run._handle.prune(None, c.PRUNE_AFTER_SAVE)
 
 
 def _metric_of(args: TrainingArguments) -> str | None:
@@ -213,15 +213,15 @@ def _damage(folder: Path) -> str | None:
 
 def _resume_problem(folder: Path, args: TrainingArguments) -> str | None:
     """Why training cannot resume exactly from `folder`, if it cannot."""
-    if (damage := _damage(folder)) or args.save_only_model:
+    damage = _damage(folder) or Checkpoint(folder)._info.training_problem
+    if damage or args.save_only_model:
         return damage
-    # Trainer resumes without any of these. DeepSpeed keeps its optimizer in global_step*.
-    if not any((*folder.glob("*optimizer*"), *folder.glob("global_step*"))):
-        return f"{folder} has no optimizer state"
+    # Trainer resumes without any of these. DeepSpeed keeps the first two in global_step*.
     ranks = [f"_{rank}" for rank in range(args.world_size)] if args.world_size > 1 else [""]
-    for file in (*(folder / f"rng_state{rank}.pth" for rank in ranks), *folder.glob("*.pt")):
-        if not zipfile.is_zipfile(file):
-            return f"{file} is missing or cut short"
+    needed = [] if any(folder.glob("global_step*")) else ["*optimizer*", "scheduler.pt"]
+    for pattern in (*needed, *(f"rng_state{rank}.pth" for rank in ranks)):
+        if not any(folder.glob(pattern)):
+            return f"{folder} has no {pattern.strip('*')}"
     return None
 
 
