@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 import warnings
@@ -46,17 +47,18 @@ def unwrap(module: Any) -> Any:
     return module
 
 
-def plain_parameters(
-    module: Any, path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Any]]:
+def plain_parameters(module: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each parameter with its path, which leaves out wrappers. A tied one comes for each path."""
-    module = unwrap(module)
-    yield from (
-        ((*path, key), each) for key, each in module._parameters.items() if each is not None
-    )
-    for name, child in _children(module).items():
-        if child is not None:
-            yield from plain_parameters(child, path if name in _OMITTED_CHILDREN else (*path, name))
+    pending: list[tuple[tuple[str, ...], Any]] = [((), module)]
+    while pending:
+        path, layer = pending.pop()
+        layer = unwrap(layer)
+        for key, each in layer._parameters.items():
+            if each is not None:
+                yield (*path, key), each
+        for name, child in reversed(_children(layer).items()):
+            if child is not None:
+                pending.append((path if name in _OMITTED_CHILDREN else (*path, name), child))
 
 
 class ModuleState:
@@ -162,10 +164,15 @@ def _is_paddle(value: object) -> bool:
 
 
 def _wrapped_child(module: object) -> str | None:
+    return _child_of_class(module.__class__)
+
+
+@functools.lru_cache(maxsize=256)  # Each save asks several times about every layer.
+def _child_of_class(kind: type) -> str | None:
     for package, name, child in _WRAPPERS:
-        if is_a(module, package, name):
+        if issubclass(kind, loaded_class(package, name)):
             return child
-    return "module" if isinstance(module, Trainable) else None
+    return "module" if issubclass(kind, Trainable) else None
 
 
 def _children(module: Any) -> Any:

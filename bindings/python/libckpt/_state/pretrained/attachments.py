@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ..._arrays import subscript
-from ..modules import is_module, unwrap
+from ..modules import Trainable, is_module, unwrap
 from . import models
-from .plans import Plan, plan_of
+from .plans import Plan, plan_of, refusal_of
 
 
 class Exports:
@@ -25,6 +25,10 @@ class Exports:
             for name, item in state.items()
             if is_module(item) and models.exported_model(item) is not None
         }
+        for name, item in state.items():
+            is_other = isinstance(item, Trainable) and name not in self._plans
+            if is_other and (refusal := refusal_of(item, trees[name])):
+                self._plans[name] = refusal
         # Configs at the top make the checkpoint look like a model, so they must describe it.
         fitting = [self._plans[name].configs for name in default if _is_plain_model(state[name])]
         is_shared = len(fitting) == len(default) and all(each == fitting[0] for each in fitting)

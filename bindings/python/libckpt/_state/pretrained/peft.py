@@ -6,6 +6,7 @@ import copy
 import functools
 import importlib
 import warnings
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from .models import Part, is_peft
 from .nodes import Layout, WeightsFile
 
 WEIGHTS_NAME = "adapter_model.safetensors"
+
+_cards: weakref.WeakKeyDictionary[Any, tuple[object, bytes]] = weakref.WeakKeyDictionary()
 
 
 def layout(part: Part) -> Layout:
@@ -39,7 +42,7 @@ def layout(part: Part) -> Layout:
 
 def write_configs(model: Any, folder: Path) -> None:
     if is_peft(model):
-        model.create_or_update_model_card(str(folder))
+        _write_card(model, folder)
     for adapter, subfolder in _folders(model).items():
         config, auto_mapping = copy.copy(model.peft_config[adapter]), None
         if config.peft_type == "ADALORA" and config.rank_pattern:
@@ -57,6 +60,19 @@ def write_configs(model: Any, folder: Path) -> None:
                     "parent_library": kind.__module__,
                 }
         config.save_pretrained(str(folder / subfolder), auto_mapping_dict=auto_mapping)
+
+
+def _write_card(model: Any, folder: Path) -> None:
+    """PEFT compiles a template for it, which takes longer than the rest of an adapter's save."""
+    facts = [
+        (each.peft_type, each.task_type, each.base_model_name_or_path)
+        for each in model.peft_config.values()
+    ]
+    if model in _cards and _cards[model][0] == facts:
+        (folder / "README.md").write_bytes(_cards[model][1])
+    else:
+        model.create_or_update_model_card(str(folder))
+        _cards[model] = facts, (folder / "README.md").read_bytes()
 
 
 def is_resized(model: Any) -> bool:

@@ -56,6 +56,19 @@ def plan_of(item: Any, stored: Mapping[str, Any], where: str) -> Plan:
     return planned.plan
 
 
+def refusal_of(item: Trainable, stored: Collection[str]) -> Plan | None:
+    """For any other module than those, so that a part of it is never exported as the whole."""
+    names = (".".join(path) for path, _ in plain_parameters(item))
+    if frozen := next((name for name in names if name not in stored), None):
+        refusal = (
+            f'this item was saved with trainable(), so it lacks the frozen "{frozen}"; resume the '
+            "model and save it without trainable(), or convert the item to a single file for the "
+            "tensors that it has"
+        )
+        return Plan(f'"refusal":{json.dumps(refusal)}', {})
+    return None
+
+
 def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _Cached:
     module, model = unwrap(item), models.exported_model(item)
     parameters = {".".join(path): each for path, each in plain_parameters(module)}

@@ -53,6 +53,7 @@ def frozen_names(metadata: Mapping[str, str]) -> list[str] | None:
 def check_base(metadata: Mapping[str, str], module: Any, where: str) -> None:
     """Raises a mismatch unless `module` has the tensors that the item leaves out, if any.
 
+    Later saves through trainable() then store the others, which the caller is about to load.
     If it has DTensors, every rank of torch's default group must call this.
     """
     if record := decode(metadata):
@@ -60,6 +61,7 @@ def check_base(metadata: Mapping[str, str], module: Any, where: str) -> None:
         group = group_of(None if any(map(is_dtensor, entries.values())) else False)
         with group.collective("restore()"):
             require(record, module, entries, group, where)
+        history_of(module).stored |= entries.keys() - record.keys()
 
 
 def require(

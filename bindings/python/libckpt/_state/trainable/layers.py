@@ -45,6 +45,7 @@ def _not_from_base(layer: Any, uses: Mapping[object, int]) -> Iterator[Any]:
         )
     if models.is_pretrained(layer):
         yield from _newly_initialised(layer)
+    if models.is_pretrained(layer) or models.is_peft(layer):
         yield from _resized_embeddings(layer)
 
 
