@@ -26,12 +26,12 @@ static ckpt_status check_has_all(const struct companions *these, const char *fol
     return CKPT_OK;
 }
 
-static ckpt_status measure(const char *folder, const char *name, struct io *io,
+static ckpt_status measure(const struct side_files *side, const char *name, struct io *io,
                            struct file_record *record, bool *found, ckpt_error *err)
 {
     struct path path;
     struct os_info info;
-    TRY(path_join(&path, folder, name, err));
+    TRY(path_join(&path, side->folder, side_files_stored_name(side, name), err));
     TRY(os_stat(path.text, &info, err));
     *found = info.kind == OS_FILE;
     io_expect(io, *found ? info.size : 0);
@@ -46,13 +46,13 @@ static ckpt_status check_identical(const struct average_folder *folder,
     const struct average *average = folder->average;
     struct file_record ours = {0}, theirs = {0};
     bool found;
-    TRY(measure(side->folder, name, io, &ours, &found, err));
+    TRY(measure(side, name, io, &ours, &found, err));
     for (size_t i = 0; i < average->count; i++) {
         const char *other = folder->sources[i].side.folder;
         if (i == average->newest)
             continue;
         if (other)
-            TRY(measure(other, name, io, &theirs, &found, err));
+            TRY(measure(&folder->sources[i].side, name, io, &theirs, &found, err));
         if (!other || !found || ours.size != theirs.size || ours.crc != theirs.crc)
             return error_set(err, CKPT_MISMATCH,
                              "cannot average %s/%s: it is not safetensors, and %s does not come "
@@ -94,6 +94,7 @@ ckpt_status average_folder_open(struct average_folder *folder, const struct side
         struct other_source *source = &folder->sources[i];
         if (i == average->newest)
             continue;
+        source->side.plan = side->plan;
         TRY(open_source(source, average->readers[i], exclude, to, err));
         TRY(check_has_all(folder->newest, side->folder, &source->companions, average->readers[i],
                           err));

@@ -28,8 +28,9 @@ const struct companion *companions_find(const struct companions *companions, con
 static ckpt_status take(struct opening *opening, const char *name, ckpt_error *err)
 {
     const struct side_files *side = opening->side;
+    const char *stored = side_files_stored_name(side, name);
     const struct manifest_entry *entry =
-        side->recorded ? manifest_find(&side->origin->checkpoint->manifest, name, false) : NULL;
+        side->recorded ? manifest_find(&side->origin->checkpoint->manifest, stored, false) : NULL;
     if (entry) {
         io_expect(opening->io, entry->files.at[0].size);
         TRY(checkpoint_verify_plain(side->origin->checkpoint, entry, opening->io, err));
@@ -57,7 +58,8 @@ static ckpt_status take_shards(struct opening *opening, const struct companion *
 static ckpt_status open_file(struct opening *opening, struct companion *companion, ckpt_error *err)
 {
     struct path path;
-    TRY(path_join(&path, opening->side->folder, companion->name, err));
+    TRY(path_join(&path, opening->side->folder,
+                  side_files_stored_name(opening->side, companion->name), err));
     ckpt_status status =
         ckpt_reader_open(path.text, &opening->io->options, &companion->reader, err);
     if (opening->side->recorded && (status == CKPT_WRONG_FORMAT || status == CKPT_DAMAGED ||

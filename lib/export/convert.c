@@ -1,6 +1,7 @@
 /* Converting: a reader's tensors, chosen and renamed by rules, as a new file or model folder. */
 #include <string.h>
 
+#include "base/alloc.h"
 #include "export/model_folder.h"
 #include "format/safetensors/index.h"
 #include "io/local.h"
@@ -10,14 +11,14 @@
 #include "transform/report.h"
 #include "transform/weights.h"
 
-static bool keeps_every_name(const struct match *match, const ckpt_dict *stored)
+static bool renames_any(const struct match *match, const ckpt_dict *stored)
 {
-    if (ckpt_dict_count(match->kept) != ckpt_dict_count(stored))
-        return false;
-    for (size_t i = 0; i < ckpt_dict_count(stored); i++)
-        if (strcmp(ckpt_dict_at(match->kept, i)->name, ckpt_dict_at(stored, i)->name) != 0)
-            return false;
-    return true;
+    for (size_t i = 0; i < ckpt_dict_count(match->kept); i++) {
+        const char *name = ckpt_dict_at(stored, match->origin[i])->name;
+        if (strcmp(ckpt_dict_at(match->kept, i)->name, name) != 0)
+            return true;
+    }
+    return false;
 }
 
 static ckpt_status add_kept(ckpt_dict *tensors, const struct match *match, const ckpt_dict *stream,
@@ -48,22 +49,32 @@ static ckpt_status write_kept(struct export_request *request, const struct match
                               const ckpt_dict *stream, ckpt_error *err)
 {
     request->tensors = ckpt_dict_new();
-    if (!request->tensors)
+    request->dropped = mem_zeroed(ckpt_dict_count(match->kept), sizeof *request->dropped);
+    if (!request->tensors || !request->dropped)
         return error_no_memory(err);
     TRY(add_kept(request->tensors, match, stream, err));
-    request->verbatim = keeps_every_name(match, stream);
+    request->renamed = renames_any(match, stream);
+    request->verbatim =
+        !request->renamed && ckpt_dict_count(match->kept) == ckpt_dict_count(stream);
     if (!request->verbatim)
         TRY(drop_tree(request, err));
     return model_folder_export(request, err);
 }
 
-/* Besides what the match has added, the report lists the tensors whose dtype has changed. */
-static ckpt_status report_casts(const struct match *match, const ckpt_dict *written,
+/* The match has listed them all as loaded, but a plan may have dropped some, and some are cast. */
+static ckpt_status amend_report(const struct match *match, const struct export_request *request,
                                 ckpt_error *err)
 {
-    for (size_t i = 0; i < ckpt_dict_count(written); i++)
-        if (ckpt_dict_at(written, i)->dtype != ckpt_dict_at(match->kept, i)->dtype)
-            TRY(report_add(match->report, CKPT_OUTCOME_CAST, ckpt_dict_at(written, i), err));
+    TRY(report_forget(match->report, CKPT_OUTCOME_LOADED, err));
+    for (size_t i = 0; i < ckpt_dict_count(match->kept); i++) {
+        const ckpt_tensor *kept = ckpt_dict_at(match->kept, i);
+        const ckpt_tensor *written = ckpt_dict_at(request->tensors, i);
+        bool dropped = request->dropped[i];
+        TRY(report_add(match->report, dropped ? CKPT_OUTCOME_SKIPPED : CKPT_OUTCOME_LOADED, kept,
+                       err));
+        if (!dropped && written->dtype != kept->dtype)
+            TRY(report_add(match->report, CKPT_OUTCOME_CAST, written, err));
+    }
     return CKPT_OK;
 }
 
@@ -82,7 +93,8 @@ static ckpt_status convert(const ckpt_reader *reader, const char *destination,
     if (status == CKPT_OK)
         status = write_kept(&request, &match, stream, err);
     if (status == CKPT_OK)
-        status = report_casts(&match, request.tensors, err);
+        status = amend_report(&match, &request, err);
+    mem_free(request.dropped);
     ckpt_dict_free(request.tensors);
     ckpt_dict_free(stream);
     return match_finish(&match, status, report);

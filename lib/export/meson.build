@@ -12,6 +12,7 @@ lib_sources += files(
   'from_run.c',
   'model_folder.c',
   'owner_files.c',
+  'planned.c',
   'relay.c',
   'side_files.c',
   'source.c',

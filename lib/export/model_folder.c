@@ -8,7 +8,7 @@
 #include "export/average_folder.h"
 #include "export/destination.h"
 #include "export/owner_files.h"
-#include "export/weights.h"
+#include "export/planned.h"
 #include "format/foreign/model_files.h"
 #include "format/safetensors/index.h"
 #include "io/plain.h"
@@ -23,6 +23,7 @@ struct export_job {
     const struct manifest_entry *item;
     struct destination destination;
     struct filling to;
+    struct planned planned;
     struct side_files side;
     struct companions companions;
     struct average_folder averaged;
@@ -56,7 +57,9 @@ static ckpt_status write_model(struct export_job *job, ckpt_error *err)
                               .tensors = job->request->tensors,
                               .source = job->request->source,
                               .item = is_ours ? job->item : NULL};
-    TRY(weights_write(&weights, &job->to, err));
+    if (job->request->dropped)
+        planned_find_dropped(&job->planned, weights.tensors, job->request->dropped);
+    TRY(planned_write(&job->planned, &weights, &job->to, err));
     return report_means(job, err);
 }
 
@@ -145,9 +148,14 @@ static ckpt_status gather(struct export_job *job, ckpt_error *err)
 
 static ckpt_status write_folder(struct export_job *job, ckpt_error *err)
 {
+    const struct export_request *request = job->request;
+    if (request->source)
+        TRY(planned_open(&job->planned, request->source, request->tensors, request->renamed,
+                         &job->to, err));
+    job->side.plan = &job->planned.plan;
     struct destination *destination = &job->destination;
-    destination->replaces = job->request->replaces;
-    TRY(destination_open(destination, job->request->destination, &job->to.io, err));
+    destination->replaces = request->replaces;
+    TRY(destination_open(destination, request->destination, &job->to.io, err));
     job->to.folder = destination->work.path;
     TRY(gather(job, err));
     if (job->side.stem.text[0])
@@ -218,6 +226,7 @@ static ckpt_status run_job(struct export_job *job, const ckpt_options *options, 
     average_folder_clear(&job->averaged);
     companions_clear(&job->companions);
     side_files_clear(&job->side);
+    planned_clear(&job->planned);
     filling_clear(to);
     const ckpt_checkpoint *checkpoint = job->origin->checkpoint;
     return checkpoint ? checkpoint_detect_race(checkpoint, status, err) : status;

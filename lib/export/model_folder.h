@@ -22,6 +22,8 @@ struct export_request {
     const char *replaces;        /* optional: as in struct destination */
     ckpt_export_options options; /* from model_folder_read_options */
     bool verbatim;               /* `tensors` is all of `source`, as it is stored */
+    bool renamed;                /* some of them have other names than there */
+    bool *dropped;               /* optional: set for each tensor that a plan leaves out */
     bool as_folder;              /* a destination that is named like a file is refused */
 };
 

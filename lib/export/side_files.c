@@ -50,11 +50,56 @@ static ckpt_status list_item(struct side_files *side, const struct manifest_entr
     if (!exported && !model_file_is_training(item->name, false))
         return strings_add(&side->left, name.text, err);
     if (!exported || strcmp(item->name, exported) == 0 || !model_file_is_librarys(item->name) ||
-        !default_item_is_main(manifest, exported))
+        !default_item_is_main(manifest, exported) || export_plan_writes(side->plan, item->name))
         return CKPT_OK;
-    if (item->role != CKPT_ITEM_WEIGHTS)
+    /* One with a plan of its own would not load as it is stored. */
+    if (item->role != CKPT_ITEM_WEIGHTS || export_plan_find(manifest, item->name))
         return strings_add(&side->left, name.text, err);
     return file_records_add(&side->files, &(struct file_record){.name = name.text}, err);
+}
+
+const char *side_files_stored_name(const struct side_files *side, const char *name)
+{
+    if (!side->recorded || !side->origin->item)
+        return name;
+    const struct manifest *manifest = &side->origin->checkpoint->manifest;
+    for (size_t i = 0; i < manifest->entry_count; i++) {
+        const struct manifest_entry *entry = &manifest->entries[i];
+        const char *own = export_plan_own_name(entry->name, side->origin->item);
+        if (own && entry->role == CKPT_ITEM_WEIGHTS && strcmp(own, name) == 0)
+            return entry->name;
+    }
+    return name;
+}
+
+/* The name that an attached file gets in the export, or NULL if it has no place there. */
+static const char *name_in_export(const struct side_files *side, const char *name)
+{
+    const char *own = side->origin->item ? export_plan_own_name(name, side->origin->item) : NULL;
+    if (own)
+        return own;
+    bool belongs = !export_plan_owns(&side->origin->checkpoint->manifest, name) &&
+                   !export_plan_omits(side->plan, name) &&
+                   side_files_stored_name(side, name) == name;
+    return belongs ? name : NULL;
+}
+
+static ckpt_status list_file(struct side_files *side, const struct manifest_entry *entry,
+                             ckpt_error *err)
+{
+    struct file_record file = entry->files.at[0];
+    struct tensor_name parsed;
+    file.name = (char *)name_in_export(side, entry->name);
+    if (!file.name || strcmp(file.name, MARKER_NAME) == 0)
+        return CKPT_OK;
+    bool has_tensors = model_file_parse(file.name, &parsed);
+    if (has_tensors && strcmp(parsed.stem.text, side->stem.text) == 0)
+        return error_set(err, CKPT_INVALID,
+                         "%s/%s is attached under a name that the exported model needs",
+                         side->folder, entry->name);
+    if (has_tensors && export_plan_writes(side->plan, parsed.stem.text))
+        return CKPT_OK;
+    return file_records_add(&side->files, &file, err);
 }
 
 static ckpt_status list_attached(struct side_files *side, const ckpt_checkpoint *checkpoint,
@@ -66,14 +111,8 @@ static ckpt_status list_attached(struct side_files *side, const ckpt_checkpoint 
         const struct manifest_entry *entry = &checkpoint->manifest.entries[i];
         if (entry->is_item)
             TRY(list_item(side, entry, err));
-        if (entry->is_item || entry->role != CKPT_ITEM_WEIGHTS ||
-            strcmp(entry->name, MARKER_NAME) == 0)
-            continue;
-        if (has_stem(entry->name, side->stem.text))
-            return error_set(err, CKPT_INVALID,
-                             "%s/%s is attached under a name that the exported model needs",
-                             side->folder, entry->name);
-        TRY(file_records_add(&side->files, &entry->files.at[0], err));
+        else if (entry->role == CKPT_ITEM_WEIGHTS)
+            TRY(list_file(side, entry, err));
     }
     return CKPT_OK;
 }
@@ -276,7 +315,7 @@ static ckpt_status copy_file(const struct side_files *side, const struct file_re
 {
     struct path from, to;
     struct file_record seen = *file, made = *file;
-    TRY(path_join(&from, side->folder, file->name, err));
+    TRY(path_join(&from, side->folder, side_files_stored_name(side, file->name), err));
     TRY(filling_place(filling, file->name, &to, err));
     bool edited = filling->dtype && strcmp(path_name(file->name), MODEL_CONFIG_NAME) == 0;
     ckpt_status status = edited ? copy_config(filling, from.text, to.text, &seen, &made, err)

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "export/filling.h"
+#include "format/run/export_plan.h"
 #include "read/reader.h"
 
-/* Start from {0}. */
+/* Start from {0}, with a `plan`. */
 struct side_files {
+    const struct export_plan *plan; /* of the main model; it may be clear */
     const struct reader_origin *origin;
     const char *folder; /* borrowed from the origin */
     struct path stem;   /* that the main model gets, such as "model"; empty if there is none */
@@ -31,6 +33,9 @@ MUST_CHECK ckpt_status side_files_list(struct side_files *side, const struct rea
  */
 MUST_CHECK ckpt_status side_files_exclude(struct side_files *side, const char *const *exclude,
                                           const struct io *io, ckpt_error *err);
+
+/* What the listed file `name` is called in the folder: the item's own files are in a subfolder. */
+const char *side_files_stored_name(const struct side_files *side, const char *name);
 
 void side_files_leave_out(struct side_files *side, size_t index);
 

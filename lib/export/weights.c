@@ -143,9 +143,11 @@ static ckpt_status write_into_folder(const struct weights *weights, bool is_cast
                                      struct filling *to, ckpt_error *err)
 {
     bool cloned = false;
-    TRY(choose_shard_size(weights, to, err));
     if (weights->item)
         TRY(verify_index(weights, &to->io, err));
+    if (weights->write)
+        return weights->write(weights->context, weights->tensors, to, err);
+    TRY(choose_shard_size(weights, to, err));
     if (weights->item && !is_cast && is_unchanged(weights, &to->io))
         TRY(clone_item(weights, to, &cloned, err));
     return cloned ? CKPT_OK : write_files(weights, to, err);

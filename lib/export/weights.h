@@ -13,6 +13,10 @@ struct weights {
     const struct manifest_entry *item; /* optional: of `source`, if they are just what it stores */
     bool one_file;                     /* whatever the shard size; an adapter always is */
     uint32_t flags;                    /* CKPT_COMPRESS, CKPT_DEDUPE */
+    /* Optional: puts the tensors into the folder in its own way, once they are cast. */
+    ckpt_status (*write)(void *context, const ckpt_dict *tensors, struct filling *to,
+                         ckpt_error *err);
+    void *context;
 };
 
 MUST_CHECK ckpt_status weights_write(const struct weights *weights, struct filling *to,

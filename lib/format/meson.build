@@ -16,6 +16,7 @@ lib_sources += files(
   'nested/write.c',
   'restore_rules.c',
   'run/default_item.c',
+  'run/export_plan.c',
   'run/history.c',
   'run/ledger.c',
   'run/manifest.c',

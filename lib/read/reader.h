@@ -78,6 +78,7 @@ MUST_CHECK ckpt_status reader_verify(const ckpt_reader *reader, struct io *io, c
 /*
  * Makes a dict of all that `reader` holds, aliases expanded, for the writer to stream in bounded
  * memory. Its sources are concurrent and verify: read each byte once, and the call that completes a
- * bad tensor gives CKPT_DAMAGED. Free it before the reader.
+ * bad tensor gives CKPT_DAMAGED. One that has passed may be read again, at random. Free the dict
+ * before the reader.
  */
 MUST_CHECK ckpt_status reader_stream(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err);

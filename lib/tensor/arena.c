@@ -29,15 +29,27 @@ static bool add_block(struct arena *arena, size_t words)
     return true;
 }
 
-void *arena_copy(struct arena *arena, const void *bytes, size_t size)
+static void *take(struct arena *arena, size_t size)
 {
     size_t words = (size + sizeof(uint64_t) - 1) / sizeof(uint64_t);
     bool fits = arena->newest && words <= arena->newest->capacity - arena->newest->used;
     if (!fits && !add_block(arena, words))
         return NULL;
-    void *copy = arena->newest->words + arena->newest->used;
+    void *room = arena->newest->words + arena->newest->used;
     arena->newest->used += words;
-    return size ? memcpy(copy, bytes, size) : copy;
+    return room;
+}
+
+void *arena_copy(struct arena *arena, const void *bytes, size_t size)
+{
+    void *copy = take(arena, size);
+    return copy && size ? memcpy(copy, bytes, size) : copy;
+}
+
+void *arena_zeroed(struct arena *arena, size_t count, size_t size)
+{
+    void *room = count <= PTRDIFF_MAX / size ? take(arena, count * size) : NULL;
+    return room ? memset(room, 0, count * size) : NULL;
 }
 
 char *arena_string(struct arena *arena, const char *string)

@@ -88,6 +88,18 @@ uint64_t box_locate(const struct box *outer, const struct box *inner, uint64_t o
     return found / 8;
 }
 
+uint64_t box_from_range(const struct box *whole, uint64_t offset, uint64_t length, uint64_t *shape)
+{
+    uint64_t index = offset * 8 / whole->bits, most = length * 8 / whole->bits, elements = 1;
+    bool uncut = true;
+    for (uint32_t d = whole->rank; d-- > 0; index /= whole->shape[d]) {
+        shape[d] = uncut ? min_u64(whole->shape[d] - index % whole->shape[d], most / elements) : 1;
+        elements *= shape[d];
+        uncut = uncut && shape[d] == whole->shape[d];
+    }
+    return elements * whole->bits / 8;
+}
+
 void box_walk_start(struct box_walk *walk, const struct box *from, uint64_t offset, uint64_t length,
                     const struct box *to)
 {

@@ -27,6 +27,9 @@ uint64_t box_before(const struct box *outer, const struct box *inner, uint64_t o
 /* The offset in `outer` of the byte at `offset` of `inner`. */
 uint64_t box_locate(const struct box *outer, const struct box *inner, uint64_t offset);
 
+/* Gives the `shape`, and returns the bytes, of the largest box that starts a range of `whole`. */
+uint64_t box_from_range(const struct box *whole, uint64_t offset, uint64_t length, uint64_t *shape);
+
 /* Bytes that are contiguous in two boxes. */
 struct box_run {
     uint64_t from;

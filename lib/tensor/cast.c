@@ -222,8 +222,11 @@ static ckpt_status view_move(struct cast_view *view, uint64_t offset, char *buff
         count = min_u64((length - done) / outer_unit, room / inner_unit);
         if (reading) {
             TRY(tensor_get(inner, at, block, count * inner_unit, err));
-            view->overflows +=
+            uint64_t overflows =
                 cast_elements(buffer + done, view->dtype, block, inner->dtype, count);
+            if ((view->read += count * inner_unit) > inner->bytes)
+                continue;
+            view->overflows += overflows;
             if (view->counts_underflows)
                 view->underflows +=
                     cast_count_underflows(buffer + done, view->dtype, block, inner->dtype, count);
@@ -265,6 +268,7 @@ ckpt_tensor cast_view_init(struct cast_view *view, const ckpt_tensor *inner, ckp
     view->counts_underflows = false;
     atomic_init(&view->overflows, 0);
     atomic_init(&view->underflows, 0);
+    atomic_init(&view->read, 0);
     return (ckpt_tensor){
         .size = sizeof(ckpt_tensor),
         .flags = tensor_is_serial(inner) ? 0 : CKPT_TENSOR_CONCURRENT,

@@ -27,6 +27,7 @@ struct cast_view {
     _Atomic uint64_t overflows; /* finite values that became infinite */
     bool counts_underflows;     /* of reads; set it after cast_view_init */
     _Atomic uint64_t underflows;
+    _Atomic uint64_t read; /* bytes of `inner`; once all have been, reads count no more losses */
 };
 
 /* Gives a tensor of `dtype` that reads and writes `inner`. It is valid while `view` stays put.

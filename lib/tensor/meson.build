@@ -7,6 +7,7 @@ lib_sources += files(
   'columns.c',
   'dict.c',
   'dtype.c',
+  'expression.c',
   'import.c',
   'losses.c',
   'names.c',

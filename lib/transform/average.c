@@ -25,6 +25,8 @@ struct averaged_tensor {
     const char *name;
     struct mean mean;
     _Atomic uint64_t overflows, underflows;
+    uint64_t elements;
+    _Atomic uint64_t computed; /* once that is all of them, reads count no more losses */
 };
 
 static double weight_of(const struct average *average, size_t reader)
@@ -102,6 +104,8 @@ static ckpt_status average_piece(struct averaged_tensor *averaged, uint64_t star
                        rows + i * length, length, err));
     memset(rows + averaged->mean.rows * length, 0, MEAN_BLOCK * unit);
     struct mean_losses losses = mean_compute(&averaged->mean, to, rows, count);
+    if ((averaged->computed += count) > averaged->elements)
+        return CKPT_OK;
     averaged->overflows += losses.overflows;
     averaged->underflows += losses.underflows;
     return CKPT_OK;
@@ -154,6 +158,7 @@ static ckpt_status replace_with_mean(struct average *average, const ckpt_reader 
         .from = is_complex ? CKPT_F32 : stored->dtype,
         .to = is_complex ? CKPT_F32 : tensor->dtype,
     };
+    averaged->elements = stored->bytes / dtype_unit(averaged->mean.from);
     tensor->bytes = stored->bytes / dtype_unit(stored->dtype) * dtype_unit(tensor->dtype);
     tensor->source = read_averaged;
     tensor->context = averaged;

@@ -26,6 +26,16 @@ ckpt_status report_add(ckpt_report *report, int32_t outcome, const ckpt_tensor *
     return ckpt_dict_find(listed, tensor->name) ? CKPT_OK : dict_append(listed, &bare, err);
 }
 
+ckpt_status report_forget(ckpt_report *report, int32_t outcome, ckpt_error *err)
+{
+    ckpt_dict *empty = ckpt_dict_new();
+    if (!empty)
+        return error_no_memory(err);
+    ckpt_dict_free(report->tensors[outcome - 1]);
+    report->tensors[outcome - 1] = empty;
+    return CKPT_OK;
+}
+
 const ckpt_dict *ckpt_report_tensors(const ckpt_report *report, int32_t outcome)
 {
     return report && outcome >= 1 && outcome <= OUTCOMES ? report->tensors[outcome - 1] : NULL;

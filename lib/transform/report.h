@@ -21,6 +21,9 @@ ckpt_report *report_new(void);
 MUST_CHECK ckpt_status report_add(ckpt_report *report, int32_t outcome, const ckpt_tensor *tensor,
                                   ckpt_error *err);
 
+/* Empties the list of one ckpt_outcome. */
+MUST_CHECK ckpt_status report_forget(ckpt_report *report, int32_t outcome, ckpt_error *err);
+
 static inline uint64_t report_count(const ckpt_report *report, int32_t outcome)
 {
     return ckpt_dict_count(ckpt_report_tensors(report, outcome));

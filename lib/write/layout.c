@@ -12,9 +12,14 @@
 static ckpt_status find_aliases(struct layout *layout, bool dedupe, ckpt_error *err)
 {
     if (dedupe)
-        return dict_find_tied(layout->dict, layout->stored_as, err);
-    for (size_t i = 0; i < layout->count; i++)
-        layout->stored_as[i] = i;
+        TRY(dict_find_tied(layout->dict, layout->stored_as, err));
+    for (size_t i = 0; i < layout->count; i++) {
+        const ckpt_tensor *tensor = ckpt_dict_at(layout->dict, i);
+        if (tensor->flags & TENSOR_IS_ALIAS)
+            layout->stored_as[i] = layout->stored_as[dict_index(layout->dict, tensor->context)];
+        else if (!dedupe)
+            layout->stored_as[i] = i;
+    }
     return CKPT_OK;
 }
 
@@ -43,15 +48,18 @@ static ckpt_status fill_shards(struct layout *layout, uint64_t limit, ckpt_error
 
 static ckpt_status arrange(struct layout *layout, const ckpt_options *options, ckpt_error *err)
 {
-    bool dedupe = options->flags & CKPT_DEDUPE;
     struct header_request *request = &layout->request;
     layout->stored_as = mem_zeroed(layout->count, sizeof *layout->stored_as);
     layout->shard = mem_zeroed(layout->count, sizeof *layout->shard);
     request->tensors = mem_zeroed(layout->count, sizeof(const ckpt_tensor *));
-    request->aliases = mem_zeroed(dedupe ? layout->count : 0, sizeof *request->aliases);
-    if (!layout->stored_as || !layout->shard || !request->tensors || !request->aliases)
+    if (!layout->stored_as || !layout->shard || !request->tensors)
         return error_no_memory(err);
-    TRY(find_aliases(layout, dedupe, err));
+    TRY(find_aliases(layout, options->flags & CKPT_DEDUPE, err));
+    size_t aliases = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        aliases += layout->stored_as[i] != i;
+    if (!(request->aliases = mem_zeroed(aliases, sizeof *request->aliases)))
+        return error_no_memory(err);
     return fill_shards(layout, options->max_shard_size, err);
 }
 

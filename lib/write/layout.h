@@ -3,6 +3,9 @@
 
 #include "format/safetensors/header.h"
 
+/* The flag of a tensor from writer_add_alias, whose context is the name that has the bytes. */
+#define TENSOR_IS_ALIAS (1u << 31)
+
 struct layout {
     const ckpt_dict *dict;
     ckpt_dict *rank_tensors; /* NULL, or else `dict`, which is then the layout's own */

@@ -5,12 +5,27 @@
 
 #include "base/alloc.h"
 #include "io/plain.h"
+#include "tensor/dict.h"
 #include "write/encode.h"
 #include "write/layout.h"
 
 const char *writer_suffix(const struct io *io)
 {
     return io_compresses(io) ? COMPRESSED_SUFFIX : TENSOR_SUFFIX;
+}
+
+ckpt_status writer_add_alias(ckpt_dict *dict, const char *name, const char *stored_as,
+                             ckpt_error *err)
+{
+    const ckpt_tensor *stored = ckpt_dict_find(dict, stored_as);
+    ckpt_tensor alias = {.flags = TENSOR_IS_ALIAS,
+                         .name = name,
+                         .dtype = stored->dtype,
+                         .rank = stored->rank,
+                         .shape = stored->shape,
+                         .bytes = stored->bytes,
+                         .context = (char *)stored->name};
+    return dict_append(dict, &alias, err);
 }
 
 ckpt_status writer_measure(const ckpt_dict *dict, const struct io *io, uint64_t *bytes,

@@ -8,6 +8,10 @@
 /* What the names of the files end in. */
 const char *writer_suffix(const struct io *io);
 
+/* Adds a name that is written as an alias of the tensor `stored_as`, which `dict` must have. */
+MUST_CHECK ckpt_status writer_add_alias(ckpt_dict *dict, const char *name, const char *stored_as,
+                                        ckpt_error *err);
+
 /* Checks that every tensor can be saved, and gives the bytes that writing it adds to `io`. */
 MUST_CHECK ckpt_status writer_measure(const ckpt_dict *dict, const struct io *io, uint64_t *bytes,
                                       ckpt_error *err);
