@@ -4,6 +4,7 @@ fuzz_targets = {
   'header': 30000,
   'index': 30000,
   'manifest': 20000,
+  'plan': 30000,
   'policy': 30000,
   'rules': 30000,
   'small': 30000,

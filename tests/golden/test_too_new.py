@@ -175,6 +175,17 @@ def test_a_marker(refused):
     refused(".ckpt-export.json", lambda: Run("run").export("export", step=40))
 
 
+def test_an_export_plan(refused):
+    run = Run("run")
+    run.save(50, state(50), files={"model.export.json": b'{"version": %d}' % LATER})
+    refused(
+        "checkpoint-50/model.export.json",
+        lambda: run.export("export", step=50),
+        lambda: libckpt.convert("run/checkpoint-50", "new"),
+    )
+    assert resume().step == 50
+
+
 def test_a_ledger(refused):
     raise_version("sweep/.ckpt/ledger.json")
     refused("ledger.json", sweep)

@@ -220,6 +220,26 @@ def test_each_item_gets_its_own_files():
     assert names("fewer") == ["config.json", *shared]
 
 
+def test_an_item_named_for_a_library_goes_along_unless_a_plan_is_about_it(caplog):
+    adapter = "adapter_model.safetensors"
+    state = {"model": weights(1), "adapter_model": weights(2)}
+    files = {"policy/" + adapter: safetensors.numpy.save(weights(3))}
+    save(state=state, files=files).export("along")
+    assert_holds(stored("along", adapter), weights(2))
+    assert_holds(stored("along", "policy/" + adapter), weights(3))
+
+    plan = {"weights": {name: {"tensors": {"x": "q"}} for name in (adapter, *files)}}
+    save(plan, state=state, files=files, path="second").export("written")
+    assert names("written") == [adapter, "config.json", *files] and not warnings(caplog)
+    for name in (adapter, *files):
+        assert_holds(stored("written", name), {"x": weights(1)["q"]})
+
+    files = {"adapter_model.export.json": encoded(plan)}
+    save(state=state, files=files, path="third").export("left")
+    assert names("left") == ["config.json", MODEL]
+    assert warnings(caplog) == [f"left out of left: {adapter}"]
+
+
 def test_its_warnings_are_logged(caplog):
     save(PLAN | {"warnings": ["100%s of the head is new", "second"]}).export("out")
     assert warnings(caplog) == ["out: 100%s of the head is new", "out: second"]

@@ -1,4 +1,5 @@
 /* The views and joins of export plans, against a naive evaluation of the same expressions. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -422,6 +423,61 @@ static void damage_is_found_however_a_source_is_read(void **state)
     forget_all();
 }
 
+/* The item is one F6 tensor "a", whose four elements take three bytes. */
+static void save_packed(const char *tensors)
+{
+    char *plan = mem_format(
+        "{\"version\": 1, \"weights\": {\"policy/m.safetensors\": {\"tensors\": {%s}}}}", tensors);
+    ckpt_dict *dict = ckpt_dict_new();
+    ckpt_state *state = ckpt_state_new();
+    ckpt_run *run = open_run("run", NULL);
+    char bytes[] = "abc";
+    assert_ok(ckpt_dict_add(dict, "a", CKPT_F6_E2M3, 1, LIST(4), bytes, &err));
+    assert_ok(ckpt_state_add(state, "model", dict, 0, &err));
+    assert_ok(ckpt_state_attach_bytes(state, "model.export.json", plan, strlen(plan), 0, &err));
+    assert_ok(ckpt_run_save(run, 1, state, CKPT_SAVE_OVERWRITE, &err));
+    ckpt_run_free(run);
+    ckpt_state_free(state);
+    ckpt_dict_free(dict);
+    mem_free(plan);
+}
+
+static void elements_of_part_of_a_byte_can_only_be_renamed(void **state)
+{
+    (void)state;
+    save_packed("\"x\": \"a\", \"y\": \"a\"");
+    assert_ok(export());
+    size_t length;
+    char *bytes = get_file("out/policy/m.safetensors", &length);
+    assert_string_equal(bytes + length - 6, "abcabc");
+    free(bytes);
+    save_packed("\"x\": {\"join\": [\"a\", \"a\"], \"dim\": 0}");
+    assert_fails(export(), CKPT_MISMATCH, "\"x\": the elements of F6_E2M3 are not whole bytes");
+}
+
+static int clones;
+
+static int count_clone(int to, int from)
+{
+    (void)to, (void)from;
+    clones++;
+    errno = EOPNOTSUPP;
+    return -1;
+}
+
+static void only_a_plan_that_changes_no_tensor_allows_a_reflink(void **state)
+{
+    (void)state;
+    os_calls.reflink = count_clone;
+    save_packed("\"x\": \"a\"");
+    assert_ok(export());
+    assert_int_equal(clones, 0);
+    save_packed("\"a\": \"a\"");
+    assert_ok(export());
+    assert_int_equal(clones, 1);
+    assert_string_equal(listing("out/policy"), "m.safetensors");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -430,6 +486,8 @@ int main(void)
         TEST(splits_and_joins_read_each_byte_once),
         TEST(transposes_and_interleavings_take_a_few_passes),
         TEST(damage_is_found_however_a_source_is_read),
+        TEST(elements_of_part_of_a_byte_can_only_be_renamed),
+        TEST(only_a_plan_that_changes_no_tensor_allows_a_reflink),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
