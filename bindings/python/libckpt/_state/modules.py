@@ -163,7 +163,7 @@ def _is_paddle(value: object) -> bool:
     return is_a(value, "paddle.nn", "Layer")
 
 
-def _wrapped_child(module: object) -> str | None:
+def _wrapped_child(module: Any) -> str | None:
     return _child_of_class(module.__class__)
 
 

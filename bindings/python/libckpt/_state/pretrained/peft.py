@@ -78,7 +78,8 @@ def _write_card(model: Any, folder: Path) -> None:
 def is_resized(model: Any) -> bool:
     """Whether the vocabulary is known to differ from that of the base model."""
     size = _vocabulary_size(model)
-    bases = {_local_base(each.base_model_name_or_path) for each in model.peft_config.values()}
+    names = [each.base_model_name_or_path for each in getattr(model, "peft_config", {}).values()]
+    bases = set(map(_local_base, names or [model.name_or_path]))
     return bool(size) and any(
         type(model.config).from_pretrained(base).vocab_size != size for base in bases if base
     )

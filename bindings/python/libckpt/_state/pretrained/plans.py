@@ -34,6 +34,9 @@ class _Cached(NamedTuple):
     warnings: list[str]
 
 
+# What PEFT keeps frozen beside an adapter, and makes anew when it loads one.
+_UNUSED = {"original_module", "ranknum"}
+
 # Tracing a model with thousands of experts takes seconds.
 _cache: weakref.WeakKeyDictionary[Any, _Cached] = weakref.WeakKeyDictionary()
 
@@ -92,7 +95,7 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
     layout = layout_of(module, entries)
     assert layout is not None
     if isinstance(item, Trainable):
-        layout = _without_frozen(layout, model, stored, configs)
+        layout = _without_frozen(layout, model, stored)
     read = names_read(layout)
     if frozen := [name for name in entries if name in read and name not in stored]:
         refusal = (
@@ -101,7 +104,8 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
             "it without trainable()"
         )
         return _Cached(facts, Plan(f'"refusal":{json.dumps(refusal)}', {}), [])
-    warnings = list(dict.fromkeys((*warnings, *layout.warnings, *_lost_training(trained, read))))
+    warnings += _lost_training(trained, read) or _lost_changes(parameters, stored, read)
+    warnings = list(dict.fromkeys((*layout.warnings, *warnings)))
     as_stored = {"model.safetensors": WeightsFile({name: name for name in stored}, {})}
     plain = not warnings and layout.weights == as_stored
     return _Cached(
@@ -109,19 +113,14 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
     )
 
 
-def _without_frozen(
-    layout: Layout, model: Any, stored: Collection[str], configs: dict[str, bytes]
-) -> Layout:
+def _without_frozen(layout: Layout, model: Any, stored: Collection[str]) -> Layout:
     """Leaves out the frozen things without which the trained adapters still load as they were."""
     if any(posixpath.basename(path) != peft.WEIGHTS_NAME for path in layout.weights):
         return layout
     # PEFT adds the embeddings that an adapter wraps, although the base model has the same.
     base_is_same = models.has_adapters(model) and not peft.is_resized(model)
-    weights, absent = {}, []
+    weights = {}
     for path, file in layout.weights.items():
-        if all(stored_name not in stored for stored_name in names_read(Layout({path: file}, []))):
-            absent.append(path)
-            continue
         tensors = {
             name: node
             for name, node in file.tensors.items()
@@ -129,12 +128,7 @@ def _without_frozen(
             or all(each in stored for each in names_in(node))
         }
         weights[path] = file._replace(tensors=tensors)
-    if not weights:
-        return layout
-    for path in absent:
-        configs.pop(posixpath.join(posixpath.dirname(path), "adapter_config.json"), None)
-    warnings = [f"an export lacks {path}: trainable() stores no frozen adapter" for path in absent]
-    return Layout(weights, [*layout.warnings, *warnings])
+    return layout._replace(weights=weights)
 
 
 def _lost_training(trained: Mapping[str, Any], read: Collection[str]) -> list[str]:
@@ -147,6 +141,21 @@ def _lost_training(trained: Mapping[str, Any], read: Collection[str]) -> list[st
         f'an export lacks the trainable "{lost[0]}"{more}, as save_pretrained() would; the '
         "checkpoint has all. Under PEFT, list such a layer in modules_to_save, or freeze it"
     ]
+
+
+def _lost_changes(
+    parameters: Mapping[str, Any], stored: Collection[str], read: Collection[str]
+) -> list[str]:
+    """trainable() stores a frozen parameter only if the base model may not have its value."""
+    if all(name in stored for name in parameters):
+        return []
+    exported = {id(each) for name, each in parameters.items() if name in read}
+    return [
+        f'an export lacks the frozen "{name}", as save_pretrained() would, although it is new or '
+        "has changed; the checkpoint has it. Under PEFT, list such a layer in modules_to_save"
+        for name, each in parameters.items()
+        if name in stored and id(each) not in exported and _UNUSED.isdisjoint(name.split("."))
+    ][:1]
 
 
 def _failure(task: str, model: Any, error: Exception) -> str:

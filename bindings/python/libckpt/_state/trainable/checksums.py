@@ -88,7 +88,8 @@ def host_bytes(view: View) -> Bytes | None:
     """The memory of `view`, if it is row-major and on the host."""
     if not isinstance(view.data, int) or view.strides is not None:
         return None
-    return _array(view, shape=(_size(view),), typestr="|u1")
+    memory: Bytes = _array(view, shape=(_size(view),), typestr="|u1")
+    return memory
 
 
 def _size(view: View) -> int:

@@ -39,7 +39,13 @@ def trainable(model: Any) -> Trainable:
 
 def frozen_entries(module: Any, entries: Mapping[str, Any]) -> dict[str, Any]:
     """Those that may be left out, if they have not changed. Notes that the others are stored."""
-    history, parameters = history_of(module), _parameters(module)
+    return _frozen_entries(module, entries, _parameters(module))
+
+
+def _frozen_entries(
+    module: Any, entries: Mapping[str, Any], parameters: Mapping[str, Any]
+) -> dict[str, Any]:
+    history = history_of(module)
     _note_trained(history, parameters)
     structure = [(name, _shape(each)) for name, each in parameters.items()]
     if structure != history.structure:
@@ -69,7 +75,7 @@ def split(
     if not history.is_base_fixed:  # They may have been trained and frozen before anyone looked.
         _note_trained(history, parameters, names.stepped())
     history.is_base_fixed = True
-    frozen = frozen_entries(item.module, entries)
+    frozen = _frozen_entries(item.module, entries, parameters)
     if history.base is None:
         _warn(history, group, where, "it was resumed without trainable(), so its base is unknown")
         return entries, {}

@@ -34,8 +34,8 @@ def _not_from_base(layer: Any, uses: Mapping[object, int]) -> Iterator[Any]:
     if vars(layer).get("max_norm") is not None:  # An embedding that rescales what it looks up.
         yield from layer.parameters()
     # PEFT freezes the adapters that are not active, whether they are trained or still random.
-    prompts = ["prompt_encoder"] if models.is_peft(layer) else []
-    for name in prompts or getattr(type(layer), "adapter_layer_names", ()):
+    holders = getattr(type(layer), "adapter_layer_names", ())
+    for name in ["prompt_encoder"] if models.is_peft(layer) else holders:
         if (adapters := layer._modules.get(name)) is not None:
             yield from adapters.parameters()
     if is_a(layer, "peft.utils.other", "ModulesToSaveWrapper"):
@@ -54,17 +54,17 @@ def _newly_initialised(model: Any) -> list[Any]:
     loaded: dict[bool, list[Any]] = {False: [], True: []}
     for _, each in plain_parameters(model):
         if not is_a(each, "torch.nn.parameter", "UninitializedTensorMixin"):
-            loaded[vars(each).get("_is_hf_initialized", False)].append(each)
+            loaded[bool(vars(each).get("_is_hf_initialized"))].append(each)
     new, old = (sum(math.prod(each.shape) for each in part) for part in loaded.values())
     return loaded[False] if new < old else []  # Else it was built or converted in another way.
 
 
 def _resized_embeddings(model: Any) -> list[Any]:
-    """Their new rows are random, which is why PEFT writes them beside an adapter."""
+    """Their new rows are random. PEFT writes them beside an adapter for that reason."""
     try:
-        if not getattr(model, "peft_config", None) or not peft.is_resized(model):
+        if not peft.is_resized(model):
             return []
         layers = model.get_input_embeddings(), model.get_output_embeddings()
-    except (AttributeError, NotImplementedError, OSError, ValueError):  # Then PEFT cannot tell.
+    except (AttributeError, NotImplementedError, OSError, ValueError):  # Then nobody can tell.
         return []
     return [each for layer in layers if layer is not None for each in layer.parameters()]
