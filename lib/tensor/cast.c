@@ -224,7 +224,7 @@ static ckpt_status view_move(struct cast_view *view, uint64_t offset, char *buff
             TRY(tensor_get(inner, at, block, count * inner_unit, err));
             uint64_t overflows =
                 cast_elements(buffer + done, view->dtype, block, inner->dtype, count);
-            if ((view->read += count * inner_unit) > inner->bytes)
+            if (atomic_fetch_add(&view->read, count * inner_unit) >= inner->bytes)
                 continue;
             view->overflows += overflows;
             if (view->counts_underflows)

@@ -2,6 +2,7 @@
 #include "transform/average.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -104,7 +105,7 @@ static ckpt_status average_piece(struct averaged_tensor *averaged, uint64_t star
                        rows + i * length, length, err));
     memset(rows + averaged->mean.rows * length, 0, MEAN_BLOCK * unit);
     struct mean_losses losses = mean_compute(&averaged->mean, to, rows, count);
-    if ((averaged->computed += count) > averaged->elements)
+    if (atomic_fetch_add(&averaged->computed, count) >= averaged->elements)
         return CKPT_OK;
     averaged->overflows += losses.overflows;
     averaged->underflows += losses.underflows;
