@@ -456,6 +456,10 @@ CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t len
  * Like ckpt_reader_open(), but if @p path is a checkpoint it opens its @p item, as
  * ckpt_checkpoint_open_item() does. The items of a file with nested state are its top-level
  * entries, and "." is all of it. Naming an item of anything else gives ::CKPT_INVALID.
+ *
+ * The item "/" is for ckpt_reader_convert() and ckpt_average(). It is as NULL, except that a folder
+ * of several models, such as a diffusers pipeline, gives a reader without tensors that stands for
+ * them all.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_open_item(const char *path, const char *item,
                                                const ckpt_options *options, ckpt_reader **reader,
@@ -697,8 +701,8 @@ typedef struct ckpt_state ckpt_state;
 
 /**
  * The role of an item or file, and how an item is resumed. Without a role, an item whose name
- * starts with "model" is weights, one named like "ema" or "swa" is an average, and any other is
- * training state; a file is weights.
+ * starts with "model", or is "adapter_model" or "diffusion_pytorch_model", is weights, one named
+ * like "ema" or "swa" is an average, and any other is training state; a file is weights.
  */
 enum ckpt_item_flag {
     CKPT_ITEM_WEIGHTS = 1,   /**< Needed to use the model. */
@@ -915,7 +919,7 @@ CKPT_API const ckpt_checkpoint_info *ckpt_checkpoint_describe(const ckpt_checkpo
 
 /**
  * Opens a @p reader on one @p item, after checking its files against the manifest. A NULL @p item
- * is "model", or else the only item that is weights.
+ * is "model", or else the only item that is weights. For "/", see ckpt_reader_open_item().
  */
 CKPT_CHECKED ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint,
                                                    const char *item, ckpt_reader **reader,

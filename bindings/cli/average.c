@@ -60,6 +60,11 @@ static ckpt_status point_to_selection(const char *path, ckpt_status status, ckpt
     return fail(err, CKPT_INVALID, "%s is a run; choose from it with --last N or --best K", path);
 }
 
+static const char *item_of(const struct call *call)
+{
+    return call->settings.export.item ? call->settings.export.item : "/";
+}
+
 static ckpt_status open_named(const struct call *call, struct sources *sources, ckpt_error *err)
 {
     const struct settings *settings = &call->settings;
@@ -69,8 +74,8 @@ static ckpt_status open_named(const struct call *call, struct sources *sources, 
         TRY(read_weights(settings->weights, sources, err));
     for (size_t i = 0; i < sources->count; i++) {
         const char *path = call->operands[i];
-        ckpt_status status = ckpt_reader_open_item(path, settings->export.item, &settings->io,
-                                                   &sources->readers[i], err);
+        ckpt_status status =
+            ckpt_reader_open_item(path, item_of(call), &settings->io, &sources->readers[i], err);
         TRY(point_to_selection(path, status, err));
     }
     return CKPT_OK;
@@ -105,8 +110,8 @@ static ckpt_status open_selected(const struct call *call, struct sources *source
     sources->count = ckpt_plan_count(sources->plan);
     sources->readers = or_exit(calloc(sources->count, sizeof(ckpt_reader *)));
     for (size_t i = 0; i < sources->count; i++)
-        TRY(ckpt_checkpoint_open_item(ckpt_plan_at(sources->plan, i)->checkpoint,
-                                      call->settings.export.item, &sources->readers[i], err));
+        TRY(ckpt_checkpoint_open_item(ckpt_plan_at(sources->plan, i)->checkpoint, item_of(call),
+                                      &sources->readers[i], err));
     return CKPT_OK;
 }
 

@@ -59,10 +59,10 @@ static ckpt_status convert_by(struct call *call, ckpt_restore_rules rules, ckpt_
     ckpt_export_options how = settings->export;
     how.item = NULL;
 
+    const char *item = settings->export.item ? settings->export.item : "/";
     ckpt_reader *reader = NULL;
     ckpt_report *report = NULL;
-    TRY(ckpt_reader_open_item(call->operands[0], settings->export.item, &settings->io, &reader,
-                              err));
+    TRY(ckpt_reader_open_item(call->operands[0], item, &settings->io, &reader, err));
     ckpt_status status = ckpt_reader_convert(reader, call->operands[1], &rules, &how, &report, err);
     progress_erase();
     if (status == CKPT_OK)

@@ -167,9 +167,10 @@ void lk_check_source(lua_State *L, int source)
                 luaL_typename(L, source));
 }
 
-const ckpt_reader *lk_open_source(lua_State *L, int source, int options)
+const ckpt_reader *lk_open_source(lua_State *L, int source, int options, const char *otherwise)
 {
     const char *item = lk_option_text(L, options, "item");
+    item = item ? item : otherwise;
     lk_check_source(L, source);
     ckpt_options io = lk_io_options(L, options);
     if (lua_isuserdata(L, source))

@@ -28,8 +28,9 @@ const ckpt_checkpoint *lk_checkpoint_check(lua_State *L, int index);
 bool lk_is_source(lua_State *L, int source);
 void lk_check_source(lua_State *L, int source);
 
-/* Opens that source, or the `item` of it that `options` name, until the call ends. */
-const ckpt_reader *lk_open_source(lua_State *L, int source, int options);
+/* Opens that source, or the `item` of it that `options` name or else `otherwise`, until the call
+ * ends. */
+const ckpt_reader *lk_open_source(lua_State *L, int source, int options, const char *otherwise);
 
 /* ckpt.Checkpoint(path), and the methods that a run passes on. */
 int lk_checkpoint(lua_State *L);

@@ -46,7 +46,7 @@ int lk_restore(lua_State *L)
     lua_settop(L, OPTIONS);
     lk_options_check(L, OPTIONS, (const char *[]){LK_RULE_KEYS, "item", "progress", NULL});
     ckpt_restore_rules rules = lk_rules(L, OPTIONS);
-    const ckpt_reader *reader = lk_open_source(L, SOURCE, OPTIONS);
+    const ckpt_reader *reader = lk_open_source(L, SOURCE, OPTIONS, NULL);
     bool is_object = lk_push_item_value(L, TARGET, where);
     int tensors = lua_gettop(L);
     lk_require_tensors(L, tensors, where);

@@ -29,7 +29,7 @@ static int convert(lua_State *L)
     lk_options_check(L, OPTIONS, (const char *[]){LK_NAME_KEYS, LK_EXPORT_KEYS, NULL});
     ckpt_export_options options = output_options(L);
     ckpt_restore_rules rules = lk_rules(L, OPTIONS);
-    const ckpt_reader *reader = lk_open_source(L, SOURCE, OPTIONS);
+    const ckpt_reader *reader = lk_open_source(L, SOURCE, OPTIONS, "/");
     ckpt_report **report = lk_scratch_report(L);
     lk_check(L, ckpt_reader_convert(reader, destination, &rules, &options, report, lk_error(L)));
     lk_push_report(L, *report);
@@ -66,7 +66,7 @@ static int average(lua_State *L)
     const ckpt_reader **readers = lk_scratch_array(L, count, sizeof(ckpt_reader *));
     for (size_t i = 0; i < count; i++) {
         lua_rawgeti(L, SOURCE, (int)i + 1);
-        readers[i] = lk_open_source(L, OPTIONS + 1, OPTIONS);
+        readers[i] = lk_open_source(L, OPTIONS + 1, OPTIONS, "/");
         lua_pop(L, 1);
     }
     lk_check(L, ckpt_average(readers, weights, count, destination, &options, lk_error(L)));
@@ -124,8 +124,8 @@ static int diff(lua_State *L)
 {
     lua_settop(L, OPTIONS);
     lk_options_check(L, OPTIONS, (const char *[]){"item", "progress", NULL});
-    const ckpt_reader *before = lk_open_source(L, 1, OPTIONS);
-    const ckpt_reader *after = lk_open_source(L, 2, OPTIONS);
+    const ckpt_reader *before = lk_open_source(L, 1, OPTIONS, NULL);
+    const ckpt_reader *after = lk_open_source(L, 2, OPTIONS, NULL);
     lk_push_results(L);
     lk_check(L, ckpt_diff(before, after, on_difference, NULL, lk_error(L)));
     return 1;

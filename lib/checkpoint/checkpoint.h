@@ -36,7 +36,6 @@ struct ckpt_checkpoint {
     uint64_t inode;            /* of the folder */
     double modified;     /* when its folder, or another tool's file in it, was last written to */
     char *parameters;    /* of Trainer's trial, as a JSON object; or NULL */
-    bool adapter;        /* its item is ADAPTER_STEM.safetensors, and loads only under that name */
     bool unknown_writer; /* it is named as ours, and has no sign of who wrote it */
     struct trainer_best best; /* as its own Trainer state has it */
     bool best_is_from_later;  /* only a later checkpoint knows its TRAINER_BEST_METRIC */
@@ -94,9 +93,15 @@ MUST_CHECK ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, c
 #define MODEL_FILE MODEL_STEM ".safetensors"
 #define ADAPTER_STEM "adapter_model"
 
-/* The same, where a NULL item is MODEL_STEM, or else the only item that is weights. */
+/* The same, where a NULL item is MODEL_STEM, or else as default_item says. */
 MUST_CHECK ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char *item,
                                               const struct manifest_entry **entry, ckpt_error *err);
+
+/* Whether its weights are attached files, such as model.gguf or the adapters in subfolders. */
+bool checkpoint_has_model_in_files(const ckpt_checkpoint *checkpoint);
+
+/* Whether any attached file that is weights is a tensor file. */
+bool checkpoint_has_tensor_files(const ckpt_checkpoint *checkpoint);
 
 /*
  * Opens the files of an item, which must be what the manifest records. The caller applies

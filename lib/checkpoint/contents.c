@@ -1,12 +1,15 @@
 /* Reading through a checkpoint handle: finding, opening and verifying its items and files. */
+#include <string.h>
+
 #include "base/alloc.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/foreign_training.h"
 #include "checkpoint/trainer_weights.h"
 #include "format/run/default_item.h"
+#include "format/safetensors/index.h"
 #include "io/plain.h"
 #include "read/locate.h"
-#include "read/reader.h"
+#include "read/parts.h"
 
 ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, const char *item,
                                  const struct manifest_entry **entry, ckpt_error *err)
@@ -63,6 +66,30 @@ ckpt_status checkpoint_open_entry(const ckpt_checkpoint *checkpoint,
     return error_prepend(err, CKPT_DAMAGED, "%s: ", path);
 }
 
+bool checkpoint_has_model_in_files(const ckpt_checkpoint *checkpoint)
+{
+    return checkpoint_is_foreign(checkpoint) ? !checkpoint->info.item_count
+                                             : default_item_is_in_files(&checkpoint->manifest);
+}
+
+bool checkpoint_has_tensor_files(const ckpt_checkpoint *checkpoint)
+{
+    const ckpt_checkpoint_info *info = &checkpoint->info;
+    for (uint32_t i = 0; i < info->file_count; i++)
+        if (info->file_roles[i] == CKPT_ITEM_WEIGHTS && index_tensor_suffix(info->file_names[i]))
+            return true;
+    return false;
+}
+
+static ckpt_status open_parts(const ckpt_checkpoint *checkpoint, ckpt_reader **reader,
+                              ckpt_error *err)
+{
+    TRY(trainer_weights_check_portable(checkpoint, err));
+    TRY(parts_open(checkpoint->info.path, &checkpoint->options, reader, err));
+    parts_set_checkpoint(*reader, checkpoint_retain(checkpoint), ckpt_checkpoint_free);
+    return CKPT_OK;
+}
+
 ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const char *item,
                                       ckpt_reader **reader, ckpt_error *err)
 {
@@ -71,6 +98,11 @@ ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const c
     REQUIRE(checkpoint);
     const struct manifest_entry *entry = NULL;
     TRY(check_recognised(checkpoint, err));
+    if (item && strcmp(item, ITEM_ANY_MODEL) == 0) {
+        if (checkpoint_has_model_in_files(checkpoint) && checkpoint_has_tensor_files(checkpoint))
+            return open_parts(checkpoint, reader, err);
+        item = NULL;
+    }
     TRY(check_weights_open(checkpoint, err));
     TRY(checkpoint_choose_item(checkpoint, item, &entry, err));
     struct reader_origin origin = {.whole_folder = checkpoint_is_foreign(checkpoint),

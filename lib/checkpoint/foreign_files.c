@@ -253,7 +253,6 @@ ckpt_status examination_add_weights(struct examination *exam, const char *name, 
         return status;
     }
     struct manifest_entry *item;
-    checkpoint->adapter = strcmp(name, ADAPTER_STEM TENSOR_SUFFIX) == 0;
     TRY(manifest_add_entry(&checkpoint->manifest, MODEL_STEM, CKPT_ITEM_WEIGHTS, true, &item, err));
     return add_tensors(exam, folder.text, path.text, &item->files, err);
 }

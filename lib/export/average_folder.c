@@ -116,7 +116,7 @@ static ckpt_status write_mean(struct average *average, const struct companion *c
 {
     struct path where;
     TRY(average_open(average, err));
-    TRY(companion_write(companion, average->tensors, side, to, err));
+    TRY(companion_write(companion, average, side, to, err));
     TRY(path_join(&where, to->shown, companion->stem, err));
     return average_report(average, where.text, &to->warnings, err);
 }

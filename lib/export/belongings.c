@@ -43,51 +43,30 @@ static ckpt_status leave(struct finder *finder, const char *end, ckpt_error *err
     return strings_add(finder->search->left, name.text, err);
 }
 
-/* Whether `names` has a model of that stem, or of any if it is NULL, that is not a lone shard. */
-static bool holds_model(const struct strings *names, const char *stem)
-{
-    struct tensor_name other;
-    for (size_t i = 0; i < names->count; i++)
-        if (model_file_parse(names->at[i], &other) && other.form != TENSOR_NAME_SHARD &&
-            (stem ? strcmp(other.stem.text, stem) == 0
-                  : !model_file_is_training(names->at[i], false)))
-            return true;
-    return false;
-}
-
-/* Mistral's own loader wants a "consolidated" copy, which folders on the Hub have as well. */
-static bool is_second_copy(const struct strings *names, char *stem)
-{
-    if (strcmp(stem, "consolidated") == 0)
-        return holds_model(names, MODEL_STEM);
-    char *variant = stem + model_file_base_length(stem);
-    if (!*variant)
-        return false;
-    *variant = '\0';
-    return holds_model(names, stem);
-}
-
 static bool weights_belong(const struct finder *finder, const struct level *level, const char *name)
 {
-    struct tensor_name parsed;
-    if (model_file_parse(name, &parsed))
-        return !is_second_copy(&level->names, parsed.stem.text);
+    if (model_file_parse(name, &(struct tensor_name){0}))
+        return !model_file_is_second_copy(&level->names, name);
     if (finder->search->any_format)
         return true;
     return model_file_is_pickled_model(name) && (level->above || !finder->search->has_main) &&
-           !holds_model(&level->names, NULL);
+           !model_file_is_among(&level->names, NULL);
 }
 
-static bool is_training_file(struct finder *finder)
+static bool is_training_file(const struct finder *finder, const char *name)
 {
-    const char *name = relative_name(finder);
+    /* TensorFlow finds its weights by this file. */
+    if (finder->search->any_format && strcmp(name, "checkpoint") == 0)
+        return false;
+    return model_file_is_training(name, false) || strcmp(name, MANIFEST_NAME) == 0;
+}
+
+/* The roles in another tool's checkpoint are guesses, so what they leave out is named. */
+static bool has_role_of_training(const struct finder *finder, const char *name)
+{
     const struct manifest *manifest = finder->search->manifest;
     const struct manifest_entry *entry = manifest ? manifest_find(manifest, name, false) : NULL;
-    /* TensorFlow finds its weights by this file. */
-    if (finder->search->any_format && strcmp(path_name(name), "checkpoint") == 0)
-        return false;
-    return model_file_is_training(name, false) ||
-           (entry && entry->role == CKPT_ITEM_TRAINING && !text_ends_with(name, "config.json"));
+    return entry && entry->role == CKPT_ITEM_TRAINING && !text_ends_with(name, "config.json");
 }
 
 static ckpt_status visit_file(struct finder *finder, struct level *level,
@@ -95,8 +74,10 @@ static ckpt_status visit_file(struct finder *finder, struct level *level,
 {
     struct file_record file = {.name = relative_name(finder), .size = info->size};
     const char *name = path_name(file.name);
-    if (is_training_file(finder) || strcmp(name, MANIFEST_NAME) == 0)
+    if (is_training_file(finder, name))
         return CKPT_OK;
+    if (has_role_of_training(finder, file.name))
+        return leave(finder, "", err);
     bool is_weights = model_file_is_weights(name);
     if (is_weights ? !weights_belong(finder, level, name) : strstr(name, ".tfevents.") != NULL) {
         level->has_strange = true;
@@ -177,10 +158,11 @@ static ckpt_status visit(struct finder *finder, struct level *level, ckpt_error 
     if (status == CKPT_IO && err->os_error == ELOOP)
         return leave(finder, "", err);
     TRY(status);
+    if (os_is_same_file(&below.info, &finder->destination))
+        return CKPT_OK;
     if (below.info.kind != OS_FOLDER)
         return visit_file(finder, level, &below.info, err);
-    if (model_file_is_training(finder->path.text, true) ||
-        os_is_same_file(&below.info, &finder->destination))
+    if (model_file_is_training(finder->path.text, true))
         return CKPT_OK;
     status = search_subfolder(finder, &below, level, err);
     strings_clear(&below.names);

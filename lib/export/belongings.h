@@ -7,7 +7,7 @@
 struct belongings {
     const char *folder;
     const char *destination;         /* is passed over, if it is inside */
-    const struct manifest *manifest; /* optional: says which files are training state */
+    const struct manifest *manifest; /* optional: has the roles of the files */
     bool has_main;                   /* a model at the top is written from a reader */
     bool any_format;                 /* no safetensors stand for it, so no weights are a copy */
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "export/placeholders.h"
 #include "export/weights.h"
 #include "format/foreign/model_files.h"
 #include "format/safetensors/index.h"
@@ -54,7 +55,12 @@ static ckpt_status take_shards(struct opening *opening, const struct companion *
     return status;
 }
 
-/* Anything can be attached under such a name. Its copy will tell whether it is as it was saved. */
+static bool is_model(const char *stem)
+{
+    return model_file_is_librarys(stem) || strcmp(path_name(stem), MODEL_STEM) == 0;
+}
+
+/* A stray file that does not open is left behind by name, and an attached one is copied. */
 static ckpt_status open_file(struct opening *opening, struct companion *companion, ckpt_error *err)
 {
     struct path path;
@@ -62,9 +68,12 @@ static ckpt_status open_file(struct opening *opening, struct companion *companio
                   side_files_stored_name(opening->side, companion->name), err));
     ckpt_status status =
         ckpt_reader_open(path.text, &opening->io->options, &companion->reader, err);
-    if (opening->side->recorded && (status == CKPT_WRONG_FORMAT || status == CKPT_DAMAGED ||
-                                    status == CKPT_NOT_FOUND || status == CKPT_LIMIT))
+    bool is_unreadable = status == CKPT_WRONG_FORMAT || status == CKPT_DAMAGED ||
+                         status == CKPT_NOT_FOUND || status == CKPT_LIMIT;
+    if (is_unreadable && !is_model(companion->stem))
         return CKPT_OK;
+    if (status == CKPT_NOT_FOUND && opening->side->recorded)
+        return error_reclassify(err, CKPT_DAMAGED);
     TRY(status);
     return companion->sharded ? take_shards(opening, companion, err) : CKPT_OK;
 }
@@ -161,19 +170,24 @@ ckpt_status companions_open(struct companions *companions, struct side_files *si
 }
 
 /* The parts of a pipeline can be in shards, and the small modules beside a model cannot. */
-ckpt_status companion_write(const struct companion *companion, ckpt_dict *tensors,
+ckpt_status companion_write(const struct companion *companion, const struct average *average,
                             const struct side_files *side, struct filling *to, ckpt_error *err)
 {
-    bool is_model = model_file_is_librarys(companion->stem) ||
-                    strcmp(path_name(companion->stem), MODEL_STEM) == 0;
+    bool is_data = !is_model(companion->stem);
     struct weights weights = {.stem = companion->stem,
-                              .tensors = tensors,
+                              .tensors = average ? average->tensors : NULL,
                               .source = companion->reader,
-                              .item = tensors ? NULL : companion->item,
+                              .item = average ? NULL : companion->item,
                               .one_file = !companion->sharded && !companion->item &&
-                                          (side->stem.text[0] || !is_model),
-                              .flags = companion->compressed && !is_model ? CKPT_COMPRESS : 0};
-    if (tensors)
+                                          (side->stem.text[0] || is_data),
+                              .flags = companion->compressed && is_data ? CKPT_COMPRESS : 0};
+    const ckpt_reader *own = companion->reader;
+    if (!companion->item)
+        weights.ties =
+            average ? (struct ties){average->readers, average->count} : (struct ties){&own, 1};
+    if (is_model(companion->stem))
+        TRY(placeholders_check(own, to, err));
+    if (average)
         return weights_write(&weights, to, err);
     TRY(reader_stream(companion->reader, &weights.tensors, err));
     ckpt_status status = weights_write(&weights, to, err);

@@ -3,6 +3,7 @@
 
 #include "export/side_files.h"
 #include "format/run/manifest.h"
+#include "transform/average.h"
 
 struct companion {
     char *name; /* of its file or index in the source */
@@ -28,9 +29,9 @@ MUST_CHECK ckpt_status companions_open(struct companions *companions, struct sid
 /* NULL if none has that stem. */
 const struct companion *companions_find(const struct companions *companions, const char *stem);
 
-/* Writes `tensors` under the name of `companion`; NULL stands for its own. */
-MUST_CHECK ckpt_status companion_write(const struct companion *companion, ckpt_dict *tensors,
-                                       const struct side_files *side, struct filling *to,
-                                       ckpt_error *err);
+/* Writes it, or else the result of an open `average` under its name. */
+MUST_CHECK ckpt_status companion_write(const struct companion *companion,
+                                       const struct average *average, const struct side_files *side,
+                                       struct filling *to, ckpt_error *err);
 
 void companions_clear(struct companions *companions);

@@ -78,6 +78,14 @@ static ckpt_status amend_report(const struct match *match, const struct export_r
     return CKPT_OK;
 }
 
+static bool has_patterns(const struct match *match)
+{
+    size_t count = 0;
+    for (enum rule rule = 0; rule < RULE_KINDS; rule++)
+        count += match->patterns[rule].count;
+    return count > 0;
+}
+
 static ckpt_status convert(const ckpt_reader *reader, const char *destination,
                            const ckpt_restore_rules *rules, const ckpt_export_options *options,
                            ckpt_report **report, ckpt_error *err)
@@ -88,6 +96,11 @@ static ckpt_status convert(const ckpt_reader *reader, const char *destination,
     struct match match = {0};
     ckpt_dict *stream = NULL;
     ckpt_status status = match_stored(&match, reader, rules, err);
+    if (reader_origin(reader)->in_parts && status != CKPT_NO_MEMORY && has_patterns(&match))
+        status = error_set(err, CKPT_INVALID,
+                           "%s has no one model for the rules to apply to; name one of its files "
+                           "or subfolders",
+                           reader_path(reader));
     if (status == CKPT_OK)
         status = reader_stream(reader, &stream, err);
     if (status == CKPT_OK)

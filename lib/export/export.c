@@ -6,26 +6,12 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/trainer_weights.h"
-#include "format/run/default_item.h"
-#include "format/safetensors/index.h"
 #include "io/local.h"
 #include "read/reader.h"
 
-/* Whether its weights are attached files, such as model.gguf or the adapters in subfolders. */
 static bool is_in_files(const ckpt_checkpoint *checkpoint, const char *item)
 {
-    if (item && strcmp(item, MODEL_STEM) != 0)
-        return false;
-    return checkpoint_is_foreign(checkpoint) ? !checkpoint->info.item_count
-                                             : default_item_is_in_files(&checkpoint->manifest);
-}
-
-static bool has_tensor_files(const ckpt_checkpoint_info *info)
-{
-    for (uint32_t i = 0; i < info->file_count; i++)
-        if (info->file_roles[i] == CKPT_ITEM_WEIGHTS && index_tensor_suffix(info->file_names[i]))
-            return true;
-    return false;
+    return (!item || strcmp(item, MODEL_STEM) == 0) && checkpoint_has_model_in_files(checkpoint);
 }
 
 ckpt_status export_choose_item(const ckpt_checkpoint *checkpoint,
@@ -41,7 +27,7 @@ ckpt_status export_choose_item(const ckpt_checkpoint *checkpoint,
     }
     TRY(checkpoint_condition(checkpoint, err));
     TRY(trainer_weights_check_portable(checkpoint, err));
-    if ((options->dtype || options->max_shard_size) && !has_tensor_files(&checkpoint->info))
+    if ((options->dtype || options->max_shard_size) && !checkpoint_has_tensor_files(checkpoint))
         return error_set(err, CKPT_WRONG_FORMAT,
                          "the weights in %s are not safetensors, so they can only be copied; leave "
                          "out the dtype and the shard size",

@@ -12,10 +12,12 @@ lib_sources += files(
   'from_run.c',
   'model_folder.c',
   'owner_files.c',
+  'placeholders.c',
   'planned.c',
   'relay.c',
   'side_files.c',
   'source.c',
+  'ties.c',
   'weights.c',
   'winner.c',
 )

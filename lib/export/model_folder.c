@@ -8,11 +8,14 @@
 #include "export/average_folder.h"
 #include "export/destination.h"
 #include "export/owner_files.h"
+#include "export/placeholders.h"
 #include "export/planned.h"
 #include "format/foreign/model_files.h"
 #include "format/safetensors/index.h"
 #include "io/plain.h"
+#include "read/entry.h"
 #include "tensor/cast.h"
+#include "transform/weights.h"
 
 #define MODEL_CARD "README.md"
 
@@ -50,6 +53,19 @@ static ckpt_status report_means(struct export_job *job, ckpt_error *err)
     return average ? average_report(average, job->to.shown, &job->to.warnings, err) : CKPT_OK;
 }
 
+static ckpt_status choose_ties(const struct export_request *request, struct ties *ties,
+                               ckpt_error *err)
+{
+    const struct average *average = request->average;
+    bool keeps = false;
+    if (!request->renamed)
+        TRY(ties_are_librarys(request->source, &keeps, err));
+    if (keeps)
+        *ties = average ? (struct ties){average->readers, average->count}
+                        : (struct ties){&request->source, 1};
+    return CKPT_OK;
+}
+
 static ckpt_status write_model(struct export_job *job, ckpt_error *err)
 {
     bool is_ours = job->checkpoint && !checkpoint_is_foreign(job->checkpoint);
@@ -57,6 +73,7 @@ static ckpt_status write_model(struct export_job *job, ckpt_error *err)
                               .tensors = job->request->tensors,
                               .source = job->request->source,
                               .item = is_ours ? job->item : NULL};
+    TRY(choose_ties(job->request, &weights.ties, err));
     if (job->request->dropped)
         planned_find_dropped(&job->planned, weights.tensors, job->request->dropped);
     TRY(planned_write(&job->planned, &weights, &job->to, err));
@@ -149,10 +166,11 @@ static ckpt_status gather(struct export_job *job, ckpt_error *err)
 static ckpt_status write_folder(struct export_job *job, ckpt_error *err)
 {
     const struct export_request *request = job->request;
-    if (request->source)
+    if (!job->origin->in_parts) {
         TRY(planned_open(&job->planned, request->source, request->tensors, request->renamed,
                          &job->to, err));
-    job->side.plan = &job->planned.plan;
+        TRY(placeholders_check(request->source, &job->to, err));
+    }
     struct destination *destination = &job->destination;
     destination->replaces = request->replaces;
     TRY(destination_open(destination, request->destination, &job->to.io, err));
@@ -182,13 +200,47 @@ static ckpt_status refuse_misleading_name(const struct export_request *request, 
                          "cannot export to %s: an export is a folder; use convert for one file, or "
                          "end the name in a slash",
                          destination);
-    if (foreign)
+    struct lightning_state lightning;
+    TRY(entry_recognise(request->tensors, &lightning, err));
+    if (foreign && !(lightning.recognised && text_ends_with(destination, LIGHTNING_SUFFIX)))
         return error_set(
             err, CKPT_INVALID,
             "cannot write %s: libckpt writes no %s files; end the name in " TENSOR_SUFFIX
             " or " COMPRESSED_SUFFIX ", or in a slash for a folder",
             destination, foreign);
     return CKPT_OK;
+}
+
+/* A file needs nothing else of its source, so no fault in the rest may stop it. */
+static ckpt_status name_other_weights(struct export_job *job, ckpt_error *err)
+{
+    const struct export_request *request = job->request;
+    struct side_files *side = &job->side;
+    ckpt_status status =
+        side_files_list(side, job->origin, request->source, request->destination, err);
+    if (status != CKPT_OK)
+        return status == CKPT_NO_MEMORY ? status : CKPT_OK;
+    TRY(side_files_exclude(side, request->options.exclude, NULL, err));
+    strings_clear(&side->left);
+    for (size_t i = 0; i < side->files.count; i++)
+        if (index_tensor_suffix(side->files.at[i].name))
+            TRY(strings_add(&side->left, side->files.at[i].name, err));
+    return side_files_report(side, &job->to, err);
+}
+
+static ckpt_status write_file(struct export_job *job, ckpt_error *err)
+{
+    const struct export_request *request = job->request;
+    if (job->origin->in_parts)
+        return error_set(err, CKPT_INVALID,
+                         "%s has no one model to make %s of; name one of its files or subfolders, "
+                         "or write to a folder",
+                         reader_path(request->source), request->destination);
+    TRY(destination_check_file(request->destination, err));
+    TRY(name_other_weights(job, err));
+    struct weights weights = {.tensors = request->tensors, .source = request->source};
+    TRY(weights_write(&weights, &job->to, err));
+    return report_means(job, err);
 }
 
 static ckpt_status write_out(struct export_job *job, ckpt_error *err)
@@ -201,10 +253,7 @@ static ckpt_status write_out(struct export_job *job, ckpt_error *err)
     if (info.kind == OS_FOLDER)
         return write_folder(job, err);
     TRY(refuse_misleading_name(request, err));
-    TRY(destination_check_file(request->destination, err));
-    struct weights weights = {.tensors = request->tensors, .source = request->source};
-    TRY(weights_write(&weights, &job->to, err));
-    return report_means(job, err);
+    return write_file(job, err);
 }
 
 static ckpt_status run_job(struct export_job *job, const ckpt_options *options, ckpt_error *err)
@@ -217,6 +266,7 @@ static ckpt_status run_job(struct export_job *job, const ckpt_options *options, 
     to->io.options.flags &=
         ~(uint32_t)(CKPT_NO_CHECKSUM | CKPT_NO_VERIFY | CKPT_DEDUPE | CKPT_COMPRESS);
     to->io.options.max_shard_size = request->options.max_shard_size;
+    job->side.plan = &job->planned.plan;
 
     ckpt_status status = write_out(job, err);
     for (size_t i = 0; (status == CKPT_OK || status == CKPT_NOT_DURABLE) && i < to->warnings.count;
@@ -238,7 +288,8 @@ ckpt_status model_folder_export(const struct export_request *request, ckpt_error
     struct export_job job = {.request = request, .origin = origin};
     if (origin->checkpoint && request->verbatim) {
         job.checkpoint = origin->checkpoint;
-        job.item = manifest_find(&job.checkpoint->manifest, origin->item, true);
+        if (origin->item)
+            job.item = manifest_find(&job.checkpoint->manifest, origin->item, true);
     }
     return run_job(&job, reader_options(request->source), err);
 }
@@ -248,6 +299,7 @@ ckpt_status model_folder_copy_weights(const ckpt_checkpoint *checkpoint,
 {
     struct reader_origin origin = {.folder = (char *)checkpoint->info.path,
                                    .whole_folder = true,
+                                   .in_parts = true,
                                    .checkpoint = (ckpt_checkpoint *)checkpoint};
     struct export_job job = {.request = request, .origin = &origin, .checkpoint = checkpoint};
     return run_job(&job, &checkpoint->options, err);

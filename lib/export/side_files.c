@@ -7,6 +7,7 @@
 #include "base/crc32.h"
 #include "checkpoint/checkpoint.h"
 #include "export/belongings.h"
+#include "format/foreign/detect.h"
 #include "format/foreign/model_config.h"
 #include "format/foreign/model_files.h"
 #include "format/json/json.h"
@@ -164,10 +165,15 @@ static ckpt_status find_imported(struct side_files *side, ckpt_error *err)
 {
     struct strings *left = &side->left;
     size_t kept = 0;
+    bool has_usual = false;
+    for (size_t i = 0; i < left->count; i++)
+        has_usual |= !strchr(left->at[i], '/') && model_file_is_pickled_model(left->at[i]);
     ckpt_status status = CKPT_OK;
     for (size_t i = 0; i < left->count; i++) {
         char *name = left->at[i];
-        if (strchr(name, '/') || !model_file_is_pickled_model(name)) {
+        bool is_source =
+            has_usual ? model_file_is_pickled_model(name) : detect_by_name(name) != NULL;
+        if (strchr(name, '/') || !is_source) {
             left->at[kept++] = name;
             continue;
         }
@@ -230,6 +236,8 @@ ckpt_status side_files_list(struct side_files *side, const struct reader_origin 
 {
     side->origin = origin;
     side->folder = origin->folder;
+    if (origin->in_parts)
+        source = NULL;
     if (origin->checkpoint && !checkpoint_is_foreign(origin->checkpoint)) {
         if (source)
             TRY(path_set(&side->stem,

@@ -105,19 +105,19 @@ static ckpt_status record_files(const char *stem, const struct file_records *fil
     return CKPT_OK;
 }
 
-static ckpt_status write_files(const struct weights *weights, struct filling *to, ckpt_error *err)
+static ckpt_status write_files(const char *stem, const ckpt_dict *tensors, struct filling *to,
+                               ckpt_error *err)
 {
     uint64_t bytes;
     struct path place, folder;
-    TRY(filling_place(to, weights->stem, &place, err));
+    TRY(filling_place(to, stem, &place, err));
     TRY(path_parent(&folder, place.text, err));
-    TRY(writer_measure(weights->tensors, &to->io, &bytes, err));
+    TRY(writer_measure(tensors, &to->io, &bytes, err));
     io_expect(&to->io, bytes);
     struct file_records files = {0};
-    ckpt_status status =
-        writer_write(weights->tensors, folder.text, path_name(weights->stem), &to->io, &files, err);
+    ckpt_status status = writer_write(tensors, folder.text, path_name(stem), &to->io, &files, err);
     if (status == CKPT_OK)
-        status = record_files(weights->stem, &files, to, err);
+        status = record_files(stem, &files, to, err);
     file_records_clear(&files);
     return status;
 }
@@ -150,7 +150,14 @@ static ckpt_status write_into_folder(const struct weights *weights, bool is_cast
     TRY(choose_shard_size(weights, to, err));
     if (weights->item && !is_cast && is_unchanged(weights, &to->io))
         TRY(clone_item(weights, to, &cloned, err));
-    return cloned ? CKPT_OK : write_files(weights, to, err);
+    if (cloned)
+        return CKPT_OK;
+    ckpt_dict *tied;
+    ckpt_status status = ties_keep(&weights->ties, weights->tensors, &tied, err);
+    if (status == CKPT_OK)
+        status = write_files(weights->stem, tied ? tied : weights->tensors, to, err);
+    ckpt_dict_free(tied);
+    return status;
 }
 
 /* The stem of a model in a subfolder, or beside the main one, says which file a loss is in. */

@@ -3,6 +3,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "export/filling.h"
+#include "export/ties.h"
 
 struct weights {
     /* Such as "model" or "policy/adapter_model". NULL: the destination is itself a tensor file. */
@@ -12,7 +13,8 @@ struct weights {
     const ckpt_reader *source;
     const struct manifest_entry *item; /* optional: of `source`, if they are just what it stores */
     bool one_file;                     /* whatever the shard size; an adapter always is */
-    uint32_t flags;                    /* CKPT_COMPRESS, CKPT_DEDUPE */
+    uint32_t flags;                    /* CKPT_COMPRESS */
+    struct ties ties;
     /* Optional: puts the tensors into the folder in its own way, once they are cast. */
     ckpt_status (*write)(void *context, const ckpt_dict *tensors, struct filling *to,
                          ckpt_error *err);

@@ -5,6 +5,7 @@
 #include "checkpoint/identify.h"
 #include "io/local.h"
 #include "read/entry.h"
+#include "read/parts.h"
 
 static ckpt_status open_item(const char *path, const char *item, const ckpt_options *options,
                              ckpt_reader **reader, ckpt_error *err)
@@ -32,6 +33,16 @@ static ckpt_status open_entry(const char *path, const char *item, ckpt_reader **
                      item);
 }
 
+/* `status` says why the folder did not open as one model. */
+static ckpt_status open_parts(const char *folder, enum path_kind kind, ckpt_status status,
+                              const ckpt_options *options, ckpt_reader **reader, ckpt_error *err)
+{
+    bool found = false;
+    if (status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT || status == CKPT_INVALID)
+        TRY(parts_recognise(folder, kind == PATH_RUN, &found, err));
+    return found ? parts_open(folder, options, reader, err) : status;
+}
+
 ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt_options *options,
                                   ckpt_reader **reader, ckpt_error *err)
 {
@@ -40,12 +51,17 @@ ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt
     REQUIRE_PATH(path);
     enum path_kind kind = PATH_ABSENT;
     TRY(identify_path(path, &kind, err));
+    bool any_model = item && strcmp(item, ITEM_ANY_MODEL) == 0;
+    if (any_model && kind != PATH_CHECKPOINT)
+        item = NULL;
     if (kind == PATH_CHECKPOINT ||
         (item && kind == PATH_MODEL && checkpoint_step_of(path_name(path)) >= 0))
         return open_item(path, item, options, reader, err);
 
     /* The Hugging Face Trainer leaves its final model beside its checkpoints. */
     ckpt_status status = ckpt_reader_open(path, options, reader, err);
+    if (any_model && (kind == PATH_FOLDER || kind == PATH_RUN))
+        status = open_parts(path, kind, status, options, reader, err);
     if (status == CKPT_NOT_FOUND && kind == PATH_RUN)
         return error_set(
             err, CKPT_INVALID,

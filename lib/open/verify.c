@@ -1,5 +1,9 @@
 /* ckpt_verify: reading all of a file, model folder, checkpoint, run or folder of .ckpt files. */
+#include <string.h>
+
 #include "checkpoint/identify.h"
+#include "export/destination.h"
+#include "format/foreign/model_files.h"
 #include "io/local.h"
 #include "os/folder.h"
 #include "read/locate.h"
@@ -160,11 +164,48 @@ static ckpt_status verify_lightning_file(struct verification *job, const char *p
     return file.kind != OS_FILE || pickled ? CKPT_NOT_FOUND : verify_model(job, path, err);
 }
 
+static ckpt_status verify_part(struct verification *job, const char *folder, const char *name,
+                               ckpt_error *err)
+{
+    struct path path;
+    TRY(path_join(&path, folder, name, err));
+    ckpt_status status = verify_model(job, path.text, err);
+    if (status != CKPT_NOT_FOUND)
+        return status;
+    ckpt_error problem = ERROR_INIT;
+    error_fill(&problem, CKPT_DAMAGED, 0, "%s: was exported, and is missing", path.text);
+    return report(job, (ckpt_finding){.status = CKPT_DAMAGED, .path = path.text}, &problem, err);
+}
+
+/* The tensor files that an export has besides its `model`, which is NULL if it has no main one. */
+static ckpt_status verify_parts(struct verification *job, const char *folder, const char *model,
+                                bool *checked, ckpt_error *err)
+{
+    struct tensor_name own, other;
+    bool has_own = model && model_file_parse(path_name(model), &own);
+    struct marker marker = {0};
+    ckpt_status status = destination_read_marker(folder, &marker, err);
+    if (status == CKPT_EXISTS || status == CKPT_TOO_NEW) /* its model can still be checked */
+        status = CKPT_OK;
+    for (size_t i = 0; status == CKPT_OK && i < marker.files.count; i++) {
+        const struct file_record *file = &marker.files.at[i];
+        if (!model_file_parse(file->name, &other) ||
+            other.form != (file->tensors ? TENSOR_NAME_WHOLE : TENSOR_NAME_INDEX) ||
+            (has_own && strcmp(other.stem.text, own.stem.text) == 0))
+            continue;
+        status = verify_part(job, folder, file->name, err);
+        *checked = true;
+    }
+    marker_clear(&marker);
+    return status;
+}
+
 static ckpt_status verify_listed(struct verification *job, const char *folder,
                                  const struct strings *names, ckpt_error *err)
 {
     struct path path;
     bool has_model = locate_model(folder, &path, NULL) == CKPT_OK, checked = false;
+    TRY(verify_parts(job, folder, has_model ? path.text : NULL, &checked, err));
     for (size_t i = 0; i < names->count; i++) {
         if (!is_lightning_name(names->at[i]))
             continue;
@@ -177,7 +218,7 @@ static ckpt_status verify_listed(struct verification *job, const char *folder,
     return has_model || !checked ? verify_model(job, folder, err) : CKPT_OK;
 }
 
-/* Checks each Lightning checkpoint in the folder, and its model. */
+/* Checks each Lightning checkpoint in the folder, and its models. */
 static ckpt_status verify_files(struct verification *job, const char *folder, ckpt_error *err)
 {
     struct strings names = {0};

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "format/foreign/detect.h"
+#include "format/foreign/model_files.h"
 #include "format/safetensors/index.h"
 #include "io/vacate.h"
 #include "os/folder.h"
@@ -60,7 +61,7 @@ static bool is_model(const struct strings *names, size_t position)
             strings_contain(names, preferred.text))
             return false;
     }
-    return true;
+    return !model_file_is_second_copy(names, name);
 }
 
 static bool is_variant(const struct strings *names, size_t position)

@@ -7,6 +7,7 @@ lib_sources += files(
   'load.c',
   'locate.c',
   'overlaps.c',
+  'parts.c',
   'reader.c',
   'route.c',
   'slice.c',

@@ -24,7 +24,8 @@ MUST_CHECK ckpt_status reader_open_partial(const char *folder, const struct file
 /* Where a reader came from. It owns what this points to. */
 struct reader_origin {
     char *folder; /* absolute: the one that holds its files; NULL for an item, or if none does */
-    bool whole_folder;           /* it was opened by that folder, not by a file in it */
+    bool whole_folder; /* it was opened by that folder, not by a file in it */
+    bool in_parts;     /* it has no tensors or item, and stands for the models in that folder */
     ckpt_checkpoint *checkpoint; /* that it is an item of, or NULL */
     const char *item;
     void (*release)(ckpt_checkpoint *checkpoint);

@@ -27,7 +27,7 @@ unit_tests = {
   'open': ['bit_flips', 'environment', 'format', 'verify'],
   'save': ['background', 'commit', 'crowd', 'group', 'group_faults', 'recorded', 'unchanged'],
   'resume': ['fallback', 'fresh_start', 'group_resume', 'overlaps', 'resume'],
-  'export': ['average', 'best', 'consolidate', 'convert', 'export', 'planned'],
+  'export': ['average', 'best', 'consolidate', 'convert', 'export', 'parts', 'planned'],
   'sweep': ['sweep', 'sweep_export'],
 }
 

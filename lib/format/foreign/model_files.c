@@ -144,12 +144,39 @@ bool model_file_is_training(const char *name, bool is_folder)
                 "checkpoint", "*.pdopt", "rng_state*", "random_states_*.pkl"))
         return true;
     return (model_file_is_weights(name) || !strchr(path_name(name), '.')) &&
-           MATCHES(name, "optim*", "*_optim*", "scheduler*", "*_scheduler*", "scaler*", "sampler*",
-                   "rng", "rng[._]*", "custom_checkpoint_*", "dl_state_dict*");
+           MATCHES(name, "optim", "optim[._]*", "*[_-]optim[._]*", "*optimi[sz]er*", "scheduler*",
+                   "*_scheduler*", "scaler", "scaler.pt*", "sampler*.bin", "rng", "rng[._]*",
+                   "dl_state_dict*");
 }
 
 const char *model_file_foreign_suffix(const char *name)
 {
     const char *suffix = find_suffix(name, weights_suffixes, COUNT_OF(weights_suffixes));
     return suffix ? suffix : find_suffix(name, other_suffixes, COUNT_OF(other_suffixes));
+}
+
+bool model_file_is_among(const struct strings *names, const char *stem)
+{
+    struct tensor_name other;
+    for (size_t i = 0; i < names->count; i++)
+        if (model_file_parse(names->at[i], &other) && other.form != TENSOR_NAME_SHARD &&
+            (stem ? strcmp(other.stem.text, stem) == 0
+                  : !model_file_is_training(names->at[i], false)))
+            return true;
+    return false;
+}
+
+/* Mistral's own loader wants a "consolidated" copy, which folders on the Hub have as well. */
+bool model_file_is_second_copy(const struct strings *names, const char *name)
+{
+    struct tensor_name parsed;
+    if (!model_file_parse(name, &parsed))
+        return false;
+    if (strcmp(parsed.stem.text, "consolidated") == 0)
+        return model_file_is_among(names, "model");
+    char *variant = parsed.stem.text + model_file_base_length(parsed.stem.text);
+    if (!*variant)
+        return false;
+    *variant = '\0';
+    return model_file_is_among(names, parsed.stem.text);
 }

@@ -1,9 +1,8 @@
 /* What the name of a file in a model's folder says: weights, of which model, or training state. */
 #pragma once
 
-#include <stddef.h>
-
 #include "base/path.h"
+#include "base/text.h"
 
 /* A safetensors or compressed file, a shard of one, or their index. */
 struct tensor_name {
@@ -21,6 +20,13 @@ size_t model_file_base_length(const char *stem);
 /* The index that transformers and diffusers look for: a variant's goes after ".index". */
 MUST_CHECK ckpt_status model_file_index_name(struct path *name, const char *stem,
                                              const char *suffix, ckpt_error *err);
+
+/* Whether a folder's `names` have the file or index of `stem`; or, if that is NULL, of any model.
+ */
+bool model_file_is_among(const struct strings *names, const char *stem);
+
+/* Whether `name` is part of a variant, or the like, of another model among those `names`. */
+bool model_file_is_second_copy(const struct strings *names, const char *name);
 
 /* The rest look only at the last component. */
 

@@ -23,13 +23,17 @@ def download_if_needed(source: Source, *, side_files: bool = False) -> Source:
 
 def open_source(source: Source, item: str | None, *, side_files: bool = False) -> Reader:
     source = download_if_needed(source, side_files=side_files)
+    # With its other files, a source need not have a main model: a pipeline has none.
+    native_item = "/" if item is None and side_files else item
     if isinstance(source, Checkpoint):
         # Another tool's checkpoint has no item if its weights are pickled.
         pickled = source.layout != "libckpt" and not source.items and not source._info.problem
-        return (open_reader(source.path, item) if pickled else None) or source._open_item(item)
+        return (open_reader(source.path, item) if pickled else None) or source._open_item(
+            native_item
+        )
     path, options = os.fsdecode(_native.encode_path(source)), _native.options()
     try:
-        return open_reader(path, item, options) or Reader.open_item(path, item, options)
+        return open_reader(path, item, options) or Reader.open_item(path, native_item, options)
     except FileNotFoundError as error:
         if hint := hub.hint(path):
             raise failure("not_found", f"{error.strerror}{hint}") from None
