@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "read/reader.h"
 #include "tensor/cast.h"
+#include "tensor/dict.h"
 
 #define GATHER "as under ZeRO-3 or FSDP when the weights are not gathered"
 
@@ -29,7 +30,8 @@ ckpt_status placeholders_check(const ckpt_reader *source, struct filling *to, ck
         if (!tensor->bytes && tensor->rank == 1 && cast_supports(tensor->dtype) && !placeholders++)
             first = tensor->name;
     }
-    if (!filled)
+    /* Nested state may be all scalars. */
+    if (!filled && (ckpt_dict_count(tensors) || !dict_tree(tensors)))
         return error_set(err, CKPT_INVALID,
                          "%s is no model: %s, " GATHER "; gather them before saving",
                          reader_path(source),

@@ -341,6 +341,13 @@ def test_weights_that_were_not_gathered_are_not_exported(empty, whole, status, t
     assert out.exists() == (status == 0)
 
 
+def test_an_item_of_plain_values_is_not_taken_for_an_empty_model(tmp_path, out):
+    with libckpt.Run(tmp_path / "run") as run:
+        run.save(1, {"model": {"threshold": 0.5}})
+    ckpt("export", tmp_path / "run", out, "--step", "1")
+    assert load_file(out) == {"threshold": 0.5}
+
+
 @pytest.mark.parametrize("name", ["o.npy", "o.onnx", "o.H5", "o.pkl", "o.tar.gz", "o.pdparams"])
 def test_a_name_that_promises_another_format_is_refused_or_warned_of(name, tmp_path, caplog):
     with caplog.at_level(logging.WARNING, "libckpt"):

@@ -2,8 +2,10 @@
 
 import copy
 import json
+import shutil
 
 import diffusers
+import huggingface_hub
 import libckpt
 import libckpt.torch
 import peft
@@ -140,6 +142,25 @@ def test_sentence_transformers_loads_every_module(tmp_path):
     libckpt.convert(tmp_path / "a", tmp_path / "out")
     loaded = sentence_transformers.SentenceTransformer(str(tmp_path / "out"))
     assert (loaded.encode("word") == encoders[0].encode("word")).all()
+
+
+def test_the_modules_of_a_repository_on_the_hub_are_converted_too(tmp_path, monkeypatch):
+    model, remote, cache = encoder(1, tmp_path / "bert"), tmp_path / "remote", tmp_path / "cache"
+    model.save(str(remote), create_model_card=False)
+    names = [str(path.relative_to(remote)) for path in remote.rglob("*") if path.is_file()]
+
+    def download(_repository, name, **_):
+        (cache / name).parent.mkdir(exist_ok=True)
+        return shutil.copy(remote / name, cache / name)
+
+    def download_matches(repository, revision, **patterns):
+        for name in huggingface_hub.utils.filter_repo_objects(names, **patterns):
+            download(repository, name)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download_matches)
+    libckpt.convert("hf://org/name", tmp_path / "out")
+    assert_is_mean(sentence_transformers.SentenceTransformer(str(tmp_path / "out")), [model])
 
 
 def test_tied_weights_of_an_export_stay_stored_once(tmp_path):

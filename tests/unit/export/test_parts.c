@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "fault_support.h"
 #include "format/foreign/model_files.h"
 #include "format/run/marker.h"
 #include "os/folder.h"
@@ -144,24 +145,23 @@ static bool fail_one(void)
     return allocations_left-- == 0;
 }
 
-static ckpt_status average_folders(const char *destination)
+static ckpt_status average_folders(uint32_t flags)
 {
-    const ckpt_options options = {.size = sizeof options, .flags = CKPT_NO_SYNC, .threads = 1};
+    const ckpt_options options = {.size = sizeof options, .flags = flags, .threads = 1};
     ckpt_reader *readers[2] = {0};
     ckpt_status status = ckpt_reader_open_item("a", "/", &options, &readers[0], &err);
     if (status == CKPT_OK)
         status = ckpt_reader_open_item("b", "/", &options, &readers[1], &err);
     if (status == CKPT_OK)
-        status = ckpt_average((const ckpt_reader *const *)readers, NULL, 2, destination,
+        status = ckpt_average((const ckpt_reader *const *)readers, NULL, 2, "out",
                               OPTIONS(.dtype = CKPT_F16), &err);
     ckpt_reader_free(readers[0]);
     ckpt_reader_free(readers[1]);
     return status;
 }
 
-static void a_pipeline_is_averaged_whole_or_not_at_all_when_memory_is_short(void **state)
+static void put_pipelines(void)
 {
-    (void)state;
     put_model("a", "unet/model.safetensors", 1, 8);
     put_model("b", "unet/model.safetensors", 3, 0);
     put_model("a", "vae/model.safetensors", 4, 0);
@@ -169,17 +169,49 @@ static void a_pipeline_is_averaged_whole_or_not_at_all_when_memory_is_short(void
     put_model("b", "checkpoint-1/model.safetensors", 0, 0);
     put_text("a/model_index.json", "{}");
     put_text("b/model_index.json", "{}");
+}
+
+static void assert_is_mean_of_pipelines(void)
+{
+    assert_string_equal(listing("out"), MARKER_NAME " model_index.json unet vae");
+    assert_true(value_in("out/unet") == 2 && value_in("out/vae") == 5);
+}
+
+static void a_pipeline_is_averaged_whole_or_not_at_all_when_memory_is_short(void **state)
+{
+    (void)state;
+    put_pipelines();
     ckpt_reader *reader;
     assert_fails(ckpt_reader_open_item("a", NULL, NULL, &reader, &err), CKPT_NOT_FOUND, "holds no");
     for (size_t spared = 0; !exists("out"); spared++) {
         allocations_left = spared;
         mem_should_fail = fail_one;
-        ckpt_status status = average_folders("out");
+        ckpt_status status = average_folders(CKPT_NO_SYNC);
         mem_should_fail = NULL;
         assert_true(status == CKPT_NO_MEMORY || (status == CKPT_OK && exists("out")));
     }
-    assert_string_equal(listing("out"), MARKER_NAME " model_index.json unet vae");
-    assert_true(value_in("out/unet") == 2 && value_in("out/vae") == 5);
+    assert_is_mean_of_pipelines();
+}
+
+static void every_part_is_on_disk_before_the_folder_is_replaced(void **state)
+{
+    (void)state;
+    put_pipelines();
+    record_changes();
+    assert_ok(average_folders(0));
+    assert_true(happened_in_order("sync model.safetensors,sync model.safetensors,sync unet,"
+                                  "sync vae,sync " MARKER_NAME));
+    stop_failing();
+    for (int nth = 1;; nth++) {
+        fail_change(nth, false);
+        ckpt_status status = average_folders(0);
+        bool failed = stop_failing();
+        assert_is_mean_of_pipelines();
+        if (!failed) {
+            assert_ok(status);
+            break;
+        }
+    }
 }
 
 int main(void)
@@ -190,6 +222,7 @@ int main(void)
         TEST(every_form_of_a_name_gives_the_same_stem),
         TEST(values_that_become_zero_are_counted_at_any_length),
         TEST(a_pipeline_is_averaged_whole_or_not_at_all_when_memory_is_short),
+        TEST(every_part_is_on_disk_before_the_folder_is_replaced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

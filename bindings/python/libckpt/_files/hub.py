@@ -59,7 +59,16 @@ def _download(hub: Any, repository: str, revision: str | None, side_files: bool)
         hub.snapshot_download(
             repository, revision=commit, allow_patterns=_SIDE_FILES, ignore_patterns=ignored
         )
+        if parts := _module_patterns(weights.parent):
+            hub.snapshot_download(repository, revision=commit, allow_patterns=parts)
     return weights.parent
+
+
+def _module_patterns(folder: Path) -> list[str]:
+    """The subfolders that a model of sentence-transformers cannot load without."""
+    listing = folder / "modules.json"
+    modules = json.loads(listing.read_bytes()) if listing.exists() else []
+    return [f"{module['path']}/*" for module in modules if module.get("path")]
 
 
 def _download_first(hub: Any, repository: str, revision: str | None) -> Path:
