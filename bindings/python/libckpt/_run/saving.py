@@ -16,7 +16,7 @@ from .._state import arguments, fitting, nested, pretrained, unsaved
 from .._state.items import items_of, per_rank_items
 from .._state.modules import is_module
 from .._state.parameters import Names
-from .._state.roles import role_of
+from .._state.roles import role_of, saved_role
 from .._state.trainable import Trainable, split
 from . import written_items
 from .borrowing import BorrowPlan
@@ -63,7 +63,7 @@ class SaveContents(_native.State):
             self.add(
                 name,
                 flat,
-                role_of(name, weights, state[name])
+                saved_role(name, weights, state)
                 | (c.ITEM_PER_RANK if name in per_rank_names else 0),
             )
         for label, source in _attachments(files if is_rank_0 else ()):
