@@ -49,13 +49,21 @@ static ckpt_status check_dcp_data_end(const struct os_file *file, ckpt_error *er
     return file->size ? check_archive_end(file, err) : CKPT_OK;
 }
 
-/* A pickle ends with a full stop. */
+/* A pickle ends with an opcode that completes its object, and a full stop. */
 static ckpt_status check_pickle_end(const struct os_file *file, ckpt_error *err)
 {
-    char last = '\0';
-    if (file->size)
-        TRY(os_read(file, &last, 1, file->size - 1, err));
-    return last == '.' ? CKPT_OK : cut_short(file, err);
+    static const char completing[] = "abesu}]\x94";
+    char first, last[2];
+    if (!file->size)
+        return cut_short(file, err);
+    TRY(os_read(file, &first, 1, 0, err));
+    if (first != '\x80')
+        return CKPT_OK;
+    if (file->size < sizeof last)
+        return cut_short(file, err);
+    TRY(os_read(file, last, sizeof last, file->size - sizeof last, err));
+    return last[0] && strchr(completing, last[0]) && last[1] == '.' ? CKPT_OK
+                                                                    : cut_short(file, err);
 }
 
 static ckpt_status check_end(const char *path,

@@ -77,15 +77,15 @@ ckpt_status foreign_training_condition(const ckpt_checkpoint *checkpoint, ckpt_e
     return error_set(err, checkpoint->training.condition, "%s", checkpoint->info.training_problem);
 }
 
-static ckpt_status remove_inside(const char *folder, const char *name,
-                                 ckpt_status (*remove)(const char *, ckpt_error *), ckpt_error *err)
+static ckpt_status apply_to(const char *folder, const char *name,
+                            ckpt_status (*call)(const char *, ckpt_error *), ckpt_error *err)
 {
     struct path path;
     TRY(path_join(&path, folder, name, err));
-    return remove(path.text, err);
+    return call(path.text, err);
 }
 
-/* Whether `subfolder` is one that an engine makes, and has nothing of the user's in it. */
+/* Whether `subfolder` has nothing of the user's in it. */
 static bool is_emptied(const struct listing *listing, const char *subfolder)
 {
     const struct strings *lists[] = {&listing->files, &listing->others, &listing->folders};
@@ -98,7 +98,7 @@ static bool is_emptied(const struct listing *listing, const char *subfolder)
                 return false;
         }
     }
-    return file_name_is_engine_folder(subfolder);
+    return true;
 }
 
 static ckpt_status delete_state(const char *folder, struct listing *listing, ckpt_error *err)
@@ -106,12 +106,14 @@ static ckpt_status delete_state(const char *folder, struct listing *listing, ckp
     TRY(walk_list(listing, folder, err));
     for (size_t i = 0; i < listing->files.count; i++)
         if (file_name_is_for_resuming(listing->files.at[i]))
-            TRY(remove_inside(folder, listing->files.at[i], os_remove_file, err));
-    TRY(walk_sync_folders(listing, folder, err));
+            TRY(apply_to(folder, listing->files.at[i], os_remove_file, err));
     /* Trainer takes such a folder, even an empty one, for the place of the weights. */
-    for (size_t i = 0; i < listing->folders.count; i++)
-        if (is_emptied(listing, listing->folders.at[i]))
-            TRY(remove_inside(folder, listing->folders.at[i], os_remove_empty_dir, err));
+    for (size_t i = 0; i < listing->folders.count; i++) {
+        const char *name = listing->folders.at[i];
+        if (file_name_is_engine_folder(name))
+            TRY(apply_to(folder, name,
+                         is_emptied(listing, name) ? os_remove_empty_dir : os_sync_dir, err));
+    }
     return os_sync_dir(folder, err);
 }
 

@@ -383,6 +383,9 @@ static void a_prefix_finds_numbered_folders_and_exclude_thins_their_export(void 
     thin.exclude = {"absent", "vocab*"};
     run.export_to("release", 12, thin);
     assert_true(exists("release/config.json") && !exists("release/vocab.json"));
+    std::filesystem::rename("out/model_12", "out/12");
+    options.prefix = "";
+    assert_int_equal(ckpt::Run("out", options).find(CKPT_LATEST).value().info().step, 12);
 }
 
 static void a_sweep_keeps_the_best_and_its_winner_outlives_the_leaderboard(void **)

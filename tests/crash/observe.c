@@ -43,18 +43,19 @@ static double metric_of(const ckpt_checkpoint_info *info, const char *name)
     return -1;
 }
 
-/* It has trainer_state.json, and four files of training state until it is stripped. */
+/* Of its six files in the role of training state, trainer_state.json and a foreign one stay. */
 static ckpt_status read_trainers(const ckpt_checkpoint *checkpoint, struct specimen *specimen,
                                  struct words *words, ckpt_error *err)
 {
     const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(checkpoint);
-    int left = -1;
+    int left = -2;
     for (uint32_t i = 0; i < info->file_count; i++)
         left += info->file_roles[i] == CKPT_ITEM_TRAINING;
     TRY(read_item(checkpoint, "model", specimen->model, err));
     struct words version = specimen_version(specimen, 2);
-    if (!observe_text(info->path, "config.json", specimen_config(version.text).text))
-        return error_set(err, CKPT_MISMATCH, "%s without its config", version.text);
+    if (!observe_text(info->path, "config.json", specimen_config(version.text).text) ||
+        !observe_text(info->path, "global_step1/" FOREIGN_NAME, FOREIGN_TEXT))
+        return error_set(err, CKPT_MISMATCH, "%s without its other files", version.text);
     const char *state = info->training_problem || !left ? " stripped"
                         : left == 4                     ? ""
                                                         : " with half of its training state";

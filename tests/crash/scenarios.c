@@ -150,10 +150,10 @@ static void two_steps_visited(const char *folder)
     plant(path_in(folder, "run/checkpoint-1").text);
 }
 
-/* Step 1 becomes Trainer's, with the training state of two ranks. */
+/* Step 1 becomes Trainer's, with training state in a folder that stays and one that goes. */
 static void trainers_then_ours(const char *folder)
 {
-    static const char *const files[] = {"scheduler.pt", "global_step1/0_model_states.pt",
+    static const char *const files[] = {"optimizer_0/.metadata", "global_step1/0_model_states.pt",
                                         "global_step1/0_optim_states.pt",
                                         "global_step1/1_optim_states.pt"};
     ckpt_error err = ERROR_INIT;
@@ -162,6 +162,8 @@ static void trainers_then_ours(const char *folder)
     must(os_remove_file(path_in(first.text, "ckpt.json").text, &err), &err);
     must(os_remove_file(path_in(first.text, "optimizer.safetensors").text, &err), &err);
     must(os_make_dir(path_in(first.text, "global_step1").text, &err), &err);
+    must(os_make_dir(path_in(first.text, "optimizer_0").text, &err), &err);
+    plant(path_in(first.text, "global_step1").text);
     write_text(first.text, "trainer_state.json", "{}");
     for (size_t i = 0; i < COUNT_OF(files); i++)
         write_text(first.text, files[i], "state");

@@ -301,6 +301,9 @@ static const char *const incidental[] = {
     "model, for remove model/ckpt-*-*-*-of-*.safetensors",
     /* New scores in a marker, which the next look at the export would write again. */
     "release, for rename release/.ckpt-export.json",
+    /* A prune's of those that stay, in one that a killed strip has marked and left. */
+    "run/checkpoint-*/global_step*, for remove run/checkpoint-*/global_step*/*_model_states.pt",
+    "run/checkpoint-*/optimizer_*, for remove run/checkpoint-*/optimizer_*/.metadata",
     /* The reaper's, for an orphan that was once published. */
     "run, for rename run/.ckpt/damaged-*/checkpoint-*",
     "., for rename .release.ckpt-work-*",

@@ -88,6 +88,17 @@ describe("another tool's run", function()
     assert.matches('prefix = "model_"', tostring(run))
     assert.same({ 1200, "plain" }, { run:latest().step, run:latest().layout })
   end)
+
+  it("is found and pruned by an empty prefix", function()
+    for _, name in ipairs { "0", "25", "50" } do
+      disk.make_folder(folder .. "/" .. name)
+      disk.write(folder .. "/" .. name .. "/weights.bin", name)
+    end
+    local run = assert(ckpt.Run(folder, { prefix = "" }))
+    assert.equal(3, #run:checkpoints())
+    assert(run:prune { keep_last = 2 })
+    assert.equal(25, run:checkpoints()[1].step)
+  end)
 end)
 
 describe("a sweep", function()

@@ -1,5 +1,6 @@
 """Other frameworks' files that NumPy alone can write, and telling them from safetensors."""
 
+import json
 import pickle
 import sys
 import zipfile
@@ -69,3 +70,63 @@ def test_a_missing_framework_is_named(tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, package, None)
         error = refused(source, "wrong_format", f"pip install -U {package}")
         assert isinstance(error, ImportError)
+
+
+def plain_run(folder, *names):
+    """Each file holds its position in `names`."""
+    (folder / "epoch_3").mkdir()
+    for position, name in enumerate(names):
+        (folder / "epoch_3" / name).write_bytes(pickle.dumps({"w": np.full(2, position, "f4")}))
+    return libckpt.Run(folder, prefix="epoch_")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["ckpt.pdopt", "ckpt.pdparams"],
+        ["optimizer.pdparams", "net.pdparams"],
+        ["ema.pdparams", "model.pdparams"],
+    ],
+)
+def test_a_plain_checkpoint_gives_its_one_pickled_model(tmp_path, names):
+    latest = plain_run(tmp_path, *names).latest()
+    for source in (latest, latest.path):
+        model = {"w": np.zeros(2, "f4")}
+        libckpt.restore(model, source)
+        assert model["w"].tolist() == [1, 1]
+    model = {"w": np.zeros(2, "f4")}
+    libckpt.Run(tmp_path / "next").resume({"model": model}, fallback=latest)
+    assert model["w"].tolist() == [1, 1]
+
+
+def test_no_guess_is_made_between_pickled_models_or_in_a_run(tmp_path):
+    latest = plain_run(tmp_path, "g.pdparams", "d.pdparams").latest()
+    refused(latest, "invalid", "name one of them: d.pdparams, g.pdparams")
+    (latest.path / "d.pdparams").unlink()
+    (latest.path / "checkpoint-5").mkdir()
+    refused(latest.path, "invalid", "is a run")
+
+
+def put_shards(folder, index, shard, value):
+    places = {name: shard.format(f"-0000{number}-of-00002") for number, name in enumerate("ab", 1)}
+    for name, file in places.items():
+        safetensors.numpy.save_file({name: np.full(2, value, "f4")}, folder / file)
+    (folder / index).write_text(json.dumps({"weight_map": places}))
+
+
+@pytest.mark.parametrize(
+    ("index", "shard"),
+    [
+        ("model.safetensors.index.fp16.json", "model.fp16{}.safetensors"),
+        ("model.safetensors.index.fp16.json", "model{}.fp16.safetensors"),
+        ("unet.safetensors.fp16.index.json", "unet{}.fp16.safetensors"),
+    ],
+)
+def test_a_variant_opens_unless_another_model_is_there(tmp_path, index, shard):
+    put_shards(tmp_path, index, shard, 16)
+    assert converted(tmp_path)["b"][0] == 16
+    put_shards(tmp_path, index.replace("fp16", "bf16"), shard.replace("fp16", "bf16"), 8)
+    refused(tmp_path, "invalid", "several models.*bf16.*fp16")
+    put_shards(tmp_path, "net.safetensors.index.json", "net{}.safetensors", 32)
+    assert converted(tmp_path)["b"][0] == 32
+    assert converted(tmp_path / index)["b"][0] == 16

@@ -55,6 +55,16 @@ def test_a_trainer_run_is_unverified_until_it_is_plainly_damaged(folder):
     assert caught.value.status == "damaged"
 
 
+def test_an_empty_prefix_takes_bare_numbers(tmp_path):
+    for name in ("0", "25", "50"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "_METADATA").write_text(name)
+    run = libckpt.Run(tmp_path, prefix="")
+    assert "prefix=''" in repr(run) and steps(run) == [0, 25, 50]
+    run.prune(keep_last=2)
+    assert visible(tmp_path) == ["25", "50"]
+
+
 def test_a_prefix_takes_numbered_folders_by_step(tmp_path):
     for name in ("model_900", "model_1200", "model_final"):
         (tmp_path / name).mkdir()

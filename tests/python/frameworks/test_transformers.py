@@ -220,11 +220,44 @@ def test_a_step_is_saved_again_without_its_stale_files(copy):
 
 @pytest.mark.parametrize("harm", [cut, os.remove])
 @pytest.mark.parametrize(
-    "name", ["model.safetensors", "optimizer.pt", "rng_state.pth", "trainer_state.json"]
+    "name",
+    ["model.safetensors", "optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json"],
 )
 def test_a_resume_passes_over_a_flawed_checkpoint(copy, name, harm):
     harm(copy / "checkpoint-10" / name)
     assert last_checkpoint(arguments(copy)) == str(copy / "checkpoint-8")
+
+
+def test_a_resume_passes_over_a_save_that_has_not_ended(copy):
+    (copy / "checkpoint-10/checkpoint-is-incomplete.txt").touch()
+    assert last_checkpoint(arguments(copy)) == str(copy / "checkpoint-8")
+    assert last_checkpoint(arguments(copy, save_only_model=True)) == str(copy / "checkpoint-8")
+
+
+def test_keep_training_strips_and_no_stripped_checkpoint_is_resumed(plain, tmp_path):
+    out = tmp_path / "out"
+    trainer(out, RetentionCallback(keep_training=2)).train()
+    whole = sorted(file.parent.name for file in out.glob("*/optimizer.pt"))
+    assert (steps(out), whole) == ([2, 4, 6, 8, 10], ["checkpoint-10", "checkpoint-8"])
+    libckpt.Run(out).export(tmp_path / "release", step=2)
+    assert_same_weights(tmp_path / "release", plain / "checkpoint-2")
+    for name in whole:
+        cut(out / name / "optimizer.pt")
+    with pytest.raises(libckpt.Error, match="no checkpoint in .* is whole"):
+        last_checkpoint(arguments(out))
+
+
+@pytest.mark.parametrize(
+    "former", [{"keep_every": 4}, {"keep_best": 1, "metric": "eval_error", "mode": "min"}]
+)
+def test_a_relaunch_keeps_what_only_the_former_rules_held(tmp_path, caplog, former):
+    trainer(tmp_path, RetentionCallback(keep_last=1, **former), max_steps=6).train()
+    resumed = trainer(tmp_path, RetentionCallback(keep_last=1))
+    resumed.train(last_checkpoint(resumed.args))
+    assert steps(tmp_path) == [4, 10]
+    assert caplog.text.count("only the former ones keep") == 1
+    libckpt.Run(tmp_path).prune()
+    assert steps(tmp_path) == [10]
 
 
 def test_a_resume_needs_the_files_of_every_rank(copy, monkeypatch):

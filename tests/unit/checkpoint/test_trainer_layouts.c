@@ -48,7 +48,7 @@ static void put_one(int64_t step, const char *name, int64_t value)
     if (text_ends_with(name, ".safetensors"))
         put_foreign(inside(step, name), HEADER, &value, sizeof value);
     else if (text_ends_with(name, ".metadata"))
-        put_text(inside(step, name), "\x80\4N.");
+        put_text(inside(step, name), "\x80\4}.");
     else if (text_ends_with(name, ".json"))
         put_text(inside(step, name), "{}");
     else

@@ -14,8 +14,8 @@ from typing import Any
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from .._files.checkpoint import Checkpoint, StrPath
-from .._native import local_path, logger, sync
 from .._native import constants as c
+from .._native import local_path, logger, sync
 from .._native.errors import Error, failure, invalid
 from .._run.run import Run
 

@@ -122,7 +122,7 @@ def _why_unfillable(target: Any, name: str) -> str | None:
 
 
 def _is_foreign(source: Source) -> bool:
-    return not isinstance(source, Checkpoint) and recognise(_path_of(source)) is not None
+    return recognise(_path_of(source)) is not None
 
 
 def _open_foreign_entry(source: Source, name: str) -> Reader | None:

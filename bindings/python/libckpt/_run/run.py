@@ -533,7 +533,8 @@ class Run:
     def __repr__(self) -> str:
         settings = {name: arguments.word_of(name, value) for name, value in self._settings.items()}
         settings |= {"also": self._also, "weights": self._weights, "per_rank": self._per_rank}
-        shown = "".join(f", {name}={value!r}" for name, value in sorted(settings.items()) if value)
+        given = {name: value for name, value in settings.items() if value or value == ""}
+        shown = "".join(f", {name}={value!r}" for name, value in sorted(given.items()))
         return f"Run({str(self._path)!r}{shown})"
 
     def _repr_html_(self) -> str:
