@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "format/foreign/model_files.h"
 #include "os/folder.h"
 #include "policy/rules.h"
 #include "retention/former.h"
@@ -35,6 +36,24 @@ static bool has_role(const uint32_t *roles, uint32_t count, uint32_t role)
     return false;
 }
 
+/* Whether the model would outlast a strip. An adapter does not show that "net" is not the model. */
+static bool has_model_in_weights(const ckpt_checkpoint_info *info)
+{
+    /* Where there are items, a config that outlived them all would be of no use. */
+    if (!info->item_count)
+        return has_role(info->file_roles, info->file_count, CKPT_ITEM_WEIGHTS);
+    bool has_librarys = false, has_doubtful = false;
+    for (uint32_t i = 0; i < info->item_count; i++) {
+        if (info->item_roles[i] != CKPT_ITEM_WEIGHTS)
+            has_doubtful |= !model_file_is_training(info->item_names[i], false);
+        else if (model_file_is_librarys(info->item_names[i]))
+            has_librarys = true;
+        else
+            return true;
+    }
+    return has_librarys && !has_doubtful;
+}
+
 struct candidate plan_candidate(const struct scan *scan, size_t position)
 {
     const ckpt_checkpoint *checkpoint = scan->at[position];
@@ -43,15 +62,11 @@ struct candidate plan_candidate(const struct scan *scan, size_t position)
     const struct foreign_training *theirs = &checkpoint->training;
     bool training_item = has_role(info->item_roles, info->item_count, CKPT_ITEM_TRAINING);
     bool training_file = has_role(info->file_roles, info->file_count, CKPT_ITEM_TRAINING);
-    /* Where there are items, a config that outlived them all would be of no use. */
-    bool weights = info->item_count
-                       ? has_role(info->item_roles, info->item_count, CKPT_ITEM_WEIGHTS)
-                       : has_role(info->file_roles, info->file_count, CKPT_ITEM_WEIGHTS);
     return (struct candidate){
         .step = info->step,
         .time = info->time,
         .pinned = info->pinned,
-        .has_weights = foreign ? theirs->strippable : weights,
+        .has_weights = foreign ? theirs->strippable : has_model_in_weights(info),
         .has_training = foreign ? theirs->any : training_item || training_file,
         .has_training_item = foreign ? theirs->resumable : training_item,
         .foreign = foreign,

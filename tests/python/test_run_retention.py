@@ -5,6 +5,7 @@ import os
 import shutil
 
 import libckpt
+import numpy as np
 import pytest
 from libckpt import Run
 from run_support import at, steps
@@ -113,6 +114,14 @@ def test_unscored_checkpoints_wait_for_an_evaluator(tmp_path, unscored, kept):
 def test_a_senseless_rule_is_refused_by_name(tmp_path, rules):
     with pytest.raises(libckpt.Error, match=next(iter(rules))):
         Run(tmp_path, **rules)
+
+
+@pytest.mark.parametrize(("other", "left"), [("optimizer", []), ("net", ["net"])])
+def test_an_adapter_does_not_have_the_model_beside_it_stripped(tmp_path, other, left):
+    run = Run(tmp_path, keep_training=1)
+    for step in (1, 2):
+        run.save(step, {name: {"w": np.ones(2)} for name in ("adapter_model", other)})
+    assert sorted(run.checkpoints()[0].items) == ["adapter_model", *left]
 
 
 def test_a_dry_run_gives_reasons_and_deletes_nothing(tmp_path):
