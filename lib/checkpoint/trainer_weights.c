@@ -1,5 +1,4 @@
-/* Finding the weights in a folder of Trainer's: at its top, in subfolders, or in an engine's files.
- */
+/* Finding the weights in Trainer's folder: at its top, in subfolders, or in an engine's files. */
 #include "checkpoint/trainer_weights.h"
 
 #include <fnmatch.h>

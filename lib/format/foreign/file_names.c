@@ -22,20 +22,21 @@ static const char *const for_resuming[] = {
     "rank[0-9]*-of-[0-9]*-optimizer.pt",
     /* FSDP */
     "optimizer.bin", "optimizer_[0-9].bin", "optimizer_[0-9]_rank[0-9]*.bin",
-    "optimizer_[0-9]/*" DCP_DATA_SUFFIX, "optimizer_[0-9]/" DCP_METADATA,
+    "optimizer_[0-9]/*.distcp", "optimizer_[0-9]/.metadata",
     /* DeepSpeed */
     "latest", "zero_to_fp32.py", NULL};
 
 /* Under ZeRO-3 the weights are in the optimizer's files. */
 static const char *const engine_weights[] = {
     "pytorch_model_fsdp.bin", "pytorch_model_fsdp_[0-9]*.bin", "pytorch_model_fsdp_rank[0-9]*.bin",
-    "pytorch_model_fsdp_[0-9]/*" DCP_DATA_SUFFIX, "pytorch_model_fsdp_[0-9]/" DCP_METADATA,
+    "pytorch_model_fsdp_[0-9]/*.distcp", "pytorch_model_fsdp_[0-9]/.metadata",
     DEEPSPEED_MODEL, DEEPSPEED_OPTIMIZER, NULL};
 static const char *const engine_folders[] = {
     "pytorch_model_fsdp_[0-9]", "optimizer_[0-9]", "global_step[0-9]*", NULL};
 
 /* Besides what format/foreign/detect.h names. */
-static const char *const archives[] = {"adapter_model.bin", "optimizer*.bin", "scheduler*.bin", NULL};
+static const char *const archives[] = {
+    "adapter_model.bin", "optimizer*.bin", "scheduler*.bin", NULL};
 /* clang-format on */
 
 static bool matches_any(const char *name, const char *const *globs, int flags)
