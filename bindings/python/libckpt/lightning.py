@@ -2,7 +2,6 @@
 
 import functools
 import io
-import os
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,10 @@ from ._files.checkpoint import StrPath
 from ._files.foreign.kinds import recognise
 from ._files.foreign.torch import safe_torch
 from ._native.errors import Error, failure, invalid
-from ._plugins import classes
+from ._plugins import classes, lightning_hooks
+from ._plugins.lightning_hooks import local
+from ._plugins.lightning_last import Fit
+from ._plugins.lightning_lineage import FIT_ENTRY
 from ._state import nested
 
 __all__ = ["CheckpointIO", "load_from_checkpoint"]
@@ -26,14 +28,24 @@ class CheckpointIO:
 
     Use it as in `Trainer(plugins=[CheckpointIO(model)])`. The hyper-parameters of the `modules`
     are checked at once, so that one that cannot be stored fails before the first save.
+
+    A fit that resumes from a damaged last.ckpt falls back on its newest sound checkpoint. With
+    `keep_previous`, the one before the last is kept for that, unless the last has a copy.
     """
 
-    def __init__(self, *modules: Any) -> None:
+    _keep_previous = True
+
+    def __init__(self, *modules: Any, keep_previous: bool = True) -> None:
+        self._keep_previous = keep_previous
         for module in modules:
             entries = {"hyper_parameters": module.hparams}
             if not isinstance(module.hparams, dict):  # Lightning then saves their class too.
                 entries["hparams_type"] = type(module.hparams)
             _flatten(entries).close()
+
+    @functools.cached_property
+    def _fit(self) -> Fit:
+        return Fit(self._keep_previous)
 
     def save_checkpoint(
         self, checkpoint: Mapping[str, Any], path: StrPath, storage_options: Any = None
@@ -41,12 +53,13 @@ class CheckpointIO:
         """Writes one file at `path`, and waits for the disk."""
         if storage_options is not None:
             raise invalid(f"{path}: libckpt takes no storage_options; leave them out")
-        file = _local(path)
-        with _flatten(checkpoint) as flat:
+        file = local(path)
+        with _flatten({**checkpoint, **self._fit.entries(file)}) as flat:
             if not file.parent.is_dir():
                 file.parent.mkdir(parents=True, exist_ok=True)
                 _native.sync(file.parent)
-            flat.save(file, _native.options())
+            with self._fit.saving(file, checkpoint):
+                flat.save(file, _native.options())
 
     def load_checkpoint(
         self, path: StrPath, map_location: Any = None, weights_only: bool | None = None
@@ -55,16 +68,19 @@ class CheckpointIO:
 
         A file from torch.save() is read too, and can run code only if `weights_only` is False.
         """
-        file = _local(path)
+        file = local(path)
         if recognise(file):
             return _load_pickle(file, map_location or "cpu", weights_only is not False)
         with _native.Reader.open(file, _native.options()) as reader:
             saved = nested.read(reader)
+        saved.pop(FIT_ENTRY, None)
         return classes.from_plain(saved, functools.partial(_to_device, map_location))
 
     def remove_checkpoint(self, path: StrPath) -> None:
         """Deletes a file. A resumed fit may ask for one that is gone already."""
-        _local(path).unlink(missing_ok=True)
+        file = local(path)
+        self._fit.before_removal(file)
+        file.unlink(missing_ok=True)
 
     def teardown(self) -> None:
         """Does nothing, since no save outlasts its call."""
@@ -72,6 +88,7 @@ class CheckpointIO:
 
 for _plugins in classes.fabric_modules("plugins"):
     _plugins.CheckpointIO.register(CheckpointIO)
+lightning_hooks.install()
 
 
 def load_from_checkpoint(
@@ -83,11 +100,6 @@ def load_from_checkpoint(
         torch.save(CheckpointIO().load_checkpoint(path, weights_only=weights_only), buffer)
         buffer.seek(0)
         return cls.load_from_checkpoint(buffer, weights_only=False, **keywords)
-
-
-def _local(path: StrPath) -> Path:
-    """To Lightning, "file://" is local too, and "~" has never been a folder of that name."""
-    return _native.local_path(os.path.expanduser(os.fspath(path).removeprefix("file://")))
 
 
 def _flatten(checkpoint: Mapping[str, Any]) -> _native.Dict:

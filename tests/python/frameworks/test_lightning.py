@@ -117,7 +117,7 @@ def finished(tmp_path_factory):
 
 def test_a_fit_killed_in_a_save_resumes_exactly(finished, tmp_path):
     assert subprocess.run([sys.executable, __file__, tmp_path]).returncode == -signal.SIGKILL
-    [unfinished] = tmp_path.glob(".*")
+    [unfinished] = tmp_path.glob(".ckpt-*")
     assert unfinished.stat().st_size
     io, last = CheckpointIO(), tmp_path / "last.ckpt"
     assert io.load_checkpoint(last)["epoch"] == 2

@@ -9,7 +9,7 @@ import contextlib
 import datetime
 import importlib
 import pathlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -20,12 +20,17 @@ from .._native.errors import failure
 _Keys = tuple[Any, ...]
 
 
-def fabric_modules(name: str) -> list[Any]:
+def installed_modules(packages: Iterable[str], name: str) -> list[Any]:
     """That module of each installed Lightning, whose two packages share no class."""
     modules = []
-    for package in ("lightning.fabric", "lightning_fabric"):
+    for package in packages:
         with contextlib.suppress(ImportError):
             modules.append(importlib.import_module(f"{package}.{name}"))
+    return modules
+
+
+def fabric_modules(name: str) -> list[Any]:
+    modules = installed_modules(("lightning.fabric", "lightning_fabric"), name)
     if not modules:
         raise ImportError("libckpt.lightning needs Lightning; run `pip install lightning`")
     return modules
@@ -74,7 +79,7 @@ def to_plain(checkpoint: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def from_plain(saved: dict[Any, Any], to_device: Callable[[torch.Tensor], Any]) -> Any:
-    """Undoes to_plain(), and passes each tensor through `place`."""
+    """Undoes to_plain(), and passes each tensor through `to_device`."""
     table = {keys: (name, versions) for keys, name, versions in saved.pop(CLASSES_ENTRY, ())}
 
     def decode(value: Any, keys: _Keys) -> Any:

@@ -1,0 +1,224 @@
+"""Having a Trainer that uses the plug-in fall back from a damaged last checkpoint.
+
+Lightning tells a CheckpointIO neither what a file is loaded for nor who the other ranks are, and
+takes a dangling link for a fresh start before it asks for any file. So three private methods of
+Lightning are wrapped here. For a Trainer without the plug-in, the wrappers only pass the call on.
+"""
+
+import functools
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .. import _native
+from .._native import constants as c
+from .._native import logger
+from .._native.errors import Error, failure
+from . import classes
+from .lightning_last import Fit, owner_record, replace_damaged, substitutes, temporary_name
+from .lightning_lineage import Lineage, read_outline
+
+_Load = Callable[[Any], None]
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+
+
+def local(path: Any) -> Path:
+    """To Lightning, "file://" is local too, and "~" has never been a folder of that name."""
+    return _native.local_path(os.path.expanduser(os.fspath(path).removeprefix("file://")))
+
+
+def install() -> None:
+    for module in classes.installed_modules(_PACKAGES, "trainer.connectors.checkpoint_connector"):
+        _wrap(module, "_CheckpointConnector", "_parse_ckpt_path", _parse_ckpt_path)
+        _wrap(module, "_CheckpointConnector", "resume_start", _resume_start)
+        _wrap(module, "ModelCheckpoint", "_link_checkpoint", _link_checkpoint)
+
+
+def _wrap(module: Any, class_name: str, method: str, hook: Callable[..., Any]) -> None:
+    owner: Any = getattr(module, class_name, None)
+    if not hasattr(owner, method):
+        logger.warning(
+            "this Lightning has no %s.%s, so a fit may not fall back from a damaged last.ckpt; "
+            "upgrade libckpt",
+            class_name,
+            method,
+        )
+        return
+    original, static = getattr(owner, method), isinstance(vars(owner).get(method), staticmethod)
+
+    @functools.wraps(original)
+    def wrapper(first: Any, *arguments: Any, **keywords: Any) -> Any:
+        trainer = first if static else first.trainer
+        fit = _fit_of(trainer)
+        if fit is None:
+            return original(first, *arguments, **keywords)
+        return hook(functools.partial(original, first), trainer, fit, *arguments, **keywords)
+
+    setattr(owner, method, staticmethod(wrapper) if static else wrapper)
+
+
+def _fit_of(trainer: Any) -> Fit | None:
+    plugin = trainer.strategy.checkpoint_io
+    plugin = getattr(plugin, "checkpoint_io", plugin)  # As AsyncCheckpointIO holds another.
+    fit = getattr(plugin, "_fit", None)
+    return fit if isinstance(fit, Fit) else None
+
+
+def _savers(trainer: Any) -> list[Any]:
+    return [each for each in trainer.checkpoint_callbacks if hasattr(each, "CHECKPOINT_NAME_LAST")]
+
+
+def _is_named_last(saver: Any, file: Path) -> bool:
+    stem, ending = map(re.escape, (saver.CHECKPOINT_NAME_LAST, saver.FILE_EXTENSION))
+    version = re.escape(saver.CHECKPOINT_JOIN_CHAR) + r"v\d+"
+    return re.fullmatch(f"{stem}({version})?{ending}", file.name) is not None
+
+
+def _is_dangling(file: Path) -> bool:
+    return file.is_symlink() and not file.exists()
+
+
+def _parse_ckpt_path(
+    original: Any, trainer: Any, fit: Fit, state_fn: Any, ckpt_path: Any, *rest: Any, **more: Any
+) -> Any:
+    """Lets "last" also choose a dangling link."""
+    links = []
+    for saver in _savers(trainer) if state_fn == "fit" and ckpt_path == "last" else ():
+        folder = Path(saver._ModelCheckpoint__resolve_ckpt_dir(trainer))
+        files = folder.iterdir() if folder.is_dir() else ()
+        links += [file for file in files if _is_named_last(saver, file) and _is_dangling(file)]
+    if not links:
+        return original(state_fn, ckpt_path, *rest, **more)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*there is no last checkpoint")
+        chosen = original(state_fn, ckpt_path, *rest, **more)
+    link = max(links, key=lambda file: file.lstat().st_mtime)
+    return chosen if chosen and os.stat(chosen).st_mtime > link.lstat().st_mtime else str(link)
+
+
+def _link_checkpoint(original: Any, trainer: Any, fit: Fit, filepath: str, linkpath: str) -> None:
+    """Lightning deletes the link before it makes the next, and a kill between them loses it."""
+    if os.path.abspath(filepath) == os.path.abspath(linkpath):
+        original(filepath, linkpath)
+        return
+    last = local(linkpath)
+    original(filepath, os.fspath(temporary_name(last)))
+    if trainer.is_global_zero:
+        fit.claim(last)
+        temporary_name(last).replace(last)
+        if last.exists():  # An asynchronous save may not have made the file yet.
+            _native.sync(last)
+    trainer.strategy.barrier()
+
+
+def _resume_start(
+    original: Any, trainer: Any, fit: Fit, checkpoint_path: Any = None, *rest: Any, **more: Any
+) -> None:
+    """Loads the checkpoint or its substitute, and starts a lineage that goes on from there."""
+    fitting = trainer.state.fn == "fit"
+    if not checkpoint_path:
+        original(checkpoint_path, *rest, **more)
+        if fitting:
+            step = trainer.global_step  # Not 0 if this Trainer has fitted before.
+            fit.lineage = Lineage.after(fit.lineage if step else None, step)
+        return
+
+    def load(path: Any) -> None:
+        original(path, *rest, **more)
+
+    if fitting:
+        problem = _try_load(load, checkpoint_path)
+        if _on_any_rank(trainer, problem is not None):
+            _fall_back(trainer, load, checkpoint_path, problem)
+    else:
+        load(checkpoint_path)
+    outline = read_outline(local(trainer.ckpt_path))
+    fit.lineage = (
+        Lineage.after(outline.lineage, outline.step) if outline else Lineage.after(None, 0)
+    )
+
+
+def _try_load(load: _Load, path: Any) -> Error | None:
+    """Returns the error if the file is damaged, and raises any other."""
+    try:
+        load(path)
+    except Error as error:
+        file = local(path)
+        if error.status == "not_found" and _is_dangling(file):
+            return failure("damaged", f"{file}: is a link to {file.readlink()}, which is gone")
+        if error.status not in ("damaged", "wrong_format", "limit") or _is_pickle(file):
+            raise
+        return error
+    return None
+
+
+def _is_pickle(file: Path) -> bool:
+    return _native.detect_format(file) in (c.FORMAT_ZIP, c.FORMAT_TORCH_PICKLE)
+
+
+def _on_any_rank(trainer: Any, holds: bool) -> bool:
+    return bool(trainer.strategy.reduce_boolean_decision(holds, all=False))
+
+
+def _fall_back(trainer: Any, load: _Load, given: Any, problem: Error | None) -> None:
+    last = local(given)
+    cause = problem or failure("damaged", f"{last}: is damaged on another rank")
+    found = None
+    if trainer.is_global_zero and _is_last(trainer, last):
+        found = substitutes(last)
+    found = trainer.strategy.broadcast(found)
+    if found is None:
+        raise cause
+    for name, step in found:
+        sound = last.with_name(name)
+        if _loads_on_all_ranks(trainer, load, sound):
+            outcome = _take_over(trainer, given, sound, damaged_here=problem is not None)
+            if trainer.is_global_zero:
+                logger.warning("%s; resuming from %s, at step %d%s", cause, sound, step, outcome)
+            return
+    raise failure(
+        "damaged",
+        f"{cause}; no sound checkpoint beside it is known to be of the same fit, so name one as "
+        "ckpt_path, or delete it to start afresh",
+    ) from problem
+
+
+def _is_last(trainer: Any, file: Path) -> bool:
+    named = re.fullmatch(r"last(-v\d+)?\.ckpt", file.name) or owner_record(file).exists()
+    return bool(named) or any(_is_named_last(saver, file) for saver in _savers(trainer))
+
+
+def _loads_on_all_ranks(trainer: Any, load: _Load, file: Path) -> bool:
+    try:
+        problem: Exception | None = _try_load(load, os.fspath(file))
+    except FileNotFoundError as error:  # The ranks may not share the folder.
+        problem = error
+    if problem:
+        logger.warning("%s; it cannot take the place of the last checkpoint", problem)
+    return not _on_any_rank(trainer, problem is not None)
+
+
+def _take_over(trainer: Any, given: Any, sound: Path, *, damaged_here: bool) -> str:
+    """Leaves files and callbacks as if `sound` had been the last checkpoint. Says what it moved."""
+    last, connector = local(given), trainer._checkpoint_connector
+    folder = os.path.realpath(last.parent)
+    savers = [each for each in _savers(trainer) if each.save_last]
+    here = trainer.strategy.broadcast([os.path.realpath(each.dirpath) == folder for each in savers])
+    savers = list(itertools.compress(savers, here))
+    if not savers:  # It is another run's folder, which this fit has no business changing.
+        return ""
+    # Else the next one would be last-v1.ckpt, if `sound` was saved before the first last.ckpt.
+    stored = connector._loaded_checkpoint.get("callbacks", {})
+    states = [(each, stored[each.state_key]) for each in savers if each.state_key in stored]
+    if all(Path(state.get("last_model_path", "")).name != last.name for _, state in states):
+        for saver, state in states[:1]:
+            state["last_model_path"] = os.path.join(saver.dirpath, last.name)
+    # ModelCheckpoint never deletes the file that it takes to be the one resumed from.
+    connector._ckpt_path = given
+    aside = replace_damaged(last, sound) if trainer.is_global_zero and damaged_here else None
+    trainer.strategy.barrier()
+    return f"; the damaged file is now {aside}" if aside else ""
