@@ -171,10 +171,11 @@ def test_a_fit_that_saves_nothing_after_a_fallback_leaves_a_last(tmp_path):
     assert fit(tmp_path, 3).resumed_at == 2
 
 
-def test_damaged_substitutes_and_bare_weights_are_passed_over(tmp_path, caplog):
+def test_damaged_substitutes_bare_weights_and_averages_are_passed_over(tmp_path, caplog):
     first = trainer(tmp_path, 3, save_top_k=-1)
     first.fit(Model(), DATA)
     first.save_checkpoint(tmp_path / "weights.ckpt", weights_only=True)
+    libckpt.average(tmp_path.glob("step=*"), tmp_path / "mean.ckpt")
     flip(tmp_path / "last.ckpt")
     flip(tmp_path / "step=3.ckpt")
     assert fit(tmp_path, 4, save_top_k=-1).resumed_at == 2
@@ -291,7 +292,9 @@ class OnItsOwnMachine(Model):
 
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    strategy = pl.strategies.DDPStrategy(start_method="fork", timeout=datetime.timedelta(seconds=60))
+    strategy = pl.strategies.DDPStrategy(
+        start_method="fork", timeout=datetime.timedelta(seconds=60)
+    )
     ranks = {"devices": 2, "strategy": strategy}
     trainer("fit", 4, save_top_k=-1, more=ranks).fit(
         OnItsOwnMachine(), DATA, ckpt_path="fit/last.ckpt"

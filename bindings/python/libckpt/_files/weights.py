@@ -27,7 +27,8 @@ def weights_of(reader: Reader, names: Iterable[str], rules: Rules) -> Reader:
 def default_entry(keys: Iterable[object]) -> str | None:
     """Of the `keys` of the dicts in a pickle, the one that a file of the plug-in would give."""
     names = [key for key in keys if isinstance(key, str) and key.isidentifier()]
-    outline = {name: {name: np.zeros(0)} for name in names} | {CLASSES_ENTRY: {}}
+    outline: dict[str, object] = {name: {name: np.zeros(0)} for name in names}
+    outline[CLASSES_ENTRY] = []
     options = _native.options()
     with nested.flatten(outline) as flat:
         reader = Reader.open_memory(flat.serialize(options), options)

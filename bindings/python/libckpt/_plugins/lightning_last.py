@@ -120,7 +120,9 @@ def substitutes(last: Path) -> list[tuple[str, int]]:
 
     def belongs(file: Path, outline: Outline) -> bool:
         if lineage:
-            return lineage.includes(outline)
+            # An average or a conversion of a checkpoint has its id too, but not its name.
+            as_saved = file.name == outline.name or file == _previous(last)
+            return as_saved and lineage.includes(outline)
         # A file without an id vouches only for those that its ModelCheckpoints were keeping.
         listed = own and file.name in map(os.path.basename, own.kept) and outline.step <= own.step
         return bool(listed) and not outline.lineage
