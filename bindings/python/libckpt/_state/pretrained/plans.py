@@ -76,6 +76,7 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
     module, model = unwrap(item), models.exported_model(item)
     parameters = {".".join(path): each for path, each in plain_parameters(module)}
     trained = {name: each for name, each in parameters.items() if each.requires_grad}
+    ignored = list(getattr(model, "_keys_to_ignore_on_save", None) or ())
     entries = _tensors(stored)
     if isinstance(item, Trainable):  # Only one rank is here, so it cannot call state_dict().
         entries |= {name: each for name, each in parameters.items() if name not in trained}
@@ -87,7 +88,7 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
     facts = (
         [(name, each.shape, each.dtype) for name, each in entries.items()],
         (list(stored), list(trained), tied_groups(Part(module, entries))),
-        (dict(configs), list(warnings), list(getattr(model, "_keys_to_ignore_on_save", ()) or ())),
+        (dict(configs), list(warnings), ignored),
     )
     if earlier and earlier.facts == facts:
         return earlier
@@ -104,7 +105,9 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
             "it without trainable()"
         )
         return _Cached(facts, Plan(f'"refusal":{json.dumps(refusal)}', {}), [])
-    warnings += _lost_training(trained, read) or _lost_changes(parameters, stored, read)
+    warnings += _lost_training(trained, {*read, *ignored}) or _lost_changes(
+        parameters, stored, read
+    )
     warnings = list(dict.fromkeys((*layout.warnings, *warnings)))
     as_stored = {"model.safetensors": WeightsFile({name: name for name in stored}, {})}
     plain = not warnings and layout.weights == as_stored

@@ -26,13 +26,16 @@ def write_configs(model: Any, folder: Path, write_inner: _Writer) -> None:
 
     The model card is left out: making it runs the model, and asks the hub about data sets.
     """
-    _weightless(model, write_inner).save(str(folder), create_model_card=False)
+    _weightless(model, write_inner, {}).save(str(folder), create_model_card=False)
     for file in list(folder.rglob("*.safetensors")):
         file.unlink()
 
 
-def _weightless(module: Any, write_inner: _Writer) -> Any:
-    twin, torch = shallow_copy(module), sys.modules["torch"]
+def _weightless(module: Any, write_inner: _Writer, twins: dict[Any, Any]) -> Any:
+    """A module that several routes share has one twin, so that it is written once."""
+    if module in twins:
+        return twins[module]
+    twin, torch = twins.setdefault(module, shallow_copy(module)), sys.modules["torch"]
     for kind in ("_parameters", "_buffers"):
         vars(twin)[kind] = {name: torch.nn.Parameter(torch.zeros(1)) for name in vars(module)[kind]}
     vars(twin)["_modules"] = children = {}
@@ -41,7 +44,7 @@ def _weightless(module: Any, write_inner: _Writer) -> Any:
         if is_library_model(inner):
             children[name] = _only_writing_configs(inner, write_inner)
         else:
-            children[name] = None if inner is None else _weightless(inner, write_inner)
+            children[name] = None if inner is None else _weightless(inner, write_inner, twins)
     return twin
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -34,7 +35,7 @@ def trace(
     # In inference mode, torch would not break reshape() and the like down to views and copies.
     with torch.inference_mode(False), torch.no_grad():
         given = {name: tracer.stand_in(entry) for name, entry in names.items()}
-        with tracer:
+        with tracer, _IndicesWithValues():
             results = convert(given)
         found = {name: tracer.origin(tensor) for name, tensor in results.items()}
     return _without_computed(found, part)
@@ -59,6 +60,24 @@ def _without_computed(
             f"it {fate}; resume the model and call save_pretrained() for that form",
         )
     return nodes, list(warnings.values())
+
+
+class _IndicesWithValues(TorchFunctionMode):  # type: ignore[misc]
+    """torch would turn a list that indexes a meta tensor into another meta tensor."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is torch.Tensor.__getitem__:
+            parts = args[1] if isinstance(args[1], tuple) else (args[1],)
+            if any(map(_is_flat_list, parts)):
+                made = (torch.tensor(each) if _is_flat_list(each) else each for each in parts)
+                args = args[0], tuple(made)
+        return func(*args, **kwargs or {})
+
+
+def _is_flat_list(index: object) -> bool:
+    return isinstance(index, list) and bool(index) and all(isinstance(each, int) for each in index)
 
 
 class _Tracer(TorchDispatchMode):  # type: ignore[misc]
