@@ -54,6 +54,19 @@ static bool has_model_in_weights(const ckpt_checkpoint_info *info)
     return has_librarys && !has_doubtful;
 }
 
+/* libckpt's Trainer attaches its state as files, and may go on from a stock Trainer's folders. */
+static bool resumes_under_trainer(const ckpt_checkpoint_info *info)
+{
+    bool has_optimizer = false, has_state = false;
+    for (uint32_t i = 0; i < info->file_count; i++) {
+        if (info->file_roles[i] != CKPT_ITEM_TRAINING)
+            continue;
+        has_optimizer |= strcmp(info->file_names[i], "optimizer.pt") == 0;
+        has_state |= strcmp(info->file_names[i], "trainer_state.json") == 0;
+    }
+    return has_optimizer && has_state;
+}
+
 struct candidate plan_candidate(const struct scan *scan, size_t position)
 {
     const ckpt_checkpoint *checkpoint = scan->at[position];
@@ -68,7 +81,8 @@ struct candidate plan_candidate(const struct scan *scan, size_t position)
         .pinned = info->pinned,
         .has_weights = foreign ? theirs->strippable : has_model_in_weights(info),
         .has_training = foreign ? theirs->any : training_item || training_file,
-        .has_training_item = foreign ? theirs->resumable : training_item,
+        .has_training_item =
+            foreign ? theirs->resumable : training_item || resumes_under_trainer(info),
         .foreign = foreign,
         .by_trainer = info->layout == CKPT_LAYOUT_TRAINER,
         .beaten = scan->best_is_certain,

@@ -86,7 +86,7 @@ SCENES = {
     "README.md": run_the_c_loop,
     "doc/reference/cli.md": make_models_and_a_run,
     "doc/reference/export.md": make_models_and_a_run,
-    "doc/guides/plugins.md": make_other_tools_runs,
+    "doc/guides/trainer.md": make_other_tools_runs,
     "doc/guides/sweeps.md": make_a_search,
 }
 

@@ -1,0 +1,1 @@
+"""A Trainer of Hugging Face whose checkpoints are libckpt's."""
