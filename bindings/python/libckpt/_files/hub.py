@@ -16,6 +16,7 @@ _WEIGHTS = (
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
+    "adapter_model.safetensors",
 )
 _SIDE_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.tiktoken", "*.jinja"]
 
@@ -54,6 +55,8 @@ def _download(hub: Any, repository: str, revision: str | None, side_files: bool)
     if weights.suffix == ".json":
         for shard in sorted(set(json.loads(weights.read_bytes())["weight_map"].values())):
             hub.hf_hub_download(repository, shard, revision=commit)
+    if weights.stem == "adapter_model":
+        hub.hf_hub_download(repository, "adapter_config.json", revision=commit)
     if side_files:
         ignored = ["*/*", "*.index.json"]
         hub.snapshot_download(

@@ -1,24 +1,24 @@
 """Loading into tensors and modules that exist."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._arrays import adapter_of, overlaps_checked, subscript
-from .._files.sources import Source, open_source
+from .._arrays import adapter_of, subscript
+from .._files.sources import Source
 from .._files.weights import weights_of
 from .._native import Path, Reader, Report, Rules
-from .._native import constants as c
-from .._native.errors import Error, failure, unsupported
+from .._native.errors import failure, unsupported
 from .._state import nested
 from .._state.arguments import Patterns
-from .._state.modules import ModuleState, is_a, is_module, unwrap
-from .._state.pretrained import is_pretrained
-from . import huggingface
-from .report import collect_report
+from .._state.modules import ModuleState, is_a, is_module
+from . import models
+from .files import File, opened
+from .filling import fill, fill_from_supplies
 from .rules import Keywords, Remaps, Renames, build_rules
+from .translation import translate
 
 
 def restore(
@@ -71,21 +71,29 @@ def can_fill(target: object) -> bool:
 def restore_with_rules(rules: Rules, target: Any, source: Source, item: str | None) -> Report:
     if not can_fill(target):
         raise unsupported(f"cannot restore into a {type(target).__name__}; give a module or a dict")
-    with open_source(source, item) as reader:
-        return restore_from(reader, rules, target)
+    with opened(source, item, target) as files:
+        return restore_from(files, rules, target)
 
 
-def restore_from(reader: Reader, rules: Rules, target: Any) -> Report:
+def restore_from(files: Sequence[File], rules: Rules, target: Any) -> Report:
     if not is_module(target):
         require_arrays(target, "target")
-        return _fill(target, reader, rules)
+        return fill(target, files[0].reader, rules)
     state = ModuleState(target)
-    reader = weights_of(reader, state.entries, rules)
-    if is_pretrained(model := unwrap(target)):
-        rules = huggingface.extend_rules(rules, model, state.entries, reader)
-    if not state.fillable:
-        return _fill_with_placeholders(state, reader, rules)
-    report = _fill(state.entries, reader, rules)
+    files = [file._replace(reader=weights_of(file.reader, state.entries, rules)) for file in files]
+    supplies, rules = translate(target, state.entries, files, rules)
+    if state.fillable and supplies is None:
+        report = fill(state.entries, files[0].reader, rules)
+    elif supplies is None:
+        return _fill_with_placeholders(state, files[0].reader, rules)
+    elif state.fillable:
+        ties = models.ties(target, state.entries)
+        report = fill_from_supplies(state.entries, ties, supplies, rules, files[0].source)
+    else:
+        raise unsupported(
+            f"{files[0].source} needs converting, and the model has lazy parameters or extra "
+            "state; use from_pretrained()"
+        )
     state.commit(report.loaded)
     return report
 
@@ -97,17 +105,6 @@ def require_arrays(value: Any, where: str) -> None:
     for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
         if not adapter_of(child):
             require_arrays(child, subscript(where, key))
-
-
-def _fill(tensors: Mapping[Any, Any], reader: Reader, rules: Rules) -> Report:
-    with nested.targets(tensors, "target") as targets, overlaps_checked({"target": targets}):
-        try:
-            return collect_report(lambda outcomes: reader.restore(targets, rules, outcomes))
-        except Error as error:
-            one_sided = error.report and (error.report.missing or error.report.unexpected)
-            if one_sided and error.status == "mismatch" and not rules.flags & c.RESTORE_PARTIAL:
-                error.args = (f"{error} (strict=False); error.report lists every name",)
-            raise
 
 
 def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) -> Report:
@@ -126,7 +123,7 @@ def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) ->
         if name in origins and name not in fixed
     }
     unpaired = {name: np.zeros(()) for name in state.entries}
-    report = _fill(unpaired | fixed | placeholders, reader, rules)
+    report = fill(unpaired | fixed | placeholders, reader, rules)
     filled = set(report.loaded)
     state.load({name: value for name, value in fixed.items() if name in filled} | placeholders)
     return dataclasses.replace(report, loaded=list(dict.fromkeys([*report.loaded, *placeholders])))

@@ -1,5 +1,6 @@
 """Starting a run that has no checkpoint from the weights of another model."""
 
+import contextlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from .._arrays import subscript
 from .._files import hub
 from .._files.checkpoint import Checkpoint
 from .._files.foreign.kinds import recognise
-from .._files.sources import Source, download_if_needed, open_source, source_list
-from .._native import Dict, Reader, Report, logger
+from .._files.sources import Source, source_list
+from .._native import Dict, Report, logger
 from .._native import constants as c
 from .._native.errors import Error, invalid
+from .._restore.files import File, fetch, opened
 from .._restore.restore import can_fill, require_arrays, restore_from
 from .._restore.rules import Keywords, build_rules
 from .._state.modules import is_module
@@ -84,23 +86,27 @@ class Fallbacks:
             return None
         model, *others = fills
         given = self._sources[model.candidate]
-        source = download_if_needed(given)
+        source = fetch(given, self._state[model.target])
         # C has compared the ranks' copies of all that it could read.
         unseen = group.ranks > 1 and (source is not given or _is_foreign(source))
 
-        def restore(name: str, reader: Reader) -> Report:
-            with reader:
+        def restore(name: str, item: str | None, *, try_entry: bool = False) -> Report:
+            target = self._state[name]
+            with contextlib.ExitStack() as stack:
+                own = _open_foreign_entry(stack, source, name, target) if try_entry else None
+                files = own or stack.enter_context(opened(source, item, target))
                 if group.ranks > 1 and self._per_rank.isdisjoint((name, model.target)):
-                    require_same(group, checksum_of(reader) if unseen else b"", _path_of(source))
-                return restore_from(reader, self._rules, self._state[name])
+                    rest = files if unseen or files[0].adapter is not None else files[1:]
+                    checksums = b" ".join(checksum_of(file.reader) for file in rest)
+                    require_same(group, checksums, _path_of(source))
+                return restore_from(files, self._rules, target)
 
-        report = restore(model.target, open_source(source, model.item))
+        report = restore(model.target, model.item)
         for _, name, item in others:
             if problem := _why_unfillable(self._state[name], name):
                 logger.warning('the fallback leaves "%s" as it is: %s', name, problem)
             else:
-                own = _open_foreign_entry(source, name) if item is None else None
-                restore(name, own or open_source(source, item))
+                restore(name, item, try_entry=item is None)
         return Fallback(_path_of(source), report)
 
     def _flags(self, name: str) -> int:
@@ -125,10 +131,12 @@ def _is_foreign(source: Source) -> bool:
     return recognise(_path_of(source)) is not None
 
 
-def _open_foreign_entry(source: Source, name: str) -> Reader | None:
+def _open_foreign_entry(
+    stack: contextlib.ExitStack, source: Source, name: str, target: Any
+) -> list[File] | None:
     """The top-level entry `name` of another framework's file, if it is one and has that."""
     try:
-        return open_source(source, name) if _is_foreign(source) else None
+        return stack.enter_context(opened(source, name, target)) if _is_foreign(source) else None
     except Error as error:
         if error.status != "mismatch":
             raise

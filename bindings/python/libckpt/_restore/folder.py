@@ -1,0 +1,76 @@
+"""The files of a model folder or a checkpoint, of which a checkpoint's are verified as they open."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import _native
+from .._files.checkpoint import Checkpoint
+from .._files.sources import Source, open_source
+from .._native import Reader
+from .._native.errors import failure
+
+_OWN_ENDINGS = (".safetensors", ".safetensors.index.json", ".ckptz", ".ckptz.index.json")
+
+
+class Folder(NamedTuple):
+    path: Path
+    checkpoint: Checkpoint | None = None  # If libckpt wrote it. Then its record says what is there.
+
+    @classmethod
+    def of(cls, source: Source) -> Folder:
+        """The folder that `source` is, or that it lies in."""
+        if not isinstance(source, Checkpoint):
+            path = _native.local_path(source)
+            if not (path / "ckpt.json").is_file():
+                return cls(path if path.is_dir() else path.parent)
+            # Checkpoint() would refuse one that is damaged in a part that is not needed.
+            source = Checkpoint._of(_native.Checkpoint.open(path, _native.options()))
+        return cls(source.path, source if source.layout == "libckpt" else None)
+
+    def child(self, name: str) -> Folder:
+        return self._replace(path=self.path / name)
+
+    def names(self) -> set[str]:
+        """Of its files and subfolders, but not of a checkpoint's items."""
+        if self.checkpoint is None:
+            return set(os.listdir(self.path)) if self.path.is_dir() else set()
+        files = (self.checkpoint.path / name for name in self.checkpoint.files)
+        inside = (file.relative_to(self.path) for file in files if self.path in file.parents)
+        return {file.parts[0] for file in inside}
+
+    def json(self, name: str) -> Any:
+        """None if there is no such file."""
+        if name not in self.names():
+            return None
+        try:
+            return json.loads(self._verified(name).read_bytes())
+        except ValueError as error:
+            raise failure("damaged", f"{self.path / name}: is not JSON ({error})") from None
+
+    def open(self, stem: str) -> Reader | None:
+        """The weights that are named `stem`, in whichever format, if there are any."""
+        checkpoint, names = self.checkpoint, self.names()
+        if checkpoint is not None and checkpoint.path == self.path and stem in checkpoint.items:
+            return open_source(checkpoint, stem)
+        pickled = "pytorch_model" if stem == "model" else stem
+        forms = (
+            *(stem + each for each in _OWN_ENDINGS),
+            f"{pickled}.bin",
+            f"{pickled}.bin.index.json",
+        )
+        found = next((name for name in forms if name in names), None)
+        if found is None:
+            return None
+        for shard in (name for name in names if name.startswith((f"{stem}-0", f"{pickled}-0"))):
+            self._verified(shard)
+        return open_source(self._verified(found), None)
+
+    def _verified(self, name: str) -> Path:
+        path = self.path / name
+        if self.checkpoint is None:
+            return path
+        return self.checkpoint.file(path.relative_to(self.checkpoint.path))
