@@ -52,22 +52,26 @@ def test_every_form_of_a_model_restores(tmp_path, architecture, caplog):
     assert not ours(caplog)
 
 
-def test_version_4_restores_what_version_5_saved(tmp_path):
-    names = "LlavaForConditionalGeneration", MIXTRAL, "BertForMaskedLM"
-    for name in names:
-        tiny(name).save_pretrained(tmp_path / name)
+def test_what_version_4_saves_restores_in_both_versions(tmp_path):
+    """Most of the hub's folders have its names."""
+    names = "LlavaForConditionalGeneration", MIXTRAL, "GPTNeoXForCausalLM", "CLIPModel"
     script = """if True:
-        import pathlib, libckpt, torch, transformers
+        import sys, libckpt, torch, transformers
+        from pretrained_support import tiny, trained
         assert transformers.__version__.startswith("4.")
-        for folder in pathlib.Path().iterdir():
-            loaded = getattr(transformers, folder.name).from_pretrained(folder)
-            model = type(loaded)(loaded.config)
-            libckpt.restore(model, folder)
-            torch.testing.assert_close(model.state_dict(), loaded.state_dict(), rtol=0, atol=0)
+        for name in sys.argv[1:]:
+            tiny(name).save_pretrained(name)
+            libckpt.restore(model := trained(tiny(name)), name)
+            torch.testing.assert_close(model.state_dict(), tiny(name).state_dict(), rtol=0, atol=0)
     """
-    path = os.pathsep.join((os.environ["TRANSFORMERS_4"], str(Path(libckpt.__file__).parents[1])))
-    environment = os.environ | {"PYTHONPATH": path}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    paths = os.environ["TRANSFORMERS_4"], Path(libckpt.__file__).parents[1], Path(__file__).parent
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "USE_TF": "0"}
+    command = sys.executable, "-c", script, *names
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    for name in names:
+        model = trained(tiny(name))
+        libckpt.restore(model, tmp_path / name)
+        assert_holds(model, values(type(model).from_pretrained(tmp_path / name)))
 
 
 def test_experts_stack_in_numeric_order_across_shards_and_dtypes(tmp_path):

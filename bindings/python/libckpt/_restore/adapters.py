@@ -1,4 +1,4 @@
-"""Reads the files of adapters, of a base model, or of both, for a model that has PEFT's adapters."""
+"""Reads the files of adapters, of a base model, or of both, for a model with adapters."""
 
 import importlib
 import warnings

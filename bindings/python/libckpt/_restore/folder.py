@@ -1,4 +1,4 @@
-"""The files of a model folder or a checkpoint, of which a checkpoint's are verified as they open."""
+"""The files of a model folder, or of a checkpoint, which verifies them as they open."""
 
 from __future__ import annotations
 

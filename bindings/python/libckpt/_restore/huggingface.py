@@ -55,7 +55,8 @@ def _has_operations(step: Any) -> bool:
 
 
 def _renamed_by_version_4(model: Any, name: str) -> Renamed:
-    name, _ = model._fix_state_dict_key_on_load(name)
+    fixed = getattr(model, "_fix_state_dict_key_on_load", str)(name)  # Early releases lack it.
+    name = fixed if isinstance(fixed, str) else fixed[0]
     for old, new in getattr(model, "_checkpoint_conversion_mapping", {}).items():
         if re.search(old, name):
             return Renamed(re.sub(old, new, name))
@@ -163,7 +164,8 @@ def _with_current_names(model: Any, held: Held) -> Supplies:
     """diffusers renames the tensors of its oldest attention blocks."""
     given = stand_ins({name: stored.shape for name, stored in held})
     renamed = dict(given)
-    model._fix_state_dict_keys_on_load(renamed)
+    if hasattr(model, "_fix_state_dict_keys_on_load"):
+        model._fix_state_dict_keys_on_load(renamed)
     new_names = {old: new for new, old in origins_of(renamed, given).items()}
     return [(new_names.get(name, name), stored) for name, stored in held]
 
