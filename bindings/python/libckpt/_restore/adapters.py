@@ -9,7 +9,7 @@ from .._native import logger
 from .._native.errors import failure
 from .._state.modules import is_a, loaded_class
 from .._state.pretrained.models import is_peft, is_pretrained
-from .._state.pretrained.peft import _Offline
+from .._state.pretrained.peft import OfflineModel
 from . import adapter_configs, huggingface, models
 from .files import ADAPTER_CONFIG, File
 from .supplies import Held, Reading, Supplies, origins_of, stand_ins
@@ -70,7 +70,9 @@ class Adapted:
         select = importlib.import_module("peft").get_peft_model_state_dict
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about saving.
-            saved = select(_Offline(self._model), dict(given), adapter, save_embedding_layers=False)
+            saved = select(
+                OfflineModel(self._model), dict(given), adapter, save_embedding_layers=False
+            )
         keys = {_short(key): name for key, name in origins_of(saved, given).items()}
         # Of a learned prompt it saves the output, which is the weight only without an encoder.
         encoder = f"prompt_encoder.{adapter}."

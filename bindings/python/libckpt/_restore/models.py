@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._state.duplicates import duplicates
-from .._state.modules import _OMITTED_CHILDREN, ModuleState, is_a, plain_parameters, unwrap
+from .._state.modules import OMITTED_CHILDREN, ModuleState, is_a, plain_parameters, unwrap
 from .._state.pretrained.models import is_averaged, is_diffusers, is_peft, is_pretrained
 
 
@@ -21,7 +21,7 @@ def entries_of(module: Any) -> dict[str, Any]:
 def plain(module: Any) -> Any:
     """`module` without any wrapper that the names of its entries leave out."""
     module = unwrap(module)
-    hidden = next((name for name in _OMITTED_CHILDREN if name in module._modules), None)
+    hidden = next((name for name in OMITTED_CHILDREN if name in module._modules), None)
     return plain(module._modules[hidden]) if hidden else module
 
 

@@ -22,7 +22,7 @@ _WRAPPERS = (
     ("paddle", "DataParallel", "_layers"),
 )
 # Children whose parents already leave them out of state_dict()'s keys.
-_OMITTED_CHILDREN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+OMITTED_CHILDREN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 class Trainable:
@@ -58,7 +58,7 @@ def plain_parameters(module: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
                 yield (*path, key), each
         for name, child in reversed(_children(layer).items()):
             if child is not None:
-                pending.append((path if name in _OMITTED_CHILDREN else (*path, name), child))
+                pending.append((path if name in OMITTED_CHILDREN else (*path, name), child))
 
 
 class ModuleState:
@@ -186,7 +186,7 @@ def _wrapped_paths(module: Any, path: tuple[str, ...] = ()) -> set[tuple[str, ..
     paths = {(*path, wrapped)} if wrapped else set()
     for name, child in _children(module).items():
         if child is not None:
-            paths |= _wrapped_paths(child, path if name in _OMITTED_CHILDREN else (*path, name))
+            paths |= _wrapped_paths(child, path if name in OMITTED_CHILDREN else (*path, name))
     return paths
 
 

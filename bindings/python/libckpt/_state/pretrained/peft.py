@@ -102,12 +102,12 @@ def _adapter_tensors(model: Any, adapter: str, tensors: dict[str, Any]) -> dict[
     select = importlib.import_module("peft").get_peft_model_state_dict
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about arguments that the user did not give.
-        selected = select(_Offline(model), state_dict=tensors, adapter_name=adapter)
+        selected = select(OfflineModel(model), state_dict=tensors, adapter_name=adapter)
     prefix = "" if is_peft(model) else "base_model.model."
     return {prefix + name: tensor for name, tensor in selected.items()}
 
 
-class _Offline:
+class OfflineModel:
     """The model, with copies of its adapters' configs that name only a local base model.
 
     PEFT would ask the hub whether the vocabulary was resized, and some methods edit their config.
