@@ -385,7 +385,8 @@ static void a_prefix_finds_numbered_folders_and_exclude_thins_their_export(void 
     assert_true(exists("release/config.json") && !exists("release/vocab.json"));
     std::filesystem::rename("out/model_12", "out/12");
     options.prefix = "";
-    assert_int_equal(ckpt::Run("out", options).find(CKPT_LATEST).value().info().step, 12);
+    auto unprefixed = ckpt::Run("out", options).find(CKPT_LATEST);
+    assert_int_equal(unprefixed.value().info().step, 12);
 }
 
 static void a_sweep_keeps_the_best_and_its_winner_outlives_the_leaderboard(void **)
