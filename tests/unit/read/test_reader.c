@@ -456,7 +456,9 @@ static void stream_copies_a_file_and_refuses_damage(void **state)
     assert_ok(reader_stream(reader, &stream, &err));
     assert_ok(ckpt_dict_save(stream, "copy.safetensors", NULL, &err));
     assert_holds("copy.safetensors", NULL, saved);
+    ckpt_dict_free(stream);
     flip_bit(PATH, 5000000);
+    assert_ok(reader_stream(reader, &stream, &err));
     assert_fails(ckpt_dict_save(stream, "bad.safetensors", NULL, &err), CKPT_DAMAGED,
                  "\"big\" fails its checksum");
     ckpt_dict_free(stream);
