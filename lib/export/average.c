@@ -3,7 +3,9 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "checkpoint/checkpoint.h"
 #include "export/model_folder.h"
+#include "format/run/export_plan.h"
 #include "io/local.h"
 #include "read/entry.h"
 #include "read/reader.h"
@@ -97,6 +99,18 @@ static ckpt_status write_means(const struct sources *sources, ckpt_dict *means,
     return model_folder_export(request, err);
 }
 
+/* Whether only some sources are checkpoints that an export would give other names. */
+static bool mixes_namings(const struct sources *sources)
+{
+    size_t planned = 0;
+    for (size_t i = 0; i < sources->count; i++) {
+        const struct reader_origin *origin = reader_origin(sources->given[i]);
+        planned += origin->checkpoint && !checkpoint_is_foreign(origin->checkpoint) &&
+                   export_plan_find(&origin->checkpoint->manifest, origin->item);
+    }
+    return planned && planned < sources->count;
+}
+
 static ckpt_status write_average(const struct sources *sources, const double *weights,
                                  struct export_request *request, ckpt_error *err)
 {
@@ -109,6 +123,10 @@ static ckpt_status write_average(const struct sources *sources, const double *we
     };
     request->average = &average;
     ckpt_status status = average_open(&average, err);
+    if (status == CKPT_MISMATCH && mixes_namings(sources))
+        status = error_append(err, status,
+                              "; a checkpoint has the names that the model had in memory, so "
+                              "export it, and average the export");
     if (status == CKPT_OK)
         status = write_means(sources, average.tensors, request, err);
     request->average = NULL;

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "export/destination.h"
+#include "export/differing_configs.h"
 #include "format/foreign/model_files.h"
 #include "io/plain.h"
 #include "os/folder.h"
@@ -96,6 +97,7 @@ ckpt_status average_folder_open(struct average_folder *folder, const struct side
             continue;
         source->side.plan = side->plan;
         TRY(open_source(source, average->readers[i], exclude, to, err));
+        TRY(differing_configs_warn(side, &source->side, to, err));
         TRY(check_has_all(folder->newest, side->folder, &source->companions, average->readers[i],
                           err));
         TRY(check_has_all(&source->companions, source->side.folder, folder->newest,

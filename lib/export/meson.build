@@ -7,6 +7,7 @@ lib_sources += files(
   'companions.c',
   'convert.c',
   'destination.c',
+  'differing_configs.c',
   'export.c',
   'filling.c',
   'from_run.c',

@@ -167,6 +167,25 @@ def test_a_part_that_one_source_lacks_is_not_averaged(source, out, tmp_path):
     assert files(out) == {ADAPTER}
 
 
+@pytest.mark.parametrize(
+    ("theirs", "key"),
+    [
+        ('{"lora_alpha": 64}', "lora_alpha"),
+        ('{"id2label": {"0": "b", "1": "a"}}', "id2label"),
+        ('{"id2label": {"1": "b", "0": "a"}, "lora_alpha": 8.0, "use_rslora": false}', None),
+        ("not JSON", None),
+    ],
+)
+def test_configs_that_give_the_weights_other_meanings_are_named(source, out, tmp_path, theirs, key):
+    config = "policy/adapter_config.json"
+    other = make(tmp_path / "other", f"{ADAPTER} policy/{ADAPTER}")
+    (other / config).write_text(theirs)
+    make(source, f"{ADAPTER} policy/{ADAPTER}")
+    (source / config).write_text('{"lora_alpha": 8, "id2label": {"0": "a", "1": "b"}}')
+    warnings = ckpt("average", other, source, "-o", out).stderr
+    assert f'differ in the "{key}" of their {config}' in warnings if key else not warnings
+
+
 def test_only_what_can_be_loaded_from_shards_is_sharded(source, out):
     make(source, f"model.fp16.safetensors 2_Dense/model.safetensors policy/{ADAPTER}")
     result = ckpt("convert", source, out, "--max-shard-size", "300")
