@@ -123,7 +123,30 @@ def test_an_adapter_exports_as_it_saves(tmp_path, caplog, kind):
     model = trained(peft.get_peft_model(base(), ADAPTERS[kind]()))
     loaded = peft.PeftModel.from_pretrained(base(), export_and_compare(model, tmp_path))
     torch.testing.assert_close(output(loaded), output(model))
+    partial = Run(tmp_path / "partial").save(1, {"model": libckpt.trainable(model)})
+    assert_same_folder(partial.export(tmp_path / "of-partial"), tmp_path / "expected")
     assert not caplog.records
+
+
+def test_statistics_that_an_adapter_lacks_are_named(tmp_path, caplog):
+    model = peft.get_peft_model(tiny("ResNetModel"), lora(target_modules=["convolution"]))
+    export_and_compare(model.train(), tmp_path)
+    assert "normalization.running_mean" in caplog.text
+
+
+def test_a_subclass_that_saves_in_its_own_way_is_named(tmp_path, caplog):
+    class Own(transformers.LlamaForCausalLM):
+        def save_pretrained(self, folder):
+            raise NotImplementedError
+
+    Run(tmp_path / "out").save(1, {"model": Own(tiny().config)})
+    assert "Own has a save_pretrained() of its own" in caplog.text
+
+
+def test_an_average_of_a_checkpoint_and_a_folder_says_to_export_first(tmp_path):
+    export = export_and_compare(tiny("MixtralForCausalLM"), tmp_path)
+    with pytest.raises(ValueError, match="export it, and average the export"):
+        libckpt.average([export, tmp_path / "out/checkpoint-1"], tmp_path / "mean")
 
 
 def test_each_adapter_is_exported_into_its_folder(tmp_path):

@@ -99,6 +99,10 @@ MODELS = {
         lambda base: peft.get_peft_model(load(base), lora(modules_to_save=["lm_head"])),
         set(),
     ),
+    "wrapped embeddings": (
+        lambda base: peft.get_peft_model(load(base), lora(target_modules=["embed_tokens"])),
+        {"base_layer", "lm_head"},
+    ),
     "resized without PEFT": (resized_without_peft, {"embed_tokens", "lm_head"}),
     "resized": (
         lambda base: peft.get_peft_model(resized(base), lora()),

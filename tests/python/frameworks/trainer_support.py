@@ -14,9 +14,9 @@ BY_ERROR = {"metric_for_best_model": "error", "greater_is_better": False}
 SIZES = {"vocab_size": 32, "bos_token_id": 0, "eos_token_id": 0}
 
 
-def gpt2():
+def gpt2(positions=8):
     torch.manual_seed(0)
-    config = transformers.GPT2Config(n_positions=8, n_embd=16, n_layer=1, n_head=2, **SIZES)
+    config = transformers.GPT2Config(n_positions=positions, n_embd=16, n_layer=1, n_head=2, **SIZES)
     config._attn_implementation = "eager"  # A GPU's fused attention adds in no fixed order.
     return transformers.GPT2LMHeadModel(config)
 

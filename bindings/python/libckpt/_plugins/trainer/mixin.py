@@ -10,6 +10,7 @@ import transformers
 
 from ..._native.errors import invalid, unsupported
 from ..._restore.restore import restore
+from . import weights
 from .events import Events
 from .options import check_setup, take_keywords
 from .training import Training
@@ -80,6 +81,11 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
             ):
                 return super().train(path, *arguments, **keywords)
 
+    def save_model(self, *arguments: Any, **keywords: Any) -> Any:
+        """Saves as Trainer does, under the names that the model has without torch.compile."""
+        with weights.uncompiled(self):
+            return super().save_model(*arguments, **keywords)
+
     def push_to_hub(self, *arguments: Any, **keywords: Any) -> Any:
         """Pushes as Trainer does, without the run's private folder."""
         _hide_from_hub(self)
@@ -103,6 +109,7 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
                 _replaced(self.args, "save_total_limit", training.limit),
             ):
                 save(*arguments, **keywords)
+            training.complete(self.model, folder, self.state.global_step)
 
         with contextlib.ExitStack() as stack:
             # Programs also call this by hand, for a last checkpoint after train().
@@ -127,8 +134,8 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
         return super()._checkpoint_push_skip_names(checkpoint_folder) | {"ckpt.json"}
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, *more: Any, **named: Any) -> None:
-        with _replaced(self, "_ckpt_loading", resume_from_checkpoint):
-            super()._load_from_checkpoint(resume_from_checkpoint, *more, **named)
+        path = resume_from_checkpoint
+        self._ckpt_load(super()._load_from_checkpoint, path, path, *more, **named)
 
     def _load_best_model(self) -> None:
         if self._ckpt_training:
@@ -137,9 +144,17 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
         adapter = getattr(self.model, "active_adapter", None)
         if isinstance(adapter, str) and Path(best, adapter, "adapter_config.json").exists():
             self._load_from_checkpoint(best)  # Trainer would look only at the top of the folder.
-            return
-        with _replaced(self, "_ckpt_loading", best):
-            super()._load_best_model()
+        else:
+            self._ckpt_load(super()._load_best_model, best)
+
+    def _ckpt_load(self, theirs: Any, checkpoint: str, *arguments: Any, **keywords: Any) -> None:
+        is_stock = theirs.__func__ is getattr(transformers.Trainer, theirs.__name__, None)
+        with weights.uncompiled(self), _replaced(self, "_ckpt_loading", checkpoint):
+            if is_stock and weights.has_unusual_adapters(self.model):
+                restore(self.model, checkpoint)
+            else:
+                theirs(*arguments, **keywords)
+            weights.load_outside_adapter(self.model, Path(checkpoint))
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         # save_pretrained renames the tensors of some models, and Trainer goes on without those.

@@ -16,7 +16,8 @@ from ..._native.errors import Error, invalid
 from ..._run.run import Run
 from ..._run.saving import SaveContents
 from ..._state.groups import group_of
-from . import best, start
+from ..._state.modules import unwrap
+from . import best, start, weights
 from .options import keeping_best, ranking_of, run_options
 from .start import MANIFEST, STATE, Start
 
@@ -53,6 +54,7 @@ class Training:
         self._opened_with: dict[str, Any] = {}
         self._keeps_best = False
         self._has_stock_checkpoints = False
+        self._has_warned = False
         self._own_step: int | None = None  # Of the checkpoint that was last saved or resumed.
         self._on_rank_0(lambda: start.mark_as_run(self._folder))
 
@@ -116,6 +118,22 @@ class Training:
         self._own_step = step
         if self._has_stock_checkpoints and self._options.get("durable", True):
             self._on_rank_0(lambda: _prune_stock_checkpoints(run, winner))
+
+    def complete(self, model: Any, staging: Path, step: int) -> None:
+        """Adds to what Trainer has written."""
+        folder = staging / self.path_of(step).name
+        if self._group.rank != 0 or not folder.is_dir():
+            return
+        name = weights.save_outside_adapter(unwrap(model), folder)
+        if name and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                'training changes "%s", which is no part of the adapter; checkpoints and exports '
+                "hold such tensors in %s, which a resume loads and from_pretrained() does not, so "
+                "list their layers in modules_to_save",
+                name,
+                weights.OUTSIDE_ADAPTER,
+            )
 
     def check_unchanged(self, step: int) -> None:
         self._on_rank_0(lambda: _check_unchanged(self.path_of(step)))

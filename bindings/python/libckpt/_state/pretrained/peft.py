@@ -7,6 +7,7 @@ import functools
 import importlib
 import warnings
 import weakref
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from .models import Part, is_peft
 from .nodes import Layout, WeightsFile
 
 WEIGHTS_NAME = "adapter_model.safetensors"
+
+_STATISTICS = "running_mean", "running_var", "num_batches_tracked"
 
 _cards: weakref.WeakKeyDictionary[Any, tuple[object, bytes]] = weakref.WeakKeyDictionary()
 
@@ -73,6 +76,36 @@ def _write_card(model: Any, folder: Path) -> None:
     else:
         model.create_or_update_model_card(str(folder))
         _cards[model] = facts, (folder / "README.md").read_bytes()
+
+
+def running_statistics(model: Any, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Training updates those of a batch norm even if its parameters are frozen."""
+    norms = (each for each in model.modules() if getattr(each, "track_running_stats", False))
+    if not any(each.training or not model.training for each in norms):
+        return {}
+    return {
+        name: each
+        for name, each in entries.items()
+        if name.rpartition(".")[2] in _STATISTICS and ".original_module." not in name
+    }
+
+
+def left_out(tensors: Mapping[str, Any], saved: Collection[str]) -> list[str]:
+    """The names of those `tensors` that are not `saved` under any of their names."""
+    kept = {id(each) for name, each in tensors.items() if name in saved}
+    return [name for name, each in tensors.items() if id(each) not in kept]
+
+
+def saves_embeddings(model: Any) -> bool:
+    """Whether PEFT writes the frozen embeddings too, because an adapter wraps one of them."""
+    configs = getattr(model, "peft_config", {}).values()
+    if all(
+        each.peft_type == "TRAINABLE_TOKENS" or getattr(each, "trainable_token_indices", None)
+        for each in configs
+    ):
+        return False
+    ends = (".embed_tokens.base_layer", ".lm_head.base_layer")
+    return any(f".{name}".endswith(ends) for name, _ in model.named_modules())
 
 
 def is_resized(model: Any) -> bool:

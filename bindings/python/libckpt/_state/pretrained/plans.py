@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import posixpath
 import weakref
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from . import models, peft
 from .configs import configs_of
 from .layout import layout_of
 from .models import Part
-from .nodes import Join, Layout, Node, WeightsFile, names_in, names_read
+from .nodes import Join, Layout, Node, WeightsFile, names_read
 from .ties import tied_groups
 
 
@@ -36,6 +35,8 @@ class _Cached(NamedTuple):
 
 # What PEFT keeps frozen beside an adapter, and makes anew when it loads one.
 _UNUSED = {"original_module", "ranknum"}
+
+_LIBRARIES = "transformers", "peft", "diffusers", "sentence_transformers"
 
 # Tracing a model with thousands of experts takes seconds.
 _cache: weakref.WeakKeyDictionary[Any, _Cached] = weakref.WeakKeyDictionary()
@@ -80,7 +81,9 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
     entries = _tensors(stored)
     if isinstance(item, Trainable):  # Only one rank is here, so it cannot call state_dict().
         entries |= {name: each for name, each in parameters.items() if name not in trained}
-    configs, warnings = {}, []
+    if models.has_adapters(model):
+        trained |= peft.running_statistics(model, entries)
+    configs, warnings = {}, _own_saving(model)
     try:
         configs = configs_of(model)
     except Exception as error:  # The weights are still worth their right names.
@@ -95,8 +98,6 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
 
     layout = layout_of(module, entries)
     assert layout is not None
-    if isinstance(item, Trainable):
-        layout = _without_frozen(layout, model, stored)
     read = names_read(layout)
     if frozen := [name for name in entries if name in read and name not in stored]:
         refusal = (
@@ -116,27 +117,18 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
     )
 
 
-def _without_frozen(layout: Layout, model: Any, stored: Collection[str]) -> Layout:
-    """Leaves out the frozen things without which the trained adapters still load as they were."""
-    if any(posixpath.basename(path) != peft.WEIGHTS_NAME for path in layout.weights):
-        return layout
-    # PEFT adds the embeddings that an adapter wraps, although the base model has the same.
-    base_is_same = models.has_adapters(model) and not peft.is_resized(model)
-    weights = {}
-    for path, file in layout.weights.items():
-        tensors = {
-            name: node
-            for name, node in file.tensors.items()
-            if not (base_is_same and ".base_layer." in name)
-            or all(each in stored for each in names_in(node))
-        }
-        weights[path] = file._replace(tensors=tensors)
-    return layout._replace(weights=weights)
+def _own_saving(model: Any) -> list[str]:
+    package = getattr(getattr(type(model), "save_pretrained", None), "__module__", "transformers")
+    if package.partition(".")[0] in _LIBRARIES:
+        return []
+    return [
+        f"{type(model).__name__} has a save_pretrained() of its own, and an export lacks whatever "
+        "that adds; attach such files with files="
+    ]
 
 
 def _lost_training(trained: Mapping[str, Any], read: Collection[str]) -> list[str]:
-    exported = {id(each) for name, each in trained.items() if name in read}
-    lost = [name for name, each in trained.items() if id(each) not in exported]
+    lost = peft.left_out(trained, read)
     if not lost:
         return []
     more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""

@@ -46,7 +46,7 @@ def _not_from_base(layer: Any, uses: Mapping[object, int]) -> Iterator[Any]:
     if models.is_pretrained(layer):
         yield from _newly_initialised(layer)
     if models.is_pretrained(layer) or models.is_peft(layer):
-        yield from _resized_embeddings(layer)
+        yield from _embeddings_of_its_own(layer)
 
 
 def _newly_initialised(model: Any) -> list[Any]:
@@ -59,12 +59,13 @@ def _newly_initialised(model: Any) -> list[Any]:
     return loaded[False] if new < old else []  # Else it was built or converted in another way.
 
 
-def _resized_embeddings(model: Any) -> list[Any]:
-    """Their new rows are random. PEFT writes them beside an adapter for that reason."""
+def _embeddings_of_its_own(model: Any) -> list[Any]:
+    """PEFT writes them beside an adapter if they have new rows, or the user may have set some."""
     try:
+        layers = [model.get_input_embeddings(), model.get_output_embeddings()]
+        wrapped = [each for each in layers if hasattr(each, "base_layer")]
         if not peft.is_resized(model):
-            return []
-        layers = model.get_input_embeddings(), model.get_output_embeddings()
+            layers = wrapped if wrapped and peft.saves_embeddings(model) else []
     except (AttributeError, NotImplementedError, OSError, ValueError):  # Then nobody can tell.
         return []
     return [each for layer in layers if layer is not None for each in layer.parameters()]

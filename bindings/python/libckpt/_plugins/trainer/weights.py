@@ -1,0 +1,75 @@
+"""What of a model Trainer would not save, or not load back: compiled modules, and PEFT's gaps."""
+
+import contextlib
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..._files.files import save_file
+from ..._files.safe_open import safe_open
+from ..._restore.restore import restore
+from ..._state.modules import ModuleState, is_a, plain_parameters
+from ..._state.pretrained import models, peft
+from ..._state.pretrained.layout import layout_of
+from ..._state.pretrained.nodes import Layout, names_read
+
+OUTSIDE_ADAPTER = "outside_adapter/tensors.safetensors"
+
+
+@contextlib.contextmanager
+def uncompiled(trainer: Any) -> Iterator[None]:
+    """Takes torch.compile's wrappers off the model and its layers, since they change the names."""
+    slots = [(vars(trainer), "model")]
+    slots += [(each._modules, name) for each in trainer.model.modules() for name in each._modules]
+    wrapped = [(owner, name, owner[name]) for owner, name in slots if _is_compiled(owner[name])]
+    for owner, name, wrapper in wrapped:
+        owner[name] = wrapper._orig_mod
+    try:
+        yield
+    finally:
+        for owner, name, wrapper in wrapped:
+            owner[name] = wrapper
+
+
+def has_unusual_adapters(model: Any) -> bool:
+    """Trainer loads only a PeftModel's one adapter reliably."""
+    return _is_adapted(model) and (not models.is_peft(model) or len(model.peft_config) > 1)
+
+
+def save_outside_adapter(model: Any, checkpoint: Path) -> str | None:
+    """Saves what training changes and save_pretrained() leaves out.
+
+    Returns the name of such a tensor if the adapter's own file lacks it for inference too. A prompt
+    encoder is only needed for training, since PEFT saves its output.
+    """
+    if not _is_adapted(model):
+        return None
+    entries = ModuleState(model).entries
+    layout = layout_of(model, entries)
+    assert layout is not None
+    files = layout.weights.items()
+    adapters = {path: file for path, file in files if posixpath.basename(path) == peft.WEIGHTS_NAME}
+    saved = names_read(Layout(adapters, []))
+    trained = {".".join(path): each for path, each in plain_parameters(model) if each.requires_grad}
+    lost = peft.left_out(trained | peft.running_statistics(model, entries), saved)
+    if not lost:
+        return None
+    (file := checkpoint / OUTSIDE_ADAPTER).parent.mkdir()
+    save_file({name: entries[name] for name in lost}, file, durable=False, dedupe=True)
+    return lost[0] if saved else None
+
+
+def load_outside_adapter(model: Any, checkpoint: Path) -> None:
+    if (file := checkpoint / OUTSIDE_ADAPTER).exists():
+        entries = ModuleState(model).entries
+        with safe_open(file, "pt") as saved:
+            restore({name: entries[name] for name in entries.keys() & saved.keys()}, file)
+
+
+def _is_compiled(module: Any) -> bool:
+    return is_a(module, "torch._dynamo.eval_frame", "OptimizedModule")
+
+
+def _is_adapted(model: Any) -> bool:
+    return (models.is_peft(model) or models.is_pretrained(model)) and models.has_adapters(model)
