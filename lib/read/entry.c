@@ -163,7 +163,7 @@ static ckpt_status locate_contents(ckpt_reader *entry, const ckpt_tree *branch, 
     entry->locations = mem_zeroed(count, sizeof *entry->locations);
     entry->entry.positions = mem_zeroed(count, sizeof *entry->entry.positions);
     struct location **firsts =
-        (struct location **)mem_zeroed(ckpt_dict_count(whole->contents), sizeof *firsts);
+        (struct location **)mem_zeroed(ckpt_dict_count(whole->contents), sizeof(struct location *));
     bool allocated = entry->locations && entry->entry.positions && firsts;
     for (size_t i = 0; allocated && i < branch->count; i++) {
         if (!branch->at[i].node.tensor)

@@ -189,8 +189,9 @@ static ckpt_status list_chunks(struct evaluation *evaluation, struct source_chun
                                struct io *io, ckpt_error *err)
 {
     struct source_use *uses = evaluation->uses;
-    if (uses)
-        qsort(uses, evaluation->use_count, sizeof *uses, by_source_and_begin);
+    if (!uses)
+        return CKPT_OK;
+    qsort(uses, evaluation->use_count, sizeof *uses, by_source_and_begin);
     for (size_t i = 0; i < evaluation->use_count;) {
         const size_t index = uses[i].source;
         const ckpt_tensor *source = ckpt_dict_at(evaluation->sources, index);

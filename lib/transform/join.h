@@ -16,4 +16,5 @@ struct join {
 };
 
 /* A concurrent ckpt_transfer_fn, which reads from the blocks only the bytes that it gives. */
-ckpt_status join_read(void *join, uint64_t offset, void *buffer, uint64_t length, ckpt_error *err);
+ckpt_status join_read(void *context, uint64_t offset, void *buffer, uint64_t length,
+                      ckpt_error *err);

@@ -62,11 +62,11 @@ static uint64_t span_of(const struct view *view)
 /* How many elements lie together in the source. */
 static uint64_t run_of(const struct view *view)
 {
-    uint64_t run = 1;
+    uint64_t run = 0;
     for (uint32_t d = 0; d < view->rank; d++)
         if (view->strides[d] == 1)
             run = max_u64(run, view->shape[d]);
-    return run;
+    return run ? run : 1;
 }
 
 bool view_is_scattered(const struct view *view)

@@ -34,4 +34,5 @@ uint32_t view_widest(const struct view *view);
 #define VIEW_WINDOW (2u << 20)
 
 /* A concurrent ckpt_transfer_fn. Unless it is a range, it may read bytes of the source twice. */
-ckpt_status view_read(void *view, uint64_t offset, void *buffer, uint64_t length, ckpt_error *err);
+ckpt_status view_read(void *context, uint64_t offset, void *buffer, uint64_t length,
+                      ckpt_error *err);
