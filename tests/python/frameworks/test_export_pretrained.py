@@ -128,6 +128,13 @@ def test_an_adapter_exports_as_it_saves(tmp_path, caplog, kind):
     assert not caplog.records
 
 
+def test_a_save_warns_of_a_merged_adapter(tmp_path, caplog):
+    model = trained(peft.get_peft_model(tiny(), lora()))
+    model.merge_adapter()
+    Run(tmp_path).save(1, {"model": model})
+    assert 'adapter "default" merged into its base' in caplog.text
+
+
 def test_statistics_that_an_adapter_lacks_are_named(tmp_path, caplog):
     model = peft.get_peft_model(tiny("ResNetModel"), lora(target_modules=["convolution"]))
     export_and_compare(model.train(), tmp_path)

@@ -104,6 +104,24 @@ def test_a_folder_that_lacks_a_part_changes_nothing(tmp_path, lost):
     assert_holds(model, before)
 
 
+@pytest.mark.parametrize("size", [16, 40])
+def test_a_resize_that_would_mix_gate_and_up_changes_nothing(tmp_path, size):
+    tiny(MIXTRAL).save_pretrained(tmp_path)
+    before = values(model := trained(tiny(MIXTRAL, intermediate_size=size)))
+    with pytest.raises(libckpt.Error, match='gate_up_proj" is put together'):
+        libckpt.restore(model, tmp_path, resize="*.experts", shrink=True)
+    assert_holds(model, before)
+
+
+@pytest.mark.parametrize(("experts", "rules"), [(3, {}), (6, {"resize": "*.mlp"})])
+def test_experts_after_a_gap_do_not_move_up(tmp_path, experts, rules):
+    tiny(MIXTRAL).save_pretrained(tmp_path)
+    before = values(model := trained(tiny(MIXTRAL, num_local_experts=experts)))
+    with pytest.raises(libckpt.Error, match="with no number 1"):
+        libckpt.restore(model, tmp_path, rename={"*.experts.1": "*.experts.5"}, **rules)
+    assert_holds(model, before)
+
+
 def test_rules_see_the_converted_tensors(tmp_path):
     saved, model = tiny(MIXTRAL), trained(tiny(MIXTRAL, num_local_experts=4))
     saved.save_pretrained(tmp_path)

@@ -101,3 +101,15 @@ def test_a_plain_adapter_has_no_further_file(tmp_path):
     trained(tmp_path, {"max_steps": 2}, model=lora)
     names = [file.name for file in tmp_path.rglob("*.safetensors")]
     assert names == ["adapter_model.safetensors"]
+
+
+@pytest.mark.parametrize("change", [{"target_modules": ["c_fc"]}, {"lora_alpha": 64}], ids=str)
+def test_another_adapter_is_not_resumed(tmp_path, change):
+    def other():
+        config = peft.LoraConfig(**{"r": 2, "target_modules": ["c_attn"]} | change)
+        return peft.get_peft_model(gpt2(), config)
+
+    trained(tmp_path, {"max_steps": 2}, model=lora)
+    with pytest.raises(ValueError, match=f"the stored adapter has {min(change)}="):
+        trained(tmp_path, model=other, resume=True, keep_last=1)
+    assert (tmp_path / "checkpoint-2").exists()

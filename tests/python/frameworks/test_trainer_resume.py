@@ -12,6 +12,7 @@ from libckpt.transformers import Trainer
 from trainer_support import (
     BY_ERROR,
     SIZES,
+    At,
     Steps,
     aside,
     assert_same,
@@ -114,6 +115,20 @@ def test_a_run_that_finished_within_an_epoch_makes_no_further_step(ours, final, 
     assert_same(made.model, final)
 
 
+def test_early_stopping_keeps_its_count_and_stays_stopped(tmp_path):
+    def launch(patience=2):
+        log, stopper = Steps(), transformers.EarlyStoppingCallback(patience)
+        trained(tmp_path, LOAD_BEST | every_step, resume=True, callbacks=[log, stopper])
+        return log.made
+
+    every_step = {"eval_steps": 1, "save_steps": 1}
+    assert launch() == [1, 2, 3, 4, 5]
+    assert launch() == []
+    shutil.rmtree(tmp_path / "checkpoint-5")
+    assert launch() == [5]
+    assert launch(patience=3) == [6]
+
+
 def test_stripped_checkpoints_are_passed_over_and_saved_again(ours, final, caplog):
     run = libckpt.Run(ours)
     run.pin(4)
@@ -205,6 +220,14 @@ def test_the_limit_counts_the_stock_checkpoints_and_keeps_their_best(stock):
     made, _ = resumed(stock, LOAD_BEST | {"save_total_limit": 1})
     assert steps(stock) == [4, 8]
     assert_same(made.model, model_in(stock / "checkpoint-4"))
+
+
+def test_the_stock_checkpoints_take_their_places_among_the_best(stock):
+    for step in (2, 6, 8):
+        shutil.rmtree(stock / f"checkpoint-{step}")
+    log = At("on_step_end", 7, lambda control: vars(control).update(should_evaluate=True))
+    trained(stock, BY_ERROR | {"save_total_limit": 1, "max_steps": 7}, resume=True, callbacks=[log])
+    assert steps(stock) == [4, 7]
 
 
 def test_a_sharded_model_loads_and_resumes_under_both_trainers(tmp_path, final, monkeypatch):

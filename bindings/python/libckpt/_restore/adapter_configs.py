@@ -18,6 +18,7 @@ _IRRELEVANT = re.compile(
     r"|tfinal|deltaT|beta[12]|orth_reg_weight|total_step|target_r"
     r"|target_.*|.*_modules|modules_to_.*|layers_.*|bias|fan_in_fan_out|ensure_weight_tying"
 )
+_PLACES = "target_modules", "target_parameters", "modules_to_save", "layers_to_transform"
 # The ways to initialise LoRA that leave the base model's weights as they are.
 _PLAIN_STARTS = ("gaussian", "eva", "orthogonal")
 
@@ -36,11 +37,31 @@ def difference(stored: Any, config: Any, adapter: str) -> str | None:
         keys.append("init_lora_weights")
     for key in keys:
         if (ours[key] or None) != (theirs[key] or None):
-            return (
-                f"the stored adapter has {key}={theirs[key]!r}, and the model's adapter "
-                f'"{adapter}" has {key}={ours[key]!r}'
-            )
+            return _in_words(key, theirs[key], ours[key], adapter)
     return None
+
+
+def difference_in_training(stored: Any, config: Any, adapter: str) -> str | None:
+    """The same for a loader that does not compare names, so the layers that it is on count too."""
+    if isinstance(stored, Mapping):
+        for key in _PLACES:
+            theirs, ours = (_as_set(each.get(key)) for each in (stored, vars(config)))
+            if theirs != ours:
+                return _in_words(key, sorted(theirs), sorted(ours), adapter)
+        if config.peft_type == "ADALORA":  # Its training fills this in.
+            stored = {**stored, "rank_pattern": config.rank_pattern}
+    return difference(stored, config, adapter)
+
+
+def _as_set(value: Any) -> set[Any]:
+    return set(value) if isinstance(value, list | set | tuple) else {value} - {None}
+
+
+def _in_words(key: str, theirs: object, ours: object, adapter: str) -> str:
+    return (
+        f"the stored adapter has {key}={theirs!r}, and the model's adapter "
+        f'"{adapter}" has {key}={ours!r}'
+    )
 
 
 def check_new_base(config: Any, adapter: str) -> None:

@@ -9,7 +9,7 @@ from .. import _native
 from .._arrays import overlaps_checked
 from .._native import Bytes, Dict, Reader, Report, ReportHandle, Rules, View
 from .._native import constants as c
-from .._native.errors import Error, invalid
+from .._native.errors import Error, failure, invalid
 from .._state import nested
 from .report import collect_report
 from .supplies import Conversion, Stored, Supply
@@ -56,6 +56,13 @@ def fill_from_supplies(
         elif name not in resized and (places := supply.conversion.places_in(live)):
             for stored, view in places:
                 direct.setdefault(stored.reader, []).append(_Move(stored.name, view))
+        elif name in resized and not supply.conversion.can_resize(supply.shape, live.shape):
+            raise failure(
+                "mismatch",
+                f'{where}: "{name}" is put together from several parts, which a resize from '
+                f"{list(supply.shape)} to {list(live.shape)} would mix up; skip it, or resize the "
+                "stored tensors yourself",
+            )
         else:
             move = _Move(supply.name, live, rows.get(name))
             converted.setdefault(supply.conversion, []).append(move)

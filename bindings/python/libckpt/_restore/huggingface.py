@@ -132,6 +132,8 @@ class _Names:
         return bool(checks and own and self._entries[own].shape == shape)
 
     def _results(self, conversion: Conversion, inputs: Held) -> Supplies:
+        if (gap := _absent_number(name for name, _ in inputs)) is not None:
+            return [(f"{name} (with no number {gap})", stored) for name, stored in inputs]
         try:
             return [(each.name, each) for each in conversion.results()]
         except Exception:  # The library's own code, on too few tensors or ones of other shapes.
@@ -158,6 +160,16 @@ def _in_numeric_order(name: str) -> list[Any]:
     """Expert 10 comes after expert 9."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _absent_number(names: Iterable[str]) -> int | None:
+    """Experts are stacked in order, so those after a gap would take the wrong places."""
+    series: dict[tuple[str, str], set[int]] = {}
+    for name in names:
+        if found := re.fullmatch(r"(.*experts)\.([0-9]+)\.(.*)", name):
+            series.setdefault((found[1], found[3]), set()).add(int(found[2]))
+    gaps = (set(range(len(numbers))) - numbers for numbers in series.values())
+    return min(set().union(*gaps), default=None)
 
 
 def _with_current_names(model: Any, held: Held) -> Supplies:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import importlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _arrays
 from .._native import Columns, Reader
+
+_KEEPING_ORDER = "MergeModulelist", "SplitModulelist", "Chunk", "Transpose"
 
 
 class Stored(NamedTuple):
@@ -72,6 +74,15 @@ class Conversion:
         readers, names, dtypes, shapes = zip(*self.inputs, strict=True)
         listing = Columns(names, dtypes, shapes, ())
         return self._run(_arrays.read(readers[0], listing, _arrays.adapter_named("torch")))
+
+    def can_resize(self, made: Sequence[int], live: Sequence[int]) -> bool:
+        """False if a result's leading rows would not be those of each part, as with gate and up."""
+        *first, last = self._converter.operations
+        if type(last).__name__ != "Concatenate":
+            first.append(last)
+        elif made[last.dim] != live[last.dim]:
+            return False
+        return all(type(each).__name__ in _KEEPING_ORDER for each in first)
 
     def places_in(self, live: Any) -> list[tuple[Stored, Any]] | None:
         """The view of `live` that each input becomes, if it only stacks them, as with experts."""

@@ -66,7 +66,7 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
         """
         trial = arguments[0] if arguments else keywords.get("trial")
         with contextlib.closing(Training(self._ckpt_keywords, self.args)) as training:
-            path = training.find_start(resume_from_checkpoint)
+            path = training.find_start(resume_from_checkpoint, self.callback_handler.callbacks)
             events = Events(
                 training,
                 folder=lambda: self._get_output_dir(trial),
@@ -92,9 +92,10 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
         return super().push_to_hub(*arguments, **keywords)
 
     def set_initial_training_values(self, *arguments: Any, **keywords: Any) -> Any:
-        """No epoch is left of a finished run. Trainer would make a step more at each launch."""
+        """No epoch is left of a finished run. Trainer would go a little further at each launch."""
         epochs, *others = super().set_initial_training_values(*arguments, **keywords)
-        is_over = self._ckpt_training and 0 < self.args.max_steps <= self._ckpt_training.start.step
+        training, callbacks = self._ckpt_training, self.callback_handler.callbacks
+        is_over = training and training.is_over(callbacks)
         return (0 if is_over else epochs, *others)
 
     def _save_checkpoint(self, *arguments: Any, **keywords: Any) -> None:
@@ -153,6 +154,7 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
             if is_stock and weights.has_unusual_adapters(self.model):
                 restore(self.model, checkpoint)
             else:
+                weights.check_adapters(self.model, Path(checkpoint))
                 theirs(*arguments, **keywords)
             weights.load_outside_adapter(self.model, Path(checkpoint))
 

@@ -21,6 +21,7 @@ STATE = "trainer_state.json"
 class Start(NamedTuple):
     path: str | None = None
     step: int = 0
+    waited: int = 0  # The evaluations without progress that early stopping has counted.
     passed_over: Collection[str] = ()  # The names of the later checkpoints.
 
 
@@ -41,7 +42,7 @@ def newest(folder: Path, args: TrainingArguments) -> Start:
             for each in problems.values():
                 logger.warning("%s; resuming from step %d", each, checkpoint.step)
             _warn_if_inexact(checkpoint.path, args)
-            return Start(str(checkpoint.path), checkpoint.step, list(problems))
+            return _start_at(checkpoint.path)._replace(passed_over=list(problems))
         problems[checkpoint.path.name] = problem
     # A stock Trainer that is killed in its first save leaves a folder with neither.
     if any((each.path / name).exists() for each in found for name in (STATE, MANIFEST)):
@@ -63,7 +64,15 @@ def named(path: Path, args: TrainingArguments) -> Start:
             "checkpoint, or load these weights with from_pretrained",
         )
     _warn_if_inexact(path, args)
-    return Start(str(path), TrainerState.load_from_json(str(path / STATE)).global_step)
+    return _start_at(path)
+
+
+def _start_at(path: Path) -> Start:
+    state = TrainerState.load_from_json(str(path / STATE))
+    match state.stateful_callbacks:
+        case {"EarlyStoppingCallback": {"attributes": {"early_stopping_patience_counter": waited}}}:
+            return Start(str(path), state.global_step, waited)
+    return Start(str(path), state.global_step)
 
 
 def damage(path: Path) -> str | None:

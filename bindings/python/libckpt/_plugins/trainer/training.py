@@ -3,11 +3,11 @@
 import contextlib
 import json
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerState, TrainingArguments
+from transformers import EarlyStoppingCallback, TrainerState, TrainingArguments
 
 from ..._files.checkpoint import Checkpoint
 from ..._native import constants as c
@@ -58,14 +58,22 @@ class Training:
         self._own_step: int | None = None  # Of the checkpoint that was last saved or resumed.
         self._on_rank_0(lambda: start.mark_as_run(self._folder))
 
-    def find_start(self, resume: Any) -> str | None:
+    def find_start(self, resume: Any, callbacks: Iterable[Any]) -> str | None:
         """The verified checkpoint that `resume_from_checkpoint` stands for."""
         if resume is True:
             self.start = Start(*self._on_rank_0(lambda: start.newest(self._folder, self._args)))
         elif resume is not None and resume is not False:
             path = local_path(resume)
             self.start = Start(*self._on_rank_0(lambda: start.named(path, self._args)))
+        for each in _stoppers(callbacks) if self.start.path else ():
+            each.early_stopping_patience_counter = self.start.waited
         return self.start.path
+
+    def is_over(self, callbacks: Iterable[Any]) -> bool:
+        """Whether training had ended when the checkpoint that it resumes was saved."""
+        limits = (each.early_stopping_patience for each in _stoppers(callbacks))
+        has_stopped = any(0 < limit <= self.start.waited for limit in limits)
+        return has_stopped or 0 < self._args.max_steps <= self.start.step
 
     def begin(self, folder: Path, state: TrainerState) -> None:
         """Fails now, before the first step, if `folder` cannot take the saves that will come."""
@@ -187,6 +195,10 @@ class Training:
         return path
 
 
+def _stoppers(callbacks: Iterable[Any]) -> list[Any]:
+    return [each for each in callbacks if type(each) is EarlyStoppingCallback]
+
+
 def _check_written(folder: Path, final: Path, existed: bool) -> None:
     if not (folder / final.name / STATE).exists() or (final.exists() and not existed):
         raise invalid(
@@ -220,11 +232,11 @@ def _check_unchanged(path: Path) -> None:
 
 
 def _prune_stock_checkpoints(run: Run, winner: str | None) -> None:
-    """A save leaves other tools' checkpoints alone, but these are of the same training."""
+    """A save neither ranks nor prunes other tools' checkpoints, but these are this training's."""
     try:
         plan = run._handle.plan()
         losers = [Checkpoint._of(each.checkpoint) for each in plan if each.action != c.ACTION_KEEP]
-        if all(each.layout == "libckpt" for each in losers):
+        if not losers:
             return
         # Unlike a save, a prune would also take what only an earlier launch's rules keep.
         allowed = {each.path.name for each in losers} - {Path(winner or "").name}

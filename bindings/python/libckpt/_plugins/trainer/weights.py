@@ -8,6 +8,10 @@ from typing import Any
 
 from ..._files.files import save_file
 from ..._files.safe_open import safe_open
+from ..._native.errors import failure
+from ..._restore import adapter_configs
+from ..._restore.files import ADAPTER_CONFIG
+from ..._restore.folder import Folder
 from ..._restore.restore import restore
 from ..._state.modules import ModuleState, is_a, plain_parameters
 from ..._state.pretrained import models, peft
@@ -35,6 +39,19 @@ def uncompiled(trainer: Any) -> Iterator[None]:
 def has_unusual_adapters(model: Any) -> bool:
     """Trainer loads only a PeftModel's one adapter reliably."""
     return _is_adapted(model) and (not models.is_peft(model) or len(model.peft_config) > 1)
+
+
+def check_adapters(model: Any, checkpoint: Path) -> None:
+    """PEFT would load the tensors that fit, and training would go on from untrained ones."""
+    for name, config in model.peft_config.items() if _is_adapted(model) else ():
+        folder = Folder(checkpoint if name == "default" else checkpoint / name)
+        stored = folder.json(ADAPTER_CONFIG)
+        if stored and (problem := adapter_configs.difference_in_training(stored, config, name)):
+            raise failure(
+                "mismatch",
+                f"{checkpoint}: {problem}; build it from the stored config, or train into another "
+                "output_dir",
+            )
 
 
 def save_outside_adapter(model: Any, checkpoint: Path) -> str | None:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..modules import loaded_class
 from .models import Part, is_peft
 from .nodes import Layout, WeightsFile
 
@@ -76,6 +77,12 @@ def _write_card(model: Any, folder: Path) -> None:
     else:
         model.create_or_update_model_card(str(folder))
         _cards[model] = facts, (folder / "README.md").read_bytes()
+
+
+def merged_adapter(model: Any) -> str | None:
+    layer = loaded_class("peft.tuners.tuners_utils", "BaseTunerLayer")
+    layers = (each for each in model.modules() if isinstance(each, layer)) if layer else ()
+    return next((name for each in layers for name in each.merged_adapters), None)
 
 
 def running_statistics(model: Any, entries: Mapping[str, Any]) -> dict[str, Any]:

@@ -43,9 +43,16 @@ _cache: weakref.WeakKeyDictionary[Any, _Cached] = weakref.WeakKeyDictionary()
 
 
 def plan_of(item: Any, stored: Mapping[str, Any], where: str) -> Plan:
-    """The plan of an item for which `exported_model` finds one. It warns once, and never fails."""
+    """The plan of an item for which `exported_model` finds one. It may warn, and never fails."""
     module = unwrap(item)
     earlier = _cache.get(module)
+    if merged := peft.merged_adapter(module):
+        logger.warning(
+            '%s has the adapter "%s" merged into its base, so a resume would apply it twice; call '
+            "unmerge_adapter() before a save",
+            where,
+            merged,
+        )
     try:
         planned = _planned(item, stored, earlier)
     except Exception as error:  # The checkpoint matters more than its export.

@@ -13,6 +13,7 @@ from ..._native import Group, logger
 from ..._native.errors import invalid, unsupported
 from ..modules import ModuleState, Trainable, is_a, is_module, plain_parameters, unwrap
 from ..parameters import Names, memory_of
+from ..pretrained import peft
 from . import base, layers
 from .checksums import joined
 from .history import History, history_of, union
@@ -67,9 +68,9 @@ def split(
     """Collective. The entries to store, and the metadata that describes the others."""
     history, adapters = history_of(item), layers.adapter_layers(item.module)
     parameters = _parameters(item.module)
-    if merged := [name for layer in adapters for name in layer.merged_adapters]:
+    if adapters and (merged := peft.merged_adapter(item.module)):
         raise invalid(
-            f'{where} has the adapter "{merged[0]}" merged into its base, so a resume would apply '
+            f'{where} has the adapter "{merged}" merged into its base, so a resume would apply '
             "it twice; call unmerge_adapter() first, or save the merged model without trainable()"
         )
     if not history.is_base_fixed:  # They may have been trained and frozen before anyone looked.
