@@ -200,11 +200,23 @@ static ckpt_status verify_parts(struct verification *job, const char *folder, co
     return status;
 }
 
+/* A failure to look must not pass for a folder without one, whose other files alone would count. */
+static ckpt_status find_main_model(const char *folder, struct path *path, bool *found,
+                                   ckpt_error *err)
+{
+    ckpt_status status = locate_model(folder, path, err);
+    *found = status == CKPT_OK;
+    bool has_none = status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT ||
+                    status == CKPT_INVALID || status == CKPT_DAMAGED;
+    return has_none ? CKPT_OK : status;
+}
+
 static ckpt_status verify_listed(struct verification *job, const char *folder,
                                  const struct strings *names, ckpt_error *err)
 {
     struct path path;
-    bool has_model = locate_model(folder, &path, NULL) == CKPT_OK, checked = false;
+    bool has_model = false, checked = false;
+    TRY(find_main_model(folder, &path, &has_model, err));
     TRY(verify_parts(job, folder, has_model ? path.text : NULL, &checked, err));
     for (size_t i = 0; i < names->count; i++) {
         if (!is_lightning_name(names->at[i]))

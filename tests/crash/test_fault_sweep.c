@@ -148,9 +148,10 @@ static int sweep_on(const struct filesystem *filesystem, const struct scenario *
     filesystem_mount(filesystem);
     prepare(scenario, probe != NULL);
     image_take(&sweep.pristine, folder.text);
+    const long step = probe ? 1 : stride; /* reads are quick enough to need no sampling */
     for (size_t i = 0; i < 2 * COUNT_OF(faults); i++)
-        for (long nth = 1 + nrand48(seed) % stride; try_fault(&sweep, &faults[i / 2], nth, i % 2);)
-            nth += stride;
+        for (long nth = 1 + nrand48(seed) % step; try_fault(&sweep, &faults[i / 2], nth, i % 2);)
+            nth += step;
     filesystem_unmount();
 
     struct image left; /* a probe writes nothing */
