@@ -1,15 +1,13 @@
 """Reads the files of adapters, of a base model, or of both, for a model with adapters."""
 
-import importlib
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._native import logger
 from .._native.errors import failure
-from .._state.modules import is_a, loaded_class
+from .._state.modules import is_a
 from .._state.pretrained.models import is_peft, is_pretrained
-from .._state.pretrained.peft import OfflineModel
+from .._state.pretrained.peft import merged_adapter, saved_tensors
 from . import adapter_configs, huggingface, models
 from .files import ADAPTER_CONFIG, File
 from .supplies import Held, Reading, Supplies, origins_of, stand_ins
@@ -67,12 +65,7 @@ class Adapted:
         given = stand_ins(
             {name: getattr(each, "shape", ()) for name, each in self._entries.items()}
         )
-        select = importlib.import_module("peft").get_peft_model_state_dict
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # They are about saving.
-            saved = select(
-                OfflineModel(self._model), dict(given), adapter, save_embedding_layers=False
-            )
+        saved = saved_tensors(self._model, adapter, given, save_embedding_layers=False)
         keys = {_short(key): name for key, name in origins_of(saved, given).items()}
         # Of a learned prompt it saves the output, which is the weight only without an encoder.
         encoder = f"prompt_encoder.{adapter}."
@@ -161,23 +154,17 @@ class Adapted:
         return Reading(supplies, frozenset(leaves), frozenset(harmless))
 
     def _require_unmerged(self) -> None:
-        for layer in _layers(self._model):
-            if layer.merged:
-                raise failure(
-                    "mismatch",
-                    f'the adapter "{layer.merged_adapters[0]}" is merged into the base model, so '
-                    "neither can be restored alone; call unmerge_adapter() first",
-                )
+        if merged := merged_adapter(self._model):
+            raise failure(
+                "mismatch",
+                f'the adapter "{merged}" is merged into the base model, so neither can be '
+                "restored alone; call unmerge_adapter() first",
+            )
 
 
 def _short(name: str) -> str:
     """A file has the names of a PeftModel, or those of the model in it."""
     return name.removeprefix(_FILE_PREFIX)
-
-
-def _layers(model: Any) -> Iterator[Any]:
-    kind = loaded_class("peft.tuners.tuners_utils", "BaseTunerLayer")
-    return (each for each in model.modules() if isinstance(each, kind))
 
 
 def _base_name(module: Any, name: str) -> tuple[str, bool] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..modules import is_a, loaded_class, unwrap
@@ -53,12 +53,17 @@ def is_library_model(value: object) -> bool:
     return any(test(value) for test in (is_pretrained, is_peft, is_diffusers, is_sentence_model))
 
 
+def adapter_layers(module: Any) -> Iterator[Any]:
+    """Those that PEFT has put in place of the module's own."""
+    kind = loaded_class("peft.tuners.tuners_utils", "BaseTunerLayer")
+    layers = module.modules() if kind and is_a(module, "torch.nn", "Module") else ()
+    return (each for each in layers if isinstance(each, kind))
+
+
 def has_adapters(model: Any) -> bool:
     """Whether `model` is a PeftModel, or PEFT has replaced some of its layers in place."""
-    layer = loaded_class("peft.tuners.tuners_utils", "BaseTunerLayer")
     return is_peft(model) or (
-        bool(getattr(model, "peft_config", None))
-        and any(isinstance(each, layer) for each in model.modules())
+        bool(getattr(model, "peft_config", None)) and next(adapter_layers(model), None) is not None
     )
 
 

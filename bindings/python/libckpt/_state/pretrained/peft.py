@@ -11,8 +11,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..modules import loaded_class
-from .models import Part, is_peft
+from .models import Part, adapter_layers, is_peft
 from .nodes import Layout, WeightsFile
 
 WEIGHTS_NAME = "adapter_model.safetensors"
@@ -80,9 +79,7 @@ def _write_card(model: Any, folder: Path) -> None:
 
 
 def merged_adapter(model: Any) -> str | None:
-    layer = loaded_class("peft.tuners.tuners_utils", "BaseTunerLayer")
-    layers = (each for each in model.modules() if isinstance(each, layer)) if layer else ()
-    return next((name for each in layers for name in each.merged_adapters), None)
+    return next((name for each in adapter_layers(model) for name in each.merged_adapters), None)
 
 
 def running_statistics(model: Any, entries: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,16 +135,25 @@ def _folders(model: Any) -> dict[str, str]:
     return {name: "" if name == top else f"{name}/" for name in model.peft_config}
 
 
-def _adapter_tensors(model: Any, adapter: str, tensors: dict[str, Any]) -> dict[str, Any]:
+def saved_tensors(
+    model: Any, adapter: str, tensors: Mapping[str, Any], **options: Any
+) -> Mapping[str, Any]:
+    """Those of the model's `tensors` that PEFT saves for `adapter`, under the names it gives."""
     select = importlib.import_module("peft").get_peft_model_state_dict
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about arguments that the user did not give.
-        selected = select(OfflineModel(model), state_dict=tensors, adapter_name=adapter)
+        selected: Mapping[str, Any] = select(_Offline(model), dict(tensors), adapter, **options)
+    return selected
+
+
+def _adapter_tensors(model: Any, adapter: str, tensors: dict[str, Any]) -> dict[str, Any]:
     prefix = "" if is_peft(model) else "base_model.model."
-    return {prefix + name: tensor for name, tensor in selected.items()}
+    return {
+        prefix + name: tensor for name, tensor in saved_tensors(model, adapter, tensors).items()
+    }
 
 
-class OfflineModel:
+class _Offline:
     """The model, with copies of its adapters' configs that name only a local base model.
 
     PEFT would ask the hub whether the vocabulary was resized, and some methods edit their config.

@@ -13,7 +13,7 @@ from ..._native import Group, logger
 from ..._native.errors import invalid, unsupported
 from ..modules import ModuleState, Trainable, is_a, is_module, plain_parameters, unwrap
 from ..parameters import Names, memory_of
-from ..pretrained import peft
+from ..pretrained import models, peft
 from . import base, layers
 from .checksums import joined
 from .history import History, history_of, union
@@ -66,9 +66,9 @@ def split(
     item: Trainable, entries: Mapping[str, Any], names: Names, group: Group, where: str
 ) -> tuple[Mapping[str, Any], dict[str, str]]:
     """Collective. The entries to store, and the metadata that describes the others."""
-    history, adapters = history_of(item), layers.adapter_layers(item.module)
+    history = history_of(item)
     parameters = _parameters(item.module)
-    if adapters and (merged := peft.merged_adapter(item.module)):
+    if merged := peft.merged_adapter(item.module):
         raise invalid(
             f'{where} has the adapter "{merged}" merged into its base, so a resume would apply '
             "it twice; call unmerge_adapter() first, or save the merged model without trainable()"
@@ -80,7 +80,7 @@ def split(
     if history.base is None:
         _warn(history, group, where, "it was resumed without trainable(), so its base is unknown")
         return entries, {}
-    if not (history.has_trained or history.was_resumed or adapters):
+    if not (history.has_trained or history.was_resumed or list(models.adapter_layers(item.module))):
         _warn(history, group, where, "all of it is frozen, perhaps only since it was trained")
         return entries, {}
     history.base = joined(history.base, group)

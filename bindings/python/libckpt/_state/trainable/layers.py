@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..modules import is_a, loaded_class, plain_parameters
+from ..modules import is_a, plain_parameters
 from ..parameters import memory_of
 from ..pretrained import models, peft
 
@@ -22,12 +22,6 @@ def never_in_base(module: Any, parameters: Mapping[str, Any]) -> set[str]:
     uses = collections.Counter(map(memory_of, parameters.values()))
     found = {id(each) for layer in module.modules() for each in _not_from_base(layer, uses)}
     return {name for name, each in parameters.items() if id(each) in found}
-
-
-def adapter_layers(module: Any) -> list[Any]:
-    tuner = loaded_class("peft.tuners.tuners_utils", "BaseTunerLayer")
-    layers = module.modules() if tuner and is_a(module, "torch.nn", "Module") else ()
-    return [each for each in layers if isinstance(each, tuner)]
 
 
 def _not_from_base(layer: Any, uses: Mapping[object, int]) -> Iterator[Any]:
