@@ -1,12 +1,9 @@
 """Retention, an export of the best, and a safe resume for the folders that stock Trainer writes."""
 
 import contextlib
-import errno
 import json
 import os
 import re
-import shutil
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,10 +13,10 @@ from transformers import TrainerCallback, TrainerState, TrainingArguments
 from .._files.checkpoint import Checkpoint, StrPath
 from .._native import constants as c
 from .._native import local_path, logger, sync
-from .._native.errors import Error, failure, invalid
+from .._native.errors import failure, invalid
 from .._run.run import Run
+from .trainer_folders import STATE, metric_of, move_aside, resume_problem, why_not_whole
 
-_STATE = "trainer_state.json"
 _FOLDER = re.compile(r"checkpoint-(0|[1-9][0-9]*)")
 
 
@@ -30,13 +27,13 @@ def last_checkpoint(args: TrainingArguments) -> str | None:
     """
     folders = _folders(local_path(args.output_dir))
     for folder in folders:
-        if not (problem := _resume_problem(folder, args)):
+        if not (problem := resume_problem(folder, args)):
             return str(folder)
         logger.warning("%s; not resuming from it", problem)
-    if any((folder / _STATE).exists() for folder in folders):
+    if any((folder / STATE).exists() for folder in folders):
         raise failure(
             "damaged",
-            f"no checkpoint in {args.output_dir} is whole ({_resume_problem(folders[0], args)}); "
+            f"no checkpoint in {args.output_dir} is whole ({resume_problem(folders[0], args)}); "
             "name one to resume from yourself, or move them away to start anew",
         )
     return None
@@ -93,7 +90,7 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
         self._run = None
 
     def _open(self, folder: Path, args: TrainingArguments, exports: bool = True) -> Run:
-        rules, theirs = dict(self._rules), _metric_of(args)
+        rules, theirs = dict(self._rules), metric_of(args)
         if (best := rules.pop("export_best", None)) is not None and exports:
             trial = folder.relative_to(local_path(args.output_dir))
             rules["export_best"] = local_path(best) / trial
@@ -118,7 +115,9 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
         later = [each for each in _folders(local_path(args.output_dir)) if _step_of(each) > step]
         # A resume skips those that cannot be resumed. A fresh start respects every finished save.
         complete = [
-            each for each in later if not (_resume_problem(each, args) if step else _damage(each))
+            each
+            for each in later
+            if not (resume_problem(each, args) if step else why_not_whole(each))
         ]
         if complete and not self._rewind:
             raise failure(
@@ -126,8 +125,8 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
                 f"training starts at step {step}, below {complete[0]}; resume from "
                 "last_checkpoint(args), choose another output_dir, or pass rewind=True",
             )
-        _move_aside(complete, "rewound")
-        _move_aside([each for each in later if each not in complete], "damaged")
+        move_aside(complete, "rewound")
+        move_aside([each for each in later if each not in complete], "damaged")
 
     def _sync_export_and_prune(self, args: TrainingArguments, state: TrainerState) -> None:
         root = local_path(args.output_dir)
@@ -170,17 +169,12 @@ def _prune(run: Run, protected: set[str]) -> None:
         run._handle.prune(None, c.PRUNE_AFTER_SAVE)
 
 
-def _metric_of(args: TrainingArguments) -> str | None:
-    name = args.metric_for_best_model
-    return f"eval_{name.removeprefix('eval_')}" if name else None
-
-
 def _trial_folder(root: Path, state: TrainerState) -> Path:
     """No callback is told an unnamed trial's folder, so it is found by what was just saved."""
     if state.trial_name:
         return root / str(state.trial_name)
     ours = json.dumps([state.trial_params, state.log_history], sort_keys=True)
-    files = root.glob(f"run-*/checkpoint-{state.global_step}/{_STATE}")
+    files = root.glob(f"run-*/checkpoint-{state.global_step}/{STATE}")
     for file in sorted(files, key=os.path.getmtime, reverse=True):
         with contextlib.suppress(OSError, ValueError, KeyError):  # Other trials may be running.
             saved = json.loads(file.read_bytes())
@@ -198,55 +192,3 @@ def _folders(root: Path) -> list[Path]:
 
 def _step_of(folder: Path) -> int:
     return int(folder.name.rpartition("-")[2])
-
-
-def _damage(folder: Path) -> str | None:
-    """Why `folder` is not a checkpoint, or None if it is one."""
-    try:
-        Checkpoint(folder)
-    except Error as error:
-        if error.status not in ("damaged", "not_found"):
-            raise
-        return str(error)
-    return None
-
-
-def _resume_problem(folder: Path, args: TrainingArguments) -> str | None:
-    """Why training cannot resume exactly from `folder`, if it cannot."""
-    damage = _damage(folder) or Checkpoint(folder)._info.training_problem
-    if damage or args.save_only_model:
-        return damage
-    # Trainer resumes without any of these. DeepSpeed keeps the first two in global_step*.
-    ranks = [f"_{rank}" for rank in range(args.world_size)] if args.world_size > 1 else [""]
-    needed = [] if any(folder.glob("global_step*")) else ["*optimizer*", "scheduler.pt"]
-    for pattern in (*needed, *(f"rng_state{rank}.pth" for rank in ranks)):
-        if not any(folder.glob(pattern)):
-            return f"{folder} has no {pattern.strip('*')}"
-    return None
-
-
-def _move_aside(folders: list[Path], kind: str) -> None:
-    name = f"{kind}-{uuid.uuid4().hex}"
-    for folder in folders:
-        aside = folder.parent / ".ckpt" / name
-        if not aside.is_dir():
-            aside.mkdir(parents=True)
-            sync(aside)  # The new folder must outlast a power cut before anything moves into it.
-        _move(folder, aside / folder.name)
-        sync(aside)
-        logger.warning("moved %s into %s, so that its step can be saved again", folder, aside)
-
-
-def _move(folder: Path, target: Path) -> None:
-    try:
-        folder.rename(target)
-    except OSError as error:
-        if error.errno != errno.EXDEV:  # As an overlay says of a folder in a lower layer.
-            raise
-        copy = shutil.copytree(folder, target.with_name(f"partial-{target.name}"), symlinks=True)
-        sync(copy)
-        copy.rename(target)
-        sync(target)
-        (folder / _STATE).unlink(missing_ok=True)  # Whatever a crash leaves is now incomplete.
-        sync(folder)
-        shutil.rmtree(folder)

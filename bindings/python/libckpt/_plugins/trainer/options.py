@@ -11,6 +11,7 @@ from ..._native.errors import invalid
 from ..._run.run import Run
 from ..._state.arguments import Mode
 from ..retention_callback import RetentionCallback
+from ..trainer_folders import metric_of
 
 _KEYWORDS = frozenset(inspect.signature(Run).parameters) | {"rewind"}
 
@@ -66,10 +67,8 @@ def check_setup(trainer: Any, keywords: Mapping[str, Any]) -> None:
 
 def ranking_of(args: TrainingArguments) -> Ranking | None:
     """How Trainer itself chooses its best model."""
-    if not args.metric_for_best_model:
-        return None
-    metric = f"eval_{args.metric_for_best_model.removeprefix('eval_')}"
-    return Ranking(metric, "max" if args.greater_is_better else "min")
+    metric = metric_of(args)
+    return Ranking(metric, "max" if args.greater_is_better else "min") if metric else None
 
 
 def run_options(keywords: Mapping[str, Any], args: TrainingArguments) -> dict[str, Any]:

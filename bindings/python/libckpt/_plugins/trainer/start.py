@@ -12,10 +12,9 @@ from ..._files.files import verify
 from ..._native import logger
 from ..._native.errors import Error, failure
 from ..._run.run import Run
-from ..retention_callback import _move_aside, _resume_problem
+from ..trainer_folders import STATE, generator_files, move_aside, resume_problem
 
 MANIFEST = "ckpt.json"
-STATE = "trainer_state.json"
 
 
 class Start(NamedTuple):
@@ -105,8 +104,8 @@ def clear_the_way(folder: Path, step: int, start: Start, rewind: bool) -> None:
                 "resume_from_checkpoint=True, choose another output_dir, or make the Trainer with "
                 "rewind=True to move the later checkpoints aside",
             )
-    _move_aside(damaged, "damaged")
-    _move_aside(sound, "rewound")
+    move_aside(damaged, "damaged")
+    move_aside(sound, "rewound")
 
 
 def all_in(folder: Path) -> list[Checkpoint]:
@@ -130,7 +129,7 @@ def _refuse_links(folder: Path, step: int) -> None:
 def _lack(checkpoint: Checkpoint, args: TrainingArguments) -> str | None:
     """What keeps an undamaged checkpoint from being resumed."""
     if checkpoint.layout == "trainer":
-        return _resume_problem(checkpoint.path, args)
+        return resume_problem(checkpoint.path, args)
     needed = [STATE] if args.save_only_model else [STATE, "optimizer.pt"]
     missing = [name for name in needed if name not in checkpoint.files]
     return f"{checkpoint.path} holds only weights: it has no {missing[0]}" if missing else None
@@ -141,9 +140,3 @@ def _warn_if_inexact(path: Path, args: TrainingArguments) -> None:
     names = ["optimizer.pt", "scheduler.pt", *generator_files(args)]
     if missing := [name for name in names if not (path / name).exists()]:
         logger.warning("%s has no %s, so the resume is not exact", path, ", ".join(missing))
-
-
-def generator_files(args: TrainingArguments) -> list[str]:
-    if args.world_size <= 1:
-        return ["rng_state.pth"]
-    return [f"rng_state_{rank}.pth" for rank in range(args.world_size)]

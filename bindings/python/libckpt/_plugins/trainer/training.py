@@ -17,9 +17,10 @@ from ..._run.run import Run
 from ..._run.saving import SaveContents
 from ..._state.groups import group_of
 from ..._state.modules import unwrap
+from ..trainer_folders import STATE, generator_files
 from . import best, start, weights
 from .options import keeping_best, ranking_of, run_options
-from .start import MANIFEST, STATE, Start
+from .start import MANIFEST, Start
 
 _TRAINING_FILES = ("optimizer.pt", "scheduler.pt", "scaler.pt", "training_args.bin", STATE)
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time", "_compilation_time")
@@ -49,7 +50,7 @@ class Training:
         self._group = group_of(self._processes)
         self._has_cadence = bool(self._options.keys() & {"save_every_steps", "save_every_seconds"})
         self._folder = local_path(args.output_dir)
-        self.start = Start()
+        self._start = Start()
         self._run: _Run | None = None
         self._opened_with: dict[str, Any] = {}
         self._keeps_best = False
@@ -61,19 +62,19 @@ class Training:
     def find_start(self, resume: Any, callbacks: Iterable[Any]) -> str | None:
         """The verified checkpoint that `resume_from_checkpoint` stands for."""
         if resume is True:
-            self.start = Start(*self._on_rank_0(lambda: start.newest(self._folder, self._args)))
+            self._start = Start(*self._on_rank_0(lambda: start.newest(self._folder, self._args)))
         elif resume is not None and resume is not False:
             path = local_path(resume)
-            self.start = Start(*self._on_rank_0(lambda: start.named(path, self._args)))
-        for each in _stoppers(callbacks) if self.start.path else ():
-            each.early_stopping_patience_counter = self.start.waited
-        return self.start.path
+            self._start = Start(*self._on_rank_0(lambda: start.named(path, self._args)))
+        for each in _stoppers(callbacks) if self._start.path else ():
+            each.early_stopping_patience_counter = self._start.waited
+        return self._start.path
 
     def is_over(self, callbacks: Iterable[Any]) -> bool:
         """Whether training had ended when the checkpoint that it resumes was saved."""
         limits = (each.early_stopping_patience for each in _stoppers(callbacks))
-        has_stopped = any(0 < limit <= self.start.waited for limit in limits)
-        return has_stopped or 0 < self._args.max_steps <= self.start.step
+        has_stopped = any(0 < limit <= self._start.waited for limit in limits)
+        return has_stopped or 0 < self._args.max_steps <= self._start.step
 
     def begin(self, folder: Path, state: TrainerState) -> None:
         """Fails now, before the first step, if `folder` cannot take the saves that will come."""
@@ -81,11 +82,11 @@ class Training:
         step, rewind = state.global_step, self._rewind or self._run is not None
         self._folder = folder
         if self._args.save_strategy != "no" or self._has_cadence:
-            self._on_rank_0(lambda: start.clear_the_way(folder, step, self.start, rewind))
+            self._on_rank_0(lambda: start.clear_the_way(folder, step, self._start, rewind))
         self._has_stock_checkpoints = self._on_rank_0(
             lambda: any(each.layout == "trainer" for each in start.all_in(folder))
         )
-        self._own_step = step if self.start.path else None
+        self._own_step = step if self._start.path else None
         state.best_model_checkpoint = self._choose_best(state, {})
         self._open()
 
@@ -169,7 +170,7 @@ class Training:
             self.close()
             with self.together("opening the run"):
                 self._run = _Run(self._folder, group=self._processes, **options)
-            self._run.training_files = (*_TRAINING_FILES, *start.generator_files(self._args))
+            self._run.training_files = (*_TRAINING_FILES, *generator_files(self._args))
             self._opened_with = options
         return self._run
 
