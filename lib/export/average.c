@@ -3,9 +3,8 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
 #include "export/model_folder.h"
-#include "format/run/export_plan.h"
+#include "export/planned.h"
 #include "io/local.h"
 #include "read/entry.h"
 #include "read/reader.h"
@@ -103,11 +102,8 @@ static ckpt_status write_means(const struct sources *sources, ckpt_dict *means,
 static bool mixes_namings(const struct sources *sources)
 {
     size_t planned = 0;
-    for (size_t i = 0; i < sources->count; i++) {
-        const struct reader_origin *origin = reader_origin(sources->given[i]);
-        planned += origin->checkpoint && !checkpoint_is_foreign(origin->checkpoint) &&
-                   export_plan_find(&origin->checkpoint->manifest, origin->item);
-    }
+    for (size_t i = 0; i < sources->count; i++)
+        planned += planned_find(sources->given[i]) != NULL;
     return planned && planned < sources->count;
 }
 

@@ -107,15 +107,21 @@ static ckpt_status yield_to_rules(struct planned *planned, const ckpt_dict *stor
                         err);
 }
 
+const struct manifest_entry *planned_find(const ckpt_reader *source)
+{
+    const struct reader_origin *origin = reader_origin(source);
+    if (!origin->checkpoint || checkpoint_is_foreign(origin->checkpoint))
+        return NULL;
+    return export_plan_find(&origin->checkpoint->manifest, origin->item);
+}
+
 ckpt_status planned_open(struct planned *planned, const ckpt_reader *source,
                          const ckpt_dict *tensors, bool renamed, struct filling *to,
                          ckpt_error *err)
 {
     const struct reader_origin *origin = reader_origin(source);
     const ckpt_checkpoint *checkpoint = origin->checkpoint;
-    if (!checkpoint || checkpoint_is_foreign(checkpoint))
-        return CKPT_OK;
-    const struct manifest_entry *entry = export_plan_find(&checkpoint->manifest, origin->item);
+    const struct manifest_entry *entry = planned_find(source);
     if (!entry)
         return CKPT_OK;
     if (!(planned->path = mem_format("%s/%s", checkpoint->info.path, entry->name)))

@@ -11,6 +11,9 @@ struct planned {
     bool only_names_file;    /* it changes no tensor */
 };
 
+/* NULL unless `source` is an item that has a plan. */
+const struct manifest_entry *planned_find(const ckpt_reader *source);
+
 /*
  * Reads the plan of the item that `source` is, if it is one and has one, and passes on its refusal
  * or its warnings. `tensors` are those of `source`, but for what rules have left out or `renamed`.

@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "format/foreign/model_files.h"
+#include "format/foreign/trainer_state.h"
 #include "os/folder.h"
 #include "policy/rules.h"
 #include "retention/former.h"
@@ -62,7 +63,7 @@ static bool resumes_under_trainer(const ckpt_checkpoint_info *info)
         if (info->file_roles[i] != CKPT_ITEM_TRAINING)
             continue;
         has_optimizer |= strcmp(info->file_names[i], "optimizer.pt") == 0;
-        has_state |= strcmp(info->file_names[i], "trainer_state.json") == 0;
+        has_state |= strcmp(info->file_names[i], TRAINER_STATE_NAME) == 0;
     }
     return has_optimizer && has_state;
 }
