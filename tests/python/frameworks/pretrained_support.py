@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import libckpt
 import safetensors.torch
 import torch
 import transformers
@@ -130,8 +132,8 @@ def assert_same_folder(actual, expected):
             assert actual[name] == content, name
 
 
-def run_under_transformers_4(script, *arguments):
-    path = os.pathsep.join([os.environ["TRANSFORMERS_4"], os.environ.get("PYTHONPATH", "")])
+def run_under_transformers_4(*arguments, cwd=None):
+    paths = os.environ["TRANSFORMERS_4"], Path(libckpt.__file__).parents[1], Path(__file__).parent
     # That version would import TensorFlow, and refuse its Keras.
-    environment = os.environ | {"PYTHONPATH": path, "USE_TF": "0", "USE_FLAX": "0"}
-    subprocess.run([sys.executable, script, *arguments], check=True, env=environment)
+    changes = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "USE_TF": "0", "USE_FLAX": "0"}
+    subprocess.run([sys.executable, *arguments], check=True, cwd=cwd, env=os.environ | changes)

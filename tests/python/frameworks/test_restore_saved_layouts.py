@@ -1,10 +1,5 @@
 """What save_pretrained writes restores into the model in memory, whatever it has changed."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import diffusers
 import libckpt
 import pytest
@@ -12,7 +7,7 @@ import safetensors.torch
 import sentence_transformers
 import torch
 import transformers
-from pretrained_support import ARCHITECTURES, tiny, trained
+from pretrained_support import ARCHITECTURES, run_under_transformers_4, tiny, trained
 from sentence_transformers.sentence_transformer import modules
 from torch.optim.swa_utils import AveragedModel
 from transformers import conversion_mapping
@@ -64,10 +59,7 @@ def test_what_version_4_saves_restores_in_both_versions(tmp_path):
             libckpt.restore(model := trained(tiny(name)), name)
             torch.testing.assert_close(model.state_dict(), tiny(name).state_dict(), rtol=0, atol=0)
     """
-    paths = os.environ["TRANSFORMERS_4"], Path(libckpt.__file__).parents[1], Path(__file__).parent
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "USE_TF": "0"}
-    command = sys.executable, "-c", script, *names
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    run_under_transformers_4("-c", script, *names, cwd=tmp_path)
     for name in names:
         model = trained(tiny(name))
         libckpt.restore(model, tmp_path / name)

@@ -11,6 +11,7 @@ import transformers
 from libckpt.transformers import Trainer
 from trainer_support import (
     BY_ERROR,
+    LOAD_BEST,
     SIZES,
     At,
     Steps,
@@ -26,8 +27,6 @@ from trainer_support import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-LOAD_BEST = BY_ERROR | {"load_best_model_at_end": True}
 
 
 @pytest.fixture(scope="module")

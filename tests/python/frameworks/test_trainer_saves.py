@@ -18,6 +18,7 @@ from libckpt.transformers import CheckpointMixin, RetentionCallback, Trainer, la
 from trainer_support import (
     BY_ERROR,
     ERRORS,
+    LOAD_BEST,
     At,
     arguments,
     aside,
@@ -35,8 +36,6 @@ from trainer_support import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-LOAD_BEST = BY_ERROR | {"load_best_model_at_end": True}
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from libckpt.transformers import Trainer
 
 ERRORS = {1: 0.9, 2: 0.5, 3: 0.05, 4: 0.1, 5: 0.8, 6: 0.4, 7: 0.7, 8: 0.3}
 BY_ERROR = {"metric_for_best_model": "error", "greater_is_better": False}
+LOAD_BEST = BY_ERROR | {"load_best_model_at_end": True}
 SIZES = {"vocab_size": 32, "bos_token_id": 0, "eos_token_id": 0}
 
 
