@@ -40,7 +40,9 @@ def calls(build: Path) -> Uses:
         (build / entry["file"]).resolve(): build / entry["output"]
         for entry in json.loads((build / "compile_commands.json").read_text())
     }
-    sources = {file: objects[file.resolve()] for file in sorted(LIBRARY.rglob("*.c"))}
+    # A file that stands in for a feature is not compiled beside it.
+    files = [file for file in sorted(LIBRARY.rglob("*.c")) if file.name != "absent.c"]
+    sources = {file: objects[file.resolve()] for file in files}
     homes = {name: file for file in sources for name in symbols(sources[file], "--defined-only")}
     return {
         file: {homes[name]: name for name in symbols(built, "--undefined-only") if name in homes}

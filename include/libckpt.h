@@ -1,6 +1,6 @@
 /**
  * @file libckpt.h
- * @brief The whole public API of libckpt: safetensors files, and folders of checkpoints.
+ * @brief The public API of libckpt: safetensors files, and folders of checkpoints.
  *
  * Conventions that hold for every declaration:
  *
@@ -22,8 +22,8 @@
  *   bytes `C0 80`, so that every string is a C string.
  * - **Threads.** Any number of threads may use a handle through `const` pointers, and a run through
  *   any pointer. A call that changes a dict, state, staging or evaluation needs exclusive access.
- * - **Paths** are local. One that starts like a URL, as in `s3://`, or with `~/` is
- *   ::CKPT_INVALID.
+ * - **Paths** of files, model folders, checkpoints and runs may be URLs, such as `s3://bucket/key`
+ *   (see libckpt/store.h). Any other must be local. One that starts with `~/` is ::CKPT_INVALID.
  *
  * The library never exits or installs signal handlers, and prints only in ckpt_log_stderr().
  */
@@ -109,7 +109,7 @@ CKPT_API void ckpt_log_stderr(void *context, int32_t level, const char *message)
 /**
  * Is called with how many of a call's @p total bytes are @p done, on the thread that made the call.
  * Returning nonzero stops the call with ::CKPT_CANCELLED; a cancelled save leaves nothing behind.
- * It is also called while the call waits for another process's lock, when both numbers may be 0.
+ * It is also called while the call waits for a lock or a store, when both numbers may be 0.
  */
 typedef int32_t (*ckpt_progress_fn)(void *context, uint64_t done, uint64_t total);
 
@@ -131,7 +131,8 @@ enum ckpt_option_flag {
     CKPT_COMPRESS = 16,   /**< Write `.ckptz` rather than safetensors. A path that ends in ".ckptz"
                              needs no flag, and an export ignores it. */
     /** Declares that no other process changes these folders meanwhile, which allows deleting on a
-     *  filesystem without locks. The variable `CKPT_SINGLE_WRITER=1` says the same. */
+     *  filesystem without locks, and writing a run to a store without conditions. The variable
+     *  `CKPT_SINGLE_WRITER=1` says the same. */
     CKPT_SINGLE_WRITER = 32
 };
 
@@ -883,7 +884,7 @@ typedef struct ckpt_checkpoint_info {
     uint32_t size;                   /**< `sizeof(ckpt_checkpoint_info)`. */
     ckpt_status condition;           /**< ::CKPT_OK unless it is visibly unusable. */
     const char *problem;             /**< Why it is unusable, or NULL. */
-    const char *path;                /**< Its folder. */
+    const char *path;                /**< Its folder: a URL if it is only in a store. */
     const char *id;                  /**< Differs between two saves of a step; "" if unknown. */
     int64_t step;                    /**< Its step. */
     double time;                     /**< When it was saved, in seconds since 1970; 0 if unknown. */
@@ -905,6 +906,8 @@ typedef struct ckpt_checkpoint_info {
     const char *const *metadata_values; /**< Their values. */
     const char *training_problem; /**< Why the training state of another tool's checkpoint is not
                                        whole, though its weights are; or NULL. */
+    int32_t uploaded;             /**< 1 if a store holds it. */
+    int32_t local;                /**< 1 if `path` is a local folder. */
 } ckpt_checkpoint_info;
 
 /** Opens the checkpoint folder @p path; ::CKPT_NOT_FOUND if it is not a checkpoint. */
@@ -1052,7 +1055,8 @@ enum ckpt_run_flag {
      * `CKPT_DIR` is used for a NULL path, and these variables override the options that they are
      * named for: `CKPT_SAVE_EVERY_STEPS`, `CKPT_SAVE_EVERY_SECONDS`, `CKPT_KEEP_LAST`,
      * `CKPT_KEEP_BEST`, `CKPT_KEEP_EVERY`, `CKPT_KEEP_HOURS`, `CKPT_KEEP_TRAINING`,
-     * `CKPT_UNSCORED`, `CKPT_METRIC`, `CKPT_MODE`, `CKPT_MAX_BYTES` and `CKPT_EXPORT_BEST`.
+     * `CKPT_UNSCORED`, `CKPT_METRIC`, `CKPT_MODE`, `CKPT_MAX_BYTES`, `CKPT_EXPORT_BEST`,
+     * `CKPT_REMOTE` and `CKPT_KEEP_LOCAL`.
      */
     CKPT_RUN_FROM_ENV = 1
 };
@@ -1104,19 +1108,28 @@ typedef struct ckpt_run_options {
                                   scores and prunes through this handle and its checkpoints rewrite
                                   it when the best changes. A failure is a warning. It needs a
                                 metric, the run's own or the stored one. Optional. */
+    const char *remote;      /**< The URL of a store that saves are uploaded to, behind the caller.
+                                  The run's checkpoints are then those of both places. Optional. */
+    int64_t keep_local;      /**< Keep local copies of only this many of the newest, and of those
+                                  that the store lacks. 0: of all, or of one in a cache. */
 } ckpt_run_options;
 
-/** Opens the run at @p path. Nothing is written: the first save makes the folder. */
+/**
+ * Opens the run at @p path. Nothing is written: the first save makes the folder.
+ *
+ * A @p path that is a URL becomes ckpt_run_options::remote, and the folder is a cache under
+ * `CKPT_CACHE`. A save then succeeds only once the store has it.
+ */
 CKPT_CHECKED ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options,
                                        ckpt_run **run, ckpt_error *err);
 
 /**
- * Frees the handle, after any background save has ended. Here its failure can only be logged: call
- * ckpt_run_wait() first. The checkpoints stay on disk.
+ * Frees the handle, after any background save and uploads have ended. Here a failure can only be
+ * logged: call ckpt_run_wait() first. The checkpoints stay.
  */
 CKPT_API void ckpt_run_free(ckpt_run *run);
 
-/** The absolute path of the run's folder. */
+/** The absolute path of the run's folder, or the URL that it was opened by. */
 CKPT_API const char *ckpt_run_path(const ckpt_run *run);
 
 /** The options in force, after the environment's. Their `policy` and `io` are never NULL. */
@@ -1246,8 +1259,20 @@ typedef struct ckpt_job ckpt_job;
 CKPT_CHECKED ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state,
                                              uint32_t flags, ckpt_job **job, ckpt_error *err);
 
-/** Waits for the background save, and gives any failure that no call has returned yet. */
+/**
+ * Waits for the background save, and gives any failure that no call has returned yet. It then waits
+ * for the uploads, with progress, and fails if one does: a later call tries that again.
+ */
 CKPT_CHECKED ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err);
+
+/**
+ * Uploads the checkpoints that ckpt_run_options::remote lacks, with the local scores and pins, and
+ * deletes nothing. It sets @p copied (optional) to their number.
+ */
+CKPT_CHECKED ckpt_status ckpt_run_push(ckpt_run *run, uint64_t *copied, ckpt_error *err);
+
+/** Like ckpt_run_push(), from the store to the run's folder. */
+CKPT_CHECKED ckpt_status ckpt_run_pull(ckpt_run *run, uint64_t *copied, ckpt_error *err);
 
 /** 1 if @p job has ended, whether it succeeded or failed. */
 CKPT_API int32_t ckpt_job_is_done(const ckpt_job *job);

@@ -5,6 +5,7 @@ subdir('tensor')
 subdir('format')
 subdir('policy')
 subdir('io')
+subdir('store')
 subdir('read')
 subdir('write')
 subdir('transform')
@@ -12,6 +13,7 @@ subdir('state')
 subdir('checkpoint')
 subdir('run')
 subdir('retention')
+subdir('remote')
 subdir('open')
 subdir('save')
 subdir('resume')
@@ -30,7 +32,7 @@ lib_dependencies = [
   dependency('threads'),
   cc.find_library('m', required: false),
   isal,
-]
+] + dl
 lib_include = [public_include, include_directories('.')]
 
 # Compiled once: the installed libraries are made from it, and unit tests reach inside it.
@@ -39,7 +41,7 @@ internal = static_library(
   lib_sources,
   c_args: ['-DHAVE_ISAL=@0@'.format(isal.found().to_int())],
   include_directories: lib_include,
-  dependencies: lib_dependencies,
+  dependencies: [lib_dependencies, curl_headers],
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
@@ -81,6 +83,7 @@ libckpt_dep = declare_dependency(
 )
 
 install_headers('../include/libckpt.h')
+install_headers('../include/libckpt/store.h', subdir: 'libckpt')
 import('pkgconfig').generate(
   libckpt_shared,
   name: 'libckpt',

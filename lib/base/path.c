@@ -59,6 +59,12 @@ const char *path_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+bool path_is_url(const char *path)
+{
+    size_t first = strcspn(path, "/");
+    return first > 1 && path[first - 1] == ':' && path[first] && path[first + 1] == '/';
+}
+
 bool path_stays_inside(const char *name)
 {
     for (;;) {

@@ -26,5 +26,8 @@ MUST_CHECK ckpt_status path_parent(struct path *path, const char *of, ckpt_error
 /* The last component of a path that has no trailing slash. */
 const char *path_name(const char *path);
 
+/* Whether it starts with a scheme and "://". fsspec's chains, as in "a::b://", count as one. */
+bool path_is_url(const char *path);
+
 /* Whether `name` stays inside a folder: relative, with no empty, "." or ".." component. */
 bool path_stays_inside(const char *name);

@@ -149,9 +149,10 @@ static uint32_t list_entries(const struct manifest *manifest, bool items, const 
     return count;
 }
 
-static void describe_metrics(ckpt_checkpoint *checkpoint)
+void checkpoint_describe_marks(ckpt_checkpoint *checkpoint)
 {
     const struct manifest *manifest = &checkpoint->manifest;
+    checkpoint->info.pinned = manifest->pinned;
     checkpoint->info.metric_count = (uint32_t)manifest->metric_count;
     checkpoint->info.metric_names = (const char *const *)manifest->metric_names;
     checkpoint->info.metric_values = manifest->metric_values;
@@ -161,7 +162,7 @@ ckpt_status checkpoint_set_metric(ckpt_checkpoint *checkpoint, const char *name,
                                   ckpt_error *err)
 {
     ckpt_status status = manifest_set_metric(&checkpoint->manifest, name, value, err);
-    describe_metrics(checkpoint);
+    checkpoint_describe_marks(checkpoint);
     return status;
 }
 
@@ -184,12 +185,13 @@ static ckpt_status describe(ckpt_checkpoint *checkpoint, ckpt_error *err)
     info->id = manifest->id;
     info->time = manifest->time;
     info->bytes = manifest_bytes(manifest, ROLE_MASK);
-    info->pinned = manifest->pinned;
+    info->local = !path_is_url(info->path);
+    info->uploaded = !info->local || json_object_get(manifest->original, MANIFEST_UPLOADED);
     info->ranks = manifest->ranks ? manifest->ranks : 1;
     info->metadata_count = manifest->metadata.keys.count;
     info->metadata_keys = (const char *const *)manifest->metadata.keys.at;
     info->metadata_values = (const char *const *)manifest->metadata.values.at;
-    describe_metrics(checkpoint);
+    checkpoint_describe_marks(checkpoint);
     return CKPT_OK;
 }
 
@@ -219,8 +221,8 @@ static ckpt_status read_folder(ckpt_checkpoint *checkpoint, ckpt_error *err)
     checkpoint->modified = (double)folder.modified_ns / 1e9;
     if (condition == CKPT_OK)
         condition = examine(checkpoint, &problem);
-    if (condition == CKPT_NO_MEMORY)
-        return error_no_memory(err);
+    if (condition == CKPT_NO_MEMORY || condition == CKPT_CANCELLED)
+        return error_set(err, condition, "%s", problem.message);
     /* Half of another tool's checkpoint could look whole, and half of ours is not damage. */
     bool deleted = false;
     if (condition == CKPT_DAMAGED || (condition == CKPT_OK && checkpoint_is_foreign(checkpoint)))
@@ -231,27 +233,55 @@ static ckpt_status read_folder(ckpt_checkpoint *checkpoint, ckpt_error *err)
     return condition == CKPT_OK ? CKPT_OK : checkpoint_mark_unusable(checkpoint, &problem, err);
 }
 
-static ckpt_status read_once(const char *root, const char *path, int64_t step, int64_t assumed,
-                             const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
-                             ckpt_error *err)
+/* NULL without memory. */
+static ckpt_checkpoint *new_handle(const char *root, const char *path, int64_t step, int64_t layout,
+                                   const ckpt_options *resolved)
 {
     ckpt_checkpoint *made = mem_zeroed(1, sizeof(*made));
     if (!made)
-        return error_no_memory(err);
+        return NULL;
     atomic_init(&made->references, 1);
     made->info = (ckpt_checkpoint_info){.size = sizeof(made->info),
                                         .path = mem_string(path),
                                         .step = step,
-                                        .layout = (int32_t)assumed};
+                                        .layout = (int32_t)layout};
     made->root = mem_string(root);
     made->options = *resolved;
-    ckpt_status status =
-        made->root && made->info.path ? read_folder(made, err) : error_no_memory(err);
+    if (made->root && made->info.path)
+        return made;
+    ckpt_checkpoint_free(made);
+    return NULL;
+}
+
+static ckpt_status hand_over(ckpt_checkpoint *made, ckpt_status status,
+                             ckpt_checkpoint **checkpoint)
+{
     if (status == CKPT_OK)
         *checkpoint = made;
     else
         ckpt_checkpoint_free(made);
     return status;
+}
+
+static ckpt_status read_once(const char *root, const char *path, int64_t step, int64_t assumed,
+                             const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
+                             ckpt_error *err)
+{
+    ckpt_checkpoint *made = new_handle(root, path, step, assumed, resolved);
+    return made ? hand_over(made, read_folder(made, err), checkpoint) : error_no_memory(err);
+}
+
+ckpt_status checkpoint_from_manifest(const char *root, const char *path, struct manifest *manifest,
+                                     const ckpt_options *resolved, ckpt_checkpoint **checkpoint,
+                                     ckpt_error *err)
+{
+    ckpt_checkpoint *made = new_handle(root, path, manifest->step, CKPT_LAYOUT_LIBCKPT, resolved);
+    if (!made)
+        return error_no_memory(err);
+    made->manifest = *manifest;
+    made->recognised = manifest->original != NULL;
+    *manifest = (struct manifest){0};
+    return hand_over(made, describe(made, err), checkpoint);
 }
 
 /* Whether both list the same files. A score or a pin does not change that; stripping does. */
@@ -295,8 +325,24 @@ ckpt_status checkpoint_read_again(const ckpt_checkpoint *checkpoint, ckpt_checkp
                                   ckpt_error *err)
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
+    if (!info->local && checkpoint->tier)
+        return checkpoint->tier->calls->find_copy(checkpoint, now, err);
     return checkpoint_read_as(checkpoint->root, info->path, info->step, info->layout,
                               &checkpoint->options, now, err);
+}
+
+ckpt_status checkpoint_find_evicted(const ckpt_checkpoint *checkpoint, ckpt_status status,
+                                    ckpt_checkpoint **copy, ckpt_error *err)
+{
+    struct os_info info;
+    ckpt_error failure = ERROR_INIT;
+    *copy = NULL;
+    if (status != CKPT_NOT_FOUND || !checkpoint->info.local || !checkpoint->tier)
+        return CKPT_OK;
+    TRY(os_lstat(checkpoint->info.path, &info, err));
+    if (info.kind == OS_ABSENT)
+        status = checkpoint->tier->calls->find_copy(checkpoint, copy, &failure);
+    return status == CKPT_OK || status == CKPT_NOT_FOUND ? CKPT_OK : error_copy(err, &failure);
 }
 
 ckpt_checkpoint *checkpoint_retain(const ckpt_checkpoint *checkpoint)
@@ -316,6 +362,7 @@ void ckpt_checkpoint_free(ckpt_checkpoint *checkpoint)
     mem_free((void *)checkpoint->info.item_names);
     mem_free((void *)checkpoint->info.item_roles);
     follower_release(checkpoint->follower);
+    tier_release(checkpoint->tier);
     mem_free(checkpoint->root);
     mem_free(checkpoint->parameters);
     mem_free(checkpoint->best.folder);
@@ -342,8 +389,12 @@ ckpt_status checkpoint_detect_race(const ckpt_checkpoint *checkpoint, ckpt_statu
         return status;
     ckpt_error failure = ERROR_INIT;
     ckpt_checkpoint *now = NULL;
-    if (checkpoint_read_again(checkpoint, &now, &failure) != CKPT_OK)
+    if (checkpoint_read_again(checkpoint, &now, &failure) != CKPT_OK) {
+        /* Only a head can fail so, and that says nothing of this checkpoint. */
+        if (failure.status == CKPT_DAMAGED)
+            failure.status = CKPT_IO;
         return error_copy(err, &failure);
+    }
     if (!now->recognised && now->info.condition != CKPT_DAMAGED)
         status = checkpoint_condition(now, err); /* unknown, so it does not count as damage */
     else if (now->recognised && !same_contents(checkpoint, now))

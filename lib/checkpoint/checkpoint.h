@@ -3,6 +3,7 @@
 
 #include "checkpoint/follower.h"
 #include "checkpoint/stamp.h"
+#include "checkpoint/tier.h"
 #include "format/foreign/trainer_state.h"
 #include "io/call.h"
 
@@ -31,6 +32,7 @@ struct ckpt_checkpoint {
     bool recognised;           /* it has a sound manifest: only then may it be deleted */
     ckpt_options options;      /* resolved */
     struct follower *follower; /* of the run handle that found it, or NULL */
+    struct tier *tier;         /* likewise */
     struct stamp stamp;        /* from just before it was read; only a save's plan takes one */
     bool synced_since;         /* a save's plan has synced it, though its manifest says unsynced */
     uint64_t inode;            /* of the folder */
@@ -68,6 +70,20 @@ MUST_CHECK ckpt_status checkpoint_read_as(const char *root, const char *path, in
                                           int64_t assumed, const ckpt_options *resolved,
                                           ckpt_checkpoint **checkpoint, ckpt_error *err);
 
+/* A handle on what `manifest`, which it takes over, says is at `path`. It reads nothing. */
+MUST_CHECK ckpt_status checkpoint_from_manifest(const char *root, const char *path,
+                                                struct manifest *manifest,
+                                                const ckpt_options *resolved,
+                                                ckpt_checkpoint **checkpoint, ckpt_error *err);
+
+/*
+ * The store's copy of a checkpoint whose local one has gone, as `status` from a read of it may say.
+ * Else `copy` is NULL.
+ */
+MUST_CHECK ckpt_status checkpoint_find_evicted(const ckpt_checkpoint *checkpoint,
+                                               ckpt_status status, ckpt_checkpoint **copy,
+                                               ckpt_error *err);
+
 /* Reads the folder of `checkpoint` as it is now. */
 MUST_CHECK ckpt_status checkpoint_read_again(const ckpt_checkpoint *checkpoint,
                                              ckpt_checkpoint **now, ckpt_error *err);
@@ -75,6 +91,9 @@ MUST_CHECK ckpt_status checkpoint_read_again(const ckpt_checkpoint *checkpoint,
 /* Only for a handle that is not shared yet. */
 MUST_CHECK ckpt_status checkpoint_set_metric(ckpt_checkpoint *checkpoint, const char *name,
                                              double value, ckpt_error *err);
+
+/* Likewise, after a change to the pin or the scores of its manifest. */
+void checkpoint_describe_marks(ckpt_checkpoint *checkpoint);
 
 ckpt_checkpoint *checkpoint_retain(const ckpt_checkpoint *checkpoint);
 

@@ -90,12 +90,9 @@ static ckpt_status open_parts(const ckpt_checkpoint *checkpoint, ckpt_reader **r
     return CKPT_OK;
 }
 
-ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const char *item,
-                                      ckpt_reader **reader, ckpt_error *err)
+static ckpt_status open_item(const ckpt_checkpoint *checkpoint, const char *item,
+                             ckpt_reader **reader, ckpt_error *err)
 {
-    REQUIRE(reader);
-    *reader = NULL;
-    REQUIRE(checkpoint);
     const struct manifest_entry *entry = NULL;
     TRY(check_recognised(checkpoint, err));
     if (item && strcmp(item, ITEM_ANY_MODEL) == 0) {
@@ -118,6 +115,21 @@ ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const c
     origin.checkpoint = checkpoint_retain(checkpoint);
     reader_set_origin(*reader, &origin);
     return CKPT_OK;
+}
+
+ckpt_status ckpt_checkpoint_open_item(const ckpt_checkpoint *checkpoint, const char *item,
+                                      ckpt_reader **reader, ckpt_error *err)
+{
+    REQUIRE(reader);
+    *reader = NULL;
+    REQUIRE(checkpoint);
+    ckpt_checkpoint *copy;
+    ckpt_status status = open_item(checkpoint, item, reader, err);
+    TRY(checkpoint_find_evicted(checkpoint, status, &copy, err));
+    if (copy)
+        status = open_item(copy, item, reader, err);
+    ckpt_checkpoint_free(copy);
+    return status;
 }
 
 static ckpt_status verify_unrecorded(const char *path, uint64_t size, struct io *io,

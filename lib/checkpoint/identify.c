@@ -42,6 +42,21 @@ ckpt_status identify_path(const char *path, enum path_kind *kind, ckpt_error *er
     return status;
 }
 
+/* Each of these would look like an empty run, and training would quietly start afresh. */
+ckpt_status identify_check_run(const char *path, enum path_kind kind, bool numbered,
+                               ckpt_error *err)
+{
+    if (kind == PATH_FILE)
+        return error_set(err, CKPT_INVALID, "%s is a file; a run is a folder of checkpoints", path);
+    if (kind == PATH_CHECKPOINT)
+        return error_set(err, CKPT_INVALID,
+                         "%s is one checkpoint, not a run; give the folder that holds it", path);
+    if (kind == PATH_MODEL && !numbered)
+        return error_set(err, CKPT_INVALID,
+                         "%s is a model folder, not a run; give the run a folder of its own", path);
+    return CKPT_OK;
+}
+
 /* Whether `folder`/`name` is a real folder; if so, whether it `holds` one of two names. */
 static ckpt_status look_inside(const char *folder, const char *name, const char *const wanted[2],
                                bool *is_folder, bool *holds, ckpt_error *err)

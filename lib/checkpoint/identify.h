@@ -18,6 +18,10 @@ enum path_kind {
 /* Tells what is at `path`, by names alone. */
 MUST_CHECK ckpt_status identify_path(const char *path, enum path_kind *kind, ckpt_error *err);
 
+/* Refuses a `kind` that would look like an empty run. Other tools number folders beside a model. */
+MUST_CHECK ckpt_status identify_check_run(const char *path, enum path_kind kind, bool numbered,
+                                          ckpt_error *err);
+
 /* Whether a checkpoint of libckpt's or Trainer's lies directly in `folder`, which may be absent. */
 MUST_CHECK ckpt_status identify_has_checkpoint(const char *folder, bool *found, ckpt_error *err);
 

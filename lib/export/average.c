@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "export/model_folder.h"
 #include "export/planned.h"
-#include "io/local.h"
 #include "read/entry.h"
 #include "read/reader.h"
+#include "store/location.h"
 #include "tensor/dict.h"
 #include "transform/weights.h"
 
@@ -137,7 +137,7 @@ ckpt_status ckpt_average(const ckpt_reader *const *readers, const double *weight
     if (count == 0)
         return error_set(err, CKPT_INVALID, "an average needs at least one source");
     REQUIRE(readers);
-    REQUIRE_PATH(destination);
+    REQUIRE_LOCATION(destination);
     for (size_t i = 0; i < count; i++)
         REQUIRE(readers[i]);
     struct export_request request = {.io = reader_options(readers[0]), .destination = destination};

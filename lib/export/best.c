@@ -21,6 +21,7 @@
 #include "format/run/default_item.h"
 #include "os/monitor.h"
 #include "os/process.h"
+#include "remote/tiers.h"
 #include "retention/plan.h"
 #include "run/damage.h"
 #include "run/history.h"
@@ -142,17 +143,28 @@ static bool is_as_exported(const struct manifest *source, const struct marker *m
     return marker_is_of(marker, source) && marker_has_scores(marker, source);
 }
 
+/* So that a source which only the store has costs a save no request. */
+static bool is_as_recorded(const struct best *best, const struct marker *marker)
+{
+    struct head record = {0};
+    bool read = best->run.tier && tiers_read_record(best->run.path, &record, NULL) == CKPT_OK;
+    const struct head_entry *entry = read ? head_at_step(&record, marker_step(marker)) : NULL;
+    bool same = entry && is_as_exported(&entry->facts, marker);
+    head_clear(&record);
+    return same;
+}
+
 /* Only a `scan` (optional) knows the scores of another tool's checkpoint. */
 static bool source_is_unchanged(const struct best *best, const struct scan *scan,
                                 const struct marker *marker)
 {
     if (scan) {
         const ckpt_checkpoint *source = scan_find(scan, marker_step(marker));
-        return source && is_as_exported(&source->manifest, marker);
+        return source ? is_as_exported(&source->manifest, marker) : is_as_recorded(best, marker);
     }
     struct manifest source = {0};
-    bool unchanged =
-        read_step(best, marker_step(marker), &source) && is_as_exported(&source, marker);
+    bool unchanged = read_step(best, marker_step(marker), &source) ? is_as_exported(&source, marker)
+                                                                   : is_as_recorded(best, marker);
     manifest_clear(&source);
     return unchanged;
 }
@@ -209,6 +221,7 @@ static size_t find_winner(const struct best *best, const struct scan *scan)
 struct round {
     struct best *best;
     struct io *io;
+    bool follows_own_change;
     struct standing before;
     struct marker marker;
     struct scan scan;
@@ -241,6 +254,40 @@ static ckpt_status account_for_unusable(const struct round *round, ckpt_error *e
     return notes_check(&round->scan, err);
 }
 
+/* Whether the store, as the folder last saw it, has nothing to beat the best in `local`. */
+static bool folder_has_winner(const struct best *best, const struct scan *local)
+{
+    struct head record = {0};
+    size_t position = find_winner(best, local);
+    if (position == RETENTION_NONE || tiers_read_record(best->run.path, &record, NULL) != CKPT_OK)
+        return false;
+    struct standing ours = {.step = local->at[position]->info.step,
+                            .to_beat = winner_score(local->at[position], best->metric)};
+    bool wins = true;
+    for (size_t i = 0; wins && i < record.live.count; i++) {
+        const struct manifest *facts = &record.live.at[i].facts;
+        const double *score = manifest_score(facts, best->metric);
+        wins = !score || !would_win(best, &ours, facts->step, *score);
+    }
+    head_clear(&record);
+    return wins;
+}
+
+/* A save or a score does not wait for the store if it can help it. */
+static ckpt_status scan_candidates(struct round *round, const struct scan *earlier, ckpt_error *err)
+{
+    struct best *best = round->best;
+    const struct remote *remote = remote_of(best->run.tier);
+    if (!remote || (round->follows_own_change && remote->in_step && remote->mode == REMOTE_GIVEN)) {
+        TRY(remote ? run_scan(&best->run, &round->scan, err)
+                   : run_rescan(&best->run, earlier, &round->scan, err));
+        if (!remote || folder_has_winner(best, &round->scan))
+            return CKPT_OK;
+        scan_clear(&round->scan);
+    }
+    return run_scan_tiers(&best->run, SCAN_ALL, &round->scan, err);
+}
+
 static ckpt_status look(struct round *round, ckpt_error *err)
 {
     struct best *best = round->best;
@@ -251,7 +298,7 @@ static ckpt_status look(struct round *round, ckpt_error *err)
     TRY(history_size(best->run.path, &after->history_read, err));
 
     struct scan earlier = swap_scan(best, (struct scan){0});
-    ckpt_status status = run_rescan(&best->run, &earlier, &round->scan, err);
+    ckpt_status status = scan_candidates(round, &earlier, err);
     scan_clear(&earlier);
     TRY(status);
     size_t position = find_winner(best, &round->scan);
@@ -389,11 +436,13 @@ static bool was_overtaken(const struct round *round, ckpt_status status)
     return replaced;
 }
 
-static ckpt_status bring_up_to_date(struct best *best, struct io *io, ckpt_error *err)
+static ckpt_status bring_up_to_date(struct best *best, bool follows_own_change, struct io *io,
+                                    ckpt_error *err)
 {
     for (int rounds = 1;; rounds++) {
         struct round round = {.best = best,
                               .io = io,
+                              .follows_own_change = follows_own_change,
                               .before = last_standing(best),
                               .after = {.step = -1, .to_beat = NAN}};
         ckpt_status status = play(&round, err);
@@ -423,7 +472,7 @@ static bool update(struct best *best, enum run_event event, int64_t step, const 
     struct relay relay;
     ckpt_error failure = ERROR_INIT;
     relay_start(&relay, io, &best->warned);
-    bool done = bring_up_to_date(best, &relay.io, &failure) == CKPT_OK;
+    bool done = bring_up_to_date(best, event != RUN_TO_BE_PRUNED, &relay.io, &failure) == CKPT_OK;
     if (relay_failure_is_news(&relay, done ? NULL : &failure))
         io_log(io, CKPT_LOG_WARNING,
                "the best checkpoint is not exported to %s: %s; the next save, score or prune tries "
@@ -502,6 +551,7 @@ static void destroy(struct follower *follower)
     struct best *best = (struct best *)follower;
     scan_clear(&best->scan);
     damage_clear(&best->run);
+    tier_release(best->run.tier);
     mem_free(best->run.prefix);
     mem_free(best->run.path);
     mem_free(best->metric);
@@ -518,6 +568,7 @@ ckpt_status best_follow(const ckpt_run *run, const char *destination, const char
     best->follower = (struct follower){1, catch_up, spare, overwritten, destroy};
     best->standing = (struct standing){.step = -1, .to_beat = NAN};
     best->mode = mode;
+    best->run.tier = tier_retain(run->tier);
     best->run.options = run->options;
     best->run.options.log = NULL; /* each event brings the callbacks of its own call */
     best->run.options.progress = NULL;

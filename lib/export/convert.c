@@ -4,8 +4,8 @@
 #include "base/alloc.h"
 #include "export/model_folder.h"
 #include "format/safetensors/index.h"
-#include "io/local.h"
 #include "read/reader.h"
+#include "store/location.h"
 #include "tensor/dict.h"
 #include "transform/match.h"
 #include "transform/report.h"
@@ -128,7 +128,7 @@ ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destinati
     if (report)
         *report = NULL;
     REQUIRE(reader);
-    REQUIRE_PATH(destination);
+    REQUIRE_LOCATION(destination);
     ckpt_reader *weights = NULL;
     TRY(weights_open_by_rules(reader, rules, is_repacking(reader, destination), &weights, err));
     ckpt_status status = weights ? weights_warn_of_rest(reader, destination, err) : CKPT_OK;

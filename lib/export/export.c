@@ -6,8 +6,8 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/trainer_weights.h"
-#include "io/local.h"
 #include "read/reader.h"
+#include "store/location.h"
 
 static bool is_in_files(const ckpt_checkpoint *checkpoint, const char *item)
 {
@@ -73,10 +73,17 @@ ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint, const char
                                    const ckpt_export_options *options, ckpt_error *err)
 {
     REQUIRE(checkpoint);
-    REQUIRE_PATH(destination);
+    REQUIRE_LOCATION(destination);
     struct export_request request = {.destination = destination};
     TRY(model_folder_read_options(&request.options, options, true, err));
-    return export_checkpoint(checkpoint, &request, err);
+    ckpt_checkpoint *copy;
+    struct export_request again = request;
+    ckpt_status status = export_checkpoint(checkpoint, &request, err);
+    TRY(checkpoint_find_evicted(checkpoint, status, &copy, err));
+    if (copy)
+        status = export_checkpoint(copy, &again, err);
+    ckpt_checkpoint_free(copy);
+    return status;
 }
 
 bool export_has_vanished(const ckpt_checkpoint *checkpoint)

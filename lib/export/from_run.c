@@ -3,7 +3,7 @@
 
 #include "export/best.h"
 #include "export/export.h"
-#include "io/local.h"
+#include "store/location.h"
 
 /* How often to choose again when a trainer keeps pruning the checkpoint that was chosen. */
 #define MAX_CHOICES 8
@@ -14,7 +14,7 @@ static ckpt_status export_unless_worse(ckpt_run *run, const ckpt_checkpoint *bes
                                        ckpt_error *err)
 {
     bool outranked = false;
-    if (run->follower)
+    if (run->follower && !path_is_url(destination))
         TRY(best_outranks(run->follower, destination, best, &outranked, err));
     if (!outranked)
         return ckpt_checkpoint_export(best, destination, options, err);
@@ -30,7 +30,7 @@ ckpt_status ckpt_run_export(ckpt_run *run, int64_t step, const char *destination
                             const ckpt_export_options *options, ckpt_error *err)
 {
     REQUIRE(run);
-    REQUIRE_PATH(destination);
+    REQUIRE_LOCATION(destination);
     for (int choices = 1;; choices++) {
         ckpt_checkpoint *checkpoint;
         TRY(ckpt_run_find(run, step, &checkpoint, err));

@@ -19,6 +19,7 @@ lib_sources += files(
   'side_files.c',
   'source.c',
   'ties.c',
+  'to_store.c',
   'weights.c',
   'winner.c',
 )

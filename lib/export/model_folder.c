@@ -10,6 +10,7 @@
 #include "export/owner_files.h"
 #include "export/placeholders.h"
 #include "export/planned.h"
+#include "export/to_store.h"
 #include "format/foreign/model_files.h"
 #include "format/safetensors/index.h"
 #include "io/plain.h"
@@ -25,6 +26,7 @@ struct export_job {
     const ckpt_checkpoint *checkpoint; /* NULL unless the tensors are exactly its `item` */
     const struct manifest_entry *item;
     struct destination destination;
+    struct outbox outbox; /* for a URL */
     struct filling to;
     struct planned planned;
     struct side_files side;
@@ -163,7 +165,7 @@ static ckpt_status gather(struct export_job *job, ckpt_error *err)
     return side_files_report(&job->side, &job->to, err);
 }
 
-static ckpt_status write_folder(struct export_job *job, ckpt_error *err)
+static ckpt_status write_folder(struct export_job *job, const char *folder, ckpt_error *err)
 {
     const struct export_request *request = job->request;
     if (!job->origin->in_parts) {
@@ -173,7 +175,7 @@ static ckpt_status write_folder(struct export_job *job, ckpt_error *err)
     }
     struct destination *destination = &job->destination;
     destination->replaces = request->replaces;
-    TRY(destination_open(destination, request->destination, &job->to.io, err));
+    TRY(destination_open(destination, folder, &job->to.io, err));
     job->to.folder = destination->work.path;
     TRY(gather(job, err));
     if (job->side.stem.text[0])
@@ -183,6 +185,17 @@ static ckpt_status write_folder(struct export_job *job, ckpt_error *err)
     TRY(filling_sync_subfolders(&job->to, err));
     TRY(write_marker(job, err));
     return destination_publish(destination, &job->to.io, err);
+}
+
+static ckpt_status write_folder_anywhere(struct export_job *job, ckpt_error *err)
+{
+    const struct export_request *request = job->request;
+    if (!path_is_url(request->destination))
+        return write_folder(job, request->destination, err);
+    TRY(outbox_open(&job->outbox, request->destination, &job->to.io, err));
+    TRY(to_store_check(&job->outbox, err));
+    TRY(write_folder(job, job->outbox.local.text, err));
+    return to_store_send(&job->outbox, err);
 }
 
 bool model_folder_is_named_as_file(const char *destination)
@@ -236,7 +249,8 @@ static ckpt_status write_file(struct export_job *job, ckpt_error *err)
                          "%s has no one model to make %s of; name one of its files or subfolders, "
                          "or write to a folder",
                          reader_path(request->source), request->destination);
-    TRY(destination_check_file(request->destination, err));
+    if (!path_is_url(request->destination)) /* which its save checks */
+        TRY(destination_check_file(request->destination, err));
     TRY(name_other_weights(job, err));
     struct weights weights = {.tensors = request->tensors, .source = request->source};
     TRY(weights_write(&weights, &job->to, err));
@@ -247,11 +261,11 @@ static ckpt_status write_out(struct export_job *job, ckpt_error *err)
 {
     const struct export_request *request = job->request;
     if (!model_folder_is_named_as_file(request->destination))
-        return write_folder(job, err);
+        return write_folder_anywhere(job, err);
     struct os_info info;
     TRY(os_stat(request->destination, &info, err));
     if (info.kind == OS_FOLDER)
-        return write_folder(job, err);
+        return write_folder_anywhere(job, err);
     TRY(refuse_misleading_name(request, err));
     return write_file(job, err);
 }
@@ -273,6 +287,7 @@ static ckpt_status run_job(struct export_job *job, const ckpt_options *options, 
          i++)
         io_log(&to->io, CKPT_LOG_WARNING, "%s", to->warnings.at[i]);
     destination_close(&job->destination);
+    outbox_close(&job->outbox);
     average_folder_clear(&job->averaged);
     companions_clear(&job->companions);
     side_files_clear(&job->side);

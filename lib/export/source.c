@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "os/folder.h"
+#include "remote/tiers.h"
 #include "run/aside.h"
 #include "run/history.h"
 
@@ -65,6 +66,17 @@ static ckpt_status recall_scores(const ckpt_run *run, struct marker *marker, boo
     return status;
 }
 
+static ckpt_status was_given_up_in_store(const ckpt_run *run, const struct marker *marker,
+                                         bool *given_up, ckpt_error *err)
+{
+    struct head record;
+    TRY(tiers_read_record(run->path, &record, err));
+    const struct head_entry *entry = head_find(&record, marker_id(marker));
+    *given_up = entry && (entry->fate == HEAD_REWOUND || entry->fate == HEAD_REPLACED);
+    head_clear(&record);
+    return CKPT_OK;
+}
+
 ckpt_status source_trace(const ckpt_run *run, const struct scan *scan, struct marker *marker,
                          enum source_fate *fate, ckpt_error *err)
 {
@@ -82,6 +94,8 @@ ckpt_status source_trace(const ckpt_run *run, const struct scan *scan, struct ma
         return CKPT_OK;
     TRY(is_aside(run, ASIDE_DAMAGED "-", marker, &damaged, err));
     TRY(is_aside(run, ASIDE_REWOUND "-", marker, &rewound, err));
+    if (!rewound && run->tier)
+        TRY(was_given_up_in_store(run, marker, &rewound, err));
     *fate = rewound && !damaged ? SOURCE_WITHDRAWN : SOURCE_LOST;
     return CKPT_OK;
 }

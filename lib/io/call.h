@@ -10,6 +10,8 @@ struct io {
     uint64_t done;
     uint64_t total;
     double reported_at;
+    double asked_at; /* by a wait for a store, */
+    bool cancelled;  /* which it has ended */
     bool keeps_mode; /* new files get `mode`, whatever the umask says */
     unsigned mode;
 };

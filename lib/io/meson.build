@@ -9,5 +9,6 @@ lib_sources += files(
   'vacate.c',
   'wait.c',
   'walk.c',
+  'watch.c',
   'workdir.c',
 )

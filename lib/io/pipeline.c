@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "io/watch.h"
 #include "os/file.h"
 #include "os/process.h"
 
@@ -31,6 +32,7 @@ struct scheduler {
     size_t end;          /* chunks from here on are not wanted; a failure lowers it */
     size_t drained;      /* how many chunks are through */
     uint64_t unreported; /* progress */
+    bool asked;          /* a worker that waits for a store wants to know whether to stop */
     ckpt_status status;
     ckpt_error failure;
 };
@@ -151,13 +153,42 @@ static void run_or_wait(struct scheduler *scheduler, struct slot *slot)
         pthread_cond_wait(&scheduler->changed, &scheduler->mutex);
 }
 
+/* Only the calling thread may ask the callback, so a worker hears its answer the next time. */
+static bool ask_caller(void *context)
+{
+    struct scheduler *scheduler = context;
+    pthread_mutex_lock(&scheduler->mutex);
+    bool cancelled = scheduler->status == CKPT_CANCELLED;
+    scheduler->asked = true;
+    pthread_cond_broadcast(&scheduler->changed);
+    pthread_mutex_unlock(&scheduler->mutex);
+    return cancelled;
+}
+
+static void answer_workers(struct scheduler *scheduler)
+{
+    ckpt_error failure = ERROR_INIT;
+    scheduler->asked = false;
+    pthread_mutex_unlock(&scheduler->mutex);
+    bool cancelled = watch_is_cancelled();
+    pthread_mutex_lock(&scheduler->mutex);
+    if (!cancelled)
+        return;
+    stop_at(scheduler, 0, error_set(&failure, CKPT_CANCELLED, "cancelled by the progress callback"),
+            &failure);
+    refill_slots(scheduler);
+}
+
 static void *run_worker(void *argument)
 {
     struct scheduler *scheduler = argument;
+    struct watch watch = {.is_cancelled = ask_caller, .context = scheduler};
+    watch_begin(&watch);
     pthread_mutex_lock(&scheduler->mutex);
     while (!is_finished(scheduler))
         run_or_wait(scheduler, next_shared_step(scheduler, false));
     pthread_mutex_unlock(&scheduler->mutex);
+    watch_end(&watch);
     return NULL;
 }
 
@@ -183,6 +214,8 @@ static void run_caller(struct scheduler *scheduler, bool has_workers, struct io 
     bool avoid_serial = has_workers && !scheduler->pipeline->cpu_bound;
     pthread_mutex_lock(&scheduler->mutex);
     for (;;) {
+        if (scheduler->asked)
+            answer_workers(scheduler);
         while (scheduler->unreported > 0 && scheduler->status == CKPT_OK)
             report_progress(scheduler, io);
         if (is_finished(scheduler))
@@ -211,7 +244,10 @@ static ckpt_status run_with(const struct pipeline *pipeline, size_t threads, cha
     size_t started = 0;
     while (started + 1 < threads && os_thread_start(&workers[started], run_worker, &scheduler))
         started++;
+    struct watch watch;
+    watch_begin_io(&watch, io);
     run_caller(&scheduler, started > 0, io);
+    watch_end(&watch);
     for (size_t i = 0; i < started; i++)
         os_thread_join(workers[i]);
 

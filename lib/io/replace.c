@@ -313,6 +313,8 @@ ckpt_status replace_find_stand_in(const char *path, struct stand_in *stand_in, c
 {
     enum os_kind kind;
     stand_in->found = stand_in->unfinished = false;
+    if (path_is_url(path))
+        return CKPT_OK;
     TRY(path_set(&stand_in->absent, path, err));
     TRY(follow_links(&stand_in->absent, &kind, err));
     const char *name = path_name(stand_in->absent.text);

@@ -102,5 +102,9 @@ ckpt_status environment_override(ckpt_run_options *options, ckpt_policy *policy,
     const char *export_best = os_variable("CKPT_EXPORT_BEST");
     if (export_best)
         options->export_best = export_best;
+    const char *remote = os_variable("CKPT_REMOTE");
+    if (remote)
+        options->remote = remote;
+    TRY(read_count("CKPT_KEEP_LOCAL", &options->keep_local, err));
     return read_ranking(policy, err);
 }

@@ -2,8 +2,8 @@
 #include "base/checked.h"
 #include "format/foreign/detect.h"
 #include "format/safetensors/header.h"
-#include "io/local.h"
 #include "os/file.h"
+#include "store/location.h"
 
 static ckpt_status detect(const struct os_file *file, int32_t *format, ckpt_error *err)
 {
@@ -20,10 +20,14 @@ ckpt_status ckpt_format_detect(const char *path, int32_t *format, ckpt_error *er
 {
     REQUIRE(format);
     *format = CKPT_FORMAT_UNKNOWN;
-    REQUIRE_PATH(path);
+    REQUIRE(path);
+    struct reading reading;
     struct os_file file = {0};
-    TRY(os_open(&file, path, err));
-    ckpt_status status = detect(&file, format, err);
+    TRY(reading_begin(&reading, path, NULL, err));
+    ckpt_status status = os_open(&file, reading.path.text, err);
+    if (status == CKPT_OK)
+        status = detect(&file, format, err);
     os_close(&file);
+    reading_end(&reading);
     return status;
 }

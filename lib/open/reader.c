@@ -3,9 +3,9 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/identify.h"
-#include "io/local.h"
 #include "read/entry.h"
 #include "read/parts.h"
+#include "store/location.h"
 
 static ckpt_status open_item(const char *path, const char *item, const ckpt_options *options,
                              ckpt_reader **reader, ckpt_error *err)
@@ -43,12 +43,9 @@ static ckpt_status open_parts(const char *folder, enum path_kind kind, ckpt_stat
     return found ? parts_open(folder, options, reader, err) : status;
 }
 
-ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt_options *options,
-                                  ckpt_reader **reader, ckpt_error *err)
+static ckpt_status open_any(const char *path, const char *item, const ckpt_options *options,
+                            ckpt_reader **reader, ckpt_error *err)
 {
-    REQUIRE(reader);
-    *reader = NULL;
-    REQUIRE_PATH(path);
     enum path_kind kind = PATH_ABSENT;
     TRY(identify_path(path, &kind, err));
     bool any_model = item && strcmp(item, ITEM_ANY_MODEL) == 0;
@@ -69,4 +66,17 @@ ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt
             "STEP folders (`ckpt ls` lists them), or ask the run for its best or latest",
             path);
     return status == CKPT_OK && item ? open_entry(path, item, reader, err) : status;
+}
+
+ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt_options *options,
+                                  ckpt_reader **reader, ckpt_error *err)
+{
+    REQUIRE(reader);
+    *reader = NULL;
+    REQUIRE(path);
+    struct reading reading;
+    TRY(reading_begin(&reading, path, options, err));
+    ckpt_status status = open_any(reading.path.text, item, &reading.io.options, reader, err);
+    reading_end(&reading);
+    return status;
 }

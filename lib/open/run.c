@@ -7,32 +7,18 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "checkpoint/identify.h"
-#include "io/local.h"
 #include "open/environment.h"
 #include "open/export_best.h"
 #include "os/folder.h"
 #include "os/process.h"
 #include "policy/rules.h"
+#include "remote/open.h"
 #include "retention/plan.h"
 #include "run/cadence.h"
 #include "run/damage.h"
 #include "run/job.h"
-
-/* Each of these would look like an empty run, and training would quietly start afresh. */
-static ckpt_status check_path_kind(const char *path, bool numbered, ckpt_error *err)
-{
-    enum path_kind kind = PATH_ABSENT;
-    TRY(identify_path(path, &kind, err));
-    if (kind == PATH_FILE)
-        return error_set(err, CKPT_INVALID, "%s is a file; a run is a folder of checkpoints", path);
-    if (kind == PATH_CHECKPOINT)
-        return error_set(err, CKPT_INVALID,
-                         "%s is one checkpoint, not a run; give the folder that holds it", path);
-    if (kind == PATH_MODEL && !numbered)
-        return error_set(err, CKPT_INVALID,
-                         "%s is a model folder, not a run; give the run a folder of its own", path);
-    return CKPT_OK;
-}
+#include "store/cache.h"
+#include "store/location.h"
 
 static ckpt_status copy_prefix(ckpt_run *run, ckpt_error *err)
 {
@@ -88,20 +74,56 @@ static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool 
     return CKPT_OK;
 }
 
+/* `url` is set if the run has a store. */
+static ckpt_status find_folder(const ckpt_run *run, const char *path, struct path *folder,
+                               struct path *url, ckpt_error *err)
+{
+    const char *remote = run->settings.remote;
+    if (remote)
+        TRY(location_check(remote, err));
+    if (remote && !path_is_url(remote))
+        return error_set(err, CKPT_INVALID,
+                         "the remote \"%s\" is not a URL, such as s3://bucket/run or, for a second "
+                         "folder, file:///data/run",
+                         remote);
+    if (remote)
+        TRY(path_set(url, remote, err));
+    TRY(os_absolute(folder, path, err));
+    if (remote && (run->prefix || (path_is_url(path) && strcmp(folder->text, url->text) != 0)))
+        return error_set(err, CKPT_INVALID, "a run with a remote needs a local folder%s",
+                         run->prefix ? " of libckpt's own, and takes no prefix"
+                                     : ", not a second URL");
+    if (path_is_url(path) && !run->prefix) {
+        *url = *folder;
+        return cache_of_run(folder, url->text, err);
+    }
+    enum path_kind kind = PATH_ABSENT;
+    TRY(identify_path(folder->text, &kind, err));
+    return identify_check_run(folder->text, kind, run->prefix != NULL, err);
+}
+
 static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
 {
-    bool from_env = !path && run->settings.flags & CKPT_RUN_FROM_ENV;
-    if (from_env && !(path = os_variable("CKPT_DIR")))
+    ckpt_run_options *settings = &run->settings;
+    bool from_env = !path && settings->flags & CKPT_RUN_FROM_ENV;
+    if (from_env && !(path = os_variable("CKPT_DIR")) && !(path = os_variable("CKPT_REMOTE")))
         return error_set(err, CKPT_INVALID, "CKPT_DIR is not set; set it to the run's folder");
     if (!path)
         return error_set(err, CKPT_INVALID, "ckpt_run_open: path is NULL");
-    if (local_check_path(path, err) != CKPT_OK)
+    if (location_check(path, err) != CKPT_OK)
         return error_prepend(err, CKPT_INVALID, "%s", from_env ? "CKPT_DIR: " : "");
-    struct path absolute;
-    TRY(os_absolute(&absolute, path, err));
-    TRY(check_path_kind(absolute.text, run->prefix != NULL, err));
-    run->path = mem_string(absolute.text);
-    return run->path ? CKPT_OK : error_no_memory(err);
+    struct path folder, url = {""};
+    TRY(find_folder(run, path, &folder, &url, err));
+    if (settings->keep_local < 0 || (settings->keep_local && !url.text[0]))
+        return error_set(err, CKPT_INVALID, "keep_local must be 1 or more, and needs a remote");
+    if (!(run->path = mem_string(folder.text)))
+        return error_no_memory(err);
+    run->is_cache = path_is_url(path) && !run->prefix;
+    settings->remote = url.text[0] ? url.text : NULL; /* until the tier has its own copy */
+    ckpt_status status = remote_open(run, err);
+    if (status != CKPT_OK)
+        settings->remote = NULL;
+    return status;
 }
 
 ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options, ckpt_run **run,
@@ -134,6 +156,7 @@ static void free_now(void *handle, const struct io *io)
 {
     ckpt_run *run = handle;
     job_retire_latest(run, io);
+    remote_close(run, io);
     export_best_close(run, io);
     damage_clear(run);
     ckpt_plan_free(run->last_plan);
@@ -150,9 +173,11 @@ void ckpt_run_free(ckpt_run *run)
     if (!run)
         return;
     /* In a callback, this thread may hold the lock that the save needs: waiting would never end. */
-    struct run_lock *lock = ckpt_job_is_done(run->job) ? NULL : run_lock_held_on(run->path);
+    bool at_work = !ckpt_job_is_done(run->job) || remote_is_busy(run);
+    struct run_lock *lock = at_work ? run_lock_held_on(run->path) : NULL;
     if (lock) {
-        job_detach(run->job);
+        if (run->job)
+            job_detach(run->job);
         run->late_free = (struct unlock_hook){.call = free_now, .context = run};
         run_lock_add_hook(lock, &run->late_free);
         return;
@@ -163,7 +188,7 @@ void ckpt_run_free(ckpt_run *run)
 
 const char *ckpt_run_path(const ckpt_run *run)
 {
-    return run ? run->path : NULL;
+    return run ? run_name(run) : NULL;
 }
 
 const ckpt_run_options *ckpt_run_describe(const ckpt_run *run)

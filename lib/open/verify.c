@@ -4,13 +4,15 @@
 #include "checkpoint/identify.h"
 #include "export/destination.h"
 #include "format/foreign/model_files.h"
-#include "io/local.h"
 #include "os/folder.h"
 #include "read/locate.h"
 #include "read/reader.h"
+#include "remote/open.h"
+#include "remote/view.h"
 #include "run/job.h"
 #include "run/run.h"
 #include "run/scan.h"
+#include "store/location.h"
 #include "transform/weights.h"
 
 struct verification {
@@ -83,8 +85,11 @@ static ckpt_status verify_folder(struct verification *job, const char *path, ckp
     ckpt_checkpoint *checkpoint = NULL;
     struct path root;
     TRY(path_parent(&root, path, err));
-    TRY(checkpoint_read(root.text, path, checkpoint_step_of(path_name(path)), &job->io.options,
-                        &checkpoint, err));
+    if (path_is_url(path))
+        TRY(remote_open_checkpoint(path, &job->io.options, &checkpoint, err));
+    if (!checkpoint)
+        TRY(checkpoint_read(root.text, path, checkpoint_step_of(path_name(path)), &job->io.options,
+                            &checkpoint, err));
     io_expect(&job->io, checkpoint->info.bytes);
     ckpt_status status = check_checkpoint(job, checkpoint, err);
     ckpt_checkpoint_free(checkpoint);
@@ -105,11 +110,26 @@ static ckpt_status verify_scan(struct verification *job, const struct scan *scan
     return CKPT_OK;
 }
 
+/* Those in both tiers, each of which may be all that is left one day. A cache is none of them. */
+static ckpt_status list_copies(ckpt_run *run, struct scan *copies, ckpt_error *err)
+{
+    if (!run->settings.remote)
+        return run_scan_tiers(run, SCAN_ALL, copies, err);
+    struct scan in_store = {0};
+    ckpt_status status = view_scan_store(run, &in_store, err);
+    if (status == CKPT_OK && !run->is_cache)
+        status = run_scan(run, copies, err);
+    for (size_t i = 0; status == CKPT_OK && i < in_store.count; i++)
+        status = scan_add(copies, in_store.at[i], err);
+    scan_clear(&in_store);
+    return status;
+}
+
 static ckpt_status verify_run(struct verification *job, ckpt_run *run, const char *path,
                               ckpt_error *err)
 {
     struct scan scan = {0};
-    ckpt_status status = run_scan(run, &scan, err);
+    ckpt_status status = list_copies(run, &scan, err);
     if (status == CKPT_OK && scan.count)
         status = verify_scan(job, &scan, err);
     else if (status == CKPT_OK && run->prefix)
@@ -270,14 +290,17 @@ static ckpt_status conclude(const struct verification *job, ckpt_error *err)
 ckpt_status ckpt_verify(const char *path, const ckpt_options *options, ckpt_finding_fn each,
                         void *context, ckpt_error *err)
 {
-    REQUIRE_PATH(path);
+    REQUIRE_LOCATION(path);
     ckpt_options resolved;
     struct path trimmed;
     TRY(io_resolve(&resolved, options, err));
     TRY(path_set(&trimmed, path, err));
     struct verification job = start(resolved, each, context);
-    TRY(verify_path(&job, trimmed.text, err));
-    return conclude(&job, err);
+    struct reading reading;
+    TRY(reading_begin(&reading, trimmed.text, &resolved, err));
+    ckpt_status status = verify_path(&job, reading.path.text, err);
+    reading_end(&reading);
+    return status == CKPT_OK ? conclude(&job, err) : status;
 }
 
 ckpt_status ckpt_run_verify(ckpt_run *run, ckpt_finding_fn each, void *context, ckpt_error *err)
@@ -285,6 +308,6 @@ ckpt_status ckpt_run_verify(ckpt_run *run, ckpt_finding_fn each, void *context, 
     REQUIRE(run);
     job_await_latest(run);
     struct verification job = start(run->options, each, context);
-    TRY(verify_run(&job, run, run->path, err));
+    TRY(verify_run(&job, run, run_name(run), err));
     return conclude(&job, err);
 }

@@ -8,7 +8,10 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "os/calls.h"
+#include "os/objects.h"
 #include "os/retry.h"
+
+const struct os_objects *_Atomic os_objects;
 
 static ckpt_status refuse_special(const char *path, ckpt_error *err)
 {
@@ -76,7 +79,13 @@ static ckpt_status open_with(struct os_file *file, const char *path, int flags, 
 
 ckpt_status os_open(struct os_file *file, const char *path, ckpt_error *err)
 {
-    return open_with(file, path, O_RDONLY, err);
+    if (!os_is_object_path(path))
+        return open_with(file, path, O_RDONLY, err);
+    *file = (struct os_file){.path = mem_string(path), .fd = -1, .direct_fd = -1};
+    ckpt_status status = file->path ? os_objects->open(file, err) : error_no_memory(err);
+    if (status != CKPT_OK)
+        os_close(file);
+    return status;
 }
 
 ckpt_status os_create(struct os_file *file, const char *path, ckpt_error *err)
@@ -95,7 +104,7 @@ ckpt_status os_open_or_create(struct os_file *file, const char *path, ckpt_error
 bool os_enable_direct(struct os_file *file, bool writing)
 {
     int flags = (writing ? O_WRONLY : O_RDONLY) | O_DIRECT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-    int fd = RETRY(os_calls.open(file->path, flags, 0));
+    int fd = file->version ? -1 : RETRY(os_calls.open(file->path, flags, 0));
     if (fd < 0)
         return false;
     /* The name may have been given to another file since the first open. */
@@ -115,7 +124,8 @@ bool os_is_within_fd_limit(const struct os_file *file, unsigned percent)
     /* An open takes the lowest free number, so that number counts the host's descriptors too. */
     uint64_t highest = (uint64_t)(file->direct_fd > file->fd ? file->direct_fd : file->fd);
     struct rlimit limit;
-    return getrlimit(RLIMIT_NOFILE, &limit) != 0 || highest * 100 / percent < limit.rlim_cur;
+    return file->version || getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+           highest * 100 / percent < limit.rlim_cur;
 }
 
 /* Returns an errno. An interrupted close has still released its descriptor. */
@@ -135,7 +145,8 @@ ckpt_status os_close_written(struct os_file *file, ckpt_error *err)
         status = error_from_os(err, failure ? failure : direct_failure,
                                "%s: cannot finish writing it", file->path);
     mem_free(file->path);
-    file->path = NULL;
+    mem_free(file->version);
+    file->path = file->version = NULL;
     return status;
 }
 
@@ -160,6 +171,8 @@ static ckpt_status transfer_failed(const struct os_file *file, const char *verb,
 ckpt_status os_read(const struct os_file *file, void *buffer, size_t length, uint64_t offset,
                     ckpt_error *err)
 {
+    if (file->version && length)
+        return os_objects->read(file, buffer, length, offset, err);
     for (size_t done = 0; done < length;) {
         ssize_t got = RETRY(
             os_calls.pread(file->fd, (char *)buffer + done, length - done, (off_t)(offset + done)));
@@ -256,7 +269,7 @@ void os_start_writeback(const struct os_file *file, uint64_t offset, uint64_t le
 
 bool os_reflink(const struct os_file *to, const struct os_file *from)
 {
-    return RETRY(os_calls.reflink(to->fd, from->fd)) == 0;
+    return !from->version && RETRY(os_calls.reflink(to->fd, from->fd)) == 0;
 }
 
 static ckpt_status read_contents(const struct os_file *file, size_t limit, char **bytes,

@@ -22,6 +22,7 @@ struct os_file {
     char *path; /* NULL when closed */
     int fd;
     int direct_fd; /* -1 without direct I/O */
+    char *version; /* only of an object, which has no descriptors: see os/objects.h */
     _Atomic bool direct_refused;
     uint64_t size;               /* when it was opened */
     struct os_identity identity; /* likewise, unless os_create made it */

@@ -7,6 +7,7 @@
 
 #include "os/calls.h"
 #include "os/file.h"
+#include "os/objects.h"
 #include "os/retry.h"
 
 _Static_assert(sizeof(struct path) >= PATH_MAX, "realpath needs PATH_MAX bytes");
@@ -28,6 +29,8 @@ static int64_t nanoseconds(struct timespec time)
 static ckpt_status stat_with(int (*call)(const char *, struct stat *), const char *path,
                              struct os_info *info, ckpt_error *err)
 {
+    if (os_is_object_path(path))
+        return os_objects->stat(path, info, err);
     struct stat found;
     *info = (struct os_info){.kind = OS_ABSENT};
     if (RETRY(call(path, &found)) != 0) {
@@ -60,7 +63,7 @@ ckpt_status os_lstat(const char *path, struct os_info *info, ckpt_error *err)
 ckpt_status os_absolute(struct path *absolute, const char *path, ckpt_error *err)
 {
     TRY(path_set(absolute, path, err));
-    if (absolute->text[0] == '/')
+    if (absolute->text[0] == '/' || os_is_object_path(path))
         return CKPT_OK;
     struct path here;
     if (!os_calls.getcwd(here.text, sizeof here.text))
@@ -75,6 +78,8 @@ ckpt_status os_absolute(struct path *absolute, const char *path, ckpt_error *err
 
 ckpt_status os_resolve(struct path *resolved, const char *path, ckpt_error *err)
 {
+    if (os_is_object_path(path))
+        return path_set(resolved, path, err);
     struct path found;
     while (!os_calls.realpath(path, found.text))
         if (errno != EINTR)
@@ -107,6 +112,8 @@ static ckpt_status read_names(DIR *dir, const char *path, struct strings *names,
 
 ckpt_status os_list(const char *path, struct strings *names, ckpt_error *err)
 {
+    if (os_is_object_path(path))
+        return os_objects->list(path, names, err);
     DIR *dir;
     do
         dir = os_calls.opendir(path);

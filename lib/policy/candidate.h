@@ -22,6 +22,7 @@ struct candidate {
     bool beaten;            /* without that metric, it is known not to be the best by it */
     bool held;              /* it is kept as a pin would keep it, since it may have one */
     const char *unusable;   /* NULL, or a word such as "damaged": it is kept, and fills no slot */
+    int64_t unseen_until; /* whoever has scored a step up to this one may not have seen it; or 0 */
     size_t metric_count;
     const char *const *metric_names;
     const double *metric_values;

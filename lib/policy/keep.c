@@ -41,7 +41,8 @@ static void keep_unscored(struct retention *retention, const ckpt_ranking *ranki
         if (ranked && retention->candidates[i].by_trainer &&
             strcmp(metric, TRAINER_BEST_METRIC) == 0)
             keep_unranked(retention, i, ranking);
-        else if (!ranked || (i > scored && patient))
+        else if (!ranked || (patient && (i > scored || retention->candidates[scored].step <=
+                                                           retention->candidates[i].unseen_until)))
             text_format(keep(retention, i, HOLD_FIRM), "waiting for %s", metric);
         else if (unscored == CKPT_UNSCORED_KEEP)
             text_format(keep(retention, i, HOLD_UNRANKED), "has no %s", metric);

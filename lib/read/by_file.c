@@ -89,7 +89,8 @@ static bool should_join(const struct file_chunk *chunk, const struct file_chunk 
 {
     if (chunk->first->tile->file != next->first->tile->file || next->begin - chunk->end >= OS_BLOCK)
         return false;
-    if (chunk->direct || chunk->first->tile->file->compressed)
+    if (chunk->direct || chunk->first->tile->file->compressed ||
+        stored_is_object(chunk->first->tile->file))
         return next->end - chunk->begin <= PIPELINE_CHUNK;
     return next->end - chunk->begin <= PIPELINE_STRIDE && next->bytes <= SMALL_TENSOR &&
            chunk->last->tile->tensor->bytes <= SMALL_TENSOR;

@@ -122,7 +122,8 @@ static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_
             continue;
         const struct tile *tile = location->parts->tile;
         uint64_t alignment = max_u64(ckpt_dtype_bits(tensors[i].dtype) / 8, 1);
-        if (tile->file->memory || tile->file->compressed || tile->offset % alignment)
+        if (tile->file->memory || tile->file->compressed || stored_is_object(tile->file) ||
+            tile->offset % alignment)
             continue;
         if (mapped != tile->file) {
             mapped = tile->file;

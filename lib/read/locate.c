@@ -6,8 +6,10 @@
 #include "base/checked.h"
 #include "format/foreign/detect.h"
 #include "format/foreign/model_files.h"
+#include "format/run/marker.h"
 #include "format/safetensors/index.h"
 #include "io/vacate.h"
+#include "os/file.h"
 #include "os/folder.h"
 
 #define TENSORFLOW_INDEX_SUFFIX ".index"
@@ -133,11 +135,26 @@ static ckpt_status pick_only_model(const char *folder, const struct strings *nam
     return only ? path_join(found, folder, only, err) : explain_no_model(folder, names, err);
 }
 
+/* A store cannot replace a folder at once, so its files may be of two exports. */
+static ckpt_status refuse_half_sent(const char *url, ckpt_error *err)
+{
+    struct path path;
+    struct os_file file = {0};
+    TRY(path_join(&path, url, MARKER_PENDING_NAME, err));
+    ckpt_status status = os_open(&file, path.text, err);
+    os_close(&file);
+    if (status != CKPT_OK)
+        return status == CKPT_NOT_FOUND ? CKPT_OK : status;
+    return error_set(err, CKPT_DAMAGED,
+                     "%s: an export to it has not ended; wait for that, or export again", url);
+}
+
 static ckpt_status search_folder(const char *folder, struct path *found, ckpt_error *err)
 {
     static const char *const usual_names[] = {"model" TENSOR_SUFFIX, "model" COMPRESSED_SUFFIX};
-    bool deleted;
-    TRY(vacate_is_marked(folder, &deleted, err));
+    bool deleted = false;
+    TRY(path_is_url(folder) ? refuse_half_sent(folder, err)
+                            : vacate_is_marked(folder, &deleted, err));
     if (deleted)
         return error_set(err, CKPT_NOT_FOUND, "%s: is being deleted or replaced", folder);
     for (size_t i = 0; i < COUNT_OF(usual_names); i++) {

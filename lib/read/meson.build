@@ -13,4 +13,5 @@ lib_sources += files(
   'slice.c',
   'stored.c',
   'stream.c',
+  'whole_crc.c',
 )

@@ -7,11 +7,12 @@
 #include "format/foreign/detect.h"
 #include "format/json/json.h"
 #include "format/safetensors/index.h"
-#include "io/local.h"
 #include "io/replace.h"
 #include "os/folder.h"
 #include "read/catalog.h"
 #include "read/locate.h"
+#include "store/location.h"
+#include "store/objects.h"
 
 /*
  * Files stay open while that takes no more than a percentage of the process's descriptors. A reader
@@ -61,6 +62,8 @@ static ckpt_status start(const char *path, size_t files, const ckpt_options *res
     if (!reader)
         return error_no_memory(err);
     reader->options = *resolved;
+    if (path_is_url(path))
+        reader->options.threads = objects_threads(resolved->threads);
     reader->path = mem_string(path);
     reader->files = mem_zeroed(files, sizeof *reader->files);
     if (!reader->path || !reader->files)
@@ -139,8 +142,13 @@ ckpt_status reader_open_recorded(const char *folder, const struct file_records *
                                  const ckpt_options *resolved, ckpt_reader **reader,
                                  ckpt_error *err)
 {
+    struct io io = io_start(resolved);
+    struct watch watch;
     *reader = NULL;
-    return free_on_failure(open_recorded(folder, files, false, resolved, reader, err), reader);
+    watch_begin_io(&watch, &io);
+    ckpt_status status = open_recorded(folder, files, false, resolved, reader, err);
+    watch_end(&watch);
+    return free_on_failure(status, reader);
 }
 
 ckpt_status reader_open_partial(const char *folder, const struct file_records *files,
@@ -307,13 +315,14 @@ ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt
 {
     REQUIRE(reader);
     *reader = NULL;
-    REQUIRE_PATH(path);
-    ckpt_options resolved;
-    TRY(io_resolve(&resolved, options, err));
+    REQUIRE(path);
+    struct reading reading;
+    TRY(reading_begin(&reading, path, options, err));
     ckpt_status status = CKPT_OK;
     bool again = true;
     for (int attempt = 0; again && attempt < OPEN_ATTEMPTS; attempt++)
-        status = try_open_anywhere(path, &resolved, reader, &again, err);
+        status = try_open_anywhere(reading.path.text, &reading.io.options, reader, &again, err);
+    reading_end(&reading);
     return status;
 }
 
@@ -323,7 +332,7 @@ static ckpt_status open_memory(const void *bytes, uint64_t length, const char *p
     TRY(start(path ? path : MEMORY_NAME, 1, resolved, reader, err));
     TRY(stored_open_memory((*reader)->files, (*reader)->path, bytes, length, err));
     struct os_info info = {.kind = OS_ABSENT};
-    if (path && local_is_path(path))
+    if (path && location_check(path, NULL) == CKPT_OK) /* else it is only a name */
         TRY(os_stat(path, &info, err));
     if (info.kind == OS_FOLDER)
         TRY(set_origin_folder(*reader, path, true, err));

@@ -10,9 +10,11 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "io/pipeline.h"
+#include "io/watch.h"
 #include "read/by_file.h"
 #include "read/by_tensor.h"
 #include "read/catalog.h"
+#include "store/objects.h"
 #include "tensor/transfer.h"
 
 /* A range of a target that is read by tensor. */
@@ -169,7 +171,15 @@ ckpt_status route_read(const struct read_request *requests, size_t count, bool v
                        struct io *io, ckpt_error *err)
 {
     struct routes routes = {0};
+    uint32_t threads = io->options.threads;
+    if (count && requests->location->part_count &&
+        stored_is_object(requests->location->parts->tile->file))
+        io->options.threads = objects_threads(threads);
+    struct watch watch;
+    watch_begin_io(&watch, io);
     ckpt_status status = read_both_ways(&routes, requests, count, verify, io, err);
+    watch_end(&watch);
+    io->options.threads = threads;
     for (size_t i = 0; i < routes.range_count; i++)
         if (routes.ranges[i].offset == 0)
             mem_free(routes.ranges[i].box_read.running_crcs);

@@ -105,15 +105,18 @@ static ckpt_status decode(const struct stored_file *file, const struct ckptz_chu
                          chunk->stored_at);
 }
 
-static ckpt_status fetch_chunk(struct stored_file *file, const struct ckptz_chunk *chunk,
-                               void *data, ckpt_error *err)
+/* Fetches the chunks from `first` to `last` in one read. */
+static ckpt_status fetch_chunks(struct stored_file *file, const struct ckptz_chunk *first,
+                                const struct ckptz_chunk *last, char *data, ckpt_error *err)
 {
-    void *stored = mem_alloc(chunk->stored_size);
+    size_t length = last->stored_at + last->stored_size - first->stored_at;
+    char *stored = mem_alloc(length);
     if (!stored)
         return error_no_memory(err);
-    ckpt_status status = stored_read(file, stored, chunk->stored_size, chunk->stored_at, err);
-    if (status == CKPT_OK)
-        status = decode(file, chunk, stored, data, err);
+    ckpt_status status = stored_read(file, stored, length, first->stored_at, err);
+    for (const struct ckptz_chunk *chunk = first; status == CKPT_OK && chunk <= last; chunk++)
+        status = decode(file, chunk, stored + (chunk->stored_at - first->stored_at),
+                        data + (chunk->offset - first->offset), err);
     mem_free(stored);
     return status;
 }
@@ -129,7 +132,7 @@ static ckpt_status fetch_part(struct stored_file *file, const struct ckptz_chunk
         mem_free(entry);
         entry = mem_alloc(sizeof *entry + chunk->size);
         ckpt_status status =
-            entry ? fetch_chunk(file, chunk, entry->data, err) : error_no_memory(err);
+            entry ? fetch_chunks(file, chunk, chunk, entry->data, err) : error_no_memory(err);
         if (status != CKPT_OK) {
             mem_free(entry);
             return status;
@@ -150,8 +153,12 @@ static ckpt_status fetch_compressed(struct stored_file *file, void *buffer, size
         size_t skipped = offset + done - chunk->offset;
         size_t size = min_u64(length - done, chunk->size - skipped);
         char *part = (char *)buffer + done;
-        TRY(size == chunk->size ? fetch_chunk(file, chunk, part, err)
-                                : fetch_part(file, chunk, part, size, skipped, err));
+        bool whole = size == chunk->size;
+        while (whole && stored_is_object(file) && i + 1 < file->table.count &&
+               file->table.chunks[i + 1].size <= length - done - size)
+            size += file->table.chunks[++i].size;
+        TRY(whole ? fetch_chunks(file, chunk, &file->table.chunks[i], part, err)
+                  : fetch_part(file, chunk, part, size, skipped, err));
         done += size;
     }
     return CKPT_OK;
@@ -180,8 +187,8 @@ ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t l
     if (!crc)
         return stored_fetch(file, buffer, length, offset, false, err);
     *crc = 0;
-    /* Strides would cut a compressed file's chunks in two. */
-    size_t stride = file->compressed ? length : PIPELINE_STRIDE;
+    /* Strides would cut a compressed file's chunks in two, and cost a store a request each. */
+    size_t stride = file->compressed || stored_is_object(file) ? length : PIPELINE_STRIDE;
     struct os_file reopened = {0};
     ckpt_status status = CKPT_OK;
     for (size_t done = 0; status == CKPT_OK && done < length; done += stride) {
@@ -198,6 +205,8 @@ ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t l
 
 bool stored_is_cached(struct stored_file *file, uint64_t offset, uint64_t length)
 {
+    if (stored_is_object(file))
+        return false;
     struct os_file reopened = {0}, *disk;
     /* A failure is left for the read to report. */
     bool cached = get_open_file(file, &reopened, &disk, NULL) != CKPT_OK ||

@@ -30,6 +30,12 @@ struct stored_file {
     struct chunk_cache *cache; /* borrowed */
 };
 
+/* Whether it is in a store, where each read is a request. */
+static inline bool stored_is_object(const struct stored_file *file)
+{
+    return file->disk.version != NULL;
+}
+
 /* These two read the header. Close the file whether or not they succeed. `name` is borrowed. */
 MUST_CHECK ckpt_status stored_open(struct stored_file *file, const char *path, int32_t io_mode,
                                    ckpt_error *err);

@@ -13,6 +13,7 @@
 #include "resume/load.h"
 #include "run/run.h"
 #include "state/state.h"
+#include "store/location.h"
 #include "tensor/block.h"
 #include "tensor/dtype.h"
 
@@ -81,7 +82,7 @@ static ckpt_status add_source(struct warm_start *start, const ckpt_fallback *giv
         ours.path = ours.checkpoint->info.path;
     /* A callback may download what libckpt need not look for. */
     if (!ours.checkpoint && !(ours.fill && ours.flags & CKPT_FALLBACK_REQUIRED))
-        TRY(local_check_path(ours.path, err));
+        TRY(location_check(ours.path, err));
     TRY(MEM_RESERVE(start->sources, start->capacity, start->count + 1, err));
     start->sources[start->count++] = (struct checked_fallback){given, ours};
     return CKPT_OK;
@@ -118,12 +119,27 @@ static ckpt_status is_reachable(const char *path, bool *reachable, ckpt_error *e
     return CKPT_OK;
 }
 
+static ckpt_status is_absent_from_store(const char *url, bool *absent, ckpt_error *err)
+{
+    struct reading reading;
+    bool present = false;
+    ckpt_status status = reading_begin(&reading, url, NULL, err);
+    if (status == CKPT_OK) {
+        status = locate_is_present(reading.path.text, &present, err);
+        reading_end(&reading);
+    }
+    *absent = !present;
+    return status == CKPT_NOT_FOUND ? CKPT_OK : status;
+}
+
 /* Only a plain absence counts. Whatever else is wrong with a source, opening it says so. */
 static ckpt_status is_absent(const ckpt_fallback *fallback, bool *absent, ckpt_error *err)
 {
     *absent = false;
     if (fallback->checkpoint || fallback->flags & CKPT_FALLBACK_REQUIRED)
         return CKPT_OK;
+    if (path_is_url(fallback->path))
+        return is_absent_from_store(fallback->path, absent, err);
     bool present;
     TRY(locate_is_present(fallback->path, &present, err));
     return present ? CKPT_OK : is_reachable(fallback->path, absent, err);
@@ -173,7 +189,10 @@ static ckpt_status open_chosen(struct warm_start *start, ckpt_error *err)
         start->checkpoint = checkpoint_retain(fallback->checkpoint);
         return CKPT_OK;
     }
-    if (!local_is_path(fallback->path))
+    /* A callback may have its own way to such a URL, as to the Hugging Face Hub. */
+    if (fallback->fill && fallback->flags & CKPT_FALLBACK_REQUIRED &&
+        !local_is_path(fallback->path) && !text_starts_with(fallback->path, "s3://") &&
+        !text_starts_with(fallback->path, "file://"))
         return CKPT_OK;
     ckpt_status status =
         ckpt_checkpoint_open(fallback->path, &start->io.options, &start->checkpoint, err);

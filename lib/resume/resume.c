@@ -2,6 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "remote/download.h"
+#include "remote/open.h"
 #include "resume/fresh_start.h"
 #include "resume/load.h"
 #include "retention/alerts.h"
@@ -10,6 +12,7 @@
 #include "run/run.h"
 #include "run/scan.h"
 #include "state/metrics.h"
+#include "state/pulse.h"
 
 /* How often to choose again when a writer takes the chosen checkpoint away. */
 #define MAX_ATTEMPTS 32
@@ -28,6 +31,8 @@ struct resume {
 
     /* These are rank 0's. */
     struct scan scan;      /* the checkpoints that are still to be tried */
+    struct io *io;         /* for downloads */
+    struct strings copies; /* the ids whose local copies have given way to the store's */
     struct strings damage; /* what is wrong with each that was passed over */
 };
 
@@ -49,6 +54,13 @@ static ckpt_status check_usable(const ckpt_checkpoint *checkpoint, ckpt_error *e
     return checkpoint_condition(checkpoint, err);
 }
 
+static ckpt_status make_ready(struct resume *resume, ckpt_error *err)
+{
+    TRY(check_usable(resume->chosen, err));
+    return resume->run->tier ? download_if_needed(resume->run, &resume->chosen, resume->io, err)
+                             : CKPT_OK;
+}
+
 /* `status` is that of the last choice: CKPT_DAMAGED, or CKPT_OK if there has been none. */
 static ckpt_status choose_older(struct resume *resume, ckpt_status status, ckpt_error *err)
 {
@@ -59,13 +71,13 @@ static ckpt_status choose_older(struct resume *resume, ckpt_status status, ckpt_
             break;
         ckpt_checkpoint_free(resume->chosen);
         resume->chosen = resume->scan.at[--resume->scan.count];
-        status = check_usable(resume->chosen, err);
+        status = make_ready(resume, err);
         if (status != CKPT_DAMAGED)
             return status;
     }
     return error_set(err, CKPT_DAMAGED,
                      "every checkpoint in %s is damaged; to start afresh, move them away: %s",
-                     resume->run->path, resume->damage.at[0]);
+                     run_name(resume->run), resume->damage.at[0]);
 }
 
 static ckpt_status choose_latest(struct resume *resume, ckpt_error *err)
@@ -73,7 +85,7 @@ static ckpt_status choose_latest(struct resume *resume, ckpt_error *err)
     struct scan *scan = &resume->scan;
     scan_clear(scan);
     strings_clear(&resume->damage);
-    TRY(run_scan(resume->run, scan, err));
+    TRY(run_scan_tiers(resume->run, SCAN_ALL, scan, err));
     /* Passing over it would silently throw away the training that someone linked in. */
     if (scan->linked_step > (scan->count ? scan->at[scan->count - 1]->info.step : -1))
         return error_set(err, CKPT_WRONG_FORMAT,
@@ -95,13 +107,29 @@ static ckpt_status choose(struct resume *resume, ckpt_status last, ckpt_error *e
     if (resume->step == CKPT_LATEST)
         return choose_latest(resume, err);
     TRY(ckpt_run_find(resume->run, resume->step, &resume->chosen, err));
-    return check_usable(resume->chosen, err);
+    return make_ready(resume, err);
+}
+
+/* With a store, it may take as long as a download. */
+static ckpt_status choose_on_rank_0(struct resume *resume, ckpt_status last, ckpt_error *err)
+{
+    ckpt_run *run = resume->run;
+    struct group alone = {.ranks = 1};
+    struct io io = io_start(&run->options);
+    struct pulse pulse;
+    pulse_begin(&pulse, run->settings.remote ? &run->group : &alone, &io);
+    resume->io = &pulse.io;
+    ckpt_status status = run->group.rank == 0 ? choose(resume, last, err) : CKPT_OK;
+    resume->io = NULL;
+    pulse_end(&pulse);
+    return status;
 }
 
 /* Finds rank 0's choice by this rank's own path to the run. */
 static ckpt_status follow(struct resume *resume, const struct proposal *proposal, ckpt_error *err)
 {
     struct scan scan;
+    damage_forget(resume->run, proposal->id); /* rank 0 has then replaced it */
     TRY(run_scan_for(resume->run, proposal->step, &scan, err));
     const ckpt_checkpoint *seen = scan_find(&scan, proposal->step);
     ckpt_status status = CKPT_OK;
@@ -125,7 +153,7 @@ static ckpt_status choose_together(struct resume *resume, ckpt_status last, ckpt
     struct group *group = &resume->run->group;
     ckpt_checkpoint_free(resume->chosen);
     resume->chosen = NULL;
-    ckpt_status status = group->rank == 0 ? choose(resume, last, err) : CKPT_OK;
+    ckpt_status status = choose_on_rank_0(resume, last, err);
     struct proposal proposal;
     memset(&proposal, 0, sizeof proposal);
     proposal.step = resume->chosen ? resume->chosen->info.step : -1;
@@ -139,6 +167,23 @@ static ckpt_status choose_together(struct resume *resume, ckpt_status last, ckpt
     status = group_agree(group, status, err);
     resume->raced = status == CKPT_NOT_FOUND;
     return status;
+}
+
+/* A damaged local copy gives way, once, to the store's. The choice then starts again. */
+static ckpt_status try_copy_in_store(struct resume *resume, ckpt_error *err)
+{
+    ckpt_run *run = resume->run;
+    const ckpt_checkpoint_info *info = &resume->chosen->info;
+    bool again =
+        run->group.rank == 0 && info->uploaded && !strings_contain(&resume->copies, info->id);
+    ckpt_status status = again ? strings_add(&resume->copies, info->id, err) : CKPT_OK;
+    struct io io = io_start(&run->options);
+    if (again && status == CKPT_OK)
+        io_log(&io, CKPT_LOG_WARNING, "%s; taking the copy in %s", err->message,
+               run->settings.remote);
+    TRY(group_broadcast(&run->group, status, &again, sizeof again, err));
+    resume->raced = again;
+    return CKPT_DAMAGED;
 }
 
 /*
@@ -157,7 +202,7 @@ static ckpt_status confirm_damage(struct resume *resume, bool touched_optional, 
     resume->raced = status == CKPT_NOT_FOUND;
     TRY(status);
     TRY(group_agree(group, damage_record(resume->run, resume->chosen, err), err));
-    return CKPT_DAMAGED;
+    return resume->run->settings.remote ? try_copy_in_store(resume, err) : CKPT_DAMAGED;
 }
 
 static ckpt_status load_chosen(struct resume *resume, ckpt_error *err)
@@ -175,7 +220,8 @@ static ckpt_status attempt(struct resume *resume, ckpt_error *err)
     do {
         TRY(choose_together(resume, status, err));
         status = resume->chosen ? load_chosen(resume, err) : CKPT_OK;
-    } while (status == CKPT_DAMAGED && resume->step == CKPT_LATEST && !resume->no_fallback);
+    } while (status == CKPT_DAMAGED && resume->step == CKPT_LATEST && !resume->no_fallback &&
+             !resume->raced);
     return status;
 }
 
@@ -183,7 +229,10 @@ static ckpt_status enter(struct resume *resume, ckpt_error *err)
 {
     ckpt_state *state = resume->state;
     state_forget_loads(state);
-    struct group_call call = {.kind = GROUP_RESUME, .step = resume->step, .state = state};
+    struct group_call call = {.kind = GROUP_RESUME,
+                              .step = resume->step,
+                              .io_flags = resume->run->settings.remote ? GROUP_HAS_STORE : 0,
+                              .state = state};
     return group_enter(&resume->run->group,
                        state ? CKPT_OK
                              : error_set(err, CKPT_INVALID, "ckpt_run_resume: state is NULL"),
@@ -271,8 +320,11 @@ ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state, ckpt
         run->resumed_step = resume.chosen->info.step;
         metrics_forget_measured(state);
     }
+    if (status == CKPT_OK)
+        remote_resumed(run);
     if (run->group.rank == 0)
         log_outcome(&resume, status);
+    strings_clear(&resume.copies);
     strings_clear(&resume.damage);
     scan_clear(&resume.scan);
     if (found)

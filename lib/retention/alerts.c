@@ -1,6 +1,7 @@
 /* Warnings that a resume or a rewind leaves a good checkpoint behind. */
 #include "retention/alerts.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/alloc.h"
@@ -39,7 +40,7 @@ static void warn_among(const ckpt_run *run, const ckpt_checkpoint *resumed, cons
     struct divergence divergence;
     if (find_worst(candidates, count, &divergence)) {
         struct text text = {0};
-        divergence_describe(&text, &divergence, candidates, run->path);
+        divergence_describe(&text, &divergence, candidates, run_name(run));
         if (!text.failed)
             io_log(io, CKPT_LOG_WARNING, "resumed a run that has diverged: %.*s", (int)text.length,
                    text.bytes);
@@ -55,7 +56,7 @@ void alert_if_diverged(ckpt_run *run, const ckpt_checkpoint *resumed, const stru
     if (older)
         warn_among(run, resumed, older, io);
     else if (!manifest_scores_are_finite(&resumed->manifest) &&
-             run_scan(run, &scan, NULL) == CKPT_OK)
+             run_scan_tiers(run, SCAN_ALL, &scan, NULL) == CKPT_OK)
         warn_among(run, resumed, &scan, io);
     scan_clear(&scan);
 }
@@ -79,9 +80,11 @@ void alert_of_rewind(const struct scan *scan, int64_t step, int64_t best_step, c
             continue;
         if (info->pinned || info->step == best_step)
             io_log(io, CKPT_LOG_WARNING,
-                   "the rewind has moved %s, which is %s, out of the run; it is now in %s",
-                   path_name(info->path), info->pinned ? "pinned" : "the best", folder);
+                   "the rewind has moved " CHECKPOINT_PREFIX "%" PRId64
+                   ", which is %s, out of the run; it is now in %s",
+                   info->step, info->pinned ? "pinned" : "the best", folder);
         else
-            io_log(io, CKPT_LOG_INFO, "moved the later %s to %s", path_name(info->path), folder);
+            io_log(io, CKPT_LOG_INFO, "moved the later " CHECKPOINT_PREFIX "%" PRId64 " to %s",
+                   info->step, folder);
     }
 }

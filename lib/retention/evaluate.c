@@ -45,7 +45,9 @@ static bool is_gone(const ckpt_checkpoint *checkpoint)
 {
     ckpt_checkpoint *now;
     ckpt_status status = checkpoint_read_again(checkpoint, &now, NULL);
-    if (status != CKPT_OK)
+    if (status != CKPT_OK && checkpoint_find_evicted(checkpoint, status, &now, NULL) != CKPT_OK)
+        return false;
+    if (!now)
         return status == CKPT_NOT_FOUND;
     /* Damage to a manifest loses its id too. Other tools delete and rewrite a folder in place. */
     bool replaced = strcmp(now->info.id, checkpoint->info.id) != 0 &&

@@ -26,7 +26,7 @@ static ckpt_status find_step(struct search *search, int64_t step, ckpt_error *er
     return error_set(
         err, CKPT_NOT_FOUND,
         "%s has no checkpoint at step %" PRId64 "; its steps go from %" PRId64 " to %" PRId64,
-        search->run->path, step, scan->at[0]->info.step, scan->at[scan->count - 1]->info.step);
+        run_name(search->run), step, scan->at[0]->info.step, scan->at[scan->count - 1]->info.step);
 }
 
 /* Only damage is passed over: one that is too new or unreadable may well be the one asked for. */
@@ -62,16 +62,16 @@ static ckpt_status find_latest(struct search *search, ckpt_error *err)
             return CKPT_OK;
         TRY(pass_over(search, &info, "latest", err));
     }
-    return error_set(err, CKPT_DAMAGED, "every checkpoint in %s is damaged: %s", search->run->path,
-                     as_for_resuming(scan->at[scan->count - 1]).problem);
+    return error_set(err, CKPT_DAMAGED, "every checkpoint in %s is damaged: %s",
+                     run_name(search->run), as_for_resuming(scan->at[scan->count - 1]).problem);
 }
 
 static ckpt_status explain_no_best(const struct search *search, const struct candidate *candidates,
                                    const char *metric, ckpt_error *err)
 {
     char *why;
-    TRY(retention_explain_no_best(candidates, search->scan.count, metric, search->run->path, &why,
-                                  err));
+    TRY(retention_explain_no_best(candidates, search->scan.count, metric, run_name(search->run),
+                                  &why, err));
     error_fill(err, CKPT_NOT_FOUND, 0, "%s, so none is the best", why);
     mem_free(why);
     return CKPT_NOT_FOUND;
@@ -84,7 +84,7 @@ static ckpt_status find_best_by(struct search *search, const ckpt_policy *policy
         return error_set(err, CKPT_INVALID,
                          "%s has no metric to rank by; give a metric and a mode, or choose a step "
                          "or the latest",
-                         search->run->path);
+                         run_name(search->run));
     TRY(notes_check(scan, err));
     for (size_t i = 0; i < scan->count; i++)
         if (scan->at[i]->info.condition != CKPT_OK)
@@ -114,10 +114,9 @@ static ckpt_status find_best(struct search *search, ckpt_error *err)
 
 static ckpt_status find(struct search *search, int64_t step, ckpt_error *err)
 {
-    TRY(step == CKPT_BEST ? run_scan(search->run, &search->scan, err)
-                          : run_scan_for(search->run, step, &search->scan, err));
+    TRY(run_scan_tiers(search->run, step == CKPT_BEST ? SCAN_ALL : step, &search->scan, err));
     if (!search->scan.count)
-        return error_set(err, CKPT_NOT_FOUND, "%s has no checkpoints", search->run->path);
+        return error_set(err, CKPT_NOT_FOUND, "%s has no checkpoints", run_name(search->run));
     if (step == CKPT_LATEST)
         return find_latest(search, err);
     return step == CKPT_BEST ? find_best(search, err) : find_step(search, step, err);

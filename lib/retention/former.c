@@ -19,20 +19,27 @@ static bool is_ours(const char *name)
     return name[0] >= '0' && name[0] <= '9' && text_ends_with(name, ".json");
 }
 
+ckpt_status former_add(struct former *former, const ckpt_policy *earlier, const ckpt_policy *now,
+                       int64_t before, ckpt_error *err)
+{
+    TRY(MEM_RESERVE(former->at, former->capacity, former->count + 1, err));
+    struct former_rules *rules = &former->at[former->count];
+    rules->before = before;
+    TRY(former_rules_of(earlier, now, &rules->rules, err));
+    former->count += rules->rules != NULL;
+    return CKPT_OK;
+}
+
 static ckpt_status load_one(const struct workplace *workplace, const char *name,
                             const ckpt_policy *now, struct former *former, ckpt_error *err)
 {
     struct path path;
     ckpt_policy *earlier;
-    TRY(MEM_RESERVE(former->at, former->capacity, former->count + 1, err));
     TRY(workplace_path(&path, workplace, FORMER_KIND, name, err));
     ckpt_status status = policy_file_load_stored(path.text, &earlier, err);
     if (status != CKPT_OK)
         return status == CKPT_NOT_FOUND ? CKPT_OK : status; /* a prune has just removed it */
-    struct former_rules *rules = &former->at[former->count];
-    rules->before = strtoll(name, NULL, 10);
-    status = former_rules_of(earlier, now, &rules->rules, err);
-    former->count += rules->rules != NULL;
+    status = former_add(former, earlier, now, strtoll(name, NULL, 10), err);
     ckpt_policy_free(earlier);
     return status;
 }

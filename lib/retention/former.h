@@ -13,6 +13,10 @@ struct former {
 /* Reads those that the policy `now` lacks. On failure `former` is left clear. */
 MUST_CHECK ckpt_status former_load(const ckpt_run *run, const ckpt_policy *now,
                                    struct former *former, ckpt_error *err);
+
+/* Adds the rules of `earlier` that `now` lacks, if there are any, for the steps below `before`. */
+MUST_CHECK ckpt_status former_add(struct former *former, const ckpt_policy *earlier,
+                                  const ckpt_policy *now, int64_t before, ckpt_error *err);
 void former_clear(struct former *former);
 
 /*

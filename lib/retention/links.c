@@ -78,7 +78,7 @@ static ckpt_status add_folder(struct links *links, const char *folder, bool usab
 static ckpt_status add_survivor(struct links *links, const ckpt_verdict *verdict, ckpt_error *err)
 {
     const ckpt_checkpoint_info *info = &verdict->checkpoint->info;
-    return verdict->action == CKPT_ACTION_DROP
+    return verdict->action == CKPT_ACTION_DROP || !info->local
                ? CKPT_OK
                : add_folder(links, info->path, info->condition == CKPT_OK, err);
 }

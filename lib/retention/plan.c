@@ -173,21 +173,33 @@ static ckpt_status measure(const ckpt_plan *plan, struct candidate *candidates,
         struct path path;
         struct os_info manifest = {0};
         TRY(path_join(&path, checkpoint->info.path, MANIFEST_NAME, err));
-        if (!candidates[i].unusable && !candidates[i].foreign)
+        if (!candidates[i].unusable && !candidates[i].foreign && checkpoint->info.local)
             TRY(os_lstat(path.text, &manifest, err));
         candidates[i].bytes = checkpoint->info.bytes + manifest.size;
         candidates[i].training_bytes = strippable_bytes(checkpoint);
-        *other_bytes -= min_u64(*other_bytes, candidates[i].bytes);
+        if (checkpoint->info.local)
+            *other_bytes -= min_u64(*other_bytes, candidates[i].bytes);
     }
     return CKPT_OK;
+}
+
+/* A budget holds for each tier by itself, and the store is the one that comes to have them all. */
+static void measure_for_store(const ckpt_plan *plan, struct candidate *candidates)
+{
+    for (size_t i = 0; i < plan->scan.count; i++) {
+        candidates[i].bytes = plan->scan.at[i]->info.bytes;
+        candidates[i].training_bytes = strippable_bytes(plan->scan.at[i]);
+    }
 }
 
 static ckpt_status decide(ckpt_plan *plan, const ckpt_run *run, struct candidate *candidates,
                           const struct former *former, ckpt_error *err)
 {
     struct surroundings surroundings = {
-        .run = run->path, .former = former->at, .former_count = former->count};
-    if (plan->policy->max_bytes)
+        .run = run_name(run), .former = former->at, .former_count = former->count};
+    if (plan->scan.of_tiers && run->settings.remote)
+        measure_for_store(plan, candidates);
+    else if (plan->policy->max_bytes)
         TRY(measure(plan, candidates, &surroundings, err));
     struct decisions decisions;
     TRY(retention_decide(plan->policy, candidates, plan->scan.count, &surroundings, &decisions,
@@ -201,6 +213,7 @@ struct purpose {
     const ckpt_policy *policy;
     struct former former;
     const struct scan *earlier; /* only a save has one, which may be empty */
+    bool of_tiers;
 };
 
 static ckpt_status decide_for(ckpt_plan *plan, const ckpt_run *run, const struct purpose *purpose,
@@ -230,7 +243,8 @@ static ckpt_status make(ckpt_run *run, const struct purpose *purpose, ckpt_plan 
         return error_no_memory(err);
     ckpt_status status = rules_merge(purpose->policy, NULL, &(*plan)->policy, err);
     if (status == CKPT_OK)
-        status = run_rescan(run, purpose->earlier, &(*plan)->scan, err);
+        status = purpose->of_tiers ? run_scan_tiers(run, SCAN_ALL, &(*plan)->scan, err)
+                                   : run_rescan(run, purpose->earlier, &(*plan)->scan, err);
     if (status == CKPT_OK)
         status = decide_for(*plan, run, purpose, err);
     if (status != CKPT_OK) {
@@ -272,6 +286,12 @@ ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, bool with_former
     else
         former_clear(&purpose.former);
     return status;
+}
+
+ckpt_status plan_make_for_tiers(ckpt_run *run, const ckpt_policy *policy, ckpt_plan **plan,
+                                ckpt_error *err)
+{
+    return make(run, &(struct purpose){.policy = policy, .of_tiers = true}, plan, err);
 }
 
 static bool reads_the_same(const ckpt_checkpoint *checkpoint)
@@ -321,12 +341,16 @@ ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ckpt_error *e
     struct io io = io_start(&run->options);
     ckpt_error problem = ERROR_INIT;
     ckpt_policy *policy;
-    struct purpose purpose = {0};
+    struct purpose purpose = {.of_tiers = true};
     ckpt_status status = plan_policy(run, NULL, &policy, &problem);
     if (status == CKPT_OK)
         status = former_load(run, policy, &purpose.former, &problem);
+    if (status == CKPT_OK && run->tier)
+        status = run->tier->calls->former(run, policy, &purpose.former, &problem);
     /* Invalid: the stored policy is sound, and the caller's direction contradicts it. */
-    if (status == CKPT_NO_MEMORY || status == CKPT_INVALID) {
+    if (status == CKPT_NO_MEMORY || status == CKPT_INVALID ||
+        (status != CKPT_OK && run->settings.remote)) {
+        former_clear(&purpose.former);
         ckpt_policy_free(policy);
         return error_copy(err, &problem);
     }

@@ -44,6 +44,10 @@ static inline void plan_keep(ckpt_verdict *verdict, const char *reason)
 MUST_CHECK ckpt_status plan_make(ckpt_run *run, const ckpt_policy *policy, bool with_former,
                                  ckpt_plan **plan, ckpt_error *err);
 
+/* The same over both tiers, without former rules. */
+MUST_CHECK ckpt_status plan_make_for_tiers(ckpt_run *run, const ckpt_policy *policy,
+                                           ckpt_plan **plan, ckpt_error *err);
+
 /* Renews the verdicts of such a plan, once a checkpoint of its scan has proved unusable. */
 MUST_CHECK ckpt_status plan_decide_again(ckpt_plan *plan, const ckpt_run *run, ckpt_error *err);
 
@@ -68,6 +72,14 @@ MUST_CHECK ckpt_status plan_list(ckpt_run *run, bool quiet, ckpt_plan **plan, ck
  */
 MUST_CHECK ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides,
                                    ckpt_policy **policy, ckpt_error *err);
+
+/* What the run's folder has stored. Without any, that is a policy without rules. */
+MUST_CHECK ckpt_status plan_stored_policy(const ckpt_run *run, ckpt_policy **stored,
+                                          ckpt_error *err);
+
+/* The run's own rules if it has any, or else `stored`, ranked by the run's metric. */
+MUST_CHECK ckpt_status plan_choose_policy(const ckpt_run *run, const ckpt_policy *stored,
+                                          ckpt_policy **chosen, ckpt_error *err);
 
 /* For a run that was opened with a mode alone: the stored metric, if any, replaces the default. */
 MUST_CHECK ckpt_status plan_use_stored_metric(ckpt_run *run, ckpt_error *err);

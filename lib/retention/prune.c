@@ -65,6 +65,22 @@ static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
     return CKPT_OK;
 }
 
+ckpt_status prune_drop(struct run_lock *lock, const ckpt_checkpoint *checkpoint, const char *reason,
+                       const struct io *io, ckpt_error *err)
+{
+    return carry_out(lock,
+                     &(ckpt_verdict){sizeof(ckpt_verdict), CKPT_ACTION_DROP, checkpoint, reason, 0},
+                     io, err);
+}
+
+/* Keeps what is still to be exported, or uploaded. */
+static void spare(ckpt_run *run, ckpt_plan *plan, bool after_save)
+{
+    follower_spare(run->follower, plan);
+    if (run->tier)
+        run->tier->calls->spare(run, plan, !after_save);
+}
+
 /*
  * It goes on past a failure, so that one stuck checkpoint cannot fill the disk with the rest. What
  * fails for lack of space is tried again once the others have made some.
@@ -109,12 +125,14 @@ static ckpt_status sync_unsynced_survivors(const ckpt_plan *plan, ckpt_error *er
     return CKPT_OK;
 }
 
-static ckpt_status carry_out_own(struct run_lock *lock, const ckpt_plan *plan,
+static ckpt_status carry_out_own(const ckpt_run *run, struct run_lock *lock, const ckpt_plan *plan,
                                  const ckpt_plan *earlier, const struct io *io, ckpt_error *err)
 {
-    plan_log_warnings(plan, earlier, io);
-    plan_log_notice(plan, earlier, NOTICE_NO_SCORES, io);
-    plan_log_notice(plan, earlier, NOTICE_FORMER_RULES, io);
+    if (!run->settings.remote) { /* else the store's plan, which sees the whole run, says these */
+        plan_log_warnings(plan, earlier, io);
+        plan_log_notice(plan, earlier, NOTICE_NO_SCORES, io);
+        plan_log_notice(plan, earlier, NOTICE_FORMER_RULES, io);
+    }
     plan_log_notice(plan, earlier, NOTICE_OVER_BUDGET, io);
     plan_log_notice(plan, earlier, NOTICE_REWOUND_IN_BUDGET, io);
     if (plan_deletes_anything(plan))
@@ -136,8 +154,8 @@ static ckpt_status apply_own_policy(ckpt_run *run, struct run_lock *lock,
     if (status == CKPT_OK)
         plan_log_notice(plan, earlier, NOTICE_DIVERGED, io);
     if (status == CKPT_OK && prunes) {
-        follower_spare(run->follower, plan);
-        status = carry_out_own(lock, plan, earlier, io, err);
+        spare(run, plan, true);
+        status = carry_out_own(run, lock, plan, earlier, io, err);
     }
     ckpt_plan_free(earlier);
     ckpt_plan_free(atomic_exchange(&run->last_plan, plan));
@@ -222,7 +240,8 @@ static ckpt_status make_verified_plan(struct prune *prune, ckpt_error *err)
 static ckpt_status make_final_plan(struct prune *prune, ckpt_error *err)
 {
     TRY(make_verified_plan(prune, err));
-    plan_log_warnings(prune->plan, NULL, &prune->io);
+    if (!prune->run->settings.remote)
+        plan_log_warnings(prune->plan, NULL, &prune->io);
     plan_log_notice(prune->plan, NULL, NOTICE_OVER_BUDGET, &prune->io);
     if (prune->plan->decisions.notices[NOTICE_FORMER_RULES].message &&
         !atomic_exchange(&prune->run->warned_of_former_rules, true))
@@ -252,7 +271,7 @@ static ckpt_status forget_former_rules(const struct prune *prune, ckpt_error *er
 static ckpt_status delete_planned(struct prune *prune, struct run_lock *lock, ckpt_error *err)
 {
     const ckpt_plan *plan = prune->plan;
-    follower_spare(prune->run->follower, prune->plan);
+    spare(prune->run, prune->plan, prune->flags & CKPT_PRUNE_AFTER_SAVE);
     if (plan_deletes_anything(plan) || (plan->rewound && plan_deletes_anything(plan->rewound)))
         TRY(prune_sync_survivors(prune->run, plan, err));
     if (plan_deletes_anything(plan))
@@ -302,6 +321,14 @@ ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t
         return error_set(err, CKPT_INVALID,
                          "CKPT_PRUNE_AFTER_SAVE stores the rules, so it cannot be a dry run");
     job_await_latest(run);
+    if (run->settings.remote && !(flags & CKPT_PRUNE_AFTER_SAVE))
+        return run->tier->calls->prune(run, overrides, flags, plan, err);
+    return prune_folder(run, overrides, flags, plan, err);
+}
+
+ckpt_status prune_folder(ckpt_run *run, const ckpt_policy *overrides, uint32_t flags,
+                         ckpt_plan **plan, ckpt_error *err)
+{
     TRY(run_folder_require(run->path, err));
 
     struct prune prune = {

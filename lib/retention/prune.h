@@ -14,6 +14,14 @@ void prune_after_save(ckpt_run *run, struct run_lock *lock, const struct manifes
 /* The same under a lock of its own, once the run's follower has no more need of what it spared. */
 void prune_spared(ckpt_run *run, int64_t step, const struct io *io);
 
+/* What ckpt_run_prune does to the run's folder. */
+MUST_CHECK ckpt_status prune_folder(ckpt_run *run, const ckpt_policy *overrides, uint32_t flags,
+                                    ckpt_plan **plan, ckpt_error *err);
+
+/* Deletes one checkpoint that was read under `lock`, if it is usable. */
+MUST_CHECK ckpt_status prune_drop(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
+                                  const char *reason, const struct io *io, ckpt_error *err);
+
 /* Makes durable the usable checkpoints that `plan` keeps, before others give way to them. */
 MUST_CHECK ckpt_status prune_sync_survivors(const ckpt_run *run, const ckpt_plan *plan,
                                             ckpt_error *err);

@@ -72,16 +72,27 @@ static ckpt_status add_verdicts(ckpt_plan *rewound, ckpt_error *err)
     return CKPT_OK;
 }
 
-ckpt_status rewound_add_to_plan(const ckpt_run *run, ckpt_plan *plan, ckpt_error *err)
+ckpt_status rewound_plan_for(ckpt_plan *plan, struct scan *rewound, ckpt_error *err)
 {
     if (!(plan->rewound = mem_zeroed(1, sizeof *plan->rewound)))
         return error_no_memory(err);
+    plan->rewound->scan = *rewound;
+    *rewound = (struct scan){0};
+    return add_verdicts(plan->rewound, err);
+}
+
+ckpt_status rewound_add_to_plan(const ckpt_run *run, ckpt_plan *plan, ckpt_error *err)
+{
     struct strings folders = {0};
+    struct scan all = {0};
     ckpt_status status = list_folders(run, &folders, err);
     for (size_t i = 0; status == CKPT_OK && i < folders.count; i++)
-        status = add_folder(run, folders.at[i], &plan->rewound->scan, err);
+        status = add_folder(run, folders.at[i], &all, err);
+    if (status == CKPT_OK)
+        status = rewound_plan_for(plan, &all, err);
     strings_clear(&folders);
-    return status == CKPT_OK ? add_verdicts(plan->rewound, err) : status;
+    scan_clear(&all);
+    return status;
 }
 
 void rewound_keep_if_needed(ckpt_plan *plan)

@@ -68,7 +68,7 @@ static ckpt_status warn_of_gaps(const struct selection *selection, ckpt_error *e
 
     char *why;
     TRY(retention_explain_no_best(selection->candidates, scan->count, selection->metric,
-                                  selection->run->path, &why, err));
+                                  run_name(selection->run), &why, err));
     io_log(&io, CKPT_LOG_WARNING, "%s", why);
     mem_free(why);
     return CKPT_OK;
@@ -81,7 +81,7 @@ static ckpt_status choose(struct selection *selection, ckpt_error *err)
         selection->metric = plan->policy->metric;
     if (selection->kind == CKPT_SELECT_BEST && !selection->metric)
         return error_set(err, CKPT_INVALID, "%s has no metric to rank by; give a metric and a mode",
-                         selection->run->path);
+                         run_name(selection->run));
     selection->candidates = plan_candidates(&plan->scan);
     if (!selection->candidates)
         return error_no_memory(err);

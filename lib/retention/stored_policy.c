@@ -11,8 +11,7 @@
 
 #define STORED_POLICY RUN_PRIVATE "/policy.json"
 
-/* A run that has stored none has a policy without rules. */
-static ckpt_status load_stored(const ckpt_run *run, ckpt_policy **stored, ckpt_error *err)
+ckpt_status plan_stored_policy(const ckpt_run *run, ckpt_policy **stored, ckpt_error *err)
 {
     struct path path;
     TRY(path_join(&path, run->path, STORED_POLICY, err));
@@ -20,8 +19,17 @@ static ckpt_status load_stored(const ckpt_run *run, ckpt_policy **stored, ckpt_e
     return status == CKPT_NOT_FOUND ? rules_merge(NULL, NULL, stored, err) : status;
 }
 
-static ckpt_status choose(const ckpt_run *run, const ckpt_policy *stored, ckpt_policy **chosen,
-                          ckpt_error *err)
+/* The store's is the later one, since a trainer puts it there first. */
+static ckpt_status load_stored(const ckpt_run *run, ckpt_policy **stored, ckpt_error *err)
+{
+    *stored = NULL;
+    if (run->settings.remote)
+        TRY(run->tier->calls->policy(run, stored, err));
+    return *stored ? CKPT_OK : plan_stored_policy(run, stored, err);
+}
+
+ckpt_status plan_choose_policy(const ckpt_run *run, const ckpt_policy *stored, ckpt_policy **chosen,
+                               ckpt_error *err)
 {
     const ckpt_policy *own = run->policy;
     if (rules_can_delete(own))
@@ -41,7 +49,7 @@ ckpt_status plan_policy(ckpt_run *run, const ckpt_policy *overrides, ckpt_policy
     *policy = NULL;
     ckpt_status status = load_stored(run, &stored, err);
     if (status == CKPT_OK)
-        status = choose(run, stored, &chosen, err);
+        status = plan_choose_policy(run, stored, &chosen, err);
     if (status == CKPT_OK)
         status = rules_merge(chosen, overrides, policy, err);
     ckpt_policy_free(chosen);
@@ -55,7 +63,7 @@ ckpt_status plan_use_stored_metric(ckpt_run *run, ckpt_error *err)
     /* One that cannot be read is reported by whatever would delete. */
     ckpt_status status = load_stored(run, &stored, err);
     if (status != CKPT_OK)
-        return status == CKPT_NO_MEMORY ? status : CKPT_OK;
+        return status == CKPT_NO_MEMORY || run->settings.remote ? status : CKPT_OK;
     ckpt_policy change = {
         .size = sizeof change, .mode = run->policy->mode, .metric = stored->metric};
     status = rules_merge(run->policy, &change, &named, err);
@@ -89,9 +97,9 @@ ckpt_status plan_store_policy(ckpt_run *run, int64_t step, const char *scratch, 
     if (!rules_can_delete(run->policy) && !run->policy->metric)
         return CKPT_OK;
     ckpt_policy *stored = NULL, *chosen = NULL;
-    ckpt_status status = load_stored(run, &stored, err);
+    ckpt_status status = plan_stored_policy(run, &stored, err);
     if (status == CKPT_OK)
-        status = choose(run, stored, &chosen, err);
+        status = plan_choose_policy(run, stored, &chosen, err);
     if (status == CKPT_OK)
         status = former_store(run, stored, chosen, step, scratch, io, err);
     if (status == CKPT_OK)

@@ -25,8 +25,8 @@ static ckpt_status write_manifest(struct run_lock *lock, const char *path,
     return status;
 }
 
-static ckpt_status rewrite(struct run_lock *lock, const char *folder,
-                           const struct manifest *manifest, const struct io *io, ckpt_error *err)
+ckpt_status amend_rewrite(struct run_lock *lock, const char *folder,
+                          const struct manifest *manifest, const struct io *io, ckpt_error *err)
 {
     struct path path;
     TRY(path_join(&path, folder, MANIFEST_NAME, err));
@@ -59,12 +59,13 @@ static ckpt_status strip(struct run_lock *lock, const char *folder, bool startin
         status = manifest_begin_strip(&manifest, err);
     /* The manifest that no longer lists the files must be durable first, whoever wrote it. */
     if (status == CKPT_OK)
-        status = starting ? rewrite(lock, folder, &manifest, io, err) : os_sync_dir(folder, err);
+        status =
+            starting ? amend_rewrite(lock, folder, &manifest, io, err) : os_sync_dir(folder, err);
     if (status == CKPT_OK)
         status = delete_unlisted(folder, &manifest, &listing, err);
     if (status == CKPT_OK) {
         manifest_end_strip(&manifest);
-        status = rewrite(lock, folder, &manifest, io, err);
+        status = amend_rewrite(lock, folder, &manifest, io, err);
     }
     walk_clear(&listing);
     manifest_clear(&manifest);
@@ -87,16 +88,8 @@ ckpt_status amend_finish_strip(struct run_lock *lock, const ckpt_checkpoint *che
     return strip(lock, checkpoint->info.path, false, io, err);
 }
 
-/* Scores, or without any a pin. */
-struct amendment {
-    const char *const *metrics;
-    const double *values;
-    size_t count;
-    bool pinned;
-};
-
-static ckpt_status change_manifest(struct manifest *manifest, const struct amendment *change,
-                                   ckpt_error *err)
+ckpt_status amend_manifest(struct manifest *manifest, const struct amendment *change,
+                           ckpt_error *err)
 {
     for (size_t i = 0; i < change->count; i++)
         TRY(manifest_set_metric(manifest, change->metrics[i], change->values[i], err));
@@ -136,8 +129,8 @@ static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoin
 {
     struct path folder;
     TRY(reread(checkpoint, &folder, manifest, err));
-    TRY(change_manifest(manifest, change, err));
-    TRY(rewrite(lock, folder.text, manifest, io, err));
+    TRY(amend_manifest(manifest, change, err));
+    TRY(amend_rewrite(lock, folder.text, manifest, io, err));
     if (change->count)
         history_append(lock, manifest, io);
     return CKPT_OK;
@@ -151,7 +144,7 @@ static ckpt_status change_note(struct run_lock *lock, const ckpt_checkpoint *che
     struct path path;
     TRY(note_path(&path, checkpoint, err));
     TRY(note_read(checkpoint, note, err));
-    TRY(change_manifest(note, change, err));
+    TRY(amend_manifest(note, change, err));
     return write_manifest(lock, path.text, note, io, err);
 }
 
@@ -188,6 +181,24 @@ ckpt_status amend_record_best(struct run_lock *lock, const ckpt_checkpoint *chec
     return status;
 }
 
+ckpt_status amend_in_folder(const ckpt_checkpoint *checkpoint, const struct amendment *change,
+                            const struct io *io, ckpt_error *err)
+{
+    TRY(run_folder_require(checkpoint->root, err));
+    /* Unsynced, the new manifest could be empty after a power cut, and the checkpoint lost. */
+    struct io durable = *io;
+    durable.options.flags &= ~(uint32_t)CKPT_NO_SYNC;
+    struct run_lock lock;
+    struct manifest manifest = {0};
+    ckpt_status status = run_lock(&lock, checkpoint->root, &durable, err);
+    if (status == CKPT_OK)
+        status = (checkpoint_is_foreign(checkpoint) ? apply_to_note : apply)(
+            &lock, checkpoint, change, &manifest, &durable, err);
+    run_unlock(&lock);
+    manifest_clear(&manifest);
+    return status;
+}
+
 static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendment *change,
                          ckpt_error *err)
 {
@@ -199,21 +210,13 @@ static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendme
         return error_set(err, info->condition != CKPT_OK ? info->condition : CKPT_WRONG_FORMAT,
                          "%s has no sound " MANIFEST_NAME " to record a score or a pin in",
                          info->path);
-    TRY(run_folder_require(checkpoint->root, err));
-
     struct io io = io_start(&checkpoint->options);
-    /* Unsynced, the new manifest could be empty after a power cut, and the checkpoint lost. */
     io.options.flags &= ~(uint32_t)CKPT_NO_SYNC;
-    struct run_lock lock;
-    struct manifest manifest = {0};
-    ckpt_status status = run_lock(&lock, checkpoint->root, &io, err);
-    if (status == CKPT_OK)
-        status = (foreign ? apply_to_note : apply)(&lock, checkpoint, change, &manifest, &io, err);
-    run_unlock(&lock);
-    manifest_clear(&manifest);
-    if (status == CKPT_OK && change->count)
+    TRY(checkpoint->tier && !foreign ? checkpoint->tier->calls->amend(checkpoint, change, err)
+                                     : amend_in_folder(checkpoint, change, &io, err));
+    if (change->count)
         follower_catch_up(checkpoint->follower, RUN_SCORED, info->step, &io);
-    return status;
+    return CKPT_OK;
 }
 
 static ckpt_status check_names(const char *const *metrics, uint32_t count, ckpt_error *err)

@@ -12,12 +12,13 @@ struct damage {
     struct damage *next;
     struct os_id id;
     int64_t step;
+    _Atomic bool repaired;
 };
 
 bool damage_is_known(const ckpt_run *run, const ckpt_checkpoint *checkpoint)
 {
     for (const struct damage *damage = run->damage; damage; damage = damage->next) {
-        if (strcmp(damage->id.text, checkpoint->info.id) == 0)
+        if (!damage->repaired && strcmp(damage->id.text, checkpoint->info.id) == 0)
             return true;
     }
     return false;
@@ -33,10 +34,12 @@ bool damage_is_known_at(const ckpt_run *run, int64_t step)
 
 ckpt_status damage_record(ckpt_run *run, const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
+    if (!checkpoint->info.local && checkpoint->tier)
+        return checkpoint->tier->calls->record_damage(checkpoint, err);
     /* What a scan can see, it sees again for as long as it is so. */
     if (checkpoint->info.condition != CKPT_OK || damage_is_known(run, checkpoint))
         return CKPT_OK;
-    struct damage *damage = mem_alloc(sizeof(*damage));
+    struct damage *damage = mem_zeroed(1, sizeof(*damage));
     if (!damage)
         return error_no_memory(err);
     memcpy(damage->id.text, checkpoint->manifest.id, sizeof(damage->id.text));
@@ -45,6 +48,13 @@ ckpt_status damage_record(ckpt_run *run, const ckpt_checkpoint *checkpoint, ckpt
     while (!atomic_compare_exchange_weak(&run->damage, &damage->next, damage))
         continue;
     return CKPT_OK;
+}
+
+void damage_forget(ckpt_run *run, const char *id)
+{
+    for (struct damage *damage = run->damage; damage; damage = damage->next)
+        if (strcmp(damage->id.text, id) == 0)
+            damage->repaired = true;
 }
 
 void damage_clear(ckpt_run *run)

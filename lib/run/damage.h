@@ -10,5 +10,8 @@ MUST_CHECK ckpt_status damage_record(ckpt_run *run, const ckpt_checkpoint *check
 bool damage_is_known(const ckpt_run *run, const ckpt_checkpoint *checkpoint);
 bool damage_is_known_at(const ckpt_run *run, int64_t step);
 
+/* For a local copy that the store's has replaced. */
+void damage_forget(ckpt_run *run, const char *id);
+
 /* Only for a run that is being freed. */
 void damage_clear(ckpt_run *run);

@@ -17,6 +17,9 @@ ckpt_status run_folder_create(const char *root, const struct io *io, ckpt_error 
 {
     struct path path;
     struct os_info info;
+    if (path_is_url(root))
+        return error_set(err, CKPT_INVALID,
+                         "%s was put there by another tool, and libckpt only reads it", root);
     TRY(path_join(&path, root, RUN_PRIVATE, err));
     TRY(os_lstat(path.text, &info, err));
     if (info.kind == OS_ABSENT)

@@ -16,10 +16,11 @@ static ckpt_status history_path(struct path *path, const char *root, ckpt_error 
     return path_join(path, root, RUN_PRIVATE "/" HISTORY_NAME, err);
 }
 
-/* Starts a replay with the file. The caller clears it, also on failure. */
+/* Starts the replay, unless that has been done. The caller clears it, also on failure. */
 static ckpt_status replay_file(struct history_replay *replay, const char *path, ckpt_error *err)
 {
-    TRY(history_replay_start(replay, err));
+    if (!replay->seen)
+        TRY(history_replay_start(replay, err));
     char *bytes;
     size_t length;
     ckpt_status status = os_read_whole(path, JSON_MAX_BYTES, &bytes, &length, err);
@@ -107,11 +108,17 @@ static ckpt_status append(struct os_file *file, const char *root, const struct m
 void history_append(const struct run_lock *lock, const struct manifest *manifest,
                     const struct io *io)
 {
+    history_append_at(lock, manifest, os_time(), io);
+}
+
+void history_append_at(const struct run_lock *lock, const struct manifest *manifest, double time,
+                       const struct io *io)
+{
     if (manifest->metric_count == 0)
         return;
     ckpt_error failure = ERROR_INIT;
     struct os_file file = {0};
-    if (append(&file, lock->workplace.folder, manifest, os_time(), &failure) != CKPT_OK)
+    if (append(&file, lock->workplace.folder, manifest, time, &failure) != CKPT_OK)
         io_log(io, CKPT_LOG_WARNING, "%s; the scores are in the checkpoint but not in the history",
                failure.message);
     os_close(&file);
@@ -157,7 +164,13 @@ ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context, c
     /* The manifests add what the file has lost. They are read last, so as never to be stale. */
     struct scan scan = {0};
     struct history_replay replay = {.each = each, .context = context};
-    ckpt_status status = replay_file(&replay, path.text, err);
+    ckpt_status status = history_replay_start(&replay, err);
+    if (status == CKPT_OK && run->tier)
+        status = run->tier->calls->history(run, true, &replay, err);
+    if (status == CKPT_OK && !run->is_cache)
+        status = replay_file(&replay, path.text, err);
+    if (status == CKPT_OK && run->tier)
+        status = run->tier->calls->history(run, false, &replay, err);
     struct io io = io_start(&run->options);
     if (replay.bad_lines)
         io_log(&io, CKPT_LOG_WARNING,
@@ -165,7 +178,8 @@ ckpt_status ckpt_run_history(ckpt_run *run, ckpt_score_fn each, void *context, c
                "checkpoints may be missing",
                path.text, replay.bad_lines);
     if (status == CKPT_OK)
-        status = run_scan(run, &scan, err);
+        status = run->settings.remote ? run_scan_tiers(run, CKPT_LATEST, &scan, err)
+                                      : run_scan(run, &scan, err);
     for (size_t i = 0; status == CKPT_OK && i < scan.count; i++)
         status = history_replay_manifest(&replay, &scan.at[i]->manifest, err);
     history_replay_clear(&replay);

@@ -9,6 +9,9 @@
 void history_append(const struct run_lock *lock, const struct manifest *manifest,
                     const struct io *io);
 
+void history_append_at(const struct run_lock *lock, const struct manifest *manifest, double time,
+                       const struct io *io);
+
 /* Makes sure that the history durably holds the scores of a checkpoint about to be deleted. */
 MUST_CHECK ckpt_status history_append_synced(const struct run_lock *lock,
                                              const struct manifest *manifest, ckpt_error *err);

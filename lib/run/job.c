@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "io/wait.h"
+#include "io/watch.h"
 #include "os/monitor.h"
 #include "run/lock.h"
 
@@ -121,10 +122,25 @@ ckpt_status job_check(void *job, ckpt_error *err)
     return said->status;
 }
 
+/* It may wait for a store before it has read a tensor, so this tells nothing of those. */
+static bool report_wait_for_store(ckpt_job *job, uint64_t done, uint64_t total)
+{
+    os_monitor_enter();
+    job->stuck = true;
+    job->bytes_done = done;
+    job->bytes_total = total;
+    bool cancelled = job->cancelled;
+    os_monitor_wake();
+    os_monitor_leave();
+    return cancelled;
+}
+
 /* The last byte is counted before its file is synced, which can take most of a save's time. */
 static int32_t watch_progress(void *context, uint64_t done, uint64_t total)
 {
     ckpt_job *job = context;
+    if (watch_is_asking())
+        return report_wait_for_store(job, done, total);
     bool stuck = wait_is_stuck(); /* no lock is taken until all is written */
     if (done != total && !stuck)
         return 0;
@@ -167,9 +183,10 @@ static void pass_on_stuck(ckpt_job *job)
     struct held_line *lines = job->lines;
     job->lines = NULL;
     job->stuck = false;
+    uint64_t done = job->bytes_done, total = job->bytes_total;
     os_monitor_leave();
     release_lines(lines, options);
-    bool cancelled = options->progress && options->progress(options->context, 0, 0);
+    bool cancelled = options->progress && options->progress(options->context, done, total);
     os_monitor_enter();
     job->cancelled |= cancelled;
 }
@@ -233,14 +250,20 @@ void job_await_latest(ckpt_run *run)
     ckpt_job_free(job);
 }
 
-ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err)
+ckpt_status job_wait_latest(ckpt_run *run, ckpt_error *err)
 {
-    REQUIRE(run);
     job_await_latest(run);
     os_monitor_enter();
     ckpt_status status = job_report_failure(run->job, err);
     os_monitor_leave();
     return status;
+}
+
+ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err)
+{
+    REQUIRE(run);
+    TRY(job_wait_latest(run, err));
+    return run->tier ? run->tier->calls->wait(run, err) : CKPT_OK;
 }
 
 struct snapshot_buffer job_retire(ckpt_job *job)
@@ -262,7 +285,7 @@ void job_retire_latest(ckpt_run *run, const struct io *io)
     /* In a callback of another run, waiting returns before the end, and only the join does not. */
     struct snapshot_buffer buffer = job_retire(job_retain(run->job));
     snapshot_buffer_clear(&buffer);
-    if (ckpt_run_wait(run, &failure) != CKPT_OK)
+    if (job_wait_latest(run, &failure) != CKPT_OK)
         io_log(io, CKPT_LOG_WARNING, "%s", failure.message);
     ckpt_job_free(run->job);
 }

@@ -27,8 +27,9 @@ struct ckpt_job {
     pthread_t thread; /* the one that is at work on it */
     bool has_worker;  /* `thread` is ours to join */
     bool captured;
-    bool stuck; /* it waits for a lock, and no waiter has yet passed on its last report of that */
-    bool cancelled; /* by a waiter, while it was stuck */
+    bool stuck; /* it waits for a lock or a store, and no waiter has passed on its last report */
+    uint64_t bytes_done, bytes_total; /* in the last report of a wait for a store */
+    bool cancelled;                   /* by a waiter, while it was stuck */
     bool done;
     bool reported; /* a caller has been given the result */
     bool silent;   /* its log must not be called any more */
@@ -76,5 +77,8 @@ struct snapshot_buffer job_retire(ckpt_job *job);
 /* job_await, for the run's background save if it has one. A failure is kept for later. */
 void job_await_latest(ckpt_run *run);
 
-/* The same for a run that is being freed, which logs the failure and frees the buffer. */
+/* The same, and it gives any failure that no call has returned yet. */
+MUST_CHECK ckpt_status job_wait_latest(ckpt_run *run, ckpt_error *err);
+
+/* job_await_latest for a run that is being freed, which logs the failure and frees the buffer. */
 void job_retire_latest(ckpt_run *run, const struct io *io);

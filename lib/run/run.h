@@ -20,6 +20,9 @@ struct ckpt_run {
     struct group background;   /* for that of a background save; unopened without a channel */
     struct follower *follower; /* keeps export_best, on rank 0; or NULL */
 
+    struct tier *tier; /* in a store, also one that only the folder's record names; or NULL */
+    bool is_cache;     /* it was opened by the URL of that store */
+
     /* What changes is atomic. A mutex could be held at a fork, and then hang the child. */
     _Atomic uint32_t requests; /* counts calls of ckpt_run_request_save */
     _Atomic uint32_t requests_met;
@@ -43,4 +46,10 @@ struct ckpt_run {
 static inline struct workplace run_workplace(const ckpt_run *run)
 {
     return (struct workplace){.folder = run->path, .prefix = RUN_PRIVATE "/"};
+}
+
+/* What its user calls it. */
+static inline const char *run_name(const ckpt_run *run)
+{
+    return run->is_cache ? run->settings.remote : run->path;
 }

@@ -48,6 +48,19 @@ static int compare_checkpoints(const void *a, const void *b)
     return compare_position(&position, b);
 }
 
+void scan_sort(struct scan *scan)
+{
+    if (scan->count)
+        qsort((void *)scan->at, scan->count, sizeof(ckpt_checkpoint *), compare_checkpoints);
+}
+
+ckpt_status scan_add(struct scan *scan, const ckpt_checkpoint *checkpoint, ckpt_error *err)
+{
+    TRY(MEM_RESERVE(scan->at, scan->capacity, scan->count + 1, err));
+    scan->at[scan->count++] = checkpoint_retain(checkpoint);
+    return CKPT_OK;
+}
+
 static ckpt_status apply_known_damage(const ckpt_run *run, ckpt_checkpoint *checkpoint,
                                       ckpt_error *err)
 {
@@ -80,6 +93,7 @@ static ckpt_status reuse_or_read(const ckpt_run *run, const struct scan *earlier
                            found, err));
     (*found)->stamp = stamp;
     (*found)->follower = follower_retain(run->follower);
+    (*found)->tier = tier_retain(run->tier);
     return CKPT_OK;
 }
 
@@ -188,7 +202,7 @@ static ckpt_status scan_round(const ckpt_run *run, struct scope scope, struct sc
     }
     strings_clear(&names);
     if (scan->count > known)
-        qsort((void *)scan->at, scan->count, sizeof(ckpt_checkpoint *), compare_checkpoints);
+        scan_sort(scan);
     return status;
 }
 
@@ -294,6 +308,13 @@ ckpt_status run_scan_from(ckpt_run *run, int64_t first, struct scan *scan, ckpt_
 ckpt_status run_scan_for(ckpt_run *run, int64_t step, struct scan *scan, ckpt_error *err)
 {
     return scan_part(run, (struct scope){.step = step}, scan, err);
+}
+
+ckpt_status run_scan_tiers(ckpt_run *run, int64_t step, struct scan *scan, ckpt_error *err)
+{
+    if (run->tier)
+        return run->tier->calls->scan(run, step, scan, err);
+    return step == SCAN_ALL ? run_scan(run, scan, err) : run_scan_for(run, step, scan, err);
 }
 
 const ckpt_checkpoint *scan_find(const struct scan *scan, int64_t step)

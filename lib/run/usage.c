@@ -90,7 +90,8 @@ ckpt_status ckpt_run_measure(ckpt_run *run, ckpt_usage *usage, ckpt_error *err)
                          usage->size);
     job_await_latest(run);
     uint32_t size = usage->size;
-    ckpt_status status = usage_measure(run->path, usage, err);
+    ckpt_status status = run->tier ? run->tier->calls->measure(run, usage, err)
+                                   : usage_measure(run->path, usage, err);
     usage->size = size;
     return status;
 }

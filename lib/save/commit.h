@@ -16,4 +16,4 @@ MUST_CHECK ckpt_status commit_check(ckpt_run *run, const struct manifest *manife
  * caller then closes the stage's folder and reaps.
  */
 MUST_CHECK ckpt_status commit_publish(ckpt_run *run, struct stage *stage, uint32_t flags,
-                                      const struct io *io, ckpt_error *err);
+                                      struct io *io, ckpt_error *err);

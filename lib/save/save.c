@@ -19,6 +19,7 @@
 #include "save/rank_files.h"
 #include "save/unchanged.h"
 #include "state/metrics.h"
+#include "state/pulse.h"
 #include "state/replicas.h"
 
 #define SAVE_FLAGS (CKPT_SAVE_SKIP | CKPT_SAVE_OVERWRITE | CKPT_SAVE_REWIND)
@@ -79,7 +80,7 @@ static ckpt_status nothing_to_save(ckpt_error *err)
     return error_set(err, CKPT_INVALID, "there is nothing to save: add an item or attach a file");
 }
 
-static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, const struct io *io,
+static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, struct io *io,
                            ckpt_error *err)
 {
     struct stage *stage = &staging->stage;
@@ -92,18 +93,38 @@ static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, const
     return commit_publish(staging->run, stage, staging->flags, io, err);
 }
 
+/* With a store, it may take as long as an upload. */
+static ckpt_status publish_on_rank_0(ckpt_staging *staging, const ckpt_state *state, struct io *io,
+                                     ckpt_error *err)
+{
+    struct group *group = staging->stage.group;
+    if (!staging->run->settings.remote)
+        return group->rank == 0 ? publish(staging, state, io, err) : CKPT_OK;
+    struct pulse pulse;
+    pulse_begin(&pulse, group, io);
+    ckpt_status status = group->rank == 0 ? publish(staging, state, &pulse.io, err) : CKPT_OK;
+    pulse_end(&pulse);
+    return status;
+}
+
 /* `status` is this rank's alone. */
 static ckpt_status write_and_publish(ckpt_staging *staging, const ckpt_state *state,
                                      ckpt_status status, struct io *io, ckpt_error *err)
 {
     struct stage *stage = &staging->stage;
     bool leads = stage->group->rank == 0;
+    ckpt_options options = io->options;
+    if (staging->run->is_cache) /* its upload makes it durable, and then reads it from memory */
+        io->options.flags |= CKPT_NO_SYNC;
     if (status == CKPT_OK)
         status = stage_write(stage, state, io, err);
     if (status == CKPT_OK && state->is_snapshot)
         status = state->check(state->check_context, err);
-    TRY(rank_files_collect(stage, state, status, io, err));
-    TRY(group_agree(stage->group, leads ? publish(staging, state, io, err) : CKPT_OK, err));
+    status = rank_files_collect(stage, state, status, io, err);
+    if (status == CKPT_OK)
+        status = group_agree(stage->group, publish_on_rank_0(staging, state, io, err), err);
+    io->options = options;
+    TRY(status);
     /* Deleting large files takes a while, so it holds up neither the lock nor the other ranks. */
     workdir_close(&stage->work);
     if (leads)
@@ -157,6 +178,8 @@ ckpt_status save_enter(ckpt_run *run, enum group_call_kind kind, int64_t step,
                               .state = state};
     if (kind == GROUP_START_SAVE && run->members.background_context)
         call.io_flags |= HAS_SECOND_CHANNEL;
+    if (run->settings.remote)
+        call.io_flags |= GROUP_HAS_STORE;
     TRY(group_enter(&run->group, status, &call, err));
     struct io io = io_start(&run->options);
     return replicas_compare(&run->group, state, &io, err);
@@ -245,7 +268,7 @@ static ckpt_status get_ready(ckpt_run *run, int64_t step, const ckpt_state *stat
     if (!state)
         return error_set(err, CKPT_INVALID, "ckpt_run_save: state is NULL");
     TRY(save_check(run, step, state, flags, err));
-    return ckpt_run_wait(run, err);
+    return job_wait_latest(run, err);
 }
 
 static ckpt_status save(ckpt_run *run, int64_t step, const ckpt_state *state, uint32_t flags,
@@ -291,7 +314,7 @@ static ckpt_status begin(ckpt_staging *staging, ckpt_run *run, int64_t step, uin
 {
     ckpt_status status = check_request(run, step, flags, err);
     if (status == CKPT_OK)
-        status = ckpt_run_wait(run, err);
+        status = job_wait_latest(run, err);
     TRY(save_enter(run, GROUP_BEGIN, step, NULL, flags, status, err));
     *staging = staging_for(run, &run->group, step, flags);
     status = open_for_caller(staging, err);

@@ -251,5 +251,6 @@ ckpt_status stage_seal(struct stage *stage, const struct io *io, ckpt_error *err
     TRY(manifest_to_text(&stage->manifest, &text, err));
     ckpt_status status = plain_write(path.text, text, strlen(text), io, NULL, err);
     mem_free(text);
+    stage->sealed = status == CKPT_OK;
     return status;
 }

@@ -11,6 +11,7 @@ struct stage {
     struct workdir work;
     struct manifest manifest; /* on a rank but 0, only of that rank's files */
     struct group *group;
+    bool sealed; /* its manifest is written */
 };
 
 /* Checks that `state` can be saved, and gives the bytes that stage_write adds to `io`. */

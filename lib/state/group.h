@@ -61,6 +61,9 @@ enum group_call_kind {
     GROUP_RESUME_OR_FALL_BACK
 };
 
+/* Stands among a call's `io_flags` for a run with a remote, whose calls make more exchanges. */
+#define GROUP_HAS_STORE (1U << 30)
+
 /* What the ranks must have in common when they make a collective call. */
 struct group_call {
     enum group_call_kind kind;

@@ -50,6 +50,9 @@ static ckpt_status scan(struct trial *trial, const char *root, const struct io *
     TRY(manifest_check_name(trial->result.name, "run", err));
     TRY(path_join(&path, root, trial->result.name, err));
     TRY(ckpt_run_open(path.text, &options, &trial->run, err));
+    if (trial->run->tier)
+        return error_set(err, CKPT_INVALID, "%s has a store, which a sweep does not reach",
+                         path.text);
     TRY(run_scan(trial->run, &trial->plan->scan, err));
     TRY(notes_check(&trial->plan->scan, err));
     return plan_policy(trial->run, NULL, &trial->stored, err);

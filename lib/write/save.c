@@ -15,11 +15,12 @@
 #include "base/text.h"
 #include "format/foreign/model_files.h"
 #include "format/safetensors/index.h"
-#include "io/local.h"
 #include "io/wait.h"
 #include "io/workdir.h"
 #include "os/folder.h"
 #include "os/process.h"
+#include "store/location.h"
+#include "store/outbox.h"
 #include "write/publish.h"
 #include "write/writer.h"
 
@@ -242,36 +243,53 @@ static ckpt_status stage_and_publish(struct save *save, ckpt_error *err)
 }
 
 /* The Lightning plug-in has to use Lightning's ending. */
-static void warn_if_misnamed(const struct save *save)
+static void warn_if_misnamed(const struct save *save, const char *shown)
 {
     const char *suffix = model_file_foreign_suffix(save->to.name);
     if (suffix && strcmp(suffix, ".ckpt") != 0)
         io_log(&save->io, CKPT_LOG_WARNING,
                "%s is saved in libckpt's format, which what reads %s files cannot open; end the "
                "name in %s",
-               save->path.text, suffix, save->to.suffix);
+               shown, suffix, save->to.suffix);
+}
+
+static ckpt_status save_locally(struct save *save, const char *path, ckpt_error *err)
+{
+    TRY(find_path(save, path, err));
+    TRY(choose_form(save, err));
+    TRY(name_destination(save, err));
+    TRY(inspect_old(save, err));
+    TRY(measure(save, err));
+
+    ckpt_error failure = ERROR_INIT;
+    ckpt_status status = stage_and_publish(save, &failure);
+    if (status == CKPT_OK)
+        return CKPT_OK;
+    (void)error_copy(err, &failure);
+    return error_prepend(err, status, "saving %s: ", save->path.text);
+}
+
+static ckpt_status save_to_store(struct save *save, const char *url, ckpt_error *err)
+{
+    struct outbox outbox = {0};
+    ckpt_status status = outbox_open(&outbox, url, &save->io, err);
+    if (status == CKPT_OK)
+        status = save_locally(save, outbox.local.text, err);
+    if (status == CKPT_OK)
+        status = outbox_send_model(&outbox, err);
+    outbox_close(&outbox);
+    return status;
 }
 
 ckpt_status ckpt_dict_save(const ckpt_dict *dict, const char *path, const ckpt_options *options,
                            ckpt_error *err)
 {
     REQUIRE(dict);
-    REQUIRE_PATH(path);
+    REQUIRE_LOCATION(path);
     ckpt_options resolved;
     TRY(io_resolve(&resolved, options, err));
     struct save save = {.dict = dict, .io = io_start(&resolved)};
-    TRY(find_path(&save, path, err));
-    TRY(choose_form(&save, err));
-    TRY(name_destination(&save, err));
-    TRY(inspect_old(&save, err));
-    TRY(measure(&save, err));
-
-    ckpt_error failure = ERROR_INIT;
-    ckpt_status status = stage_and_publish(&save, &failure);
-    if (status == CKPT_OK) {
-        warn_if_misnamed(&save);
-        return CKPT_OK;
-    }
-    (void)error_copy(err, &failure);
-    return error_prepend(err, status, "saving %s: ", save.path.text);
+    TRY(path_is_url(path) ? save_to_store(&save, path, err) : save_locally(&save, path, err));
+    warn_if_misnamed(&save, path_is_url(path) ? path : save.path.text);
+    return CKPT_OK;
 }

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-HEADER = ROOT / "include/libckpt.h"
+HEADERS = [ROOT / "include/libckpt.h", ROOT / "include/libckpt/store.h"]
 VERSION_SCRIPT = ROOT / "lib/libckpt.map"
 BASELINE = ROOT / "tests/abi/baseline"
 
@@ -38,6 +38,11 @@ PREAMBLE = """\
 
 def output(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def public_header():
+    """All of the public headers as one."""
+    return "".join(header.read_text() for header in HEADERS).replace("#include <libckpt.h>", "")
 
 
 def uncommented(header):
@@ -142,7 +147,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--anew", action="store_true", help="forget the old one: for a new soname")
     anew = parser.parse_args().anew
-    if reasons := record(HEADER.read_text(), VERSION_SCRIPT.read_text(), BASELINE, anew):
+    if reasons := record(public_header(), VERSION_SCRIPT.read_text(), BASELINE, anew):
         sys.exit(f"{reasons}\nThis would break existing programs, so the baseline is unchanged.")
 
 

@@ -8,7 +8,7 @@ import baseline
 import pytest
 from baseline import BASELINE, assertions_of, build_stub, differences, record, violations
 
-HEADER = baseline.uncommented(baseline.HEADER.read_text())
+HEADER = baseline.uncommented(baseline.public_header())
 SCRIPT = baseline.VERSION_SCRIPT.read_text()
 ASSERTIONS = (BASELINE / "assertions.inc").read_text()
 ADVICE = "if this only adds to the API, run tests/abi/baseline.py and commit the result"

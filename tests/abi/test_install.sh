@@ -14,13 +14,14 @@ pc=$(find root -name libckpt.pc)
 sed -i "s|^prefix=.*|prefix=$prefix|" "$pc"
 export PKG_CONFIG_PATH=$scratch/${pc%/*}${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
 libdir=$(pkg-config --variable=libdir libckpt)
-header=$(pkg-config --variable=includedir libckpt)/libckpt.h
+headers=$(pkg-config --variable=includedir libckpt)
+header=$headers/libckpt/store.h # which includes the other
 read -ra c <<<"${CC:-cc} -x c -std=c99"
 read -ra cxx <<<"${CXX:-c++} -x c++ -std=c++11"
 
 # Fails unless the names on standard input are exactly the header's functions.
 are_the_declared_functions() {
-    diff <("${c[@]}" -E -P "$header" | grep -oE '\bckpt_\w+\(' | tr -d '(' | sort) - <<<"$(sort)"
+    diff <("${c[@]}" -E -P -I"$headers" "$header" | grep -oE '\bckpt_\w+\(' | tr -d '(' | sort) - <<<"$(sort)"
 }
 
 version_script_lists_the_declared_functions() {
@@ -44,9 +45,9 @@ soname_is_libckpt_so_1() {
 
 structs_have_no_implicit_padding() {
     # Clang lays out only the structs that are used.
-    sed -nE 's/^typedef struct (\w+) \{/\1 one_\1;/p' "$header" >structs.c
+    sed -nE 's/^typedef struct (\w+) \{/\1 one_\1;/p' "$headers/libckpt.h" "$header" >structs.c
     [[ -s structs.c ]]
-    "${c[@]}" -Wpadded -Werror -include "$header" -c structs.c
+    "${c[@]}" -Wpadded -Werror -I"$headers" -include "$header" -c structs.c
 }
 
 reports_its_versions() {

@@ -6,6 +6,7 @@ crash_support = static_library(
   'oracle.c',
   'scenarios.c',
   'specimen.c',
+  'tiers.c',
   dependencies: internal_dep,
 )
 

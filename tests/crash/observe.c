@@ -8,10 +8,12 @@
 #include "os/folder.h"
 #include "scenarios.h"
 
+const char *observe_remote;
+
 ckpt_status observe_open_run(const char *path, ckpt_run **run, ckpt_error *err)
 {
     ckpt_options io = filesystem_options();
-    ckpt_run_options options = {.size = sizeof options, .io = &io};
+    ckpt_run_options options = {.size = sizeof options, .io = &io, .remote = observe_remote};
     return ckpt_run_open(path, &options, run, err);
 }
 

@@ -13,5 +13,8 @@ struct words observe_export(const char *path);
 /* "absent", the version that a resume of the latest loads, or else why it fails. */
 struct words observe_resume(const char *run_path);
 
+/* The store of the runs that are observed, or NULL. */
+extern const char *observe_remote;
+
 ckpt_status observe_open_run(const char *path, ckpt_run **run, ckpt_error *err);
 bool observe_text(const char *folder, const char *name, const char *text);

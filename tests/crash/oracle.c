@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "observe.h"
 #include "os/folder.h"
+#include "tiers.h"
 
 #define NEXT_VERSION "100a"
 #define OBJECT(inquiry, ...) error_set(&(inquiry)->objection, CKPT_DAMAGED, __VA_ARGS__)
@@ -343,6 +344,8 @@ static ckpt_status inquire(struct inquiry *inquiry, enum outcome outcome)
 const char *oracle_check(const struct scenario *scenario, const char *folder, enum outcome outcome)
 {
     static struct words objection;
+    if (scenario->has_store)
+        return tiers_check(scenario, folder, outcome);
     struct inquiry inquiry = {.scenario = scenario,
                               .facts = scenario->facts,
                               .folder = folder,

@@ -8,6 +8,7 @@
 #include "os/file.h"
 #include "os/folder.h"
 #include "specimen.h"
+#include "tiers.h"
 
 /* How to save. Zero is the plain way. */
 struct manner {
@@ -496,6 +497,7 @@ static ckpt_status new_compressed(const char *folder, ckpt_error *err)
 #define STAYS(path, content) {path, content, NULL, 0, NULL}
 #define BECOMES(path, before, after, flags) {path, before, after, PROMISED | (flags), NULL}
 #define GOES(path, before, flags, needs) {path, before, "absent", flags, needs}
+#define WITH_STORE .repeatable = true, .has_store = true
 
 const struct scenario scenarios[] = {
     {"first_save", plant, save_first, .atomic = true, .facts = {
@@ -579,6 +581,22 @@ const struct scenario scenarios[] = {
         GOES(TRIAL(2, 1), "1a", PROMISED, NULL),
         STAYS(TRIAL(2, 4), "4a"),
         BECOMES("release", "3a", "4a", 0)}},
+    {"upload", tiers_two_steps, tiers_save, WITH_STORE, .facts = {
+        GOES(STEP(1), "1a", 0, STEP(3)),
+        STAYS(STEP(2), "2a"),
+        BECOMES(STEP(3), "absent", "3a", 0)}},
+    {"download", tiers_two_steps_elsewhere, tiers_resume_and_save, WITH_STORE, .facts = {
+        STAYS(STEP(1), "1a"),
+        STAYS(STEP(2), "2a"),
+        BECOMES(STEP(3), "absent", "3a", 0)}},
+    {"rewind_in_store", tiers_two_steps, tiers_rewind, WITH_STORE, .facts = {
+        {STEP(1), "1a", "1b", PROMISED, STEP(2)},
+        GOES(STEP(2), "2a", PROMISED, STEP(1))}},
+    {"score_in_store", tiers_two_steps, tiers_score, WITH_STORE, .facts = {
+        STAYS(STEP(1), "1a"),
+        BECOMES(STEP(2), "2a", "2a scored", 0)}},
+    {"push", tiers_one_local_step, tiers_push, WITH_STORE, .facts = {
+        BECOMES(STEP(1), "1a", "1a", NOT_UPLOADED)}},
     {"file_over_file", old_file, new_file, .atomic = true, .repeatable = true, .facts = {
         BECOMES("model", "1a", "2a", 0)}},
     {"shards_over_shards", old_shards, new_shards, .atomic = true, .repeatable = true, .facts = {

@@ -10,7 +10,8 @@ enum fact_flag {
     PROMISED = 1, /* it has changed once the act is acknowledged */
     ASIDE = 2,    /* it may be absent, but what it was is never deleted: it moves under .ckpt/ */
     VISITED = 4,  /* a foreign file lies in it, which must outlive it */
-    REWOUND = 8   /* it lies in a folder of a rewind, which has no history of its own */
+    REWOUND = 8,  /* it lies in a folder of a rewind, which has no history of its own */
+    NOT_UPLOADED = 16 /* at first the run's store lacks it */
 };
 
 /*
@@ -36,6 +37,7 @@ struct scenario {
     ckpt_status (*act)(const char *folder, ckpt_error *err);
     bool atomic;          /* a failure other than CKPT_NOT_DURABLE keeps no promise */
     bool repeatable;      /* acting again finishes the job */
+    bool has_store;       /* tiers_check judges it */
     struct fact facts[8]; /* ended by a NULL path */
 };
 

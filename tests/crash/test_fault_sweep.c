@@ -148,7 +148,8 @@ static int sweep_on(const struct filesystem *filesystem, const struct scenario *
     filesystem_mount(filesystem);
     prepare(scenario, probe != NULL);
     image_take(&sweep.pristine, folder.text);
-    const long step = probe ? 1 : stride; /* reads are quick enough to need no sampling */
+    /* Reads are quick enough to need no sampling, and a run with a store makes many more calls. */
+    const long step = probe ? 1 : scenario->has_store ? 1 + (stride - 1) * 4 : stride;
     for (size_t i = 0; i < 2 * COUNT_OF(faults); i++)
         for (long nth = 1 + nrand48(seed) % step; try_fault(&sweep, &faults[i / 2], nth, i % 2);)
             nth += step;

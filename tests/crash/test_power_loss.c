@@ -133,11 +133,19 @@ static void judge_without_debris(struct disk *disk, const struct trial *trial)
     disk_search(disk, disk->start, &(struct search){samples, false, recovers, (void *)trial});
 }
 
+/* Those with a store are long, and differ between filesystems only where the others do. */
+static bool is_worth_playing(const struct scenario *scenario, const struct filesystem *filesystem)
+{
+    return thorough || !scenario->has_store || filesystem == &filesystems[0];
+}
+
 static void play_scenarios(const struct filesystem *filesystem, judge_fn *judge)
 {
     filesystem_mount(filesystem);
     for (size_t i = 0; i < scenario_count; i++)
-        play_alone((struct trial){story_of(&scenarios[i]), .filesystem = filesystem->name}, judge);
+        if (is_worth_playing(&scenarios[i], filesystem))
+            play_alone((struct trial){story_of(&scenarios[i]), .filesystem = filesystem->name},
+                       judge);
     filesystem_unmount();
 }
 
@@ -146,7 +154,9 @@ static void play_stories(const struct filesystem *filesystem, judge_fn *judge)
     filesystem_mount(filesystem);
     for (size_t i = 0; i < story_count + scenario_count; i++) {
         struct story story = i < story_count ? stories[i] : story_of(&scenarios[i - story_count]);
-        play_after_kills((struct trial){story, .filesystem = filesystem->name}, judge);
+        if (is_worth_playing(story.scenario, filesystem) &&
+            (thorough || !story.scenario->has_store || strcmp(story.scenario->name, "upload") == 0))
+            play_after_kills((struct trial){story, .filesystem = filesystem->name}, judge);
     }
     filesystem_unmount();
 }
@@ -310,12 +320,19 @@ static const char *const incidental[] = {
     "model/.ckpt-*, for create model/.ckpt-*/publish",
 };
 
+/* Each put and remove of a store is durable by itself, though the next one syncs the same names. */
+static bool is_name_in_store(const struct kind *kind)
+{
+    return strstr(kind->name, " store") && !strstr(kind->name, "for write") &&
+           !strstr(kind->name, "head.json");
+}
+
 static bool is_incidental(const struct kind *kind)
 {
     for (size_t i = 0; i < COUNT_OF(incidental); i++)
         if (strcmp(kind->name, incidental[i]) == 0)
             return true;
-    return false;
+    return is_name_in_store(kind);
 }
 
 static void leaving_out_a_sync_is_noticed(void **state)

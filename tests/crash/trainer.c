@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "libckpt.h"
@@ -12,12 +13,15 @@
 #define USAGE                                                                                      \
     "usage: trainer train|evaluate|witness STEPS [WORD...]\n"                                      \
     "It works on run/ and export/ in the current folder, and prints a line for each event.\n"      \
-    "Words: background compressed large evaluated hoarding bare fork spawn locked\n"
+    "Words: background compressed large evaluated hoarding bare fork spawn locked learning slow\n" \
+    "With the word env, CKPT_DIR and CKPT_REMOTE say where the run is.\n"
 
 #define MUST(call) must((call), #call)
 
 /* A large tensor spans two chunks, so it takes threads and direct I/O. */
 enum { SMALL_VALUES = 3000, LARGE_VALUES = 1100000, SHARD_BYTES = 16000 };
+/* Now and then the replay buffer is more than one part of an upload. */
+enum { SMALL_REPLAY_BYTES = 1000, LARGE_REPLAY_BYTES = (8 << 20) + 1000, LARGE_REPLAY_EVERY = 5 };
 enum { EMBEDDING, HEAD, MOMENTS, TENSORS };
 
 static char **words;
@@ -59,9 +63,10 @@ static float value_at(int64_t step, int tensor, uint64_t index)
     return (float)(step * TENSORS + tensor) + (float)(index % 251) / 256;
 }
 
+/* Learning has no ties, and keeps finding a new best. */
 static double loss_at(int64_t step)
 {
-    return (double)(step * 37 % 101);
+    return (double)(step * 37 % 101 - (has_word("learning") ? step : 0));
 }
 
 static double accuracy_at(int64_t step)
@@ -141,7 +146,8 @@ static void open_run(void)
                        .log = on_log,
                        .progress = on_progress};
     ckpt_run_options options = {.size = sizeof options, .policy = &policy, .io = &io};
-    MUST(ckpt_run_open("run", &options, &run, &err));
+    options.flags = has_word("env") ? CKPT_RUN_FROM_ENV : 0;
+    MUST(ckpt_run_open(has_word("env") ? NULL : "run", &options, &run, &err));
 }
 
 static void build_state(void)
@@ -189,11 +195,37 @@ static void wait_for_save(void)
     acknowledge();
 }
 
+/* It reaches the values of `step` from those of the last, so a wrong resume would carry on. */
+static void learn(int64_t step)
+{
+    if (step == 1)
+        set_values(0);
+    for (int tensor = 0; tensor < TENSORS; tensor++)
+        for (uint64_t i = 0; i < lengths[tensor]; i++)
+            values[tensor][i] += TENSORS;
+    if (has_word("slow"))
+        nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+}
+
+static void attach_replay(int64_t step)
+{
+    static uint32_t replay[LARGE_REPLAY_BYTES / sizeof(uint32_t)];
+    uint64_t bytes = step % LARGE_REPLAY_EVERY ? SMALL_REPLAY_BYTES : LARGE_REPLAY_BYTES;
+    for (uint32_t i = 0; i < bytes / sizeof *replay; i++)
+        replay[i] = (uint32_t)step + i;
+    MUST(ckpt_state_attach_bytes(state, "replay.bin", replay, bytes, CKPT_ITEM_TRAINING, &err));
+}
+
 static void save(int64_t step)
 {
     char config[64];
     int length = snprintf(config, sizeof config, "{\"step\": %" PRId64 "}\n", step);
-    set_values(step);
+    if (has_word("learning")) {
+        learn(step);
+        attach_replay(step);
+    } else {
+        set_values(step);
+    }
     MUST(ckpt_state_attach_bytes(state, "config.json", config, (uint64_t)length, 0, &err));
     MUST(ckpt_state_set_metric(state, "loss", loss_at(step), &err));
     say("saving", step);

@@ -1,6 +1,7 @@
 # Each fuzz_NAME.c is one program, with the number of inputs that the brief run gives it.
 fuzz_targets = {
   'ckptz': 5000,
+  'head': 20000,
   'header': 30000,
   'index': 30000,
   'manifest': 20000,
@@ -11,6 +12,9 @@ fuzz_targets = {
   'trainer': 30000,
   'tree': 30000,
 }
+if curl.found()
+  fuzz_targets += {'s3': 200000}
+endif
 
 fuzz_sources = []
 foreach name, runs : fuzz_targets
@@ -35,7 +39,7 @@ foreach name, runs : fuzz_targets
     'fuzz_' + name,
     'fuzz_' + name + '.c',
     'fuzz.c',
-    objects: name == 'ckptz' ? [] : mutator.extract_objects('mutate_json.c'),
+    objects: name in ['ckptz', 's3'] ? [] : mutator.extract_objects('mutate_json.c'),
     dependencies: internal_dep,
     # Clang 14's ASan can crash at start in a program that is loaded at a very random address.
     link_args: ['-fsanitize=fuzzer', '-no-pie'],

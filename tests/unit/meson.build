@@ -5,6 +5,8 @@ support = static_library(
   'support/fault_support.c',
   'support/group_support.c',
   'support/run_support.c',
+  'support/store_support.c',
+  'support/tiers_support.c',
   'support/support.c',
   dependencies: [internal_dep, cmocka],
 )
@@ -17,6 +19,7 @@ unit_tests = {
   'format': ['ckptz', 'header', 'huffman', 'json', 'manifest', 'nested', 'trainer_state'],
   'policy': ['retention', 'retention_model', 'rules'],
   'io': ['local', 'odd_mounts', 'pipeline', 'replace', 'sync', 'wait'],
+  'store': ['by_url'],
   'read': ['descriptors', 'locate', 'rank_files', 'reader', 'slice', 'stream'],
   'write': ['blocks', 'compress', 'encode', 'save', 'shards'],
   'transform': ['diff', 'match_names', 'restore', 'restore_blocks', 'restore_names', 'restore_shapes'],
@@ -24,12 +27,14 @@ unit_tests = {
   'checkpoint': ['foreign', 'trainer_layouts'],
   'run': ['cadence', 'cluster', 'history', 'scan'],
   'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'space'],
+  'remote': ['simulation', 'stale_folder', 'tiers'],
   'open': ['bit_flips', 'environment', 'format', 'verify'],
   'save': ['background', 'commit', 'crowd', 'group', 'group_faults', 'recorded', 'unchanged'],
   'resume': ['fallback', 'fresh_start', 'group_resume', 'overlaps', 'resume'],
   'export': ['average', 'best', 'consolidate', 'convert', 'export', 'parts', 'planned'],
   'sweep': ['sweep', 'sweep_export'],
 }
+unit_tests += {'store/s3': [curl.found() ? 's3' : 'without_s3']}
 
 foreach folder, names : unit_tests
   foreach name : names
@@ -40,8 +45,8 @@ foreach folder, names : unit_tests
       link_with: support,
       dependencies: [internal_dep, cmocka],
     )
-    # The suite `quick` is what ./dev test portability runs. These three would take it minutes.
-    exhaustive = name in ['bit_flips', 'crowd', 'group_faults']
+    # The suite `quick` is what ./dev test portability runs. These would take it minutes.
+    exhaustive = name in ['bit_flips', 'crowd', 'group_faults', 'simulation']
     test(
       name,
       program,

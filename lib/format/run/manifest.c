@@ -141,6 +141,37 @@ ckpt_status manifest_check_shapes(const struct manifest_entry *entry, const ckpt
     return CKPT_OK;
 }
 
+ckpt_status manifest_copy_facts(struct manifest *to, const struct manifest *from, ckpt_error *err)
+{
+    memcpy(to->id, from->id, sizeof to->id);
+    to->step = from->step;
+    to->time = from->time;
+    to->pinned = from->pinned;
+    manifest_forget_metrics(to);
+    for (size_t i = 0; i < from->metric_count; i++)
+        TRY(manifest_append_metric(to, from->metric_names[i], from->metric_values[i], err));
+    return CKPT_OK;
+}
+
+const double *manifest_score(const struct manifest *manifest, const char *metric)
+{
+    for (size_t i = 0; i < manifest->metric_count; i++)
+        if (strcmp(manifest->metric_names[i], metric) == 0)
+            return &manifest->metric_values[i];
+    return NULL;
+}
+
+bool manifest_is_marked_alike(const struct manifest *a, const struct manifest *b)
+{
+    bool alike = a->pinned == b->pinned && a->metric_count == b->metric_count;
+    for (size_t i = 0; alike && i < a->metric_count; i++) {
+        const double *score = manifest_score(b, a->metric_names[i]);
+        alike = score &&
+                (*score == a->metric_values[i] || (isnan(*score) && isnan(a->metric_values[i])));
+    }
+    return alike;
+}
+
 bool manifest_was_stripped(const struct manifest *manifest, const char *item)
 {
     return json_object_get(json_object_get(manifest->original, "stripped"), item) != NULL;

@@ -8,6 +8,10 @@
 
 #define MANIFEST_NAME "ckpt.json"
 
+/* Under this key, a local manifest records the pin and scores that a store was last seen to have.
+ */
+#define MANIFEST_UPLOADED "uploaded"
+
 /* An item, with its tensor files and any index; or an attached file, with its one record. */
 struct manifest_entry {
     char *name;
@@ -43,6 +47,10 @@ MUST_CHECK ckpt_status manifest_parse(const char *bytes, size_t length, const ch
 /* Refuses a manifest that would not parse again. Free `text` with mem_free. */
 MUST_CHECK ckpt_status manifest_to_text(const struct manifest *manifest, char **text,
                                         ckpt_error *err);
+
+/* Makes a parsed manifest that shares nothing with `from`. On failure it is left clear. */
+MUST_CHECK ckpt_status manifest_copy(struct manifest *to, const struct manifest *from,
+                                     ckpt_error *err);
 void manifest_clear(struct manifest *manifest);
 
 /* Refuses what cannot be a key in a manifest: a name that is empty, not UTF-8, or holds U+0000. */
@@ -57,6 +65,20 @@ bool manifest_scores_are_finite(const struct manifest *manifest);
 /* Adds a metric whose name is known to be sound and new. */
 MUST_CHECK ckpt_status manifest_append_metric(struct manifest *manifest, const char *name,
                                               double value, ckpt_error *err);
+
+/* Adds the scores that `parent` has under "metrics". */
+MUST_CHECK ckpt_status manifest_read_metrics(struct manifest *manifest, const json_t *parent,
+                                             ckpt_error *err);
+
+/* Gives `to` the id, step, time, pin and scores of `from`, in place of its own. */
+MUST_CHECK ckpt_status manifest_copy_facts(struct manifest *to, const struct manifest *from,
+                                           ckpt_error *err);
+
+/* Its score for `metric`, or NULL. */
+const double *manifest_score(const struct manifest *manifest, const char *metric);
+
+/* Whether they have the same pin and scores. NaN equals NaN. */
+bool manifest_is_marked_alike(const struct manifest *a, const struct manifest *b);
 
 /* A new object of the scores by their names. NULL without memory. */
 json_t *manifest_metrics_to_json(const struct manifest *manifest);

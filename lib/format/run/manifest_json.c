@@ -1,36 +1,14 @@
 /* ckpt.json, a checkpoint's manifest, to and from bytes. */
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/crc32.h"
 #include "base/path.h"
 #include "format/json/json.h"
+#include "format/json/sealed.h"
 #include "format/run/manifest.h"
 
 #define FORMAT_NAME "libckpt"
 #define FORMAT_VERSION 1
-
-/*
- * Every manifest, of any version, starts with these bytes and then eight digits: the CRC-32 of all
- * the bytes after them. So it is checked before it is parsed, and a bad version number is damage.
- */
-#define OPENING "{\n  \"checksum\": \""
-
-enum { CRC_DIGITS = 8, DIGITS_AT = sizeof(OPENING) - 1, COVERED_FROM = DIGITS_AT + CRC_DIGITS };
-
-struct digits {
-    char text[CRC_DIGITS + 1];
-};
-
-static struct digits own_checksum(const char *bytes, size_t length)
-{
-    struct digits digits;
-    snprintf(digits.text, sizeof(digits.text), "%08" PRIx32,
-             crc32_update(0, bytes + COVERED_FROM, length - COVERED_FROM));
-    return digits;
-}
 
 static const char *role_name(uint32_t role)
 {
@@ -47,18 +25,6 @@ static ckpt_status bad(const char *key, ckpt_error *err)
 static bool is_count(const json_t *value)
 {
     return json_is_integer(value) && json_integer_value(value) >= 0;
-}
-
-static ckpt_status parse_version(const json_t *root, ckpt_error *err)
-{
-    json_int_t version = json_integer_value(json_object_get(root, "version"));
-    if (!json_has_text(json_object_get(root, "format"), FORMAT_NAME))
-        return bad("format", err);
-    if (version > FORMAT_VERSION)
-        return error_set(err, CKPT_TOO_NEW,
-                         "has format version %lld, and this libckpt reads up to %d; upgrade it",
-                         (long long)version, FORMAT_VERSION);
-    return version < 1 ? bad("version", err) : CKPT_OK;
 }
 
 static ckpt_status parse_facts(const json_t *root, struct manifest *manifest, ckpt_error *err)
@@ -110,6 +76,11 @@ static ckpt_status parse_metric(const char *name, const json_t *value, void *man
     if (!json_to_score(value, &score))
         return bad(name, err);
     return manifest_append_metric(manifest, name, score, err);
+}
+
+ckpt_status manifest_read_metrics(struct manifest *manifest, const json_t *parent, ckpt_error *err)
+{
+    return parse_members(parent, "metrics", parse_metric, manifest, err);
 }
 
 static ckpt_status parse_record(const char *name, const json_t *value, void *files, ckpt_error *err)
@@ -164,9 +135,9 @@ static ckpt_status parse_file(const char *name, const json_t *value, void *manif
 
 static ckpt_status parse_root(const json_t *root, struct manifest *manifest, ckpt_error *err)
 {
-    TRY(parse_version(root, err));
+    TRY(sealed_check_version(root, FORMAT_NAME, FORMAT_VERSION, err));
     TRY(parse_facts(root, manifest, err));
-    TRY(parse_members(root, "metrics", parse_metric, manifest, err));
+    TRY(manifest_read_metrics(manifest, root, err));
     TRY(metadata_from_json(&manifest->metadata, json_object_get(root, "metadata"), err));
     TRY(parse_members(root, "items", parse_item, manifest, err));
     return parse_members(root, "files", parse_file, manifest, err);
@@ -176,11 +147,7 @@ ckpt_status manifest_parse(const char *bytes, size_t length, const char *path,
                            struct manifest *manifest, ckpt_error *err)
 {
     *manifest = (struct manifest){0};
-    if (length < COVERED_FROM || memcmp(bytes, OPENING, DIGITS_AT) != 0)
-        return error_set(err, CKPT_DAMAGED, "%s: does not start as a libckpt manifest does", path);
-    if (memcmp(bytes + DIGITS_AT, own_checksum(bytes, length).text, CRC_DIGITS) != 0)
-        return error_set(err, CKPT_DAMAGED, "%s: fails its checksum", path);
-    TRY(json_parse_object(bytes, length, path, CKPT_DAMAGED, &manifest->original, err));
+    TRY(sealed_parse(bytes, length, path, "manifest", &manifest->original, err));
     ckpt_status status = parse_root(manifest->original, manifest, err);
     if (status == CKPT_OK)
         return CKPT_OK;
@@ -287,11 +254,10 @@ static bool put_root(json_t *root, const struct manifest *manifest)
            put_stripped(root, manifest);
 }
 
-/* Writes in the checksum, and makes sure that no save succeeds with a manifest that is useless. */
-static ckpt_status seal(char *text, ckpt_error *err)
+/* Makes sure that no save succeeds with a manifest that is useless. */
+static ckpt_status check_it_parses(const char *text, ckpt_error *err)
 {
     size_t length = strlen(text);
-    memcpy(text + DIGITS_AT, own_checksum(text, length).text, CRC_DIGITS);
     struct manifest again;
     ckpt_status status = manifest_parse(text, length, "cannot write " MANIFEST_NAME, &again, err);
     manifest_clear(&again);
@@ -302,14 +268,24 @@ ckpt_status manifest_to_text(const struct manifest *manifest, char **text, ckpt_
 {
     *text = NULL;
     json_t *root = json_object();
-    ckpt_status status = put_root(root, manifest) ? json_to_text(root, JSON_INDENT(2), text, err)
-                                                  : error_no_memory(err);
+    ckpt_status status =
+        put_root(root, manifest) ? sealed_to_text(root, text, err) : error_no_memory(err);
     json_decref(root);
     if (status == CKPT_OK)
-        status = seal(*text, err);
+        status = check_it_parses(*text, err);
     if (status != CKPT_OK) {
         mem_free(*text);
         *text = NULL;
     }
+    return status;
+}
+
+ckpt_status manifest_copy(struct manifest *to, const struct manifest *from, ckpt_error *err)
+{
+    char *text;
+    *to = (struct manifest){0};
+    TRY(manifest_to_text(from, &text, err));
+    ckpt_status status = manifest_parse(text, strlen(text), MANIFEST_NAME, to, err);
+    mem_free(text);
     return status;
 }

@@ -6,6 +6,9 @@
 
 #define MARKER_NAME ".ckpt-export.json"
 
+/* While an export is uploaded, a marker of this name lists the files that it may replace. */
+#define MARKER_PENDING_NAME ".ckpt-export-pending.json"
+
 /* `source` is NULL unless the model is its `item`. Free `text` with mem_free. */
 MUST_CHECK ckpt_status marker_to_text(const struct manifest *source, const char *item,
                                       const ckpt_export_options *options,

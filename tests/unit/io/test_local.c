@@ -1,4 +1,4 @@
-/* URLs and unexpanded home folders, at every function that takes a path. */
+/* Bad URLs and unexpanded home folders, at every function that takes a path. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -8,8 +8,8 @@
 #include "run_support.h"
 
 static const char *const refused[] = {
-    "s3://b/r", "s3:/b/r", "GS://b", "file:///r", "git+ssh://h/r", "simplecache::s3://b/r",
-    "~",        "~/",      "~/x",    "~user/x",
+    "s3://b//r", "s3:/b/r", "GS://b", "file://r", "git+ssh://h/r", "simplecache::s3://b/r",
+    "~",         "~/",      "~/x",    "~user/x",
 };
 
 static void assert_refused_everywhere(const char *path, ckpt_run *run, ckpt_state *state)
@@ -56,7 +56,7 @@ static void assert_refused_everywhere(const char *path, ckpt_run *run, ckpt_stat
     ckpt_checkpoint_free(latest);
 }
 
-static void no_function_takes_a_url_or_a_tilde_for_a_local_path(void **state)
+static void no_function_takes_a_bad_url_or_a_tilde_for_a_local_path(void **state)
 {
     (void)state;
     struct trainer trainer;
@@ -77,7 +77,7 @@ static void what_was_left_in_the_literal_folder_is_named_and_can_be_reached(void
     for (size_t i = 0; i < COUNT_OF(given); i++) {
         struct path literal, absolute;
         assert_ok(path_join(&literal, ".", given[i], &err));
-        assert_ok(os_absolute(&absolute, given[i], &err));
+        assert_ok(os_absolute(&absolute, literal.text, &err));
         ckpt_run *run = open_run(literal.text, NULL);
         save_step(run, 7, NO_LOSS);
         ckpt_run_free(run);
@@ -126,7 +126,7 @@ static void a_required_fallback_that_a_callback_loads_may_be_a_url(void **state)
     ckpt_fallback fallback = {
         .size = sizeof fallback, .path = "hf://org/name", .fill = count_fill, .context = &fills};
     assert_fails(ckpt_run_fall_back(run, trainer.state, &fallback, NULL, NULL, &err), CKPT_INVALID,
-                 "is a URL");
+                 "no store serves hf://");
     fallback.flags = CKPT_FALLBACK_REQUIRED;
     assert_ok(ckpt_run_fall_back(run, trainer.state, &fallback, NULL, NULL, &err));
     assert_int_equal(fills, 1);
@@ -137,7 +137,7 @@ static void a_required_fallback_that_a_callback_loads_may_be_a_url(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(no_function_takes_a_url_or_a_tilde_for_a_local_path),
+        TEST(no_function_takes_a_bad_url_or_a_tilde_for_a_local_path),
         TEST(what_was_left_in_the_literal_folder_is_named_and_can_be_reached),
         TEST(a_tilde_or_a_colon_elsewhere_is_part_of_a_name),
         TEST(a_required_fallback_that_a_callback_loads_may_be_a_url),

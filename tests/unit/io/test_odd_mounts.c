@@ -21,15 +21,6 @@ static ssize_t refuse_read(int fd, void *buffer, size_t length, off_t offset)
     return refuse_write(fd, buffer, length, offset);
 }
 
-static ckpt_status try_resume(ckpt_run *run)
-{
-    struct trainer trainer;
-    trainer_start(&trainer, 0);
-    ckpt_status status = ckpt_run_resume(run, CKPT_LATEST, trainer.state, NULL, &err);
-    trainer_stop(&trainer);
-    return status;
-}
-
 static void a_mount_without_seeks_is_named_with_the_way_out(void **state)
 {
     (void)state;

@@ -126,6 +126,15 @@ void save_steps(ckpt_run *run, int64_t first, int64_t last)
         save_step(run, step, NO_LOSS);
 }
 
+ckpt_status try_resume(ckpt_run *run)
+{
+    struct trainer trainer;
+    trainer_start(&trainer, 0);
+    ckpt_status status = ckpt_run_resume(run, CKPT_LATEST, trainer.state, NULL, &err);
+    trainer_stop(&trainer);
+    return status;
+}
+
 int64_t resume_step(ckpt_run *run, int64_t step)
 {
     struct trainer trainer;

@@ -44,6 +44,9 @@ void save_step(ckpt_run *run, int64_t step, double loss);
 /* Saves the steps from `first` to `last`, without a loss. */
 void save_steps(ckpt_run *run, int64_t first, int64_t last);
 
+/* Resumes the latest, for its status alone. */
+ckpt_status try_resume(ckpt_run *run);
+
 /* Resumes, asserts that the values are those of the step found, and returns it; -1 if none. */
 int64_t resume_step(ckpt_run *run, int64_t step);
 
