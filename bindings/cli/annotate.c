@@ -113,7 +113,7 @@ const struct command pin_command = {
         "Pins a checkpoint, so that no prune deletes it or its training state.\n" STEP_HELP,
     .examples = "  ckpt pin out 1200\n"
                 "  ckpt pin out best\n",
-    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX},
+    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_REMOTE},
     .run = pin,
 };
 
@@ -124,7 +124,7 @@ const struct command unpin_command = {
     .description =
         "Unpins a checkpoint. The next prune deletes it unless a rule keeps it.\n" STEP_HELP,
     .examples = "  ckpt unpin out 1200\n",
-    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX},
+    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_REMOTE},
     .run = unpin,
 };
 
@@ -136,7 +136,7 @@ const struct command score_command = {
         "Records scores for a checkpoint, in place of any that have the same names. The\n"
         "next prune ranks by them. VALUE is a number, nan, inf or -inf.\n" STEP_HELP,
     .examples = "  ckpt score out 1200 val_loss=0.31 accuracy=0.92\n",
-    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_EXPORT_BEST},
+    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_REMOTE, OPTION_EXPORT_BEST},
     .activity = "exporting",
     .run = score,
 };

@@ -55,7 +55,7 @@ static ckpt_status read_weights(const char *list, struct sources *sources, ckpt_
 /* Gives a better reason than `status` if `path` is a run. */
 static ckpt_status point_to_selection(const char *path, ckpt_status status, ckpt_error *err)
 {
-    if (status == CKPT_OK || !count_checkpoints(path))
+    if (status == CKPT_OK || status == CKPT_IO || !count_checkpoints(path))
         return status;
     return fail(err, CKPT_INVALID, "%s is a run; choose from it with --last N or --best K", path);
 }

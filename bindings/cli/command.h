@@ -32,8 +32,8 @@ struct command {
 };
 
 extern const struct command average_command, convert_command, diff_command, export_command,
-    inspect_command, ls_command, pin_command, prune_command, score_command, sweep_command,
-    unpin_command, verify_command;
+    inspect_command, ls_command, pin_command, prune_command, pull_command, push_command,
+    score_command, sweep_command, unpin_command, verify_command;
 
 /* Every command in the order of the help, and then NULL. */
 extern const struct command *const commands[];

@@ -34,7 +34,8 @@ static void print_usage(FILE *out, const struct command *command)
 static void print_overview(FILE *out)
 {
     fputs("Usage: ckpt COMMAND [ARGUMENTS] [FLAGS]\n\n"
-          "Works on safetensors files, model folders and runs of checkpoints.\n\n"
+          "Works on safetensors files, model folders and runs of checkpoints. Except in a\n"
+          "sweep, each may be a URL, such as s3://bucket/exp1 or file:///data/exp1.\n\n"
           "Commands:\n",
           out);
     for (size_t i = 0; commands[i]; i++)

@@ -10,6 +10,7 @@
 #include "runs.h"
 #include "table.h"
 #include "text.h"
+#include "urls.h"
 
 static void report_totals(struct json *json, const struct totals *totals)
 {
@@ -218,9 +219,13 @@ static uint64_t compressed_size(const char *path)
 {
     struct stat info;
     const char *suffix = strrchr(path, '.');
-    if (!suffix || strcmp(suffix, ".ckptz") != 0 || stat(path, &info) != 0)
+    if (!suffix || strcmp(suffix, ".ckptz") != 0)
         return 0;
-    return S_ISREG(info.st_mode) ? (uint64_t)info.st_size : 0;
+    uint64_t bytes = 0;
+    ckpt_error ignored = {.size = sizeof ignored};
+    if (is_url(path))
+        return url_measure(path, &bytes, &ignored) == CKPT_OK ? bytes : 0;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode) ? (uint64_t)info.st_size : 0;
 }
 
 static ckpt_status inspect_model(struct call *call, ckpt_error *err)

@@ -85,7 +85,23 @@ static struct figure score_of(const ckpt_checkpoint_info *info, const char *metr
     return (struct figure){"-"};
 }
 
-static void add_row(struct table *table, const ckpt_verdict *verdict, bool best,
+/* A folder that remembers its store lists what is there, though it was opened without it. */
+static bool has_store(const ckpt_run *run, const ckpt_plan *plan)
+{
+    for (uint64_t i = 0; i < ckpt_plan_count(plan); i++)
+        if (info_at(plan, i)->uploaded)
+            return true;
+    return ckpt_run_describe(run)->remote != NULL;
+}
+
+static const char *place_of(const ckpt_checkpoint_info *info)
+{
+    if (!info->uploaded)
+        return "local";
+    return info->local ? "both" : "store";
+}
+
+static void add_row(struct table *table, const ckpt_verdict *verdict, bool best, bool with_place,
                     const struct metrics *metrics)
 {
     static const char *const action_prefixes[] = {[CKPT_ACTION_KEEP] = "",
@@ -95,20 +111,24 @@ static void add_row(struct table *table, const ckpt_verdict *verdict, bool best,
     table_add(table, "%s%" PRId64, best ? "* " : "", info->step);
     table_add(table, "%s", figure_age(info->time).text);
     table_add(table, "%s", figure_bytes(info->bytes).text);
+    if (with_place)
+        table_add(table, "%s", place_of(info));
     for (size_t i = 0; i < metrics->count; i++)
         table_add(table, "%s", score_of(info, metrics->names[i]).text);
     table_add(table, "%s%s", action_prefixes[verdict->action], verdict->reason);
 }
 
-static void print_checkpoints(const ckpt_plan *plan, const struct metrics *metrics)
+static void print_checkpoints(const ckpt_plan *plan, bool with_place, const struct metrics *metrics)
 {
     struct table table = {.layout = ">>>", .headings = {"STEP", "AGE", "SIZE"}};
+    if (with_place)
+        table_add_column(&table, "WHERE", '<');
     for (size_t i = 0; i < metrics->count; i++)
         table_add_column(&table, metrics->names[i], '>');
     table_add_column(&table, "WHY KEPT", '<');
     for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
         const ckpt_verdict *verdict = ckpt_plan_at(plan, i);
-        add_row(&table, verdict, verdict == ckpt_plan_best(plan), metrics);
+        add_row(&table, verdict, verdict == ckpt_plan_best(plan), with_place, metrics);
     }
     table_finish(&table);
 }
@@ -179,7 +199,7 @@ static void show_usage(const struct call *call, ckpt_run *run, const ckpt_plan *
 static void print_run(ckpt_run *run, const ckpt_plan *plan)
 {
     struct metrics metrics = choose_metrics(plan);
-    print_checkpoints(plan, &metrics);
+    print_checkpoints(plan, has_store(run, plan), &metrics);
     /* If the plot fails, the listing is still printed. */
     ckpt_error problem = {.size = sizeof problem};
     if (metrics.count && plot_history(run, metrics.names[0], &problem) != CKPT_OK)
@@ -219,9 +239,10 @@ const struct command ls_command = {
     .description =
         "Lists the checkpoints of a run, oldest first, with their scores and the reason\n"
         "that the policy keeps each one, or would let it go. A * marks the best. The plot\n"
-        "includes the scores of deleted checkpoints.\n",
+        "includes the scores of deleted checkpoints. In a run with a store, WHERE is\n"
+        "local, store or both.\n",
     .examples = "  ckpt ls out\n"
                 "  ckpt ls out --metric accuracy --mode max\n",
-    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX},
+    .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_REMOTE},
     .run = ls,
 };

@@ -14,19 +14,9 @@
 enum { EXIT_USAGE = 2 };
 
 const struct command *const commands[] = {
-    &inspect_command,
-    &verify_command,
-    &diff_command,
-    &ls_command,
-    &prune_command,
-    &sweep_command,
-    &export_command,
-    &convert_command,
-    &average_command,
-    &pin_command,
-    &unpin_command,
-    &score_command,
-    NULL,
+    &inspect_command, &verify_command, &diff_command,    &ls_command,      &prune_command,
+    &sweep_command,   &export_command, &convert_command, &average_command, &pin_command,
+    &unpin_command,   &score_command,  &push_command,    &pull_command,    NULL,
 };
 
 static void prepare_streams(void)

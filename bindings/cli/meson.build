@@ -25,6 +25,8 @@ ckpt_program = executable(
   'sweep.c',
   'table.c',
   'text.c',
+  'transfer.c',
+  'urls.c',
   'values.c',
   'verify.c',
   dependencies: libckpt_dep,

@@ -18,9 +18,11 @@ struct settings {
     uint32_t last;
     uint32_t best;
     uint32_t per_run;
+    uint32_t keep_local;
     int64_t skip_last;
     double min_age;
     const char *prefix;
+    const char *remote;
     const char *output;
     const char *export_best;
     const char *weights;
@@ -52,6 +54,7 @@ enum option_id {
     OPTION_KEEP_EVERY,
     OPTION_KEEP_HOURS,
     OPTION_KEEP_LAST,
+    OPTION_KEEP_LOCAL,
     OPTION_KEEP_TRAINING,
     OPTION_LAST,
     OPTION_MAX_BYTES,
@@ -64,6 +67,7 @@ enum option_id {
     OPTION_PER_RUN,
     OPTION_POLICY,
     OPTION_PREFIX,
+    OPTION_REMOTE,
     OPTION_RENAME,
     OPTION_REWOUND,
     OPTION_RULES,

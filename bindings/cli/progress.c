@@ -62,9 +62,23 @@ static void draw(uint64_t done, uint64_t total)
     fflush(stderr);
 }
 
-static int32_t on_progress(void *context, uint64_t done, uint64_t total)
+int32_t progress_is_interrupted(void *context)
 {
     (void)context;
+    return interruption != 0;
+}
+
+static int32_t on_quiet_progress(void *context, uint64_t done, uint64_t total)
+{
+    (void)done;
+    (void)total;
+    return progress_is_interrupted(context);
+}
+
+const ckpt_options progress_quiet = {.size = sizeof progress_quiet, .progress = on_quiet_progress};
+
+static int32_t on_progress(void *context, uint64_t done, uint64_t total)
+{
     struct timespec clock;
     clock_gettime(CLOCK_MONOTONIC, &clock);
     double now = (double)clock.tv_sec + (double)clock.tv_nsec / 1e9;
@@ -73,7 +87,7 @@ static int32_t on_progress(void *context, uint64_t done, uint64_t total)
         draw(done, total);
         bar.drawn_at = now;
     }
-    return interruption != 0;
+    return progress_is_interrupted(context);
 }
 
 static void on_log(void *context, int32_t level, const char *message)

@@ -1,5 +1,7 @@
 /* ckpt prune: deletes what a policy does not keep, and shows what and why. */
+#include <errno.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "figures.h"
 #include "progress.h"
@@ -11,7 +13,16 @@
 struct outcome {
     uint64_t counts[CKPT_ACTION_DROP + 1]; /* by action */
     uint64_t bytes_freed;
+    uint64_t evicted; /* kept, but no longer in the folder */
+    bool any_uploaded;
 };
+
+static bool was_evicted(const ckpt_verdict *verdict)
+{
+    const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(verdict->checkpoint);
+    return verdict->action != CKPT_ACTION_DROP && info->uploaded && info->local &&
+           access(info->path, F_OK) != 0 && errno == ENOENT;
+}
 
 static struct outcome outcome_of(const ckpt_plan *plan)
 {
@@ -20,6 +31,8 @@ static struct outcome outcome_of(const ckpt_plan *plan)
         const ckpt_verdict *verdict = ckpt_plan_at(plan, i);
         outcome.counts[verdict->action]++;
         outcome.bytes_freed += verdict->bytes_freed;
+        outcome.evicted += was_evicted(verdict);
+        outcome.any_uploaded |= ckpt_checkpoint_describe(verdict->checkpoint)->uploaded != 0;
     }
     return outcome;
 }
@@ -52,7 +65,22 @@ static void explain_keeping_all(const ckpt_policy *flags, const ckpt_policy *pol
                  "--keep-best 2 --metric NAME --mode min, or --policy FILE");
 }
 
-static void show_plan(const struct call *call, const ckpt_plan *plan)
+static void print_outcome(const struct settings *settings, const struct outcome *outcome)
+{
+    uint64_t dropped = outcome->counts[CKPT_ACTION_DROP];
+    uint64_t stripped = outcome->counts[CKPT_ACTION_STRIP];
+    bool may_evict = settings->dry_run && settings->keep_local;
+    if (dropped || stripped || !(may_evict || outcome->evicted))
+        print_deletions(dropped, stripped, outcome->bytes_freed, settings->dry_run);
+    if (may_evict)
+        say("Dry run: of those that the store has, only the newest %" PRIu32 " would stay local.",
+            settings->keep_local);
+    else if (outcome->evicted)
+        say("Removed the local copies of %s that the store has.",
+            figure_count_of(outcome->evicted, "checkpoint").text);
+}
+
+static void show_plan(const struct call *call, const ckpt_run *run, const ckpt_plan *plan)
 {
     struct outcome outcome = outcome_of(plan);
     bool hinted = !ckpt_plan_count(plan) && hint_at_contents(call->operands[0]);
@@ -63,10 +91,11 @@ static void show_plan(const struct call *call, const ckpt_plan *plan)
     } else if (!hinted) {
         print_verdicts(plan);
         print_policy(ckpt_plan_policy(plan));
-        print_deletions(outcome.counts[CKPT_ACTION_DROP], outcome.counts[CKPT_ACTION_STRIP],
-                        outcome.bytes_freed, call->settings.dry_run);
+        print_outcome(&call->settings, &outcome);
     }
-    if (!call->settings.rewound && !hinted)
+    if (outcome.any_uploaded && !ckpt_run_describe(run)->remote)
+        complain("the run's store is left alone; to prune it too, add --remote URL");
+    if (!call->settings.rewound && !call->settings.keep_local && !hinted)
         explain_keeping_all(&call->settings.policy, ckpt_plan_policy(plan));
 }
 
@@ -115,7 +144,7 @@ static ckpt_status prune(struct call *call, ckpt_error *err)
     if (status == CKPT_INVALID && rules->keep_best > 0 && !rules->mode)
         status = fail(err, status, "%s (--metric NAME --mode min|max)", err->message);
     if (status == CKPT_OK)
-        show_plan(call, plan);
+        show_plan(call, run, plan);
     ckpt_plan_free(plan);
     ckpt_run_free(run);
     return status;
@@ -130,13 +159,15 @@ const struct command prune_command = {
         "displace them. That includes any that saves have kept for a former rule. The\n"
         "newest and the pinned always stay. The rules are the run's stored policy; each\n"
         "flag replaces only its own rule, for this call, and 0 turns that rule off.\n"
-        "With no rule at all, every checkpoint is kept.\n",
+        "With no rule at all, every checkpoint is kept. A store is pruned only if it is\n"
+        "named, as RUN or by --remote.\n",
     .examples = "  ckpt prune out --keep-last 2 --dry-run\n"
                 "  ckpt prune out --keep-best 3 --metric val_loss --mode min\n",
     .options = {OPTION_KEEP_LAST, OPTION_KEEP_BEST, OPTION_KEEP_EVERY, OPTION_KEEP_HOURS,
                 OPTION_KEEP_TRAINING, OPTION_MAX_BYTES, OPTION_REWOUND, OPTION_METRIC, OPTION_MODE,
-                OPTION_UNSCORED, OPTION_POLICY, OPTION_PREFIX, OPTION_EXPORT_BEST, OPTION_DRY_RUN,
-                OPTION_SINGLE_WRITER, OPTION_THREADS, OPTION_IO},
+                OPTION_UNSCORED, OPTION_POLICY, OPTION_PREFIX, OPTION_REMOTE, OPTION_KEEP_LOCAL,
+                OPTION_EXPORT_BEST, OPTION_DRY_RUN, OPTION_SINGLE_WRITER, OPTION_THREADS,
+                OPTION_IO},
     .activity = "verifying",
     .run = prune,
 };

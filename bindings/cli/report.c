@@ -87,6 +87,8 @@ void report_checkpoint(struct json *json, const ckpt_checkpoint_info *info)
     json_put_count(json, "bytes", info->bytes);
     json_put_count(json, "ranks", info->ranks);
     json_put_bool(json, "pinned", info->pinned);
+    json_put_bool(json, "uploaded", info->uploaded);
+    json_put_bool(json, "local", info->local);
     json_put_problem(json, "problem", info->condition, info->problem);
     report_metadata(json, info);
     report_parts(json, "files", info->file_names, info->file_roles, info->file_count);

@@ -5,66 +5,100 @@
 #include <dirent.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "progress.h"
 #include "text.h"
+#include "urls.h"
 
-/* It fails only if the library will have nothing to do with `path`, as with a URL. */
+/* Each name that a hint looks at in a store costs requests. */
+enum { NAMES_FOR_A_HINT = 8 };
+
+/* It fails only if the library will have nothing to do with `path`, as with "~/out". */
 static ckpt_status is_checkpoint(const char *path, bool *found, ckpt_error *err)
 {
     ckpt_checkpoint *checkpoint = NULL;
-    ckpt_status status = *path ? ckpt_checkpoint_open(path, NULL, &checkpoint, err) : CKPT_OK;
+    ckpt_status status =
+        *path ? ckpt_checkpoint_open(path, &progress_quiet, &checkpoint, err) : CKPT_OK;
     *found = checkpoint && *ckpt_checkpoint_describe(checkpoint)->id;
     ckpt_checkpoint_free(checkpoint);
-    return status == CKPT_INVALID ? status : CKPT_OK;
+    bool store_failed = is_url(path) && (status == CKPT_IO || status == CKPT_CANCELLED);
+    return status == CKPT_INVALID || store_failed ? status : CKPT_OK;
+}
+
+static ckpt_status is_local_folder(const char *path, bool *found, ckpt_error *err)
+{
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return fail_system(err, path);
+    *found = S_ISDIR(facts.st_mode);
+    return CKPT_OK;
+}
+
+/* In a store, a folder exists as long as something lies below it. */
+static ckpt_status is_store_folder(const char *url, bool *found, ckpt_error *err)
+{
+    struct words names = {0};
+    ckpt_status status = url_list(url, 1, &names, err);
+    *found = names.count > 0;
+    words_clear(&names);
+    if (status == CKPT_OK && !*found)
+        status = url_measure(url, &(uint64_t){0}, err);
+    return status == CKPT_NOT_FOUND ? fail(err, status, "%s: nothing is stored there", url)
+                                    : status;
 }
 
 /* To a trainer, a missing folder is a run that has not begun. Here it is a typing mistake. */
-static ckpt_status check_run_folder(const char *path, ckpt_error *err)
+ckpt_status check_run(const char *path, ckpt_error *err)
 {
-    struct stat facts;
-    bool one_checkpoint;
+    bool one_checkpoint, folder = false;
     TRY(is_checkpoint(path, &one_checkpoint, err));
-    if (stat(path, &facts) != 0)
-        return fail_system(err, path);
-    if (!S_ISDIR(facts.st_mode))
-        return fail(err, CKPT_WRONG_FORMAT, "%s is a file, not a run; see `ckpt inspect %s`", path,
-                    path);
     if (one_checkpoint)
         return fail(err, CKPT_WRONG_FORMAT,
                     "%s is one checkpoint, not a run; name the folder that holds it", path);
+    TRY((is_url(path) ? is_store_folder : is_local_folder)(path, &folder, err));
+    if (!folder)
+        return fail(err, CKPT_WRONG_FORMAT, "%s is a file, not a run; see `ckpt inspect %s`", path,
+                    path);
     return CKPT_OK;
 }
 
 ckpt_status open_run(const struct call *call, const ckpt_policy *policy, ckpt_run **run,
                      ckpt_error *err)
 {
-    TRY(check_run_folder(call->operands[0], err));
+    const struct settings *settings = &call->settings;
+    const char *path = call->operands[0];
+    if (settings->remote && is_url(path))
+        return fail(err, CKPT_INVALID, "--remote is for a RUN that is a folder, and this is a URL");
+    if (settings->keep_local && !settings->remote && !is_url(path))
+        return fail(err, CKPT_INVALID, "--keep-local needs --remote URL");
+    TRY(check_run(path, err));
     ckpt_run_options how = {.size = sizeof how,
                             .policy = policy,
-                            .io = &call->settings.io,
-                            .prefix = call->settings.prefix,
-                            .export_best = call->settings.export_best};
-    return ckpt_run_open(call->operands[0], &how, run, err);
+                            .io = &settings->io,
+                            .prefix = settings->prefix,
+                            .export_best = settings->export_best,
+                            .remote = settings->remote,
+                            .keep_local = settings->keep_local};
+    return ckpt_run_open(path, &how, run, err);
 }
 
-/* Lists the run at `path` without a warning; NULL if that fails. */
-static ckpt_plan *peek_at_run(const char *path, const char *prefix)
+ckpt_status peek_at_run(const char *path, const char *prefix, ckpt_plan **plan, ckpt_error *err)
 {
-    ckpt_run_options how = {.size = sizeof how, .prefix = prefix};
+    ckpt_run_options how = {.size = sizeof how, .io = &progress_quiet, .prefix = prefix};
     ckpt_run *run = NULL;
-    ckpt_plan *plan = NULL;
-    bool listed = ckpt_run_open(path, &how, &run, NULL) == CKPT_OK &&
-                  ckpt_run_list(run, &plan, NULL) == CKPT_OK;
+    TRY(ckpt_run_open(path, &how, &run, err));
+    ckpt_status status = ckpt_run_list(run, plan, err);
     ckpt_run_free(run);
-    return listed ? plan : NULL;
+    return status;
 }
 
 uint64_t count_checkpoints(const char *path)
 {
-    ckpt_plan *plan = peek_at_run(path, NULL);
-    uint64_t count = plan ? ckpt_plan_count(plan) : 0;
+    ckpt_plan *plan = NULL;
+    uint64_t count = peek_at_run(path, NULL, &plan, NULL) == CKPT_OK ? ckpt_plan_count(plan) : 0;
     ckpt_plan_free(plan);
     return count;
 }
@@ -113,8 +147,26 @@ static void look_at(const char *path, const char *name, struct contents *content
         snprintf(contents->numbered, sizeof contents->numbered, "%s", name);
 }
 
+static bool hint_at_runs_in_store(const char *url)
+{
+    struct words names = {0};
+    ckpt_error ignored = {.size = sizeof ignored};
+    bool listed = url_list(url, NAMES_FOR_A_HINT, &names, &ignored) == CKPT_OK, has_run = false;
+    for (size_t i = 0; listed && !has_run && i < names.count; i++) {
+        char *inner = text_join(url, names.at[i]);
+        has_run = count_checkpoints(inner) > 0;
+        if (has_run)
+            complain("%s holds runs; name one of them, such as %s", url, inner);
+        free(inner);
+    }
+    words_clear(&names);
+    return has_run;
+}
+
 bool hint_at_contents(const char *path)
 {
+    if (is_url(path))
+        return hint_at_runs_in_store(path);
     struct contents contents = {0};
     DIR *folder = opendir(path);
     if (!folder)
@@ -151,8 +203,10 @@ ckpt_status open_ranked_run(const struct call *call, ckpt_run **run, ckpt_error 
 {
     ckpt_policy ranking = call->settings.policy;
     bool lacks_mode = ranking.metric && !ranking.mode;
-    ckpt_plan *plan = lacks_mode ? peek_at_run(call->operands[0], call->settings.prefix) : NULL;
-    const ckpt_policy *stored = plan ? ckpt_plan_policy(plan) : NULL;
+    ckpt_plan *plan = NULL;
+    bool listed =
+        lacks_mode && peek_at_run(call->operands[0], call->settings.prefix, &plan, NULL) == CKPT_OK;
+    const ckpt_policy *stored = listed ? ckpt_plan_policy(plan) : NULL;
     if (stored && stored->metric)
         ranking.mode = direction_of(stored, ranking.metric);
     ckpt_plan_free(plan);

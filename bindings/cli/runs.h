@@ -3,6 +3,12 @@
 
 #include "command.h"
 
+/* Fails unless `path` is a folder, or a URL with something below it, that may be a run. */
+ckpt_status check_run(const char *path, ckpt_error *err);
+
+/* Lists the run at `path` without a warning. `prefix` and `err` are optional. */
+ckpt_status peek_at_run(const char *path, const char *prefix, ckpt_plan **plan, ckpt_error *err);
+
 /* Opens the first operand, which must exist, with `policy` (optional). */
 ckpt_status open_run(const struct call *call, const ckpt_policy *policy, ckpt_run **run,
                      ckpt_error *err);

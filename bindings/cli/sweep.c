@@ -3,10 +3,20 @@
 
 #include "leaderboard.h"
 #include "progress.h"
+#include "urls.h"
 
-static ckpt_status check_usage(const struct settings *settings, ckpt_error *err)
+static ckpt_status check_usage(const struct call *call, ckpt_error *err)
 {
+    const struct settings *settings = &call->settings;
     const ckpt_export_options *how = &settings->export;
+    if (is_url(call->operands[0]))
+        return fail(err, CKPT_INVALID,
+                    "ROOT is a URL, and a sweep works only on local folders; thin each run in a "
+                    "store with `ckpt prune URL`");
+    if (settings->output && is_url(settings->output))
+        return fail(err, CKPT_INVALID,
+                    "--export is a URL, and a sweep works only on local folders; export to one, "
+                    "and copy that with `ckpt convert DEST URL`");
     if (settings->policy.keep_best == CKPT_RULE_OFF)
         return fail(err, CKPT_INVALID, "--keep-best: a sweep keeps 1 or more, not 0");
     if (!settings->output && (how->item || how->dtype || how->max_shard_size || how->exclude))
@@ -41,7 +51,7 @@ static bool any_failed(const ckpt_leaderboard *board)
 
 static ckpt_status sweep(struct call *call, ckpt_error *err)
 {
-    TRY(check_usage(&call->settings, err));
+    TRY(check_usage(call, err));
     ckpt_sweep_options how = options_of(&call->settings);
     ckpt_leaderboard *board = NULL;
     ckpt_status status = ckpt_sweep(call->operands[0], &how, &board, err);

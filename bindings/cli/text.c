@@ -88,6 +88,13 @@ char *text_format(const char *format, va_list arguments)
     return or_exit(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }
 
+char *text_join(const char *folder, const char *name)
+{
+    const char *slash = *folder && folder[strlen(folder) - 1] == '/' ? "" : "/";
+    char *text = NULL;
+    return or_exit(asprintf(&text, "%s%s%s", folder, slash, name) < 0 ? NULL : text);
+}
+
 PRINTF_LIKE(2, 0) static void print_line(FILE *out, const char *format, va_list arguments)
 {
     char *line = text_format(format, arguments);

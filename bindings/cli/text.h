@@ -26,6 +26,9 @@ size_t text_write(FILE *out, const char *text);
 /* Formats a new string. Without memory for it, the program ends. */
 PRINTF_LIKE(1, 0) char *text_format(const char *format, va_list arguments);
 
+/* Likewise, `folder`, one slash and `name`. */
+char *text_join(const char *folder, const char *name);
+
 /* Prints one line, with escapes: on stdout, or on stderr after "ckpt: ". */
 PRINTF_LIKE(1, 2) void say(const char *format, ...);
 PRINTF_LIKE(1, 2) void complain(const char *format, ...);

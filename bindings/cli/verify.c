@@ -75,8 +75,7 @@ static void print_summary(const struct summary *summary)
     putchar('\n');
 }
 
-static ckpt_status verify_by_prefix(const struct call *call, struct summary *summary,
-                                    ckpt_error *err)
+static ckpt_status verify_as_run(const struct call *call, struct summary *summary, ckpt_error *err)
 {
     ckpt_run *run = NULL;
     TRY(open_run(call, NULL, &run, err));
@@ -90,9 +89,10 @@ static ckpt_status verify(struct call *call, ckpt_error *err)
     struct summary summary = {.json = call->json};
     if (call->json)
         json_open_array(call->json, "findings");
-    ckpt_status status = call->settings.prefix ? verify_by_prefix(call, &summary, err)
-                                               : ckpt_verify(call->operands[0], &call->settings.io,
-                                                             on_finding, &summary, err);
+    ckpt_status status =
+        call->settings.prefix || call->settings.remote
+            ? verify_as_run(call, &summary, err)
+            : ckpt_verify(call->operands[0], &call->settings.io, on_finding, &summary, err);
     progress_erase();
 
     bool found_fault = summary.worst > RESULT_UNVERIFIED;
@@ -119,7 +119,7 @@ const struct command verify_command = {
                    "  unreadable  it could not be checked (exit status 1)\n",
     .examples = "  ckpt verify out\n"
                 "  ckpt verify model.safetensors --io direct\n",
-    .options = {OPTION_PREFIX, OPTION_THREADS, OPTION_IO},
+    .options = {OPTION_PREFIX, OPTION_REMOTE, OPTION_THREADS, OPTION_IO},
     .activity = "verifying",
     .run = verify,
 };

@@ -40,11 +40,18 @@ and
 .B CKPT_SINGLE_WRITER
 1 stands for
 .B \-\-single\-writer
+.TP
+.B CKPT_CACHE
+the folder for the local side of runs that are named by a URL
+.TP
+.BR AWS_ENDPOINT_URL ", " AWS_REGION ", " AWS_PROFILE " and the keys"
+as for the AWS tools, for s3:// URLs
 .SH EXIT STATUS
 {statuses}
 .SH SEE ALSO
 In libckpt's doc/reference folder, cli.md has the details and the JSON fields,
 retention.md and sweeps.md the rules of deletion,
+remote.md and stores.md the URLs,
 and restoring.md the patterns."""
 
 DATE = "2026-12-25"

@@ -22,6 +22,8 @@ COMMANDS = [
     "pin",
     "unpin",
     "score",
+    "push",
+    "pull",
 ]
 LOSSES = {100: 0.9, 200: 0.3, 300: 0.5, 400: 0.4, 500: 0.6}
 BY_LOSS = {"metric": "loss", "mode": "min"}

@@ -29,6 +29,8 @@ def test_json_describes_each_checkpoint_oldest_first(tmp_path):
         "layout": "libckpt",
         "ranks": 1,
         "pinned": False,
+        "uploaded": False,
+        "local": True,
         "problem": None,
         "files": [{"name": "config.json", "role": "weights"}],
         "items": [{"name": "model", "role": "weights"}, {"name": "optimizer", "role": "training"}],

@@ -116,6 +116,7 @@ def test_the_commands_of_a_page_work_and_print_what_it_shows(page, tmp_path):
 def test_no_block_is_of_a_kind_that_no_test_runs():
     run = {"c", "cpp", "lua", "python", "sh", "console", "cron", "text", ""}
     singly = {
+        "README.md": ["diff"],
         "doc/guides/cpp.md": ["cmake", "meson"],
         "doc/internals/format-files.md": ["json"] * 3,
         "doc/internals/format-runs.md": ["json"] * 4,

@@ -1,26 +1,15 @@
 """What reaches stdout and the terminal: escapes, numbers, the progress bar and Ctrl-C."""
 
-import contextlib
 import os
 import re
 import signal
-import subprocess
-import termios
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 from libckpt import Run
 from libckpt.numpy import save_file
-from support import PROGRAM, ckpt, floats, listing, make_run, parse, report, row, snapshot
-
-ODD = "a\x1b[2J\n\x7f\x9b\u202e"
-ODD_ESCAPED = r"a\x1b[2J\n\x7f\u009b\u202e"
-
-
-def assert_harmless(result):
-    assert not re.search("[\0-\t\x0b-\x1f\x7f-\x9f\u202e]", result.stdout + result.stderr)
+from support import ckpt, floats, listing, make_run, parse, report, row, snapshot
+from terminals import ODD, ODD_ESCAPED, assert_harmless, interrupt, shown
 
 
 def test_controls_in_names_and_metadata_are_escaped(file):
@@ -85,24 +74,6 @@ def test_closed_stdout_is_a_failure(run):
     assert "cannot write" in ckpt("ls", run, status=1, preexec_fn=lambda: os.close(1)).stderr
 
 
-@pytest.fixture
-def terminal():
-    screen, device = os.openpty()
-    yield screen, device
-    os.close(screen)
-    os.close(device)
-
-
-def shown(terminal):
-    """All that the terminal has received."""
-    screen, device = terminal
-    os.write(device, b"$")
-    received = b""
-    while not received.endswith(b"$"):
-        received += os.read(screen, 4096)
-    return received[:-1].decode()
-
-
 def test_bar_is_drawn_only_on_a_terminal_and_then_erased(run, terminal):
     assert ckpt("verify", run).stderr == ""
     result = ckpt("verify", run, "--json", stderr=terminal[1])
@@ -112,32 +83,8 @@ def test_bar_is_drawn_only_on_a_terminal_and_then_erased(run, terminal):
     assert re.search(r"\r +\r$", text)
 
 
-def catches(process, number):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"SigCgt:\s*(\w+)", status)[1], 16) >> (number - 1) & 1
-
-
-@contextlib.contextmanager
-def paused(terminal):
-    termios.tcflow(terminal[1], termios.TCOOFF)
-    yield
-    termios.tcflow(terminal[1], termios.TCOON)
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_interrupted_export_leaves_nothing(number, run, terminal):
     before = snapshot(run.parent)
-    # The program cannot get past drawing its bar, so the signal arrives before the work ends.
-    with paused(terminal):
-        process = subprocess.Popen(
-            [PROGRAM, "export", run, run.parent / "release", "--json"],
-            stdout=subprocess.PIPE,
-            stderr=terminal[1],
-            preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
-        )
-        while process.poll() is None and not catches(process, number):
-            time.sleep(0.01)
-        process.send_signal(number)
-    assert parse(process.communicate(timeout=60)[0])["error"]["status"] == "cancelled"
-    assert process.returncode == -number
+    interrupt(number, terminal, "export", run, run.parent / "release")
     assert snapshot(run.parent) == before

@@ -41,7 +41,10 @@ def test_help_fits_a_terminal_and_its_examples_work(command, tmp_path):
     make_run(tmp_path / "out", {1200: 0.5}, **BY_LOSS)
     make_trainer_run(tmp_path / "search/run-0")
     save_file({"w": floats(1, 2)}, tmp_path / "model.safetensors")
-    examples = text.split("Examples:\n")[1].splitlines()
+    bucket = f"file://{tmp_path}"
+    if command == "pull":
+        ckpt("push", tmp_path / "out", f"{bucket}/exp1")
+    examples = text.split("Examples:\n")[1].replace("s3://bucket", bucket).splitlines()
     assert examples
     for example in examples:
         ckpt(*shlex.split(example)[1:], cwd=tmp_path)
