@@ -234,6 +234,11 @@ static int call_protected(lua_State *L, lua_CFunction function, void *data)
 #endif
 }
 
+bool lk_in_call(void)
+{
+    return current != NULL;
+}
+
 bool lk_protect_anyway(lua_CFunction function, void *data)
 {
     if (!current)

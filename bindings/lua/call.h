@@ -46,6 +46,9 @@ void lk_push_held(lua_State *L);
 void lk_resource_close(struct lk_resource *resource);
 void lk_resource_leave(struct lk_resource *resource);
 
+/* Whether this thread is in a call. A finalizer is not, nor is any thread of libckpt's. */
+bool lk_in_call(void);
+
 /*
  * Runs `function` from a callback of libckpt, with `data` as its one light userdata argument. If
  * it raises, later callbacks are skipped, and the call raises that error once it has ended. Returns

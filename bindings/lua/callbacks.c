@@ -54,6 +54,9 @@ static int call_progress(lua_State *L)
 int32_t lk_on_progress(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
+    /* Nobody is there to ask, and a run that is being collected must finish its uploads. */
+    if (!lk_in_call())
+        return 0;
     struct progress progress = {.done = done, .total = total};
     return !lk_protect(call_progress, &progress) || progress.cancelled;
 }

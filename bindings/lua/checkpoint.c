@@ -78,6 +78,10 @@ static void push_checkpoint(lua_State *L, struct borrowed borrowed, int owner, b
     lk_set_field(L, -2, "time");
     lua_pushboolean(L, info->pinned != 0);
     lk_set_field(L, -2, "pinned");
+    lua_pushboolean(L, info->uploaded != 0);
+    lk_set_field(L, -2, "uploaded");
+    lua_pushboolean(L, info->local != 0);
+    lk_set_field(L, -2, "is_local");
     lua_pushboolean(L, resumed);
     lk_set_field(L, -2, "resumed");
     lk_push_list(L, info->item_names, info->item_count);

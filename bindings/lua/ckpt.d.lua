@@ -112,6 +112,8 @@ local Report = {}
 ---@field single_writer? boolean No other process writes there: deleting needs no locks.
 ---@field group? ckpt.Group
 ---@field per_rank? string[] The items that each rank has its own of.
+---@field remote? string The URL of a store that saves are uploaded to.
+---@field keep_local? integer Of those in the store, only the newest this many stay local.
 
 ---@class ckpt.EnvOptions: ckpt.RunOptions
 ---@field path? string The folder, unless CKPT_DIR is set.
@@ -366,6 +368,7 @@ function Slice:read(...) end
 
 ---@class ckpt.Run
 ---@field path string
+---@field remote? string The URL of its store.
 ---@field rank integer This process's number in the group, from 0.
 ---@field ranks integer
 local Run = {}
@@ -383,9 +386,20 @@ function Run:resume(state, options) end
 ---@overload fun(self, step: integer, state: ckpt.State, options: ckpt.BackgroundOptions): ckpt.Job?
 function Run:save(step, state, options) end
 
----Waits for the background save, and gives a failure that no other call has given.
+---Waits for the background save and the uploads, and gives a failure that no other call has given.
+---@param options? ckpt.Options
 ---@return true?, string? message, ckpt.Code? code
-function Run:wait() end
+function Run:wait(options) end
+
+---Uploads the checkpoints that `remote` lacks, and deletes nothing.
+---@param options? ckpt.Options
+---@return integer? copied, string? message, ckpt.Code? code
+function Run:push(options) end
+
+---Downloads the checkpoints that the folder lacks, and deletes nothing.
+---@param options? ckpt.Options
+---@return integer? copied, string? message, ckpt.Code? code
+function Run:pull(options) end
 
 ---Saves, with whatever `write` puts into the folder. The state and the options may be left out.
 ---@param step integer
@@ -471,13 +485,15 @@ function Job:done() end
 
 ---@class ckpt.Checkpoint
 ---@field step integer
----@field path string
+---@field path string A URL if it is only in a store.
 ---@field layout "libckpt"|"trainer"|"plain"
 ---@field ranks integer How many processes saved it.
 ---@field metrics ckpt.Scores
 ---@field metadata table<string, string>
 ---@field time number
 ---@field pinned boolean
+---@field uploaded boolean A store held it when this handle was made.
+---@field is_local boolean `path` is a local folder.
 ---@field resumed boolean
 ---@field items string[]
 ---@field files string[]

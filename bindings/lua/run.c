@@ -2,6 +2,7 @@
 #include "run.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "arguments.h"
 #include "callbacks.h"
@@ -20,7 +21,7 @@
 #define RUN_KEYS                                                                                   \
     LK_POLICY_KEYS, "prefix", "weights", "save_every_steps", "save_every_seconds", "durable",      \
         "verify", "dedupe", "max_shard_size", "compress", "single_writer", "group", "per_rank",    \
-        "export_best"
+        "export_best", "remote", "keep_local"
 #define SAVE_KEYS "metrics", "metadata", "files", "if_exists", "rewind", "progress"
 
 static const struct lk_class run_class;
@@ -122,10 +123,31 @@ static int run_save(lua_State *L)
 static int run_wait(lua_State *L)
 {
     ckpt_run *run = check_run(L);
+    check_options(L, 2, (const char *[]){"progress", NULL});
     lk_end_borrowing(L, 1);
     lk_check(L, ckpt_run_wait(run, lk_error(L)));
     lua_pushboolean(L, true);
     return 1;
+}
+
+static int transfer(lua_State *L, ckpt_status (*copy)(ckpt_run *, uint64_t *, ckpt_error *))
+{
+    ckpt_run *run = check_run(L);
+    check_options(L, 2, (const char *[]){"progress", NULL});
+    uint64_t copied = 0;
+    lk_check(L, copy(run, &copied, lk_error(L)));
+    lk_push_uint64(L, copied);
+    return 1;
+}
+
+static int run_push(lua_State *L)
+{
+    return transfer(L, ckpt_run_push);
+}
+
+static int run_pull(lua_State *L)
+{
+    return transfer(L, ckpt_run_pull);
 }
 
 /* Closes the run, and gives any failure that nobody has been told of. */
@@ -399,6 +421,8 @@ static const struct lk_class run_class = {
                                   {"latest", run_latest},
                                   {"pin", run_pin},
                                   {"prune", run_prune},
+                                  {"pull", run_pull},
+                                  {"push", run_push},
                                   {"request_save", run_request_save},
                                   {"resume", run_resume},
                                   {"save", run_save},
@@ -456,6 +480,9 @@ static void push_description(lua_State *L, const ckpt_run *run)
     show_amount(L, "save_every_steps", (double)options->save_every_steps);
     show_amount(L, "save_every_seconds", options->save_every_seconds);
     show_text(L, "export_best", options->export_best);
+    if (options->remote && strcmp(options->remote, ckpt_run_path(run)) != 0)
+        show_text(L, "remote", options->remote);
+    show_amount(L, "keep_local", (double)options->keep_local);
     lua_pushliteral(L, ")");
     lua_concat(L, 2);
 }
@@ -473,6 +500,8 @@ static int open_run(lua_State *L, const char *path, int index, uint32_t flags)
         .save_every_seconds = lk_option_duration(L, index, "save_every_seconds"),
         .prefix = lk_option_text(L, index, "prefix"),
         .export_best = lk_option_path(L, index, "export_best"),
+        .remote = lk_option_path(L, index, "remote"),
+        .keep_local = lk_option_count(L, index, "keep_local"),
     };
     options.group = lk_push_group(L, index);
     ckpt_run **run = lk_handle_new(L, &run_class);
@@ -485,6 +514,8 @@ static int open_run(lua_State *L, const char *path, int index, uint32_t flags)
         lk_set_field(L, -2, "_per_rank");
     lua_pushstring(L, ckpt_run_path(*run));
     lk_set_field(L, -2, "path");
+    lua_pushstring(L, ckpt_run_describe(*run)->remote);
+    lk_set_field(L, -2, "remote");
     lua_pushinteger(L, options.group ? options.group->rank : 0);
     lk_set_field(L, -2, "rank");
     lua_pushinteger(L, options.group ? options.group->ranks : 1);

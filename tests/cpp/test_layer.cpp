@@ -565,6 +565,78 @@ static void a_checkpoint_has_its_metadata_and_the_scores_of_its_step(void **)
                  std::map<std::string, double>{{"loss", 2}, {"bleu", 3}, {"size", 4}}));
 }
 
+static std::string url_of(const char *name)
+{
+    return "file://" + (std::filesystem::current_path() / name).string();
+}
+
+static void a_store_gets_the_saves_of_a_run_that_dies(void **)
+{
+    Floats weights{0};
+    ckpt::State state = state_of(weights);
+    ckpt::RunOptions options;
+    options.remote = url_of("bucket");
+    options.keep_local = 1;
+    {
+        ckpt::Run run("out", options);
+        for (int step = 1; step <= 2; step++) {
+            weights[0] = static_cast<float>(step);
+            run.start_save(step, state);
+        }
+    }
+    assert_false(std::filesystem::exists("out/checkpoint-1"));
+
+    ckpt::Run run("new", options);
+    ckpt::Checkpoint first = run.find(1).value();
+    assert_true(first.uploaded() && !first.local());
+    ckpt::Dict stored = ckpt::Reader(first.path() / "model.safetensors").load();
+    assert_true(*stored.data<float>("weights") == 1);
+    weights[0] = 0;
+    assert_true(run.resume(state).value().local() && weights[0] == 2);
+
+    run.export_to(url_of("release"), 1);
+    ckpt::Dict exported = ckpt::Reader(url_of("release")).load();
+    assert_true(*exported.data<float>("weights") == 1);
+}
+
+static void push_and_pull_count_their_copies_and_can_be_cancelled(void **)
+{
+    Floats weights{1};
+    ckpt::State state = state_of(weights);
+    ckpt::Run plain("out");
+    plain.save(1, state);
+    assert_false(plain.find(1).value().uploaded());
+    assert_int_equal(thrown_by([&] { plain.push(); }).status(), CKPT_INVALID);
+
+    ckpt::RunOptions options;
+    options.remote = url_of("bucket");
+    ckpt::RunOptions impatient = options;
+    impatient.io.progress = [](uint64_t, uint64_t) { throw Interrupt{7}; };
+    assert_int_equal(thrown_by<Interrupt>([&] { ckpt::Run("out", impatient).push(); }).code, 7);
+    assert_int_equal(ckpt::Run("out", options).push(), 1);
+    assert_int_equal(ckpt::Run("out", options).push(), 0);
+    assert_int_equal(ckpt::Run("copy", options).pull(), 1);
+    assert_true(std::filesystem::exists("copy/checkpoint-1/model.safetensors"));
+}
+
+static void a_failed_upload_is_thrown_by_the_run_and_not_by_the_job(void **)
+{
+    Floats weights{1};
+    ckpt::State state = state_of(weights);
+    ckpt::RunOptions options;
+    options.remote = url_of("bucket");
+    options.io.log = [](int32_t, std::string_view) {};
+    ckpt::Run run("out", options);
+    run.save(1, state);
+    run.wait();
+    std::filesystem::copy_file("out/checkpoint-1/ckpt.json", "bucket/checkpoint-2");
+    run.start_save(2, state).wait();
+    assert_non_null(std::strstr(thrown_by([&] { run.wait(); }).what(), "bucket/checkpoint-2"));
+    std::filesystem::remove("bucket/checkpoint-2");
+    run.wait();
+    assert_true(run.find(2).value().uploaded());
+}
+
 int main()
 {
     const CMUnitTest tests[] = {
@@ -590,6 +662,9 @@ int main()
         TEST(what_a_dict_keeps_outlives_a_save_without_a_copy),
         TEST(a_background_failure_is_thrown_or_else_logged),
         TEST(two_ranks_save_rows_and_resume_columns),
+        TEST(a_store_gets_the_saves_of_a_run_that_dies),
+        TEST(push_and_pull_count_their_copies_and_can_be_cancelled),
+        TEST(a_failed_upload_is_thrown_by_the_run_and_not_by_the_job),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -48,6 +48,7 @@ it("the annotations list the names of the module", function()
   }))
   local job = assert(run:save(2, { model = { w = tensor } }, { wait = false }))
   assert(run:close())
+  local stored = assert(ckpt.Run(folder .. "/new", { remote = "file://" .. folder .. "/store" }))
 
   assert.same(annotated(), {
     ckpt = public_names(ckpt),
@@ -58,7 +59,7 @@ it("the annotations list the names of the module", function()
     File = public_names(methods(file)),
     Job = public_names(methods(job)),
     Slice = public_names(methods(file:get_slice("w"))),
-    Run = public_names(methods(run), (fields(run))),
+    Run = public_names(methods(run), (fields(stored))),
     Checkpoint = public_names(methods(checkpoint), (fields(checkpoint))),
   })
 end)

@@ -3,6 +3,7 @@ foreach version, module : lua_modules
   environment = {
     'LUA_CPATH': meson.project_build_root() / 'bindings/lua' / version / '?.so;;',
     'LUA_PATH': meson.current_source_dir() / '?.lua;;',
+    'CKPT_CACHE': meson.current_build_dir() / 'cache-' + version,
   }
   # The interpreter is not sanitized, and ASan's runtime must be loaded before it starts.
   if get_option('b_sanitize').contains('address')

@@ -8,9 +8,9 @@ describe("a path", function()
   before_each(function() folder = disk.new_folder() end)
   after_each(function() disk.remove(folder) end)
 
-  it("is never a URL, and has no ~ to expand", function()
+  it("is no mangled URL, and has no ~ to expand", function()
     local run = assert(ckpt.Run(folder .. "/out"))
-    for path, words in pairs { ["s3://b/r"] = "is a URL", ["~/r"] = "full path" } do
+    for path, words in pairs { ["file:/b/r"] = "URL", ["~/r"] = "full path" } do
       refusals.raises(words, ckpt.Run, path)
       refusals.raises(words, ckpt.save_file, state.model, path)
       refusals.raises(words, ckpt.load_file, path)

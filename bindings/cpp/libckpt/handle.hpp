@@ -20,7 +20,7 @@
 /** The C++ API. */
 namespace ckpt {
 
-using Path = std::filesystem::path; /**< A file or folder. */
+using Path = std::filesystem::path; /**< A file or folder, or its URL. */
 
 /** What every failure of the library throws. */
 class Error : public std::runtime_error {

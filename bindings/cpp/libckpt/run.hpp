@@ -29,10 +29,11 @@ struct Group {
 
 /** ::ckpt_run_options, with C++ values in place of its pointers. */
 struct RunOptions : Sized<ckpt_run_options> {
-    Policy policy;    /**< What to keep. */
-    Options io;       /**< How to read and write. */
-    Group group;      /**< The processes that share the run. */
-    Path export_best; /**< A folder to keep an export of the best checkpoint in, unless empty. */
+    Policy policy;      /**< What to keep. */
+    Options io;         /**< How to read and write. */
+    Group group;        /**< The processes that share the run. */
+    Path export_best;   /**< A folder to keep an export of the best checkpoint in, unless empty. */
+    std::string remote; /**< The URL of a store that saves are uploaded to, unless empty. */
 };
 
 /** What one checkpoint holds: a ::ckpt_state. */
@@ -90,8 +91,12 @@ public:
     const ckpt_checkpoint_info &info() const && = delete; /**< It would dangle. */
     /** Its step. */
     int64_t step() const { return info().step; }
-    /** Its folder. */
+    /** Its folder: a URL if it is only in a store. */
     Path path() const { return info().path; }
+    /** Whether a store holds it. */
+    bool uploaded() const { return info().uploaded != 0; }
+    /** Whether path() is a local folder. */
+    bool local() const { return info().local != 0; }
     /** Its metrics. */
     std::map<std::string, double> metrics() const
     {
@@ -127,7 +132,7 @@ public:
             detail::make(ckpt_reader_free, ckpt_checkpoint_open_item, get(), detail::Text(name)),
             owner());
     }
-    /** The path of an attached file, after ckpt_checkpoint_verify_file(). */
+    /** The path or URL of an attached file, after ckpt_checkpoint_verify_file(). */
     Path file(std::string_view name) const
     {
         call(ckpt_checkpoint_verify_file, get(), detail::Text(name));
@@ -217,7 +222,7 @@ public:
     void wait() const { call(ckpt_job_wait, get()); }
 };
 
-/** A folder of checkpoints: a ::ckpt_run. Freeing it waits for a background save. */
+/** A folder of checkpoints: a ::ckpt_run. Freeing it waits for a background save and uploads. */
 class Run : public Handle<ckpt_run> {
 public:
     /** ckpt_run_open(). An empty @p path stands for NULL. */
@@ -246,6 +251,10 @@ public:
     }
     /** ckpt_run_wait(). */
     void wait() { call(ckpt_run_wait, get()); }
+    /** ckpt_run_push(). It gives how many checkpoints were copied. */
+    uint64_t push() { return copy(ckpt_run_push); }
+    /** ckpt_run_pull(). It gives how many checkpoints were copied. */
+    uint64_t pull() { return copy(ckpt_run_pull); }
     /** ckpt_run_begin(). */
     [[nodiscard]] Staging stage(int64_t step, uint32_t flags = 0)
     {
@@ -296,10 +305,17 @@ private:
         ckpt_group raw_group = detail::bind(*group);
         raw.group = &raw_group;
         raw.export_best = options.export_best.empty() ? nullptr : options.export_best.c_str();
+        raw.remote = options.remote.empty() ? nullptr : options.remote.c_str();
         const char *folder = path.empty() ? nullptr : path.c_str();
         Handle run(detail::make(ckpt_run_free, ckpt_run_open, folder, &raw), io);
         run.keep(group);
         return run;
+    }
+    uint64_t copy(decltype(&ckpt_run_push) function)
+    {
+        uint64_t copied = 0;
+        call(function, get(), &copied);
+        return copied;
     }
     std::optional<Checkpoint> checkpoint(detail::Owned<ckpt_checkpoint> found) const
     {
