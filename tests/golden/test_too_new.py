@@ -198,3 +198,79 @@ def test_a_note(refused):
 
     (trial,) = (each for each in sweep().trials if each.name == "run-2")
     assert trial.standing == "failed" and name in trial.reason and steps(run) == [3]
+
+
+HEAD = Path("store/.ckpt/head.json")
+RECORD = Path("tiered/.ckpt/remote.json")
+
+
+@pytest.fixture
+def url(golden, tmp_path, monkeypatch):
+    """A store with steps 1 to 3, of which the folder "tiered" has the last."""
+    monkeypatch.setenv("CKPT_CACHE", str(tmp_path / "cache"))
+    url = f"file://{golden}/store"
+    with Run("tiered", remote=url, keep_local=1) as run:
+        for step in 1, 2, 3:
+            run.save(step, state(step), {"loss": step})
+    return url
+
+
+def calls_on(path, **options):
+    """Each has a new handle, which has seen nothing yet."""
+    calls = [
+        lambda run: run.resume(state(0)),
+        lambda run: run.latest(),
+        lambda run: run.prune(),
+        lambda run: run.pin(2),
+        lambda run: run.score(2, bleu=1),
+        lambda run: run.export("new", step=2),
+        lambda run: run.save(4, state(4)),
+        lambda run: run.save(3, state(4), if_exists="overwrite"),
+    ]
+    if options:
+        calls += [Run.push, Run.pull]
+    return [lambda call=call: call(Run(path, keep_last=1, **options)) for call in calls]
+
+
+def test_a_head(refused, url):
+    raise_version(HEAD, sealed)
+    refused("head.json", *calls_on(url), *calls_on("tiered", remote=url))
+    refused("head.json", lambda: libckpt.verify(url))
+    refused("head.json", lambda: load_file(f"{url}/checkpoint-2/model.safetensors"))
+
+
+def test_a_head_that_changes_under_a_trainer(url, digests):
+    run = Run("tiered", remote=url, keep_last=2)
+    run.save(4, state(4))
+    run.wait()
+    raise_version(HEAD, sealed)
+    before = digests()
+    with pytest.raises(libckpt.Error, match="head.json") as caught:
+        run.save(5, state(5))
+        run.wait()
+    assert caught.value.status == "too_new"
+    changed = {name for name, _ in before.items() ^ digests().items()}
+    assert all(name.startswith("tiered/") for name in changed) and str(RECORD) not in changed
+    assert Path("tiered/checkpoint-5/ckpt.json").exists()
+
+
+def test_a_record_of_a_store(refused, url):
+    raise_version(RECORD, sealed)
+    refused("remote.json", *calls_on("tiered", remote=url), *calls_on("tiered"))
+
+
+def test_unknown_keys_of_a_head_survive_its_swaps(url):
+    head = json.loads(HEAD.read_text())
+    head["later"] = {"kept": [1, None]}
+    for entry in head["live"]:
+        entry["later"] = entry["step"]
+    HEAD.write_bytes(sealed(json.dumps(head, indent=2).encode()))
+
+    with Run(url, keep_last=3, keep_training=1) as run:
+        run.pin(3)
+        run.score(2, bleu=1)
+        run.save(4, state(4))
+    after = json.loads(HEAD.read_text())
+    assert after["later"] == head["later"]
+    assert [entry.get("later") for entry in after["live"]] == [2, 3, None]
+    assert [entry["later"] for entry in after["retired"]] == [1]

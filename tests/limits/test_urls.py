@@ -1,6 +1,7 @@
 """URLs and home folders, wherever Python and the command take a path."""
 
 import os
+import re
 from pathlib import Path
 
 import libckpt
@@ -36,21 +37,26 @@ WRITES = {
     "export_best": lambda path: libckpt.Run("run", export_best=path, **BY_LOSS).prune(),
     "save_file": lambda path: save_file(weights(1), path),
 }
+LOCAL_ONLY = ["rules", "sweep", "attach", "sweep to", "export_best"]
+LOCAL_COMMANDS = [
+    "prune run --policy {}",
+    "prune run --metric loss --mode min --export-best {}",
+    "sweep {}",
+    "sweep . --metric loss --mode min --export {}",
+    "convert run/checkpoint-1 copy --rules {}",
+]
 COMMANDS = [
+    *LOCAL_COMMANDS,
     "inspect {}",
     "verify {}",
     "verify {} --prefix model_",
     "diff {} run/checkpoint-1",
     "ls {}",
     "prune {} --keep-last 1",
-    "prune run --policy {}",
-    "sweep {}",
-    "sweep . --metric loss --mode min --export {}",
     "export {} copy",
     "export run {} --step 1",
     "convert {} copy",
     "convert run/checkpoint-1 {}",
-    "convert run/checkpoint-1 copy --rules {}",
     "average {} --last 1 -o copy",
     "average run --last 1 -o {}",
     "pin {} 1",
@@ -63,27 +69,52 @@ def home(in_an_empty_folder, tmp_path_factory, monkeypatch):
     make_run("run", {1: 0.5})
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(folder))
+    # Should a refusal ever fail, the request goes nowhere.
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
     return folder
 
 
+@pytest.fixture
+def bucket(tmp_path_factory):
+    return tmp_path_factory.mktemp("bucket")
+
+
 @pytest.mark.parametrize("name", READS | WRITES)
-@pytest.mark.parametrize("url", ["s3://b/r", Path("gs://b/r")], ids=str)
-def test_python_refuses_a_url(name, url):
+def test_python_refuses_what_pathlib_makes_of_a_url(name):
+    with pytest.raises(ValueError, match="URL"):
+        (READS | WRITES)[name](Path("s3://b/r"))
+    assert os.listdir() == ["run"]
+
+
+@pytest.mark.parametrize("name", LOCAL_ONLY)
+def test_python_refuses_a_url_where_it_needs_a_local_path(name, bucket):
     with pytest.raises(ValueError, match="is a URL"):
-        (READS | WRITES)[name](url)
+        (READS | WRITES)[name](f"file://{bucket}/r")
+    assert os.listdir() == ["run"] and not os.listdir(bucket)
+
+
+@pytest.mark.parametrize("name", [name for name in WRITES if name not in LOCAL_ONLY])
+def test_python_writes_to_a_url(name, bucket):
+    WRITES[name](f"file://{bucket}/out")
+    assert load_file(bucket / "out")["h.0.weight"][0, 0] == 1
     assert os.listdir() == ["run"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize(("path", "words"), [("s3://b/r", "is a URL"), ("~/r", "full path")])
-def test_the_command_refuses_a_url_and_a_tilde(command, path, words):
-    assert words in ckpt(*command.format(path).split(), status=2).stderr
+@pytest.mark.parametrize(
+    ("path", "words"), [("s3:/b/r", "URL"), ("nosuch://b/r", "URL|no store"), ("~/r", "full path")]
+)
+def test_the_command_refuses_a_bad_url_and_a_tilde(command, path, words):
+    assert re.search(words, ckpt(*command.format(path).split(), status=2).stderr)
     assert os.listdir() == ["run"]
 
 
-def test_the_hub_is_no_place_for_a_run():
-    with pytest.raises(ValueError, match="is a URL"):
-        libckpt.Run("hf://org/name")
+@pytest.mark.parametrize("command", LOCAL_COMMANDS)
+def test_the_command_refuses_a_url_where_it_needs_a_local_path(command, bucket):
+    assert "is a URL" in ckpt(*command.format(f"file://{bucket}/r").split(), status=2).stderr
+    assert os.listdir() == ["run"] and not os.listdir(bucket)
 
 
 @pytest.mark.parametrize("name", WRITES)

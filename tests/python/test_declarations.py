@@ -1,4 +1,4 @@
-"""The ctypes declarations agree with libckpt.h, and a wrong library is refused."""
+"""The ctypes declarations agree with the headers, and a wrong library is refused."""
 
 import ctypes
 import os
@@ -11,7 +11,8 @@ import pytest
 from libckpt._native import constants, library, structs
 
 INCLUDE = Path(__file__).parents[2] / "include"
-HEADER = re.sub(r"/\*.*?\*/", "", (INCLUDE / "libckpt.h").read_text(), flags=re.S)
+HEADERS = "".join((INCLUDE / name).read_text() for name in ("libckpt.h", "libckpt/store.h"))
+HEADER = re.sub(r"/\*.*?\*/", "", HEADERS, flags=re.S)
 SCALARS = {
     "void": None,
     "char": ctypes.c_char,
@@ -114,7 +115,7 @@ def test_structs_and_constants_are_the_compilers(tmp_path):
     assert names == {name for name in vars(constants) if name.isupper()}
     claims += [f"CKPT_{name} == {getattr(constants, name)}" for name in names]
     checks = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
-    compile_c(tmp_path, f"#include <stddef.h>\n#include <libckpt.h>\n{checks}", "-c")
+    compile_c(tmp_path, f"#include <stddef.h>\n#include <libckpt/store.h>\n{checks}", "-c")
 
 
 def import_failure(path):

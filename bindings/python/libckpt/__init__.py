@@ -18,8 +18,9 @@ from ._native.errors import Error, SafetensorError
 from ._restore.restore import restore
 from ._restore.transforms import average, convert, diff
 from ._run.background import Job
+from ._run.catalog import Verdict
 from ._run.fallback import Fallback
-from ._run.run import Run, Verdict
+from ._run.run import Run
 from ._run.sweep import Leaderboard, Trial, sweep
 from ._state.rng import rng
 from ._state.trainable import trainable

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import threading
 from collections.abc import Mapping
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 import torch
 from torch.distributed.checkpoint import storage
@@ -111,6 +111,14 @@ class StorageWriter(_Storage, storage.StorageWriter):  # type: ignore[misc,unuse
         """Does nothing, since the checkpoint describes itself."""
 
 
+class _Found(NamedTuple):
+    """What a rank is about to read."""
+
+    step: int
+    id: str
+    ranks_to_resume: int  # Those of its run, which must all take part; 0 if it is no resume.
+
+
 class StorageReader(_Storage, storage.StorageReader):  # type: ignore[misc,unused-ignore]
     """Has `dcp.load()` read `source`, a Checkpoint or a `step` of a Run (by default the latest).
 
@@ -138,20 +146,35 @@ class StorageReader(_Storage, storage.StorageReader):  # type: ignore[misc,unuse
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
         assert self.checkpoint
-        found = self.checkpoint.step, self.checkpoint._info.id
+        run = self._run_to_resume(self.checkpoint)
+        found = _Found(self.checkpoint.step, self.checkpoint._info.id, run.ranks if run else 0)
         return dataclasses.replace(plan, storage_data=found)
+
+    def _run_to_resume(self, checkpoint: Checkpoint) -> Run | None:
+        """The run, if this load is the start of its training. A resume uploads its backlog."""
+        run = self._source
+        if not isinstance(run, Run) or run.remote in (None, run.path):
+            return None
+        if run._background or run._dcp_thread:  # It has saved or resumed already.
+            return None
+        is_resume = self._step == "latest" and checkpoint.local and checkpoint.layout == "libckpt"
+        return run if is_resume else None
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         for rank, plan in enumerate(plans):
-            if plan.storage_data != plans[0].storage_data:
+            if plan.storage_data[:2] != plans[0].storage_data[:2]:
                 raise failure(
                     "mismatch",
                     f"rank {rank} and rank 0 have found different checkpoints, of steps "
                     f"{plan.storage_data[0]} and {plans[0].storage_data[0]}; nothing was loaded",
                 )
-        return plans
+        resumes = all(plan.storage_data.ranks_to_resume == len(plans) for plan in plans)
+        return [dataclasses.replace(plan, storage_data=resumes) for plan in plans]
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Any:
+        if plan.storage_data is True:
+            assert self.checkpoint and isinstance(self._source, Run)
+            self._source.resume({}, self.checkpoint.step)
         with self._flat as flat:
             flat.read(plan.items, planner)
         return _done(None)

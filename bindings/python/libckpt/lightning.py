@@ -15,10 +15,10 @@ from ._files.foreign.kinds import recognise
 from ._files.foreign.torch import safe_torch
 from ._native.errors import Error, failure, invalid
 from ._plugins import classes, lightning_hooks
-from ._plugins.lightning_hooks import local
-from ._plugins.lightning_last import Fit
+from ._plugins.lightning_last import Fit, place
 from ._plugins.lightning_lineage import FIT_ENTRY
 from ._state import nested
+from ._stores import Place
 
 __all__ = ["CheckpointIO", "load_from_checkpoint"]
 
@@ -30,7 +30,8 @@ class CheckpointIO:
     are checked at once, so that one that cannot be stored fails before the first save.
 
     A fit that resumes from a damaged last.ckpt falls back on its newest sound checkpoint. With
-    `keep_previous`, the one before the last is kept for that, unless the last has a copy.
+    `keep_previous`, the one before the last is kept for that, unless the last has a copy. In a
+    store, a second copy of the last is kept instead.
     """
 
     _keep_previous = True
@@ -50,16 +51,15 @@ class CheckpointIO:
     def save_checkpoint(
         self, checkpoint: Mapping[str, Any], path: StrPath, storage_options: Any = None
     ) -> None:
-        """Writes one file at `path`, and waits for the disk."""
+        """Writes one file at `path`, which may be a URL, and waits for the disk or the store."""
         if storage_options is not None:
             raise invalid(f"{path}: libckpt takes no storage_options; leave them out")
-        file = local(path)
+        file = place(path)
         with _flatten({**checkpoint, **self._fit.entries(file)}) as flat:
-            if not file.parent.is_dir():
+            if isinstance(file, Path) and not file.parent.is_dir():
                 file.parent.mkdir(parents=True, exist_ok=True)
                 _native.sync(file.parent)
-            with self._fit.saving(file, checkpoint):
-                flat.save(file, _native.options())
+            self._fit.save(file, checkpoint, lambda target: flat.save(target, _native.options()))
 
     def load_checkpoint(
         self, path: StrPath, map_location: Any = None, weights_only: bool | None = None
@@ -68,7 +68,7 @@ class CheckpointIO:
 
         A file from torch.save() is read too, and can run code only if `weights_only` is False.
         """
-        file = local(path)
+        file = place(path)
         if recognise(file):
             return _load_pickle(file, map_location or "cpu", weights_only is not False)
         with _native.Reader.open(file, _native.options()) as reader:
@@ -78,7 +78,7 @@ class CheckpointIO:
 
     def remove_checkpoint(self, path: StrPath) -> None:
         """Deletes a file. A resumed fit may ask for one that is gone already."""
-        file = local(path)
+        file = place(path)
         self._fit.before_removal(file)
         file.unlink(missing_ok=True)
 
@@ -111,7 +111,7 @@ def _flatten(checkpoint: Mapping[str, Any]) -> _native.Dict:
         raise
 
 
-def _load_pickle(file: Path, map_location: Any, weights_only: bool) -> Any:
+def _load_pickle(file: Place, map_location: Any, weights_only: bool) -> Any:
     loader = safe_torch(file) if weights_only else torch
     try:
         with file.open("rb") as stream:

@@ -89,3 +89,11 @@ def test_a_saved_model_gives_its_variables(tmp_path):
     model.kernel = tf.Variable(EMBEDDINGS)
     tf.saved_model.save(model, str(tmp_path))
     np.testing.assert_equal(converted(tmp_path), {"kernel": EMBEDDINGS})
+
+
+def test_a_checkpoint_is_read_by_the_url_of_its_folder_or_prefix(tmp_path):
+    (folder := tmp_path / "größe").mkdir()
+    for step in (1, 10):
+        save_by_name(folder, step)
+    for name in ("", "/model.ckpt-1"):
+        assert not libckpt.diff(f"file://{folder}{name}", f"{folder}{name}")

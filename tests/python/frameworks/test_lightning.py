@@ -204,8 +204,6 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         io.save_checkpoint({"epoch": 2, "hook": print}, path)
     with pytest.raises(ValueError, match="storage_options"):
         io.save_checkpoint({"epoch": 2}, path, storage_options={})
-    with pytest.raises(ValueError, match="only local"):
-        io.save_checkpoint({"epoch": 2}, "memory://a.ckpt")
     assert io.load_checkpoint(path) == {"epoch": 1}
 
 

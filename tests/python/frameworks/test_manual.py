@@ -35,6 +35,20 @@ def test_the_python_loop_of_the_readme_resumes_exactly(tmp_path):
     assert (tmp_path / "release/model.safetensors").is_file()
 
 
+def test_with_its_one_changed_line_that_loop_goes_on_from_an_empty_disk(tmp_path, monkeypatch):
+    [(_, change)] = blocks(README, "diff")
+    before, after = (line[1:].split("...")[0] for line in change.splitlines())
+    code = program(README, "python").replace(before, after)
+    code = code.replace("s3://bucket", f"file://{tmp_path}")
+    for machine in ("first", "second"):
+        (tmp_path / machine).mkdir()
+        monkeypatch.chdir(tmp_path / machine)
+        exec(code, names := {})
+    assert names["found"].step == 500
+    first, second = (tmp_path / name / "release/model.safetensors" for name in ("first", "second"))
+    assert first.read_bytes() == second.read_bytes()
+
+
 def test_that_loop_saves_a_last_step_off_the_cadence_and_can_be_run_again(
     tmp_path, monkeypatch, caplog
 ):

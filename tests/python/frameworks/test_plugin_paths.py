@@ -34,18 +34,25 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_url_is_refused_before_training():
+def test_a_url_is_refused_before_training_where_only_a_folder_will_do():
     for refuses in (
         lambda: last_checkpoint(arguments("s3://b/r")),
         lambda: RetentionCallback(export="s3://b/r"),
         lambda: CheckpointIO().save_checkpoint({"epoch": 1}, Path("s3://b/r/a.ckpt")),
-        lambda: CheckpointIO().remove_checkpoint("s3://b/r/a.ckpt"),
     ):
-        with pytest.raises(ValueError, match="is a URL"):
+        with pytest.raises(ValueError, match="URL"):
             refuses()
+    with pytest.raises(ValueError, match="does not take remote.*transformers.Trainer instead"):
+        RetentionCallback(remote="s3://b/r")
     assert not os.listdir()
-    with pytest.raises(ValueError, match="is a URL"):
+    with pytest.raises(ValueError, match="URL"):
         trainer("s3://b/r", RetentionCallback(keep_last=1)).train()
+
+
+def test_the_callback_warns_that_it_uploads_nothing(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("CKPT_REMOTE", f"file://{tmp_path}/store")
+    trainer("out", RetentionCallback(keep_last=1), max_steps=2).train()
+    assert "uploads nothing" in caplog.text and os.listdir() == ["out"]
 
 
 def test_a_copy_of_symlinks_is_not_started_afresh(tmp_path):

@@ -138,7 +138,7 @@ def test_a_damaged_best_gives_way_to_the_next(stock, tmp_path, caplog):
     harm = At("on_save", 8, lambda _: flip(tmp_path / "checkpoint-4/model.safetensors"))
     made = trained(tmp_path, LOAD_BEST, callbacks=[harm])
     assert_same(made.model, model_in(stock / "checkpoint-8"))
-    assert made.state.best_metric == ERRORS[8]
+    assert (made.state.best_global_step, made.state.best_metric) == (8, ERRORS[8])
     assert "checkpoint-4/model.safetensors" in warnings(caplog)[0]
 
 

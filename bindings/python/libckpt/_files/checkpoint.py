@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
@@ -14,8 +15,12 @@ from .._native.errors import failure
 from .._native.escapes import escaped
 from .._state import arguments, nested
 from .._state.arguments import Patterns
+from .._stores import Location, Place, Url, location, place_of
+from .downloads import lasting_copy
 
 StrPath = str | os.PathLike[str]
+
+_IN_CHECKPOINT = re.compile(r"(?P<checkpoint>.*[^/]/checkpoint-\d+)(?P<rest>(/.*)?)", re.S)
 
 _Layout = Literal["libckpt", "trainer", "plain"]
 _LAYOUTS: dict[int, _Layout] = {
@@ -33,6 +38,8 @@ class Checkpoint:
     """
 
     __module__ = "libckpt"
+    # If it was opened alone, this finds its step in both tiers of its run.
+    _search_run: Callable[[], Checkpoint | None] | None = None
 
     def __init__(self, path: StrPath) -> None:
         self._set_handle(_native.Checkpoint.open(path, _native.options()), resumed=False)
@@ -54,9 +61,19 @@ class Checkpoint:
         return self._info.step
 
     @property
-    def path(self) -> Path:
-        """Its folder."""
-        return Path(self._info.path)
+    def path(self) -> Location:
+        """Its folder, as a Path; or its URL, as a str, if it is only in a store."""
+        return location(self._info.path)
+
+    @property
+    def local(self) -> bool:
+        """Whether `path` is a local folder."""
+        return self._info.local
+
+    @property
+    def uploaded(self) -> bool:
+        """Whether a store holds it."""
+        return self._info.uploaded
 
     @property
     def layout(self) -> _Layout:
@@ -114,14 +131,12 @@ class Checkpoint:
             return nested.read(reader)
 
     def file(self, name: StrPath) -> Path:
-        """The path of an attached file or of ITEM.safetensors, once it passes its checksums."""
-        item, ending, rest = os.fspath(name).rpartition(".safetensors")
-        if ending and not rest and item in self.items and (self.path / name).exists():
-            with self._open_item(item):  # Which compares the header with the manifest.
-                _native.verify(self.path / name, _native.options(), [])
-        else:
-            self._handle.verify_file(name)
-        return self.path / name
+        """The path of an attached file or of ITEM.safetensors, once it passes its checksums.
+
+        From a store it is downloaded, into a temporary folder that lasts as long as the process.
+        """
+        place = self._current()._verified(name)
+        return lasting_copy(place, self._info.id) if isinstance(place, Url) else place
 
     def score(
         self, metrics: Mapping[str, SupportsFloat] | None = None, /, **more: SupportsFloat
@@ -132,7 +147,7 @@ class Checkpoint:
         been overwritten since.
         """
         scores = arguments.scores(metrics) | arguments.scores(more)
-        self._handle.score(scores)
+        self._in_run()._handle.score(scores)
         self._add_metrics(scores)
 
     def pin(self) -> None:
@@ -151,19 +166,52 @@ class Checkpoint:
         dtype: Any = None,
         max_shard_size: int | str | None = None,
         exclude: Patterns = (),
-    ) -> Path:
+    ) -> Location:
         """Writes a model folder at `dest`, as Run.export() does, and returns its path."""
-        self._handle.export(dest, arguments.export_options(item, dtype, max_shard_size, exclude))
-        return _native.local_path(dest)
+        options = arguments.export_options(item, dtype, max_shard_size, exclude)
+        self._current()._handle.export(dest, options)
+        return location(dest)
+
+    @property
+    def _place(self) -> Place:
+        return place_of(self._info.path)
+
+    def _in_run(self) -> Checkpoint:
+        """As its run knows it, so that a score or a pin reaches the store and export_best."""
+        return self._or_same(self._search_run() if self._search_run else None)
+
+    def _current(self) -> Checkpoint:
+        """Itself, or the store's copy once keep_local has taken its folder."""
+        if not self.local or not (self.uploaded or self._search_run) or os.path.isdir(self):
+            return self
+        if self._search_run:
+            return self._in_run()
+        try:
+            with _native.Run.open(self._place.parent, _native.options()) as run:
+                return self._or_same(Checkpoint._of(run.find(self.step)))
+        except FileNotFoundError:
+            return self
+
+    def _or_same(self, found: Checkpoint | None) -> Checkpoint:
+        return found if found is not None and found._info.id == self._info.id else self
+
+    def _verified(self, name: StrPath) -> Place:
+        item, ending, rest = os.fspath(name).rpartition(".safetensors")
+        if ending and not rest and item in self.items and (self._place / name).exists():
+            with self._open_item(item):  # Which compares the header with the manifest.
+                _native.verify(self._place / name, _native.options(), [])
+        else:
+            self._handle.verify_file(name)
+        return self._place / name
 
     def _open_item(self, item: str | None) -> _native.Reader:
-        return self._handle.open_item(item)
+        return self._current()._handle.open_item(item)
 
     def _add_metrics(self, recorded: Mapping[str, float]) -> None:
         self._info = replace(self._info, metrics={**self._info.metrics, **recorded})
 
     def _set_pin(self, pinned: bool) -> None:
-        self._handle.pin(pinned)
+        self._in_run()._handle.pin(pinned)
         self._info = replace(self._info, pinned=pinned)
 
     def __fspath__(self) -> str:
@@ -189,3 +237,18 @@ class Checkpoint:
         scores = "".join(f" {name}={value:.6g}" for name, value in self._info.metrics.items())
         pin = " pinned" if self.pinned else ""
         return f"<Checkpoint step={self.step}{escaped(scores)}{pin} path={self._info.path!r}>"
+
+
+def stored_place(path: _native.Path) -> Place:
+    """Where the bytes of `path` lie. In a store, a checkpoint's are in a folder named by its id."""
+    place = place_of(path)
+    parts = _IN_CHECKPOINT.fullmatch(place.text) if isinstance(place, Url) else None
+    if parts is None:
+        return place
+    try:
+        with _native.Checkpoint.open(parts["checkpoint"], _native.options()) as handle:
+            folder = handle.describe().path
+    except FileNotFoundError:
+        return place
+    is_resolved = f"{place}/".startswith(f"{folder}/")
+    return place if is_resolved else place_of(folder + parts["rest"])

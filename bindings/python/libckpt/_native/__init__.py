@@ -1,6 +1,6 @@
 """libckpt.h for Python, with its errors and progress. Nothing outside this folder uses ctypes."""
 
-from . import constants
+from . import constants, stores
 from .calls import logger, options, parse_size
 from .checks import set_check
 from .dicts import Columns, Dict
@@ -8,7 +8,7 @@ from .evaluations import Evaluation
 from .fallbacks import Candidate, Fill, choose_fallback
 from .groups import Group, on_saving_thread
 from .library import VERSION
-from .paths import detect_format, local_path, sync
+from .paths import detect_format, is_url, local_path, sync
 from .readers import Finding, Reader, ReportHandle, check_restore, verify
 from .report import Report
 from .rules import Rules, load_rules
@@ -78,6 +78,7 @@ __all__ = [
     "dtype_name",
     "encode_path",
     "export_options",
+    "is_url",
     "load_policy",
     "load_rules",
     "local_path",
@@ -88,6 +89,7 @@ __all__ = [
     "parse_size",
     "policy",
     "set_check",
+    "stores",
     "sweep",
     "sync",
     "unflatten",

@@ -43,7 +43,7 @@ def status_name(status: int) -> str:
     return decode(lib.ckpt_status_name(status))
 
 
-def _exception(error: structs.Error) -> Error:
+def exception_of(error: structs.Error) -> Error:
     return failure(status_name(error.status), decode(error.message), os_error=error.os_error)
 
 
@@ -53,7 +53,7 @@ def check(function: Any, *arguments: Any) -> None:
     status = function(*arguments, error)
     del arguments  # A traceback must not keep the handles open.
     if status != constants.OK:
-        raise _exception(error)
+        raise exception_of(error)
 
 
 def prebind(function: Any, handle: ctypes.c_void_p, struct: Any) -> Callable[[], None]:
@@ -68,7 +68,7 @@ def prebind(function: Any, handle: ctypes.c_void_p, struct: Any) -> Callable[[],
 
     def checked() -> None:
         if bare(*arguments) != constants.OK:
-            raise _exception(error)
+            raise exception_of(error)
 
     return checked
 
@@ -102,7 +102,7 @@ def call(label: str, function: Any, *arguments: Any) -> None:
         del current.raised[1:]
         raise current.raised.pop()
     if status != constants.OK:
-        raise _exception(error)
+        raise exception_of(error)
 
 
 def call_infallible(function: Any, *arguments: Any) -> Any:
@@ -147,6 +147,21 @@ def quiet_if(quiet: bool) -> Iterator[None]:
         yield
     finally:
         _this_thread.quiet = outer
+
+
+def is_interrupted() -> bool:
+    """Whether this thread's call is being cancelled."""
+    return bool(_this_thread.interrupted or (_this_thread.call and _this_thread.call.raised))
+
+
+@contextlib.contextmanager
+def cancelling() -> Iterator[None]:
+    """The block's calls are cancelled as soon as they report progress."""
+    outer, _this_thread.interrupted = _this_thread.interrupted, [KeyboardInterrupt()]
+    try:
+        yield
+    finally:
+        _this_thread.interrupted = outer
 
 
 def never_freed(thunk: Any) -> Any:

@@ -20,6 +20,7 @@ _rules = POINTER(s.RestoreRules)
 _texts = POINTER(c_char_p)
 _fallback = POINTER(s.Fallback)
 _export = POINTER(s.ExportOptions)
+_request = POINTER(s.StoreRequest)
 
 
 def _fallible(*parameters: Any) -> tuple[Any, ...]:
@@ -122,6 +123,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_run_save": _fallible(_handle, c_int64, _handle, c_uint32),
     "ckpt_run_start_save": _fallible(_handle, c_int64, _handle, c_uint32, _out),
     "ckpt_run_wait": _fallible(_handle),
+    "ckpt_run_push": _fallible(_handle, _sizes),
+    "ckpt_run_pull": _fallible(_handle, _sizes),
     "ckpt_job_is_done": (c_int32, _handle),
     "ckpt_job_wait_captured": (None, _handle),
     "ckpt_job_wait": _fallible(_handle),
@@ -152,6 +155,12 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_plan_best": (POINTER(s.Verdict), _handle),
     "ckpt_sweep": _fallible(_text, POINTER(s.SweepOptions), _out),
     "ckpt_leaderboard_free": (None, _handle),
+    "ckpt_store_register": _fallible(_text, POINTER(s.Store)),
+    "ckpt_store_put": _fallible(_request),
+    "ckpt_store_get": _fallible(_request),
+    "ckpt_store_list": _fallible(_request),
+    "ckpt_store_remove": _fallible(_request),
+    "ckpt_s3_set_keys": (None, s.S3KeysFn, c_void_p),
 }
 
 

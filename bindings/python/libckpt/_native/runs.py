@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from . import constants, structs
-from .calls import call, callback, check, parse_size, status_name
+from .calls import call, callback, cancelling, check, parse_size, status_name
 from .dicts import Dict, encode_metadata
-from .errors import failure, invalid
+from .errors import Error, failure, invalid
 from .groups import Group
 from .handles import Handle, Pointer, owning
 from .library import lib
+from .paths import is_url, local_path
 from .readers import Reader, ReaderPointer
 from .structs import Options, integer
 from .text import Path, decode, encode, encode_file_name, encode_list, encode_optional, encode_path
@@ -147,6 +148,8 @@ class CheckpointInfo:
     layout: int
     ranks: int
     metadata: dict[str, str]
+    uploaded: bool
+    local: bool
 
 
 class Checkpoint(Handle):
@@ -179,6 +182,8 @@ class Checkpoint(Handle):
                 decode(info.metadata_keys[i]): decode(info.metadata_values[i])
                 for i in range(info.metadata_count)
             },
+            uploaded=bool(info.uploaded),
+            local=bool(info.local),
         )
 
     def open_item(self, item: str | None) -> Reader:
@@ -264,6 +269,7 @@ class Job(Handle):
     def __init__(self, borrowed: dict[object, object]) -> None:
         super().__init__(_JobPointer())
         self._borrowed, self.key = borrowed, object()
+        self.was_reported = False
 
     @property
     def was_awaited(self) -> bool:
@@ -279,7 +285,10 @@ class Job(Handle):
 
     def wait(self) -> None:
         self.wait_captured()
-        call("saving", lib.ckpt_job_wait, self.pointer)
+        try:
+            call("saving", lib.ckpt_job_wait, self.pointer)
+        finally:
+            self.was_reported = self.is_done()
 
 
 class Run(Handle):
@@ -301,9 +310,13 @@ class Run(Handle):
         flags: int = 0,
         prefix: str | None = None,
         export_best: Path | None = None,
+        remote: Path | None = None,
+        keep_local: int = 0,
         save_every_steps: int = 0,
         save_every_seconds: float = 0,
     ) -> "Run":
+        if remote and not is_url(remote):
+            local_path(remote)  # It explains a URL that pathlib has mangled.
         settings = structs.RunOptions(
             flags=flags,
             policy=ctypes.pointer(policy) if policy else None,
@@ -312,6 +325,8 @@ class Run(Handle):
             save_every_seconds=save_every_seconds,
             prefix=encode_optional(prefix),
             export_best=None if export_best is None else encode_path(export_best),
+            remote=None if remote is None else encode_path(remote),
+            keep_local=keep_local,
         )
         pointer = _RunPointer()
         folder = None if path is None else encode_path(path)
@@ -323,6 +338,8 @@ class Run(Handle):
         alone, pointer = self.pointer, _RunPointer()
         settings = structs.RunOptions.from_buffer_copy(lib.ckpt_run_describe(alone).contents)
         settings.flags &= ~constants.RUN_FROM_ENV
+        if settings.remote == lib.ckpt_run_path(alone):
+            settings.remote = None  # The path says it.
         settings.io, settings.group = ctypes.pointer(options), ctypes.pointer(group.struct())
         call("opening", lib.ckpt_run_open, lib.ckpt_run_path(alone), settings, pointer)
         return Run(pointer, group)
@@ -346,6 +363,8 @@ class Run(Handle):
         fields["metric"] = rules.metric and decode(rules.metric)
         fields["prefix"] = None if settings.prefix is None else decode(settings.prefix)
         fields["export_best"] = settings.export_best and os.fsdecode(settings.export_best)
+        fields["remote"] = settings.remote and os.fsdecode(settings.remote)
+        fields["keep_local"] = settings.keep_local
         fields["save_every_steps"] = settings.save_every_steps
         fields["save_every_seconds"] = settings.save_every_seconds
         return {name: value for name, value in fields.items() if value or value == ""}
@@ -382,8 +401,28 @@ class Run(Handle):
             raise
         return job
 
-    def wait(self) -> None:
-        call("saving", lib.ckpt_run_wait, self.pointer)
+    def wait(self, label: str = "saving") -> None:
+        call(label, lib.ckpt_run_wait, self.pointer)
+
+    def stop_uploads(self) -> None:
+        """Has closing not wait for them. The next handle that saves goes on with them."""
+        try:
+            with cancelling():
+                self.wait()
+        except Error as error:
+            if error.status not in ("cancelled", "io"):
+                raise
+
+    def push(self) -> int:
+        return self._copy("uploading", lib.ckpt_run_push)
+
+    def pull(self) -> int:
+        return self._copy("downloading", lib.ckpt_run_pull)
+
+    def _copy(self, label: str, function: Any) -> int:
+        copied = ctypes.c_uint64()
+        call(label, function, self.pointer, copied)
+        return copied.value
 
     def begin(self, step: int, flags: int = 0) -> Staging:
         step = integer(step, "step")

@@ -1,4 +1,4 @@
-"""The structs and callback types of libckpt.h. `ckpt_run_options` is `RunOptions` here."""
+"""The structs and callback types of the headers. `ckpt_run_options` is `RunOptions` here."""
 
 import ctypes
 import operator
@@ -258,6 +258,8 @@ class CheckpointInfo(Sized):
         ("metadata_keys", POINTER(c_char_p)),
         ("metadata_values", POINTER(c_char_p)),
         ("training_problem", c_char_p),
+        ("uploaded", c_int32),
+        ("local", c_int32),
     ]
 
 
@@ -294,6 +296,8 @@ class RunOptions(Sized):
         ("prefix", c_char_p),
         ("group", POINTER(Group)),
         ("export_best", c_char_p),
+        ("remote", c_char_p),
+        ("keep_local", c_int64),
     ]
 
 
@@ -357,3 +361,58 @@ class Leaderboard(Sized):
         ("export_outcome", c_int32),
         ("reserved", c_uint32),
     ]
+
+
+class Object(Sized):
+    _fields_ = [
+        ("kind", c_int32),
+        ("name", c_char_p),
+        ("version", c_char_p),
+        ("bytes", c_uint64),
+        ("time", c_double),
+    ]
+
+
+ObjectFn = CFUNCTYPE(c_int32, py_object, POINTER(Object), POINTER(Error))
+StopFn = CFUNCTYPE(c_int32, c_void_p)
+
+
+class StoreRequest(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("url", c_char_p),
+        ("version", c_char_p),
+        ("offset", c_uint64),
+        ("length", c_uint64),
+        ("buffer", c_void_p),
+        ("source", TransferFn),
+        ("each", ObjectFn),
+        ("stop", StopFn),
+        ("context", c_void_p),
+    ]
+
+
+StoreFn = CFUNCTYPE(c_int32, c_void_p, POINTER(StoreRequest), POINTER(Error))
+
+
+class Store(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("put", StoreFn),
+        ("get", StoreFn),
+        ("list", StoreFn),
+        ("remove", StoreFn),
+        ("context", c_void_p),
+    ]
+
+
+class S3Keys(Sized):
+    _fields_ = [
+        ("reserved", c_uint32),
+        ("access_key", c_char * 256),
+        ("secret_key", c_char * 256),
+        ("session_token", c_char * 8192),
+    ]
+
+
+S3KeysFn = CFUNCTYPE(c_int32, c_void_p, c_int32, POINTER(S3Keys), POINTER(Error))

@@ -1,8 +1,9 @@
 """Having a Trainer that uses the plug-in fall back from a damaged last checkpoint.
 
 Lightning tells a CheckpointIO neither what a file is loaded for nor who the other ranks are, and
-takes a dangling link for a fresh start before it asks for any file. So three private methods of
-Lightning are wrapped here. For a Trainer without the plug-in, the wrappers only pass the call on.
+takes a dangling link for a fresh start before it asks for any file. So it does with any last
+checkpoint in a store. Some of its private methods are therefore wrapped here. For a Trainer without
+the plug-in, the wrappers only pass the call on.
 """
 
 import functools
@@ -18,17 +19,13 @@ from .. import _native
 from .._native import constants as c
 from .._native import logger
 from .._native.errors import Error, failure
+from .._stores import Place, Url
 from . import classes
-from .lightning_last import Fit, owner_record, replace_damaged, substitutes, temporary_name
+from .lightning_last import Fit, owner_record, place, replace_damaged, substitutes, temporary_name
 from .lightning_lineage import Lineage, read_outline
 
 _Load = Callable[[Any], None]
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-
-
-def local(path: Any) -> Path:
-    """To Lightning, "file://" is local too, and "~" has never been a folder of that name."""
-    return _native.local_path(os.path.expanduser(os.fspath(path).removeprefix("file://")))
 
 
 def install() -> None:
@@ -36,6 +33,8 @@ def install() -> None:
         _wrap(module, "_CheckpointConnector", "_parse_ckpt_path", _parse_ckpt_path)
         _wrap(module, "_CheckpointConnector", "resume_start", _resume_start)
         _wrap(module, "ModelCheckpoint", "_link_checkpoint", _link_checkpoint)
+        _wrap(module, "ModelCheckpoint", "file_exists", _file_exists)
+        _wrap(module, "ModelCheckpoint", "_should_remove_checkpoint", _should_remove_checkpoint)
 
 
 def _wrap(module: Any, class_name: str, method: str, hook: Callable[..., Any]) -> None:
@@ -52,13 +51,18 @@ def _wrap(module: Any, class_name: str, method: str, hook: Callable[..., Any]) -
 
     @functools.wraps(original)
     def wrapper(first: Any, *arguments: Any, **keywords: Any) -> Any:
-        trainer = first if static else first.trainer
+        given = (first, *arguments, *keywords.values())
+        trainer = getattr(first, "trainer", None) or next(filter(_is_trainer, given))
         fit = _fit_of(trainer)
         if fit is None:
             return original(first, *arguments, **keywords)
         return hook(functools.partial(original, first), trainer, fit, *arguments, **keywords)
 
     setattr(owner, method, staticmethod(wrapper) if static else wrapper)
+
+
+def _is_trainer(argument: Any) -> bool:
+    return hasattr(argument, "strategy")
 
 
 def _fit_of(trainer: Any) -> Fit | None:
@@ -72,32 +76,73 @@ def _savers(trainer: Any) -> list[Any]:
     return [each for each in trainer.checkpoint_callbacks if hasattr(each, "CHECKPOINT_NAME_LAST")]
 
 
-def _is_named_last(saver: Any, file: Path) -> bool:
+def _is_named_last(saver: Any, file: Place) -> bool:
     stem, ending = map(re.escape, (saver.CHECKPOINT_NAME_LAST, saver.FILE_EXTENSION))
     version = re.escape(saver.CHECKPOINT_JOIN_CHAR) + r"v\d+"
     return re.fullmatch(f"{stem}({version})?{ending}", file.name) is not None
 
 
-def _is_dangling(file: Path) -> bool:
+def _is_dangling(file: Place) -> bool:
     return file.is_symlink() and not file.exists()
 
 
 def _parse_ckpt_path(
     original: Any, trainer: Any, fit: Fit, state_fn: Any, ckpt_path: Any, *rest: Any, **more: Any
 ) -> Any:
-    """Lets "last" also choose a dangling link."""
-    links = []
-    for saver in _savers(trainer) if state_fn == "fit" and ckpt_path == "last" else ():
-        folder = Path(saver._ModelCheckpoint__resolve_ckpt_dir(trainer))
-        files = folder.iterdir() if folder.is_dir() else ()
-        links += [file for file in files if _is_named_last(saver, file) and _is_dangling(file)]
-    if not links:
+    """Lets "last" also choose a dangling link, or a file in a store."""
+    # With an OnExceptionCheckpoint, a fit takes None for "last".
+    on_exception = any(hasattr(each, "ckpt_path") for each in trainer.checkpoint_callbacks)
+    wants_last = ckpt_path == "last" or (ckpt_path is None and state_fn == "fit" and on_exception)
+    times: dict[str, float] = {}
+    for saver in _savers(trainer) if wants_last else ():
+        times |= _overlooked(saver, trainer, fitting=state_fn == "fit")
+    if not times:
         return original(state_fn, ckpt_path, *rest, **more)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*there is no last checkpoint")
         chosen = original(state_fn, ckpt_path, *rest, **more)
-    link = max(links, key=lambda file: file.lstat().st_mtime)
-    return chosen if chosen and os.stat(chosen).st_mtime > link.lstat().st_mtime else str(link)
+    if chosen:
+        times.setdefault(chosen, _time_of(place(chosen)))
+    return max(times, key=times.__getitem__)
+
+
+def _overlooked(saver: Any, trainer: Any, *, fitting: bool) -> dict[str, float]:
+    """When each last checkpoint that Lightning would not find was written."""
+    folder = place(saver._ModelCheckpoint__resolve_ckpt_dir(trainer))
+    if isinstance(folder, Url):
+        # Its clock may count whole seconds. Of equal ones, the highest version is to come first.
+        objects = sorted(folder.objects(), key=lambda each: (len(each.name), each.name))
+        files = {folder / each.name: each.time for each in objects[::-1] if not each.is_folder}
+        return {str(file): time for file, time in files.items() if _is_named_last(saver, file)}
+    listed = folder.iterdir() if fitting and folder.is_dir() else ()
+    links = [file for file in listed if _is_named_last(saver, file) and _is_dangling(file)]
+    return {str(link): link.lstat().st_mtime for link in links}
+
+
+def _time_of(file: Place) -> float:
+    if isinstance(file, Path):
+        return file.stat().st_mtime
+    return next((each.time for each in file.parent.objects() if each.name == file.name), 0)
+
+
+def _file_exists(original: Any, _: Any, fit: Fit, filepath: Any, trainer: Any) -> Any:
+    """Lightning's filesystem remembers listings, and does not see what the plug-in writes."""
+    if not isinstance(file := place(filepath), Url):
+        return original(filepath, trainer)
+    return _on_any_rank(trainer, trainer.is_global_zero and file.is_file())
+
+
+def _should_remove_checkpoint(
+    original: Any, _: Any, fit: Fit, trainer: Any, previous: str, current: str
+) -> bool:
+    """Lightning spares the file that was resumed, and another folder's, only on a local disk."""
+    if not original(trainer, previous, current):
+        return False
+    if not isinstance(file := place(previous), Url):
+        return True
+    (saver,) = original.args
+    is_ours = file.text.startswith(f"{place(saver.dirpath)}/")
+    return is_ours and not (trainer.ckpt_path and place(trainer.ckpt_path) == file)
 
 
 def _link_checkpoint(original: Any, trainer: Any, fit: Fit, filepath: str, linkpath: str) -> None:
@@ -105,7 +150,7 @@ def _link_checkpoint(original: Any, trainer: Any, fit: Fit, filepath: str, linkp
     if os.path.abspath(filepath) == os.path.abspath(linkpath):
         original(filepath, linkpath)
         return
-    last = local(linkpath)
+    last = Path(place(linkpath))  # Lightning makes links only on a local disk.
     original(filepath, os.fspath(temporary_name(last)))
     if trainer.is_global_zero:
         fit.claim(last)
@@ -136,7 +181,7 @@ def _resume_start(
             _fall_back(trainer, load, checkpoint_path, problem)
     else:
         load(checkpoint_path)
-    outline = read_outline(local(trainer.ckpt_path))
+    outline = read_outline(place(trainer.ckpt_path))
     fit.lineage = (
         Lineage.after(outline.lineage, outline.step) if outline else Lineage.after(None, 0)
     )
@@ -147,8 +192,8 @@ def _try_load(load: _Load, path: Any) -> Error | None:
     try:
         load(path)
     except Error as error:
-        file = local(path)
-        if error.status == "not_found" and _is_dangling(file):
+        file = place(path)
+        if error.status == "not_found" and isinstance(file, Path) and _is_dangling(file):
             return failure("damaged", f"{file}: is a link to {file.readlink()}, which is gone")
         if error.status not in ("damaged", "wrong_format", "limit") or _is_pickle(file):
             raise
@@ -156,7 +201,7 @@ def _try_load(load: _Load, path: Any) -> Error | None:
     return None
 
 
-def _is_pickle(file: Path) -> bool:
+def _is_pickle(file: Place) -> bool:
     return _native.detect_format(file) in (c.FORMAT_ZIP, c.FORMAT_TORCH_PICKLE)
 
 
@@ -165,7 +210,7 @@ def _on_any_rank(trainer: Any, holds: bool) -> bool:
 
 
 def _fall_back(trainer: Any, load: _Load, given: Any, problem: Error | None) -> None:
-    last = local(given)
+    last = place(given)
     cause = problem or failure("damaged", f"{last}: is damaged on another rank")
     found = None
     if trainer.is_global_zero and _is_last(trainer, last):
@@ -187,12 +232,12 @@ def _fall_back(trainer: Any, load: _Load, given: Any, problem: Error | None) -> 
     ) from problem
 
 
-def _is_last(trainer: Any, file: Path) -> bool:
+def _is_last(trainer: Any, file: Place) -> bool:
     named = re.fullmatch(r"last(-v\d+)?\.ckpt", file.name) or owner_record(file).exists()
     return bool(named) or any(_is_named_last(saver, file) for saver in _savers(trainer))
 
 
-def _loads_on_all_ranks(trainer: Any, load: _Load, file: Path) -> bool:
+def _loads_on_all_ranks(trainer: Any, load: _Load, file: Place) -> bool:
     try:
         problem: Exception | None = _try_load(load, os.fspath(file))
     except FileNotFoundError as error:  # The ranks may not share the folder.
@@ -202,19 +247,19 @@ def _loads_on_all_ranks(trainer: Any, load: _Load, file: Path) -> bool:
     return not _on_any_rank(trainer, problem is not None)
 
 
-def _take_over(trainer: Any, given: Any, sound: Path, *, damaged_here: bool) -> str:
+def _take_over(trainer: Any, given: Any, sound: Place, *, damaged_here: bool) -> str:
     """Leaves files and callbacks as if `sound` had been the last checkpoint. Says what it moved."""
-    last, connector = local(given), trainer._checkpoint_connector
-    folder = os.path.realpath(last.parent)
+    last, connector = place(given), trainer._checkpoint_connector
+    folder = last.parent.resolve()
     savers = [each for each in _savers(trainer) if each.save_last]
-    here = trainer.strategy.broadcast([os.path.realpath(each.dirpath) == folder for each in savers])
+    here = trainer.strategy.broadcast([place(each.dirpath).resolve() == folder for each in savers])
     savers = list(itertools.compress(savers, here))
     if not savers:  # It is another run's folder, which this fit has no business changing.
         return ""
     # Else the next one would be last-v1.ckpt, if `sound` was saved before the first last.ckpt.
     stored = connector._loaded_checkpoint.get("callbacks", {})
     states = [(each, stored[each.state_key]) for each in savers if each.state_key in stored]
-    if all(Path(state.get("last_model_path", "")).name != last.name for _, state in states):
+    if all(os.path.basename(state.get("last_model_path", "")) != last.name for _, state in states):
         for saver, state in states[:1]:
             state["last_model_path"] = os.path.join(saver.dirpath, last.name)
     # ModelCheckpoint never deletes the file that it takes to be the one resumed from.

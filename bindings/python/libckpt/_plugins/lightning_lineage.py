@@ -8,7 +8,6 @@ import collections
 import os
 import uuid
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from .. import _native
 from .._native.errors import Error
 from .._state import nested
+from .._stores import Place, Url
 
 FIT_ENTRY = "libckpt.fit"
 
@@ -67,12 +67,14 @@ class Outline(NamedTuple):
         )
 
 
-def read_outline(file: Path) -> Outline | None:
+def read_outline(file: Place) -> Outline | None:
     """None unless `file` has a sound header of ours."""
     try:
         with _native.Reader.open(file, _native.options()) as reader:
             nodes = _native.unflatten(reader.contents)
             saved = nested.assemble(iter(nodes), collections.defaultdict(lambda: np.zeros(0)))[1]
-    except Error:
+    except Error as error:
+        if isinstance(file, Url) and error.status in ("io", "cancelled"):
+            raise  # It says nothing of the file.
         return None
     return Outline.of(saved) if isinstance(saved, Mapping) else None

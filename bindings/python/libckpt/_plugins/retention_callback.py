@@ -13,9 +13,17 @@ from transformers import TrainerCallback, TrainerState, TrainingArguments
 from .._files.checkpoint import Checkpoint, StrPath
 from .._native import constants as c
 from .._native import local_path, logger, sync
-from .._native.errors import failure, invalid
+from .._native.errors import Error, failure, invalid
 from .._run.run import Run
-from .trainer_folders import STATE, metric_of, move_aside, resume_problem, why_not_whole
+from .trainer_folders import (
+    STATE,
+    metric_of,
+    move_aside,
+    refuse_url_as_output_dir,
+    resume_problem,
+    update_export_best,
+    why_not_whole,
+)
 
 _FOLDER = re.compile(r"checkpoint-(0|[1-9][0-9]*)")
 
@@ -25,6 +33,7 @@ def last_checkpoint(args: TrainingArguments) -> str | None:
 
     Returns None if no save has ever finished. Raises if one has, but none is whole any more.
     """
+    refuse_url_as_output_dir(args)
     folders = _folders(local_path(args.output_dir))
     for folder in folders:
         if not (problem := resume_problem(folder, args)):
@@ -55,17 +64,33 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
     def __init__(
         self, *, export: StrPath | None = None, rewind: bool = False, **rules: Any
     ) -> None:
+        if given := [name for name in ("remote", "keep_local") if rules.get(name) is not None]:
+            raise invalid(
+                f"RetentionCallback does not take {given[0]}, since only libckpt's own checkpoints "
+                "are uploaded; give it to libckpt.transformers.Trainer instead"
+            )
         self._export = None if export is None else local_path(export)
         self._rewind, self._rules = rewind, rules
         self._exported: Checkpoint | None = None
         self._run: Run | None = None
 
+    def on_init_end(
+        self, args: TrainingArguments, state: TrainerState, control: Any, **context: Any
+    ) -> None:
+        refuse_url_as_output_dir(args)
+
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: Any, **context: Any
     ) -> None:
+        refuse_url_as_output_dir(args)  # The callback may have been added later.
         if args.save_total_limit:
             raise invalid(
                 "save_total_limit has Trainer delete what libckpt keeps; use keep_last instead"
+            )
+        if os.environ.get("CKPT_REMOTE") and args.should_save:
+            logger.warning(
+                "CKPT_REMOTE is set, but RetentionCallback uploads nothing; use "
+                "libckpt.transformers.Trainer instead"
             )
         self._run = None
         # Bad rules fail before the first step.
@@ -85,9 +110,12 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: Any, **context: Any
     ) -> None:
-        if self._run is not None:
-            self._run.close()
-        self._run = None
+        if self._run is None and args.should_save and not state.is_hyper_param_search:
+            self._run = self._open(local_path(args.output_dir), args)
+        run, self._run = self._run, None
+        if run is not None:
+            with run:
+                self._export_at_end(run, local_path(args.output_dir))
 
     def _open(self, folder: Path, args: TrainingArguments, exports: bool = True) -> Run:
         rules, theirs = dict(self._rules), metric_of(args)
@@ -141,10 +169,21 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
         sync(newest.path)
         protected = [folder / Path(best).name] if (best := state.best_model_checkpoint) else []
         if self._export is not None and (winner := run.best()):
-            protected.append(winner.path)
+            protected.append(folder / f"checkpoint-{winner.step}")
             with _warn_on_failure("the export"):
                 self._update_export(winner, Path(self._export, folder.relative_to(root)))
         _prune(run, {path.name for path in protected})
+
+    def _export_at_end(self, run: Run, root: Path) -> None:
+        """An earlier launch may have been killed between its last save and the export."""
+        if self._rules.get("export_best") is not None:
+            update_export_best(run)
+        try:
+            if self._export is not None and (winner := run.best()):
+                trial = run.path.relative_to(root.absolute())
+                self._update_export(winner, self._export / trial)
+        except Error as error:
+            logger.warning("%s may not hold the best checkpoint: %s", self._export, error)
 
     def _update_export(self, best: Checkpoint, dest: Path) -> None:
         if best != self._exported:
@@ -163,7 +202,7 @@ def _warn_on_failure(job: str) -> Iterator[None]:
 def _prune(run: Run, protected: set[str]) -> None:
     with contextlib.ExitStack() as pins:
         for checkpoint in run.checkpoints():
-            if checkpoint.path.name in protected and not checkpoint.pinned:
+            if f"checkpoint-{checkpoint.step}" in protected and not checkpoint.pinned:
                 checkpoint.pin()
                 pins.callback(checkpoint.unpin)
         run._handle.prune(None, c.PRUNE_AFTER_SAVE)

@@ -1,6 +1,8 @@
 """What both plug-ins know of Trainer's checkpoint folders: their names, state and moving aside."""
 
+import contextlib
 import errno
+import os
 import shutil
 import uuid
 from pathlib import Path
@@ -8,10 +10,22 @@ from pathlib import Path
 from transformers import TrainingArguments
 
 from .._files.checkpoint import Checkpoint
-from .._native import logger, sync
-from .._native.errors import Error
+from .._native import is_url, logger, sync
+from .._native.errors import Error, invalid
+from .._run.run import Run
 
 STATE = "trainer_state.json"
+
+
+def refuse_url_as_output_dir(args: TrainingArguments) -> None:
+    """A new Trainer has made an empty folder of that name, which would hide the URL from now on."""
+    if is_url(args.output_dir):
+        with contextlib.suppress(OSError):
+            os.removedirs(args.output_dir)
+        raise invalid(
+            "output_dir must be a local folder; give its URL to libckpt.transformers.Trainer as "
+            "remote="
+        )
 
 
 def metric_of(args: TrainingArguments) -> str | None:
@@ -47,6 +61,15 @@ def resume_problem(folder: Path, args: TrainingArguments) -> str | None:
         if not any(folder.glob(pattern)):
             return f"{folder} has no {pattern.strip('*')}"
     return None
+
+
+def update_export_best(run: Run) -> None:
+    """For when no save has done it. A prune does, and this one keeps everything."""
+    try:
+        if run.latest():
+            run.prune(keep_every=1, keep_training="off", max_bytes="off")
+    except Error as error:
+        logger.warning("export_best may not hold the best checkpoint: %s", error)
 
 
 def move_aside(folders: list[Path], kind: str) -> None:

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import _native
-from .._files.checkpoint import Checkpoint
+from .._files.checkpoint import Checkpoint, stored_place
 from .._files.sources import Source, download_if_needed, open_source
 from .._native import Reader
 from .._native import constants as c
@@ -74,7 +73,7 @@ def _only(source: Source, item: str | None, target: Any) -> File:
 
 
 def _is_folder(source: Source) -> bool:
-    return isinstance(source, Checkpoint) or _native.local_path(source).is_dir()
+    return isinstance(source, Checkpoint) or stored_place(source).is_dir()
 
 
 def _several(source: Source, item: str | None, target: Any) -> Iterator[File]:
@@ -105,7 +104,7 @@ def _items(source: Source, top: Folder) -> tuple[str, ...]:
 def _open_model(folder: Folder, model: Any) -> Reader | None:
     stem = "diffusion_pytorch_model" if is_diffusers(model) else "model"
     checkpoint = folder.checkpoint
-    if checkpoint is not None and checkpoint.path == folder.path:
+    if checkpoint is not None and checkpoint._place == folder.path:
         roles = checkpoint._info.items
         others = roles.keys() - {stem, "adapter_model"}
         if "model" in others or any(roles[name] == c.ITEM_WEIGHTS for name in others):

@@ -1,7 +1,6 @@
 """Converting, averaging and comparing stored weights, without loading them."""
 
 import contextlib
-import pathlib
 from collections.abc import Iterable
 from typing import Any, SupportsFloat
 
@@ -12,6 +11,7 @@ from .._native import Difference, Path, Report
 from .._native.errors import invalid
 from .._state import arguments
 from .._state.arguments import Patterns
+from .._stores import Location, location
 from .report import collect_report
 from .rules import Renames, build_rules
 
@@ -49,7 +49,7 @@ def average(
     dtype: Any = None,
     max_shard_size: int | str | None = None,
     exclude: Patterns = (),
-) -> pathlib.Path:
+) -> Location:
     """Writes the mean of `sources` to `dest`, a file or folder as for convert(), and returns it.
 
     `weights` are divided by their sum. Integer tensors and other files come from the newest source:
@@ -63,7 +63,7 @@ def average(
     with contextlib.ExitStack() as stack:
         readers = [stack.enter_context(open_source(each, item, side_files=True)) for each in listed]
         _native.average(readers, numbers, dest, options)
-    return _native.local_path(dest)
+    return location(dest)
 
 
 def diff(a: Source, b: Source, *, item: str | None = None) -> list[Difference]:

@@ -4,13 +4,12 @@ import contextlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from .. import _native
 from .._arrays import subscript
 from .._files import hub
-from .._files.checkpoint import Checkpoint
+from .._files.checkpoint import Checkpoint, stored_place
 from .._files.foreign.kinds import recognise
 from .._files.sources import Source, source_list
 from .._native import Dict, Report, logger
@@ -21,6 +20,7 @@ from .._restore.restore import can_fill, require_arrays, restore_from
 from .._restore.rules import Keywords, build_rules
 from .._state.modules import is_module
 from .._state.roles import role_of
+from .._stores import Location, location, place_of
 from .fingerprint import checksum_of, require_same
 
 
@@ -30,7 +30,7 @@ class Fallback:
 
     __module__ = "libckpt"
 
-    path: Path
+    path: Location
     report: Report
     step: int = 0
     resumed: bool = False
@@ -76,7 +76,7 @@ class Fallbacks:
                 weights.add(name, tensors[name], self._flags(name))
             fills = _native.choose_fallback(run, weights, self._candidates, self._item)
         if not fills and run.group.rank == 0:
-            for path in map(str, map(_path_of, self._sources)):
+            for path in map(str, map(place_of, self._sources)):
                 if hint := hub.hint(path):
                     logger.warning("there is no path %s%s", path, hint)
         return fills
@@ -98,7 +98,7 @@ class Fallbacks:
                 if group.ranks > 1 and self._per_rank.isdisjoint((name, model.target)):
                     rest = files if unseen or files[0].adapter is not None else files[1:]
                     checksums = b" ".join(checksum_of(file.reader) for file in rest)
-                    require_same(group, checksums, _path_of(source))
+                    require_same(group, checksums, place_of(source))
                 return restore_from(files, self._rules, target)
 
         report = restore(model.target, model.item)
@@ -107,7 +107,7 @@ class Fallbacks:
                 logger.warning('the fallback leaves "%s" as it is: %s', name, problem)
             else:
                 restore(name, item, try_entry=item is None)
-        return Fallback(_path_of(source), report)
+        return Fallback(location(source), report)
 
     def _flags(self, name: str) -> int:
         item, role = self._state[name], self._roles[name]
@@ -128,7 +128,7 @@ def _why_unfillable(target: Any, name: str) -> str | None:
 
 
 def _is_foreign(source: Source) -> bool:
-    return recognise(_path_of(source)) is not None
+    return recognise(stored_place(source)) is not None
 
 
 def _open_foreign_entry(
@@ -143,13 +143,9 @@ def _open_foreign_entry(
         return None
 
 
-def _path_of(source: Source) -> Path:
-    return source.path if isinstance(source, Checkpoint) else _native.local_path(source)
-
-
 def _candidate(source: Source) -> _native.Candidate:
     if isinstance(source, Checkpoint):
         return _native.Candidate(source._handle, required=True)
     text = os.fsdecode(source)
     on_hub = hub.is_address(text)
-    return _native.Candidate(text if on_hub else _path_of(text), required=on_hub)
+    return _native.Candidate(text if on_hub else place_of(text), required=on_hub)

@@ -1,11 +1,11 @@
 """Whether every rank has the same weights in a fallback that only Python can open."""
 
 import zlib
-from pathlib import Path
 
 from .. import _native
 from .._native import Bytes, Dict, Reader, View
 from .._native.errors import failure, invalid
+from .._stores import Place
 
 
 class _Checksum:
@@ -31,7 +31,7 @@ def checksum_of(reader: Reader) -> bytes:
     return b"%d" % zlib.crc32(ascii(values).encode())
 
 
-def require_same(group: _native.Group, checksum: bytes, source: Path) -> None:
+def require_same(group: _native.Group, checksum: bytes, source: Place) -> None:
     checksums = group.gather(checksum)
     for rank, theirs in enumerate(checksums):
         if theirs != checksums[0]:

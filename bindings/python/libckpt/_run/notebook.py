@@ -31,13 +31,15 @@ def table(title: str, verdicts: Sequence[_native.Verdict], metric: str | None) -
     }
     names = dict.fromkeys(name for info in reversed(shown.values()) for name in info.metrics)
     metrics = sorted(names, key=lambda name: name != metric)[:_MOST_METRICS]
-    rows = []
+    places = ["where"] if any(info.uploaded for info in shown.values()) else []
+    columns, rows = ["step", "saved", "size", *metrics, "why", *places], []
     for before, i in itertools.pairwise([-1, *shown]):
         if i > before + 1:
-            rows.append(f'<tr><td colspan="{len(metrics) + 4}">{i - before - 1} more</td></tr>')
-        rows.append(_row("td", _cells(verdicts[i], shown[i], metrics), bold=verdicts[i].best))
+            rows.append(f'<tr><td colspan="{len(columns)}">{i - before - 1} more</td></tr>')
+        cells = _cells(verdicts[i], shown[i], metrics) + [_where(shown[i]) for _ in places]
+        rows.append(_row("td", cells, bold=verdicts[i].best))
     more = f"; {len(names) - len(metrics)} more metrics" if len(names) > len(metrics) else ""
-    heading = _row("th", ["step", "saved", "size", *metrics, "why"])
+    heading = _row("th", columns)
     return (
         f"<table><caption><code>{_escape(title)}</code>{more}</caption>"
         f"<thead>{heading}</thead><tbody>{''.join(rows)}</tbody></table>"
@@ -54,6 +56,10 @@ def _cells(
         *(f"{info.metrics[name]:.6g}" if name in info.metrics else "" for name in metrics),
         info.problem or _ACTIONS[verdict.action] + verdict.reason,
     ]
+
+
+def _where(info: _native.CheckpointInfo) -> str:
+    return "store" if not info.local else "both" if info.uploaded else "local"
 
 
 def _row(tag: str, cells: Iterable[str], bold: bool = False) -> str:

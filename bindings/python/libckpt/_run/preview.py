@@ -63,7 +63,7 @@ def check_headers(
     with contextlib.ExitStack() as readers:
         if mine and (checkpoint := _find(run, choice)):
             for name, item in _stored_names(checkpoint, mine, rank, per_rank).items():
-                with contextlib.suppress(Error):  # The resume passes over it, or explains it.
+                with _left_to_the_resume():
                     reader = readers.enter_context(checkpoint.open_item(item))
                     saved[name] = _outline(reader, fitting.has_parts(name))
         numbers = fitting.fit(saved, final=False).numbers
@@ -110,8 +110,18 @@ def _in_silence() -> Iterator[None]:
         _this_thread.looking = False
 
 
+@contextlib.contextmanager
+def _left_to_the_resume() -> Iterator[None]:
+    """It passes over the checkpoint, or explains it. But a store may be back by then."""
+    try:
+        yield
+    except Error as error:
+        if error.status in ("io", "cancelled"):
+            raise
+
+
 def _find(run: _native.Run, choice: int) -> _native.Checkpoint | None:
-    with _in_silence(), contextlib.suppress(Error):
+    with _in_silence(), _left_to_the_resume():
         return run.find(choice)
     return None
 
@@ -120,7 +130,7 @@ def _headers(
     run: _native.Run, choice: int, names: list[str], per_rank: Collection[str]
 ) -> dict[str, Header]:
     """Those of the first checkpoint in which none is damaged. The resume explains any failure."""
-    with _in_silence(), contextlib.suppress(Error):
+    with _in_silence(), _left_to_the_resume():
         for checkpoint in _in_order_of_trial(run, choice):
             try:
                 stored = _stored_names(checkpoint, names, run.group.rank, per_rank)

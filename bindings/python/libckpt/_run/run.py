@@ -6,7 +6,6 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, overload
 
@@ -14,54 +13,29 @@ from .. import _native
 from .._arrays import overlaps_checked, subscript
 from .._files.checkpoint import Checkpoint, StrPath
 from .._files.sources import Source
-from .._native import Score
 from .._native import constants as c
 from .._native.errors import Error, invalid
 from .._restore.rules import Keywords
 from .._state import arguments
-from .._state.arguments import Mode, Patterns, StepChoice
+from .._state.arguments import Mode, StepChoice
 from .._state.fitting import Earlier, Fitting
 from .._state.groups import group_of
 from .._state.items import Target, items_of, per_rank_items
-from . import notebook, preview
+from .._stores import Location, location
+from . import exiting, notebook, preview
 from .background import Background, Job
-from .evaluation import Evaluator, score_each
+from .catalog import Catalog, Unscored, find
 from .fallback import Fallback, Fallbacks
+from .reopening import Reopener
 from .saving import SaveContents
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_Action = Literal["keep", "strip", "drop"]
 _IfExists = Literal["error", "skip", "overwrite"]
-_Off = Literal["off"]
-_Unscored = Literal["wait", "keep", "drop"]
-
-_ACTIONS: dict[int, _Action] = {
-    c.ACTION_KEEP: "keep",
-    c.ACTION_STRIP: "strip",
-    c.ACTION_DROP: "drop",
-}
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """What a prune does with one checkpoint, and why. To strip is to delete its training state."""
-
-    __module__ = "libckpt"
-
-    checkpoint: Checkpoint
-    action: _Action
-    reason: str
-    bytes_freed: int
-
-    @classmethod
-    def _of(cls, verdict: _native.Verdict) -> Verdict:
-        checkpoint = Checkpoint._of(verdict.checkpoint)
-        return cls(checkpoint, _ACTIONS[verdict.action], verdict.reason, verdict.bytes_freed)
-
-
-class Run:
+class Run(Catalog):
     """The checkpoints in the folder `path`. Nothing is written until the first save.
 
     Each save prunes. It keeps the newest checkpoint, the pinned ones, and those that any of these
@@ -75,6 +49,10 @@ class Run:
         keep_training: this many of the newest keep their training state, the others only weights.
         max_bytes: a budget for the whole folder, such as "200GB", which thins what they keep.
         unscored: what keep_best does with checkpoints that lack the metric.
+
+    `remote` is the URL of a store that each save is then uploaded to, behind the caller. With
+    `keep_local`, the folder keeps only that many of the newest once the store has the others. If
+    `path` is itself a URL, a save returns once the store has it, and the folder is a cache.
 
     `export_best` is a folder that saves, scores and prunes keep an export of the best in.
     `weights` names the items that are not training state; by default those named "model*",
@@ -105,6 +83,8 @@ class Run:
         self,
         path: StrPath,
         *,
+        remote: str | None = None,
+        keep_local: int | None = None,
         keep_last: int | None = None,
         keep_best: int | None = None,
         metric: str | None = None,
@@ -114,7 +94,7 @@ class Run:
         keep_hours: float | None = None,
         keep_training: int | None = None,
         max_bytes: float | str | None = None,
-        unscored: _Unscored | None = None,
+        unscored: Unscored | None = None,
         export_best: StrPath | None = None,
         prefix: str | None = None,
         weights: Iterable[str] | None = None,
@@ -165,12 +145,14 @@ class Run:
             flags=self._open_flags,
             prefix=prefix,
             export_best=export_best,
+            remote=remote,
+            keep_local=arguments.optional_positive("keep_local", keep_local),
             save_every_steps=arguments.optional_positive("save_every_steps", save_every_steps),
             save_every_seconds=arguments.optional_positive(
                 "save_every_seconds", save_every_seconds
             ),
         )
-        self._path, self._settings = Path(self._handle.path), self._handle.describe()
+        self._path, self._settings = location(self._handle.path), self._handle.describe()
 
     @classmethod
     def from_env(cls, **defaults: Any) -> Run:
@@ -187,9 +169,14 @@ class Run:
         return run
 
     @property
-    def path(self) -> Path:
-        """The run's folder, made absolute."""
+    def path(self) -> Location:
+        """The run's folder, made absolute; or the URL that it was opened by."""
         return self._path
+
+    @property
+    def remote(self) -> str | None:
+        """The URL that its checkpoints are uploaded to, if any."""
+        return self._settings.get("remote")
 
     @property
     def rank(self) -> int:
@@ -330,7 +317,7 @@ class Run:
                 raise invalid("copy=False is for background saves; add wait=False")
             if self._background:
                 self._background.warn_if_unguarded()
-            self.wait()
+                self._background.before_save()
             with self._contents(state, metrics, files, copy) as contents:
                 contents.set_metadata(metadata)
                 if contents.unsaved:
@@ -345,10 +332,15 @@ class Run:
                         staging.commit(contents)
                 else:
                     self._handle.save(step, contents, flags)
-            return _find(self._handle, step)
+            self._drain_if_exiting()
+            again = self._reopener
+            return again.find_saved(step) if again.remote else find(self._handle, step)
 
     def wait(self) -> None:
-        """Waits for the background save, and raises its failure unless its Job has done so."""
+        """Waits for the background save and the uploads, and raises a failure of either.
+
+        That of a save is raised once, here or by its Job. A failed upload is tried again.
+        """
         if self._background:
             self._background.wait()
 
@@ -372,6 +364,8 @@ class Run:
         with contextlib.ExitStack() as stack:
             with self._collective("stage()"):
                 step, flags = arguments.step(step), _save_flags(if_exists, rewind)
+                if self._background:
+                    self._background.before_save()
                 given = {} if state is None else state
                 contents = stack.enter_context(self._contents(given, metrics, files))
                 contents.set_metadata(metadata)
@@ -387,6 +381,7 @@ class Run:
                 group.agree()  # Every rank has written its files.
                 contents.complete(folder)
                 staging.commit(contents)
+        self._drain_if_exiting()
 
     def should_save(self, step: SupportsIndex) -> bool:
         """Whether a save is due at `step`, by the cadence or by request_save(). It does no I/O."""
@@ -399,124 +394,6 @@ class Run:
         with contextlib.suppress(Error):
             self._handle.request_save()
 
-    def checkpoints(self) -> list[Checkpoint]:
-        """The usable checkpoints, oldest first. Each of the others is logged as a warning."""
-        usable = []
-        for verdict in self._handle.plan():
-            checkpoint = Checkpoint._of(verdict.checkpoint)
-            if problem := checkpoint._info.problem:
-                _native.logger.warning("%s; step %d is passed over", problem, checkpoint.step)
-            else:
-                usable.append(checkpoint)
-        return usable
-
-    def latest(self) -> Checkpoint | None:
-        """The newest checkpoint that is not visibly damaged; None if the run has none."""
-        return _find(self._handle, c.LATEST)
-
-    def best(self) -> Checkpoint | None:
-        """The best checkpoint by the run's metric, or else the stored one; None if none ranks."""
-        return _find(self._handle, c.BEST)
-
-    def top(self, k: int) -> list[Checkpoint]:
-        """The `k` best checkpoints, ranked as by best(), best first. There may be fewer."""
-        handles = self._handle.select(c.SELECT_BEST, arguments.optional_positive("k", k))
-        return list(map(Checkpoint._of, handles))
-
-    def last(self, n: int) -> list[Checkpoint]:
-        """The `n` newest usable checkpoints, newest first. There may be fewer."""
-        handles = self._handle.select(c.SELECT_LAST, arguments.optional_positive("n", n))
-        return list(map(Checkpoint._of, handles))
-
-    def evaluate(self, fn: Evaluator, metric: str | None = None) -> dict[int, dict[str, float]]:
-        """Scores each checkpoint that lacks `metric`, oldest first, and gives the scores by step.
-
-        `metric` is by default the run's. `fn(checkpoint)` returns its value, or a dict of scores,
-        which is recorded at once. A checkpoint that is pruned or overwritten meanwhile is skipped,
-        and new ones are left for the next call.
-        """
-        with _native.Evaluation(self._handle, metric or None) as evaluation:
-            return score_each(evaluation, fn)
-
-    def history(self) -> list[Score]:
-        """Every score in the order recorded, those of deleted checkpoints too."""
-        return self._handle.history()
-
-    def prune(
-        self,
-        *,
-        dry_run: bool = False,
-        rewound: bool = False,
-        keep_last: int | _Off | None = None,
-        keep_best: int | _Off | None = None,
-        metric: str | None = None,
-        mode: Mode | None = None,
-        also: Iterable[Mapping[str, Any]] = (),
-        keep_every: int | _Off | None = None,
-        keep_hours: float | _Off | None = None,
-        keep_training: int | _Off | None = None,
-        max_bytes: float | str | None = None,
-        unscored: _Unscored | None = None,
-    ) -> list[Verdict]:
-        """Deletes what the run's rules, or else the stored ones, do not keep, and says why.
-
-        Each keyword overrides only its own rule, for this call; "off" disables that rule. With
-        `rewound`, it also deletes the checkpoints that rewinds have moved aside, unless pinned.
-        """
-        overrides = arguments.policy(
-            overriding=True,
-            keep_last=keep_last,
-            keep_best=keep_best,
-            metric=metric,
-            mode=mode,
-            also=also,
-            keep_every=keep_every,
-            keep_hours=keep_hours,
-            keep_training=keep_training,
-            max_bytes=max_bytes,
-            unscored=unscored,
-        )
-        flags = (c.PRUNE_DRY_RUN if dry_run else 0) | (c.PRUNE_REWOUND if rewound else 0)
-        return list(map(Verdict._of, self._handle.prune(overrides, flags)))
-
-    def pin(self, step: StepChoice) -> None:
-        """Exempts a checkpoint from retention."""
-        self._find_step(step).pin()
-
-    def unpin(self, step: StepChoice) -> None:
-        """Makes a checkpoint subject to retention again."""
-        self._find_step(step).unpin()
-
-    def score(
-        self,
-        step: StepChoice,
-        metrics: Mapping[str, SupportsFloat] | None = None,
-        /,
-        **more: SupportsFloat,
-    ) -> None:
-        """Records late scores for a checkpoint, as Checkpoint.score() does."""
-        self._find_step(step).score(metrics, **more)
-
-    def export(
-        self,
-        dest: StrPath,
-        step: StepChoice = "best",
-        item: str | None = None,
-        dtype: Any = None,
-        max_shard_size: int | str | None = None,
-        *,
-        exclude: Patterns = (),
-    ) -> Path:
-        """Writes one item and the attached files as a model folder at `dest`, and returns that.
-
-        `item` is by default "model", or else the only one that is weights. `dtype`, a name or a
-        framework's dtype, casts the floats, and files that match `exclude` are left out. `dest`
-        must be new, empty or an earlier export.
-        """
-        options = arguments.export_options(item, dtype, max_shard_size, exclude)
-        self._handle.export(arguments.step_choice(step), dest, options)
-        return _native.local_path(dest)
-
     def close(self) -> None:
         """Calls wait(), and closes the run. Checkpoint and Job objects stay usable."""
         with self._handle:
@@ -526,13 +403,18 @@ class Run:
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        if kind is not None and self._background:
-            self._background.wait_and_log()
-        self.close()
+        if kind is None:
+            self.close()
+            return
+        with self._handle:
+            if self._background:
+                self._background.wait_and_log()
 
     def __repr__(self) -> str:
         settings = {name: arguments.word_of(name, value) for name, value in self._settings.items()}
         settings |= {"also": self._also, "weights": self._weights, "per_rank": self._per_rank}
+        if self.remote == self._path:
+            del settings["remote"]
         given = {name: value for name, value in settings.items() if value or value == ""}
         shown = "".join(f", {name}={value!r}" for name, value in sorted(given.items()))
         return f"Run({str(self._path)!r}{shown})"
@@ -540,7 +422,9 @@ class Run:
     def _repr_html_(self) -> str:
         """A table of the checkpoints, for notebooks. It also works once the run is closed."""
         try:
-            with self._open_again() if self._handle.closed else contextlib.nullcontext() as other:
+            with (
+                self._reopener.open() if self._handle.closed else contextlib.nullcontext() as other
+            ):
                 verdicts = (other or self._handle).plan()
         except Error as error:
             return notebook.message(repr(self), str(error))
@@ -557,6 +441,8 @@ class Run:
                 if self._requested:
                     self._handle.request_save()
             self._rank_and_ranks = group.rank, group.ranks
+        if self.remote:
+            self._own_background()  # Even a resume may go on with earlier uploads.
         return self._handle.group.collective(call, confirm)
 
     def _refuse_during_async_save(self, call: str) -> None:
@@ -583,41 +469,33 @@ class Run:
 
     def _start_background_save(self, step: int, contents: SaveContents, flags: int) -> Job:
         contents.attach_generated_files(self._handle.group)
+        started = self._own_background().start(step, contents, flags, contents.borrow_plan)
+        self._drain_if_exiting()
+        return Job(started, step, self._find_saved)
+
+    def _own_background(self) -> Background:
         if self._background is None or self._background.process != os.getpid():
-            self._background = Background(self, self._handle)
-        return Job(
-            self._background.start(step, contents, flags, contents.borrow_plan),
-            step,
-            self._find_saved,
-        )
+            self._background = Background(self, self._handle, uploads=bool(self.remote))
+        return self._background
+
+    def _close_leaving_uploads(self) -> None:
+        """For a caller that opens the run again, whose next save goes on with them."""
+        with self._handle:
+            if self._background:
+                self._background.wait_for_save()
+                self._handle.stop_uploads()
+
+    def _drain_if_exiting(self) -> None:
+        """After a save in an exit handler, nothing else would wait while Python still runs."""
+        if self.remote and exiting.has_begun():
+            self.wait()
 
     def _find_saved(self, step: int) -> Checkpoint | None:
-        with self._open_to_score() as handle:
-            return _find(handle, step)
+        return self._reopener.find_saved(step)
 
-    def _open_to_score(self) -> _native.Run:
-        """Like _open_again(), but scores of its checkpoints reach export_best."""
-        settings = self._settings
-        if (best := settings.get("export_best")) and self.rank == 0:
-            ranking = _native.policy(metric=settings.get("metric"), mode=settings.get("mode", 0))
-            # A folder that is refused by now has been warned of, and must not fail the save.
-            with contextlib.suppress(Error):
-                return _native.Run.open(self._path, self._options, ranking, export_best=best)
-        return self._open_again()
-
-    def _open_again(self) -> _native.Run:
-        """A handle with the stored rules, for when the run's may be closed, or busy saving."""
-        return _native.Run.open(self._path, self._options, prefix=self._settings.get("prefix"))
-
-    def _find_step(self, step: StepChoice) -> Checkpoint:
-        return Checkpoint._of(self._handle.find(arguments.step_choice(step)))
-
-
-def _find(handle: _native.Run, choice: int) -> Checkpoint | None:
-    try:
-        return Checkpoint._of(handle.find(choice))
-    except FileNotFoundError:
-        return None
+    @property
+    def _reopener(self) -> Reopener:
+        return Reopener(self._path, self._options, self._settings, exports=self.rank == 0)
 
 
 def _save_flags(if_exists: str, rewind: bool) -> int:

@@ -12,7 +12,7 @@ from .._native import constants as c
 from .._native.escapes import escaped
 from .._state import arguments
 from .._state.arguments import Mode, Patterns
-from .run import Verdict
+from .catalog import Verdict
 
 _Standing = Literal["ranked", "diverged", "live", "unscored", "failed"]
 _Exported = Literal["written", "unchanged", "better"]

@@ -4,14 +4,14 @@ import contextlib
 import errno
 import importlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from ..._native.errors import Error, failure
+from ..._stores import Place
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Place) -> Iterator[None]:
     """Nothing here is "not_found": the source exists, so a fallback must not skip it."""
     try:
         yield
@@ -25,7 +25,7 @@ def reading(path: Path) -> Iterator[None]:
         raise failure("damaged", f"{path}: cannot be read: {str(error) or repr(error)}") from error
 
 
-def import_framework(package: str, path: Path) -> Any:
+def import_framework(package: str, path: Place) -> Any:
     """Imports the `package` that it takes to read `path`."""
     try:
         return importlib.import_module(package)
@@ -33,12 +33,12 @@ def import_framework(package: str, path: Path) -> Any:
         raise missing_package_error(package, path, f"which cannot be imported ({error})") from error
 
 
-def missing_package_error(package: str, path: Path, reason: str) -> Error:
+def missing_package_error(package: str, path: Place, reason: str) -> Error:
     message = f"{path}: reading it needs {package}, {reason}; run `pip install -U {package}`"
     return failure("wrong_format", message, builtin=ImportError)
 
 
-def unsafe_file_error(path: Path, what: str, writer: str) -> Error:
+def unsafe_file_error(path: Place, what: str, writer: str) -> Error:
     return failure(
         "wrong_format",
         f"{path}: holds {what}, and loading that could run code; if you trust the file, "

@@ -1,5 +1,6 @@
 """Choosing the file that a path stands for, and the reader for the format that C finds in it."""
 
+import json
 import os
 import re
 import zipfile
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from ... import _native
 from ..._native import constants as c
 from ..._native.errors import invalid
+from ..._stores import Place, Url, is_file, is_folder
 from . import npz, paddle, tensorflow, torch
 from .entries import Views
 
@@ -44,30 +46,49 @@ _READERS: dict[int, _Read] = {
 
 
 class Source(NamedTuple):
-    path: Path
+    path: Place
     read: _Read
 
 
-def recognise(path: Path) -> Source | None:
-    for file in filter(os.path.isfile, _candidates(path)):
+def recognise(path: Place) -> Source | None:
+    for file in filter(is_file, _candidates(path)):
         if read := _reader_of(file):
             return Source(file, read)
     return None
 
 
-def _candidates(path: Path) -> list[Path]:
-    if os.path.isdir(path):
-        names = sorted(os.listdir(path))
+def files_of(source: Source) -> list[Url]:
+    """All that the reader of a source in a store will open."""
+    file = source.path
+    assert isinstance(file, Url)
+    if source.read is torch.read_shards:
+        shards = set(json.loads(file.read_bytes())["weight_map"].values())
+        return [file, *(each for each in file.parent.iterdir() if each.name in shards)]
+    if source.read is tensorflow.read_latest:
+        prefix = tensorflow.latest_name(file.read_bytes())
+    elif source.read is tensorflow.read:
+        prefix = file.name.removesuffix(".index")
+    else:
+        return [file]
+    parts = re.compile(rf"{re.escape(prefix)}(\.index|\.data-\d+-of-\d+)?")
+    others = (each for each in file.parent.iterdir() if parts.fullmatch(each.name) and each != file)
+    return [file, *filter(Url.is_file, others)]
+
+
+def _candidates(path: Place) -> list[Place]:
+    if is_folder(path):
+        names = sorted(each.name for each in path.iterdir())
         if any(name.endswith(_OWN_ENDINGS) for name in names):
             return []
-        usual = [path / name for name in _FOLDER_WEIGHTS]
-        return usual if any(map(os.path.isfile, usual)) else _only_weights(path, names)
+        usual = [path / name for name in _FOLDER_WEIGHTS if name.partition("/")[0] in names]
+        return usual if any(map(is_file, usual)) else _only_weights(path, names)
     # A TensorFlow checkpoint goes by its prefix, which is no file, or by any file of it.
-    prefix = re.sub(r"\.data-\d+-of-\d+$", "", str(path))
-    return [path] if prefix == str(path) and os.path.exists(path) else [Path(f"{prefix}.index")]
+    prefix = re.sub(r"\.data-\d+-of-\d+$", "", path.name)
+    exists = path.is_file() if isinstance(path, Url) else os.path.exists(path)
+    return [path] if prefix == path.name and exists else [path.parent / f"{prefix}.index"]
 
 
-def _only_weights(folder: Path, names: list[str]) -> list[Path]:
+def _only_weights(folder: Place, names: list[str]) -> list[Place]:
     """The file that a training script has saved its model as, under a name of its own choice."""
     if any(map(_SIGN_OF_A_RUN.fullmatch, names)):
         return []
@@ -78,7 +99,7 @@ def _only_weights(folder: Path, names: list[str]) -> list[Path]:
     return [folder / name for name in found]
 
 
-def _reader_of(path: Path) -> _Read | None:
+def _reader_of(path: Place) -> _Read | None:
     found = _native.detect_format(path)
     if found == c.FORMAT_ZIP:
         return _reader_of_archive(path)
@@ -87,8 +108,8 @@ def _reader_of(path: Path) -> _Read | None:
     return _READERS.get(found)
 
 
-def _reader_of_archive(path: Path) -> _Read | None:
-    with zipfile.ZipFile(path) as archive:
+def _reader_of_archive(path: Place) -> _Read | None:
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
         names = archive.namelist()
     if any(name.endswith("/data.pkl") for name in names):
         return torch.read

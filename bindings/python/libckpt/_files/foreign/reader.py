@@ -2,8 +2,11 @@
 
 from ... import _native
 from ..._native import Dict, Options, Path, Reader
+from ..._stores import Url, place_of
+from ..checkpoint import stored_place
+from ..downloads import copies_of
 from .failures import reading
-from .kinds import Source, recognise
+from .kinds import Source, files_of, recognise
 
 
 def open_reader(
@@ -13,9 +16,9 @@ def open_reader(
 
     `item` picks one of the file's top-level entries.
     """
-    given = _native.local_path(path)
+    given = place_of(path)
     with reading(given):
-        source = recognise(given)
+        source = recognise(stored_place(given))
     if source is None:
         return None
     return Reader.open_memory(_as_safetensors(source, item), options or _native.options(), given)
@@ -23,8 +26,13 @@ def open_reader(
 
 def _as_safetensors(source: Source, item: str | None) -> bytes:
     """The tensors as a safetensors file. The framework's own copy of them goes when it returns."""
-    with reading(source.path):
-        views = source.read(source.path, item)
+    if isinstance(file := source.path, Url):
+        with reading(file):
+            needed = files_of(source)
+        with copies_of(needed, file.parent) as folder:
+            return _as_safetensors(source._replace(path=folder / file.name), item)
+    with reading(file):
+        views = source.read(file, item)
     with Dict() as tensors:
         for name, view in views.items():
             tensors.add(name, view)

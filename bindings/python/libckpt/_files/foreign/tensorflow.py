@@ -1,6 +1,7 @@
 """Reading TensorFlow's checkpoints, name-based and object-based."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,13 @@ def read_latest(state: Path, item: str | None) -> entries.Views:
     latest = tf.train.get_checkpoint_state(folder, state.name).model_checkpoint_path
     # A Saver records an absolute path, which in a copied folder leads back to the original.
     return read(state.parent / os.path.basename(latest), item)
+
+
+def latest_name(state: bytes) -> str:
+    """The name of the checkpoint that read_latest() would read."""
+    named = re.search(rb'^model_checkpoint_path: *"(.*)"', state, re.M)
+    escaped = named[1] if named else b""
+    return os.path.basename(os.fsdecode(escaped.decode("unicode_escape").encode("latin-1")))
 
 
 def _by_scope(keys: dict[str, str]) -> dict[str, dict[str, str]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._native.errors import failure
+from ..._stores import Place
 from . import entries
 from .failures import import_framework, missing_package_error, reading, unsafe_file_error
 
@@ -59,7 +60,7 @@ def read_shards(index: Path, item: str | None) -> entries.Views:
     return entries.views(entries.select_item(found, item, index), index)
 
 
-def safe_torch(path: Path) -> Any:
+def safe_torch(path: Place) -> Any:
     """The module torch, if its weights_only can be trusted with `path`."""
     torch = import_framework("torch", path)
     if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _FIRST_SAFE:

@@ -1,57 +1,107 @@
 """Which of a run's checkpoints is Trainer's best model."""
 
-import math
+import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from transformers import TrainerState
 
-from ..._native import logger
-from ..._native.errors import failure
-from ..._run.run import Run
+from ..._files.checkpoint import Checkpoint
+from ..._native import is_url, logger
+from ..._native.errors import Error, failure
+from ..._stores import Place, Url, place_of
 from .options import Ranking
-from .start import damage
+from .tiers import Tiers, run_and_step
 
 
-def ranked(folder: Path, by: Ranking) -> dict[int, float]:
+def ranked(tiers: Tiers, by: Ranking) -> dict[int, float]:
     """The score of each step that ranks, best first."""
-    with Run(folder, metric=by.metric, mode=by.mode, group=False) as run:
+    with tiers.open(metric=by.metric, mode=by.mode) as run:
         if all(by.metric not in each.metrics for each in run.last(sys.maxsize)):
             return {}  # top() would warn, though it is usual before the first evaluation.
         return {each.step: each.metrics[by.metric] for each in run.top(sys.maxsize)}
 
 
 def choose(
-    folder: Path, by: Ranking, state: TrainerState, scores: Mapping[str, float]
-) -> tuple[str | None, bool]:
-    """The best once this step is saved with `scores`, and whether any step of the run then ranks.
+    tiers: Tiers, by: Ranking, state: TrainerState, steps: Mapping[int, float]
+) -> str | None:
+    """The best, given the score of each of the `steps` that rank.
 
     Trainer's own choice stays behind if its best evaluation was of a step that is not saved.
     """
-    steps = ranked(folder, by)
-    if not math.isnan(scores.get(by.metric, math.nan)):
-        steps[state.global_step] = scores[by.metric]
     earlier = state.best_model_checkpoint
-    earlier = earlier if earlier and Path(earlier).is_dir() else None
-    # Training may have been resumed from another folder, where its best has stayed.
-    elsewhere = earlier and Path(earlier).parent.resolve() != folder.resolve()
+    earlier = earlier if earlier and (is_url(earlier) or Path(earlier).is_dir()) else None
+    # Training may have been resumed from another folder or store, where its best has stayed.
+    elsewhere = earlier and Path(earlier).parent.resolve() != tiers.folder.resolve()
     if not steps or (elsewhere and state.best_global_step not in steps):
-        return earlier, bool(steps)
+        return earlier
     step = (max if by.mode == "max" else min)(steps, key=steps.__getitem__)
-    return str(folder / f"checkpoint-{step}"), True
+    return str(tiers.path_of(step))
 
 
-def verified(folder: Path, by: Ranking | None, state: TrainerState) -> tuple[str, float]:
-    """The best checkpoint that passes its checksums, and its score."""
+def verified(
+    tiers: Tiers, by: Ranking | None, state: TrainerState
+) -> tuple[str, float, int | None]:
+    """The best checkpoint that passes its checksums, its score and its step. It is then local."""
     candidates = {str(state.best_model_checkpoint): state.best_metric}
-    for step, score in ranked(folder, by).items() if by else ():
-        candidates[str(folder / f"checkpoint-{step}")] = score
+    for step, score in ranked(tiers, by).items() if by else ():
+        candidates[str(tiers.path_of(step))] = score
     problems: list[str] = []
-    for path, score in candidates.items():
-        if (problem := damage(Path(path))) is None:
+    for name, score in candidates.items():
+        path, problem = _fetch(tiers, name)
+        if problem is None:
             for each in problems:
-                logger.warning("%s; loading the next best, %s", each, path)
-            return path, score
+                logger.warning("%s; loading the next best, %s", each, name)
+            return path, score, step_of(name)
         problems.append(problem)
     raise failure("damaged", f"the best model cannot be loaded: {problems[0]}")
+
+
+def _fetch(tiers: Tiers, name: str) -> tuple[str, str | None]:
+    """The local path of a checkpoint, and what is wrong with it."""
+    if isinstance(place := place_of(name), Url):
+        try:
+            name = str(tiers.local_copy(place))
+        except Error as error:
+            if error.status not in ("damaged", "not_found"):  # Its own run may have pruned it.
+                raise
+            return name, str(error)
+    return name, tiers.fetch_named(Path(name))
+
+
+def step_of(checkpoint: str | None) -> int | None:
+    name = re.search(r"checkpoint-([0-9]+)/*$", checkpoint or "")
+    return int(name[1]) if name else None
+
+
+def locate(state: TrainerState, source: Place, tiers: Tiers) -> str | None:
+    """Where the best is now that the `state` of the checkpoint `source` records, if anywhere.
+
+    The recorded path may be another machine's, or its folder may have been moved.
+    """
+    recorded = state.best_model_checkpoint
+    if (step := step_of(recorded)) is None:
+        return str(recorded) if recorded and os.path.isdir(recorded) else None
+    name = f"checkpoint-{step}"
+    if isinstance(source, Url):
+        places = [f"{run_and_step(source)[0]}/{name}", recorded]
+    else:
+        places = [recorded, str(source.parent / name)]
+        if tiers.remote and tiers.step_of(source) is not None:
+            places.append(f"{tiers.remote}/{name}")
+    found = next(filter(_exists, places), None)
+    return str(tiers.path_of(step)) if found == f"{tiers.remote}/{name}" else found
+
+
+def _exists(checkpoint: str) -> bool:
+    if not is_url(checkpoint):
+        return os.path.isdir(checkpoint)
+    try:
+        Checkpoint(checkpoint)
+    except Error as error:
+        if error.status not in ("damaged", "not_found"):
+            raise
+        return False
+    return True

@@ -2,6 +2,9 @@
 
 import contextlib
 import inspect
+import logging
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,7 +37,8 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
 
     It takes the keywords of Run, such as `keep_best` and `export_best`, besides the Trainer's own.
     `save_total_limit` is `keep_last`, and Trainer's best checkpoint is always kept. Training that
-    starts below a checkpoint needs `rewind=True`, which moves the later ones aside.
+    starts below a checkpoint needs `rewind=True`, which moves the later ones aside. With
+    `remote`, checkpoints are uploaded behind the training, and a resume looks there too.
     """
 
     __module__ = "libckpt.transformers"
@@ -61,11 +65,11 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
     def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any) -> Any:
         """Trains as Trainer does, after verifying the checkpoint that it resumes.
 
-        With `resume_from_checkpoint=True`, that is the newest undamaged one; if `output_dir` has no
-        checkpoint, training starts afresh.
+        With `resume_from_checkpoint=True`, that is the newest undamaged one; if the run has no
+        checkpoint, training starts afresh. It returns once the uploads have ended.
         """
         trial = arguments[0] if arguments else keywords.get("trial")
-        with contextlib.closing(Training(self._ckpt_keywords, self.args)) as training:
+        with Training(self._ckpt_keywords, self.args) as training:
             path = training.find_start(resume_from_checkpoint, self.callback_handler.callbacks)
             events = Events(
                 training,
@@ -76,6 +80,7 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
             limit = None if training.limit == 1 else training.limit
             with (
                 events.installed_in(self.callback_handler),
+                _without_warning_of_missing_best(),
                 _replaced(self, "_ckpt_training", training),
                 _replaced(self.args, "save_total_limit", limit),
             ):
@@ -83,6 +88,7 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
 
     def save_model(self, *arguments: Any, **keywords: Any) -> Any:
         """Saves as Trainer does, under the names that the model has without torch.compile."""
+        _refuse_url(arguments[0] if arguments else keywords.get("output_dir"))
         with weights.uncompiled(self):
             return super().save_model(*arguments, **keywords)
 
@@ -115,7 +121,7 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
         with contextlib.ExitStack() as stack:
             # Programs also call this by hand, for a last checkpoint after train().
             training = self._ckpt_training or stack.enter_context(
-                contextlib.closing(Training(self._ckpt_keywords, self.args))
+                Training(self._ckpt_keywords, self.args)
             )
             training.save(self.state, write)
             if self.args.push_to_hub:
@@ -182,6 +188,21 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         setattr(owner, name, earlier)
 
 
+@contextlib.contextmanager
+def _without_warning_of_missing_best() -> Iterator[None]:
+    """Trainer looks only at the recorded path. Training warns if the best is really gone."""
+
+    def passes(record: logging.LogRecord) -> bool:
+        return "recorded in the resumed state does not exist" not in str(record.msg)
+
+    theirs = logging.getLogger(transformers.Trainer.__module__)
+    theirs.addFilter(passes)
+    try:
+        yield
+    finally:
+        theirs.removeFilter(passes)
+
+
 def _check_fit(cls: type) -> None:
     if not issubclass(cls, transformers.Trainer):
         raise unsupported(f"{cls.__name__} has CheckpointMixin, but is no Trainer of transformers")
@@ -194,6 +215,15 @@ def _check_fit(cls: type) -> None:
                 f"libckpt's Trainer does not fit transformers {transformers.__version__}, whose "
                 f"Trainer.{name} is not as it expects; upgrade both, or use RetentionCallback"
             )
+
+
+def _refuse_url(folder: Any) -> None:
+    """Trainer would write to a local folder named "s3:". A Path has only one of the slashes."""
+    if isinstance(folder, str | os.PathLike) and re.match(r"[^/]{2,}:/", os.fsdecode(folder)):
+        raise invalid(
+            "save_model() takes a local folder, not a URL; save to a folder, and upload that with "
+            "libckpt.convert(folder, url)"
+        )
 
 
 def _hide_from_hub(trainer: Any) -> None:

@@ -1,6 +1,7 @@
 """The options of a Trainer's run, from the keywords that it was given and from its arguments."""
 
 import inspect
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from ..._native.errors import invalid
 from ..._run.run import Run
 from ..._state.arguments import Mode
 from ..retention_callback import RetentionCallback
-from ..trainer_folders import metric_of
+from ..trainer_folders import metric_of, refuse_url_as_output_dir
 
 _KEYWORDS = frozenset(inspect.signature(Run).parameters) | {"rewind"}
 
@@ -46,6 +47,7 @@ def take_keywords(keywords: dict[str, Any], bases: Iterable[type]) -> dict[str, 
 
 def check_setup(trainer: Any, keywords: Mapping[str, Any]) -> None:
     """Raises if a new Trainer could not save into a run with these keywords. It writes nothing."""
+    refuse_url_as_output_dir(trainer.args)
     splits = ("is_distributed_loading_by_transformers", "is_tp_enabled")
     refused = {
         "FSDP": trainer.args.fsdp or trainer.is_fsdp_enabled,
@@ -77,6 +79,7 @@ def run_options(keywords: Mapping[str, Any], args: TrainingArguments) -> dict[st
         raise invalid(f"Trainer does not take {name}, since {_REFUSED[name]}; leave it out")
     options = {name: value for name, value in keywords.items() if value is not None}
     options.pop("rewind", None)
+    options |= _from_environment()
     limit = args.save_total_limit or 0
     if limit > 0 and options.setdefault("keep_last", limit) != limit:
         raise invalid(
@@ -86,6 +89,18 @@ def run_options(keywords: Mapping[str, Any], args: TrainingArguments) -> dict[st
         _default_to(theirs, options)
     elif options.get("mode") and not options.get("metric"):
         raise invalid("mode needs a metric to rank by; give metric or metric_for_best_model")
+    return options
+
+
+def _from_environment() -> dict[str, Any]:
+    """Where checkpoints are kept is the launcher's to say. The rest is in Trainer's arguments."""
+    options: dict[str, Any] = {}
+    if remote := os.environ.get("CKPT_REMOTE"):
+        options["remote"] = remote
+    if count := os.environ.get("CKPT_KEEP_LOCAL"):
+        if not count.isdecimal() or int(count) == 0:
+            raise invalid(f'CKPT_KEEP_LOCAL is "{count}"; set it to a whole number from 1 up')
+        options["keep_local"] = int(count)
     return options
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from transformers import TrainerState, TrainingArguments
 
 from ..._files.checkpoint import Checkpoint
-from ..._files.files import verify
 from ..._native import logger
 from ..._native.errors import Error, failure
-from ..._run.run import Run
+from ..._stores import Place, Url
 from ..trainer_folders import STATE, generator_files, move_aside, resume_problem
+from . import best
+from .tiers import Tiers, damage
 
 MANIFEST = "ckpt.json"
 
@@ -21,7 +22,9 @@ class Start(NamedTuple):
     path: str | None = None
     step: int = 0
     waited: int = 0  # The evaluations without progress that early stopping has counted.
-    passed_over: Collection[str] = ()  # The names of the later checkpoints.
+    passed_over: Collection[int] = ()  # The steps of the later checkpoints.
+    best: str | None = None  # Where the best checkpoint that it records is now, if anywhere.
+    lost_best: str | None = None  # Or else where that was.
 
 
 def mark_as_run(folder: Path) -> None:
@@ -30,32 +33,40 @@ def mark_as_run(folder: Path) -> None:
         (folder / ".ckpt").mkdir(exist_ok=True)
 
 
-def newest(folder: Path, args: TrainingArguments) -> Start:
+def newest(tiers: Tiers, args: TrainingArguments) -> Start:
     """The newest checkpoint that passes its checksums, and that training can go on from."""
-    found = all_in(folder)
-    problems: dict[str, str] = {}
-    _refuse_links(folder, found[0].step if found else -1)
+    found = tiers.checkpoints()
+    problems: dict[int, str] = {}
+    _refuse_links(tiers.folder, found[0].step if found else -1)
     for checkpoint in found:
-        problem = damage(checkpoint.path) or _lack(checkpoint, args)
+        if checkpoint.local or checkpoint._info.problem:
+            problem = tiers.fetch(checkpoint) or _lack(checkpoint, args)
+        else:  # What cannot be resumed is not worth a download.
+            problem = _lack(checkpoint, args) or tiers.fetch(checkpoint)
         if problem is None:
             for each in problems.values():
                 logger.warning("%s; resuming from step %d", each, checkpoint.step)
-            _warn_if_inexact(checkpoint.path, args)
-            return _start_at(checkpoint.path)._replace(passed_over=list(problems))
-        problems[checkpoint.path.name] = problem
+            path = tiers.path_of(checkpoint.step).absolute()
+            _warn_if_inexact(path, args)
+            return _start_at(path, path, tiers)._replace(passed_over=list(problems))
+        problems[checkpoint.step] = problem
     # A stock Trainer that is killed in its first save leaves a folder with neither.
-    if any((each.path / name).exists() for each in found for name in (STATE, MANIFEST)):
+    files = (tiers.path_of(each.step) / name for each in found for name in (STATE, MANIFEST))
+    if any(each.uploaded for each in found) or any(file.exists() for file in files):
+        where = f"{tiers.folder} or {tiers.remote}" if tiers.remote else tiers.folder
         raise failure(
             "damaged",
-            f"no checkpoint in {folder} can be resumed; to start afresh, move them away: "
-            + problems[found[0].path.name],
+            f"no checkpoint in {where} can be resumed; to start afresh, move them away: "
+            + problems[found[0].step],
         )
     return Start(passed_over=list(problems))
 
 
-def named(path: Path, args: TrainingArguments) -> Start:
+def named(place: Place, tiers: Tiers, args: TrainingArguments) -> Start:
     """The checkpoint that the caller has chosen, which is sound or an error."""
-    verify(path)
+    path = tiers.local_copy(place) if isinstance(place, Url) else place
+    if problem := tiers.fetch_named(path):
+        raise failure("damaged", problem)
     if not (path / STATE).exists():
         raise failure(
             "mismatch",
@@ -63,55 +74,56 @@ def named(path: Path, args: TrainingArguments) -> Start:
             "checkpoint, or load these weights with from_pretrained",
         )
     _warn_if_inexact(path, args)
-    return _start_at(path)
+    return _start_at(path, place, tiers)
 
 
-def _start_at(path: Path) -> Start:
+def _start_at(path: Path, source: Place, tiers: Tiers) -> Start:
     state = TrainerState.load_from_json(str(path / STATE))
+    now = best.locate(state, source, tiers)
+    lost = None if now else state.best_model_checkpoint
+    found = Start(str(path), state.global_step, best=now, lost_best=lost)
     match state.stateful_callbacks:
         case {"EarlyStoppingCallback": {"attributes": {"early_stopping_patience_counter": waited}}}:
-            return Start(str(path), state.global_step, waited)
-    return Start(str(path), state.global_step)
+            return found._replace(waited=waited)
+    return found
 
 
-def damage(path: Path) -> str | None:
-    """Reads all of a checkpoint, and says what is wrong with it. Other failures are raised."""
-    try:
-        verify(path)
-    except Error as error:
-        if error.status != "damaged":
-            raise
-        return str(error)
-    return None
+def clear_the_way(tiers: Tiers, step: int, start: Start, rewind: bool) -> list[int]:
+    """Moves aside the checkpoints from `step` on, which would otherwise fail a later save.
 
-
-def clear_the_way(folder: Path, step: int, start: Start, rewind: bool) -> None:
-    """Moves aside the checkpoints from `step` on, which would otherwise fail a later save."""
-    _refuse_links(folder, step)
-    later = [each for each in all_in(folder) if each.step >= step]
-    damaged, sound = [], []
+    Only a save can do that in a store. The result is the steps that wait there for one.
+    """
+    _refuse_links(tiers.folder, step)
+    later = [each for each in tiers.checkpoints() if each.step >= step]
+    damaged, sound, stored = [], [], []
     for checkpoint in later:
-        if start.path and checkpoint.path.samefile(start.path):
+        path = tiers.path_of(checkpoint.step).absolute()
+        if start.path and checkpoint.local and path.samefile(start.path):
             continue
-        if damage(checkpoint.path):
-            damaged.append(checkpoint.path)
-        elif rewind or checkpoint.path.name in start.passed_over:
-            sound.append(checkpoint.path)
+        may_go = rewind or checkpoint.step in start.passed_over
+        if checkpoint.uploaded:
+            if not may_go and not damage(checkpoint):
+                raise _in_the_way(checkpoint, step)
+            stored.append(checkpoint.step)
+        elif damage(path):
+            damaged.append(path)
+        elif may_go:
+            sound.append(path)
         else:
-            raise failure(
-                "exists",
-                f"training starts at step {step}, but {checkpoint.path} exists; pass "
-                "resume_from_checkpoint=True, choose another output_dir, or make the Trainer with "
-                "rewind=True to move the later checkpoints aside",
-            )
+            raise _in_the_way(checkpoint, step)
     move_aside(damaged, "damaged")
     move_aside(sound, "rewound")
+    return stored
 
 
-def all_in(folder: Path) -> list[Checkpoint]:
-    """In any condition, newest first."""
-    with Run(folder, group=False) as run:
-        return [Checkpoint._of(each.checkpoint) for each in reversed(run._handle.plan())]
+def _in_the_way(checkpoint: Checkpoint, step: int) -> Error:
+    return failure(
+        "exists",
+        f"training starts at step {step}, but {checkpoint.path} exists; pass "
+        "resume_from_checkpoint=True, choose another output_dir"
+        f"{' and remote' * checkpoint.uploaded}, or make the Trainer with rewind=True to move the "
+        "later checkpoints aside",
+    )
 
 
 def _refuse_links(folder: Path, step: int) -> None:
