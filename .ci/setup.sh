@@ -24,6 +24,8 @@ present() {
     python3-venv) python3 -c 'import ensurepip' ;;
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*" ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
+    libcurl3-gnutls) python3 -c 'import ctypes; ctypes.CDLL("libcurl-gnutls.so.4")' ;;
+    libcurl4-openssl-dev) pkg-config --exists libcurl ;;
     libisal-dev) pkg-config --exists libisal ;;
     libjansson-dev) pkg-config --exists jansson ;;
     liblua5.4-dev) pkg-config --exists lua5.4 ;;
@@ -77,6 +79,24 @@ install_overlay() {
     rm -rf "build/${1:?}"
     quietly pip install --no-deps --target "build/$1" -r "$requirements"
     cp "$requirements" "build/$1/requirements.txt"
+}
+
+# use_programs NAME: puts the programs of .ci/requirements/NAME.txt, from conda-forge, last on PATH.
+use_programs() {
+    local prefix=$PWD/build/$1 requirements=.ci/requirements/$1.txt
+    if ! cmp -s "$requirements" "$prefix/requirements.txt"; then
+        if ! command -v micromamba >/dev/null; then
+            say "$requirements needs micromamba on PATH: install your system's package of it," \
+                "or unpack bin/micromamba from conda-forge's package of that name" >&2
+            return 1
+        fi
+        say "installing $requirements into build/$1"
+        rm -rf "$prefix"
+        quietly micromamba create --yes --root-prefix "$PWD/build/mamba" --prefix "$prefix" \
+            --override-channels --channel conda-forge --file "$requirements"
+        cp "$requirements" "$prefix/requirements.txt"
+    fi
+    PATH=$PATH:$prefix/bin
 }
 
 # configure NAME OPTION...: sets up build/NAME with these meson options.
