@@ -1,12 +1,8 @@
 """Measures libckpt beside its peers, and says which targets it meets."""
 
 import argparse
-import os
-import shutil
 import sys
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +13,7 @@ import safetensors.torch
 import scaling
 import sharding
 import training
+import uploading
 from averaging import COLD_AVERAGE, SOURCES, WARM_AVERAGE, Averager, write_sources
 from compressing import (
     CKPTZ,
@@ -46,6 +43,7 @@ from contestants import (
     cache,
     evict,
 )
+from racing import LONG_ROUNDS, Turn, race
 from results import Record, Results, best, hardware, median, versions
 from stalling import (
     ASYNC_SAVE,
@@ -91,12 +89,11 @@ SPEED_TARGETS = [
     (STALL, BORROWING, ASYNC_SAVE, 50.0),
     (COMPRESS["BF16"], CKPTZ_ALONE, ZLIB, 10.0),
     (COMPRESS["F32"], CKPTZ_ALONE, ZLIB, 10.0),
+    *uploading.SPEED_TARGETS,
 ]
 MEMORY_TARGET_MB = 64
+PEERS_WITH_MEMORY = (TORCH_LOOP, *uploading.PEERS)
 UNJUDGED_MEMORY = (BARE, LIMIT, FEW_RUNS, MANY_RUNS)
-LONG_ROUNDS = 3  # The most rounds of a part whose turns take seconds.
-
-Turn = Callable[[Path], dict[str, Cost]]  # Does some jobs in an empty folder.
 
 
 def save_and_load(contestant: Contestant, folder: Path) -> dict[str, Cost]:
@@ -106,21 +103,6 @@ def save_and_load(contestant: Contestant, folder: Path) -> dict[str, Cost]:
     cache(folder)
     costs[WARM] = contestant.load(folder)
     return costs
-
-
-def race(turns: dict[str, Turn], folder: Path, rounds: int) -> Results:
-    """Alternates the contestants, so that a slow spell of the machine falls on them all."""
-    results: Results = defaultdict(lambda: defaultdict(list))
-    for number in range(rounds + 1):
-        print(f"round {number} of {rounds}" if number else "warm-up", file=sys.stderr)
-        for name, turn in turns.items():
-            folder.mkdir()
-            os.sync()  # No contestant pays for the writes and deletions of the one before.
-            for job, cost in turn(folder).items():
-                if number:
-                    results[job][name].append(cost)
-            shutil.rmtree(folder)
-    return results
 
 
 def print_table(head: list[str], rows: list[list[str]]) -> None:
@@ -185,9 +167,10 @@ def print_memory(results: Results) -> None:
         for name, costs in by_contestant.items():
             if costs[0].extra_bytes is not None and name not in UNJUDGED_MEMORY:
                 peak = max(cost.extra_bytes for cost in costs) / 1e6
-                judged = [str(MEMORY_TARGET_MB), verdict(peak <= MEMORY_TARGET_MB)]
+                target = uploading.MEMORY_TARGETS_MB.get(job, MEMORY_TARGET_MB)
+                judged = [str(target), verdict(peak <= target)]
                 rows.append(
-                    [job, name, f"{peak:.1f}", *(["", ""] if name == TORCH_LOOP else judged)]
+                    [job, name, f"{peak:.1f}", *(["", ""] if name in PEERS_WITH_MEMORY else judged)]
                 )
     if rows:
         print_table(["Job", "Contestant", "Most extra memory (MB)", "Target", "Verdict"], rows)
@@ -320,6 +303,10 @@ def measure_compression(arguments: argparse.Namespace, scratch: Path) -> Results
     return results
 
 
+def measure_remote(arguments: argparse.Namespace, scratch: Path) -> Results:
+    return uploading.isolated(arguments.native, scratch, arguments.shrink, arguments.rounds)
+
+
 PARTS = {
     "files": measure_files,
     "many": measure_many,
@@ -331,6 +318,7 @@ PARTS = {
     "loop": measure_loop,
     "scale": measure_scale,
     "compression": measure_compression,
+    "remote": measure_remote,
 }
 
 

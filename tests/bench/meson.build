@@ -1,5 +1,5 @@
-foreach program : ['native', 'scaling']
-  executable(program, program + '.c', 'measure.c', dependencies: libckpt_dep)
+foreach program : ['delay', 'native', 'scaling']
+  executable(program, program + '.c', 'measure.c', dependencies: [libckpt_dep, dependency('threads')])
 endforeach
 
 # Its ranks are threads, as in the unit tests.

@@ -16,7 +16,7 @@ Results = dict[str, dict[str, list[Cost]]]  # By job, and then by contestant.
 
 PEERS = re.compile(
     r"torch|numpy|safetensors|fastsafetensors|tensorizer|runai.model.streamer|orbax.checkpoint"
-    r"|zipnn|zstandard",
+    r"|zipnn|zstandard|boto3|s3torchconnector",
     re.IGNORECASE,
 )
 
@@ -46,6 +46,17 @@ def versions() -> str:
     return ", ".join([f"lib{ours}", system, *sorted(peers)])
 
 
+def dump(value: object) -> str:
+    return json.dumps(value, default=asdict, indent=1) + "\n"
+
+
+def parse(text: str) -> dict:
+    def revive(fields: dict) -> object:
+        return Cost(**fields) if "seconds" in fields else fields
+
+    return json.loads(text, object_hook=revive)
+
+
 @dataclass
 class Record:
     hardware: str
@@ -60,12 +71,9 @@ class Record:
 
     def write(self, path: Path) -> None:
         unfinished = path.with_suffix(".new")
-        unfinished.write_text(json.dumps(vars(self), default=asdict, indent=1) + "\n")
+        unfinished.write_text(dump(vars(self)))
         unfinished.replace(path)
 
     @staticmethod
     def read(path: Path) -> "Record":
-        def revive(fields: dict) -> object:
-            return Cost(**fields) if "seconds" in fields else fields
-
-        return Record(**json.loads(path.read_text(), object_hook=revive))
+        return Record(**parse(path.read_text()))
