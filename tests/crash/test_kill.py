@@ -8,7 +8,8 @@ import time
 from collections import Counter
 
 import pytest
-from training import Training, events
+from trainer_events import events
+from training import Training
 
 WAYS = ["large", *3 * ["blocking", "background", "compressed"]]
 TRIALS_PER_RUN = 10
