@@ -1,8 +1,10 @@
 """Keys, signatures, regions, endpoints and certificates, right and wrong."""
 
 import errno
+import importlib
 import os
 
+import libckpt._stores
 import pytest
 import s3_proxy as faults
 import store_verbs as store
@@ -13,6 +15,14 @@ from s3_servers import ACCESS_KEY, SECRET_KEY, Certificate, free_ports, variable
 from store_verbs import failure
 
 KEYS = f"aws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
+
+
+@pytest.fixture(autouse=True)
+def no_callback():
+    """Python's package sets one for the whole process, which other files' tests rely on."""
+    store.library.ckpt_s3_set_keys(None, None)
+    yield
+    importlib.reload(libckpt._stores)
 
 
 @pytest.fixture
