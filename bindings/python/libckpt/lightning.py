@@ -57,6 +57,7 @@ class CheckpointIO:
         file = place(path)
         with _flatten({**checkpoint, **self._fit.entries(file)}) as flat:
             if isinstance(file, Path) and not file.parent.is_dir():
+                _warn_if_once_a_url(file.parent)
                 file.parent.mkdir(parents=True, exist_ok=True)
                 _native.sync(file.parent)
             self._fit.save(file, checkpoint, lambda target: flat.save(target, _native.options()))
@@ -100,6 +101,15 @@ def load_from_checkpoint(
         torch.save(CheckpointIO().load_checkpoint(path, weights_only=weights_only), buffer)
         buffer.seek(0)
         return cls.load_from_checkpoint(buffer, weights_only=False, **keywords)
+
+
+def _warn_if_once_a_url(folder: Path) -> None:
+    if "file:" in folder.parts:
+        _native.logger.warning(
+            "checkpoints go to %s, since ModelCheckpoint takes a file:// URL for a relative path; "
+            "give it the plain path",
+            folder,
+        )
 
 
 def _flatten(checkpoint: Mapping[str, Any]) -> _native.Dict:

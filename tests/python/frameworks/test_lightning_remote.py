@@ -43,6 +43,13 @@ def test_a_fit_goes_on_from_the_last_checkpoint_even_if_it_is_damaged(url, keepi
     assert ("last.ckpt.damaged" in names(url)) == damaged
 
 
+def test_a_file_url_that_lightning_misreads_is_warned_of(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    fit(f"file://{tmp_path}/shared", 2)
+    assert caplog.text.count("takes a file:// URL for a relative path") == 1
+    assert os.listdir() == ["file:"]
+
+
 def test_the_default_root_dir_may_be_a_url(url):
     fit(None, 2, more={"default_root_dir": url})
     assert fit(None, 3, more={"default_root_dir": url}).resumed_at == 2
