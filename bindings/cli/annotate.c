@@ -6,6 +6,7 @@
 #include "figures.h"
 #include "runs.h"
 #include "text.h"
+#include "urls.h"
 
 enum { FIRST_SCORE = 2 }; /* among the operands */
 
@@ -29,6 +30,14 @@ static ckpt_status find_target(const struct call *call, ckpt_checkpoint **checkp
     return CKPT_OK;
 }
 
+static void warn_if_only_local(const struct call *call, const ckpt_checkpoint *checkpoint)
+{
+    const ckpt_checkpoint_info *info = ckpt_checkpoint_describe(checkpoint);
+    if (info->local && info->uploaded && !call->settings.remote && !is_url(call->operands[0]))
+        complain("the run's store learns of that from its trainer or a push; to tell it now, add "
+                 "--remote URL");
+}
+
 static ckpt_status set_pin(const struct call *call, bool pinned, ckpt_error *err)
 {
     ckpt_checkpoint *checkpoint = NULL;
@@ -39,6 +48,8 @@ static ckpt_status set_pin(const struct call *call, bool pinned, ckpt_error *err
     else if (status == CKPT_OK)
         say("%s step %" PRId64, pinned ? "Pinned" : "Unpinned",
             ckpt_checkpoint_describe(checkpoint)->step);
+    if (status == CKPT_OK)
+        warn_if_only_local(call, checkpoint);
     ckpt_checkpoint_free(checkpoint);
     return status;
 }
@@ -97,6 +108,8 @@ static ckpt_status score(struct call *call, ckpt_error *err)
         status = find_target(call, &checkpoint, err);
     if (status == CKPT_OK)
         status = write_scores(call->json, checkpoint, &scores, err);
+    if (status == CKPT_OK)
+        warn_if_only_local(call, checkpoint);
     ckpt_checkpoint_free(checkpoint);
     free((void *)scores.metrics);
     free(scores.values);

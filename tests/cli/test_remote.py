@@ -207,6 +207,14 @@ def test_pins_and_scores_at_a_url_guide_its_prune(pushed):
     assert list(listing(pushed)) == [100, 300, 500]
 
 
+def test_pins_and_scores_say_when_they_stay_in_the_folder(run, url):
+    assert not ckpt("pin", run, 100).stderr
+    ckpt("push", run, url)
+    for words in (("pin", run, 200), ("unpin", run, 100), ("score", run, 100, "bleu=3")):
+        assert "add --remote URL" in ckpt(*words).stderr
+        assert not ckpt(*words, "--remote", url).stderr
+
+
 def test_pins_and_scores_reach_the_store_with_remote(run, url):
     ckpt("push", run, url)
     ckpt("pin", run, 100, "--remote", url)
