@@ -17,6 +17,7 @@
 #include "remote/swap.h"
 #include "remote/verdicts.h"
 #include "run/amend.h"
+#include "run/aside.h"
 
 struct round {
     struct backlog *backlog;
@@ -159,12 +160,58 @@ static ckpt_status delete_what_is_due(struct round *round, bool *any, ckpt_error
     return CKPT_OK;
 }
 
+/* Nobody can be sure to have added a file before the upload, so this looks afterwards. */
+static void warn_of_extras(const struct tiers *tiers, const struct io *io)
+{
+    struct remote *remote = tiers->remote;
+    for (size_t i = 0; i < tiers->local.count && !remote_list_has(&remote->warned, "extras"); i++) {
+        const ckpt_checkpoint *local = tiers->local.at[i];
+        struct strings extras = {0};
+        ckpt_error warning = ERROR_INIT;
+        if (tiers_standing(tiers, local) == COPY_LIVE && local->info.condition == CKPT_OK &&
+            aside_list_extras(local, &extras, NULL) == CKPT_OK && extras.count) {
+            error_fill(&warning, CKPT_OK, 0,
+                       "%s/%s was added after its save, and such files are not uploaded; give it "
+                       "to the save, or under Trainer write it in save_model()",
+                       local->info.path, extras.at[0]);
+            remote_warn_once(remote, io, "extras", warning.message);
+        }
+        strings_clear(&extras);
+    }
+}
+
+/* If the folder cannot be read, a drain says why. */
+bool backlog_has_news(struct remote *remote, const struct io *io)
+{
+    struct tiers tiers;
+    bool any = tiers_recall(&tiers, remote, &remote->folder, 0, NULL) != CKPT_OK;
+    if (!any)
+        warn_of_extras(&tiers, io);
+    for (size_t i = 0; !any && i < tiers.local.count; i++)
+        any = tiers.local.at[i]->info.condition == CKPT_OK &&
+              marks_are_unsent(&tiers.local.at[i]->manifest, &tiers.record);
+    tiers_clear(&tiers);
+    return any;
+}
+
 static size_t count_damaged(const struct remote *remote)
 {
     os_monitor_enter();
     size_t count = remote->damaged.count;
     os_monitor_leave();
     return count;
+}
+
+/* One that could not be read just now may be waiting too. */
+static ckpt_status check_nothing_is_left(const struct round *round, ckpt_error *err)
+{
+    const struct tiers *tiers = &round->tiers;
+    for (size_t i = 0; i < tiers->local.count; i++) {
+        const ckpt_checkpoint *local = tiers->local.at[i];
+        if (local->info.condition == CKPT_IO && !head_at_step(&tiers->head, local->info.step))
+            return checkpoint_condition(local, err);
+    }
+    return round->has_unsendable ? error_copy(err, &round->backlog->damage) : CKPT_OK;
 }
 
 static ckpt_status play(struct round *round, bool *again, ckpt_error *err)
@@ -186,7 +233,10 @@ static ckpt_status play(struct round *round, bool *again, ckpt_error *err)
     *again |= round->next || count_damaged(round->remote) != damaged;
     if (round->next)
         return upload_next(round, err);
-    return !*again && round->has_unsendable ? error_copy(err, &backlog->damage) : CKPT_OK;
+    if (*again)
+        return CKPT_OK;
+    warn_of_extras(tiers, round->io);
+    return check_nothing_is_left(round, err);
 }
 
 ckpt_status backlog_drain(struct backlog *backlog, struct remote *remote, struct io *io,

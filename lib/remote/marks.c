@@ -39,6 +39,15 @@ bool marks_match_note(const struct manifest *local, const struct head_id *run,
     return same;
 }
 
+bool marks_are_unsent(const struct manifest *local, const struct head *record)
+{
+    const struct head_entry *entry = head_find_save(record, local);
+    if (!entry || entry->fate != HEAD_LIVE)
+        return false;
+    return marks_are_noted(local, &record->run) ? !marks_match_note(local, &record->run, local)
+                                                : !manifest_is_marked_alike(&entry->facts, local);
+}
+
 /* Without a note, every local mark counts as a change. */
 ckpt_status marks_merge(const struct manifest *local, const struct head_id *run,
                         struct manifest *stored, ckpt_error *err)

@@ -103,8 +103,8 @@ static ckpt_status measure(ckpt_run *run, ckpt_usage *usage, ckpt_error *err)
     return status;
 }
 
-/* A finished run that is given a store resumes, and ends without a save. */
-static ckpt_status upload_if_never_saved(ckpt_run *run, struct io *io, ckpt_error *err)
+/* For saves in an outage; and a finished run that is given a store resumes, but saves nothing. */
+static ckpt_status take_missing_token(ckpt_run *run, struct io *io, ckpt_error *err)
 {
     struct remote *remote = remote_of(run->tier);
     os_monitor_enter();
@@ -113,11 +113,12 @@ static ckpt_status upload_if_never_saved(ckpt_run *run, struct io *io, ckpt_erro
     int64_t next_step = remote->taken_up.next_step;
     bool has_writer = remote->taken_up.writer.text[0];
     os_monitor_leave();
-    if (stranded && has_writer)
+    bool is_owed = token_is_owed(remote, &next_step);
+    if (stranded && has_writer && !is_owed)
         remote_warn_once(remote, io, "stranded",
                          "the folder has checkpoints that its store lacks, and another trainer "
                          "has the store; a save or a push uploads them");
-    if (!stranded || has_writer || run_lock_is_held_by_thread())
+    if (!(is_owed || (stranded && !has_writer)) || run_lock_is_held_by_thread())
         return CKPT_OK;
     struct watch watch;
     watch_begin_io(&watch, io);
@@ -143,7 +144,7 @@ static void follow_store(ckpt_run *run, const struct io *io)
 static ckpt_status wait(ckpt_run *run, ckpt_error *err)
 {
     struct io io = io_start(&run->options);
-    TRY(upload_if_never_saved(run, &io, err));
+    TRY(take_missing_token(run, &io, err));
     TRY(uploader_wait(remote_of(run->tier)->uploader, &io, err));
     follow_store(run, &io);
     return CKPT_OK;
@@ -258,7 +259,7 @@ void remote_close(ckpt_run *run, const struct io *io)
     struct remote *remote = remote_of(run->tier);
     ckpt_error failure = ERROR_INIT;
     struct io own = *io;
-    if (remote && remote->uploader && upload_if_never_saved(run, &own, &failure) != CKPT_OK)
+    if (remote && remote->uploader && take_missing_token(run, &own, &failure) != CKPT_OK)
         io_log(io, CKPT_LOG_WARNING, "%s", failure.message);
     bool caught_up = remote && remote->uploader && uploader_close(remote->uploader, io);
     if (remote)

@@ -58,6 +58,8 @@ struct remote {
     struct sighting taken_up; /* by that of the last resume or skipped save, */
     long taken_up_by;         /* in this process; or 0 */
     long token_taken_by;      /* likewise */
+    long token_owed_by;       /* likewise; see token_owe */
+    int64_t owed_since;
     bool has_resumed;
     enum role role;
     struct head_id token;    /* that it commits under */

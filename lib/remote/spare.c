@@ -6,6 +6,7 @@
 #include "policy/ranking.h"
 #include "policy/rules.h"
 #include "remote/marks.h"
+#include "remote/tiers.h"
 #include "remote/uploader.h"
 #include "retention/plan.h"
 
@@ -71,24 +72,41 @@ static void defer_unsent(struct sparing *sparing, struct remote *remote, bool is
     mem_free(sparing->unsent);
 }
 
-void spare_for_store(ckpt_run *run, ckpt_plan *plan, bool is_current)
+/* Without the local copy, the store would go on ranking it by the score that it had before. */
+static void keep_unsent_marks(const struct remote *remote, ckpt_plan *plan)
 {
-    struct remote *remote = remote_of(run->tier);
-    struct sparing sparing = {.plan = plan};
+    struct head record;
+    bool is_known = tiers_read_record(remote->folder.path, &record, NULL) == CKPT_OK;
+    for (size_t i = 0; i < plan->count; i++)
+        if (plan->verdicts[i].action == CKPT_ACTION_DROP &&
+            (!is_known || marks_are_unsent(&plan->scan.at[i]->manifest, &record)))
+            plan_keep(&plan->verdicts[i], "its score or pin is not uploaded yet");
+    head_clear(&record);
+}
+
+static void note_held(struct remote *remote, const ckpt_plan *plan)
+{
     struct strings held = {0};
-    if (remote->mode == REMOTE_RECALLED)
-        return;
     bool noted = true;
     for (size_t i = 0; noted && i < plan->count; i++)
         if (plan->verdicts[i].action == CKPT_ACTION_KEEP &&
             plan->decisions.at[i].action == CKPT_ACTION_DROP)
             noted = strings_add(&held, plan->scan.at[i]->info.id, NULL) == CKPT_OK;
+    remote_list_replace(&remote->held, held);
+}
+
+void spare_for_store(ckpt_run *run, ckpt_plan *plan, bool is_current)
+{
+    struct remote *remote = remote_of(run->tier);
+    struct sparing sparing = {.plan = plan};
+    note_held(remote, plan);
+    if (!plan->scan.of_tiers && plan_deletes_anything(plan))
+        keep_unsent_marks(remote, plan);
     if (remote->mode == REMOTE_GIVEN && plan_deletes_anything(plan))
         defer_unsent(&sparing, remote, is_current);
     for (size_t i = 0; i < plan->count; i++)
         if (plan->verdicts[i].action != CKPT_ACTION_KEEP &&
             uploader_is_sending(remote->uploader, plan->scan.at[i]->info.id))
             plan_keep(&plan->verdicts[i], "being uploaded");
-    remote_list_replace(&remote->held, held);
     remote_list_replace(&remote->deferred, sparing.deferred);
 }

@@ -1,8 +1,11 @@
 /* The writer's token: who may commit to a run, and who has been displaced. */
 #include "remote/token.h"
 
+#include <string.h>
+
 #include "os/monitor.h"
 #include "os/process.h"
+#include "store/retry.h"
 
 enum role token_role(struct remote *remote)
 {
@@ -20,7 +23,41 @@ void token_hold(struct remote *remote, enum role role, const struct head_id *tok
         remote->token = *token;
         remote->token_taken_by = os_process_id();
     }
+    if (role == ROLE_TRAINER)
+        remote->token_owed_by = 0;
     os_monitor_leave();
+}
+
+bool token_can_wait(struct remote *remote, int64_t step, const ckpt_error *failure)
+{
+    struct head record;
+    if (failure->status != CKPT_IO || failure->os_error != RETRY_STORE_IS_AWAY ||
+        remote->mode != REMOTE_GIVEN || remote->displaced || token_role(remote) == ROLE_TRAINER)
+        return false;
+    bool goes_on = tiers_read_record(remote->folder.path, &record, NULL) == CKPT_OK && record.url &&
+                   strcmp(record.url, remote->url) == 0 &&
+                   (!record.live.count || head_newest(&record)->facts.step < step);
+    head_clear(&record);
+    return goes_on;
+}
+
+void token_owe(struct remote *remote, int64_t step)
+{
+    os_monitor_enter();
+    if (remote->token_owed_by != os_process_id())
+        remote->owed_since = step;
+    remote->token_owed_by = os_process_id();
+    os_monitor_leave();
+}
+
+bool token_is_owed(const struct remote *remote, int64_t *since)
+{
+    os_monitor_enter();
+    bool is_owed = remote->token_owed_by == os_process_id();
+    if (is_owed && since)
+        *since = remote->owed_since;
+    os_monitor_leave();
+    return is_owed;
 }
 
 static ckpt_status refuse(const struct remote *remote, ckpt_error *err)
@@ -70,6 +107,7 @@ static bool was_overtaken_since_resume(const struct tiers *tiers)
 
 ckpt_status token_check_may_save(const struct tiers *tiers, ckpt_error *err)
 {
-    return is_displaced(tiers) || was_overtaken_since_resume(tiers) ? refuse(tiers->remote, err)
-                                                                    : CKPT_OK;
+    bool is_late = was_overtaken_since_resume(tiers) ||
+                   (token_is_owed(tiers->remote, NULL) && tiers_have_diverged(tiers));
+    return is_displaced(tiers) || is_late ? refuse(tiers->remote, err) : CKPT_OK;
 }

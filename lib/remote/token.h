@@ -12,3 +12,13 @@ MUST_CHECK ckpt_status token_check_may_save(const struct tiers *tiers, ckpt_erro
 
 enum role token_role(struct remote *remote);
 void token_hold(struct remote *remote, enum role role, const struct head_id *token);
+
+/*
+ * Whether a save may commit in the folder before the handle has the token, after this `failure`:
+ * the store is only away, and the step comes after all that the folder has seen there.
+ */
+bool token_can_wait(struct remote *remote, int64_t step, const ckpt_error *failure);
+
+/* Notes such a save. The next save, wait or close then takes the token. `since` is optional. */
+void token_owe(struct remote *remote, int64_t step);
+bool token_is_owed(const struct remote *remote, int64_t *since);

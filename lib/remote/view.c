@@ -36,7 +36,7 @@ static bool is_shown(const struct merge *merge, const ckpt_checkpoint *local)
     return is_recalled(merge) || (standing != COPY_OUT && standing != COPY_REPLACED);
 }
 
-/* A folder that was opened alone shows what it has parted with, and not what others have added. */
+/* A folder that was opened alone shows what it has seen there, and not what came since. */
 static bool needs_copy(const struct merge *merge, const struct head_entry *entry)
 {
     const struct tiers *tiers = &merge->tiers;
@@ -154,15 +154,13 @@ static ckpt_status merge_tiers(struct merge *merge, struct io *io, bool *again, 
     return status;
 }
 
-/* A folder that was opened alone goes to its store only if a trainer has left some of it there. */
+/* A folder that was opened alone goes to its store only for what it has no copy of. */
 static ckpt_status read_if_needed(struct merge *merge, ckpt_error *err)
 {
     struct remote *remote = remote_of(merge->run->tier);
     struct tiers *tiers = &merge->tiers, fresh;
     bool needed = false;
     TRY(tiers_recall(tiers, remote, merge->run, 0, err));
-    if (!tiers->record.token.text[0])
-        merge->last = -1;
     for (size_t i = 0; i < tiers->head.live.count; i++)
         needed |= needs_copy(merge, &tiers->head.live.at[i]);
     if (!needed)
@@ -201,7 +199,8 @@ static ckpt_status try_record(struct merge *merge, enum purpose purpose, bool *e
     ckpt_run *run = merge->run;
     struct remote *remote = remote_of(run->tier);
     bool is_of_one = merge->first == merge->last || merge->first == CKPT_LATEST;
-    bool is_trainer = remote->in_step && remote->mode == REMOTE_GIVEN;
+    bool is_trainer = remote->mode == REMOTE_GIVEN &&
+                      (remote->in_step || (purpose != FOR_SAVE && token_is_owed(remote, NULL)));
     bool follows_rank_0 = run->group.rank > 0 && merge->first == merge->last;
     *enough = false;
     if (!follows_rank_0 && !(is_trainer && (purpose == FOR_SAVE || is_of_one)))

@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/path.h"
 #include "io/plain.h"
+#include "os/folder.h"
 #include "policy/rules.h"
 #include "retention/former.h"
 #include "retention/plan.h"
@@ -19,11 +20,20 @@ ckpt_status plan_stored_policy(const ckpt_run *run, ckpt_policy **stored, ckpt_e
     return status == CKPT_NOT_FOUND ? rules_merge(NULL, NULL, stored, err) : status;
 }
 
+/* A folder that has only resumed from its store has none. */
+static bool has_policy_file(const ckpt_run *run)
+{
+    struct path path;
+    struct os_info info;
+    return path_join(&path, run->path, STORED_POLICY, NULL) != CKPT_OK ||
+           os_lstat(path.text, &info, NULL) != CKPT_OK || info.kind != OS_ABSENT;
+}
+
 /* The store's is the later one, since a trainer puts it there first. */
 static ckpt_status load_stored(const ckpt_run *run, ckpt_policy **stored, ckpt_error *err)
 {
     *stored = NULL;
-    if (run->settings.remote)
+    if (run->settings.remote || (run->tier && !has_policy_file(run)))
         TRY(run->tier->calls->policy(run, stored, err));
     return *stored ? CKPT_OK : plan_stored_policy(run, stored, err);
 }

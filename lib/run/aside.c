@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "checkpoint/identify.h"
 #include "io/walk.h"
 #include "os/process.h"
@@ -84,6 +85,27 @@ static bool is_ours(const struct manifest *manifest, const char *name)
     return strcmp(name, MANIFEST_NAME) == 0 || manifest_is_stripping(manifest, name);
 }
 
+static ckpt_status find_extras(const ckpt_checkpoint *checkpoint, struct listing *listing,
+                               struct strings *names, ckpt_error *err)
+{
+    TRY(walk_list(listing, checkpoint->info.path, err));
+    const struct strings *kinds[] = {&listing->files, &listing->others};
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
+        for (size_t i = 0; i < kinds[kind]->count; i++)
+            if (!is_ours(&checkpoint->manifest, kinds[kind]->at[i]))
+                TRY(strings_add(names, kinds[kind]->at[i], err));
+    return CKPT_OK;
+}
+
+ckpt_status aside_list_extras(const ckpt_checkpoint *checkpoint, struct strings *names,
+                              ckpt_error *err)
+{
+    struct listing listing = {0};
+    ckpt_status status = find_extras(checkpoint, &listing, names, err);
+    walk_clear(&listing);
+    return status;
+}
+
 static ckpt_status add_extras(struct aside *aside, const struct run_lock *lock,
                               const ckpt_checkpoint *checkpoint, const struct strings *found,
                               ckpt_error *err)
@@ -93,8 +115,6 @@ static ckpt_status add_extras(struct aside *aside, const struct run_lock *lock,
     const char *inside = text_starts_with(path, root) ? path + strlen(root) : path_name(path);
     inside += *inside == '/';
     for (size_t i = 0; i < found->count; i++) {
-        if (is_ours(&checkpoint->manifest, found->at[i]))
-            continue;
         struct path name;
         TRY(path_join(&name, inside, found->at[i], err));
         TRY(strings_add(&aside->names, name.text, err));
@@ -107,11 +127,10 @@ ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *che
 {
     struct listing listing = {0};
     struct aside extras = {0};
-    ckpt_status status = walk_list(&listing, checkpoint->info.path, err);
+    struct strings found = {0};
+    ckpt_status status = find_extras(checkpoint, &listing, &found, err);
     if (status == CKPT_OK)
-        status = add_extras(&extras, lock, checkpoint, &listing.files, err);
-    if (status == CKPT_OK)
-        status = add_extras(&extras, lock, checkpoint, &listing.others, err);
+        status = add_extras(&extras, lock, checkpoint, &found, err);
     /* A writer may have died after moving one out, and before its sync. */
     if (status == CKPT_OK)
         status = walk_sync_folders(&listing, checkpoint->info.path, err);
@@ -124,6 +143,7 @@ ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *che
                "%s held files that were not saved with it; they are now in %s",
                checkpoint->info.path, extras.path);
     aside_clear(&extras);
+    strings_clear(&found);
     walk_clear(&listing);
     return status;
 }

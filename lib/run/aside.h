@@ -28,6 +28,10 @@ MUST_CHECK ckpt_status aside_move_as(struct aside *aside, const struct run_lock 
 bool aside_undo(const struct aside *aside, const struct run_lock *lock);
 void aside_clear(struct aside *aside);
 
-/* Moves aside the files in a checkpoint that its manifest does not list, before it is deleted. */
+/* Adds the names of the files in a checkpoint that its manifest does not list. */
+MUST_CHECK ckpt_status aside_list_extras(const ckpt_checkpoint *checkpoint, struct strings *names,
+                                         ckpt_error *err);
+
+/* Moves those aside, before it is deleted. */
 MUST_CHECK ckpt_status aside_extras(const struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                                     const struct io *io, ckpt_error *err);

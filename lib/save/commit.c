@@ -9,6 +9,7 @@
 #include "remote/commit.h"
 #include "remote/open.h"
 #include "remote/reconcile.h"
+#include "remote/token.h"
 #include "remote/uploader.h"
 #include "remote/view.h"
 #include "retention/alerts.h"
@@ -166,8 +167,13 @@ ckpt_status commit_check(ckpt_run *run, const struct manifest *manifest, uint32_
     if (run->settings.remote)
         uploader_report(remote_of(run->tier)->uploader, io);
     watch_begin_io(&watch, &waiting);
-    ckpt_status status = find_conflicts(&conflicts, run, manifest->step, flags, err);
+    ckpt_error failure = ERROR_INIT;
+    ckpt_status status = find_conflicts(&conflicts, run, manifest->step, flags, &failure);
     watch_end(&watch);
+    if (status != CKPT_OK) {
+        bool goes_on = run->tier && token_can_wait(remote_of(run->tier), manifest->step, &failure);
+        status = goes_on ? CKPT_OK : error_copy(err, &failure);
+    }
     if (status == CKPT_OK && conflicts.skip)
         scores_warn_of_skip(run, manifest, conflicts.existing, io);
     if (status == CKPT_OK && conflicts.skip && run->settings.remote)
@@ -294,10 +300,31 @@ static ckpt_status commit_in_store(const struct conflicts *conflicts, ckpt_run *
     return status;
 }
 
+/* An outage must not cost what has been trained since the resume. It replaces nothing. */
+static ckpt_status commit_without_token(ckpt_run *run, struct stage *stage, uint32_t flags,
+                                        const ckpt_error *outage, struct io *io, ckpt_error *err)
+{
+    struct remote *remote = remote_of(run->tier);
+    int64_t step = stage->manifest.step;
+    if (!token_can_wait(remote, step, outage))
+        return error_copy(err, outage);
+    ckpt_status status = commit_in_folder(run, stage, flags & CKPT_SAVE_SKIP, io, err);
+    if (status == CKPT_EXISTS && flags & (CKPT_SAVE_OVERWRITE | CKPT_SAVE_REWIND))
+        return error_copy(err, outage);
+    if (status == CKPT_OK || status == CKPT_NOT_DURABLE) {
+        token_owe(remote, step);
+        io_log(io, CKPT_LOG_WARNING, "step %" PRId64 " is saved in %s, but not uploaded yet: %s",
+               step, run->path, outage->message);
+    }
+    return status;
+}
+
 static ckpt_status commit_in_tiers(struct conflicts *conflicts, ckpt_run *run, struct stage *stage,
                                    uint32_t flags, struct io *io, ckpt_error *err)
 {
-    TRY(commit_take_token(run, stage->manifest.step, true, io, err));
+    ckpt_error failure = ERROR_INIT;
+    if (commit_take_token(run, stage->manifest.step, true, io, &failure) != CKPT_OK)
+        return commit_without_token(run, stage, flags, &failure, io, err);
     TRY(find_conflicts(conflicts, run, stage->manifest.step, flags, err));
     if (conflicts->skip) {
         scores_warn_of_skip(run, &stage->manifest, conflicts->existing, io);
@@ -332,7 +359,7 @@ ckpt_status commit_publish(ckpt_run *run, struct stage *stage, uint32_t flags, s
     ckpt_status status = commit_in_tiers(&conflicts, run, stage, flags, io, err);
     watch_end(&watch);
     conflicts_clear(&conflicts);
-    if (status == CKPT_OK || status == CKPT_NOT_DURABLE)
+    if ((status == CKPT_OK || status == CKPT_NOT_DURABLE) && !token_is_owed(remote, NULL))
         uploader_wake(remote->uploader);
     return status;
 }

@@ -47,7 +47,7 @@ bool retry_again(struct retry *retry, ckpt_status *status, ckpt_stop_fn stop, vo
         return false;
     }
     if (++retry->failures >= attempts) {
-        err->os_error = EIO;
+        err->os_error = RETRY_STORE_IS_AWAY;
         if (attempts > 1)
             error_add(err, false, " (tried %u times)", attempts);
         return false;

@@ -148,9 +148,9 @@ def answered(status):
         (caused(FileNotFoundError("a"), answered(403)), errno.EACCES, 1),
         (caused(FileNotFoundError("a"), answered(400)), errno.EIO, 1),
         (KeyError("a fault of the backend"), errno.EIO, 1),
-        (caused(FileNotFoundError("a"), ConnectionResetError()), errno.EIO, 2),
-        (TimeoutError(), errno.EIO, 2),
-        (answered(503), errno.EIO, 2),
+        (caused(FileNotFoundError("a"), ConnectionResetError()), errno.EHOSTDOWN, 2),
+        (TimeoutError(), errno.EHOSTDOWN, 2),
+        (answered(503), errno.EHOSTDOWN, 2),
     ],
 )
 @pytest.mark.parametrize("verb", [stores.get, stores.list_below])

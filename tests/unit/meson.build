@@ -27,7 +27,7 @@ unit_tests = {
   'checkpoint': ['foreign', 'trainer_layouts'],
   'run': ['cadence', 'cluster', 'history', 'scan'],
   'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'space'],
-  'remote': ['simulation', 'stale_folder', 'tiers'],
+  'remote': ['outage', 'simulation', 'stale_folder', 'tiers'],
   'open': ['bit_flips', 'environment', 'format', 'verify'],
   'save': ['background', 'commit', 'crowd', 'group', 'group_faults', 'recorded', 'unchanged'],
   'resume': ['fallback', 'fresh_start', 'group_resume', 'overlaps', 'resume'],

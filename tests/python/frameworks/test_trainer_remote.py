@@ -248,6 +248,24 @@ def test_a_finished_run_uploads_its_backlog(tmp_path, unreliable, settings):
     assert stored(unreliable) == [4, 8]
 
 
+def test_a_finished_run_uploads_after_another_has_tried_in_vain(tmp_path, unreliable, whole):
+    def cut_off(_):
+        made._ckpt_training._run.wait()
+        Unreliable.hook = refuse_tensors
+
+    callbacks = [At("on_step_end", 3, cut_off)]
+    made = trainer(tmp_path / "a", BY_ERROR, remote=unreliable, callbacks=callbacks)
+    with pytest.raises(PermissionError):
+        made.train()
+    with pytest.raises(PermissionError):  # It takes over the store, and commits nothing.
+        relaunch(tmp_path / "b", unreliable)
+    Unreliable.hook = None
+    assert stored(unreliable) == [2]
+    assert relaunch(tmp_path / "a", unreliable)[1] == []
+    assert stored(unreliable) == [2, 4, 6, 8]
+    assert not libckpt.diff(f"{unreliable}/checkpoint-8", whole / "checkpoint-8")
+
+
 def test_a_finished_run_that_is_given_a_store_uploads(tmp_path, url, whole):
     shutil.copytree(whole, tmp_path / "out")
     assert relaunch(tmp_path / "out", url, keep_local=1)[1] == []
@@ -258,8 +276,37 @@ def test_stock_checkpoints_do_not_pass_for_uploaded(tmp_path, url, caplog):
     trained(tmp_path / "out", {"max_steps": 2}, kind=transformers.Trainer)
     with pytest.raises(libckpt.Error, match="checkpoint-2 is a stock Trainer's.*not uploaded"):
         relaunch(tmp_path / "out", url, {"max_steps": 2})
-    relaunch(tmp_path / "out", url, {"max_steps": 4})
-    assert stored(url) == [4] and "checkpoint-2 is a stock Trainer's" in warnings(caplog)[-1]
+    caplog.clear()
+    heard = []  # A trainer that is preempted never gets to its end.
+    listen = At("on_step_end", 3, lambda _: heard.extend(warnings(caplog)))
+    trained(tmp_path / "out", {"max_steps": 4}, remote=url, resume=True, callbacks=[listen])
+    assert stored(url) == [4] and "checkpoint-2 is a stock Trainer's" in heard[-1]
+
+
+def test_a_file_that_a_callback_adds_is_said_to_stay_behind(tmp_path, url, caplog):
+    add = At("on_save", 8, lambda _: (tmp_path / "out/checkpoint-8/ema.pt").write_bytes(b"late"))
+    trained(tmp_path / "out", remote=url, callbacks=[add])
+    (warning,) = warnings(caplog)
+    assert "checkpoint-8/ema.pt was added after its save" in warning
+
+
+def test_an_outage_at_the_first_save_after_a_resume_costs_nothing(
+    tmp_path, unreliable, whole, monkeypatch
+):
+    def time_out(verb, path):
+        raise TimeoutError
+
+    monkeypatch.setenv("CKPT_STORE_ATTEMPTS", "1")
+    settings = BY_ERROR | {"save_total_limit": 1}
+    keywords = {"remote": unreliable, "export_best": tmp_path / "best"}
+    trained(tmp_path / "a", settings, callbacks=[stop_at(2)], **keywords)
+    callbacks = [
+        At("on_step_end", 3, lambda _: setattr(Unreliable, "hook", time_out)),
+        At("on_step_end", 7, lambda _: setattr(Unreliable, "hook", None)),
+    ]
+    trained(tmp_path / "b", settings, resume=True, callbacks=callbacks, **keywords)
+    assert stored(unreliable) == [4, 8]
+    assert_same(model_in(tmp_path / "best"), model_in(whole / "checkpoint-4"))
 
 
 def test_a_finished_run_exports_the_best_that_another_machine_has_saved(tmp_path, url, whole):

@@ -1,9 +1,11 @@
 /* A store that has changed behind its folder's back: by scores, by prunes, or by hand. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "os/calls.h"
 #include "tiers_support.h"
 
 static void score_by_url(int64_t step, double loss)
@@ -162,6 +164,113 @@ static void pin_that_the_store_never_knew_is_uploaded(void **state)
     assert_string_equal(stored_steps(), "2 4 6");
 }
 
+static void score_in_folder(int64_t step, double loss)
+{
+    ckpt_run *evaluator = open_run("a", NULL);
+    score_step(evaluator, step, loss);
+    ckpt_run_free(evaluator);
+}
+
+static void score_in_the_folder_outlasts_the_trainers_prune(void **state)
+{
+    (void)state;
+    ckpt_run *run = train_four("a", BEST_AND_LAST, 0);
+    score_in_folder(2, 9);
+    for (int64_t step = 5; step <= 6; step++) {
+        save_step(run, step, step == 5 ? 0.2 : 1);
+        assert_ok(ckpt_run_wait(run, &err));
+    }
+    assert_string_equal(places_of(run), "5lu 6lu");
+    finish(run);
+}
+
+static void score_and_unpin_outlast_a_prune_of_the_folder_alone(void **state)
+{
+    (void)state;
+    ckpt_run *run = train_four("a", NULL, 0);
+    pin_step(run, 1, true);
+    finish(run);
+    run = open_run("a", BEST_AND_LAST);
+    pin_step(run, 1, false);
+    score_step(run, 2, 9);
+    assert_ok(ckpt_run_prune(run, NULL, 0, NULL, &err));
+    ckpt_run_free(run);
+    assert_string_equal(listing("a"), ".ckpt checkpoint-1 checkpoint-2 checkpoint-4");
+    run = open_remote("a", BEST_AND_LAST, 0);
+    assert_ok(ckpt_run_prune(run, NULL, 0, NULL, &err));
+    assert_string_equal(places_of(run), "4lu");
+    finish(run);
+}
+
+static void trainer_takes_the_folders_last_scores_along(void **state)
+{
+    (void)state;
+    ckpt_run *run = train_four("a", POLICY(.metric = "loss", .mode = CKPT_MIN), 0);
+    ckpt_run *reader = open_remote(url_of("store"), NULL, 0);
+    score_in_folder(3, 0.05);
+    assert_ok(ckpt_run_wait(run, &err));
+    assert_int_equal(best_step(reader), 3);
+    score_in_folder(1, 0.01);
+    ckpt_run_free(run);
+    assert_int_equal(best_step(reader), 1);
+    finish(reader);
+}
+
+static void folder_that_has_only_resumed_knows_the_best(void **state)
+{
+    (void)state;
+    finish(train_four("a", BEST_AND_LAST, 0));
+    ckpt_run *run = open_remote("b", NULL, 0);
+    assert_int_equal(resume_step(run, CKPT_LATEST), 4);
+    finish(run);
+    run = open_run("b", NULL);
+    assert_int_equal(best_step(run), 2);
+    assert_string_equal(places_of(run), "2u 4lu");
+    ckpt_run_free(run);
+}
+
+static void file_added_after_a_save_is_said_to_stay_behind(void **state)
+{
+    (void)state;
+    upload_at_once();
+    ckpt_run *run = train_four("a", NULL, 0);
+    assert_string_equal(take_warnings(), "");
+    put_text("a/checkpoint-4/ema.pt", "late");
+    assert_ok(ckpt_run_wait(run, &err));
+    assert_contains(take_warnings(), "checkpoint-4/ema.pt was added after its save");
+    finish(run);
+    assert_string_equal(take_warnings(), "");
+
+    run = open_remote("a", NULL, 0);
+    save_steps(run, 5, 6); /* a trainer may never get to wait */
+    assert_contains(take_warnings(), "checkpoint-4/ema.pt was added after its save");
+    finish(run);
+}
+
+static int fail_on_step_1(const char *path, struct stat *info)
+{
+    if (!strstr(path, "a/checkpoint-1/model"))
+        return stat(path, info);
+    errno = EIO;
+    return -1;
+}
+
+static void unreadable_checkpoint_does_not_pass_for_uploaded(void **state)
+{
+    (void)state;
+    upload_at_once();
+    store_meddler = refuse_data;
+    ckpt_run *run = open_remote("a", NULL, 0);
+    save_steps(run, 1, 2);
+    store_meddler = NULL;
+    os_calls.stat = fail_on_step_1;
+    assert_fails(ckpt_run_wait(run, &err), CKPT_IO, "a/checkpoint-1/model");
+    os_calls.stat = stat;
+    assert_string_equal(stored_steps(), "2");
+    finish(run);
+    assert_string_equal(stored_steps(), "1 2");
+}
+
 static enum store_fault admit_only_4(enum store_verb verb, const ckpt_store_request *request)
 {
     return strstr(request->url, "checkpoint-4/") ? FAULT_NONE : refuse_data(verb, request);
@@ -283,6 +392,12 @@ int main(void)
         STORE_TEST(pruned_copy_has_the_stores_score),
         STORE_TEST(cache_shows_nothing_that_the_store_has_pruned),
         STORE_TEST(pin_that_the_store_never_knew_is_uploaded),
+        STORE_TEST(score_in_the_folder_outlasts_the_trainers_prune),
+        STORE_TEST(score_and_unpin_outlast_a_prune_of_the_folder_alone),
+        STORE_TEST(trainer_takes_the_folders_last_scores_along),
+        STORE_TEST(folder_that_has_only_resumed_knows_the_best),
+        STORE_TEST(file_added_after_a_save_is_said_to_stay_behind),
+        STORE_TEST(unreadable_checkpoint_does_not_pass_for_uploaded),
         STORE_TEST(late_upload_waits_for_the_evaluator),
         STORE_TEST(copy_from_before_a_rewind_is_refused),
         STORE_TEST(fork_of_the_store_is_refused),

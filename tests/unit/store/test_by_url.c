@@ -131,6 +131,8 @@ static void large_checkpoint_goes_up_and_down_in_every_form(void **state)
     assert_fails(ckpt_run_pull(run, &copied, &err), CKPT_DAMAGED, "step 1 was not copied");
     assert_int_equal(copied, 3);
     ckpt_run_free(run);
+    assert_fails(ckpt_verify("copy", NULL, NULL, NULL, &err), CKPT_DAMAGED, "store/checkpoint-1/");
+    assert_int_equal(remove("copy/.ckpt/remote.json"), 0);
     assert_ok(ckpt_verify("copy", NULL, NULL, NULL, &err));
     ckpt_state_free(saved);
     ckpt_dict_free(dict);

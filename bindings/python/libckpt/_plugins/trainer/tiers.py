@@ -14,6 +14,7 @@ from ..._stores import Url
 from ..trainer_folders import move_aside
 
 _CHECKPOINT_URL = re.compile(r"(?P<run>.+)/checkpoint-(?P<step>\d+)(/[0-9a-f]+)?", re.S)
+_NOT_UPLOADED = "is a stock Trainer's, without checksums, so it is not uploaded to"
 
 
 class Tiers(NamedTuple):
@@ -83,18 +84,19 @@ def upload_backlog(run: Run) -> None:
             run.push()
 
 
-def check_stock_checkpoints(run: Run) -> None:
-    """They are never uploaded. That is an error if the store then lacks the end of training."""
-    if not (stock := _backlog(run, "trainer")):
-        return
-    problem = f"is a stock Trainer's, without checksums, so it is not uploaded to {run.remote}"
-    if stock[-1] == run.latest():
+def warn_of_stock_checkpoints(run: Run) -> None:
+    for each in _backlog(run, "trainer"):
+        logger.warning("%s %s %s", each.path, _NOT_UPLOADED, run.remote)
+
+
+def check_end_is_stored(run: Run) -> None:
+    """The store lacks the end of training if that is a stock Trainer's checkpoint."""
+    if (stock := _backlog(run, "trainer")) and stock[-1] == run.latest():
         raise failure(
             "wrong_format",
-            f"{stock[-1].path} {problem}; train until the next save, or leave out remote",
+            f"{stock[-1].path} {_NOT_UPLOADED} {run.remote}; train until the next save, or leave "
+            "out remote",
         )
-    for each in stock:
-        logger.warning("%s %s", each.path, problem)
 
 
 def _backlog(run: Run, layout: str) -> list[Checkpoint]:

@@ -23,7 +23,7 @@ from ..trainer_folders import STATE, generator_files, update_export_best
 from . import best, start, weights
 from .options import Ranking, keeping_best, ranking_of, run_options
 from .start import MANIFEST, Start
-from .tiers import Tiers, check_stock_checkpoints, upload_backlog
+from .tiers import Tiers, check_end_is_stored, upload_backlog, warn_of_stock_checkpoints
 
 _TRAINING_FILES = ("optimizer.pt", "scheduler.pt", "scaler.pt", "training_args.bin", STATE)
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time", "_compilation_time")
@@ -102,7 +102,9 @@ class Training:
         )
         self._own_step = step if self._start.path else None
         self._resume_best(state)
-        self._open()
+        run = self._open()
+        if tiers.remote and self._has_stock_checkpoints:
+            self._on_rank_0(lambda: warn_of_stock_checkpoints(run))
 
     def __enter__(self) -> "Training":
         return self
@@ -203,7 +205,7 @@ class Training:
         if self._options.get("export_best"):
             update_export_best(run)
         if self._tiers.remote and self._has_stock_checkpoints:
-            check_stock_checkpoints(run)
+            check_end_is_stored(run)
 
     def _wait_for_uploads(self) -> None:
         """Only rank 0 has any, and the others are to hear how they have ended."""
