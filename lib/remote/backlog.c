@@ -14,6 +14,7 @@
 #include "remote/headless.h"
 #include "remote/marks.h"
 #include "remote/reconcile.h"
+#include "remote/score.h"
 #include "remote/swap.h"
 #include "remote/verdicts.h"
 #include "run/amend.h"
@@ -180,18 +181,28 @@ static void warn_of_extras(const struct tiers *tiers, const struct io *io)
     }
 }
 
-/* If the folder cannot be read, a drain says why. */
-bool backlog_has_news(struct remote *remote, const struct io *io)
+static bool has_unsent_marks(const struct tiers *tiers)
+{
+    for (size_t i = 0; i < tiers->local.count; i++)
+        if (tiers->local.at[i]->info.condition == CKPT_OK &&
+            marks_are_unsent(&tiers->local.at[i]->manifest, &tiers->record))
+            return true;
+    return false;
+}
+
+ckpt_status backlog_send_marks(struct remote *remote, struct io *io, ckpt_error *err)
 {
     struct tiers tiers;
-    bool any = tiers_recall(&tiers, remote, &remote->folder, 0, NULL) != CKPT_OK;
-    if (!any)
+    struct watch watch;
+    ckpt_status status = tiers_recall(&tiers, remote, &remote->folder, 0, err);
+    if (status == CKPT_OK)
         warn_of_extras(&tiers, io);
-    for (size_t i = 0; !any && i < tiers.local.count; i++)
-        any = tiers.local.at[i]->info.condition == CKPT_OK &&
-              marks_are_unsent(&tiers.local.at[i]->manifest, &tiers.record);
+    watch_begin_io(&watch, io);
+    if (status == CKPT_OK && has_unsent_marks(&tiers))
+        status = score_send_marks(&tiers, remote, io, err);
+    watch_end(&watch);
     tiers_clear(&tiers);
-    return any;
+    return status;
 }
 
 static size_t count_damaged(const struct remote *remote)

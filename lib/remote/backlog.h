@@ -18,7 +18,7 @@ struct backlog {
 /* Returns once nothing is left, or at the first failure. It keeps `io` told of what is to go. */
 MUST_CHECK ckpt_status backlog_drain(struct backlog *backlog, struct remote *remote, struct io *io,
                                      ckpt_error *err);
-
-/* Whether a drain that has ended would find new work: a score or a pin made in the folder alone. */
-bool backlog_has_news(struct remote *remote, const struct io *io);
 void backlog_clear(struct backlog *backlog);
+
+/* Sends the scores and pins that were made in the folder alone, if any. This needs no token. */
+MUST_CHECK ckpt_status backlog_send_marks(struct remote *remote, struct io *io, ckpt_error *err);

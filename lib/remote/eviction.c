@@ -12,13 +12,32 @@ static bool is_in_run(const struct tiers *tiers, const ckpt_checkpoint *local)
     return local->info.condition == CKPT_OK && standing != COPY_OTHER && standing <= COPY_PRUNED;
 }
 
+/* Its pin came too late for the store. */
+static bool is_only_whole_copy(const struct tiers *tiers, const ckpt_checkpoint *local)
+{
+    const struct head_entry *entry = head_find_save(&tiers->head, &local->manifest);
+    return entry && entry->fate == HEAD_LIVE && !(entry->flags & HEAD_TRAINING) &&
+           (local->info.pinned || entry->facts.pinned) &&
+           manifest_bytes(&local->manifest, CKPT_ITEM_TRAINING);
+}
+
+static void warn_of_only_whole_copy(struct remote *remote, const ckpt_checkpoint *local,
+                                    const struct io *io)
+{
+    ckpt_error warning = ERROR_INIT;
+    error_fill(&warning, CKPT_OK, 0,
+               "%s is pinned, but %s had deleted its training state by then, so this copy stays",
+               local->info.path, remote->url);
+    remote_warn_once(remote, io, warning.message, warning.message);
+}
+
 bool eviction_is_surplus(const struct tiers *tiers, const ckpt_checkpoint *local)
 {
     int64_t wanted = tiers->remote->keep_local, newer = 0;
     for (size_t i = tiers->local.count; newer < wanted && tiers->local.at[--i] != local;)
         newer += is_in_run(tiers, tiers->local.at[i]);
     return wanted && newer == wanted && is_in_run(tiers, local) &&
-           tiers_standing(tiers, local) == COPY_LIVE;
+           tiers_standing(tiers, local) == COPY_LIVE && !is_only_whole_copy(tiers, local);
 }
 
 /* Such a one may displace another, and be lost with the power. */
@@ -57,6 +76,8 @@ ckpt_status eviction_plan(struct eviction *eviction, const struct tiers *tiers,
         return error_no_memory(err);
     for (size_t i = 0; i < tiers->local.count; i++) {
         const ckpt_checkpoint *local = tiers->local.at[i];
+        if (is_only_whole_copy(tiers, local))
+            warn_of_only_whole_copy(remote, local, io);
         if (!eviction_is_surplus(tiers, local)) {
             eviction->reasons[i] = reason_to_drop(tiers, verdicts, local);
             continue;

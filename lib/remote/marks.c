@@ -16,23 +16,29 @@ bool marks_are_noted(const struct manifest *local, const struct head_id *run)
     return note_of(local, run) != NULL;
 }
 
+static const json_t *noted_score(const json_t *note, const char *metric)
+{
+    return json_object_get(json_object_get(note, "metrics"), metric);
+}
+
 static bool is_as_noted(const json_t *note, const char *metric, double score)
 {
     double noted;
-    return json_to_score(json_object_get(json_object_get(note, "metrics"), metric), &noted) &&
+    return json_to_score(noted_score(note, metric), &noted) &&
            (noted == score || (isnan(noted) && isnan(score)));
 }
 
-static bool noted_pin(const json_t *note)
+static bool pin_is_as_noted(const json_t *note, bool pinned)
 {
-    return json_is_true(json_object_get(note, "pinned"));
+    const json_t *noted = json_object_get(note, "pinned");
+    return !json_is_null(noted) && json_is_true(noted) == pinned;
 }
 
 bool marks_match_note(const struct manifest *local, const struct head_id *run,
                       const struct manifest *stored)
 {
     const json_t *note = note_of(local, run);
-    bool same = note && noted_pin(note) == stored->pinned &&
+    bool same = note && pin_is_as_noted(note, stored->pinned) &&
                 json_object_size(json_object_get(note, "metrics")) == stored->metric_count;
     for (size_t i = 0; same && i < stored->metric_count; i++)
         same = is_as_noted(note, stored->metric_names[i], stored->metric_values[i]);
@@ -53,12 +59,13 @@ ckpt_status marks_merge(const struct manifest *local, const struct head_id *run,
                         struct manifest *stored, ckpt_error *err)
 {
     const json_t *note = note_of(local, run);
-    if (local->pinned != noted_pin(note))
+    if (!pin_is_as_noted(note, local->pinned))
         stored->pinned = local->pinned;
     for (size_t i = 0; i < local->metric_count; i++) {
         const char *metric = local->metric_names[i];
         const double *theirs = manifest_score(stored, metric);
-        if (!note || !theirs || is_as_noted(note, metric, *theirs))
+        if (!note || !theirs || json_is_null(noted_score(note, metric)) ||
+            is_as_noted(note, metric, *theirs))
             TRY(manifest_set_metric(stored, metric, local->metric_values[i], err));
     }
     return CKPT_OK;

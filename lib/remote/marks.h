@@ -16,7 +16,7 @@ bool marks_match_note(const struct manifest *local, const struct head_id *run,
 /* Whether the store has the checkpoint, as far as `record` tells, but not these marks. */
 bool marks_are_unsent(const struct manifest *local, const struct head *record);
 
-/* Gives `stored` what has changed in `local`, but for scores that have changed on both sides. */
+/* Gives `stored` what has changed in `local`. A score without the flag yields to a changed one. */
 MUST_CHECK ckpt_status marks_merge(const struct manifest *local, const struct head_id *run,
                                    struct manifest *stored, ckpt_error *err);
 

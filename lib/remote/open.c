@@ -8,6 +8,7 @@
 #include "os/monitor.h"
 #include "os/process.h"
 #include "remote/archive.h"
+#include "remote/backlog.h"
 #include "remote/commit.h"
 #include "remote/copies.h"
 #include "remote/prune.h"
@@ -111,14 +112,14 @@ static ckpt_status take_missing_token(ckpt_run *run, struct io *io, ckpt_error *
     bool stranded = remote->role == ROLE_READER && remote->taken_up.has_backlog &&
                     remote->taken_up_by == os_process_id();
     int64_t next_step = remote->taken_up.next_step;
-    bool has_writer = remote->taken_up.writer.text[0];
+    bool may_claim = !remote->taken_up.writer.text[0] || remote->taken_up.folder_is_ahead;
     os_monitor_leave();
     bool is_owed = token_is_owed(remote, &next_step);
-    if (stranded && has_writer && !is_owed)
+    if (stranded && !may_claim && !is_owed)
         remote_warn_once(remote, io, "stranded",
                          "the folder has checkpoints that its store lacks, and another trainer "
                          "has the store; a save or a push uploads them");
-    if (!(is_owed || (stranded && !has_writer)) || run_lock_is_held_by_thread())
+    if (!(is_owed || (stranded && may_claim)) || run_lock_is_held_by_thread())
         return CKPT_OK;
     struct watch watch;
     watch_begin_io(&watch, io);
@@ -129,16 +130,20 @@ static ckpt_status take_missing_token(ckpt_run *run, struct io *io, ckpt_error *
     return status;
 }
 
-/* A save goes by the folder's record, and others may have scored in the store since. */
-static void follow_store(ckpt_run *run, const struct io *io)
+/* A save goes by the folder's record, and others may have scored in either tier since. */
+static ckpt_status exchange_scores(ckpt_run *run, struct io *io, ckpt_error *err)
 {
     struct remote *remote = remote_of(run->tier);
     os_monitor_enter();
     bool trains =
         remote->taken_up_by == os_process_id() || remote->token_taken_by == os_process_id();
     os_monitor_leave();
-    if (trains && !run_lock_is_held_by_thread())
-        follower_catch_up(run->follower, RUN_TO_BE_PRUNED, -1, io);
+    if (!trains || run_lock_is_held_by_thread())
+        return CKPT_OK;
+    if (remote->mode == REMOTE_GIVEN)
+        TRY(backlog_send_marks(remote, io, err));
+    follower_catch_up(run->follower, RUN_TO_BE_PRUNED, -1, io);
+    return CKPT_OK;
 }
 
 static ckpt_status wait(ckpt_run *run, ckpt_error *err)
@@ -146,8 +151,7 @@ static ckpt_status wait(ckpt_run *run, ckpt_error *err)
     struct io io = io_start(&run->options);
     TRY(take_missing_token(run, &io, err));
     TRY(uploader_wait(remote_of(run->tier)->uploader, &io, err));
-    follow_store(run, &io);
-    return CKPT_OK;
+    return exchange_scores(run, &io, err);
 }
 
 static void destroy(struct tier *tier)
@@ -264,8 +268,8 @@ void remote_close(ckpt_run *run, const struct io *io)
     bool caught_up = remote && remote->uploader && uploader_close(remote->uploader, io);
     if (remote)
         remote->uploader = NULL;
-    if (caught_up)
-        follow_store(run, io);
+    if (caught_up && exchange_scores(run, &own, &failure) != CKPT_OK)
+        io_log(io, CKPT_LOG_WARNING, "%s", failure.message);
     tier_release(run->tier);
 }
 

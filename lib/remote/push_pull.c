@@ -7,6 +7,7 @@
 #include "remote/download.h"
 #include "remote/presence.h"
 #include "remote/reconcile.h"
+#include "remote/score.h"
 #include "remote/swap.h"
 #include "remote/token.h"
 #include "remote/uploader.h"
@@ -62,12 +63,6 @@ static ckpt_status check_pushable(struct job *job, ckpt_error *err)
     return CKPT_OK;
 }
 
-static ckpt_status merge_marks(struct tiers *tiers, void *unused, ckpt_error *err)
-{
-    (void)unused;
-    return tiers->head.run.text[0] ? tiers_merge_marks(tiers, err) : CKPT_OK;
-}
-
 static ckpt_status retire_lost(struct tiers *tiers, void *unused, ckpt_error *err)
 {
     (void)unused;
@@ -106,8 +101,7 @@ static ckpt_status push(struct job *job, ckpt_error *err)
         int64_t newest = tiers->local.at[tiers->local.count - 1]->info.step;
         TRY(commit_take_token(job->run, newest, false, &job->io, err));
     } else {
-        TRY(swap_head(tiers, job->remote, merge_marks, NULL, err));
-        return reconcile(tiers, (struct reconciling){0}, &job->io, err);
+        return score_send_marks(tiers, job->remote, &job->io, err);
     }
     struct backlog backlog = {.only_copies = true};
     ckpt_status status = backlog_drain(&backlog, job->remote, &job->io, err);

@@ -23,6 +23,7 @@ struct sighting {
     int64_t next_step;     /* after the folder's newest */
     bool folder_is_writer; /* the record's token is the head's */
     bool has_backlog;
+    bool folder_is_ahead; /* it has the newest step, and nobody has taken over since it looked */
 };
 
 enum role {

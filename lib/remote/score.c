@@ -42,7 +42,9 @@ static const ckpt_checkpoint *local_copy(const struct job *job)
 static void follow_in_folder(struct job *job)
 {
     const ckpt_checkpoint *local = local_copy(job);
-    if (local && amend_in_folder(local, job->change, &job->io, NULL) != CKPT_OK)
+    struct amendment change = *job->change;
+    change.is_in_store = true;
+    if (local && amend_in_folder(local, &change, &job->io, NULL) != CKPT_OK)
         return;
     if (job->tiers.record.run.text[0] && job->remote->mode != REMOTE_RECALLED) {
         ckpt_status ignored = reconcile(&job->tiers, (struct reconciling){0}, &job->io, NULL);
@@ -114,4 +116,17 @@ ckpt_status score_in_tiers(const ckpt_checkpoint *checkpoint, const struct amend
     watch_end(&watch);
     tiers_clear(&job.tiers);
     return status;
+}
+
+static ckpt_status merge_marks(struct tiers *tiers, void *unused, ckpt_error *err)
+{
+    (void)unused;
+    return tiers->head.run.text[0] ? tiers_merge_marks(tiers, err) : CKPT_OK;
+}
+
+ckpt_status score_send_marks(struct tiers *tiers, struct remote *remote, const struct io *io,
+                             ckpt_error *err)
+{
+    TRY(swap_head(tiers, remote, merge_marks, NULL, err));
+    return reconcile(tiers, (struct reconciling){0}, io, err);
 }

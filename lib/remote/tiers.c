@@ -140,6 +140,16 @@ ckpt_status tiers_read_again(const ckpt_checkpoint *scanned, ckpt_checkpoint **n
     return status;
 }
 
+static bool is_ahead(const struct tiers *tiers)
+{
+    const struct head_entry *stored = head_newest(&tiers->head);
+    const struct scan *local = &tiers->local;
+    const ckpt_checkpoint *newest = local->count ? local->at[local->count - 1] : NULL;
+    return newest && tiers_standing(tiers, newest) == COPY_PENDING &&
+           (!stored || stored->facts.step < newest->info.step) &&
+           head_same_id(&tiers->head.writer, &tiers->record.writer);
+}
+
 struct sighting tiers_sighting(const struct tiers *tiers)
 {
     const struct head *head = &tiers->head;
@@ -152,7 +162,8 @@ struct sighting tiers_sighting(const struct tiers *tiers)
                              .next_step = newest + (newest < INT64_MAX),
                              .folder_is_writer = head->writer.text[0] &&
                                                  head_same_id(&head->writer, &tiers->record.token),
-                             .has_backlog = tiers_have_pending(tiers)};
+                             .has_backlog = tiers_have_pending(tiers),
+                             .folder_is_ahead = is_ahead(tiers)};
 }
 
 void tiers_remember(const struct tiers *tiers)

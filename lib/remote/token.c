@@ -92,14 +92,15 @@ ckpt_status token_check_held(const struct tiers *tiers, struct head_id *token, c
 }
 
 /* What it has loaded is then no longer what the run goes on from. */
-static bool was_overtaken_since_resume(const struct tiers *tiers)
+static bool was_overtaken_since_resume(const struct tiers *tiers, bool by_own_folder)
 {
     const struct head *head = &tiers->head;
     const struct remote *remote = tiers->remote;
     os_monitor_enter();
     bool overtaken = remote->has_resumed && remote->role != ROLE_TRAINER &&
                      (head->rewinds != remote->resumed.rewinds ||
-                      (head->committer.text[0] && head_same_id(&head->committer, &head->writer) &&
+                      (!by_own_folder && head->committer.text[0] &&
+                       head_same_id(&head->committer, &head->writer) &&
                        !head_same_id(&head->writer, &remote->resumed.writer)));
     os_monitor_leave();
     return overtaken;
@@ -107,7 +108,10 @@ static bool was_overtaken_since_resume(const struct tiers *tiers)
 
 ckpt_status token_check_may_save(const struct tiers *tiers, ckpt_error *err)
 {
-    bool is_late = was_overtaken_since_resume(tiers) ||
-                   (token_is_owed(tiers->remote, NULL) && tiers_have_diverged(tiers));
+    bool is_owed = token_is_owed(tiers->remote, NULL);
+    /* A push may have taken the token for its saves. */
+    bool by_own_folder = is_owed && head_same_id(&tiers->head.writer, &tiers->record.token);
+    bool is_late =
+        was_overtaken_since_resume(tiers, by_own_folder) || (is_owed && tiers_have_diverged(tiers));
     return is_displaced(tiers) || is_late ? refuse(tiers->remote, err) : CKPT_OK;
 }

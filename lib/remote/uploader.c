@@ -234,8 +234,7 @@ ckpt_status uploader_wait(struct uploader *uploader, const struct io *io, ckpt_e
     /* In a callback, this thread may hold the lock that the uploader needs. */
     if (run_lock_is_held_by_thread())
         return CKPT_OK;
-    bool goes_again = has_failed || (ticket > 0 && backlog_has_news(uploader->remote, io));
-    ckpt_status status = await(uploader, goes_again ? request(uploader) : ticket, io, &result);
+    ckpt_status status = await(uploader, has_failed ? request(uploader) : ticket, io, &result);
     log_held_lines(uploader, io, status == CKPT_OK ? "" : result.message);
     enter(uploader);
     uploader->given_up = status != CKPT_OK;

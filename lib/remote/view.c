@@ -154,6 +154,22 @@ static ckpt_status merge_tiers(struct merge *merge, struct io *io, bool *again, 
     return status;
 }
 
+static void warn_if_outdated(const struct merge *merge)
+{
+    const struct tiers *tiers = &merge->tiers;
+    const struct head_entry *newest = head_newest(&tiers->head);
+    struct io io = io_start(&merge->run->options);
+    ckpt_error warning = ERROR_INIT;
+    if (!newest || head_find_save(&tiers->record, &newest->facts) ||
+        head_same_id(&tiers->head.committer, &tiers->record.token))
+        return;
+    error_fill(&warning, CKPT_OK, 0,
+               "the run has gone on in %s, so %s alone may lack its best and its latest; give that "
+               "as the remote",
+               tiers->remote->url, merge->run->path);
+    remote_warn_once(tiers->remote, &io, "outdated", warning.message);
+}
+
 /* A folder that was opened alone goes to its store only for what it has no copy of. */
 static ckpt_status read_if_needed(struct merge *merge, ckpt_error *err)
 {
@@ -172,8 +188,10 @@ static ckpt_status read_if_needed(struct merge *merge, ckpt_error *err)
     tiers_clear(status == CKPT_OK ? tiers : &fresh);
     if (status == CKPT_CANCELLED || status == CKPT_NO_MEMORY)
         return error_copy(err, &merge->unreachable);
-    if (status == CKPT_OK)
+    if (status == CKPT_OK) {
         *tiers = fresh;
+        warn_if_outdated(merge);
+    }
     error_reclassify(&merge->unreachable, status == CKPT_OK ? CKPT_OK : CKPT_IO);
     return CKPT_OK;
 }

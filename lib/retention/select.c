@@ -58,6 +58,9 @@ static ckpt_status warn_of_gaps(const struct selection *selection, ckpt_error *e
 {
     const struct scan *scan = &selection->plan->scan;
     struct io io = io_start(&selection->run->options);
+    for (size_t i = 0; i < scan->count; i++) /* a store's failure is never a gap */
+        if (!scan->at[i]->info.local && scan->at[i]->info.condition == CKPT_IO)
+            return checkpoint_condition(scan->at[i], err);
     for (size_t i = 0; i < scan->count; i++)
         if (scan->at[i]->info.condition != CKPT_OK)
             io_log(&io, CKPT_LOG_WARNING, "%s; step %" PRId64 " is passed over",

@@ -123,6 +123,14 @@ static ckpt_status reread(const ckpt_checkpoint *checkpoint, struct path *folder
     return strcmp(manifest->id, info->id) == 0 ? CKPT_OK : saved_again(folder->text, err);
 }
 
+static ckpt_status flag_for_store(struct manifest *manifest, const struct amendment *change,
+                                  ckpt_error *err)
+{
+    for (size_t i = 0; i < change->count; i++)
+        TRY(manifest_flag_unsent(manifest, change->metrics[i], err));
+    return change->count ? CKPT_OK : manifest_flag_unsent(manifest, NULL, err);
+}
+
 static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoint,
                          const struct amendment *change, struct manifest *manifest,
                          const struct io *io, ckpt_error *err)
@@ -130,6 +138,8 @@ static ckpt_status apply(struct run_lock *lock, const ckpt_checkpoint *checkpoin
     struct path folder;
     TRY(reread(checkpoint, &folder, manifest, err));
     TRY(amend_manifest(manifest, change, err));
+    if (!change->is_in_store)
+        TRY(flag_for_store(manifest, change, err));
     TRY(amend_rewrite(lock, folder.text, manifest, io, err));
     if (change->count)
         history_append(lock, manifest, io);
@@ -204,7 +214,7 @@ static ckpt_status amend(const ckpt_checkpoint *checkpoint, const struct amendme
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
     bool foreign = checkpoint_is_foreign(checkpoint);
-    if (foreign || info->condition == CKPT_TOO_NEW)
+    if (foreign || info->condition == CKPT_TOO_NEW || (!info->local && info->condition == CKPT_IO))
         TRY(checkpoint_condition(checkpoint, err));
     if (!checkpoint->recognised)
         return error_set(err, info->condition != CKPT_OK ? info->condition : CKPT_WRONG_FORMAT,

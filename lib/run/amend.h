@@ -11,6 +11,7 @@ struct amendment {
     const double *values;
     size_t count;
     bool pinned;
+    bool is_in_store; /* the run's store has it already */
 };
 
 MUST_CHECK ckpt_status amend_manifest(struct manifest *manifest, const struct amendment *change,

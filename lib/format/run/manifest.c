@@ -239,3 +239,13 @@ void manifest_clear(struct manifest *manifest)
     json_decref(manifest->original);
     *manifest = (struct manifest){0};
 }
+
+ckpt_status manifest_flag_unsent(struct manifest *manifest, const char *metric, ckpt_error *err)
+{
+    json_t *note = json_object_get(manifest->original, MANIFEST_UPLOADED);
+    json_t *holder = metric ? json_object_get(note, "metrics") : note;
+    if (json_is_object(holder) &&
+        json_object_set_new(holder, metric ? metric : "pinned", json_null()) != 0)
+        return error_no_memory(err);
+    return CKPT_OK;
+}

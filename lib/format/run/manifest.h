@@ -118,3 +118,10 @@ bool manifest_is_stripping(const struct manifest *manifest, const char *file);
 
 /* The size of the files whose role is among `roles`. */
 uint64_t manifest_bytes(const struct manifest *manifest, uint32_t roles);
+
+/*
+ * Notes under MANIFEST_UPLOADED, if it is there, that the score of `metric`, or with NULL the pin,
+ * is to be sent. Values alone cannot tell: the store may have changed since it was last seen.
+ */
+MUST_CHECK ckpt_status manifest_flag_unsent(struct manifest *manifest, const char *metric,
+                                            ckpt_error *err);

@@ -54,7 +54,7 @@ static void closing_uploads_it(void **state)
     assert_string_equal(stored_steps(), "2 5");
 }
 
-static void restart_resumes_it(void **state)
+static void restart_uploads_it_even_without_a_save(void **state)
 {
     (void)state;
     ckpt_run *run = resume_before_an_outage();
@@ -63,6 +63,18 @@ static void restart_resumes_it(void **state)
     store_meddler = NULL;
     run = open_remote("b", BEST_AND_LAST, 0);
     assert_int_equal(resume_step(run, CKPT_LATEST), 5);
+    finish(run);
+    assert_string_equal(stored_steps(), "5");
+}
+
+static void push_from_its_folder_does_not_displace_the_trainer(void **state)
+{
+    (void)state;
+    ckpt_run *run = resume_before_an_outage(), *copier = open_remote("b", NULL, 0);
+    save_step(run, 5, 0.05);
+    store_meddler = NULL;
+    assert_ok(ckpt_run_push(copier, NULL, &err));
+    finish(copier);
     save_step(run, 6, 1);
     finish(run);
     assert_string_equal(stored_steps(), "5 6");
@@ -118,7 +130,8 @@ int main(void)
         STORE_TEST(first_save_commits_in_the_folder_and_a_wait_uploads_it),
         STORE_TEST(next_save_uploads_it),
         STORE_TEST(closing_uploads_it),
-        STORE_TEST(restart_resumes_it),
+        STORE_TEST(restart_uploads_it_even_without_a_save),
+        STORE_TEST(push_from_its_folder_does_not_displace_the_trainer),
         STORE_TEST(it_replaces_nothing),
         STORE_TEST(it_never_displaces_a_trainer_that_has_gone_on),
         STORE_TEST(refusal_or_a_store_that_is_new_to_the_folder_still_fails_it),

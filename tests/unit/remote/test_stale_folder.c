@@ -216,17 +216,111 @@ static void trainer_takes_the_folders_last_scores_along(void **state)
     finish(reader);
 }
 
-static void folder_that_has_only_resumed_knows_the_best(void **state)
+static void trainer_that_has_only_resumed_takes_them_along_too(void **state)
 {
     (void)state;
+    finish(train_four("a", POLICY(.metric = "loss", .mode = CKPT_MIN), 0));
+    score_in_folder(3, 0.05);
+    ckpt_run *run = open_remote("a", NULL, 0), *reader = open_remote(url_of("store"), NULL, 0);
+    assert_int_equal(resume_step(run, CKPT_LATEST), 4);
+    finish(run);
+    assert_int_equal(best_step(reader), 3);
+    finish(reader);
+}
+
+static enum store_fault score_during_the_swap(enum store_verb verb,
+                                              const ckpt_store_request *request)
+{
+    if (verb == VERB_PUT && strstr(request->url, "head.json")) {
+        store_meddler = NULL;
+        score_in_folder(2, 0.01);
+    }
+    return FAULT_NONE;
+}
+
+static void score_made_while_an_earlier_one_is_merged_holds(void **state)
+{
+    (void)state;
+    ckpt_run *run = train_four("a", BEST_AND_LAST, 0);
+    score_in_folder(2, 9);
+    store_meddler = score_during_the_swap;
+    assert_ok(ckpt_run_wait(run, &err));
+    assert_null(store_meddler);
+    save_step(run, 5, 1);
+    finish(run);
+    assert_string_equal(stored_steps(), "2 5");
+}
+
+static void pin_in_the_folder_undoes_an_unpin_that_it_has_not_seen(void **state)
+{
+    (void)state;
+    ckpt_run *run = train_four("a", BEST_AND_LAST, 0);
+    ckpt_run *by_url = open_remote(url_of("store"), NULL, 0), *alone = open_run("a", NULL);
+    pin_step(run, 4, true);
+    pin_step(by_url, 4, false);
+    pin_step(alone, 4, true);
+    save_step(run, 5, 1);
+    finish(run);
+    assert_string_equal(stored_steps(), "2 4 5");
+    finish(by_url);
+    finish(alone);
+}
+
+static void pinned_copy_stays_if_the_store_has_stripped_its_own(void **state)
+{
+    (void)state;
+    finish(train_four("a", NULL, 0));
+    ckpt_run *run = open_run("a", NULL);
+    pin_step(run, 1, true);
+    finish(run);
+    run = open_remote(url_of("store"), NULL, 0);
+    assert_ok(ckpt_run_prune(run, POLICY(.keep_training = 1), 0, NULL, &err));
+    finish(run);
+    run = open_remote("a", NULL, 1);
+    assert_ok(ckpt_run_prune(run, NULL, 0, NULL, &err));
+    assert_contains(take_warnings(), "so this copy stays");
+    assert_string_equal(places_of(run), "1lu 2u 3u 4lu");
+    assert_int_equal(resume_step(run, 1), 1);
+    finish(run);
+}
+
+static ckpt_run *open_alone_after_a_resume(void)
+{
     finish(train_four("a", BEST_AND_LAST, 0));
     ckpt_run *run = open_remote("b", NULL, 0);
     assert_int_equal(resume_step(run, CKPT_LATEST), 4);
     finish(run);
-    run = open_run("b", NULL);
-    assert_int_equal(best_step(run), 2);
-    assert_string_equal(places_of(run), "2u 4lu");
-    ckpt_run_free(run);
+    return open_run("b", NULL);
+}
+
+static void folder_that_has_only_resumed_knows_the_best(void **state)
+{
+    (void)state;
+    ckpt_run *alone = open_alone_after_a_resume();
+    assert_int_equal(best_step(alone), 2);
+    assert_string_equal(places_of(alone), "2u 4lu");
+    assert_string_equal(take_warnings(), "");
+
+    ckpt_run *run = open_remote("a", BEST_AND_LAST, 0);
+    save_step(run, 5, 0.01);
+    finish(run);
+    assert_int_equal(best_step(alone), 4);
+    assert_contains(take_warnings(), "the run has gone on in");
+    finish(alone);
+}
+
+static void folder_alone_takes_an_outage_for_no_gap_and_no_damage(void **state)
+{
+    (void)state;
+    ckpt_plan *plan;
+    ckpt_run *alone = open_alone_after_a_resume();
+    store_meddler = refuse_all;
+    assert_fails(ckpt_run_select(alone, CKPT_SELECT_BEST, 1, NULL, &plan, &err), CKPT_IO,
+                 "injected");
+    ckpt_checkpoint *stored = find_step(alone, 2);
+    assert_fails(ckpt_checkpoint_pin(stored, 1, &err), CKPT_IO, "injected");
+    ckpt_checkpoint_free(stored);
+    finish(alone);
 }
 
 static void file_added_after_a_save_is_said_to_stay_behind(void **state)
@@ -395,7 +489,12 @@ int main(void)
         STORE_TEST(score_in_the_folder_outlasts_the_trainers_prune),
         STORE_TEST(score_and_unpin_outlast_a_prune_of_the_folder_alone),
         STORE_TEST(trainer_takes_the_folders_last_scores_along),
+        STORE_TEST(trainer_that_has_only_resumed_takes_them_along_too),
+        STORE_TEST(score_made_while_an_earlier_one_is_merged_holds),
+        STORE_TEST(pin_in_the_folder_undoes_an_unpin_that_it_has_not_seen),
+        STORE_TEST(pinned_copy_stays_if_the_store_has_stripped_its_own),
         STORE_TEST(folder_that_has_only_resumed_knows_the_best),
+        STORE_TEST(folder_alone_takes_an_outage_for_no_gap_and_no_damage),
         STORE_TEST(file_added_after_a_save_is_said_to_stay_behind),
         STORE_TEST(unreadable_checkpoint_does_not_pass_for_uploaded),
         STORE_TEST(late_upload_waits_for_the_evaluator),
