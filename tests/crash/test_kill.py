@@ -8,8 +8,7 @@ import time
 from collections import Counter
 
 import pytest
-from trainer_events import events
-from training import Training
+from training import Training, events
 
 WAYS = ["large", *3 * ["blocking", "background", "compressed"]]
 TRIALS_PER_RUN = 10

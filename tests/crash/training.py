@@ -6,8 +6,6 @@ import subprocess
 from collections import defaultdict
 from contextlib import contextmanager
 
-from trainer_events import events
-
 CKPT = os.path.abspath(os.environ["CKPT"])
 TRAINER = os.path.abspath(os.environ["CKPT_TRAINER"])
 HANG = 300  # seconds; it only turns a hang into a failure
@@ -26,6 +24,15 @@ def retained(newest, badness=loss):
     """What the trainer's policy keeps of the steps from 1 to `newest`."""
     steps = range(1, newest + 1)
     return {*steps[-2:], *sorted(steps, key=badness)[:2], *steps[15::16]}
+
+
+def events(output):
+    """The steps of each kind of line."""
+    steps = defaultdict(set)
+    for line in output.splitlines():
+        event, step = line.split()
+        steps[event].add(int(step))
+    return steps
 
 
 class Training:

@@ -8,9 +8,9 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections import defaultdict
 
 from s3_proxy import Proxy
-from trainer_events import events
 
 HANG = 300  # seconds; it only turns a hang into a failure
 HEAD = ".ckpt/head.json"
@@ -18,6 +18,15 @@ HEAD = ".ckpt/head.json"
 
 def trainer_command(role, steps, *words):
     return [os.path.abspath(os.environ["CKPT_TRAINER"]), role, str(steps), "learning", *words]
+
+
+def events(output):
+    """The steps of each kind of line."""
+    steps = defaultdict(set)
+    for line in output.splitlines():
+        event, step = line.split()
+        steps[event].add(int(step))
+    return steps
 
 
 def activity(request):
