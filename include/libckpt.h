@@ -207,9 +207,45 @@ CKPT_CHECKED ckpt_status ckpt_dtype_cast(void *to, ckpt_dtype to_dtype, const vo
  * it. It runs on the thread that made the call, at rising offsets, unless the tensor has
  * ::CKPT_TENSOR_CONCURRENT. Any status but ::CKPT_OK fails the call, with the message left in
  * @p err if there is one.
+ *
+ * If the tensor has a ::ckpt_device, it need only enqueue the transfer, and a snapshot asks for the
+ * whole tensor at once.
  */
 typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *buffer,
                                         uint64_t length, ckpt_error *err);
+
+/**
+ * Returns once every transfer that was enqueued before the call has ended, and fails if one of them
+ * did. It runs on any thread, on several at once, and while more are enqueued.
+ */
+typedef ckpt_status (*ckpt_wait_fn)(void *context, ckpt_error *err);
+
+/** Sets @p memory to @p bytes of host memory, such as pinned memory, aligned as by `malloc`. */
+typedef ckpt_status (*ckpt_allocate_fn)(void *context, uint64_t bytes, void **memory,
+                                        ckpt_error *err);
+
+/** Takes back what a ::ckpt_allocate_fn gave. No transfer is using it. */
+typedef void (*ckpt_release_fn)(void *context, void *memory, uint64_t bytes);
+
+/**
+ * A queue of transfers, such as a CUDA stream, and the host memory that suits it.
+ *
+ * The library neither touches nor releases a transfer's buffer until `wait` has returned. Only
+ * ckpt_run_start_save() with ::CKPT_SAVE_NO_COPY returns while transfers are pending.
+ *
+ * Saves and loads stage their bytes in memory from `allocate`, which they release before they end.
+ * A run keeps that of its snapshots until it is freed, so `context` must outlive the run. Of
+ * several devices in one call, the first that has `allocate` gives the memory. Small transfers, and
+ * those that are cast or resized, may use other memory.
+ */
+typedef struct ckpt_device {
+    uint32_t size;             /**< `sizeof(ckpt_device)`. */
+    uint32_t flags;            /**< None is defined: 0. */
+    ckpt_wait_fn wait;         /**< NULL if a transfer has ended when its callback returns. */
+    ckpt_allocate_fn allocate; /**< Optional. It may run on any thread. */
+    ckpt_release_fn release;   /**< Required with `allocate`. It may run on any thread. */
+    void *context;             /**< Passed to all three. */
+} ckpt_device;
 
 /** The bits of ckpt_tensor::flags. */
 enum ckpt_tensor_flag {
@@ -217,7 +253,10 @@ enum ckpt_tensor_flag {
     CKPT_TENSOR_CONCURRENT = 2, /**< The callbacks may run on many threads, in any order. */
     CKPT_TENSOR_TIED = 4,       /**< Those with this flag and one `context` are the same memory. */
     CKPT_TENSOR_VOLATILE = 8,   /**< A background save always copies it at once. */
-    CKPT_TENSOR_REPLICA = 16    /**< A block that another rank saves: this one only loads it. */
+    CKPT_TENSOR_REPLICA = 16,   /**< A block that another rank saves: this one only loads it. */
+    /** It is not expected to change, so a run with ::CKPT_RUN_INCREMENTAL stores it apart from
+     *  those that are. It is still compared at each save. */
+    CKPT_TENSOR_FROZEN = 32
 };
 
 /**
@@ -244,6 +283,8 @@ typedef struct ckpt_tensor {
     uint64_t bytes;              /**< The row-major size. The library sets it and ignores yours. */
     const uint64_t *whole_shape; /**< For a block, `rank` dimensions of the whole; else NULL. */
     const uint64_t *start;       /**< For a block, the index in the whole of its first element. */
+    const ckpt_device *device;   /**< Where `source` and `sink` enqueue. It is borrowed, as `data`
+                                      is. Optional. */
 } ckpt_tensor;
 
 /** Tensors by name, in the order they were added, plus string metadata. */
@@ -1250,7 +1291,8 @@ typedef struct ckpt_job ckpt_job;
  *
  * With ::CKPT_SAVE_NO_COPY, tensors are written from where they are: leave them unchanged until
  * ckpt_job_wait_captured(). Owned and volatile tensors, those whose sources are not concurrent, and
- * attached files are still read at once.
+ * attached files are still read at once. But if such a source has a ::ckpt_device and its tensor is
+ * not volatile, the call only enqueues the transfer into the snapshot, and the job waits for it.
  *
  * Calls on @p run that look at its checkpoints wait for the save. Its log lines are logged by the
  * next call that waits, and it reports no progress. While it is stuck on a lock, the progress

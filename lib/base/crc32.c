@@ -1,6 +1,7 @@
 /* The CRC-32 of zlib and gzip. */
 #include "base/crc32.h"
 
+#include <string.h>
 #include <zlib.h>
 #if HAVE_ISAL
 #include <isa-l/crc.h>
@@ -23,6 +24,16 @@ uint32_t crc32_update(uint32_t crc, const void *bytes, size_t length)
 #else
     return (uint32_t)crc32_z(crc, bytes, length);
 #endif
+}
+
+uint32_t crc32_copy(uint32_t crc, void *to, const void *from, size_t length)
+{
+    return length ? crc32_update(crc, memcpy(to, from, length), length) : crc;
+}
+
+uint32_t crc32_copy_uncached(uint32_t crc, void *to, const void *from, size_t length)
+{
+    return crc32_copy(crc, to, from, length);
 }
 
 uint32_t crc32_contribution(uint32_t crc, uint64_t bytes_after)

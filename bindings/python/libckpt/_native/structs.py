@@ -77,6 +77,9 @@ class Score(Sized):
 LogFn = CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 ProgressFn = CFUNCTYPE(c_int32, c_void_p, c_uint64, c_uint64)
 TransferFn = CFUNCTYPE(c_int32, py_object, c_uint64, c_void_p, c_uint64, c_void_p)
+WaitFn = CFUNCTYPE(c_int32, py_object, POINTER(Error))
+AllocateFn = CFUNCTYPE(c_int32, py_object, c_uint64, POINTER(c_void_p), POINTER(Error))
+ReleaseFn = CFUNCTYPE(None, py_object, c_void_p, c_uint64)
 FindingFn = CFUNCTYPE(None, py_object, POINTER(Finding))
 ScoreFn = CFUNCTYPE(None, py_object, POINTER(Score))
 
@@ -89,6 +92,16 @@ class Options(Sized):
         ("max_shard_size", c_uint64),
         ("log", LogFn),
         ("progress", ProgressFn),
+        ("context", c_void_p),
+    ]
+
+
+class Device(Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("wait", WaitFn),
+        ("allocate", AllocateFn),
+        ("release", ReleaseFn),
         ("context", c_void_p),
     ]
 
@@ -108,6 +121,7 @@ class Tensor(Sized):
         ("bytes", c_uint64),
         ("whole_shape", POINTER(c_uint64)),
         ("start", POINTER(c_uint64)),
+        ("device", POINTER(Device)),
     ]
 
 
