@@ -1097,9 +1097,15 @@ enum ckpt_run_flag {
      * named for: `CKPT_SAVE_EVERY_STEPS`, `CKPT_SAVE_EVERY_SECONDS`, `CKPT_KEEP_LAST`,
      * `CKPT_KEEP_BEST`, `CKPT_KEEP_EVERY`, `CKPT_KEEP_HOURS`, `CKPT_KEEP_TRAINING`,
      * `CKPT_UNSCORED`, `CKPT_METRIC`, `CKPT_MODE`, `CKPT_MAX_BYTES`, `CKPT_EXPORT_BEST`,
-     * `CKPT_REMOTE` and `CKPT_KEEP_LOCAL`.
+     * `CKPT_REMOTE`, `CKPT_KEEP_LOCAL` and `CKPT_INCREMENTAL` (1 or 0).
      */
-    CKPT_RUN_FROM_ENV = 1
+    CKPT_RUN_FROM_ENV = 1,
+    /**
+     * A file that equals one of the previous checkpoint, byte for byte, is shared with it by a
+     * reflink or a hard link, and is read-only. Tensors with ::CKPT_TENSOR_FROZEN get shards of
+     * their own. A source may be asked for its bytes again, from offset 0.
+     */
+    CKPT_RUN_INCREMENTAL = 2
 };
 
 /**

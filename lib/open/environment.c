@@ -62,6 +62,17 @@ static ckpt_status read_word(const char *name, const char *const *words, const c
     return *choice ? CKPT_OK : refuse(name, wanted, err);
 }
 
+static ckpt_status read_flag(const char *name, uint32_t flag, uint32_t *flags, ckpt_error *err)
+{
+    const char *text = os_variable(name);
+    if (!text)
+        return CKPT_OK;
+    if (strcmp(text, "1") != 0 && strcmp(text, "0") != 0)
+        return refuse(name, "1 or 0", err);
+    *flags = *text == '1' ? *flags | flag : *flags & ~flag;
+    return CKPT_OK;
+}
+
 static ckpt_status read_ranking(ckpt_policy *policy, ckpt_error *err)
 {
     int32_t mode = 0;
@@ -106,5 +117,6 @@ ckpt_status environment_override(ckpt_run_options *options, ckpt_policy *policy,
     if (remote)
         options->remote = remote;
     TRY(read_count("CKPT_KEEP_LOCAL", &options->keep_local, err));
+    TRY(read_flag("CKPT_INCREMENTAL", CKPT_RUN_INCREMENTAL, &options->flags, err));
     return read_ranking(policy, err);
 }

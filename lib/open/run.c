@@ -51,7 +51,8 @@ static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool 
     ckpt_run_options *settings = &run->settings;
     ckpt_policy policy;
     TRY(SIZED_READ(ckpt_run_options, settings, given, err));
-    TRY(sized_check_flags(settings->flags, CKPT_RUN_FROM_ENV, "ckpt_run_options.flags", err));
+    TRY(sized_check_flags(settings->flags, CKPT_RUN_FROM_ENV | CKPT_RUN_INCREMENTAL,
+                          "ckpt_run_options.flags", err));
     TRY(SIZED_READ(ckpt_policy, &policy, settings->policy, err));
     policy.size = sizeof policy;
     if (settings->flags & CKPT_RUN_FROM_ENV)
