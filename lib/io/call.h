@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "base/error.h"
 
@@ -23,6 +24,14 @@ MUST_CHECK ckpt_status io_resolve(ckpt_options *resolved, const ckpt_options *gi
 static inline struct io io_start(const ckpt_options *resolved)
 {
     return (struct io){.options = *resolved};
+}
+
+/* For work that the total does not include. */
+static inline struct io io_without_progress(const struct io *io)
+{
+    struct io silent = *io;
+    silent.options.progress = NULL;
+    return silent;
 }
 
 static inline bool io_is_durable(const struct io *io)

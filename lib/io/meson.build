@@ -1,11 +1,13 @@
 lib_sources += files(
   'call.c',
+  'compare.c',
   'duplicate.c',
   'local.c',
   'output.c',
   'pipeline.c',
   'plain.c',
   'replace.c',
+  'share.c',
   'vacate.c',
   'wait.c',
   'walk.c',

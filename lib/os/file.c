@@ -31,8 +31,9 @@ static ckpt_status check_regular(struct os_file *file, ckpt_error *err)
     if (!S_ISREG(info.st_mode))
         return refuse_special(file->path, err);
     file->size = (uint64_t)info.st_size;
-    file->identity = (struct os_identity){info.st_dev, info.st_ino, file->size, info.st_ctim.tv_sec,
-                                          info.st_ctim.tv_nsec};
+    file->identity = (struct os_identity){
+        info.st_dev,          info.st_ino,         file->size,          info.st_mtim.tv_sec,
+        info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
     return CKPT_OK;
 }
 

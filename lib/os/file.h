@@ -14,7 +14,8 @@ struct os_identity {
     uint64_t device;
     uint64_t inode;
     uint64_t size;
-    int64_t changed_s, changed_ns;
+    int64_t modified_s, modified_ns;
+    int64_t changed_s, changed_ns; /* which a new or a removed link changes too */
 };
 
 /* Start from {0}. Threads may share one for reads and writes. */

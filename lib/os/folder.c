@@ -44,6 +44,7 @@ static ckpt_status stat_with(int (*call)(const char *, struct stat *), const cha
         .size = (uint64_t)found.st_size,
         .device = found.st_dev,
         .inode = found.st_ino,
+        .links = found.st_nlink,
         .modified_ns = nanoseconds(found.st_mtim),
         .changed_ns = nanoseconds(found.st_ctim),
     };

@@ -14,6 +14,7 @@ struct os_info {
     uint64_t size;
     uint64_t device;
     uint64_t inode;
+    uint64_t links;
     int64_t modified_ns;
     int64_t changed_ns; /* of the content or the inode; no program can set it back */
 };

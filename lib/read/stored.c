@@ -11,6 +11,18 @@
 #include "io/pipeline.h"
 #include "os/folder.h"
 
+/* Incremental saves and prunes change the ctime of the files that they share, which all have
+ * checksums. Without those, the ctime is the only sure sign of a change. */
+static bool is_as_opened(const struct stored_file *file, struct os_identity now)
+{
+    const struct os_identity *then = &file->disk.identity;
+    if (file->header.checksummed) {
+        now.changed_s = then->changed_s;
+        now.changed_ns = then->changed_ns;
+    }
+    return memcmp(&now, then, sizeof now) == 0;
+}
+
 /* Gives the open file. For a parked one that is `reopened`, which starts as {0} and must be closed.
  */
 static ckpt_status get_open_file(struct stored_file *file, struct os_file *reopened,
@@ -22,8 +34,7 @@ static ckpt_status get_open_file(struct stored_file *file, struct os_file *reope
     ckpt_status status = os_open(reopened, file->parked_at, err);
     if (status != CKPT_OK && status != CKPT_NOT_FOUND && status != CKPT_WRONG_FORMAT)
         return status;
-    if (status == CKPT_OK &&
-        memcmp(&reopened->identity, &file->disk.identity, sizeof reopened->identity) == 0)
+    if (status == CKPT_OK && is_as_opened(file, reopened->identity))
         return CKPT_OK;
     /* Not damage: whatever has the name now may be sound. */
     return error_set(err, CKPT_IO,

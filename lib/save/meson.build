@@ -3,6 +3,7 @@ lib_sources += files(
   'background.c',
   'commit.c',
   'follow.c',
+  'previous.c',
   'rank_files.c',
   'save.c',
   'scores.c',

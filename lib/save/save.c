@@ -16,6 +16,7 @@
 #include "save/adopt.h"
 #include "save/commit.h"
 #include "save/follow.h"
+#include "save/previous.h"
 #include "save/rank_files.h"
 #include "save/unchanged.h"
 #include "state/metrics.h"
@@ -44,7 +45,8 @@ static ckpt_staging staging_for(ckpt_run *run, struct group *group, int64_t step
         .requests = run->requests,
         .stage = {.workplace = run_workplace(run),
                   .manifest = {.step = step, .ranks = group->ranks},
-                  .group = group},
+                  .group = group,
+                  .incremental = run->settings.flags & CKPT_RUN_INCREMENTAL},
     };
 }
 
@@ -107,6 +109,24 @@ static ckpt_status publish_on_rank_0(ckpt_staging *staging, const ckpt_state *st
     return status;
 }
 
+static ckpt_status fill_stage(ckpt_staging *staging, const ckpt_state *state, struct io *io,
+                              ckpt_error *err)
+{
+    struct stage *stage = &staging->stage;
+    ckpt_checkpoint *previous = NULL;
+    if (stage->incremental && stage->group->rank == 0)
+        TRY(previous_find(staging->run, stage->manifest.step, &previous, err));
+    stage->previous = previous;
+    ckpt_status status = stage_write(stage, state, io, err);
+    if (status == CKPT_OK && state->is_snapshot)
+        status = state->check(state->check_context, err);
+    if (status == CKPT_OK && previous)
+        status = previous_share_written(staging->run, stage, io, err);
+    stage->previous = NULL;
+    ckpt_checkpoint_free(previous);
+    return status;
+}
+
 /* `status` is this rank's alone. */
 static ckpt_status write_and_publish(ckpt_staging *staging, const ckpt_state *state,
                                      ckpt_status status, struct io *io, ckpt_error *err)
@@ -117,9 +137,7 @@ static ckpt_status write_and_publish(ckpt_staging *staging, const ckpt_state *st
     if (staging->run->is_cache) /* its upload makes it durable, and then reads it from memory */
         io->options.flags |= CKPT_NO_SYNC;
     if (status == CKPT_OK)
-        status = stage_write(stage, state, io, err);
-    if (status == CKPT_OK && state->is_snapshot)
-        status = state->check(state->check_context, err);
+        status = fill_stage(staging, state, io, err);
     status = rank_files_collect(stage, state, status, io, err);
     if (status == CKPT_OK)
         status = group_agree(stage->group, publish_on_rank_0(staging, state, io, err), err);

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "io/plain.h"
+#include "io/share.h"
 #include "io/walk.h"
 #include "os/process.h"
 #include "state/metrics.h"
@@ -99,6 +100,28 @@ ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state, co
     return CKPT_OK;
 }
 
+const struct file_records *stage_old_files(const struct stage *stage, const char *name,
+                                           bool is_item)
+{
+    static const struct file_records none;
+    const struct manifest_entry *entry =
+        stage->previous ? manifest_find(&stage->previous->manifest, name, is_item) : NULL;
+    return entry ? &entry->files : &none;
+}
+
+static ckpt_status share_file(const struct stage *stage, const struct state_file *file,
+                              const char *to, struct io *io, struct file_record *record,
+                              ckpt_error *err)
+{
+    const struct file_records *files = stage_old_files(stage, file->name, false);
+    if (!files->count)
+        return CKPT_OK;
+    struct old_file old = {stage->previous->info.path, files->at};
+    enum share_outcome outcome;
+    return file->path ? share_copy(old, file->path, to, io, record, &outcome, err)
+                      : share_bytes(old, file->bytes, file->length, to, io, record, &outcome, err);
+}
+
 struct file_writing {
     struct stage *stage;
     struct io *io;
@@ -114,8 +137,10 @@ static ckpt_status write_file(void *context, const struct state_file *file, ckpt
     TRY(path_join(&to, stage->work.path, file->name, err));
     TRY(path_parent(&parent, to.text, err));
     TRY(os_make_dirs(parent.text, false, err));
-    TRY(file->path ? plain_copy(file->path, to.text, io, &record, err)
-                   : plain_write(to.text, file->bytes, file->length, io, &record, err));
+    TRY(share_file(stage, file, to.text, io, &record, err));
+    if (!record.shared)
+        TRY(file->path ? plain_copy(file->path, to.text, io, &record, err)
+                       : plain_write(to.text, file->bytes, file->length, io, &record, err));
     return stage_add_file(stage, file->name, file->role, record, err);
 }
 
@@ -155,12 +180,17 @@ ckpt_status stage_each_file(const char *root, const ckpt_state *state, stage_fil
     return CKPT_OK;
 }
 
-static ckpt_status write_plain(struct stage *stage, const struct state_item *item, const char *name,
-                               struct io *io, ckpt_error *err)
+static ckpt_status write_whole(struct stage *stage, const struct state_item *item, struct io *io,
+                               ckpt_error *err)
 {
+    const char *name = item->name;
     struct manifest_entry *entry;
     TRY(stage_add_item(stage, name, item->flags & ROLE_MASK, &entry, err));
-    return writer_write(item->dict, stage->work.path, name, io, &entry->files, err);
+    if (!stage->incremental)
+        return writer_write(item->dict, stage->work.path, name, io, &entry->files, err);
+    struct old_item old = {stage->previous ? stage->previous->info.path : NULL,
+                           stage_old_files(stage, name, true)};
+    return writer_write_changes(item->dict, old, stage->work.path, name, io, &entry->files, err);
 }
 
 /* It is one file, however large, so that what a rank has to tell rank 0 has a fixed size. */
@@ -169,9 +199,12 @@ static ckpt_status write_own(struct stage *stage, const struct state_item *item,
 {
     TRY(check_item_is_new(stage, item->name, err));
     struct rank_name name = group_rank_name(item->name, stage->group->rank);
+    struct manifest_entry *entry;
+    TRY(stage_add_item(stage, name.text, item->flags & ROLE_MASK, &entry, err));
     uint64_t shard_size = io->options.max_shard_size;
     io->options.max_shard_size = 0;
-    ckpt_status status = write_plain(stage, item, name.text, io, err);
+    ckpt_status status =
+        writer_write(item->dict, stage->work.path, name.text, io, &entry->files, err);
     io->options.max_shard_size = shard_size;
     return status;
 }
@@ -183,7 +216,7 @@ static ckpt_status write_item(struct stage *stage, const struct state_item *item
     if (item->flags & CKPT_ITEM_PER_RANK && stage->group->ranks > 1)
         return write_own(stage, item, io, err);
     if (!dict_first_block(item->dict))
-        return rank == 0 ? write_plain(stage, item, item->name, io, err) : CKPT_OK;
+        return rank == 0 ? write_whole(stage, item, io, err) : CKPT_OK;
     struct manifest_entry *entry;
     TRY(stage_add_item(stage, item->name, item->flags & ROLE_MASK, &entry, err));
     return writer_write_rank(item->dict, rank, stage->work.path, item->name, io, &entry->files,

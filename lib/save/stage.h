@@ -1,7 +1,7 @@
 /* Filling a staging folder, and its manifest, without the run's lock. */
 #pragma once
 
-#include "format/run/manifest.h"
+#include "checkpoint/checkpoint.h"
 #include "io/workdir.h"
 #include "state/group.h"
 #include "state/state.h"
@@ -12,7 +12,13 @@ struct stage {
     struct manifest manifest; /* on a rank but 0, only of that rank's files */
     struct group *group;
     bool sealed; /* its manifest is written */
+    bool incremental;
+    const ckpt_checkpoint *previous; /* to share files with while it is written, or NULL */
 };
+
+/* The files that the previous checkpoint has of an entry. There may be none. */
+const struct file_records *stage_old_files(const struct stage *stage, const char *name,
+                                           bool is_item);
 
 /* Checks that `state` can be saved, and gives the bytes that stage_write adds to `io`. */
 MUST_CHECK ckpt_status stage_measure(const struct stage *stage, const ckpt_state *state,

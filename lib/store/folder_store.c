@@ -42,7 +42,7 @@ static ckpt_status version_of(const struct os_file *file, struct version *versio
     const struct os_identity *identity = &file->identity;
     snprintf(version->text, sizeof version->text, "%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx32,
              identity->inode, identity->size,
-             (uint64_t)identity->changed_s * 1000000000 + (uint64_t)identity->changed_ns,
+             (uint64_t)identity->modified_s * 1000000000 + (uint64_t)identity->modified_ns,
              crc32_update(0, start, length));
     return CKPT_OK;
 }

@@ -13,7 +13,9 @@ struct layout {
     size_t *stored_as;  /* the position of the tensor that has the bytes: its own unless an alias */
     size_t *shard;      /* of each stored tensor */
     size_t shard_count; /* at least 1 */
-    uint64_t bytes;     /* of the stored tensors */
+    size_t frozen_count; /* of the shards, which come first and have neither metadata nor tree */
+    ckpt_dict *frozen_metadata; /* what those have instead, or NULL */
+    uint64_t bytes;             /* of the stored tensors */
     struct header_request request;
 };
 
@@ -21,6 +23,10 @@ struct layout {
  * clear. */
 MUST_CHECK ckpt_status layout_init(struct layout *layout, const ckpt_dict *dict,
                                    const ckpt_options *options, ckpt_error *err);
+
+/* The same, but the frozen tensors get shards whose bytes depend on no other tensor. */
+MUST_CHECK ckpt_status layout_init_frozen(struct layout *layout, const ckpt_dict *dict,
+                                          const ckpt_options *options, ckpt_error *err);
 
 /* The same for the one file that `rank` writes of a sharded item. */
 MUST_CHECK ckpt_status layout_init_rank(struct layout *layout, const ckpt_dict *dict, uint32_t rank,

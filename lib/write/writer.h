@@ -24,8 +24,22 @@ MUST_CHECK ckpt_status writer_measure(const ckpt_dict *dict, const struct io *io
 MUST_CHECK ckpt_status writer_write(const ckpt_dict *dict, const char *folder, const char *stem,
                                     struct io *io, struct file_records *written, ckpt_error *err);
 
+/* What an earlier checkpoint has of an item. */
+struct old_item {
+    const char *folder;
+    const struct file_records *files; /* may be empty */
+};
+
 /*
- * The same two for a sharded item, whose blocks those refuse. `rank` writes exactly one file,
+ * The same for an incremental save. Frozen tensors get shards of their own, and a file is shared
+ * with the one in its position in `old` if they are equal.
+ */
+MUST_CHECK ckpt_status writer_write_changes(const ckpt_dict *dict, struct old_item old,
+                                            const char *folder, const char *stem, struct io *io,
+                                            struct file_records *written, ckpt_error *err);
+
+/*
+ * These two are for a sharded item, whose blocks the others refuse. `rank` writes exactly one file,
  * `stem`.rank-0000R and the suffix, even if it has nothing to put there. That holds its blocks, but
  * for the empty and the replicas. Rank 0's also holds the whole tensors, the metadata and the tree;
  * a tensor without any elements counts as whole.

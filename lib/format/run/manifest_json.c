@@ -1,4 +1,7 @@
 /* ckpt.json, a checkpoint's manifest, to and from bytes. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -83,11 +86,22 @@ ckpt_status manifest_read_metrics(struct manifest *manifest, const json_t *paren
     return parse_members(parent, "metrics", parse_metric, manifest, err);
 }
 
+/* Only sizes depend on it, so a malformed one is no damage. */
+static struct reflink parse_reflink(const json_t *value)
+{
+    const char *text = json_string_value(json_object_get(value, "reflink"));
+    char *rest = NULL;
+    uint64_t own = text ? strtoull(text, &rest, 16) : 0;
+    if (!own || *rest != ':')
+        return (struct reflink){0};
+    return (struct reflink){own, strtoull(rest + 1, NULL, 16)};
+}
+
 static ckpt_status parse_record(const char *name, const json_t *value, void *files, ckpt_error *err)
 {
     if (!path_stays_inside(name) || strcmp(name, MANIFEST_NAME) == 0)
         return error_set(err, CKPT_DAMAGED, "\"%s\" cannot be a file of a checkpoint", name);
-    struct file_record record = {.name = (char *)name};
+    struct file_record record = {.name = (char *)name, .reflink = parse_reflink(value)};
     if (!file_record_from_json(&record, value))
         return bad(name, err);
     return file_records_add(files, &record, err);
@@ -171,6 +185,18 @@ static json_t *put_object(json_t *parent, const char *key, json_t *old)
     return object;
 }
 
+static bool put_record(json_t *object, const struct file_record *file)
+{
+    char keys[sizeof "0123456789abcdef:0123456789abcdef"];
+    if (!file_record_to_json(file, object))
+        return false;
+    if (!file->reflink.own)
+        return true;
+    snprintf(keys, sizeof keys, "%016" PRIx64 ":%016" PRIx64, file->reflink.own,
+             file->reflink.origin);
+    return put(object, "reflink", json_string(keys));
+}
+
 static bool put_entry(json_t *group, const json_t *old_group, const struct manifest_entry *entry)
 {
     json_t *old = json_object_get(old_group, entry->name);
@@ -180,14 +206,14 @@ static bool put_entry(json_t *group, const json_t *old_group, const struct manif
     if (entry->is_average && !put(object, "average", json_true()))
         return false;
     if (!entry->is_item)
-        return entry->files.count != 1 || file_record_to_json(&entry->files.at[0], object);
+        return entry->files.count != 1 || put_record(object, &entry->files.at[0]);
     const json_t *old_files = json_object_get(old, "files");
     json_t *files = put_object(object, "files", NULL);
     bool done = files != NULL;
     for (size_t i = 0; done && i < entry->files.count; i++) {
         const struct file_record *file = &entry->files.at[i];
-        done = file_record_to_json(
-            file, put_object(files, file->name, json_object_get(old_files, file->name)));
+        done =
+            put_record(put_object(files, file->name, json_object_get(old_files, file->name)), file);
     }
     return done && (!entry->shapes || put(object, "shapes", json_incref(entry->shapes)));
 }

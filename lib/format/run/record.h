@@ -7,11 +7,19 @@
 
 #include "base/error.h"
 
+/* Nothing that stat gives shows a reflink, so a manifest has these two values of share_key. */
+struct reflink {
+    uint64_t own;    /* as if it were none; 0 if it is none */
+    uint64_t origin; /* of the file that first had the bytes */
+};
+
 struct file_record {
     char *name; /* relative to the folder that the record is about */
     uint64_t size;
     uint32_t crc;
     bool tensors; /* a tensor file: `crc` is its header's, which covers every tensor's checksum */
+    bool shared;  /* by the save in progress, with the previous checkpoint */
+    struct reflink reflink;
 };
 
 /* Reads all but the name from a JSON object. False if that is no record. */

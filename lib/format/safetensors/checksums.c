@@ -74,6 +74,12 @@ uint32_t header_seal(struct header_draft *draft, const uint32_t *crcs)
     return crc;
 }
 
+bool header_draft_resembles(const struct header_draft *draft, const char *bytes)
+{
+    size_t skipped = draft->checksummed ? LIST_AT + draft->count * DIGITS : 0;
+    return memcmp(draft->bytes + skipped, bytes + skipped, draft->data_start - skipped) == 0;
+}
+
 static bool is_padded_as_ours(const char *bytes, uint64_t data_start)
 {
     size_t length = strlen(HEADER_PADDING);

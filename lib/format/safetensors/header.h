@@ -71,4 +71,7 @@ MUST_CHECK ckpt_status header_draft(const struct header_request *request,
 
 /* Writes in the tensors' checksums, in stored order. Returns what header.crc will be. */
 uint32_t header_seal(struct header_draft *draft, const uint32_t *crcs);
+
+/* Whether the `data_start` bytes of another header differ from it in no more than checksums. */
+bool header_draft_resembles(const struct header_draft *draft, const char *bytes);
 void header_draft_clear(struct header_draft *draft);
