@@ -205,8 +205,8 @@ CKPT_CHECKED ckpt_status ckpt_dtype_cast(void *to, ckpt_dtype to_dtype, const vo
  * Moves part of a tensor that is not in host memory: the @p length bytes at @p offset of its
  * row-major form, always whole elements and at most 4 MiB. A source fills @p buffer; a sink reads
  * it. It runs on the thread that made the call, at rising offsets, unless the tensor has
- * ::CKPT_TENSOR_CONCURRENT. Any status but ::CKPT_OK fails the call, with the message left in
- * @p err if there is one.
+ * ::CKPT_TENSOR_CONCURRENT. With ::CKPT_RUN_INCREMENTAL, a save may start a source again from 0.
+ * Any status but ::CKPT_OK fails the call, with the message left in @p err if there is one.
  *
  * If the tensor has a ::ckpt_device, it need only enqueue the transfer, and a snapshot asks for the
  * whole tensor at once.
@@ -1414,7 +1414,10 @@ typedef struct ckpt_usage {
     uint64_t extra_bytes;   /**< The files that were moved there out of deleted checkpoints. */
 } ckpt_usage;
 
-/** Fills @p usage, whose `size` the caller sets, by a walk of the run's whole folder. */
+/**
+ * Fills @p usage, whose `size` the caller sets, by a walk of the run's whole folder. A shared file
+ * counts once, and as moved aside only if nothing else has it.
+ */
 CKPT_CHECKED ckpt_status ckpt_run_measure(ckpt_run *run, ckpt_usage *usage, ckpt_error *err);
 
 /** The checkpoints of a run, oldest first, with the policy's verdict on each. */
@@ -1433,7 +1436,9 @@ typedef struct ckpt_verdict {
     int32_t action;                    /**< One of ::ckpt_action. */
     const ckpt_checkpoint *checkpoint; /**< The checkpoint, which belongs to the plan. */
     const char *reason;                /**< Why, in words: "newest, best 2 of 3 by val_loss". */
-    uint64_t bytes_freed;              /**< What the action frees. */
+    uint64_t bytes_freed;              /**< What the action frees, after those before it. */
+    uint64_t bytes_shared; /**< The size of those of its files that it shares with the checkpoints
+                              before it. It is 0 in a selection, and in a run with a store. */
 } ckpt_verdict;
 
 /** Lists a run. If its stored policy cannot be read, that is a warning and all are kept. */

@@ -101,8 +101,22 @@ static const char *place_of(const ckpt_checkpoint_info *info)
     return info->local ? "both" : "store";
 }
 
-static void add_row(struct table *table, const ckpt_verdict *verdict, bool best, bool with_place,
-                    const struct metrics *metrics)
+static uint64_t bytes_shared(const ckpt_plan *plan)
+{
+    uint64_t bytes = 0;
+    for (uint64_t i = 0; i < ckpt_plan_count(plan); i++)
+        bytes += ckpt_plan_at(plan, i)->bytes_shared;
+    return bytes;
+}
+
+/* The columns that only some runs have. */
+struct columns {
+    bool added;
+    bool place;
+};
+
+static void add_row(struct table *table, const ckpt_verdict *verdict, bool best,
+                    struct columns columns, const struct metrics *metrics)
 {
     static const char *const action_prefixes[] = {[CKPT_ACTION_KEEP] = "",
                                                   [CKPT_ACTION_STRIP] = "would strip: ",
@@ -111,24 +125,29 @@ static void add_row(struct table *table, const ckpt_verdict *verdict, bool best,
     table_add(table, "%s%" PRId64, best ? "* " : "", info->step);
     table_add(table, "%s", figure_age(info->time).text);
     table_add(table, "%s", figure_bytes(info->bytes).text);
-    if (with_place)
+    if (columns.added)
+        table_add(table, "%s", figure_bytes(info->bytes - verdict->bytes_shared).text);
+    if (columns.place)
         table_add(table, "%s", place_of(info));
     for (size_t i = 0; i < metrics->count; i++)
         table_add(table, "%s", score_of(info, metrics->names[i]).text);
     table_add(table, "%s%s", action_prefixes[verdict->action], verdict->reason);
 }
 
-static void print_checkpoints(const ckpt_plan *plan, bool with_place, const struct metrics *metrics)
+static void print_checkpoints(const ckpt_plan *plan, struct columns columns,
+                              const struct metrics *metrics)
 {
     struct table table = {.layout = ">>>", .headings = {"STEP", "AGE", "SIZE"}};
-    if (with_place)
+    if (columns.added)
+        table_add_column(&table, "ADDS", '>');
+    if (columns.place)
         table_add_column(&table, "WHERE", '<');
     for (size_t i = 0; i < metrics->count; i++)
         table_add_column(&table, metrics->names[i], '>');
     table_add_column(&table, "WHY KEPT", '<');
     for (uint64_t i = 0; i < ckpt_plan_count(plan); i++) {
         const ckpt_verdict *verdict = ckpt_plan_at(plan, i);
-        add_row(&table, verdict, verdict == ckpt_plan_best(plan), with_place, metrics);
+        add_row(&table, verdict, verdict == ckpt_plan_best(plan), columns, metrics);
     }
     table_finish(&table);
 }
@@ -142,7 +161,7 @@ static void print_summary(const ckpt_plan *plan)
     }
     const ckpt_policy *policy = ckpt_plan_policy(plan);
     printf("%s, %s", figure_count_of(ckpt_plan_count(plan), "checkpoint").text,
-           figure_bytes(bytes).text);
+           figure_bytes(bytes - bytes_shared(plan)).text);
     if (freed)
         printf("; a prune would free %s", figure_bytes(freed).text);
     putchar('\n');
@@ -199,7 +218,8 @@ static void show_usage(const struct call *call, ckpt_run *run, const ckpt_plan *
 static void print_run(ckpt_run *run, const ckpt_plan *plan)
 {
     struct metrics metrics = choose_metrics(plan);
-    print_checkpoints(plan, has_store(run, plan), &metrics);
+    struct columns columns = {.added = bytes_shared(plan) > 0, .place = has_store(run, plan)};
+    print_checkpoints(plan, columns, &metrics);
     /* If the plot fails, the listing is still printed. */
     ckpt_error problem = {.size = sizeof problem};
     if (metrics.count && plot_history(run, metrics.names[0], &problem) != CKPT_OK)
@@ -240,7 +260,8 @@ const struct command ls_command = {
         "Lists the checkpoints of a run, oldest first, with their scores and the reason\n"
         "that the policy keeps each one, or would let it go. A * marks the best. The plot\n"
         "includes the scores of deleted checkpoints. In a run with a store, WHERE is\n"
-        "local, store or both.\n",
+        "local, store or both. If checkpoints share files, ADDS is the part of SIZE that\n"
+        "no earlier one has.\n",
     .examples = "  ckpt ls out\n"
                 "  ckpt ls out --metric accuracy --mode max\n",
     .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_REMOTE},

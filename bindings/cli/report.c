@@ -142,6 +142,7 @@ void report_verdicts(struct json *json, const ckpt_plan *plan)
         json_put_text(json, "action", action_name(verdict->action));
         json_put_text(json, "reason", verdict->reason);
         json_put_count(json, "bytes_freed", verdict->bytes_freed);
+        json_put_count(json, "bytes_shared", verdict->bytes_shared);
         json_close(json);
     }
     json_close(json);

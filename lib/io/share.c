@@ -23,7 +23,7 @@ static uint64_t key_of_inode(const struct os_info *info)
 uint64_t share_key(const struct os_info *info, const struct file_record *record)
 {
     uint64_t own = key_of_inode(info);
-    bool is_reflink = record && record->reflink.own == own && share_is_read_only(info);
+    bool is_reflink = record && record->reflink.own == own && share_is_possible(info);
     return is_reflink ? record->reflink.origin : own;
 }
 

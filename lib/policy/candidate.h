@@ -26,7 +26,7 @@ struct candidate {
     size_t metric_count;
     const char *const *metric_names;
     const double *metric_values;
-    uint64_t bytes;          /* what dropping it frees */
+    uint64_t bytes;          /* what dropping it frees, if it shares nothing */
     uint64_t training_bytes; /* what stripping it frees */
 };
 

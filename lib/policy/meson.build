@@ -7,5 +7,6 @@ lib_sources += files(
   'retention.c',
   'rules.c',
   'rules_json.c',
+  'shares.c',
   'sweep_retention.c',
 )

@@ -3,12 +3,14 @@
 
 #include "policy/former.h"
 #include "policy/ranking.h"
+#include "policy/shares.h"
 
 /* What the verdicts depend on, besides the policy and the candidates. */
 struct surroundings {
     const char *run;        /* as messages name it */
     uint64_t other_bytes;   /* in the run, and in none of the candidates */
     uint64_t rewound_bytes; /* the part of those that a prune could clear */
+    struct shares *shares;  /* held by the candidates' positions; a budget marks them. Optional */
     const struct former_rules *former;
     size_t former_count;
 };

@@ -10,5 +10,6 @@ lib_sources += files(
   'prune.c',
   'rewound.c',
   'select.c',
+  'sharing.c',
   'stored_policy.c',
 )

@@ -9,6 +9,7 @@
 #include "policy/rules.h"
 #include "retention/former.h"
 #include "retention/links.h"
+#include "retention/sharing.h"
 #include "run/job.h"
 #include "run/usage.h"
 
@@ -112,7 +113,8 @@ static uint64_t strippable_bytes(const ckpt_checkpoint *checkpoint)
 
 static ckpt_verdict verdict_on(const ckpt_checkpoint *checkpoint, const struct decision *decision)
 {
-    ckpt_verdict verdict = {sizeof verdict, decision->action, checkpoint, decision->reason, 0};
+    ckpt_verdict verdict = {sizeof verdict, decision->action, checkpoint,
+                            .reason = decision->reason};
     if (decision->action == CKPT_ACTION_DROP)
         verdict.bytes_freed = checkpoint->info.bytes;
     else if (decision->action == CKPT_ACTION_STRIP)
@@ -157,15 +159,33 @@ bool plan_deletes_anything(const ckpt_plan *plan)
     return false;
 }
 
+/* Sets the bytes of `surroundings` as if the plan's checkpoints shared nothing. */
+static ckpt_status measure_run(const ckpt_plan *plan, struct surroundings *surroundings,
+                               ckpt_error *err)
+{
+    ckpt_usage usage = {0};
+    struct shares in_run = {0}, *shares = surroundings->shares;
+    ckpt_status status = usage_survey(surroundings->run, &usage, &in_run, err);
+    if (status == CKPT_OK)
+        status = sharing_find(plan, &in_run, shares, err);
+    shares_clear(&in_run);
+    TRY(status);
+    surroundings->rewound_bytes = usage.rewound_bytes;
+    surroundings->other_bytes = usage.bytes + shares_surplus(shares);
+    for (size_t i = 0; plan->rewound && i < shares->count; i++) {
+        size_t holder = shares->at[i].holder;
+        if (holder >= plan->scan.count && holder != SIZE_MAX)
+            share_apply(&shares->at[i], plan->rewound->verdicts[holder - plan->scan.count].action);
+    }
+    return CKPT_OK;
+}
+
 /* A manifest goes with its checkpoint. Files that it does not list are moved aside, and stay. */
 static ckpt_status measure(const ckpt_plan *plan, struct candidate *candidates,
                            struct surroundings *surroundings, ckpt_error *err)
 {
-    ckpt_usage usage;
-    TRY(usage_measure(surroundings->run, &usage, err));
-    surroundings->rewound_bytes = usage.rewound_bytes;
+    TRY(measure_run(plan, surroundings, err));
     uint64_t *other_bytes = &surroundings->other_bytes;
-    *other_bytes = usage.bytes;
     for (size_t i = 0; plan->rewound && i < plan->rewound->count; i++)
         *other_bytes -= min_u64(*other_bytes, plan->rewound->verdicts[i].bytes_freed);
     for (size_t i = 0; i < plan->scan.count; i++) {
@@ -195,15 +215,22 @@ static void measure_for_store(const ckpt_plan *plan, struct candidate *candidate
 static ckpt_status decide(ckpt_plan *plan, const ckpt_run *run, struct candidate *candidates,
                           const struct former *former, ckpt_error *err)
 {
-    struct surroundings surroundings = {
-        .run = run_name(run), .former = former->at, .former_count = former->count};
+    struct shares shares = {0};
+    struct surroundings surroundings = {.run = run_name(run),
+                                        .shares = &shares,
+                                        .former = former->at,
+                                        .former_count = former->count};
+    ckpt_status status = CKPT_OK;
     if (plan->scan.of_tiers && run->settings.remote)
         measure_for_store(plan, candidates);
     else if (plan->policy->max_bytes)
-        TRY(measure(plan, candidates, &surroundings, err));
+        status = measure(plan, candidates, &surroundings, err);
     struct decisions decisions;
-    TRY(retention_decide(plan->policy, candidates, plan->scan.count, &surroundings, &decisions,
-                         err));
+    if (status == CKPT_OK)
+        status = retention_decide(plan->policy, candidates, plan->scan.count, &surroundings,
+                                  &decisions, err);
+    shares_clear(&shares);
+    TRY(status);
     TRY(plan_set_verdicts(plan, plan->policy, candidates, &decisions, err));
     return plan_deletes_anything(plan) ? links_keep_targets(&plan, 1, NULL, err) : CKPT_OK;
 }
@@ -374,7 +401,13 @@ ckpt_status ckpt_run_list(ckpt_run *run, ckpt_plan **plan, ckpt_error *err)
     *plan = NULL;
     REQUIRE(run);
     job_await_latest(run);
-    return plan_list(run, false, plan, err);
+    TRY(plan_list(run, false, plan, err));
+    ckpt_status status = sharing_correct_sizes(run, *plan, err);
+    if (status != CKPT_OK) {
+        ckpt_plan_free(*plan);
+        *plan = NULL;
+    }
+    return status;
 }
 
 void ckpt_plan_free(ckpt_plan *plan)

@@ -34,9 +34,11 @@ bool plan_deletes_anything(const ckpt_plan *plan);
 /* Turns a verdict that would delete something into CKPT_ACTION_KEEP. `reason` is borrowed. */
 static inline void plan_keep(ckpt_verdict *verdict, const char *reason)
 {
-    if (verdict->action != CKPT_ACTION_KEEP)
-        *verdict =
-            (ckpt_verdict){sizeof *verdict, CKPT_ACTION_KEEP, verdict->checkpoint, reason, 0};
+    if (verdict->action == CKPT_ACTION_KEEP)
+        return;
+    verdict->action = CKPT_ACTION_KEEP;
+    verdict->reason = reason;
+    verdict->bytes_freed = 0;
 }
 
 /* For a prune: scans the run and applies `policy`, which is copied, and perhaps the former rules.

@@ -12,6 +12,7 @@
 #include "retention/former.h"
 #include "retention/plan.h"
 #include "retention/rewound.h"
+#include "retention/sharing.h"
 #include "run/amend.h"
 #include "run/aside.h"
 #include "run/folder.h"
@@ -68,9 +69,9 @@ static ckpt_status carry_out(struct run_lock *lock, const ckpt_verdict *verdict,
 ckpt_status prune_drop(struct run_lock *lock, const ckpt_checkpoint *checkpoint, const char *reason,
                        const struct io *io, ckpt_error *err)
 {
-    return carry_out(lock,
-                     &(ckpt_verdict){sizeof(ckpt_verdict), CKPT_ACTION_DROP, checkpoint, reason, 0},
-                     io, err);
+    return carry_out(
+        lock, &(ckpt_verdict){sizeof(ckpt_verdict), CKPT_ACTION_DROP, checkpoint, .reason = reason},
+        io, err);
 }
 
 /* Keeps what is still to be exported, or uploaded. */
@@ -272,6 +273,7 @@ static ckpt_status delete_planned(struct prune *prune, struct run_lock *lock, ck
 {
     const ckpt_plan *plan = prune->plan;
     spare(prune->run, prune->plan, prune->flags & CKPT_PRUNE_AFTER_SAVE);
+    TRY(sharing_correct_sizes(prune->run, prune->plan, err));
     if (plan_deletes_anything(plan) || (plan->rewound && plan_deletes_anything(plan->rewound)))
         TRY(prune_sync_survivors(prune->run, plan, err));
     if (plan_deletes_anything(plan))
@@ -309,6 +311,12 @@ static ckpt_status prune_under_lock(struct prune *prune, ckpt_error *err)
     return status;
 }
 
+static ckpt_status prune_dry(struct prune *prune, ckpt_error *err)
+{
+    TRY(make_final_plan(prune, err));
+    return sharing_correct_sizes(prune->run, prune->plan, err);
+}
+
 ckpt_status ckpt_run_prune(ckpt_run *run, const ckpt_policy *overrides, uint32_t flags,
                            ckpt_plan **plan, ckpt_error *err)
 {
@@ -335,7 +343,7 @@ ckpt_status prune_folder(ckpt_run *run, const ckpt_policy *overrides, uint32_t f
         .run = run, .overrides = overrides, .flags = flags, .io = io_start(&run->options)};
     prune.io.options.flags &= ~(uint32_t)CKPT_NO_SYNC; /* deleting is never safe without syncs */
     ckpt_status status =
-        flags & CKPT_PRUNE_DRY_RUN ? make_final_plan(&prune, err) : prune_under_lock(&prune, err);
+        flags & CKPT_PRUNE_DRY_RUN ? prune_dry(&prune, err) : prune_under_lock(&prune, err);
     strings_clear(&prune.verified);
     if (status == CKPT_OK && plan)
         *plan = prune.plan;

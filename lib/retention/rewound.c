@@ -63,7 +63,7 @@ static ckpt_status add_verdicts(ckpt_plan *rewound, ckpt_error *err)
         const ckpt_checkpoint *checkpoint = rewound->scan.at[rewound->count];
         ckpt_verdict *verdict = &rewound->verdicts[rewound->count];
         *verdict = (ckpt_verdict){sizeof *verdict, CKPT_ACTION_DROP, checkpoint, "rewound",
-                                  checkpoint->info.bytes};
+                                  .bytes_freed = checkpoint->info.bytes};
         if (checkpoint->info.pinned)
             plan_keep(verdict, "rewound, pinned");
         if (checkpoint->info.condition != CKPT_OK)

@@ -14,6 +14,7 @@
 #include "policy/sweep_retention.h"
 #include "retention/links.h"
 #include "retention/prune.h"
+#include "retention/sharing.h"
 #include "run/scan.h"
 #include "sweep/discover.h"
 #include "sweep/trials.h"
@@ -359,6 +360,14 @@ static ckpt_status carry_out(struct sweep *sweep, ckpt_error *err)
     return CKPT_OK;
 }
 
+static ckpt_status correct_sizes(const struct trials *trials, ckpt_error *err)
+{
+    for (size_t i = 0; i < trials->count; i++)
+        if (trials->at[i].run)
+            TRY(sharing_correct_sizes(trials->at[i].run, trials->at[i].plan, err));
+    return CKPT_OK;
+}
+
 static ckpt_status perform(struct sweep *sweep, const char *root, const ckpt_sweep_options *options,
                            ckpt_error *err)
 {
@@ -369,6 +378,7 @@ static ckpt_status perform(struct sweep *sweep, const char *root, const ckpt_swe
     TRY(list_candidates(sweep, err));
     TRY(decide_and_verify(sweep, err));
     TRY(warn_without_scores(sweep, err));
+    TRY(correct_sizes(sweep->trials, err));
     if (!is_dry(sweep))
         TRY(carry_out(sweep, err));
     return leaderboard_fill(sweep->trials, &sweep->ledger, err);

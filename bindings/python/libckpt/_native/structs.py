@@ -333,6 +333,7 @@ class Verdict(Sized):
         ("checkpoint", c_void_p),
         ("reason", c_char_p),
         ("bytes_freed", c_uint64),
+        ("bytes_shared", c_uint64),
     ]
 
 
