@@ -19,7 +19,8 @@ struct slot {
     size_t chunk;
     enum phase phase;
     enum pipeline_serial serial;
-    bool running; /* a thread is running its step */
+    bool running;  /* a thread is running its step */
+    bool enqueued; /* its last step may have left transfers pending */
 };
 
 struct scheduler {
@@ -124,9 +125,13 @@ static void run_step(struct scheduler *scheduler, struct slot *slot)
     pipeline_step step = steps[slot->phase];
     ckpt_error failure = ERROR_INIT;
 
+    const struct devices *pending = slot->enqueued ? pipeline->devices : NULL;
+    slot->enqueued = is_at_serial_step(slot);
     slot->running = true;
     pthread_mutex_unlock(&scheduler->mutex);
-    ckpt_status status = step(pipeline->context, slot->chunk, slot->buffer, &failure);
+    ckpt_status status = devices_wait(pending, CKPT_OK, &failure);
+    if (status == CKPT_OK)
+        status = step(pipeline->context, slot->chunk, slot->buffer, &failure);
     pthread_mutex_lock(&scheduler->mutex);
     slot->running = false;
 
@@ -255,7 +260,19 @@ static ckpt_status run_with(const struct pipeline *pipeline, size_t threads, cha
     pthread_mutex_destroy(&scheduler.mutex);
     if (scheduler.status != CKPT_OK)
         (void)error_copy(err, &scheduler.failure);
-    return scheduler.status;
+    return devices_wait(pipeline->devices, scheduler.status, err);
+}
+
+static ckpt_status run_in_memory_of(const ckpt_device *device, const struct pipeline *pipeline,
+                                    size_t threads, struct io *io, ckpt_error *err)
+{
+    size_t size = threads * PIPELINE_BUFFER + OS_BLOCK;
+    void *memory;
+    TRY(device_allocate(device, size, &memory, err));
+    char *buffers = (char *)memory + (round_up((uintptr_t)memory, OS_BLOCK) - (uintptr_t)memory);
+    ckpt_status status = run_with(pipeline, threads, buffers, io, err);
+    device->release(device->context, memory, size);
+    return status;
 }
 
 /* One chunk is often a few bytes, and on the heap only the pages that it touches cost anything. */
@@ -280,6 +297,9 @@ ckpt_status pipeline_run(const struct pipeline *pipeline, struct io *io, ckpt_er
     if (pipeline->cpu_bound)
         threads = min_u64(threads, os_cpu_count());
 
+    const ckpt_device *device = devices_allocator(pipeline->devices);
+    if (device)
+        return run_in_memory_of(device, pipeline, threads, io, err);
     void *buffers;
     TRY(os_map_memory(threads * PIPELINE_BUFFER, &buffers, err));
     ckpt_status status = run_with(pipeline, threads, buffers, io, err);

@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "io/call.h"
+#include "tensor/devices.h"
 
 #define PIPELINE_CHUNK (4u << 20)
 
@@ -32,6 +33,9 @@ struct pipeline {
     uint64_t (*bytes)(void *context, size_t chunk);
     /* Which step of a chunk must run on the calling thread, in chunk order. May be NULL. */
     enum pipeline_serial (*serial)(void *context, size_t chunk);
+    /* Those on which a serial step may leave transfers of its buffer pending. They are waited for
+     * before the buffer's next step, and may supply the buffers. May be NULL. */
+    const struct devices *devices;
     /* The steps never wait for a disk, so more threads than CPUs would not help. */
     bool cpu_bound;
 };

@@ -204,10 +204,13 @@ static bool is_direct(const struct os_file *file)
     return file->direct_fd >= 0 && !file->direct_refused;
 }
 
-/* Some filesystems accept O_DIRECT at the open and refuse it at the first transfer. */
+/*
+ * Some filesystems accept O_DIRECT at the open and refuse it at the first transfer. The kernel also
+ * refuses, with EFAULT, host memory that a device's driver has mapped.
+ */
 static bool was_refused(struct os_file *file)
 {
-    bool refused = is_unsupported(errno) || errno == EAGAIN;
+    bool refused = is_unsupported(errno) || errno == EAGAIN || errno == EFAULT;
     if (refused)
         file->direct_refused = true;
     return refused;

@@ -2,9 +2,9 @@
  * Reading whole tiles in stored order: cutting them into chunks, and copying each chunk to its
  * targets.
  *
- * Bytes that are not in the page cache come by direct reads into the pipeline's buffer, and are
- * checksummed and copied from there. Cached bytes go straight into a plain target. Either way,
- * small neighbours share one read.
+ * Bytes are read into the pipeline's buffer, and one pass checksums them and copies them to a plain
+ * target. Those that are not in the page cache come by direct reads, and cached ones a stride at a
+ * time, which stays in the CPU's cache. Either way, small neighbours share one read.
  */
 #include "read/by_file.h"
 
@@ -40,6 +40,8 @@ struct file_plan {
     size_t capacity;
     bool verify;
     bool waits_for_disk;
+    bool small; /* its targets fit the CPU's cache, and are best left there */
+    struct devices devices;
 };
 
 /* The part of one tile that is in a chunk. */
@@ -118,8 +120,11 @@ static ckpt_status plan_tile(struct file_plan *job, struct tile_read *first, str
     const struct tile *tile = first->tile;
     uint64_t most = dtype_round_down(tile->tensor->dtype, PIPELINE_CHUNK);
     struct file_chunk chunk = {.first = first, .last = last, .end = tile->offset, .direct = direct};
-    for (const struct tile_read *read = first; read <= last; read++)
+    for (const struct tile_read *read = first; read <= last; read++) {
         chunk.serial |= is_serial(read);
+        if (read->target)
+            TRY(devices_add(&job->devices, read->target, err));
+    }
     while (chunk.end < end_of(tile)) {
         chunk.begin = chunk.end;
         chunk.bytes = min_u64(most, end_of(tile) - chunk.begin);
@@ -181,20 +186,47 @@ static bool fits_exactly(const struct tile_read *read)
     return box_equal(read->box, &box);
 }
 
-static bool goes_straight(const struct file_chunk *chunk)
+static bool takes_plain_copy(const struct tile_read *read)
 {
-    const ckpt_tensor *target = chunk->first->target;
-    return !chunk->direct && chunk->first == chunk->last && target && tensor_is_plain(target) &&
-           fits_exactly(chunk->first);
+    return read->target && tensor_is_plain(read->target) && fits_exactly(read);
 }
 
-static ckpt_status read_straight(const struct file_chunk *chunk, bool verify, ckpt_error *err)
+static bool goes_straight(const struct file_chunk *chunk)
+{
+    return !chunk->direct && chunk->first == chunk->last && takes_plain_copy(chunk->first);
+}
+
+/*
+ * The kernel's copy into a large target is slower than its copy into the CPU's cache and ours from
+ * there together, and ours gives the checksum too.
+ */
+static ckpt_status fetch_by_strides(struct stored_file *file, char *to, size_t length,
+                                    uint64_t offset, char *buffer, uint32_t *crc, ckpt_error *err)
+{
+    if (file->memory) {
+        *crc = crc32_copy_uncached(0, to, file->memory + offset, length);
+        return CKPT_OK;
+    }
+    for (size_t done = 0; done < length; done += PIPELINE_STRIDE) {
+        size_t part = min_u64(length - done, PIPELINE_STRIDE);
+        TRY(stored_fetch(file, buffer, part, offset + done, false, err));
+        *crc = crc32_copy_uncached(*crc, to + done, buffer, part);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status read_straight(const struct file_plan *job, const struct file_chunk *chunk,
+                                 char *buffer, bool verify, ckpt_error *err)
 {
     struct tile_read *read = chunk->first;
+    struct stored_file *file = read->tile->file;
     struct tile_piece piece = piece_of(chunk, read->tile);
+    char *to = (char *)read->target->data + piece.offset;
     uint32_t crc = 0;
-    TRY(stored_fetch_summed(read->tile->file, (char *)read->target->data + piece.offset,
-                            piece.length, chunk->begin, verify ? &crc : NULL, err));
+    if (job->small || file->compressed || stored_is_object(file))
+        TRY(stored_fetch_summed(file, to, piece.length, chunk->begin, verify ? &crc : NULL, err));
+    else
+        TRY(fetch_by_strides(file, to, piece.length, chunk->begin, buffer, &crc, err));
     if (!verify)
         return CKPT_OK;
     return catalog_add_to_crc(&read->running_crc, read->tile, piece.offset, piece.length, crc, err);
@@ -220,13 +252,17 @@ static ckpt_status copy_to_targets(struct tile_read *first, const struct tile_re
                                    ckpt_error *err)
 {
     size_t stride = dtype_round_down(first->tile->tensor->dtype, PIPELINE_STRIDE);
+    bool fused = takes_plain_copy(first);
     uint32_t crc = 0;
     for (size_t done = 0; done < piece.length; done += stride) {
         const char *bytes = buffer + piece.at + done;
         size_t length = min_u64(stride, piece.length - done);
-        if (verify)
+        if (fused)
+            crc = crc32_copy_uncached(crc, (char *)first->target->data + piece.offset + done, bytes,
+                                      length);
+        else if (verify)
             crc = crc32_update(crc, bytes, length);
-        for (const struct tile_read *read = first; read <= last; read++)
+        for (const struct tile_read *read = first + fused; read <= last; read++)
             if (read->target && !is_serial(read))
                 TRY(put(read, piece.offset + done, bytes, length, err));
     }
@@ -243,7 +279,7 @@ static ckpt_status read_chunk(void *context, size_t index, void *buffer, ckpt_er
     struct stored_file *file = chunk->first->tile->file;
     bool verify = job->verify && file->header.checksummed;
     if (goes_straight(chunk))
-        return read_straight(chunk, verify, err);
+        return read_straight(job, chunk, buffer, verify, err);
 
     uint64_t origin = buffer_origin(chunk);
     TRY(stored_fetch(file, buffer, chunk->end - origin, origin, chunk->direct, err));
@@ -262,8 +298,8 @@ static ckpt_status feed_serial_targets(void *context, size_t index, void *buffer
          read++) {
         struct tile_piece piece = piece_of(chunk, read->tile);
         if (is_serial(read))
-            TRY(tensor_put(read->target, piece.offset, (char *)buffer + piece.at, piece.length,
-                           err));
+            TRY(tensor_enqueue_put(read->target, piece.offset, (char *)buffer + piece.at,
+                                   piece.length, err));
     }
     return CKPT_OK;
 }
@@ -288,7 +324,7 @@ static ckpt_status run_here(struct file_plan *job, size_t buffer_size, struct io
     for (size_t i = 0; status == CKPT_OK && i < job->count; i++) {
         status = read_chunk(job, i, buffer, err);
         if (status == CKPT_OK)
-            status = feed_serial_targets(job, i, buffer, err);
+            status = devices_wait(&job->devices, feed_serial_targets(job, i, buffer, err), err);
         if (status == CKPT_OK)
             status = io_advance(io, job->chunks[i].bytes, err);
     }
@@ -306,7 +342,8 @@ static ckpt_status run(struct file_plan *job, struct io *io, ckpt_error *err)
         if (!goes_straight(chunk))
             buffer_size = max_u64(buffer_size, chunk->end - chunk->begin);
     }
-    if (bytes < SMALL_JOB && !job->waits_for_disk)
+    job->small = bytes < SMALL_JOB;
+    if (job->small && !job->waits_for_disk)
         return run_here(job, buffer_size, io, err);
     struct pipeline pipeline = {.chunks = job->count,
                                 .context = job,
@@ -314,6 +351,7 @@ static ckpt_status run(struct file_plan *job, struct io *io, ckpt_error *err)
                                 .drain = feed_serial_targets,
                                 .bytes = chunk_bytes,
                                 .serial = chunk_order,
+                                .devices = &job->devices,
                                 .cpu_bound = !job->waits_for_disk};
     return pipeline_run(&pipeline, io, err);
 }
@@ -327,5 +365,6 @@ ckpt_status by_file_read(struct tile_read *reads, size_t count, bool verify, str
     if (status == CKPT_OK)
         status = run(&job, io, err);
     mem_free(job.chunks);
+    devices_clear(&job.devices);
     return status;
 }

@@ -203,6 +203,7 @@ static ckpt_status watch_suspects(const struct target *list, size_t count, ckpt_
         stand_in->source = NULL;
         stand_in->sink = fill_watched;
         stand_in->context = watch;
+        stand_in->device = NULL;
     }
     return CKPT_OK;
 }

@@ -30,6 +30,7 @@ struct routes {
     size_t read_count, read_capacity;
     struct target_range *ranges;
     size_t range_count, range_capacity;
+    struct devices devices; /* of the ranges */
 };
 
 static struct box requested_box(const struct read_request *request)
@@ -135,6 +136,8 @@ static ckpt_status fetch_range(void *ranges, size_t index, void *buffer, ckpt_er
 static ckpt_status put_range(void *ranges, size_t index, void *buffer, ckpt_error *err)
 {
     const struct target_range *range = (const struct target_range *)ranges + index;
+    if (tensor_is_serial(range->target))
+        return tensor_enqueue_put(range->target, range->offset, buffer, range->length, err);
     return tensor_put(range->target, range->offset, buffer, range->length, err);
 }
 
@@ -158,12 +161,15 @@ static ckpt_status read_both_ways(struct routes *routes, const struct read_reque
                                     : add_tile_reads(routes, request, err));
     if (routes->read_count)
         TRY(by_file_read(routes->reads, routes->read_count, verify, io, err));
+    for (size_t i = 0; i < routes->range_count; i++)
+        TRY(devices_add(&routes->devices, routes->ranges[i].target, err));
     struct pipeline pipeline = {.chunks = routes->range_count,
                                 .context = routes->ranges,
                                 .fill = fetch_range,
                                 .drain = put_range,
                                 .bytes = range_bytes,
-                                .serial = range_order};
+                                .serial = range_order,
+                                .devices = &routes->devices};
     return pipeline_run(&pipeline, io, err);
 }
 
@@ -185,5 +191,6 @@ ckpt_status route_read(const struct read_request *requests, size_t count, bool v
             mem_free(routes.ranges[i].box_read.running_crcs);
     mem_free(routes.ranges);
     mem_free(routes.reads);
+    devices_clear(&routes.devices);
     return status;
 }

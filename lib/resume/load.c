@@ -259,6 +259,7 @@ static ckpt_status verify_part(struct load *load, const struct source *source, c
         tensor.data = NULL;
         tensor.strides = NULL;
         tensor.sink = discard;
+        tensor.device = NULL;
         status = dict_append(discarding, &tensor, err);
     }
     if (status == CKPT_OK)

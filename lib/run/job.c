@@ -112,6 +112,23 @@ static void call_check(ckpt_job *job)
         job->check_result.status = check(job->check_context, &job->check_result);
 }
 
+void job_await_copies(ckpt_job *job)
+{
+    if (!job->pending.count)
+        return;
+    job->check_result.status = devices_wait(&job->pending, CKPT_OK, &job->check_result);
+    devices_clear(&job->pending);
+    if (job->check_result.status != CKPT_OK)
+        job->check = NULL;
+    if (job->borrows)
+        return;
+    call_check(job);
+    os_monitor_enter();
+    job->captured = true;
+    os_monitor_wake();
+    os_monitor_leave();
+}
+
 ckpt_status job_check(void *job, ckpt_error *err)
 {
     call_check(job);
@@ -165,6 +182,7 @@ struct io job_io(ckpt_job *job)
 
 void job_end(ckpt_job *job, ckpt_status status)
 {
+    devices_clear(&job->pending);
     ckpt_state_free(job->snapshot);
     job->result.status = status;
     if (status != CKPT_OK)

@@ -4,6 +4,7 @@
 #include "os/process.h"
 #include "run/cadence.h"
 #include "run/snapshot_buffer.h"
+#include "tensor/devices.h"
 
 struct ckpt_job {
     _Atomic size_t references;
@@ -16,6 +17,7 @@ struct ckpt_job {
     uint32_t flags;
     ckpt_state *snapshot;
     bool borrows;                  /* some tensors of the snapshot are still the caller's */
+    struct devices pending;        /* those that are still copying others into it */
     struct snapshot_buffer buffer; /* handed on from job to job */
     ckpt_check_fn check;           /* the caller's, until it has been called */
     void *check_context;
@@ -55,6 +57,9 @@ MUST_CHECK ckpt_status job_report_failure(ckpt_job *job, ckpt_error *err);
 
 /* The options of its writing, whose log and progress go to the job rather than to the caller. */
 struct io job_io(ckpt_job *job);
+
+/* Waits for the copies into the snapshot. If one has failed, so will job_check. */
+void job_await_copies(ckpt_job *job);
 
 /* A ckpt_check_fn for `job`: what the caller's check says of the borrowed tensors, asked once. */
 MUST_CHECK ckpt_status job_check(void *job, ckpt_error *err);

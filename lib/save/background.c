@@ -47,6 +47,7 @@ static bool has_own_channel(const ckpt_run *run)
 static void *work(void *argument)
 {
     ckpt_job *job = argument;
+    job_await_copies(job);
     struct io io = job_io(job);
     struct group *group = has_own_channel(job->run) ? &job->run->background : &job->run->group;
     ckpt_status status =
@@ -65,7 +66,7 @@ static void launch(ckpt_job *job)
 {
     pthread_t worker;
     os_monitor_enter(); /* so that the job cannot end before its thread is known */
-    job->captured = !job->borrows;
+    job->captured = !job->borrows && !job->pending.count;
     bool started = job->has_worker =
         has_own_channel(job->run) && os_thread_start(&worker, work, job);
     if (started)
@@ -87,8 +88,9 @@ static ckpt_status capture(ckpt_job *job, const ckpt_state *state, bool borrow, 
                                        borrow || !has_own_channel(run), &job->buffer, err);
     job->snapshot = snapshot.state;
     job->borrows = snapshot.borrows;
+    job->pending = snapshot.pending;
     TRY(status);
-    job->check = borrow && job->borrows ? state->check : NULL;
+    job->check = borrow && (job->borrows || job->pending.count) ? state->check : NULL;
     job->check_context = state->check_context;
     job->snapshot->is_snapshot = true;
     return ckpt_state_set_check(job->snapshot, job_check, job, err);
@@ -110,6 +112,8 @@ static ckpt_status start(ckpt_job *job, const ckpt_state *state, uint32_t flags,
     else if (status == CKPT_OK) /* the fork has wiped the buffer */
         status = error_set(err, CKPT_INVALID, "a forked child cannot finish its parent's save");
     if (status != CKPT_OK) {
+        if (!job_is_inherited(job))
+            status = devices_wait(&job->pending, status, err);
         if (has_turn)
             job_end(job, CKPT_OK); /* this call reports the failure, so the job has none */
         return status;

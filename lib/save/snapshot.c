@@ -15,18 +15,24 @@
 
 #define ALIGNMENT 64
 
-/* A tensor of the snapshot whose bytes will be `at` this offset in the buffer. */
+/* A tensor of the snapshot whose bytes will be in this room of the buffer. */
 struct buffered_tensor {
     ckpt_tensor *tensor;
-    size_t at;
+    size_t room;
 };
 
-/* A range of one of the caller's tensors, which lies `at` this offset in the buffer. */
+/* A range of one of the caller's tensors, and the room that all of that tensor goes to. */
 struct copy_range {
     const ckpt_tensor *from;
     uint64_t offset;
     size_t length;
-    size_t at;
+    size_t room;
+};
+
+struct copy_ranges {
+    struct copy_range *at;
+    size_t count, capacity;
+    uint64_t bytes;
 };
 
 struct snapshot_copy {
@@ -37,33 +43,47 @@ struct snapshot_copy {
     bool per_rank; /* of the item in hand */
     struct buffered_tensor *buffered;
     size_t buffered_count, buffered_capacity;
-    struct copy_range *pieces;
-    size_t piece_count, piece_capacity;
-    size_t size;    /* of the buffer that it needs */
-    uint64_t bytes; /* of the pieces */
-    char *buffer;
+    struct snapshot_room *rooms;
+    size_t room_count, room_capacity;
+    size_t size;                 /* of the rooms */
+    struct copy_ranges on_host;  /* copied by the CPU, */
+    struct copy_ranges awaited;  /* by a device before the call returns, */
+    struct copy_ranges enqueued; /* and by a device after it */
+    struct devices devices;
 };
 
-/* Gives `from` the next place in the buffer. */
-static ckpt_status add_pieces(struct snapshot_copy *copy, const ckpt_tensor *from, ckpt_error *err)
+static struct copy_ranges *ranges_for(struct snapshot_copy *copy, const ckpt_tensor *from,
+                                      bool may_wait)
 {
-    if (from->bytes > SIZE_MAX / 2 || copy->size > SIZE_MAX / 2 - from->bytes)
+    if (!from->device || !from->device->wait)
+        return &copy->on_host;
+    return may_wait ? &copy->enqueued : &copy->awaited;
+}
+
+/* Gives `from` the next room in the buffer. With `may_wait`, it can be read after the call. */
+static ckpt_status add_room(struct snapshot_copy *copy, const ckpt_tensor *from, bool may_wait,
+                            ckpt_error *err)
+{
+    if (from->bytes > SIZE_MAX / 4 || copy->size > SIZE_MAX / 4 - from->bytes)
         return error_no_memory(err);
-    size_t most = dtype_round_down(from->dtype, PIPELINE_CHUNK);
-    TRY(MEM_RESERVE(copy->pieces, copy->piece_capacity, copy->piece_count + from->bytes / most + 1,
-                    err));
+    struct copy_ranges *ranges = ranges_for(copy, from, may_wait);
+    size_t most = from->device ? SIZE_MAX / 2 : dtype_round_down(from->dtype, PIPELINE_CHUNK);
+    TRY(devices_add(&copy->devices, from, err));
+    TRY(MEM_RESERVE(copy->rooms, copy->room_capacity, copy->room_count + 1, err));
+    TRY(MEM_RESERVE(ranges->at, ranges->capacity, ranges->count + from->bytes / most + 1, err));
     for (uint64_t offset = 0; offset < from->bytes; offset += most)
-        copy->pieces[copy->piece_count++] = (struct copy_range){
-            from, offset, min_u64(most, from->bytes - offset), copy->size + offset};
-    copy->bytes += from->bytes;
-    copy->size += round_up(from->bytes, ALIGNMENT);
+        ranges->at[ranges->count++] = (struct copy_range){
+            from, offset, min_u64(most, from->bytes - offset), copy->room_count};
+    ranges->bytes += from->bytes;
+    size_t size = round_up(from->bytes, ALIGNMENT);
+    copy->rooms[copy->room_count++] = (struct snapshot_room){.size = size};
+    copy->size += size;
     return CKPT_OK;
 }
 
 static bool can_be_borrowed(const ckpt_tensor *tensor)
 {
-    return !(tensor->flags & (CKPT_TENSOR_OWNED | CKPT_TENSOR_VOLATILE)) &&
-           !tensor_is_serial(tensor);
+    return !(tensor->flags & CKPT_TENSOR_OWNED) && !tensor_is_serial(tensor);
 }
 
 /* What another rank saves is described in the snapshot, but never read. */
@@ -74,30 +94,41 @@ static bool is_ours_to_save(const struct snapshot_copy *copy, const ckpt_tensor 
     return copy->rank == 0 || copy->per_rank;
 }
 
+#define NO_ROOM SIZE_MAX
+
+/* Gives rooms to the tensors that are copied: in the first pass to those that cannot wait. */
+static ckpt_status add_rooms(struct snapshot_copy *copy, const ckpt_dict *from,
+                             const size_t *tied_to, size_t *rooms, bool may_wait, ckpt_error *err)
+{
+    for (size_t i = 0; i < ckpt_dict_count(from); i++) {
+        const ckpt_tensor *tensor = ckpt_dict_at(from, i);
+        bool stays = copy->borrow && !(tensor->flags & CKPT_TENSOR_VOLATILE);
+        if (rooms[tied_to[i]] != NO_ROOM || !is_ours_to_save(copy, tensor) || stays != may_wait ||
+            (stays && can_be_borrowed(tensor)))
+            continue;
+        rooms[tied_to[i]] = copy->room_count;
+        TRY(add_room(copy, tensor, may_wait, err));
+    }
+    return CKPT_OK;
+}
+
 /*
- * Tied tensors share one copy, and so stay tied. `offsets` is scratch, with an element for each
+ * Tied tensors share one copy, and so stay tied. `rooms` is scratch, with an element for each
  * tensor.
  */
 static ckpt_status plan_copies(struct snapshot_copy *copy, const ckpt_dict *from, ckpt_dict *to,
-                               const size_t *tied_to, size_t *offsets, ckpt_error *err)
+                               const size_t *tied_to, size_t *rooms, ckpt_error *err)
 {
-    const size_t borrowed = SIZE_MAX;
     size_t count = ckpt_dict_count(from);
     for (size_t i = 0; i < count; i++)
-        offsets[i] = borrowed;
-    for (size_t i = 0; i < count; i++) {
-        const ckpt_tensor *tensor = ckpt_dict_at(from, i);
-        if (offsets[tied_to[i]] != borrowed || !is_ours_to_save(copy, tensor) ||
-            (copy->borrow && can_be_borrowed(tensor)))
-            continue;
-        offsets[tied_to[i]] = copy->size;
-        TRY(add_pieces(copy, tensor, err));
-    }
+        rooms[i] = NO_ROOM;
+    TRY(add_rooms(copy, from, tied_to, rooms, false, err));
+    TRY(add_rooms(copy, from, tied_to, rooms, true, err));
     TRY(MEM_RESERVE(copy->buffered, copy->buffered_capacity, copy->buffered_count + count, err));
     for (size_t i = 0; i < count; i++) {
-        if (offsets[tied_to[i]] != borrowed)
+        if (rooms[tied_to[i]] != NO_ROOM)
             copy->buffered[copy->buffered_count++] =
-                (struct buffered_tensor){&dict_tensors(to)[i], offsets[tied_to[i]]};
+                (struct buffered_tensor){&dict_tensors(to)[i], rooms[tied_to[i]]};
         else if (ckpt_dict_at(from, i)->bytes && is_ours_to_save(copy, ckpt_dict_at(from, i)))
             copy->snapshot->borrows = true;
     }
@@ -174,8 +205,8 @@ static ckpt_status copy_piece(void *context, size_t chunk, void *unused, ckpt_er
 {
     (void)unused;
     const struct snapshot_copy *copy = context;
-    const struct copy_range *piece = &copy->pieces[chunk];
-    char *to = copy->buffer + piece->at;
+    const struct copy_range *piece = &copy->on_host.at[chunk];
+    char *to = copy->rooms[piece->room].at + piece->offset;
     if (!tensor_is_plain(piece->from))
         return tensor_get(piece->from, piece->offset, to, piece->length, err);
     uncached_copy(to, (const char *)piece->from->data + piece->offset, piece->length);
@@ -185,37 +216,71 @@ static ckpt_status copy_piece(void *context, size_t chunk, void *unused, ckpt_er
 static uint64_t piece_bytes(void *context, size_t chunk)
 {
     const struct snapshot_copy *copy = context;
-    return copy->pieces[chunk].length;
+    return copy->on_host.at[chunk].length;
 }
 
 static enum pipeline_serial piece_serial(void *context, size_t chunk)
 {
     const struct snapshot_copy *copy = context;
-    return tensor_is_serial(copy->pieces[chunk].from) ? PIPELINE_SERIAL_FILL : PIPELINE_ANY_THREAD;
+    return tensor_is_serial(copy->on_host.at[chunk].from) ? PIPELINE_SERIAL_FILL
+                                                          : PIPELINE_ANY_THREAD;
 }
 
-static ckpt_status fill(struct snapshot_copy *copy, const ckpt_run *run,
-                        struct snapshot_buffer *buffer, ckpt_error *err)
+static ckpt_status copy_on_host(struct snapshot_copy *copy, struct io *io, ckpt_error *err)
 {
-    TRY(snapshot_buffer_reserve(buffer, copy->size, err));
-    copy->buffer = buffer->bytes;
-    for (size_t i = 0; i < copy->buffered_count; i++) {
-        ckpt_tensor *tensor = copy->buffered[i].tensor;
-        tensor->data = copy->buffer + copy->buffered[i].at;
-        tensor->strides = NULL;
-        tensor->source = tensor->sink = NULL;
-    }
-    struct io io = io_start(&run->options);
-    if (copy->bytes <= PIPELINE_CHUNK) /* starting threads would take longer than the copy */
-        io.options.threads = 1;
-    io_expect(&io, copy->bytes);
-    struct pipeline pipeline = {.chunks = copy->piece_count,
+    if (copy->on_host.bytes <= PIPELINE_CHUNK) /* starting threads would take longer */
+        io->options.threads = 1;
+    struct pipeline pipeline = {.chunks = copy->on_host.count,
                                 .context = copy,
                                 .fill = copy_piece,
                                 .bytes = piece_bytes,
                                 .serial = piece_serial,
                                 .cpu_bound = true};
-    return pipeline_run(&pipeline, &io, err);
+    return pipeline_run(&pipeline, io, err);
+}
+
+static ckpt_status enqueue(const struct snapshot_copy *copy, const struct copy_ranges *ranges,
+                           ckpt_error *err)
+{
+    for (size_t i = 0; i < ranges->count; i++) {
+        const struct copy_range *whole = &ranges->at[i];
+        TRY(tensor_enqueue_get(whole->from, 0, copy->rooms[whole->room].at, whole->length, err));
+    }
+    return CKPT_OK;
+}
+
+/* The devices copy while the CPU does. */
+static ckpt_status copy_at_once(struct snapshot_copy *copy, const ckpt_run *run, ckpt_error *err)
+{
+    struct io io = io_start(&run->options);
+    io_expect(&io, copy->on_host.bytes + copy->awaited.bytes);
+    if (!copy->awaited.count)
+        return copy_on_host(copy, &io, err);
+    ckpt_status status = enqueue(copy, &copy->awaited, err);
+    if (status == CKPT_OK)
+        status = copy_on_host(copy, &io, err);
+    TRY(devices_wait(&copy->devices, status, err));
+    return io_advance(&io, copy->awaited.bytes, err);
+}
+
+static ckpt_status fill(struct snapshot_copy *copy, const ckpt_run *run,
+                        struct snapshot_buffer *buffer, ckpt_error *err)
+{
+    TRY(snapshot_buffer_place(buffer, devices_allocator(&copy->devices), copy->rooms,
+                              copy->room_count, err));
+    for (size_t i = 0; i < copy->buffered_count; i++) {
+        ckpt_tensor *tensor = copy->buffered[i].tensor;
+        tensor->data = copy->rooms[copy->buffered[i].room].at;
+        tensor->strides = NULL;
+        tensor->source = tensor->sink = NULL;
+        tensor->device = NULL;
+    }
+    TRY(copy_at_once(copy, run, err));
+    if (!copy->enqueued.count)
+        return CKPT_OK;
+    copy->snapshot->pending = copy->devices;
+    copy->devices = (struct devices){0};
+    return enqueue(copy, &copy->enqueued, err);
 }
 
 ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run, int64_t step,
@@ -229,6 +294,10 @@ ckpt_status snapshot_take(struct snapshot *snapshot, const ckpt_run *run, int64_
     if (status == CKPT_OK)
         status = fill(&copy, run, buffer, err);
     mem_free(copy.buffered);
-    mem_free(copy.pieces);
+    mem_free(copy.rooms);
+    mem_free(copy.on_host.at);
+    mem_free(copy.awaited.at);
+    mem_free(copy.enqueued.at);
+    devices_clear(&copy.devices);
     return status;
 }

@@ -3,10 +3,13 @@
 
 #include "run/run.h"
 #include "run/snapshot_buffer.h"
+#include "tensor/devices.h"
 
+/* Also after a failure, the caller frees `state`, and waits for `pending` and clears it. */
 struct snapshot {
-    ckpt_state *state; /* for the caller to free, also on failure */
-    bool borrows;      /* some of its tensors are still the caller's */
+    ckpt_state *state;
+    bool borrows;           /* some of its tensors are still the caller's */
+    struct devices pending; /* those that are still copying others into it */
 };
 
 /* With `borrow`, copies only the tensors that CKPT_SAVE_NO_COPY reads at once. */

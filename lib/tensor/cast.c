@@ -15,8 +15,8 @@
 #define CAST_BLOCK 4096
 #define VIEW_BLOCK 32768
 
-/* A view reads more bytes than this through huge pages, since a disk wants few large requests. */
-#define SMALL_VIEW_READ (512U << 10)
+/* A view moves more than this through huge pages: disks and devices want few large requests. */
+#define SMALL_VIEW_TRANSFER (512U << 10)
 
 /* What the exponent field of an F32 exceeds that of an equal F16 by, in place. */
 #define F16_REBIAS ((127 - 15) << 23)
@@ -239,26 +239,33 @@ static ckpt_status view_move(struct cast_view *view, uint64_t offset, char *buff
     return CKPT_OK;
 }
 
-static ckpt_status view_source(void *context, uint64_t offset, void *buffer, uint64_t length,
-                               ckpt_error *err)
+static ckpt_status view_transfer(struct cast_view *view, uint64_t offset, void *buffer,
+                                 uint64_t length, bool reading, ckpt_error *err)
 {
-    struct cast_view *view = context;
-    if (length / dtype_unit(view->dtype) * dtype_unit(view->inner.dtype) <= SMALL_VIEW_READ) {
+    /* A call of a source, or of a device's sink, may cost far more than a miss of the cache. */
+    bool calls_cost = reading || tensor_is_serial(&view->inner);
+    if (!calls_cost ||
+        length / dtype_unit(view->dtype) * dtype_unit(view->inner.dtype) <= SMALL_VIEW_TRANSFER) {
         char block[VIEW_BLOCK];
-        return view_move(view, offset, buffer, length, block, sizeof block, true, err);
+        return view_move(view, offset, buffer, length, block, sizeof block, reading, err);
     }
     void *pages;
     TRY(os_map_memory(TRANSFER_MAX, &pages, err));
-    ckpt_status status = view_move(view, offset, buffer, length, pages, TRANSFER_MAX, true, err);
+    ckpt_status status = view_move(view, offset, buffer, length, pages, TRANSFER_MAX, reading, err);
     os_unmap(pages, TRANSFER_MAX);
     return status;
+}
+
+static ckpt_status view_source(void *view, uint64_t offset, void *buffer, uint64_t length,
+                               ckpt_error *err)
+{
+    return view_transfer(view, offset, buffer, length, true, err);
 }
 
 static ckpt_status view_sink(void *view, uint64_t offset, void *buffer, uint64_t length,
                              ckpt_error *err)
 {
-    char block[VIEW_BLOCK];
-    return view_move(view, offset, buffer, length, block, sizeof block, false, err);
+    return view_transfer(view, offset, buffer, length, false, err);
 }
 
 ckpt_tensor cast_view_init(struct cast_view *view, const ckpt_tensor *inner, ckpt_dtype dtype)

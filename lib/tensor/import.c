@@ -8,6 +8,7 @@
 #include "base/sized.h"
 #include "base/text.h"
 #include "tensor/block.h"
+#include "tensor/devices.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
 
@@ -93,7 +94,14 @@ static ckpt_status check_strides_are_bytes(const ckpt_tensor *tensor, ckpt_error
 
 static ckpt_status locate(ckpt_tensor *tensor, ckpt_error *err)
 {
-    if (tensor->data || tensor->flags & CKPT_TENSOR_OWNED)
+    bool on_host = tensor->data || tensor->flags & CKPT_TENSOR_OWNED;
+    if (on_host && tensor->device)
+        return error_set(err, CKPT_INVALID,
+                         "it has a device, so only its callbacks can reach it; put the device's "
+                         "address in context, not in data, and leave out CKPT_TENSOR_OWNED");
+    if (tensor->device)
+        TRY(device_check(tensor->device, err));
+    if (on_host)
         tensor->source = tensor->sink = NULL;
     else if (tensor->bytes && !tensor->source && !tensor->sink)
         return error_set(err, CKPT_INVALID,

@@ -5,6 +5,7 @@ lib_sources += files(
   'cast.c',
   'cast_vector.c',
   'columns.c',
+  'devices.c',
   'dict.c',
   'dtype.c',
   'expression.c',

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/text.h"
+#include "tensor/devices.h"
 #include "tensor/dtype.h"
 
 /* Dimensions of one are dropped, and 64 larger ones would overflow a tensor's size. */
@@ -163,7 +164,7 @@ static ckpt_status move_by_callback(const ckpt_tensor *tensor, uint64_t offset, 
 {
     TRY(direction == GET ? tensor_check_source(tensor, err) : tensor_check_target(tensor, err));
     ckpt_transfer_fn callback = direction == GET ? tensor->source : tensor->sink;
-    size_t most = dtype_round_down(tensor->dtype, TRANSFER_MAX);
+    size_t most = tensor->device ? length : dtype_round_down(tensor->dtype, TRANSFER_MAX);
     for (size_t done = 0; done < length; done += most) {
         ckpt_error failure = ERROR_INIT;
         ckpt_status status = callback(tensor->context, offset + done, buffer + done,
@@ -188,16 +189,37 @@ static ckpt_status move(const ckpt_tensor *tensor, uint64_t offset, char *buffer
     return CKPT_OK;
 }
 
+ckpt_status tensor_enqueue_get(const ckpt_tensor *tensor, uint64_t offset, void *buffer,
+                               size_t length, ckpt_error *err)
+{
+    return move(tensor, offset, buffer, length, GET, err);
+}
+
+ckpt_status tensor_enqueue_put(const ckpt_tensor *tensor, uint64_t offset, const void *buffer,
+                               size_t length, ckpt_error *err)
+{
+    return move(tensor, offset, (char *)buffer, length, PUT, err);
+}
+
+/* Waits for the transfers that were enqueued with this `status`. */
+static ckpt_status complete(const ckpt_tensor *tensor, ckpt_status status, ckpt_error *err)
+{
+    ckpt_status waited = device_wait(tensor->device, status == CKPT_OK ? err : NULL);
+    if (status != CKPT_OK || waited == CKPT_OK)
+        return status;
+    return error_prepend(err, waited, "tensor \"%s\": ", tensor->name);
+}
+
 ckpt_status tensor_get(const ckpt_tensor *tensor, uint64_t offset, void *buffer, size_t length,
                        ckpt_error *err)
 {
-    return move(tensor, offset, buffer, length, GET, err);
+    return complete(tensor, tensor_enqueue_get(tensor, offset, buffer, length, err), err);
 }
 
 ckpt_status tensor_put(const ckpt_tensor *tensor, uint64_t offset, const void *buffer,
                        size_t length, ckpt_error *err)
 {
-    return move(tensor, offset, (char *)buffer, length, PUT, err);
+    return complete(tensor, tensor_enqueue_put(tensor, offset, buffer, length, err), err);
 }
 
 ckpt_status tensor_check_source(const ckpt_tensor *tensor, ckpt_error *err)

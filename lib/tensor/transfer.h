@@ -9,13 +9,22 @@
 
 #include "base/error.h"
 
-/* The most that one call of a ckpt_transfer_fn is given. */
+/* The most that one call of a ckpt_transfer_fn is given, unless it has a device. */
 #define TRANSFER_MAX (4u << 20)
 
 MUST_CHECK ckpt_status tensor_get(const ckpt_tensor *tensor, uint64_t offset, void *buffer,
                                   size_t length, ckpt_error *err);
 MUST_CHECK ckpt_status tensor_put(const ckpt_tensor *tensor, uint64_t offset, const void *buffer,
                                   size_t length, ckpt_error *err);
+
+/*
+ * The same, except that the transfer of a tensor with a device may still be pending, also after a
+ * failure. Wait for the device before `buffer` is touched or let go.
+ */
+MUST_CHECK ckpt_status tensor_enqueue_get(const ckpt_tensor *tensor, uint64_t offset, void *buffer,
+                                          size_t length, ckpt_error *err);
+MUST_CHECK ckpt_status tensor_enqueue_put(const ckpt_tensor *tensor, uint64_t offset,
+                                          const void *buffer, size_t length, ckpt_error *err);
 
 /* Refuse, before any work starts, a tensor that cannot be saved from, or loaded into: one with no
  * callback for that direction, or a target whose elements overlap (a zero stride). */

@@ -28,6 +28,7 @@ struct encoding {
     struct header_draft header;
     uint64_t *starts; /* of each tensor, and then the end of the last */
     uint32_t *crcs;
+    struct devices devices;
     struct output *output; /* the destination is this, */
     char *memory;          /* or else this */
     /* Chunks are about `span` long, and start `phase` short of a multiple of `grain`. */
@@ -85,45 +86,91 @@ static enum pipeline_serial chunk_serial(void *context, size_t chunk)
     return PIPELINE_ANY_THREAD;
 }
 
-/* The checksum is of the copy: were the source to change meanwhile, the file would still load. */
-static ckpt_status copy_piece(struct encoding *encoding, size_t index, uint64_t offset, char *to,
-                              size_t length, ckpt_error *err)
-{
-    const ckpt_tensor *tensor = encoding->tensors[index];
-    /* A call of a source may cost far more than a miss of the cache. */
-    size_t stride = dtype_round_down(tensor->dtype, tensor->data ? PIPELINE_STRIDE : TRANSFER_MAX);
+/* The part of the tensor at `index` that is in a chunk, and where that is in memory. */
+struct chunk_piece {
+    size_t index;
+    uint64_t offset; /* in the tensor */
+    char *bytes;
+    size_t length;
+};
 
-    uint32_t crc = 0;
-    for (size_t done = 0; done < length; done += stride) {
-        size_t part = min_u64(stride, length - done);
-        TRY(tensor_get(tensor, offset + done, to + done, part, err));
-        if (encoding->checksummed)
-            crc = crc32_update(crc, to + done, part);
+typedef ckpt_status (*piece_step)(struct encoding *encoding, struct chunk_piece piece,
+                                  ckpt_error *err);
+
+static ckpt_status each_piece(struct encoding *encoding, size_t chunk, void *buffer,
+                              piece_step step, ckpt_error *err)
+{
+    uint64_t offset = chunk_start(encoding, chunk);
+    uint64_t end = chunk_start(encoding, chunk + 1);
+    char *at = encoding->memory ? encoding->memory + encoding->header.data_start + offset : buffer;
+    for (size_t i = tensor_at(encoding, offset); offset < end; i++) {
+        size_t length = min_u64(end, encoding->starts[i + 1]) - offset;
+        TRY(step(encoding, (struct chunk_piece){i, offset - encoding->starts[i], at, length}, err));
+        offset += length;
+        at += length;
     }
-    uint64_t bytes_after = tensor->bytes - offset - length;
-    __atomic_fetch_xor(&encoding->crcs[index],
-                       bytes_after ? crc32_contribution(crc, bytes_after) : crc, __ATOMIC_RELAXED);
     return CKPT_OK;
 }
 
-static ckpt_status fill_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+static void add_to_crc(struct encoding *encoding, struct chunk_piece piece, uint32_t crc)
 {
-    struct encoding *encoding = context;
-    uint64_t offset = chunk_start(encoding, chunk);
-    uint64_t end = chunk_start(encoding, chunk + 1);
-    char *to = encoding->output ? buffer : encoding->memory + encoding->header.data_start + offset;
-    for (size_t i = tensor_at(encoding, offset); offset < end; i++) {
-        size_t length = min_u64(end, encoding->starts[i + 1]) - offset;
-        TRY(copy_piece(encoding, i, offset - encoding->starts[i], to, length, err));
-        offset += length;
-        to += length;
+    uint64_t bytes_after = encoding->tensors[piece.index]->bytes - piece.offset - piece.length;
+    __atomic_fetch_xor(&encoding->crcs[piece.index], crc32_contribution(crc, bytes_after),
+                       __ATOMIC_RELAXED);
+}
+
+/* The checksum is of the copy: were the source to change meanwhile, the file would still load. */
+static ckpt_status copy_piece(struct encoding *encoding, struct chunk_piece piece, ckpt_error *err)
+{
+    const ckpt_tensor *tensor = encoding->tensors[piece.index];
+    if (tensor_is_serial(tensor))
+        return tensor_enqueue_get(tensor, piece.offset, piece.bytes, piece.length, err);
+    if (!encoding->checksummed)
+        return tensor_get(tensor, piece.offset, piece.bytes, piece.length, err);
+    if (tensor_is_plain(tensor)) {
+        const char *from = (const char *)tensor->data + piece.offset;
+        add_to_crc(encoding, piece, crc32_copy(0, piece.bytes, from, piece.length));
+        return CKPT_OK;
     }
+    /* A call of a source may cost far more than a miss of the cache. */
+    size_t stride = dtype_round_down(tensor->dtype, tensor->data ? PIPELINE_STRIDE : TRANSFER_MAX);
+    uint32_t crc = 0;
+    for (size_t done = 0; done < piece.length; done += stride) {
+        size_t part = min_u64(stride, piece.length - done);
+        TRY(tensor_get(tensor, piece.offset + done, piece.bytes + done, part, err));
+        crc = crc32_update(crc, piece.bytes + done, part);
+    }
+    add_to_crc(encoding, piece, crc);
     return CKPT_OK;
+}
+
+static ckpt_status sum_if_serial(struct encoding *encoding, struct chunk_piece piece,
+                                 ckpt_error *err)
+{
+    (void)err;
+    if (encoding->checksummed && tensor_is_serial(encoding->tensors[piece.index]))
+        add_to_crc(encoding, piece, crc32_update(0, piece.bytes, piece.length));
+    return CKPT_OK;
+}
+
+static ckpt_status fill_chunk(void *encoding, size_t chunk, void *buffer, ckpt_error *err)
+{
+    return each_piece(encoding, chunk, buffer, copy_piece, err);
+}
+
+/*
+ * The step after fill_chunk begins with this. Only then have a device's bytes arrived, and that
+ * step does not hold up the calling thread, which alone may ask a serial source for more.
+ */
+static ckpt_status finish_chunk(void *encoding, size_t chunk, void *buffer, ckpt_error *err)
+{
+    return each_piece(encoding, chunk, buffer, sum_if_serial, err);
 }
 
 static ckpt_status write_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
 {
     const struct encoding *encoding = context;
+    TRY(finish_chunk(context, chunk, buffer, err));
     size_t length = chunk_bytes(context, chunk);
     uint64_t offset = encoding->header.data_start + chunk_start(encoding, chunk);
     return length ? output_write_chunk(encoding->output, buffer, length, offset, err) : CKPT_OK;
@@ -140,6 +187,7 @@ static size_t first_packed(const struct encoding *encoding, size_t chunk)
 static ckpt_status pack_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
 {
     struct encoding *encoding = context;
+    TRY(finish_chunk(encoding, chunk, buffer, err));
     const char *from = buffer;
     char *to = buffer;
     size_t end = first_packed(encoding, chunk + 1);
@@ -180,8 +228,10 @@ static ckpt_status encoding_init(struct encoding *encoding, const struct header_
     encoding->crcs = mem_zeroed(request->count, sizeof *encoding->crcs);
     if (!encoding->starts || !encoding->crcs)
         return error_no_memory(err);
-    for (size_t i = 0; i < request->count; i++)
+    for (size_t i = 0; i < request->count; i++) {
         encoding->starts[i + 1] = encoding->starts[i] + request->tensors[i]->bytes;
+        TRY(devices_add(&encoding->devices, request->tensors[i], err));
+    }
     return CKPT_OK;
 }
 
@@ -190,6 +240,7 @@ static void encoding_clear(struct encoding *encoding)
     header_draft_clear(&encoding->header);
     mem_free(encoding->starts);
     mem_free(encoding->crcs);
+    devices_clear(&encoding->devices);
     ckptz_table_clear(&encoding->table);
 }
 
@@ -205,6 +256,7 @@ static ckpt_status stream_data(struct encoding *encoding, pipeline_step pack, pi
         .drain = drain,
         .bytes = chunk_bytes,
         .serial = chunk_serial,
+        .devices = &encoding->devices,
         .cpu_bound = !encoding->output,
     };
     return pipeline_run(&pipeline, io, err);
@@ -276,7 +328,7 @@ static ckpt_status fill_memory(struct encoding *encoding, uint64_t capacity, str
         return error_set(err, CKPT_LIMIT,
                          "the dict takes %" PRIu64 " bytes, but the buffer holds %" PRIu64,
                          header->file_size, capacity);
-    TRY(stream_data(encoding, NULL, NULL, io, err));
+    TRY(stream_data(encoding, NULL, finish_chunk, io, err));
     (void)header_seal(header, encoding->crcs);
     memcpy(encoding->memory, header->bytes, header->data_start);
     return CKPT_OK;
