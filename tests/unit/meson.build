@@ -2,6 +2,7 @@ support_include = include_directories('support')
 support = static_library(
   'support',
   'support/crowd_support.c',
+  'support/device_support.c',
   'support/fault_support.c',
   'support/group_support.c',
   'support/run_support.c',
@@ -29,7 +30,7 @@ unit_tests = {
   'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'space'],
   'remote': ['outage', 'simulation', 'stale_folder', 'tiers'],
   'open': ['bit_flips', 'environment', 'format', 'verify'],
-  'save': ['background', 'commit', 'crowd', 'group', 'group_faults', 'recorded', 'unchanged'],
+  'save': ['background', 'commit', 'crowd', 'device', 'group', 'group_faults', 'recorded', 'unchanged'],
   'resume': ['fallback', 'fresh_start', 'group_resume', 'overlaps', 'resume'],
   'export': ['average', 'best', 'consolidate', 'convert', 'export', 'parts', 'planned'],
   'sweep': ['sweep', 'sweep_export'],
