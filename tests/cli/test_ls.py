@@ -37,6 +37,7 @@ def test_json_describes_each_checkpoint_oldest_first(tmp_path):
         "best": False,
         "action": "keep",
         "bytes_freed": 0,
+        "bytes_shared": 0,
     }
 
 
