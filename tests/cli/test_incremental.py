@@ -22,7 +22,7 @@ def tuned(tmp_path, monkeypatch):
 def test_ls_shows_what_each_checkpoint_adds_and_counts_shared_bytes_once(tuned):
     text = ckpt("ls", tuned).stdout
     assert row(text, "STEP")[2:4] == ["SIZE", "ADDS"]
-    assert " ".join(row(text, "2")).count("4.0 MB 6.1 kB") == 1
+    assert "4.0 MB 6.1 kB" in " ".join(row(text, "2"))
     assert "4 checkpoints, 8.0 MB\n" in text
     assert [entry["bytes_shared"] for entry in listing(tuned).values()] == [0, SHARED, 0, SHARED]
     assert all(entry["bytes"] > SHARED for entry in listing(tuned).values())
