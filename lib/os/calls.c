@@ -2,6 +2,7 @@
 #include "os/calls.h"
 
 #include <fcntl.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -9,14 +10,24 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
-/* FICLONE, spelt out because musl systems often lack the kernel's headers. */
+/* FICLONE and RWF_NOWAIT, spelt out because musl systems often lack the kernel's headers. */
 #define CLONE_FILE _IOW(0x94, 9, int)
+#define READ_NO_WAIT 8
 
 static int real_open(const char *path, int flags, mode_t mode)
 {
     return open(path, flags, mode);
+}
+
+static ssize_t real_pread_cached(int fd, void *buffer, size_t length, off_t offset)
+{
+    /* The kernel takes the offset in two halves, and ignores the upper where a long has 64 bits. */
+    struct iovec vector = {buffer, length};
+    return syscall(SYS_preadv2, fd, &vector, 1, (long)offset, (long)((uint64_t)offset >> 32),
+                   READ_NO_WAIT);
 }
 
 static int real_fallocate(int fd, off_t length)
@@ -60,6 +71,7 @@ struct os_calls os_calls = {
     .open = real_open,
     .close = close,
     .pread = pread,
+    .pread_cached = real_pread_cached,
     .pwrite = pwrite,
     .fsync = fsync,
     .fallocate = real_fallocate,

@@ -14,6 +14,8 @@ struct os_calls {
     int (*open)(const char *path, int flags, mode_t mode);
     int (*close)(int fd);
     ssize_t (*pread)(int fd, void *buffer, size_t length, off_t offset);
+    /* pread, but EAGAIN if the bytes are not in the page cache. */
+    ssize_t (*pread_cached)(int fd, void *buffer, size_t length, off_t offset);
     ssize_t (*pwrite)(int fd, const void *buffer, size_t length, off_t offset);
     int (*fsync)(int fd);
     int (*fallocate)(int fd, off_t length);

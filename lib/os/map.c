@@ -4,11 +4,12 @@
 #include "base/checked.h"
 #include "os/calls.h"
 #include "os/file.h"
+#include "os/process.h"
 
 /* A multiple of every page size that Linux uses. */
 enum { LARGEST_PAGE = 65536, CACHE_SAMPLES = 16 };
 
-bool os_is_cached(const struct os_file *file, uint64_t offset, uint64_t length)
+static bool seems_resident(const struct os_file *file, uint64_t offset, uint64_t length)
 {
     uint64_t start = offset - offset % LARGEST_PAGE;
     size_t span = offset + length - start;
@@ -24,6 +25,25 @@ bool os_is_cached(const struct os_file *file, uint64_t offset, uint64_t length)
     }
     os_calls.munmap(pages, span);
     return cached > CACHE_SAMPLES / 2;
+}
+
+/* A miss brings its page in, so each call looks at others. */
+static bool reads_without_waiting(const struct os_file *file, uint64_t offset, uint64_t length)
+{
+    uint64_t step = length / CACHE_SAMPLES;
+    uint64_t at = offset + (uint64_t)(os_monotonic_time() * 1e6) * OS_BLOCK % max_u64(step, 1);
+    unsigned missed = 0;
+    for (unsigned i = 0; i < CACHE_SAMPLES; i++, at += step) {
+        char byte;
+        missed += os_calls.pread_cached(file->fd, &byte, 1, (off_t)at) < 0 && errno == EAGAIN;
+    }
+    return missed < CACHE_SAMPLES / 2;
+}
+
+bool os_is_cached(const struct os_file *file, uint64_t offset, uint64_t length)
+{
+    /* mincore says yes of every file that the caller neither owns nor may write. */
+    return seems_resident(file, offset, length) && reads_without_waiting(file, offset, length);
 }
 
 ckpt_status os_map(const struct os_file *file, void **address, ckpt_error *err)

@@ -63,6 +63,28 @@ static int nothing_is_cached(void *address, size_t length, unsigned char *reside
     return 0;
 }
 
+static ssize_t every_read_would_wait(int fd, void *buffer, size_t length, off_t offset)
+{
+    (void)fd, (void)buffer, (void)length, (void)offset;
+    errno = EAGAIN;
+    return -1;
+}
+
+/* mincore hides what is cached of another user's file. */
+static void cold_file_of_another_user_is_read_in_whole_chunks(void **state)
+{
+    (void)state;
+    ckpt_dict *saved = save_mixture(OPTIONS(.io_mode = CKPT_IO_BUFFERED));
+    reset_meter();
+    assert_holds(PATH, OPTIONS(.io_mode = CKPT_IO_AUTO), saved);
+    assert_true(meter()->reads > 12);
+    os_calls.pread_cached = every_read_would_wait;
+    reset_meter();
+    assert_holds(PATH, OPTIONS(.io_mode = CKPT_IO_AUTO), saved);
+    assert_in_range(meter()->reads, 4, 12);
+    ckpt_dict_free(saved);
+}
+
 static void cold_file_is_read_in_whole_chunks(void **state)
 {
     (void)state;
@@ -561,6 +583,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(every_io_mode_and_thread_count_loads_the_same),
+        TEST(cold_file_of_another_user_is_read_in_whole_chunks),
         TEST(cold_file_is_read_in_whole_chunks),
         TEST(loaded_dict_is_aligned_and_has_the_metadata),
         TEST(flipped_bit_fails_the_load_naming_file_and_tensor),
