@@ -1,4 +1,4 @@
-/* The CRC-32 of zlib and gzip, computed by ISA-L where the build has it. */
+/* The CRC-32 of zlib and gzip, with vector instructions where the processor has them. */
 #pragma once
 
 #include <stddef.h>

@@ -1,6 +1,7 @@
 lib_sources += files(
   'alloc.c',
   'crc32.c',
+  'crc32_vector.c',
   'error.c',
   'log.c',
   'path.c',

@@ -22,7 +22,7 @@ from support import (
 def test_version_names_the_checksum_provider():
     version = report("--version")
     assert re.fullmatch(r"\d+\.\d+\.\d+", version["version"])
-    assert version["crc32"] in ("isa-l", "zlib")
+    assert version["crc32"] in ("vpclmul", "pclmul", "pmull", "zlib")
     assert ckpt("--version").stdout == "ckpt {version} (CRC-32: {crc32})\n".format(**version)
 
 

@@ -13,7 +13,7 @@ support = static_library(
 
 # The folders are those of lib/. Each FOLDER/test_NAME.c is one program.
 unit_tests = {
-  'base': ['base', 'log'],
+  'base': ['base', 'crc32', 'log'],
   'os': ['os'],
   'tensor': ['cast', 'columns', 'dict', 'transfer'],
   'format': ['ckptz', 'header', 'huffman', 'json', 'manifest', 'nested', 'trainer_state'],
