@@ -1,7 +1,10 @@
 lib_sources += files(
   'ckptz/chunk.c',
   'ckptz/huffman.c',
+  'ckptz/inflate.c',
+  'ckptz/lanes.c',
   'ckptz/plane.c',
+  'ckptz/prefix_code.c',
   'ckptz/table.c',
   'foreign/detect.c',
   'foreign/file_names.c',

@@ -19,7 +19,7 @@ enum { CONTAINER, STREAM, VALUES, RUNS, KINDS };
 enum { AT_HEADER = 12, AT_COUNT = 16, AT_FRONT_CRC = 20, AT_CRC = 28 };
 enum { ROW_STORED_SIZE = 4, ROW_CRC = 12, ROW_BYTES = 16 };
 
-/* ASan does not see what zlib and ISA-L write, so their buffers end in these. */
+/* ASan does not see what zlib writes, so its buffers end in this. */
 static const char fence[32] = "nothing may be written on this";
 
 /* Without its padding, so that mutations land on bytes that matter. */
@@ -51,6 +51,20 @@ static void seed_container(const ckpt_dict *dict)
     free(file);
 }
 
+/* About `zeros` of every 16 bytes are zero. Few make a stream of literals, and many one of runs. */
+static void seed_stream(uint32_t size, unsigned zeros)
+{
+    unsigned char plane[3000], stream[sizeof plane];
+    uint32_t length = 0;
+    for (uint32_t i = 0; i < size; i++) {
+        uint32_t random = crc32_update(zeros, &i, sizeof i) * 0x9E3779B1U >> 8;
+        plane[i] = random % 16 < zeros ? 0 : (unsigned char)__builtin_clz(random | 1);
+    }
+    CHECK_OK(plane_pack(plane, size, stream, &length, &err));
+    CHECK(length < size);
+    seed_of_kind(STREAM, stream, length);
+}
+
 void fuzz_start(void)
 {
     ckpt_dict *dict = ckpt_dict_new();
@@ -64,6 +78,9 @@ void fuzz_start(void)
     seed_of_kind(VALUES, sample->data, sizeof stream);
     seed_of_kind(STREAM, stream, huffman_deflate(sample->data, sizeof stream, stream));
     ckpt_dict_free(dict);
+    seed_stream(3000, 0);
+    seed_stream(3000, 14);
+    seed_stream(100, 15);
     unsigned char rising[16];
     for (size_t i = 0; i < sizeof rising; i++)
         rising[i] = (unsigned char)(i * 16);
@@ -135,11 +152,13 @@ static void try_stream(const unsigned char *stream, size_t size)
 {
     bool whole;
     uint32_t made = zlib_inflate(stream, size, inflated, &whole);
-    for (uint32_t claimed = made > 1 ? made - 1 : 1; claimed <= made + 1; claimed++) {
+    for (uint32_t claimed = made > 1 ? made - 1 : 1; claimed <= min_u64(made + 1, CKPTZ_CHUNK);
+         claimed++) {
         unsigned char *plane = (unsigned char *)copy_of("", 0, claimed + sizeof fence);
         memcpy(plane + claimed, fence, sizeof fence);
-        if (accepted(plane_inflate(stream, (uint32_t)size, plane, claimed, &err)) && whole)
-            CHECK(claimed == made && memcmp(plane, inflated, made) == 0);
+        bool is_valid = whole && claimed == made;
+        CHECK(accepted(plane_inflate(stream, (uint32_t)size, plane, claimed, &err)) == is_valid);
+        CHECK(!is_valid || memcmp(plane, inflated, made) == 0);
         CHECK(memcmp(plane + claimed, fence, sizeof fence) == 0);
         free(plane);
     }

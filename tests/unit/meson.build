@@ -16,7 +16,7 @@ unit_tests = {
   'base': ['base', 'crc32', 'log'],
   'os': ['os'],
   'tensor': ['cast', 'columns', 'dict', 'transfer'],
-  'format': ['ckptz', 'header', 'huffman', 'json', 'manifest', 'nested', 'trainer_state'],
+  'format': ['ckptz', 'header', 'huffman', 'inflate', 'json', 'manifest', 'nested', 'trainer_state'],
   'policy': ['retention', 'retention_model', 'rules'],
   'io': ['local', 'odd_mounts', 'pipeline', 'replace', 'sync', 'wait'],
   'store': ['by_url'],

@@ -18,37 +18,50 @@
 #define MOST_PLANES 8
 #define LENGTH_BYTES 4
 
-enum shuffle_direction { SPLIT, JOIN };
-
-/* Inlined with a constant width, these loops are vectorized. */
-__attribute__((always_inline)) static inline void shuffle_as(enum shuffle_direction direction,
-                                                             size_t width, size_t count,
-                                                             const unsigned char *restrict from,
-                                                             unsigned char *restrict to)
+/* Inlined with a constant width, the loops of these two are vectorized. */
+__attribute__((always_inline)) static inline void
+split_as(size_t width, size_t count, const unsigned char *restrict from, unsigned char *restrict to)
 {
-    if (direction == SPLIT)
-        for (size_t i = 0; i < count; i++)
-            for (size_t p = 0; p < width; p++)
-                to[p * count + i] = (unsigned char)(from[i * width + p] << 1 |
-                                                    from[i * width + (p + width - 1) % width] >> 7);
-    else
-        for (size_t i = 0; i < count; i++)
-            for (size_t p = 0; p < width; p++)
-                to[i * width + p] = (unsigned char)(from[p * count + i] >> 1 |
-                                                    from[(p + 1) % width * count + i] << 7);
+    for (size_t i = 0; i < count; i++)
+        for (size_t p = 0; p < width; p++)
+            to[p * count + i] = (unsigned char)(from[i * width + p] << 1 |
+                                                from[i * width + (p + width - 1) % width] >> 7);
 }
 
-static void shuffle(enum shuffle_direction direction, const struct ckptz_chunk *chunk,
-                    const unsigned char *restrict from, unsigned char *restrict to)
+__attribute__((always_inline)) static inline void
+join_as(size_t width, size_t count, const unsigned char *const *planes, unsigned char *restrict to)
+{
+    const unsigned char *from[MOST_PLANES];
+    memcpy(from, planes, width * sizeof *from);
+    for (size_t i = 0; i < count; i++)
+        for (size_t p = 0; p < width; p++)
+            to[i * width + p] = (unsigned char)(from[p][i] >> 1 | from[(p + 1) % width][i] << 7);
+}
+
+static void split_planes(const struct ckptz_chunk *chunk, const unsigned char *restrict data,
+                         unsigned char *restrict planes)
 {
     if (chunk->width == 2)
-        shuffle_as(direction, 2, chunk->size / 2, from, to);
+        split_as(2, chunk->size / 2, data, planes);
     else if (chunk->width == 4)
-        shuffle_as(direction, 4, chunk->size / 4, from, to);
+        split_as(4, chunk->size / 4, data, planes);
     else if (chunk->width == 8)
-        shuffle_as(direction, 8, chunk->size / 8, from, to);
+        split_as(8, chunk->size / 8, data, planes);
     else
-        shuffle_as(direction, 1, chunk->size, from, to);
+        split_as(1, chunk->size, data, planes);
+}
+
+static void join_planes(const struct ckptz_chunk *chunk, const unsigned char *const *planes,
+                        unsigned char *restrict data)
+{
+    if (chunk->width == 2)
+        join_as(2, chunk->size / 2, planes, data);
+    else if (chunk->width == 4)
+        join_as(4, chunk->size / 4, planes, data);
+    else if (chunk->width == 8)
+        join_as(8, chunk->size / 8, planes, data);
+    else
+        join_as(1, chunk->size, planes, data);
 }
 
 static ckpt_status pack_planes(const struct ckptz_chunk *chunk, const unsigned char *planes,
@@ -73,7 +86,7 @@ ckpt_status ckptz_encode(struct ckptz_chunk *chunk, const void *data, void *stor
         return error_no_memory(err);
     unsigned char *packed = planes + chunk->size;
     uint32_t packed_size = 0;
-    shuffle(SPLIT, chunk, data, planes);
+    split_planes(chunk, data, planes);
     ckpt_status status = pack_planes(chunk, planes, packed, &packed_size, err);
     if (status == CKPT_OK) {
         bool shrank = packed_size < chunk->size;
@@ -85,8 +98,10 @@ ckpt_status ckptz_encode(struct ckptz_chunk *chunk, const void *data, void *stor
     return status;
 }
 
+/* Points `planes` at each plane: where it is stored, or else at its place in `inflated`. */
 static ckpt_status unpack_planes(const struct ckptz_chunk *chunk, const unsigned char *at,
-                                 unsigned char *planes, ckpt_error *err)
+                                 unsigned char *inflated, const unsigned char **planes,
+                                 ckpt_error *err)
 {
     const unsigned char *end = at + chunk->stored_size;
     uint32_t count = chunk->size / chunk->width;
@@ -95,10 +110,9 @@ static ckpt_status unpack_planes(const struct ckptz_chunk *chunk, const unsigned
         if (length > count || length + LENGTH_BYTES > (size_t)(end - at))
             return error_set(err, CKPT_DAMAGED, "has a plane that does not fit");
         at += LENGTH_BYTES;
-        if (length == count)
-            memcpy(planes + p * count, at, count);
-        else
-            TRY(plane_inflate(at, length, planes + p * count, count, err));
+        planes[p] = length == count ? at : inflated + p * count;
+        if (length < count)
+            TRY(plane_inflate(at, length, inflated + p * count, count, err));
         at += length;
     }
     return at == end ? CKPT_OK : error_set(err, CKPT_DAMAGED, "has bytes after its last plane");
@@ -113,10 +127,12 @@ ckpt_status ckptz_decode(const struct ckptz_chunk *chunk, const void *stored, vo
         memcpy(data, stored, chunk->size);
         return CKPT_OK;
     }
-    unsigned char *planes = mem_alloc(chunk->size);
-    ckpt_status status = planes ? unpack_planes(chunk, stored, planes, err) : error_no_memory(err);
+    const unsigned char *planes[MOST_PLANES] = {0};
+    unsigned char *inflated = mem_alloc(chunk->size);
+    ckpt_status status =
+        inflated ? unpack_planes(chunk, stored, inflated, planes, err) : error_no_memory(err);
     if (status == CKPT_OK)
-        shuffle(JOIN, chunk, planes, data);
-    mem_free(planes);
+        join_planes(chunk, planes, data);
+    mem_free(inflated);
     return status;
 }

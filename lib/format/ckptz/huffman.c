@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define END_OF_BLOCK 256
+#include "format/ckptz/deflate.h"
+
 #define SYMBOLS 257
 
 /* Four codes and an unfinished byte then fit a word. */
@@ -49,7 +50,7 @@ static void count_symbols(struct huffman_code *code, const unsigned char *bytes,
         tables[0][bytes[i]]++;
     for (i = 0; i < 256; i++)
         code->counts[i] = tables[0][i] + tables[1][i] + tables[2][i] + tables[3][i];
-    code->counts[END_OF_BLOCK] = 1;
+    code->counts[DEFLATE_END_OF_BLOCK] = 1;
 }
 
 struct huffman_node {
@@ -108,15 +109,6 @@ static void choose_lengths(struct huffman_code *code)
             nodes[i].weight = least;
 }
 
-/* Deflate fills a byte from its low end, but starts a code at its high end. */
-static uint32_t reversed(uint32_t value, unsigned length)
-{
-    uint32_t result = 0;
-    for (unsigned i = 0; i < length; i++)
-        result = result << 1 | (value >> i & 1);
-    return result;
-}
-
 /* The lengths imply the codes, which count upwards by length and then by symbol. */
 static void assign_bits(struct huffman_code *code)
 {
@@ -126,7 +118,7 @@ static void assign_bits(struct huffman_code *code)
     for (size_t length = 1; length < LONGEST_CODE; length++)
         next[length + 1] = (next[length] + of_length[length]) << 1;
     for (size_t symbol = 0; symbol < SYMBOLS; symbol++)
-        code->bits[symbol] = reversed(next[code->lengths[symbol]]++, code->lengths[symbol]);
+        code->bits[symbol] = deflate_reversed(next[code->lengths[symbol]]++, code->lengths[symbol]);
 }
 
 /* Stores a whole word, which like every tensor here is little-endian, to spare a branch. */
@@ -143,29 +135,28 @@ static inline void put(struct bit_writer *writer, uint64_t bits, unsigned length
 /* The header has a code of its own: four bits for each length up to 14, and 15 for ZERO_RUN. */
 static void put_header(struct bit_writer *writer, const uint8_t *lengths)
 {
-    static const uint8_t order[] = {16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
-                                    11, 4,  12, 3, 13, 2, 14, 1, 15};
+    const uint8_t *order = deflate_header_order;
     put(writer, 1, 1); /* the last block, */
     put(writer, 2, 2); /* with its own codes: */
     put(writer, SYMBOLS - 257, 5);
     put(writer, 1, 5); /* two distances, unused, as some decoders want a complete code */
-    put(writer, sizeof order - 4, 4);
-    for (size_t i = 0; i < sizeof order; i++)
+    put(writer, sizeof deflate_header_order - 4, 4);
+    for (size_t i = 0; i < sizeof deflate_header_order; i++)
         put(writer, order[i] <= LONGEST_CODE || order[i] == ZERO_RUN ? 4 : 0, 3);
 
     for (size_t symbol = 0; symbol < SYMBOLS;) {
         size_t run = 0;
-        while (run < LONGEST_RUN && lengths[symbol + run] == 0) /* END_OF_BLOCK stops it */
+        while (run < LONGEST_RUN && lengths[symbol + run] == 0) /* the end of the block stops it */
             run++;
         if (run >= SHORTEST_RUN) {
             put(writer, 15 | (run - SHORTEST_RUN) << 4, 4 + 7);
             symbol += run;
         } else {
-            put(writer, reversed(lengths[symbol++], 4), 4);
+            put(writer, deflate_reversed(lengths[symbol++], 4), 4);
         }
     }
     for (int distance = 0; distance < 2; distance++)
-        put(writer, reversed(1, 4), 4);
+        put(writer, deflate_reversed(1, 4), 4);
 }
 
 static void put_literals(struct bit_writer writer, const struct huffman_code *code,
@@ -181,7 +172,7 @@ static void put_literals(struct bit_writer writer, const struct huffman_code *co
     }
     for (; i < size; i++)
         put(&writer, code->bits[bytes[i]], code->lengths[bytes[i]]);
-    put(&writer, code->bits[END_OF_BLOCK], code->lengths[END_OF_BLOCK]);
+    put(&writer, code->bits[DEFLATE_END_OF_BLOCK], code->lengths[DEFLATE_END_OF_BLOCK]);
 }
 
 uint32_t huffman_deflate(const unsigned char *bytes, uint32_t size, unsigned char *stream)

@@ -3,13 +3,11 @@
 
 #include <string.h>
 #include <zlib.h>
-#if HAVE_ISAL
-#include <isa-l/igzip_lib.h>
-#endif
 
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "format/ckptz/huffman.h"
+#include "format/ckptz/inflate.h"
 
 #define SAMPLES 1024
 
@@ -84,34 +82,24 @@ ckpt_status plane_pack(const unsigned char *plane, uint32_t size, unsigned char 
     return CKPT_OK;
 }
 
-static ckpt_status check_inflated(bool exact, ckpt_error *err)
+static ckpt_status inflate_with_zlib(const unsigned char *stored, uint32_t stored_size,
+                                     unsigned char *plane, uint32_t size, ckpt_error *err)
 {
-    return exact ? CKPT_OK : error_set(err, CKPT_DAMAGED, "does not inflate to its declared size");
-}
-
-ckpt_status plane_inflate(const unsigned char *stored, uint32_t stored_size, unsigned char *plane,
-                          uint32_t size, ckpt_error *err)
-{
-#if HAVE_ISAL
-    struct inflate_state *state = mem_alloc(sizeof *state);
-    if (!state)
-        return error_no_memory(err);
-    isal_inflate_init(state);
-    state->next_in = (unsigned char *)stored;
-    state->avail_in = stored_size;
-    state->next_out = plane;
-    state->avail_out = size;
-    bool exact = isal_inflate_stateless(state) == ISAL_DECOMP_OK && state->avail_in == 0 &&
-                 state->avail_out == 0;
-    mem_free(state);
-    return check_inflated(exact, err);
-#else
     z_stream stream = zlib_stream(stored, stored_size, plane, size);
     if (inflateInit2(&stream, RAW_DEFLATE) != Z_OK)
         return error_no_memory(err);
     int result = inflate(&stream, Z_FINISH);
     bool exact = result == Z_STREAM_END && stream.avail_in == 0 && stream.avail_out == 0;
     inflateEnd(&stream);
-    return result == Z_MEM_ERROR ? error_no_memory(err) : check_inflated(exact, err);
-#endif
+    if (result == Z_MEM_ERROR)
+        return error_no_memory(err);
+    return exact ? CKPT_OK : error_set(err, CKPT_DAMAGED, "does not inflate to its declared size");
+}
+
+ckpt_status plane_inflate(const unsigned char *stored, uint32_t stored_size, unsigned char *plane,
+                          uint32_t size, ckpt_error *err)
+{
+    bool is_done = false;
+    TRY(inflate_quickly(stored, stored_size, plane, size, &is_done, err));
+    return is_done ? CKPT_OK : inflate_with_zlib(stored, stored_size, plane, size, err);
 }

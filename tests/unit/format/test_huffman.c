@@ -1,4 +1,4 @@
-/* The deflate streams of literals, judged by zlib and by the inflater of this build. */
+/* The deflate streams of literals, judged by zlib and by libckpt's own inflater. */
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
