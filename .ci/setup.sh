@@ -26,7 +26,6 @@ present() {
     libcmocka-dev) pkg-config --exists cmocka ;;
     libcurl3-gnutls) python3 -c 'import ctypes; ctypes.CDLL("libcurl-gnutls.so.4")' ;;
     libcurl4-openssl-dev) pkg-config --exists libcurl ;;
-    libisal-dev) pkg-config --exists libisal ;;
     libjansson-dev) pkg-config --exists jansson ;;
     liblua5.4-dev) pkg-config --exists lua5.4 ;;
     libluajit-5.1-dev) pkg-config --exists luajit ;;

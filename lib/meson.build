@@ -20,7 +20,6 @@ subdir('resume')
 subdir('export')
 subdir('sweep')
 
-isal = dependency('libisal', required: get_option('isal'))
 zlib = dependency(
   'zlib',
   not_found_message: 'libckpt needs the headers of zlib: install zlib1g-dev (Debian, Ubuntu), ' +
@@ -31,7 +30,6 @@ lib_dependencies = [
   zlib,
   dependency('threads'),
   cc.find_library('m', required: false),
-  isal,
 ] + dl
 lib_include = [public_include, include_directories('.')]
 
@@ -39,7 +37,6 @@ lib_include = [public_include, include_directories('.')]
 internal = static_library(
   'ckpt-internal',
   lib_sources,
-  c_args: ['-DHAVE_ISAL=@0@'.format(isal.found().to_int())],
   include_directories: lib_include,
   dependencies: [lib_dependencies, curl_headers],
   gnu_symbol_visibility: 'hidden',

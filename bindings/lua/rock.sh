@@ -9,7 +9,7 @@ if [[ ! -f $headers/luajit.h ]] && grep -q 'LUA_VERSION_NUM\s*501' "$headers/lua
     headers=$(pkg-config --print-errors --variable=includedir luajit)
 fi
 
-meson setup $build -Dauto_features=disabled -Disal=auto -Ds3=auto -Dbuildtype=release
+meson setup $build -Dauto_features=disabled -Ds3=auto -Dbuildtype=release
 ninja -C $build lib/libckpt.a
 libckpt=$(pkg-config --static --libs $build/meson-uninstalled/libckpt-uninstalled.pc)
 

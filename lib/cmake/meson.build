@@ -8,7 +8,6 @@ foreach name : ['libckpt-config.cmake', 'libckpt-config-version.cmake']
       'SOVERSION': abi_version.split('.')[0],
       'LIBDIR': get_option('prefix') / get_option('libdir'),
       'INCLUDEDIR': get_option('prefix') / get_option('includedir'),
-      'DEPENDENCIES': isal.found() ? 'jansson z isal' : 'jansson z',
       'POINTER_SIZE': cc.sizeof('void *'),
     },
     install_dir: get_option('libdir') / 'cmake/libckpt',

@@ -93,7 +93,7 @@ works_as_a_meson_subproject() {
     local flags
     flags=$(grep '"command".*consumer\.c' parent/build/compile_commands.json)
     [[ $flags == *-std=c99* && $flags == *bindings/cpp* ]]
-    [[ ! $flags =~ _GNU_SOURCE|HAVE_ISAL|-O2|-Wshadow|libckpt/lib[\ /] ]]
+    [[ ! $flags =~ _GNU_SOURCE|-O2|-Wshadow|libckpt/lib[\ /] ]]
 }
 
 command_runs_without_a_library_path() {
@@ -104,6 +104,12 @@ every_feature_can_be_switched_off() {
     "$meson" setup bare "$here/../.." -Dauto_features=disabled
     "$meson" introspect --targets bare >targets.json
     [[ $(grep -c '"executable"' targets.json) == 0 ]]
+}
+
+isal_option_is_accepted_and_ignored() {
+    "$meson" setup isal "$here/../.." -Dauto_features=disabled -Disal=enabled
+    "$meson" introspect --dependencies isal >dependencies.json
+    [[ $(<dependencies.json) == *jansson* && $(<dependencies.json) != *libisal* ]]
 }
 
 configures_without_a_cpp_compiler() {
@@ -134,5 +140,6 @@ check cmake_finds_the_moved_package
 check works_as_a_meson_subproject
 [[ -z ${5:-} ]] || check command_runs_without_a_library_path
 check every_feature_can_be_switched_off
+check isal_option_is_accepted_and_ignored
 check configures_without_a_cpp_compiler
 echo "1..$count"

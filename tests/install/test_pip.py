@@ -92,12 +92,11 @@ def test_install_holds_every_module_the_library_and_the_command_and_no_more(from
     assert found == modules | {"libckpt/py.typed", "libckpt/libckpt.so", "../../../bin/ckpt"}
 
 
-@pytest.mark.parametrize("library", ["libjansson", "libisal"])
-def test_wheel_loads_its_own_copy_of(library, from_wheel):
+def test_wheel_loads_its_own_copy_of_jansson(from_wheel):
     maps = from_wheel.evaluate("import libckpt; print(open('/proc/self/maps').read())")
     program = next(from_wheel.folder.rglob("libckpt.scripts/ckpt"))
     for listing in (maps, from_wheel.run("ldd", program)):
-        paths = [word for word in listing.split() if f"/{library}" in word]
+        paths = [word for word in listing.split() if "/libjansson" in word]
         assert {Path(path).parent.name for path in paths} == {"libckpt.libs"}
 
 
