@@ -14,10 +14,10 @@ support = static_library(
 
 # The folders are those of lib/. Each FOLDER/test_NAME.c is one program.
 unit_tests = {
-  'base': ['base', 'log'],
+  'base': ['base', 'crc32', 'log'],
   'os': ['os'],
   'tensor': ['cast', 'columns', 'dict', 'transfer'],
-  'format': ['ckptz', 'header', 'huffman', 'json', 'manifest', 'nested', 'trainer_state'],
+  'format': ['ckptz', 'header', 'huffman', 'inflate', 'json', 'manifest', 'nested', 'trainer_state'],
   'policy': ['retention', 'retention_model', 'rules'],
   'io': ['local', 'odd_mounts', 'pipeline', 'replace', 'sync', 'wait'],
   'store': ['by_url'],
