@@ -62,19 +62,31 @@ ckpt_status sharing_find(const ckpt_plan *plan, const struct shares *in_run, str
     return add_other_names(in_run, shares, err);
 }
 
-static ckpt_verdict *verdict_of(ckpt_plan *plan, const struct share *share)
+/* NULL for a name outside the plan. */
+static ckpt_verdict *verdict_of(const ckpt_plan *plan, const struct share *share)
 {
-    return (ckpt_verdict *)ckpt_plan_at(plan, share->holder);
+    if (share->holder == SIZE_MAX)
+        return NULL;
+    return share->holder < plan->count ? &plan->verdicts[share->holder]
+                                       : &plan->rewound->verdicts[share->holder - plan->count];
 }
 
-static void correct_for_file(ckpt_plan *plan, struct share *names, size_t count)
+/* Tells whether the verdicts remove any of the plan's own names. */
+static bool apply_verdicts(const ckpt_plan *plan, struct shares *shares)
+{
+    bool any = false;
+    for (size_t i = 0; i < shares->count; i++) {
+        share_apply(&shares->at[i], verdict_of(plan, &shares->at[i])->action);
+        any |= shares->at[i].removed;
+    }
+    return any;
+}
+
+static void correct_for_file(ckpt_plan *plan, const struct share *names, size_t count)
 {
     bool stays = false;
-    for (size_t i = 0; i < count; i++) {
-        const ckpt_verdict *verdict = verdict_of(plan, &names[i]);
-        share_apply(&names[i], verdict ? verdict->action : CKPT_ACTION_KEEP);
+    for (size_t i = 0; i < count; i++)
         stays |= !names[i].removed;
-    }
     for (size_t i = 0; i < count; i++) {
         ckpt_verdict *verdict = verdict_of(plan, &names[i]);
         if (verdict && i > 0)
@@ -103,7 +115,7 @@ ckpt_status sharing_correct_sizes(const ckpt_run *run, ckpt_plan *plan, ckpt_err
         return CKPT_OK;
     struct shares shares = {0};
     ckpt_status status = add_own_names(plan, &shares, err);
-    if (status == CKPT_OK && shares.count && (plan->rewound || plan_deletes_anything(plan)))
+    if (status == CKPT_OK && apply_verdicts(plan, &shares))
         status = add_names_in_run(run, &shares, err);
     for (size_t first = 0, end; status == CKPT_OK && first < shares.count; first = end) {
         end = shares_end_of_file(&shares, first);
