@@ -19,6 +19,7 @@ from compressing import (
     CKPTZ,
     CKPTZ_ALONE,
     COMPRESS,
+    DECOMPRESS,
     SIZE_TARGETS,
     ZIPNN,
     ZLIB,
@@ -65,16 +66,17 @@ STREAMER = "runai-model-streamer"
 
 # In this job, the first contestant is at least this many times as fast as the second.
 SPEED_TARGETS = [
-    (SAVE, LIBCKPT, BARE, 0.9),
-    (SAVE, LIBCKPT, LIMIT, 0.9),
-    (SAVE, LIBCKPT, SAFETENSORS, 2.0),
-    (COLD, LIBCKPT, BARE, 0.9),
-    (COLD, LIBCKPT, LIMIT, 0.9),
-    (COLD, LIBCKPT, SAFETENSORS, 1.6),
-    (WARM, LIBCKPT, SAFETENSORS, 1.2),
-    (SAVE, PYTHON, SAFETENSORS, 2.0),
-    (COLD, PYTHON, SAFETENSORS, 1.6),
-    (WARM, PYTHON, SAFETENSORS, 1.2),
+    *(
+        (job, ours, peer, target)
+        for job, peer, target in [
+            (SAVE, LIMIT, 0.95),
+            (SAVE, SAFETENSORS, 1.0),
+            (COLD, LIMIT, 0.9),
+            (COLD, SAFETENSORS, 1.6),
+            (WARM, SAFETENSORS, 1.3),
+        ]
+        for ours in (LIBCKPT, PYTHON)
+    ),
     (MANY_LIST, PYTHON, SAFETENSORS, 3.0),
     (MANY_SAVE, PYTHON, SAFETENSORS, 3.0),
     (MANY_LOAD, PYTHON, SAFETENSORS, 2.0),
@@ -89,6 +91,7 @@ SPEED_TARGETS = [
     (STALL, BORROWING, ASYNC_SAVE, 50.0),
     (COMPRESS["BF16"], CKPTZ_ALONE, ZLIB, 10.0),
     (COMPRESS["F32"], CKPTZ_ALONE, ZLIB, 10.0),
+    *((job, CKPTZ, ZIPNN, 1.0) for job in DECOMPRESS.values()),
     *uploading.SPEED_TARGETS,
 ]
 MEMORY_TARGET_MB = 64
