@@ -149,24 +149,41 @@ CLMUL_INLINE crc_block load_block(struct crc_pass pass, size_t at)
     return block;
 }
 
+CLMUL_INLINE void store_block(struct crc_pass pass, size_t at, crc_block block)
+{
+    memcpy(pass.to + at, &block, sizeof block);
+}
+
 CLMUL_INLINE crc_block move_block(struct crc_pass pass, size_t at)
 {
     crc_block block = load_block(pass, at);
     if (pass.mode != CRC32_READ)
-        memcpy(pass.to + at, &block, sizeof block);
+        store_block(pass, at, block);
     return block;
 }
 
-CLMUL_INLINE void move_pair(struct crc_pass pass, size_t at, crc_block *first, crc_block *second)
+struct crc_blocks {
+    crc_block a, b, c, d;
+};
+
+/*
+ * The loads come first. One that follows a store to the same place in another page waits for it,
+ * which would cost a quarter of the speed when the target is a few bytes ahead of the source.
+ */
+CLMUL_INLINE struct crc_blocks move_blocks(struct crc_pass pass, size_t at)
 {
+    const struct crc_blocks blocks = {load_block(pass, at), load_block(pass, at + 16),
+                                      load_block(pass, at + 32), load_block(pass, at + 48)};
     if (pass.mode == CRC32_STREAM) {
-        *first = load_block(pass, at);
-        *second = load_block(pass, at + CRC32_BLOCK);
-        stream_pair(pass.to + at, *first, *second);
-    } else {
-        *first = move_block(pass, at);
-        *second = move_block(pass, at + CRC32_BLOCK);
+        stream_pair(pass.to + at, blocks.a, blocks.b);
+        stream_pair(pass.to + at + 32, blocks.c, blocks.d);
+    } else if (pass.mode == CRC32_COPY) {
+        store_block(pass, at, blocks.a);
+        store_block(pass, at + 16, blocks.b);
+        store_block(pass, at + 32, blocks.c);
+        store_block(pass, at + 48, blocks.d);
     }
+    return blocks;
 }
 
 /* Goes on from `sum`, into which all before `at` is folded, to the checksum. */
@@ -187,24 +204,20 @@ CLMUL_INLINE uint32_t narrow_pass(struct crc_pass pass, uint32_t crc)
     const crc_block start = {~crc}, ahead = {AHEAD_64_BYTES};
     if (pass.length < 64)
         return finish_pass(pass, CRC32_BLOCK, start ^ move_block(pass, 0));
-    crc_block a, b, c, d;
-    move_pair(pass, 0, &a, &b);
-    move_pair(pass, 32, &c, &d);
-    a ^= start;
+    struct crc_blocks sums = move_blocks(pass, 0);
+    sums.a ^= start;
     size_t at = 64;
     for (; at + 64 <= pass.length; at += 64) {
-        crc_block next_a, next_b, next_c, next_d;
         prefetch_source(pass, at);
-        move_pair(pass, at, &next_a, &next_b);
-        move_pair(pass, at + 32, &next_c, &next_d);
-        a = fold(a, ahead) ^ next_a;
-        b = fold(b, ahead) ^ next_b;
-        c = fold(c, ahead) ^ next_c;
-        d = fold(d, ahead) ^ next_d;
+        const struct crc_blocks next = move_blocks(pass, at);
+        sums.a = fold(sums.a, ahead) ^ next.a;
+        sums.b = fold(sums.b, ahead) ^ next.b;
+        sums.c = fold(sums.c, ahead) ^ next.c;
+        sums.d = fold(sums.d, ahead) ^ next.d;
     }
-    c ^= fold(a, (crc_block){AHEAD_32_BYTES});
-    d ^= fold(b, (crc_block){AHEAD_32_BYTES});
-    return finish_pass(pass, at, fold(c, (crc_block){AHEAD_16_BYTES}) ^ d);
+    sums.c ^= fold(sums.a, (crc_block){AHEAD_32_BYTES});
+    sums.d ^= fold(sums.b, (crc_block){AHEAD_32_BYTES});
+    return finish_pass(pass, at, fold(sums.c, (crc_block){AHEAD_16_BYTES}) ^ sums.d);
 }
 
 CLMUL static uint32_t run_narrow(enum crc32_mode mode, uint32_t crc, void *to, const void *from,
@@ -250,40 +263,61 @@ WIDE_INLINE crc_pair fold_wide(crc_pair pair, uint64_t first_half, uint64_t seco
            (crc_pair)_mm256_clmulepi64_epi128((__m256i)pair, (__m256i)ahead, 0x11);
 }
 
-WIDE_INLINE crc_pair move_wide(struct crc_pass pass, size_t at)
+WIDE_INLINE crc_pair load_pair(struct crc_pass pass, size_t at)
 {
     __m256i pair = _mm256_loadu_si256((const void *)(pass.from + at));
     __asm__("" : CLMUL_REGISTER(pair)); /* as in load_block */
-    if (pass.mode == CRC32_STREAM)
-        _mm256_stream_si256((void *)(pass.to + at), pair);
-    else if (pass.mode == CRC32_COPY)
-        _mm256_storeu_si256((void *)(pass.to + at), pair);
     return (crc_pair)pair;
+}
+
+WIDE_INLINE void store_pair(struct crc_pass pass, size_t at, crc_pair pair)
+{
+    if (pass.mode == CRC32_STREAM)
+        _mm256_stream_si256((void *)(pass.to + at), (__m256i)pair);
+    else if (pass.mode == CRC32_COPY)
+        _mm256_storeu_si256((void *)(pass.to + at), (__m256i)pair);
+}
+
+struct crc_pairs {
+    crc_pair a, b, c, d;
+};
+
+WIDE_INLINE struct crc_pairs move_pairs(struct crc_pass pass, size_t at)
+{
+    const struct crc_pairs pairs = {load_pair(pass, at), load_pair(pass, at + 32),
+                                    load_pair(pass, at + 64), load_pair(pass, at + 96)};
+    store_pair(pass, at, pairs.a);
+    store_pair(pass, at + 32, pairs.b);
+    store_pair(pass, at + 64, pairs.c);
+    store_pair(pass, at + 96, pairs.d);
+    return pairs;
 }
 
 WIDE_INLINE uint32_t wide_pass(struct crc_pass pass, uint32_t crc)
 {
     if (pass.length < 128)
         return narrow_pass(pass, crc);
-    crc_pair a = move_wide(pass, 0) ^ (crc_pair) { ~crc };
-    crc_pair b = move_wide(pass, 32);
-    crc_pair c = move_wide(pass, 64);
-    crc_pair d = move_wide(pass, 96);
+    struct crc_pairs sums = move_pairs(pass, 0);
+    sums.a ^= (crc_pair){~crc};
     size_t at = 128;
     for (; at + 128 <= pass.length; at += 128) {
         prefetch_source(pass, at);
         prefetch_source(pass, at + 64);
-        a = fold_wide(a, AHEAD_128_BYTES) ^ move_wide(pass, at);
-        b = fold_wide(b, AHEAD_128_BYTES) ^ move_wide(pass, at + 32);
-        c = fold_wide(c, AHEAD_128_BYTES) ^ move_wide(pass, at + 64);
-        d = fold_wide(d, AHEAD_128_BYTES) ^ move_wide(pass, at + 96);
+        const struct crc_pairs next = move_pairs(pass, at);
+        sums.a = fold_wide(sums.a, AHEAD_128_BYTES) ^ next.a;
+        sums.b = fold_wide(sums.b, AHEAD_128_BYTES) ^ next.b;
+        sums.c = fold_wide(sums.c, AHEAD_128_BYTES) ^ next.c;
+        sums.d = fold_wide(sums.d, AHEAD_128_BYTES) ^ next.d;
     }
-    c ^= fold_wide(a, AHEAD_64_BYTES);
-    d ^= fold_wide(b, AHEAD_64_BYTES);
-    d ^= fold_wide(c, AHEAD_32_BYTES);
-    for (; at + 32 <= pass.length; at += 32)
-        d = fold_wide(d, AHEAD_32_BYTES) ^ move_wide(pass, at);
-    crc_block first = {d[0], d[1]}, second = {d[2], d[3]};
+    sums.c ^= fold_wide(sums.a, AHEAD_64_BYTES);
+    sums.d ^= fold_wide(sums.b, AHEAD_64_BYTES);
+    crc_pair sum = fold_wide(sums.c, AHEAD_32_BYTES) ^ sums.d;
+    for (; at + 32 <= pass.length; at += 32) {
+        const crc_pair next = load_pair(pass, at);
+        store_pair(pass, at, next);
+        sum = fold_wide(sum, AHEAD_32_BYTES) ^ next;
+    }
+    crc_block first = {sum[0], sum[1]}, second = {sum[2], sum[3]};
     return finish_pass(pass, at, fold(first, (crc_block){AHEAD_16_BYTES}) ^ second);
 }
 
