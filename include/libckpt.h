@@ -56,7 +56,7 @@ extern "C" {
 /** The version of the library in use, as "major.minor.patch". */
 CKPT_API const char *ckpt_version(void);
 
-/** What computes checksums in this build: "isa-l" or "zlib". The results are the same. */
+/** What computes checksums here: "vpclmul", "pclmul", "pmull" or "zlib". All give the same. */
 CKPT_API const char *ckpt_crc32_provider(void);
 
 /** The result of a call: one of ::ckpt_status_code. Later versions may add codes. */

@@ -13,11 +13,6 @@ LIBRARY = Path(os.environ["CKPT_LIBRARY"]).parent
 LINK = [f"-I{ROOT / 'include'}", f"-L{LIBRARY}", "-lckpt"]
 
 
-def compile_with_nvcc(program, *flags):
-    strict = ["--Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
-    subprocess.run(["nvcc", *strict, *flags, EXAMPLE, "-o", program, *LINK], check=True)
-
-
 def assert_saves_and_resumes_right_values(program, folder, **variables):
     environment = {**os.environ, "LD_LIBRARY_PATH": str(LIBRARY), **variables}
     for steps in (7, 16):
