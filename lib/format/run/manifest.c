@@ -82,6 +82,7 @@ void manifest_remove_entry(struct manifest *manifest, size_t index)
     mem_free(entry->name);
     file_records_clear(&entry->files);
     json_decref(entry->shapes);
+    json_decref(entry->blocks);
     manifest->entry_count--;
     memmove(entry, entry + 1, (manifest->entry_count - index) * sizeof(*entry));
 }

@@ -20,6 +20,7 @@ struct manifest_entry {
     bool is_average; /* weights that are never the default item */
     struct file_records files;
     json_t *shapes; /* of the tensors that are stored as blocks, by name; or NULL */
+    json_t *blocks; /* where those lie, unchecked (see block_map.h); or NULL */
 };
 
 /* Start from {0}. Every file name in a parsed manifest stays inside the checkpoint's folder. */

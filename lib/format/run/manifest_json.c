@@ -117,6 +117,7 @@ static ckpt_status parse_item(const char *name, const json_t *value, void *manif
     TRY(parse_members(value, "files", parse_record, &entry->files, err));
     entry->is_average = json_is_true(json_object_get(value, "average"));
     entry->shapes = json_incref(json_object_get(value, "shapes"));
+    entry->blocks = json_incref(json_object_get(value, "blocks"));
     if (entry->shapes && !json_is_object(entry->shapes))
         return bad("shapes", err);
     return entry->files.count ? CKPT_OK : bad(name, err);
@@ -189,7 +190,8 @@ static bool put_entry(json_t *group, const json_t *old_group, const struct manif
         done = file_record_to_json(
             file, put_object(files, file->name, json_object_get(old_files, file->name)));
     }
-    return done && (!entry->shapes || put(object, "shapes", json_incref(entry->shapes)));
+    return done && (!entry->shapes || put(object, "shapes", json_incref(entry->shapes))) &&
+           (!entry->blocks || put(object, "blocks", json_incref(entry->blocks)));
 }
 
 static bool put_entries(json_t *root, const struct manifest *manifest, bool items)
