@@ -60,7 +60,7 @@ static struct range range_in_part(const struct box_read *box_read, const struct 
 {
     if (!box_overlaps(&part->box, &box_read->box))
         return (struct range){0};
-    if (box_read->location->part_count == 1)
+    if (box_read->location->part_count == 1 && !box_read->location->has_gaps)
         return span;
     struct box whole = box_of(box_read->location->tensor);
     return (struct range){box_before(&whole, &part->box, span.begin),
@@ -160,7 +160,7 @@ static ckpt_status fetch_from_part(struct fetch *fetch, size_t index, struct ran
 ckpt_status by_tensor_fetch(const struct box_read *box_read, uint64_t offset, void *buffer,
                             size_t length, ckpt_error *err)
 {
-    TRY(catalog_check_opened(box_read->location, NULL, err));
+    TRY(catalog_check_opened(box_read->location, &box_read->box, err));
     struct fetch fetch = {.box_read = box_read, .offset = offset, .buffer = buffer};
     struct range span = span_of(box_read, offset, length);
     ckpt_status status = CKPT_OK;
