@@ -32,29 +32,31 @@ struct file_tensor {
     size_t location;           /* DICT_ABSENT if it is passed over */
 };
 
-static const ckpt_tensor *block_or_tensor(const ckpt_reader *reader, const struct header *header,
-                                          size_t index)
+const ckpt_tensor *catalog_block_or_tensor(const struct header *header, size_t index)
 {
     const ckpt_tensor *tensor = ckpt_dict_at(header->dict, index);
-    const ckpt_tensor *block = reader->joins_blocks && header->blocks
-                                   ? ckpt_dict_find(header->blocks, tensor->name)
-                                   : NULL;
+    const ckpt_tensor *block = header->blocks ? ckpt_dict_find(header->blocks, tensor->name) : NULL;
     return block ? block : tensor;
 }
 
-static ckpt_status check_joinable(const struct location *earlier, const ckpt_tensor *theirs,
-                                  const struct stored_file *file, const ckpt_tensor *tensor,
-                                  ckpt_error *err)
+static const ckpt_tensor *tensor_at(const ckpt_reader *reader, const struct header *header,
+                                    size_t index)
+{
+    return reader->joins_blocks ? catalog_block_or_tensor(header, index)
+                                : ckpt_dict_at(header->dict, index);
+}
+
+ckpt_status catalog_check_joinable(const ckpt_tensor *theirs, const char *their_path,
+                                   const ckpt_tensor *tensor, const char *path, ckpt_error *err)
 {
     if (!tensor_is_block(tensor))
         return error_set(err, CKPT_DAMAGED, "tensor \"%s\" is in both %s and %s", tensor->name,
-                         earlier->file->path, file->path);
+                         their_path, path);
     ckpt_tensor whole = tensor_whole(tensor);
     if (whole.dtype != theirs->dtype || !shape_equal(&whole, theirs))
         return error_set(err, CKPT_DAMAGED, "tensor \"%s\" is %s %s in %s, but %s %s in %s",
                          tensor->name, ckpt_dtype_name(theirs->dtype), shape_text(theirs).text,
-                         earlier->file->path, ckpt_dtype_name(whole.dtype), shape_text(&whole).text,
-                         file->path);
+                         their_path, ckpt_dtype_name(whole.dtype), shape_text(&whole).text, path);
     return CKPT_OK;
 }
 
@@ -68,14 +70,16 @@ static ckpt_status find_or_add_name(ckpt_reader *reader, const struct stored_fil
         entry->location = ckpt_dict_count(reader->contents);
         return dict_append(reader->contents, &whole, err);
     }
+    const struct stored_file *earlier = reader->locations[entry->location].file;
+    if (!earlier) /* list_known has added it, as this file has it */
+        return CKPT_OK;
     /* A tool that copied the alias along may have stored its name in another shard. */
     if (alias && !file->header.checksummed && !tensor_is_block(entry->tensor)) {
         entry->location = DICT_ABSENT;
         return CKPT_OK;
     }
-    return check_joinable(&reader->locations[entry->location],
-                          ckpt_dict_at(reader->contents, entry->location), file, entry->tensor,
-                          err);
+    return catalog_check_joinable(ckpt_dict_at(reader->contents, entry->location), earlier->path,
+                                  entry->tensor, file->path, err);
 }
 
 /* Gives a location to either the stored tensors of every file, or their aliases. */
@@ -87,7 +91,7 @@ static ckpt_status assign_locations(ckpt_reader *reader, struct file_tensor *ent
         const struct header *header = &file->header;
         size_t count = ckpt_dict_count(header->dict);
         for (size_t i = aliases ? header->stored : 0; i < (aliases ? count : header->stored); i++) {
-            entries[i] = (struct file_tensor){block_or_tensor(reader, header, i), i};
+            entries[i] = (struct file_tensor){tensor_at(reader, header, i), i};
             if (reader->contents != header->dict)
                 TRY(find_or_add_name(reader, file, aliases, &entries[i], err));
             if (entries[i].location == DICT_ABSENT)
@@ -112,6 +116,10 @@ static void allot_parts(ckpt_reader *reader)
     for (size_t i = 0; i < ckpt_dict_count(reader->contents); i++) {
         struct location *location = &reader->locations[i];
         location->tensor = ckpt_dict_at(reader->contents, i);
+        if (!location->file) { /* all of it is in files that were not opened */
+            location->file = reader->files;
+            location->stored = location;
+        }
         location->parts = reader->parts + reader->part_count;
         reader->part_count += location->part_count;
         location->part_count = 0;
@@ -168,6 +176,59 @@ static ckpt_status start_contents(ckpt_reader *reader, size_t count, ckpt_error 
     return reader->joins_blocks ? CKPT_OK : dict_reserve(reader->contents, count, err);
 }
 
+/* As the first file that stores it has it, or else the first that has it as an alias; or NULL. */
+static const ckpt_tensor *find_in_headers(const ckpt_reader *reader, const char *name)
+{
+    const ckpt_tensor *alias = NULL;
+    for (size_t f = 0; f < reader->file_count; f++) {
+        const struct header *header = &reader->files[f].header;
+        size_t index = dict_index(header->dict, name);
+        if (index < header->stored)
+            return tensor_at(reader, header, index);
+        if (index != DICT_ABSENT && !alias)
+            alias = tensor_at(reader, header, index);
+    }
+    return alias;
+}
+
+/*
+ * Lists what the first file stores and then the `known` tensors, so that the order is the same
+ * whichever other files are open. A header that has one is believed over `known`.
+ */
+static ckpt_status list_known(ckpt_reader *reader, const ckpt_dict *known, ckpt_error *err)
+{
+    const struct header *first = &reader->files->header;
+    for (size_t i = 0; i < first->stored; i++) {
+        ckpt_tensor whole = tensor_whole(tensor_at(reader, first, i));
+        TRY(dict_append(reader->contents, &whole, err));
+    }
+    for (size_t i = 0; i < ckpt_dict_count(known); i++) {
+        const ckpt_tensor *tensor = ckpt_dict_at(known, i);
+        if (dict_index(reader->contents, tensor->name) != DICT_ABSENT)
+            continue;
+        const ckpt_tensor *found = find_in_headers(reader, tensor->name);
+        ckpt_tensor whole = tensor_whole(found ? found : tensor);
+        TRY(dict_append(reader->contents, &whole, err));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status catalog_refuse_overlap(const char *path, const ckpt_tensor *whole, const char *file,
+                                   const char *other_file, ckpt_error *err)
+{
+    return error_set(err, CKPT_DAMAGED, "%s: the blocks of \"%s\" in %s and %s overlap", path,
+                     whole->name, file, other_file);
+}
+
+ckpt_status catalog_refuse_gap(const char *path, const ckpt_tensor *whole, uint64_t covered,
+                               ckpt_error *err)
+{
+    return error_set(err, CKPT_DAMAGED,
+                     "%s: the blocks of \"%s\" leave a gap: they hold %" PRIu64 " of the %" PRIu64
+                     " bytes of %s",
+                     path, whole->name, covered, whole->bytes, shape_text(whole).text);
+}
+
 static const char *file_of(const struct location *location, const struct box *box)
 {
     const struct part *part = location->parts;
@@ -188,16 +249,11 @@ static ckpt_status check_location(const ckpt_reader *reader, struct location *lo
         covered += part->tile->tensor->bytes;
     }
     if (tiling_find_overlap(entries, location->part_count))
-        return error_set(err, CKPT_DAMAGED, "%s: the blocks of \"%s\" in %s and %s overlap",
-                         reader->path, tensor->name, file_of(location, entries[0].box),
-                         file_of(location, entries[1].box));
+        return catalog_refuse_overlap(reader->path, tensor, file_of(location, entries[0].box),
+                                      file_of(location, entries[1].box), err);
     location->has_gaps = covered != tensor->bytes;
     if (location->has_gaps && !reader->partial)
-        return error_set(err, CKPT_DAMAGED,
-                         "%s: the blocks of \"%s\" leave a gap: they hold %" PRIu64
-                         " of the %" PRIu64 " bytes of %s",
-                         reader->path, tensor->name, covered, tensor->bytes,
-                         shape_text(tensor).text);
+        return catalog_refuse_gap(reader->path, tensor, covered, err);
     return CKPT_OK;
 }
 
@@ -215,10 +271,12 @@ static ckpt_status check_tiling(ckpt_reader *reader, ckpt_error *err)
 ckpt_status catalog_check_opened(const struct location *location, const struct box *box,
                                  ckpt_error *err)
 {
-    bool held = !location->has_gaps || (box && box_bytes(box) == 0);
-    for (size_t i = 0; !held && box && i < location->part_count; i++)
-        held = box_equal(&location->parts[i].box, box);
-    if (held)
+    if (!location->has_gaps)
+        return CKPT_OK;
+    uint64_t covered = 0;
+    for (size_t i = 0; i < location->part_count; i++)
+        covered += box_common_bytes(&location->parts[i].box, box);
+    if (covered == box_bytes(box))
         return CKPT_OK;
     return error_set(err, CKPT_INVALID, "%s: some of \"%s\" is in files that were not opened",
                      location->file->path, location->tensor->name);
@@ -234,15 +292,17 @@ bool catalog_is_cut_alike(const struct location *a, const struct location *b)
     return true;
 }
 
-static ckpt_status build(ckpt_reader *reader, struct file_tensor *entries, size_t count,
-                         ckpt_error *err)
+static ckpt_status build(ckpt_reader *reader, const ckpt_dict *known, struct file_tensor *entries,
+                         size_t count, ckpt_error *err)
 {
-    reader->locations = mem_zeroed(count, sizeof *reader->locations);
+    reader->locations = mem_zeroed(count + ckpt_dict_count(known), sizeof *reader->locations);
     reader->parts = mem_zeroed(count, sizeof *reader->parts);
     reader->tiles = mem_zeroed(count, sizeof *reader->tiles);
     if (!entries || !reader->locations || !reader->parts || !reader->tiles)
         return error_no_memory(err);
     TRY(start_contents(reader, count, err));
+    if (known)
+        TRY(list_known(reader, known, err));
     TRY(assign_locations(reader, entries, false, err));
     TRY(assign_locations(reader, entries, true, err));
     allot_parts(reader);
@@ -253,15 +313,27 @@ static ckpt_status build(ckpt_reader *reader, struct file_tensor *entries, size_
     return check_tiling(reader, err);
 }
 
-ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err)
+static ckpt_status count_and_build(ckpt_reader *reader, const ckpt_dict *known, ckpt_error *err)
 {
     size_t count = 0;
     for (size_t i = 0; i < reader->file_count; i++)
         count += ckpt_dict_count(reader->files[i].header.dict);
     struct file_tensor *entries = mem_zeroed(count, sizeof *entries);
-    ckpt_status status = build(reader, entries, count, err);
+    ckpt_status status = build(reader, known, entries, count, err);
     mem_free(entries);
     return status;
+}
+
+ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err)
+{
+    return count_and_build(reader, NULL, err);
+}
+
+ckpt_status catalog_build_partial(ckpt_reader *reader, const ckpt_dict *known, ckpt_error *err)
+{
+    reader->partial = true;
+    reader->joins_blocks |= known != NULL;
+    return count_and_build(reader, known, err);
 }
 
 static ckpt_status copy_contents(ckpt_dict *to, const ckpt_dict *from, ckpt_error *err)

@@ -66,6 +66,24 @@ struct ckpt_reader {
  * the reader joins blocks. */
 MUST_CHECK ckpt_status catalog_build(ckpt_reader *reader, ckpt_error *err);
 
+/* The same for a partial reader, which also lists the `known` tensors that its files lack. */
+MUST_CHECK ckpt_status catalog_build_partial(ckpt_reader *reader, const ckpt_dict *known,
+                                             ckpt_error *err);
+
+/* A tensor of a header, with its place in the whole if it has one. */
+const ckpt_tensor *catalog_block_or_tensor(const struct header *header, size_t index);
+
+/* Refuses a `tensor` that is not a block of the whole that an earlier file has as `theirs`. */
+MUST_CHECK ckpt_status catalog_check_joinable(const ckpt_tensor *theirs, const char *their_path,
+                                              const ckpt_tensor *tensor, const char *path,
+                                              ckpt_error *err);
+
+/* These two give CKPT_DAMAGED, for blocks that do not tile `whole`. */
+ckpt_status catalog_refuse_overlap(const char *path, const ckpt_tensor *whole, const char *file,
+                                   const char *other_file, ckpt_error *err);
+ckpt_status catalog_refuse_gap(const char *path, const ckpt_tensor *whole, uint64_t covered,
+                               ckpt_error *err);
+
 /* The location of the tensor called `name`, or NULL. */
 struct location *catalog_find(const ckpt_reader *reader, const char *name);
 
@@ -73,7 +91,7 @@ struct location *catalog_find(const ckpt_reader *reader, const char *name);
 MUST_CHECK ckpt_status catalog_check_dtype(const struct location *location,
                                            const ckpt_tensor *target, ckpt_error *err);
 
-/* Of a tensor with gaps, refuses any box but an empty one or that of a part. NULL is any range. */
+/* Of a tensor with gaps, refuses a box that its parts do not cover. */
 MUST_CHECK ckpt_status catalog_check_opened(const struct location *location, const struct box *box,
                                             ckpt_error *err);
 

@@ -101,11 +101,10 @@ static ckpt_status open_in_folder(ckpt_reader *reader, size_t position, const ch
     return open_stored(reader, position, path.text, err);
 }
 
-static ckpt_status open_recorded_file(ckpt_reader *reader, size_t position, const char *folder,
-                                      const struct file_record *record, ckpt_error *err)
+/* Given the `status` of opening `file`. */
+static ckpt_status check_recorded(const struct stored_file *file, const struct file_record *record,
+                                  ckpt_status status, ckpt_error *err)
 {
-    ckpt_status status = open_in_folder(reader, position, folder, record->name, err);
-    const struct stored_file *file = &reader->files[position];
     /* It was a sound tensor file when it was recorded, whatever it looks like now. */
     if (status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT ||
         (status == CKPT_LIMIT && file->path))
@@ -117,7 +116,23 @@ static ckpt_status open_recorded_file(ckpt_reader *reader, size_t position, cons
     return CKPT_OK;
 }
 
-static ckpt_status open_recorded(const char *folder, const struct file_records *files, bool partial,
+ckpt_status reader_open_header(struct stored_file *file, const char *folder,
+                               const struct file_record *record, ckpt_error *err)
+{
+    struct path path;
+    TRY(path_join(&path, folder, record->name, err));
+    return check_recorded(file, record, stored_open(file, path.text, CKPT_IO_BUFFERED, err), err);
+}
+
+static ckpt_status open_recorded_file(ckpt_reader *reader, size_t position, const char *folder,
+                                      const struct file_record *record, ckpt_error *err)
+{
+    ckpt_status status = open_in_folder(reader, position, folder, record->name, err);
+    return check_recorded(&reader->files[position], record, status, err);
+}
+
+/* All but the catalog. */
+static ckpt_status open_recorded(const char *folder, const struct file_records *files,
                                  const ckpt_options *resolved, ckpt_reader **reader,
                                  ckpt_error *err)
 {
@@ -129,33 +144,44 @@ static ckpt_status open_recorded(const char *folder, const struct file_records *
     if (count == 0)
         return error_set(err, CKPT_DAMAGED, "%s: no tensor file is recorded", folder);
     TRY(start(count == 1 ? path.text : folder, count, resolved, reader, err));
-    (*reader)->partial = partial;
     for (size_t i = 0, position = 0; i < files->count; i++)
         if (files->at[i].tensors)
             TRY(open_recorded_file(*reader, position++, folder, &files->at[i], err));
     for (size_t i = 0; i < count; i++)
         (*reader)->joins_blocks |= (*reader)->files[i].header.blocks != NULL;
-    return catalog_build(*reader, err);
+    return CKPT_OK;
+}
+
+static ckpt_status open_watched(const char *folder, const struct file_records *files,
+                                const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
+{
+    struct io io = io_start(resolved);
+    struct watch watch;
+    *reader = NULL;
+    watch_begin_io(&watch, &io);
+    ckpt_status status = open_recorded(folder, files, resolved, reader, err);
+    watch_end(&watch);
+    return status;
 }
 
 ckpt_status reader_open_recorded(const char *folder, const struct file_records *files,
                                  const ckpt_options *resolved, ckpt_reader **reader,
                                  ckpt_error *err)
 {
-    struct io io = io_start(resolved);
-    struct watch watch;
-    *reader = NULL;
-    watch_begin_io(&watch, &io);
-    ckpt_status status = open_recorded(folder, files, false, resolved, reader, err);
-    watch_end(&watch);
+    ckpt_status status = open_watched(folder, files, resolved, reader, err);
+    if (status == CKPT_OK)
+        status = catalog_build(*reader, err);
     return free_on_failure(status, reader);
 }
 
 ckpt_status reader_open_partial(const char *folder, const struct file_records *files,
-                                const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
+                                const ckpt_dict *known, const ckpt_options *resolved,
+                                ckpt_reader **reader, ckpt_error *err)
 {
-    *reader = NULL;
-    return free_on_failure(open_recorded(folder, files, true, resolved, reader, err), reader);
+    ckpt_status status = open_watched(folder, files, resolved, reader, err);
+    if (status == CKPT_OK)
+        status = catalog_build_partial(*reader, known, err);
+    return free_on_failure(status, reader);
 }
 
 static ckpt_status open_shard(ckpt_reader *reader, size_t position, const struct file_record *shard,

@@ -14,12 +14,18 @@ MUST_CHECK ckpt_status reader_open_recorded(const char *folder, const struct fil
                                             ckpt_error *err);
 
 /*
- * The same for only some of the ranks' files. It lists the tensors that those have any of. Where
- * they leave gaps, a target must be empty or equal a stored block: all else is CKPT_INVALID.
+ * The same for only some of the ranks' files. It lists the tensors that those have any of, and the
+ * `known` ones (optional). A target that they do not cover is CKPT_INVALID.
  */
 MUST_CHECK ckpt_status reader_open_partial(const char *folder, const struct file_records *files,
-                                           const ckpt_options *resolved, ckpt_reader **reader,
-                                           ckpt_error *err);
+                                           const ckpt_dict *known, const ckpt_options *resolved,
+                                           ckpt_reader **reader, ckpt_error *err);
+
+struct stored_file;
+
+/* Opens and checks one such file, for its header alone. Close it whether or not that succeeds. */
+MUST_CHECK ckpt_status reader_open_header(struct stored_file *file, const char *folder,
+                                          const struct file_record *record, ckpt_error *err);
 
 /* Where a reader came from. It owns what this points to. */
 struct reader_origin {

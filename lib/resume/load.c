@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "read/overlaps.h"
 #include "read/reader.h"
+#include "resume/needed_files.h"
 #include "state/state.h"
 #include "tensor/dict.h"
 #include "tensor/dtype.h"
@@ -18,7 +19,6 @@ struct source {
     const struct manifest_entry *entry; /* NULL if nothing is stored for it on this rank */
     ckpt_reader *reader;
     ckpt_dict *added; /* the new tensors of an item that grows or is replaced */
-    bool two_files;   /* the reader has only rank 0's file and this rank's */
 };
 
 struct load {
@@ -153,71 +153,119 @@ static ckpt_status allocate_added(struct source *source, ckpt_error *err)
     return is_replaced(source) ? dict_copy_metadata(source->added, stored, err) : CKPT_OK;
 }
 
+static void close_reader(struct source *source)
+{
+    ckpt_reader_free(source->reader);
+    source->reader = NULL;
+}
+
 static bool is_file_of(const struct file_record *file, const struct rank_name *stem)
 {
     return text_starts_with(file->name, stem->text) && file->name[strlen(stem->text)] == '.';
 }
 
 /*
- * Opens only rank 0's file and this rank's, if they name every tensor: were each rank to read all
- * the headers, a job's reads would grow as the square of its ranks. The commit has proved the
- * tiling, and with as many ranks as files, each file is still checked by one.
+ * For an item without a map of its blocks, opens only rank 0's file and this rank's, if they name
+ * every tensor. The commit has proved the tiling.
  */
 static ckpt_status open_two_files(const struct load *load, struct source *source, ckpt_error *err)
 {
     const struct manifest_entry *entry = source->entry;
-    if (!is_partial(source) || !entry->shapes || entry->files.count != load->group->ranks)
+    if (entry->files.count != load->group->ranks)
         return CKPT_OK;
     uint32_t rank = load->group->rank;
     struct file_record pair[] = {entry->files.at[0], entry->files.at[rank]};
-    struct rank_name first = group_rank_name(entry->name, 0);
-    if (entry->files.count == 1 || !is_file_of(pair, &first))
-        return CKPT_OK;
     struct file_records files = {.at = pair, .count = rank ? 2 : 1};
-    TRY(reader_open_partial(load->checkpoint->info.path, &files, &load->checkpoint->options,
+    TRY(reader_open_partial(load->checkpoint->info.path, &files, NULL, &load->checkpoint->options,
                             &source->reader, err));
-    source->two_files =
-        manifest_check_shapes(entry, ckpt_reader_contents(source->reader), NULL) == CKPT_OK;
+    if (manifest_check_shapes(entry, ckpt_reader_contents(source->reader), NULL) != CKPT_OK)
+        close_reader(source);
     return CKPT_OK;
 }
 
-static ckpt_status open_all(const struct load *load, struct source *source, ckpt_error *err)
+static ckpt_status open_needed(const struct load *load, struct source *source, ckpt_error *err)
 {
-    ckpt_reader_free(source->reader);
-    source->reader = NULL;
-    source->two_files = false;
-    return checkpoint_open_entry(load->checkpoint, source->entry, &source->reader, err);
+    close_reader(source);
+    return needed_files_open(load->checkpoint, source->entry,
+                             is_replaced(source) ? NULL : source->item->dict, source->added,
+                             &source->reader, err);
 }
 
-/* If the two files cannot fill the targets, it opens all the files and checks again. */
-static ckpt_status check_targets(const struct load *load, struct source *source,
-                                 const ckpt_dict *targets, bool exact, ckpt_error *err)
+/* Gives no reader if it takes all the files. */
+static ckpt_status open_some(const struct load *load, struct source *source, ckpt_error *err)
 {
-    if (source->two_files) {
-        ckpt_status status = reader_check(source->reader, targets, exact, err);
-        if (status == CKPT_OK || status == CKPT_NO_MEMORY)
-            return status;
-        TRY(open_all(load, source, err));
+    const struct manifest_entry *entry = source->entry;
+    struct rank_name first = group_rank_name(entry->name, 0);
+    if (!is_partial(source) || !entry->shapes || entry->files.count == 1 ||
+        !is_file_of(entry->files.at, &first))
+        return CKPT_OK;
+    return entry->blocks ? open_needed(load, source, err) : open_two_files(load, source, err);
+}
+
+/* If the files that are open cannot fill the targets, this closes them. */
+static ckpt_status check_some(struct source *source, const ckpt_dict *targets, bool exact,
+                              ckpt_error *err)
+{
+    ckpt_status status =
+        source->reader ? reader_check(source->reader, targets, exact, err) : CKPT_OK;
+    if (status != CKPT_OK)
+        close_reader(source);
+    return status == CKPT_NO_MEMORY ? status : CKPT_OK;
+}
+
+static bool adds_tensors(const struct source *source)
+{
+    return source->item->flags & CKPT_ITEM_GROW || source->item->choose;
+}
+
+static bool must_match_exactly(const struct source *source)
+{
+    return !(source->item->flags & CKPT_ITEM_GROW);
+}
+
+/* Gives a reader only if some of the files are enough. What is wrong is left for all to say. */
+static ckpt_status try_some_files(const struct load *load, struct source *source, ckpt_error *err)
+{
+    TRY(open_some(load, source, err));
+    if (!is_replaced(source))
+        TRY(check_some(source, source->item->dict, must_match_exactly(source), err));
+    if (!source->reader || !adds_tensors(source))
+        return CKPT_OK;
+    TRY(allocate_added(source, err));
+    /* Only now is it known which blocks were chosen. */
+    TRY(check_some(source, source->added, false, err));
+    if (source->reader || !source->entry->blocks)
+        return CKPT_OK;
+    TRY(open_needed(load, source, err));
+    if (!is_replaced(source))
+        TRY(check_some(source, source->item->dict, must_match_exactly(source), err));
+    return check_some(source, source->added, false, err);
+}
+
+static ckpt_status open_all_files(const struct load *load, struct source *source, ckpt_error *err)
+{
+    TRY(checkpoint_open_entry(load->checkpoint, source->entry, &source->reader, err));
+    if (!is_replaced(source)) {
+        ckpt_status status =
+            reader_check(source->reader, source->item->dict, must_match_exactly(source), err);
+        TRY(status == CKPT_NOT_FOUND ? error_reclassify(err, CKPT_MISMATCH) : status);
     }
-    ckpt_status status = reader_check(source->reader, targets, exact, err);
-    return status == CKPT_NOT_FOUND ? error_reclassify(err, CKPT_MISMATCH) : status;
+    /* What was chosen by the word of a wrong map is chosen again. */
+    if (source->added && source->entry->blocks) {
+        ckpt_dict_free(source->added);
+        source->added = NULL;
+    }
+    return adds_tensors(source) && !source->added ? allocate_added(source, err) : CKPT_OK;
 }
 
 static ckpt_status open_source(struct load *load, struct source *source, ckpt_error *err)
 {
-    const struct state_item *item = source->item;
     TRY(find_entry(load, source, err));
     if (!source->entry)
         return CKPT_OK;
-    TRY(open_two_files(load, source, err));
-    if (!source->two_files)
-        TRY(open_all(load, source, err));
-    if (!is_replaced(source))
-        TRY(check_targets(load, source, item->dict, !(item->flags & CKPT_ITEM_GROW), err));
-    if (item->flags & CKPT_ITEM_GROW || item->choose)
-        TRY(allocate_added(source, err));
-    if (source->two_files && source->added)
-        TRY(check_targets(load, source, source->added, false, err));
+    TRY(try_some_files(load, source, err));
+    if (!source->reader)
+        TRY(open_all_files(load, source, err));
     return expect_source(load, source, err);
 }
 

@@ -3,5 +3,6 @@ lib_sources += files(
   'fingerprint.c',
   'fresh_start.c',
   'load.c',
+  'needed_files.c',
   'resume.c',
 )

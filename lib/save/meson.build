@@ -8,5 +8,6 @@ lib_sources += files(
   'scores.c',
   'snapshot.c',
   'stage.c',
+  'survey.c',
   'unchanged.c',
 )

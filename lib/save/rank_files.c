@@ -2,7 +2,7 @@
 #include "save/rank_files.h"
 
 #include "os/folder.h"
-#include "read/reader.h"
+#include "save/survey.h"
 #include "tensor/block.h"
 #include "tensor/dict.h"
 #include "write/writer.h"
@@ -124,7 +124,7 @@ static ckpt_status check_present(const struct stage *stage, const struct file_re
     return CKPT_OK;
 }
 
-/* Opening has proved that the stored blocks tile their tensors, but not that each has any. */
+/* The survey has proved that the stored blocks tile their tensors, but not that each has any. */
 static ckpt_status record_shapes(struct manifest_entry *entry, const ckpt_dict *dict,
                                  const ckpt_dict *stored, ckpt_error *err)
 {
@@ -146,15 +146,16 @@ static ckpt_status record_shapes(struct manifest_entry *entry, const ckpt_dict *
 }
 
 static ckpt_status check_entry(const struct stage *stage, struct manifest_entry *entry,
-                               const ckpt_dict *dict, const struct io *io, ckpt_error *err)
+                               const ckpt_dict *dict, ckpt_error *err)
 {
-    ckpt_reader *reader = NULL;
+    struct survey survey = {0};
     TRY(check_present(stage, &entry->files, err));
-    ckpt_status status =
-        reader_open_recorded(stage->work.path, &entry->files, &io->options, &reader, err);
+    ckpt_status status = survey_files(&survey, stage->work.path, &entry->files, err);
     if (status == CKPT_OK)
-        status = record_shapes(entry, dict, ckpt_reader_contents(reader), err);
-    ckpt_reader_free(reader);
+        status = record_shapes(entry, dict, survey.contents, err);
+    if (status == CKPT_OK)
+        status = survey_record(&survey, entry, err);
+    survey_clear(&survey);
     if (status == CKPT_OK)
         return CKPT_OK;
     /* What would be damage in a checkpoint is, in files just written, a mistake in the blocks. */
@@ -162,8 +163,7 @@ static ckpt_status check_entry(const struct stage *stage, struct manifest_entry 
                          "item \"%s\": ", entry->name);
 }
 
-ckpt_status rank_files_check(struct stage *stage, const ckpt_state *state, const struct io *io,
-                             ckpt_error *err)
+ckpt_status rank_files_check(struct stage *stage, const ckpt_state *state, ckpt_error *err)
 {
     for (size_t i = 0; i < state->item_count; i++) {
         const struct state_item *item = &state->items[i];
@@ -171,7 +171,7 @@ ckpt_status rank_files_check(struct stage *stage, const ckpt_state *state, const
             continue;
         uint32_t entries = is_per_rank(item) ? stage->group->ranks : 1;
         for (uint32_t rank = 0; rank < entries; rank++)
-            TRY(check_entry(stage, entry_of(stage, item, rank), item->dict, io, err));
+            TRY(check_entry(stage, entry_of(stage, item, rank), item->dict, err));
     }
     return CKPT_OK;
 }

@@ -13,6 +13,6 @@ MUST_CHECK ckpt_status rank_files_join(struct stage *stage, const char *name, ck
 MUST_CHECK ckpt_status rank_files_collect(struct stage *stage, const ckpt_state *state,
                                           ckpt_status status, const struct io *io, ckpt_error *err);
 
-/* For rank 0: makes sure that a resume could open those files, and records the whole shapes. */
+/* For rank 0: makes sure that a resume could open those files, and maps their blocks. */
 MUST_CHECK ckpt_status rank_files_check(struct stage *stage, const ckpt_state *state,
-                                        const struct io *io, ckpt_error *err);
+                                        ckpt_error *err);

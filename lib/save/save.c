@@ -87,7 +87,7 @@ static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, struc
     if (stage->manifest.entry_count == 0)
         return nothing_to_save(err);
     stage_resolve_averages(stage);
-    TRY(rank_files_check(stage, state, io, err));
+    TRY(rank_files_check(stage, state, err));
     unchanged_warn(staging->run, stage, io);
     TRY(stage_sync(stage, io, err));
     return commit_publish(staging->run, stage, staging->flags, io, err);

@@ -48,6 +48,16 @@ bool box_overlaps(const struct box *a, const struct box *b)
     return true;
 }
 
+uint64_t box_common_bytes(const struct box *a, const struct box *b)
+{
+    if (!box_overlaps(a, b))
+        return 0;
+    uint64_t bits = a->bits;
+    for (uint32_t d = 0; d < a->rank; d++)
+        bits *= min_u64(end_of(a, d), end_of(b, d)) - max_u64(a->start[d], b->start[d]);
+    return bits / 8;
+}
+
 /* The last axis along which `inner` is shorter than `outer`, or else 0. */
 static uint32_t last_cut(const struct box *outer, const struct box *inner)
 {

@@ -20,6 +20,7 @@ struct box box_of(const ckpt_tensor *tensor);
 uint64_t box_bytes(const struct box *box);
 bool box_equal(const struct box *a, const struct box *b);
 bool box_overlaps(const struct box *a, const struct box *b);
+uint64_t box_common_bytes(const struct box *a, const struct box *b);
 
 /* How many bytes of `inner` come before the byte at `offset` of `outer`, which contains it. */
 uint64_t box_before(const struct box *outer, const struct box *inner, uint64_t offset);

@@ -1,5 +1,6 @@
 # Each fuzz_NAME.c is one program, with the number of inputs that the brief run gives it.
 fuzz_targets = {
+  'block_map': 20000,
   'ckptz': 5000,
   'head': 20000,
   'header': 30000,

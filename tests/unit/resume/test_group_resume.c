@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/error.h"
 #include "checkpoint/checkpoint.h"
 #include "members.h"
@@ -223,6 +224,25 @@ static void each_rank_reads_only_its_part(void **state)
     assert_all_at(2);
 }
 
+/* Makes the checkpoint of `step` what 1.0 would have written. */
+static void remove_map(int step)
+{
+    char path[64], *text;
+    struct manifest manifest;
+    snprintf(path, sizeof path, "run/checkpoint-%d/ckpt.json", step);
+    assert_ok(checkpoint_read_manifest_file(path, &manifest, &err));
+    struct manifest_entry *entry =
+        (struct manifest_entry *)manifest_find(&manifest, "optimizer", true);
+    json_decref(entry->blocks);
+    entry->blocks = NULL;
+    json_object_del(json_object_get(json_object_get(manifest.original, "items"), "optimizer"),
+                    "blocks");
+    assert_ok(manifest_to_text(&manifest, &text, &err));
+    put_text(path, text);
+    mem_free(text);
+    manifest_clear(&manifest);
+}
+
 /* Resumes `step`. The ranks in the mask `widely` open all four files, and the others two or one. */
 static void assert_opens(int64_t step, unsigned widely)
 {
@@ -235,9 +255,10 @@ static void assert_opens(int64_t step, unsigned widely)
         assert_int_equal(members[i].opened_rank_files, widely >> i & 1 ? 0xF : 1 | 1U << i);
 }
 
-static void a_rank_opens_two_files_unless_its_block_is_in_others(void **state)
+static void without_a_map_a_rank_opens_its_two_files_or_else_all(void **state)
 {
     (void)state;
+    remove_map(2);
     assert_opens(2, 0);
     assert_all_at(2);
     form(3);
@@ -275,13 +296,16 @@ static void a_name_that_only_a_far_file_has_is_not_overlooked(void **state)
 {
     (void)state;
     static const char *const names[] = {"far", "f\xC0\x80r"};
-    for (int i = 0; i < 2; i++) {
+    static const unsigned widely[] = {0, 0xF, 0x7};
+    for (int i = 0; i < 3; i++) {
         int64_t values[] = {7, 8};
         form(4);
-        add_far_tensor(names[i], values);
+        add_far_tensor(names[i % 2], values);
         save(3 + i);
+        if (i == 2)
+            remove_map(3 + i);
         values[1] = 0;
-        assert_opens(3 + i, i ? 0xF : 0x7);
+        assert_opens(3 + i, widely[i]);
         assert_int_equal(values[1], 8);
         form(4);
         assert_fails(resume(CKPT_LATEST), CKPT_MISMATCH, "rank 0: ");
@@ -297,7 +321,7 @@ static void a_reader_of_some_files_refuses_to_leave_gaps(void **state)
     assert_ok(ckpt_run_find(ranks->at[0].run, 2, &found, &err));
     struct file_records files = manifest_find(&found->manifest, "optimizer", true)->files;
     files.count = 1;
-    assert_ok(reader_open_partial(found->info.path, &files, &found->options, &reader, &err));
+    assert_ok(reader_open_partial(found->info.path, &files, NULL, &found->options, &reader, &err));
     assert_ok(ckpt_reader_read(reader, members[0].optimizer, &err));
     assert_true(holds_rows(members, members[0].moments, 2));
 
@@ -577,7 +601,7 @@ int main(void)
         GROUP_TEST(rank_0_takes_the_generator_of_a_lone_process),
         GROUP_TEST(a_per_rank_item_that_no_rank_saved_is_a_mismatch_unless_optional),
         GROUP_TEST(each_rank_reads_only_its_part),
-        GROUP_TEST(a_rank_opens_two_files_unless_its_block_is_in_others),
+        GROUP_TEST(without_a_map_a_rank_opens_its_two_files_or_else_all),
         GROUP_TEST(a_name_that_only_a_far_file_has_is_not_overlooked),
         GROUP_TEST(a_reader_of_some_files_refuses_to_leave_gaps),
         GROUP_TEST(each_rank_has_its_own_progress_and_any_may_cancel),
