@@ -93,18 +93,15 @@ static ckpt_status publish(ckpt_staging *staging, const ckpt_state *state, struc
     return commit_publish(staging->run, stage, staging->flags, io, err);
 }
 
-/* With a store, it may take as long as an upload. */
+/* It may take long: for many ranks' headers, the run's lock, or an upload. */
 static ckpt_status publish_on_rank_0(ckpt_staging *staging, const ckpt_state *state, struct io *io,
                                      ckpt_error *err)
 {
     struct group *group = staging->stage.group;
-    if (!staging->run->settings.remote)
-        return group->rank == 0 ? publish(staging, state, io, err) : CKPT_OK;
     struct pulse pulse;
-    pulse_begin(&pulse, group, io);
-    ckpt_status status = group->rank == 0 ? publish(staging, state, &pulse.io, err) : CKPT_OK;
-    pulse_end(&pulse);
-    return status;
+    pulse_prepare(&pulse, group, io);
+    ckpt_status status = group->rank == 0 ? publish(staging, state, io, err) : CKPT_OK;
+    return pulse_agree(&pulse, status, NULL, err);
 }
 
 /* `status` is this rank's alone. */
@@ -122,7 +119,7 @@ static ckpt_status write_and_publish(ckpt_staging *staging, const ckpt_state *st
         status = state->check(state->check_context, err);
     status = rank_files_collect(stage, state, status, io, err);
     if (status == CKPT_OK)
-        status = group_agree(stage->group, publish_on_rank_0(staging, state, io, err), err);
+        status = publish_on_rank_0(staging, state, io, err);
     io->options = options;
     TRY(status);
     /* Deleting large files takes a while, so it holds up neither the lock nor the other ranks. */
@@ -384,9 +381,11 @@ static ckpt_status commit_staged(ckpt_staging *staging, const ckpt_state *state,
     stage->work.keep_contents = false;
     bool skip = false;
     struct io io = io_start(&staging->run->options);
+    struct pulse pulse;
+    pulse_prepare(&pulse, stage->group, &io);
     status = prepare_staged(staging, state, &skip, &io, err);
     /* No rank writes its items before rank 0 has listed the callers' files. */
-    TRY(group_broadcast(stage->group, status, &skip, sizeof skip, err));
+    TRY(pulse_agree(&pulse, status, &skip, err));
     if (!skip)
         TRY(write_and_publish(staging, state, CKPT_OK, &io, err));
     follow_save(staging->run, stage->group, stage->manifest.step, &io);

@@ -19,9 +19,12 @@ struct usage {
     size_t bytes_read, resident;
 };
 
-/* Rank 0 commits between its last two exchanges, while the others wait. */
+/* Rank 0 commits from this exchange to its last. Any between tell the others that it is busy. */
+enum { EXCHANGES_BEFORE_COMMIT = 7 };
+
 static struct {
     ckpt_allgather_fn allgather;
+    int exchanges;
     uint64_t bytes_sent;
     struct usage start, cost;
 } first;
@@ -58,7 +61,8 @@ static ckpt_status watch_allgather(void *context, const void *mine, void *all, u
     first.cost = usage_since(first.start);
     first.bytes_sent += length;
     ckpt_status status = first.allgather(context, mine, all, length, failure);
-    first.start = start_usage();
+    if (++first.exchanges == EXCHANGES_BEFORE_COMMIT)
+        first.start = start_usage();
     return status;
 }
 
@@ -82,6 +86,7 @@ static void save_by_all(uint32_t count, size_t weights, const char *path)
     ranks->at[0].group.allgather = watch_allgather;
     ranks_open(ranks, path, NULL);
     insist(ranks_run(ranks, save) == CKPT_OK, err.message);
+    insist(first.exchanges > EXCHANGES_BEFORE_COMMIT, "a save takes fewer exchanges than it did");
     printf("{\"exchanges\": %d, \"bytes_sent\": %" PRIu64 ", ", ranks->at[0].allgathers,
            first.bytes_sent);
     print_usage(first.cost);

@@ -4,6 +4,7 @@
 
 #include "crowd_support.h"
 #include "group_support.h"
+#include "os/calls.h"
 
 enum { CROWD = 1024, WEIGHTS = 2, FEW_DESCRIPTORS = 256 };
 
@@ -11,6 +12,14 @@ static ckpt_status save(struct rank *rank)
 {
     const struct member *member = rank->context;
     return ckpt_run_save(rank->run, 1, member->state, 0, &rank->err);
+}
+
+/* A commit that takes over a second makes an exchange for each. */
+static int stopped_clock(clockid_t clock, struct timespec *time)
+{
+    (void)clock;
+    *time = (struct timespec){.tv_sec = 1};
+    return 0;
 }
 
 /* Gives the number of exchanges that it took. */
@@ -23,7 +32,10 @@ static int save_by(uint32_t count, const char *path)
         ranks->at[i].context = &members[i];
     }
     ranks_open(ranks, path, &(ckpt_run_options){.io = &(ckpt_options){.flags = CKPT_NO_SYNC}});
+    struct os_calls real = os_calls;
+    os_calls.clock_gettime = stopped_clock;
     assert_ok(ranks_run(ranks, save));
+    os_calls = real;
     const int exchanges = ranks->at[0].allgathers;
     ranks_free(ranks);
     for (uint32_t i = 0; i < count; i++)

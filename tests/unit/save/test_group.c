@@ -1,10 +1,12 @@
 /* Saves by a group of ranks: what they store, and what they refuse. */
+#include <fcntl.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "fault_support.h"
 #include "group_saving.h"
+#include "os/calls.h"
 
 #define OPTIONS(...) (&(ckpt_run_options){__VA_ARGS__})
 
@@ -71,6 +73,64 @@ static void the_number_of_exchanges_does_not_depend_on_the_ranks(void **unused)
         assert_int_equal(ranks->at[count - 1].allgathers, 5 + 2);
         stop_group(ranks);
     }
+}
+
+static struct os_calls real;
+static _Atomic time_t seconds;
+
+static int slow_clock(clockid_t clock, struct timespec *time)
+{
+    (void)clock;
+    *time = (struct timespec){.tv_sec = 1 + seconds};
+    return 0;
+}
+
+static int slow_open(const char *path, int flags, mode_t mode)
+{
+    if (strstr(path, "model.rank-") && (flags & O_ACCMODE) == O_RDONLY)
+        seconds += 2;
+    return real.open(path, flags, mode);
+}
+
+static void a_long_commit_keeps_telling_the_others_to_wait(void **unused)
+{
+    (void)unused;
+    real = os_calls;
+    os_calls.clock_gettime = slow_clock;
+    os_calls.open = slow_open;
+    struct ranks *ranks = start_group(4, NULL);
+    assert_ok(ranks_run(ranks, save_at_once));
+    assert_int_equal(ranks->at[3].allgathers, 5 + 2 + 4); /* one after each slow file */
+
+    /* Its failure still reaches them. */
+    set_step(ranks, 2, 0);
+    for (uint32_t rank = 0; rank < 4; rank++)
+        add_rows(parts[rank].model, (ckpt_tensor){.name = "v", .data = parts[rank].w}, 0, 1);
+    assert_fails(ranks_run(ranks, save_at_once), CKPT_INVALID, "overlap");
+    stop_group(ranks);
+}
+
+static int slow_log_open(const char *path, int flags, mode_t mode)
+{
+    if (strstr(path, "/log-") && (flags & O_ACCMODE) == O_RDONLY)
+        seconds += 2;
+    return real.open(path, flags, mode);
+}
+
+static void so_does_a_long_check_of_staged_files(void **unused)
+{
+    (void)unused;
+    real = os_calls;
+    os_calls.clock_gettime = slow_clock;
+    struct ranks *ranks = start_group(4, NULL);
+    assert_ok(ranks_run(ranks, save_staged));
+    int quick = ranks->at[3].allgathers;
+    os_calls.open = slow_log_open;
+    set_step(ranks, 2, 0);
+    assert_ok(ranks_run(ranks, save_staged));
+    assert_true(ranks->at[3].allgathers > 2 * quick);
+    assert_whole(2, 4);
+    stop_group(ranks);
 }
 
 static void a_group_is_checked_and_copied(void **unused)
@@ -399,6 +459,8 @@ int main(void)
         TEST(each_rank_writes_its_own_files),
         TEST(every_way_saves_for_any_number_of_ranks),
         TEST(the_number_of_exchanges_does_not_depend_on_the_ranks),
+        TEST(a_long_commit_keeps_telling_the_others_to_wait),
+        TEST(so_does_a_long_check_of_staged_files),
         TEST(a_group_is_checked_and_copied),
         TEST(ranks_that_share_a_number_are_caught),
         TEST(ranks_that_disagree_are_refused_and_can_go_on),
