@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import functools
 import sys
 import threading
@@ -13,6 +15,10 @@ from .._native.errors import invalid, unsupported
 from .modules import is_a
 
 _WARN_AFTER_SECONDS = 30
+_CONNECTING_ADVICE = (
+    "libckpt connects the ranks with gloo, also beside NCCL: if all of them have made this call, "
+    "set GLOO_SOCKET_IFNAME to a network interface on which they reach each other, such as eth0"
+)
 
 # How many channels each process group has had, which gives the next one its name on every rank.
 _channel_counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -56,6 +62,7 @@ class _Gloo:
 
     def __init__(self, group: Any) -> None:
         self._torch, dist = sys.modules["torch"], sys.modules["torch.distributed"]
+        self._dist, self._group = dist, group
         _channel_counts[group] = number = _channel_counts.get(group, 0) + 1
         try:
             shared = dist.distributed_c10d._get_process_group_store(group)
@@ -65,19 +72,30 @@ class _Gloo:
         timer = threading.Timer(_WARN_AFTER_SECONDS, _warn_of_wait, [group.rank()])
         timer.start()
         try:
-            timeout = dist.default_pg_timeout
-            self._gloo = dist.ProcessGroupGloo(store, group.rank(), group.size(), timeout)
+            self._gloo = dist.ProcessGroupGloo(store, group.rank(), group.size(), self._timeout())
+        except RuntimeError as error:
+            raise RuntimeError(f"{error}; {_CONNECTING_ADVICE}") from error
         finally:
             timer.cancel()
 
+    def _timeout(self) -> datetime.timedelta:
+        """That of the user's group as it is now, since jobs shorten it once they have started."""
+        timeouts: list[datetime.timedelta] = []
+        for device in self._group._device_types:
+            with contextlib.suppress(AttributeError, RuntimeError):  # MPI's backend has none.
+                timeouts.append(self._group._get_backend(device).options._timeout)
+        return max(timeouts or [self._dist.default_pg_timeout])
+
     def __call__(self, mine: bytes) -> bytes:
+        options = self._dist.distributed_c10d.AllgatherOptions()
+        options.timeout = self._timeout()
         gathered = bytearray(len(mine) * self._gloo.size())
         source, target = (
             self._torch.frombuffer(each, dtype=self._torch.uint8)
             for each in (bytearray(mine), gathered)
         )
         # Kept, so that gloo's thread does not free the tensors: at exit it cannot get the GIL.
-        self._work = self._gloo.allgather([list(target.split(len(mine)))], [source])
+        self._work = self._gloo.allgather([list(target.split(len(mine)))], [source], options)
         self._work.wait()
         return bytes(gathered)
 
