@@ -110,7 +110,7 @@ static void survey_elements(bool shuffled)
     struct sample sample = {.dtype = CKPT_U8, .rank = 2, .all.shape = {RANKS, 1}};
     for (uint32_t rank = 0; rank < RANKS; rank++) {
         ckpt_dict *dict = ckpt_dict_new();
-        for (uint8_t t = 0; t < TENSORS; t++) {
+        for (int t = 0; t < TENSORS; t++) {
             snprintf(sample.name, sizeof sample.name, "%d", t);
             add_flawed(dict, sample, (struct area){{owned[t][rank]}, {1, 1}}, NONE);
         }
