@@ -67,7 +67,7 @@ static ckpt_status verify_file(const ckpt_checkpoint *checkpoint, const struct f
         return plain_verify(path.text, file, io, problem);
     ckpt_reader *reader = NULL;
     struct file_records alone = {.at = (struct file_record *)file, .count = 1};
-    TRY(reader_open_partial(checkpoint->info.path, &alone, &io->options, &reader, problem));
+    TRY(reader_open_partial(checkpoint->info.path, &alone, NULL, &io->options, &reader, problem));
     ckpt_status status = reader_verify(reader, io, problem);
     ckpt_reader_free(reader);
     return status;
