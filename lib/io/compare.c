@@ -7,13 +7,14 @@
 struct range_check {
     struct os_file *file;
     const struct expectation *expected;
+    uint32_t span; /* of a chunk */
     bool direct;
     _Atomic bool differs;
 };
 
 static uint64_t chunk_start(const struct range_check *check, size_t chunk)
 {
-    return min_u64((uint64_t)chunk * PIPELINE_CHUNK, check->expected->length);
+    return min_u64((uint64_t)chunk * check->span, check->expected->length);
 }
 
 static uint64_t chunk_progress(void *context, size_t chunk)
@@ -21,12 +22,16 @@ static uint64_t chunk_progress(void *context, size_t chunk)
     return chunk_start(context, chunk + 1) - chunk_start(context, chunk) - (chunk == 0);
 }
 
-static enum pipeline_serial chunk_serial(void *context, size_t chunk)
+static enum pipeline_serial always_serial(void *context, size_t chunk)
 {
-    const struct range_check *check = context;
-    bool serial = check->expected->is_serial(check->expected->context, chunk_start(check, chunk),
-                                             chunk_start(check, chunk + 1));
-    return serial ? PIPELINE_SERIAL_DRAIN : PIPELINE_ANY_THREAD;
+    (void)context, (void)chunk;
+    return PIPELINE_SERIAL_FILL;
+}
+
+static struct compared_part part_in(const struct range_check *check, size_t chunk, char *buffer)
+{
+    return (struct compared_part){chunk_start(check, chunk), chunk_start(check, chunk + 1), buffer,
+                                  check->expected->fetch ? buffer + PIPELINE_BUFFER / 2 : NULL};
 }
 
 /* Only a failure stops a pipeline. */
@@ -36,23 +41,22 @@ static ckpt_status stop(struct range_check *check, ckpt_error *err)
     return error_set(err, CKPT_MISMATCH, "%s differs", check->file->path);
 }
 
-static ckpt_status read_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
+static ckpt_status fetch_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
 {
-    struct range_check *check = context;
-    uint64_t offset = chunk_start(check, chunk);
-    size_t length = min_u64(PIPELINE_CHUNK + COMPARE_OVERLAP, check->expected->length - offset);
-    offset += check->expected->start;
-    ckpt_status status = check->direct ? os_read_direct(check->file, buffer, length, offset, NULL)
-                                       : os_read(check->file, buffer, length, offset, NULL);
-    return status == CKPT_OK ? CKPT_OK : stop(check, err);
+    const struct expectation *expected = ((const struct range_check *)context)->expected;
+    return expected->fetch(expected->context, part_in(context, chunk, buffer), err);
 }
 
 static ckpt_status check_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
 {
     struct range_check *check = context;
-    bool equal = true;
-    TRY(check->expected->check(check->expected->context, chunk_start(check, chunk),
-                               chunk_start(check, chunk + 1), buffer, &equal, err));
+    struct compared_part part = part_in(check, chunk, buffer);
+    size_t length = min_u64(check->span + COMPARE_OVERLAP, check->expected->length - part.offset);
+    uint64_t offset = check->expected->start + part.offset;
+    bool equal = (check->direct ? os_read_direct(check->file, buffer, length, offset, NULL)
+                                : os_read(check->file, buffer, length, offset, NULL)) == CKPT_OK;
+    if (equal)
+        TRY(check->expected->check(check->expected->context, part, &equal, err));
     return equal ? CKPT_OK : stop(check, err);
 }
 
@@ -71,15 +75,17 @@ ckpt_status compare_range(struct os_file *file, const struct expectation *expect
     struct range_check check = {
         .file = file,
         .expected = expected,
+        .span = expected->fetch ? PIPELINE_CHUNK / 2 : PIPELINE_CHUNK,
         .direct = should_be_direct(file, expected, io) && os_enable_direct(file, false),
     };
     struct pipeline pipeline = {
-        .chunks = pipeline_chunks(expected->length),
+        .chunks = (expected->length + check.span - 1) / check.span,
         .context = &check,
-        .fill = read_chunk,
-        .drain = check_chunk,
+        .fill = expected->fetch ? fetch_chunk : check_chunk,
+        .drain = expected->fetch ? check_chunk : NULL,
         .bytes = chunk_progress,
-        .serial = expected->is_serial ? chunk_serial : NULL,
+        .serial = expected->fetch ? always_serial : NULL,
+        .devices = expected->devices,
     };
     ckpt_error failure = ERROR_INIT;
     ckpt_status status = pipeline_run(&pipeline, io, &failure);

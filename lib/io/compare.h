@@ -3,23 +3,29 @@
 
 #include "io/call.h"
 #include "os/file.h"
+#include "tensor/devices.h"
+
+#define COMPARE_OVERLAP 8
+
+/* A part of the range. Both buffers go on for COMPARE_OVERLAP bytes, so that an element can end. */
+struct compared_part {
+    uint64_t offset, end;
+    const char *stored; /* the file's bytes */
+    char *fetched;      /* room for as many, if the expectation has `fetch` */
+};
 
 /* Offsets count from `start`. */
 struct expectation {
     uint64_t start; /* a multiple of OS_BLOCK */
     uint64_t length;
     void *context;
-    /*
-     * Is given the file's bytes from `offset` to `end`, on any thread. The next COMPARE_OVERLAP
-     * follow them, as far as the range goes, so that it can finish an element.
-     */
-    ckpt_status (*check)(void *context, uint64_t offset, uint64_t end, const char *stored,
-                         bool *equal, ckpt_error *err);
-    /* Whether that check must run on the calling thread, in order. May be NULL. */
-    bool (*is_serial)(void *context, uint64_t offset, uint64_t end);
+    /* Runs before `check`, on the calling thread, in order, and may leave transfers pending on
+     * `devices`. Both may be NULL. */
+    ckpt_status (*fetch)(void *context, struct compared_part part, ckpt_error *err);
+    const struct devices *devices;
+    /* Runs on any thread. */
+    ckpt_status (*check)(void *context, struct compared_part part, bool *equal, ckpt_error *err);
 };
-
-#define COMPARE_OVERLAP 8
 
 /*
  * Stops at the first difference, and takes bytes that cannot be read for one. It adds less than

@@ -126,11 +126,10 @@ ckpt_status share_contents(struct old_file old, const struct new_contents *conte
     return status;
 }
 
-static ckpt_status check_bytes(void *bytes, uint64_t offset, uint64_t end, const char *stored,
-                               bool *equal, ckpt_error *err)
+static ckpt_status check_bytes(void *bytes, struct compared_part part, bool *equal, ckpt_error *err)
 {
     (void)err;
-    *equal = memcmp((const char *)bytes + offset, stored, end - offset) == 0;
+    *equal = memcmp((const char *)bytes + part.offset, part.stored, part.end - part.offset) == 0;
     return CKPT_OK;
 }
 
@@ -161,17 +160,18 @@ struct copy_check {
     _Atomic uint32_t crc;
 };
 
-static ckpt_status check_copy(void *context, uint64_t offset, uint64_t end, const char *stored,
-                              bool *equal, ckpt_error *err)
+static ckpt_status check_copy(void *context, struct compared_part part, bool *equal,
+                              ckpt_error *err)
 {
     struct copy_check *copy = context;
+    const uint64_t offset = part.offset, end = part.end;
     char *scratch = mem_alloc(min_u64(end - offset, PIPELINE_STRIDE));
     ckpt_status status = scratch ? CKPT_OK : error_no_memory(err);
     uint32_t crc = 0;
     for (uint64_t at = offset; status == CKPT_OK && *equal && at < end; at += PIPELINE_STRIDE) {
         size_t length = min_u64(end - at, PIPELINE_STRIDE);
         status = os_read(&copy->from, scratch, length, at, err);
-        *equal = status == CKPT_OK && memcmp(scratch, stored + (at - offset), length) == 0;
+        *equal = status == CKPT_OK && memcmp(scratch, part.stored + (at - offset), length) == 0;
         if (*equal && !copy->holds_tensors)
             crc = crc32_update(crc, scratch, length);
     }

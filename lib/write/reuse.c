@@ -24,6 +24,8 @@ struct reuse {
     char *old_header;
     uint64_t *starts; /* of each tensor, and then the end of the last */
     uint32_t *crcs;
+    bool has_serial;
+    struct devices devices; /* of the serial tensors */
 };
 
 /* The first tensor that ends after `offset`. */
@@ -40,56 +42,14 @@ static size_t first_after(const struct reuse *reuse, uint64_t offset)
     return low;
 }
 
-static bool has_serial_tensor(void *context, uint64_t offset, uint64_t end)
-{
-    const struct reuse *reuse = context;
-    for (size_t i = first_after(reuse, offset); reuse->starts[i] < end; i++)
-        if (tensor_is_serial(reuse->tensors[i]))
-            return true;
-    return false;
-}
-
 /* A part of one tensor, and what the old file has for it. */
 struct stored_piece {
-    size_t index;
-    uint64_t offset, end; /* in the tensor */
+    const ckpt_tensor *tensor;
+    uint64_t offset; /* in the tensor */
+    size_t length;
     const char *stored;
+    char *fetched; /* where its bytes are put, if the tensor is serial */
 };
-
-/* `scratch` has room for a stride, unless the tensor is plain. */
-static ckpt_status compare_strides(struct reuse *reuse, struct stored_piece piece, char *scratch,
-                                   size_t stride, bool *equal, ckpt_error *err)
-{
-    const ckpt_tensor *tensor = reuse->tensors[piece.index];
-    uint32_t crc = 0;
-    for (uint64_t at = piece.offset; *equal && at < piece.end; at += stride) {
-        size_t length = min_u64(stride, piece.end - at);
-        const char *stored = piece.stored + (at - piece.offset);
-        if (scratch)
-            TRY(tensor_get(tensor, at, scratch, length, err));
-        *equal = memcmp(scratch ? scratch : (const char *)tensor->data + at, stored, length) == 0;
-        crc = crc32_update(crc, stored, length);
-    }
-    uint64_t bytes_after = tensor->bytes - piece.end;
-    __atomic_fetch_xor(&reuse->crcs[piece.index],
-                       bytes_after ? crc32_contribution(crc, bytes_after) : crc, __ATOMIC_RELAXED);
-    return CKPT_OK;
-}
-
-static ckpt_status compare_piece(struct reuse *reuse, struct stored_piece piece, bool *equal,
-                                 ckpt_error *err)
-{
-    const ckpt_tensor *tensor = reuse->tensors[piece.index];
-    /* A call of a source may cost far more than a miss of the cache. */
-    size_t stride = dtype_round_down(tensor->dtype, tensor->data ? PIPELINE_STRIDE : TRANSFER_MAX);
-    char *scratch = NULL;
-    if (!tensor_is_plain(tensor) &&
-        !(scratch = mem_alloc(min_u64(stride, piece.end - piece.offset))))
-        return error_no_memory(err);
-    ckpt_status status = compare_strides(reuse, piece, scratch, stride, equal, err);
-    mem_free(scratch);
-    return status;
-}
 
 /* Where in a tensor the first element starts that is not before `offset` of the data. */
 static uint64_t next_element(const struct reuse *reuse, size_t index, uint64_t offset)
@@ -100,15 +60,72 @@ static uint64_t next_element(const struct reuse *reuse, size_t index, uint64_t o
     return min_u64((inside + unit - 1) / unit * unit, tensor->bytes);
 }
 
-static ckpt_status check_data(void *context, uint64_t offset, uint64_t end, const char *stored,
-                              bool *equal, ckpt_error *err)
+static struct stored_piece piece_in(const struct reuse *reuse, size_t index,
+                                    struct compared_part part)
+{
+    const ckpt_tensor *tensor = reuse->tensors[index];
+    uint64_t from = next_element(reuse, index, part.offset);
+    size_t at = reuse->starts[index] + from - part.offset;
+    return (struct stored_piece){tensor, from, next_element(reuse, index, part.end) - from,
+                                 part.stored + at,
+                                 tensor_is_serial(tensor) ? part.fetched + at : NULL};
+}
+
+static ckpt_status fetch_serial(void *context, struct compared_part part, ckpt_error *err)
+{
+    const struct reuse *reuse = context;
+    for (size_t i = first_after(reuse, part.offset); reuse->starts[i] < part.end; i++) {
+        struct stored_piece piece = piece_in(reuse, i, part);
+        if (piece.fetched)
+            TRY(tensor_enqueue_get(piece.tensor, piece.offset, piece.fetched, piece.length, err));
+    }
+    return CKPT_OK;
+}
+
+/* Adds to the tensor's `crc`. It is given `scratch` if its bytes are not in memory yet. */
+static ckpt_status compare_strides(struct stored_piece piece, char *scratch, size_t stride,
+                                   uint32_t *crc, bool *equal, ckpt_error *err)
+{
+    const ckpt_tensor *tensor = piece.tensor;
+    uint32_t own = 0;
+    for (size_t done = 0; *equal && done < piece.length; done += stride) {
+        size_t length = min_u64(stride, piece.length - done);
+        const char *ours = scratch;
+        if (scratch)
+            TRY(tensor_get(tensor, piece.offset + done, scratch, length, err));
+        else
+            ours = (piece.fetched ? piece.fetched : (char *)tensor->data + piece.offset) + done;
+        *equal = memcmp(ours, piece.stored + done, length) == 0;
+        own = crc32_update(own, piece.stored + done, length);
+    }
+    uint64_t bytes_after = tensor->bytes - piece.offset - piece.length;
+    __atomic_fetch_xor(crc, crc32_contribution(own, bytes_after), __ATOMIC_RELAXED);
+    return CKPT_OK;
+}
+
+static ckpt_status compare_piece(struct stored_piece piece, uint32_t *crc, bool *equal,
+                                 ckpt_error *err)
+{
+    bool in_memory = piece.fetched || tensor_is_plain(piece.tensor);
+    /* A call of a source may cost far more than a miss of the cache. */
+    size_t stride = dtype_round_down(
+        piece.tensor->dtype, in_memory || piece.tensor->data ? PIPELINE_STRIDE : TRANSFER_MAX);
+    char *scratch = NULL;
+    if (!in_memory && !(scratch = mem_alloc(min_u64(stride, piece.length))))
+        return error_no_memory(err);
+    ckpt_status status = compare_strides(piece, scratch, stride, crc, equal, err);
+    mem_free(scratch);
+    return status;
+}
+
+static ckpt_status check_data(void *context, struct compared_part part, bool *equal,
+                              ckpt_error *err)
 {
     struct reuse *reuse = context;
-    for (size_t i = first_after(reuse, offset); *equal && reuse->starts[i] < end; i++) {
-        uint64_t from = next_element(reuse, i, offset), to = next_element(reuse, i, end);
-        struct stored_piece piece = {i, from, to, stored + (reuse->starts[i] + from - offset)};
-        if (from < to)
-            TRY(compare_piece(reuse, piece, equal, err));
+    for (size_t i = first_after(reuse, part.offset); *equal && reuse->starts[i] < part.end; i++) {
+        struct stored_piece piece = piece_in(reuse, i, part);
+        if (piece.length)
+            TRY(compare_piece(piece, &reuse->crcs[i], equal, err));
     }
     return CKPT_OK;
 }
@@ -121,8 +138,9 @@ static ckpt_status compare_file(void *context, struct os_file *file, uint32_t cr
     struct expectation data = {.start = header->data_start,
                                .length = reuse->starts[reuse->count],
                                .context = reuse,
-                               .check = check_data,
-                               .is_serial = has_serial_tensor};
+                               .fetch = reuse->has_serial ? fetch_serial : NULL,
+                               .devices = &reuse->devices,
+                               .check = check_data};
     TRY(compare_range(file, &data, io, equal, err));
     *equal = *equal && header_seal(header, reuse->crcs) == crc &&
              os_read(file, reuse->old_header, header->data_start, 0, NULL) == CKPT_OK &&
@@ -165,8 +183,13 @@ static ckpt_status prepare(struct reuse *reuse, ckpt_error *err)
     reuse->crcs = mem_zeroed(reuse->count, sizeof *reuse->crcs);
     if (!reuse->old_header || !reuse->starts || !reuse->crcs)
         return error_no_memory(err);
-    for (size_t i = 0; i < reuse->count; i++)
+    for (size_t i = 0; i < reuse->count; i++) {
         reuse->starts[i + 1] = reuse->starts[i] + reuse->tensors[i]->bytes;
+        if (!tensor_is_serial(reuse->tensors[i]))
+            continue;
+        reuse->has_serial = true;
+        TRY(devices_add(&reuse->devices, reuse->tensors[i], err));
+    }
     return CKPT_OK;
 }
 
@@ -188,5 +211,6 @@ ckpt_status reuse_file(struct old_file old, const struct header_request *request
     mem_free(reuse.old_header);
     mem_free(reuse.starts);
     mem_free(reuse.crcs);
+    devices_clear(&reuse.devices);
     return status;
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -368,6 +369,32 @@ static void a_copy_that_fails_late_fails_the_job(void **unused)
     ckpt_state_free(state);
 }
 
+static void an_incremental_save_compares_in_the_devices_memory(void **unused)
+{
+    (void)unused;
+    ckpt_run *run;
+    ckpt_run_options options = {sizeof options, .flags = CKPT_RUN_INCREMENTAL};
+    arrays[1].simulator = NULL;
+    ckpt_state *state = new_state(0, 0);
+    struct stat file;
+    assert_ok(ckpt_run_open("run", &options, &run, &err));
+    assert_ok(ckpt_run_save(run, 1, state, 0, &err));
+    assert_ok(ckpt_run_save(run, 2, state, 0, &err));
+    assert_int_equal(stat("run/checkpoint-2/model.safetensors", &file), 0);
+    assert_int_equal(file.st_mode & S_IWUSR, 0); /* it is shared */
+
+    arrays[3].bytes[sizes[3] - 1] ^= 1;
+    assert_ok(ckpt_run_save(run, 3, state, 0, &err));
+    assert_stored("run/checkpoint-2", 1);
+    set_values(2);
+    assert_ok(ckpt_run_resume(run, 3, state, NULL, &err));
+    arrays[3].bytes[sizes[3] - 1] ^= 1;
+    assert_device_holds(1);
+    assert_int_equal(gpu.other_bytes, 0);
+    ckpt_run_free(run);
+    ckpt_state_free(state);
+}
+
 static ckpt_status attempt(int kind, ckpt_run *run, ckpt_state *state)
 {
     uint32_t flags = CKPT_SAVE_OVERWRITE;
@@ -485,6 +512,7 @@ int main(void)
         DEVICE_TEST(tensors_are_captured_before_the_disk_is_touched),
         DEVICE_TEST(borrowed_host_tensors_keep_a_job_from_being_captured),
         DEVICE_TEST(a_copy_that_fails_late_fails_the_job),
+        DEVICE_TEST(an_incremental_save_compares_in_the_devices_memory),
         DEVICE_TEST(each_failure_is_reported_and_leaves_nothing_pending),
         DEVICE_TEST(a_cancelled_call_leaves_nothing_pending),
         DEVICE_TEST(a_forked_child_leaves_the_devices_memory_alone),
