@@ -793,6 +793,22 @@ CKPT_CHECKED ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char 
                                                   ckpt_error *err);
 
 /**
+ * Sees a @p tensor that a resume is about to allocate. To have it read into memory of your own,
+ * such as a device's, clear ::CKPT_TENSOR_OWNED, and set `data` or else `sink`, `context` and
+ * `device`. Any status but ::CKPT_OK fails the resume.
+ */
+typedef ckpt_status (*ckpt_place_fn)(void *context, ckpt_tensor *tensor, ckpt_error *err);
+
+/**
+ * Lets @p place give the memory of the tensors that a resume adds to the @p item, which has
+ * ::CKPT_ITEM_ALLOCATE or ::CKPT_ITEM_GROW. If a checkpoint proves damaged, that memory is given up
+ * and @p place is called again for the next. The state keeps @p place and @p context.
+ */
+CKPT_CHECKED ckpt_status ckpt_state_place_tensors(ckpt_state *state, const char *item,
+                                                  ckpt_place_fn place, void *context,
+                                                  ckpt_error *err);
+
+/**
  * 1 if the last resume or fallback of @p state succeeded and loaded this @p item, which an optional
  * or a per-rank one may not be.
  */

@@ -104,6 +104,17 @@ static ckpt_status find_entry(const struct load *load, struct source *source, ck
                         per_rank ? "per-rank" : "optional");
 }
 
+static ckpt_status callback_failed(ckpt_status status, const ckpt_error *failure, const char *doing,
+                                   const char *tensor, const char *item, ckpt_error *err)
+{
+    /* A failure of a callback must not count as damage to the checkpoint. */
+    status = status == CKPT_DAMAGED ? CKPT_INVALID : status;
+    error_fill(err, status, failure->os_error, "%s tensor \"%s\" of \"%s\": %.*s", doing, tensor,
+               item, (int)sizeof failure->message - 1,
+               failure->message[0] ? failure->message : "the callback failed");
+    return status;
+}
+
 static ckpt_status choose_block(const struct state_item *item, const ckpt_tensor *stored,
                                 uint64_t *start, uint64_t *shape, ckpt_error *err)
 {
@@ -111,12 +122,17 @@ static ckpt_status choose_block(const struct state_item *item, const ckpt_tensor
     ckpt_status status = item->choose(item->choose_context, stored, start, shape, &failure);
     if (status == CKPT_OK)
         return CKPT_OK;
-    /* A failure of the callback must not count as damage to the checkpoint. */
-    status = status == CKPT_DAMAGED ? CKPT_INVALID : status;
-    error_fill(err, status, failure.os_error, "choosing a block of tensor \"%s\" of \"%s\": %.*s",
-               stored->name, item->name, (int)sizeof failure.message - 1,
-               failure.message[0] ? failure.message : "the callback failed");
-    return status;
+    return callback_failed(status, &failure, "choosing a block of", stored->name, item->name, err);
+}
+
+static ckpt_status place_tensor(const struct state_item *item, ckpt_tensor *tensor, ckpt_error *err)
+{
+    ckpt_error failure = ERROR_INIT;
+    const char *name = tensor->name;
+    ckpt_status status = item->place(item->place_context, tensor, &failure);
+    if (status == CKPT_OK)
+        return CKPT_OK;
+    return callback_failed(status, &failure, "placing", name, item->name, err);
 }
 
 static ckpt_status allocate_tensor(struct source *source, const ckpt_tensor *stored,
@@ -136,6 +152,8 @@ static ckpt_status allocate_tensor(struct source *source, const ckpt_tensor *sto
         tensor.whole_shape = whole ? NULL : stored->shape;
         tensor.start = whole ? NULL : start;
     }
+    if (source->item->place)
+        TRY(place_tensor(source->item, &tensor, err));
     return ckpt_dict_add_tensor(source->added, &tensor, err);
 }
 
@@ -214,7 +232,7 @@ static ckpt_status open_source(struct load *load, struct source *source, ckpt_er
         TRY(open_all(load, source, err));
     if (!is_replaced(source))
         TRY(check_targets(load, source, item->dict, !(item->flags & CKPT_ITEM_GROW), err));
-    if (item->flags & CKPT_ITEM_GROW || item->choose)
+    if (item->flags & CKPT_ITEM_GROW || item->choose || item->place)
         TRY(allocate_added(source, err));
     if (source->two_files && source->added)
         TRY(check_targets(load, source, source->added, false, err));

@@ -210,20 +210,41 @@ ckpt_status ckpt_state_add(ckpt_state *state, const char *name, ckpt_dict *dict,
     return CKPT_OK;
 }
 
+static ckpt_status find_allocating_item(ckpt_state *state, const char *item,
+                                        struct state_item **found, ckpt_error *err)
+{
+    *found = find_item(state, item);
+    if (!*found)
+        return error_set(err, CKPT_NOT_FOUND, "the state has no item \"%s\"; add it first", item);
+    if (!((*found)->flags & (CKPT_ITEM_ALLOCATE | CKPT_ITEM_GROW)))
+        return error_set(err, CKPT_INVALID,
+                         "a resume allocates nothing for \"%s\"; add it with CKPT_ITEM_ALLOCATE or "
+                         "CKPT_ITEM_GROW",
+                         item);
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_state_place_tensors(ckpt_state *state, const char *item, ckpt_place_fn place,
+                                     void *context, ckpt_error *err)
+{
+    REQUIRE(state);
+    REQUIRE(item);
+    REQUIRE(place);
+    struct state_item *found = NULL;
+    TRY(find_allocating_item(state, item, &found, err));
+    found->place = place;
+    found->place_context = context;
+    return CKPT_OK;
+}
+
 ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char *item, ckpt_block_fn choose,
                                      void *context, ckpt_error *err)
 {
     REQUIRE(state);
     REQUIRE(item);
     REQUIRE(choose);
-    struct state_item *found = find_item(state, item);
-    if (!found)
-        return error_set(err, CKPT_NOT_FOUND, "the state has no item \"%s\"; add it first", item);
-    if (!(found->flags & (CKPT_ITEM_ALLOCATE | CKPT_ITEM_GROW)))
-        return error_set(err, CKPT_INVALID,
-                         "a resume allocates nothing for \"%s\", so there are no blocks to choose; "
-                         "add it with CKPT_ITEM_ALLOCATE or CKPT_ITEM_GROW",
-                         item);
+    struct state_item *found = NULL;
+    TRY(find_allocating_item(state, item, &found, err));
     if (found->flags & CKPT_ITEM_PER_RANK)
         return error_set(err, CKPT_INVALID,
                          "each rank has all of its own \"%s\", so there are no blocks to choose",

@@ -14,6 +14,8 @@ struct state_item {
     uint32_t flags;       /* with exactly one role */
     ckpt_block_fn choose; /* optional: which part of a tensor a resume allocates */
     void *choose_context;
+    ckpt_place_fn place; /* optional: where a resume allocates a tensor */
+    void *place_context;
     bool loaded; /* by the last resume, on this rank */
 };
 

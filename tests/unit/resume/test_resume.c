@@ -260,6 +260,48 @@ static void an_allocated_item_is_swapped_in_only_when_all_has_loaded(void **stat
 }
 
 /* A state whose "optimizer" has only the step, and lacks the moments. */
+struct places {
+    int64_t values[2];
+    size_t used;
+};
+
+static ckpt_status place_next(void *context, ckpt_tensor *tensor, ckpt_error *error)
+{
+    struct places *places = context;
+    if (places->used == 2) {
+        snprintf(error->message, sizeof error->message, "no room");
+        return CKPT_DAMAGED;
+    }
+    tensor->flags &= ~(uint32_t)CKPT_TENSOR_OWNED;
+    tensor->data = &places->values[places->used++];
+    return CKPT_OK;
+}
+
+static void placed_tensors_get_new_memory_for_each_checkpoint_that_is_tried(void **state)
+{
+    (void)state;
+    ckpt_state *saver = ckpt_state_new(), *loader = ckpt_state_new();
+    int64_t value = 0;
+    add_scalar(saver, "extra", &value, 0);
+    for (value = 3; value <= 4; value++)
+        assert_ok(ckpt_run_save(run, value, saver, 0, &err));
+    flip_bit("run/checkpoint-4/extra.safetensors", -1);
+
+    struct places places = {0};
+    ckpt_dict *dict = add_scalar(loader, "extra", &value, CKPT_ITEM_ALLOCATE);
+    assert_ok(ckpt_state_place_tensors(loader, "extra", place_next, &places, &err));
+    assert_ok(ckpt_run_resume(run, CKPT_LATEST, loader, NULL, &err));
+    assert_ptr_equal(ckpt_dict_find(dict, "x")->data, &places.values[1]);
+    assert_int_equal(places.values[1], 3);
+
+    assert_fails(ckpt_run_resume(run, 3, loader, NULL, &err), CKPT_INVALID,
+                 "placing tensor \"x\" of \"extra\": no room");
+    assert_fails(ckpt_state_place_tensors(saver, "extra", place_next, NULL, &err), CKPT_INVALID,
+                 "allocates nothing");
+    ckpt_state_free(saver);
+    ckpt_state_free(loader);
+}
+
 static ckpt_state *growing_state(int64_t *step, ckpt_dict **dict)
 {
     ckpt_state *state = ckpt_state_new();
@@ -527,6 +569,7 @@ int main(void)
         RUN_TEST(a_stripped_step_says_so),
         RUN_TEST(an_optional_item_never_comes_from_a_damaged_checkpoint),
         RUN_TEST(an_allocated_item_is_swapped_in_only_when_all_has_loaded),
+        RUN_TEST(placed_tensors_get_new_memory_for_each_checkpoint_that_is_tried),
         RUN_TEST(a_growing_item_is_filled_and_gains_from_one_checkpoint),
         RUN_TEST(a_growing_item_must_fit_as_far_as_it_goes),
         RUN_TEST(an_io_error_does_not_fall_back),

@@ -89,6 +89,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_state_free": (None, _handle),
     "ckpt_state_add": _fallible(_handle, _text, _handle, c_uint32),
     "ckpt_state_choose_blocks": _fallible(_handle, _text, s.BlockFn, ctypes.py_object),
+    "ckpt_state_place_tensors": _fallible(_handle, _text, s.PlaceFn, ctypes.py_object),
     "ckpt_state_set_check": _fallible(_handle, s.CheckFn, ctypes.py_object),
     "ckpt_state_was_loaded": (c_int32, _handle, _text),
     "ckpt_state_attach": _fallible(_handle, _text, _text, c_uint32),

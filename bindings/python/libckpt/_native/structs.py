@@ -128,6 +128,7 @@ class Tensor(Sized):
 BlockFn = CFUNCTYPE(
     c_int32, py_object, POINTER(Tensor), POINTER(c_uint64), POINTER(c_uint64), POINTER(Error)
 )
+PlaceFn = CFUNCTYPE(c_int32, py_object, POINTER(Tensor), POINTER(Error))
 
 
 class Columns(Sized):
