@@ -42,7 +42,7 @@ def as_generator(value: object) -> Generator | None:
 class GlobalGenerators:
     """The global generators of Python and NumPy, and of torch and Paddle if they are imported.
 
-    Put `libckpt.rng` in a state. CUDA's generators are included once torch has initialised it.
+    Put `libckpt.rng` in a state. An accelerator's are included once torch has initialised it.
     """
 
     def state_dict(self) -> dict[str, Any]:
@@ -75,19 +75,44 @@ def _to_tensor(torch: Any, state: bytes) -> Any:
     return torch.frombuffer(bytearray(state), dtype=torch.uint8)
 
 
+def _accelerator_kinds(torch: Any) -> list[str]:
+    """CUDA, which is always stored, and whatever else this torch was built for."""
+    if hasattr(torch, "accelerator"):
+        built = getattr(torch.accelerator.current_accelerator(), "type", "cuda")
+    else:
+        built = "mps" if torch.backends.mps.is_built() else "cuda"
+    return list(dict.fromkeys(["cuda", built]))
+
+
+def _device_count(module: Any) -> int:
+    """Of the devices that have generators. A module that cannot count them has one at most."""
+    if not hasattr(module, "get_rng_state"):
+        return 0
+    return int(module.device_count() if hasattr(module, "device_count") else module.is_available())
+
+
 def _capture_torch(torch: Any) -> dict[str, Any]:
-    devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return {"cpu": _to_bytes(torch.get_rng_state()), "cuda": [_to_bytes(one) for one in devices]}
+    state: dict[str, Any] = {"cpu": _to_bytes(torch.get_rng_state())}
+    for kind in _accelerator_kinds(torch):
+        module: Any = getattr(torch, kind, None)
+        in_use = not hasattr(module, "is_initialized") or module.is_initialized()
+        devices = [torch.device(kind, i) for i in range(_device_count(module) if in_use else 0)]
+        state[kind] = [_to_bytes(module.get_rng_state(each)) for each in devices]
+    return state
 
 
 def _restore_torch(torch: Any, state: Mapping[str, Any]) -> None:
     torch.set_rng_state(_to_tensor(torch, state["cpu"]))
-    if saved := state["cuda"]:
-        usable = _usable(saved, torch.cuda.device_count(), "CUDA")
-        if usable:
+    for kind, saved in state.items():
+        if kind == "cpu" or not saved:
+            continue
+        module: Any = getattr(torch, kind, None) if kind in _accelerator_kinds(torch) else None
+        usable = _usable(saved, _device_count(module), kind.upper())
+        if usable and hasattr(module, "init"):
             # Until then torch only queues the states, and runs an earlier manual_seed() after them.
-            torch.cuda.init()
-        torch.cuda.set_rng_state_all([_to_tensor(torch, one) for one in usable])
+            module.init()
+        for index, one in enumerate(usable):
+            module.set_rng_state(_to_tensor(torch, one), torch.device(kind, index))
 
 
 def _capture_paddle(paddle: Any) -> dict[str, Any]:
