@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from .._native import Bytes
 
 Index = tuple[int | slice, ...]
+
+# This bounds the temporary that a framework makes of a slice.
+_MAX_SLICE_BYTES = 16 << 20
 
 
 class Span(NamedTuple):
@@ -27,8 +32,16 @@ class Span(NamedTuple):
         return cls(str(device), address, address + (last + 1) * itemsize)
 
 
-def _slices(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[Index, int]]:
+def slices(
+    shape: Sequence[int], itemsize: int, start: int, stop: int
+) -> Iterator[tuple[Index, int]]:
     """Covers the row-major elements from `start` to `stop` with indexes, each with its size."""
+    most = _MAX_SLICE_BYTES // itemsize
+    for first in range(start, stop, most):
+        yield from _slices(shape, first, min(first + most, stop))
+
+
+def _slices(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[Index, int]]:
     if not shape:
         yield (), 1
         return
@@ -57,7 +70,10 @@ class Staged:
     written: list[tuple[int, int, int]] | None = None  # If watched: offsets, lengths and CRCs.
 
     def source(self, offset: int, buffer: Bytes) -> None:
-        self._move(self.get, offset, buffer)
+        aligned = buffer if self._is_aligned(buffer) else np.empty_like(buffer)
+        self._move(self.get, offset, aligned)
+        if aligned is not buffer:
+            buffer[:] = aligned
 
     def sink(self, offset: int, buffer: Bytes) -> None:
         assert self.put
@@ -65,10 +81,13 @@ class Staged:
             if offset == 0:  # A resume has gone on to an older checkpoint.
                 self.written.clear()
             self.written.append((offset, len(buffer), zlib.crc32(buffer.data)))
-        self._move(self.put, offset, buffer)
+        self._move(self.put, offset, buffer if self._is_aligned(buffer) else buffer.copy())
+
+    def _is_aligned(self, buffer: Bytes) -> bool:
+        return bool(buffer.__array_interface__["data"][0] % self.itemsize == 0)
 
     def _move(self, move: Callable[[Index, Bytes], None], offset: int, buffer: Bytes) -> None:
-        start = offset // self.itemsize
-        for index, count in _slices(self.shape, start, start + len(buffer) // self.itemsize):
+        start, stop = offset // self.itemsize, (offset + len(buffer)) // self.itemsize
+        for index, count in slices(self.shape, self.itemsize, start, stop):
             move(index, buffer[: count * self.itemsize])
             buffer = buffer[count * self.itemsize :]

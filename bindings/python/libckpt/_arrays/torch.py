@@ -1,5 +1,6 @@
 """The adapter for torch tensors."""
 
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,9 @@ from .._native.errors import invalid, unsupported
 from .adapter import TensorBlock
 from .lookup import is_dtensor
 from .numpy import NAMES
-from .staged import Index, Span, Staged
+from .staged import Span, Staged
+from .streams import Streamed, side_stream
+from .torch_copies import copy_in, copy_out
 
 ORIGIN = "torch"
 
@@ -54,37 +57,30 @@ def _address(tensor: torch.Tensor) -> int:
     return address
 
 
-def _staged(tensor: torch.Tensor) -> Staged:
+def _staged(tensor: torch.Tensor, device: torch.device) -> Staged:
     tensor = tensor.detach()
     if tensor.itemsize == 1 and tensor.is_floating_point():  # Not every device can copy these.
         tensor = tensor.view(torch.uint8)
-
-    def host(index: Index, buffer: Bytes) -> torch.Tensor:
-        return torch.from_numpy(buffer).view(tensor.dtype).view(tensor[index].shape)
-
-    def get(index: Index, buffer: Bytes) -> None:
-        host(index, buffer).copy_(tensor[index].cpu())
-
-    def put(index: Index, buffer: Bytes) -> None:
-        with torch.inference_mode(tensor.is_inference()):
-            tensor[index].copy_(host(index, buffer).to(tensor.device))
-
+    if stream := side_stream(device):
+        return Streamed(tensor, stream)
+    get, put = functools.partial(copy_out, tensor), functools.partial(copy_in, tensor)
     return Staged(tensor.shape, tensor.itemsize, get, put)
 
 
 def _transfer(tensor: torch.Tensor, target: bool) -> Staged:
     """What moves the bytes of `tensor`. Tied tensors get the same one, even if they are empty."""
-    layout = tuple(zip(tensor.shape, tensor.stride(), strict=True))
+    device, shape, strides = tensor.device, tensor.shape, tensor.stride()
+    layout = list(zip(shape, strides, strict=True)) if target else []
     if target and tensor.numel() and any(size > 1 and not stride for size, stride in layout):
         raise invalid("an expanded tensor cannot be filled")
-    if tensor.device.type in ("lazy", "xla"):  # These have no addresses to compare.
-        return _staged(tensor)
+    if device.type in ("lazy", "xla"):  # These have no addresses to compare.
+        return _staged(tensor, device)
     # Every empty tensor has the address 0.
     place = _address(tensor) or (tensor.untyped_storage()._cdata, tensor.storage_offset())
-    key = tensor.device, place, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
-    staged = _transfers.setdefault(key, _staged(tensor))
+    key = device, place, tensor.dtype, shape, strides, tensor.is_conj(), tensor.is_neg()
+    staged = _transfers.setdefault(key, _staged(tensor, device))
     if target and isinstance(place, int):
-        staged.span = Span.of(tensor.device, place, tensor.itemsize, layout)
+        staged.span = Span.of(device, place, tensor.itemsize, layout)
     return staged
 
 

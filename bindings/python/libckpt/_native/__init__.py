@@ -3,12 +3,14 @@
 from . import constants, stores
 from .calls import logger, options, parse_size
 from .checks import set_check
+from .devices import Device
 from .dicts import Columns, Dict
 from .evaluations import Evaluation
 from .fallbacks import Candidate, Fill, choose_fallback
 from .groups import Group, on_saving_thread
 from .library import VERSION
 from .paths import detect_format, is_url, local_path, sync
+from .placing import place_tensors
 from .readers import Finding, Reader, ReportHandle, check_restore, verify
 from .report import Report
 from .rules import Rules, load_rules
@@ -28,7 +30,17 @@ from .runs import (
 )
 from .structs import Options, Policy
 from .sweeps import Trial, sweep
-from .tensors import Block, Bytes, Entry, Transfer, View, dtype_bits, dtype_name, parse_dtype
+from .tensors import (
+    Block,
+    Bytes,
+    Entry,
+    QueuedTransfer,
+    Transfer,
+    View,
+    dtype_bits,
+    dtype_name,
+    parse_dtype,
+)
 from .text import Path, encode_path
 from .transforms import Difference, average, diff
 from .trees import Key, Node, Tree, unflatten
@@ -41,6 +53,7 @@ __all__ = [
     "Checkpoint",
     "CheckpointInfo",
     "Columns",
+    "Device",
     "Dict",
     "Difference",
     "Entry",
@@ -54,6 +67,7 @@ __all__ = [
     "Options",
     "Path",
     "Policy",
+    "QueuedTransfer",
     "Reader",
     "Report",
     "ReportHandle",
@@ -87,6 +101,7 @@ __all__ = [
     "options",
     "parse_dtype",
     "parse_size",
+    "place_tensors",
     "policy",
     "set_check",
     "stores",

@@ -47,6 +47,13 @@ def exception_of(error: structs.Error) -> Error:
     return failure(status_name(error.status), decode(error.message), os_error=error.os_error)
 
 
+def set_message(error: Any, message: str) -> None:
+    """Leaves a callback's reason for failing in the ckpt_error at `error`."""
+    if error:
+        text = message.encode(errors="replace")[: structs.Error.message.size - 1]
+        ctypes.cast(error, ctypes.POINTER(structs.Error)).contents.message = text
+
+
 def check(function: Any, *arguments: Any) -> None:
     """Calls a function that can fail, and makes no callbacks."""
     error = structs.Error(_ERROR_SIZE)
@@ -77,6 +84,7 @@ class _Call:
     def __init__(self, label: str) -> None:
         self.progress = Progress(label)
         self.raised: list[BaseException] = []
+        self.followed: set[object] = set()
 
 
 def call(label: str, function: Any, *arguments: Any) -> None:
@@ -147,6 +155,11 @@ def quiet_if(quiet: bool) -> Iterator[None]:
         yield
     finally:
         _this_thread.quiet = outer
+
+
+def followed_devices() -> set[object]:
+    """The devices whose transfers, in this thread's call, already follow the caller's work."""
+    return _this_thread.call.followed if _this_thread.call else set()
 
 
 def is_interrupted() -> bool:

@@ -1,16 +1,13 @@
 """A say for Python in whether a background save may be committed."""
 
-import ctypes
 from collections.abc import Callable
 
 from . import constants, structs
-from .calls import check, never_freed
+from .calls import check, never_freed, set_message
 from .library import lib
 from .runs import State
 
 Check = Callable[[], str | None]  # Gives the reason for which the save must fail, if it must.
-
-_MESSAGE_SIZE = structs.Error.message.size - 1
 
 
 def _call_check(function: Check, error: int) -> int:
@@ -20,8 +17,7 @@ def _call_check(function: Check, error: int) -> int:
         reason = f"its tensors could not be checked: {cause!r}"
     if reason is None:
         return constants.OK
-    message = reason.encode(errors="replace")[:_MESSAGE_SIZE]
-    ctypes.cast(error, ctypes.POINTER(structs.Error)).contents.message = message
+    set_message(error, reason)
     return constants.INVALID
 
 

@@ -1,14 +1,17 @@
 """Dtypes, and where the bytes of one tensor are."""
 
 import ctypes
-from collections.abc import Sequence
+import sys
+import traceback
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import constants, structs
-from .calls import callback, check
+from .calls import callback, check, followed_devices
+from .devices import Device
 from .library import lib
 from .text import decode, encode
 
@@ -33,12 +36,27 @@ def parse_dtype(text: str) -> int:
 class Transfer(Protocol):
     """Moves the row-major bytes at an offset of a tensor that C cannot address.
 
-    Tensors with the same transfer are tied.
+    Tensors with the same transfer are tied. The buffer may be C's, and must not be kept.
     """
 
     def source(self, offset: int, buffer: Bytes) -> None: ...
 
     def sink(self, offset: int, buffer: Bytes) -> None: ...
+
+
+class QueuedTransfer:
+    """What a Transfer also derives from if its `device` can move the bytes later.
+
+    These return False, and do nothing, where they cannot use the memory at `address`.
+    """
+
+    device: Device
+
+    def enqueue_source(self, offset: int, address: int, length: int) -> bool:
+        raise NotImplementedError
+
+    def enqueue_sink(self, offset: int, address: int, length: int) -> bool:
+        raise NotImplementedError
 
 
 class Block(NamedTuple):
@@ -70,19 +88,53 @@ class Entry(NamedTuple):
     size: int
 
 
-# A transfer gets a buffer of Python's own, since a traceback or a device's queue may outlive C's.
+_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+_WRITABLE = 0x200  # PyBUF_WRITE
+
+
+def _lend(move: Callable[[int, Bytes], None], offset: int, address: int, length: int) -> None:
+    """Gives `move` C's own buffer, which a traceback must not outlive with a way to read it."""
+    callers = sys.exc_info()[1]  # It has no frame of ours.
+    try:
+        move(offset, np.frombuffer(_memory_at(address, length, _WRITABLE), np.uint8))
+    except BaseException as error:
+        _clear_frames(error, {id(callers)})
+        raise
+
+
+def _clear_frames(error: BaseException | None, seen: set[int]) -> None:
+    if error is not None and id(error) not in seen:
+        seen.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        _clear_frames(error.__cause__, seen)
+        _clear_frames(error.__context__, seen)
+
+
+def _follow_caller(device: Device) -> None:
+    """Once in each call is enough, since the caller gives the device no work meanwhile."""
+    if device not in (followed := followed_devices()):
+        device.follow_caller()
+        followed.add(device)
+
+
 @callback(structs.TransferFn)
 def _source(transfer: Transfer, offset: int, address: int, length: int, _error: int) -> None:
-    buffer = np.empty(length, np.uint8)
-    transfer.source(offset, buffer)
-    ctypes.memmove(address, buffer.ctypes.data, length)
+    if isinstance(transfer, QueuedTransfer):
+        _follow_caller(transfer.device)
+        if transfer.enqueue_source(offset, address, length):
+            return
+    _lend(transfer.source, offset, address, length)
 
 
 @callback(structs.TransferFn)
 def _sink(transfer: Transfer, offset: int, address: int, length: int, _error: int) -> None:
-    buffer = np.empty(length, np.uint8)
-    ctypes.memmove(buffer.ctypes.data, address, length)
-    transfer.sink(offset, buffer)
+    if isinstance(transfer, QueuedTransfer):
+        _follow_caller(transfer.device)
+        if transfer.enqueue_sink(offset, address, length):
+            return
+    _lend(transfer.sink, offset, address, length)
 
 
 def dimensions(values: Sequence[int], ctype: Any = ctypes.c_uint64) -> Any:
@@ -105,6 +157,8 @@ def tensor_struct(name: str, view: View, volatile: bool = False) -> structs.Tens
     else:
         tensor.flags |= constants.TENSOR_TIED
         tensor.source, tensor.sink, tensor.context = _source, _sink, id(view.data)
+        if isinstance(view.data, QueuedTransfer):
+            tensor.device = view.data.device.pointer
     return tensor
 
 
