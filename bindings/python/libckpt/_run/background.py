@@ -75,10 +75,10 @@ class Background:
             self._latest = self._run.start_save(step, state, flags)
             return self._latest
         _native.set_check(state, plan.find_change)
-        self._latest = job = self._run.start_save(
-            step, state, flags | c.SAVE_NO_COPY, plan.storages
-        )
-        self._hooks[job] = StepHook(plan.optimizers, job.wait_captured)
+        with plan.fence.reading_clones():
+            job = self._run.start_save(step, state, flags | c.SAVE_NO_COPY, plan.storages)
+        self._latest = job
+        self._hooks[job] = StepHook(plan, job)
         self._unguarded = (job, plan.unguarded) if plan.unguarded else None
         if not threading.main_thread().is_alive():
             job.wait_captured()  # Soon the saving thread could no longer call Python's check.

@@ -64,7 +64,10 @@ def describe(live: Any, tree: Any, item_is_known: bool) -> dict[str, Any]:
     launch = _launch_of(live, [] if item_is_known else None)
     if launch.options is None:
         return {"defaults": _defaults(live)} if is_torch_optimizer(live) else {}
-    built, current = [dict(each) for each in launch.options], _options(live, tree)
+    built = [dict(each) for each in launch.options]
+    current = (
+        _options(live, tree) if launch.overridden else []
+    )  # A tensor rate waits for its device.
     for (index, key), (former, restored) in launch.overridden.items():
         # Until the program applies its new value, the former one is what this run goes on with.
         if index < len(current) and _same(current[index].get(key), restored):
