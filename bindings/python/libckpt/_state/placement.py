@@ -1,0 +1,158 @@
+"""Where the state of a torch optimizer on an accelerator lies while it is being resumed."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .._arrays import Adapter, adapter_named, wrap
+from .._native import Columns, Dict, View
+from .._native.errors import Error
+from .modules import is_a, loaded_class
+from .parts import assumed_parts
+
+_PARAMETER_STATE = re.compile(r"state\.(?P<number>\d+)\.(?!step$)")
+
+
+class Placement:
+    """Has a resume read each parameter's state into new tensors on that parameter's device.
+
+    The optimizer gets them only once the whole checkpoint has been read, as it would from the host.
+    """
+
+    def __init__(self, devices: Mapping[int, Any]) -> None:
+        self._devices = devices  # By the live number of a parameter.
+        self._numbers: dict[int, int] = {}
+        self._tensors: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, item: Any) -> Placement | None:
+        """None if there is nothing to place, or if the device would hold two states at once."""
+        optimizer = _with_torchs_loader(item)
+        if optimizer is None or list(_device_state(optimizer)):
+            return None
+        parameters = (each for group in optimizer.param_groups for each in group["params"])
+        devices = {n: each.device for n, each in enumerate(parameters) if _is_on_device(each)}
+        return cls(devices) if devices else None
+
+    def renumber(self, numbers: Mapping[str, Mapping[Any, int]]) -> None:
+        """As for Shards. After a wrong guess, torch moves the tensor to the right device."""
+        self._numbers = {int(old): new for old, new in numbers.get("state.", {}).items()}
+
+    def place(self, name: str, dtype: int, shape: Sequence[int]) -> View | None:
+        """The target for a stored tensor, or None to leave it on the host."""
+        self._tensors.pop(name, None)  # That of a checkpoint which turned out to be damaged.
+        match = _PARAMETER_STATE.match(name)
+        if not match or not shape or 0 in shape:
+            return None
+        number = int(match["number"])
+        if (device := self._devices.get(self._numbers.get(number, number))) is None:
+            return None
+        adapter = adapter_named("torch")
+        try:
+            tensor, _ = adapter.allocate(dtype, shape, device)
+        except (Error, TypeError):  # torch or the device lacks the dtype.
+            return None
+        self._tensors[name] = tensor
+        return adapter.view(tensor, True)
+
+    def arrays(self, held: Dict, listing: Columns, adapter: Adapter) -> list[Any]:
+        """The loaded arrays of `listing`, whether they were placed or are in `held`."""
+        found = {}
+        if rows := [row for row in zip(*listing, strict=True) if row[0] not in self._tensors]:
+            on_host = Columns(*zip(*rows, strict=True))
+            found = dict(zip(on_host.names, wrap(held, on_host, adapter), strict=True))
+        return [
+            found[name] if name in found else _as_saved(self._tensors[name], adapter, dtype, shape)
+            for name, dtype, shape, *_ in zip(*listing, strict=True)
+        ]
+
+
+def _as_saved(tensor: Any, adapter: Adapter, dtype: int, shape: Sequence[int]) -> Any:
+    """Only the tree tells that a stored tensor was something else, such as a list of numbers."""
+    if adapter.ORIGIN == "torch":
+        return tensor
+    memory = tensor.cpu().view(-1).view(sys.modules["torch"].uint8).numpy()
+    return adapter.finish(adapter.wrap(memory, dtype, shape), dtype, None)
+
+
+@contextlib.contextmanager
+def reusing_state(item: Any, saved: Any) -> Iterator[None]:
+    """Load `saved` in the block: it now has the optimizer's own device tensors, with its values.
+
+    The former values wait on the host in their place, and are put back if the block fails.
+    """
+    swapped = []
+    try:
+        for state, key, live in _twins(item, saved):
+            former = live.detach().cpu()
+            swapped.append((live, former))
+            host, state[key] = state[key], live
+            live.detach().copy_(host)
+            swapped[-1] = live, host.copy_(former)
+        yield
+    except BaseException:
+        for live, former in swapped:
+            live.detach().copy_(former)
+        raise
+
+
+def _twins(item: Any, saved: Any) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
+    """Each place in `saved` whose host tensor has a live one that can take its values."""
+    optimizer = _with_torchs_loader(item)
+    if optimizer is None or not isinstance(saved, dict) or "state" not in saved:
+        return
+    holders = collections.Counter(map(_storage_of, filter(_is_fillable, _device_state(optimizer))))
+    for ours, theirs in zip(optimizer.param_groups, saved.get("param_groups", ()), strict=False):
+        for parameter, number in zip(ours["params"], theirs["params"], strict=False):
+            own, state = optimizer.state.get(parameter), saved["state"].get(number)
+            if not isinstance(own, dict) or not isinstance(state, dict):
+                continue
+            for key, host in state.items():
+                live = own.get(key)
+                if _is_fillable(live) and _is_twin(host, live) and holders[_storage_of(live)] == 1:
+                    yield state, key, live
+
+
+def _with_torchs_loader(item: Any) -> Any:
+    """The optimizer of `item`, if it is known to put all its state beside the parameters."""
+    for part in assumed_parts(item):
+        stock = loaded_class("torch.optim", "Optimizer").load_state_dict
+        hooks = vars(part.live).get("_optimizer_load_state_dict_pre_hooks")
+        if type(part.live).load_state_dict is stock and not hooks:
+            return part.live
+    return None
+
+
+def _device_state(optimizer: Any) -> Iterator[Any]:
+    for state in optimizer.state.values():
+        for value in state.values() if isinstance(state, dict) else ():
+            if _is_on_device(value) and value.ndim:
+                yield value
+
+
+def _is_on_device(value: Any) -> bool:
+    return is_a(value, "torch", "Tensor") and value.device.type not in ("cpu", "meta")
+
+
+def _is_fillable(value: Any) -> bool:
+    """Whether it is a plain device tensor that has all of its storage."""
+    torch = sys.modules["torch"]
+    if type(value) is not torch.Tensor or not _is_on_device(value):
+        return False
+    if value.device.type in ("lazy", "xla") or value.layout is not torch.strided:
+        return False
+    return not value.is_inference() and 0 < value.nbytes == value.untyped_storage().nbytes()
+
+
+def _is_twin(host: Any, live: Any) -> bool:
+    is_host = type(host) is type(live) and host.device.type == "cpu"
+    return is_host and (host.shape, host.dtype) == (live.shape, live.dtype)
+
+
+def _storage_of(tensor: Any) -> object:
+    return tensor.device, tensor.untyped_storage().data_ptr()
