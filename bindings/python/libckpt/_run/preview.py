@@ -67,11 +67,15 @@ def check_headers(
                     reader = readers.enter_context(checkpoint.open_item(item))
                     saved[name] = _outline(reader, fitting.has_parts(name))
         numbers = fitting.fit(saved, final=False).numbers
+    shared = numbers
     if run.group.ranks > 1:
         shared = json.loads(run.group.gather(json.dumps(numbers).encode())[0])
-        for name, target in targets.items():
-            if target.shards:
-                target.shards.renumber((numbers if name in per_rank else shared).get(name, {}))
+    for name, target in targets.items():
+        its = (numbers if name in per_rank else shared).get(name, {})
+        if target.shards and run.group.ranks > 1:
+            target.shards.renumber(its)
+        if target.placement:
+            target.placement.renumber(its)
 
 
 def finish(fitting: Fitting, loaded: Mapping[str, Target], step: int) -> list[str]:

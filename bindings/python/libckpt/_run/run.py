@@ -244,6 +244,8 @@ class Run(Catalog):
                 state.add(name, flat, flags | (c.ITEM_PER_RANK if name in per_rank else 0))
                 if shards:
                     state.choose_blocks(name, shards.choose)
+                if placement := targets[name].placement:
+                    _native.place_tensors(state, name, placement.place)
             flats = {subscript("state", name): each.flat for name, each in targets.items()}
             with overlaps_checked(flats):
                 handle = self._handle.resume(choice, state)

@@ -16,6 +16,7 @@ from .devices import like_twins
 from .merge import Merge, Visited
 from .modules import ModuleState, Trainable, is_a, is_module
 from .parameters import walk
+from .placement import Placement, reusing_state
 from .rng import GlobalGenerators, as_generator
 from .shards import Shards, may_be_sharded
 from .trainable import loading
@@ -31,6 +32,7 @@ class Target(NamedTuple):
     shards: Shards | None = None
     saved: Callable[[], Any] = dict  # The tree of an object, which may be changed before `finish`.
     claim: Callable[[], None] = lambda: None  # Called for every item before any `finish`.
+    placement: Placement | None = None
 
 
 class Item(Protocol):
@@ -202,9 +204,15 @@ class _Object:
     @contextlib.contextmanager
     def target(self) -> Iterator[Target]:
         shards = Shards(self._stateful, self._live(), self._where) if may_be_sharded() else None
+        placement = Placement.of(self._stateful)
         with Dict() as flat:
-            saved = functools.cache(lambda: _tree_of(flat, shards))
-            yield Target(flat, c.ITEM_ALLOCATE, lambda: self._finish(saved()), shards, saved)
+            saved = functools.cache(lambda: _tree_of(flat, shards, placement))
+
+            def finish() -> None:
+                with reusing_state(self._stateful, saved()):
+                    self._finish(saved())
+
+            yield Target(flat, c.ITEM_ALLOCATE, finish, shards, saved, placement=placement)
 
     def _live(self) -> Any:
         try:
@@ -229,5 +237,8 @@ class _Object:
             optimizers.undo_casts(self._stateful, saved)
 
 
-def _tree_of(flat: Dict, shards: Shards | None) -> Any:
+def _tree_of(flat: Dict, shards: Shards | None, placement: Placement | None = None) -> Any:
+    if placement:
+        convert = shards.wrap if shards else lambda _, array: array
+        return nested.unflatten_through(flat, convert, placement.arrays)
     return nested.unflatten_through(flat, shards.wrap) if shards else nested.unflatten(flat)

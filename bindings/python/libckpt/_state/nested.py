@@ -177,11 +177,15 @@ def unflatten(held: Dict, adapter: Adapter | None = None, device: Any = None) ->
     return _rebuild(held, functools.partial(_arrays.wrap, held), adapter, device)
 
 
-def unflatten_through(held: Dict, convert: Callable[[str, Any], Any]) -> Any:
-    """Like unflatten(), with `convert(name, array)` in place of each array."""
+def unflatten_through(
+    held: Dict,
+    convert: Callable[[str, Any], Any],
+    arrays: Callable[[Dict, Columns, Adapter], list[Any]] = _arrays.wrap,
+) -> Any:
+    """Like unflatten(), with `convert(name, array)` in place of each of the `arrays`."""
 
     def fetch(listing: Columns, adapter: Adapter, device: Any) -> list[Any]:
-        return list(map(convert, listing.names, _arrays.wrap(held, listing, adapter)))
+        return list(map(convert, listing.names, arrays(held, listing, adapter)))
 
     return _rebuild(held, fetch, None, None)
 
