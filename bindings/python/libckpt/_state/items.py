@@ -16,7 +16,7 @@ from .devices import like_twins
 from .merge import Merge, Visited
 from .modules import ModuleState, Trainable, is_a, is_module
 from .parameters import walk
-from .placement import Placement, reusing_state
+from .placement import Placement, replacing_state
 from .rng import GlobalGenerators, as_generator
 from .shards import Shards, may_be_sharded
 from .trainable import loading
@@ -209,7 +209,7 @@ class _Object:
             saved = functools.cache(lambda: _tree_of(flat, shards, placement))
 
             def finish() -> None:
-                with reusing_state(self._stateful, saved()):
+                with replacing_state(self._stateful, saved()):
                     self._finish(saved())
 
             yield Target(flat, c.ITEM_ALLOCATE, finish, shards, saved, placement=placement)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import re
 import sys
@@ -13,6 +12,7 @@ from .._arrays import Adapter, adapter_named, wrap
 from .._native import Columns, Dict, View
 from .._native.errors import Error
 from .modules import is_a, loaded_class
+from .optimizers import is_numbered
 from .parts import assumed_parts
 
 _PARAMETER_STATE = re.compile(r"state\.(?P<number>\d+)\.(?!step$)")
@@ -81,41 +81,37 @@ def _as_saved(tensor: Any, adapter: Adapter, dtype: int, shape: Sequence[int]) -
 
 
 @contextlib.contextmanager
-def reusing_state(item: Any, saved: Any) -> Iterator[None]:
-    """Load `saved` in the block: it now has the optimizer's own device tensors, with its values.
+def replacing_state(item: Any, saved: Any) -> Iterator[None]:
+    """Load `saved` in the block. Its tensors have by then displaced the optimizer's, one by one.
 
-    The former values wait on the host in their place, and are put back if the block fails.
+    The former values wait in the host memory that the saved ones have left, in case it fails.
     """
-    swapped = []
+    displaced = []
     try:
-        for state, key, live in _twins(item, saved):
-            former = live.detach().cpu()
-            swapped.append((live, former))
-            host, state[key] = state[key], live
-            live.detach().copy_(host)
-            swapped[-1] = live, host.copy_(former)
+        for own, theirs, key in _twins(item, saved):
+            host, device = theirs[key], own[key].device
+            theirs[key] = host.to(device)
+            displaced.append((own, key, host.copy_(own[key].detach().cpu()), device))
+            own[key] = theirs[key]
         yield
     except BaseException:
-        for live, former in swapped:
-            live.detach().copy_(former)
+        for own, key, former, device in displaced:
+            own[key] = former.to(device)
         raise
 
 
-def _twins(item: Any, saved: Any) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
-    """Each place in `saved` whose host tensor has a live one that can take its values."""
+def _twins(item: Any, saved: Any) -> Iterator[tuple[dict[Any, Any], dict[Any, Any], Any]]:
+    """A parameter's live and saved state, and each key at which they have tensors alike."""
     optimizer = _with_torchs_loader(item)
-    if optimizer is None or not isinstance(saved, dict) or "state" not in saved:
+    if optimizer is None or not is_numbered(saved):
         return
-    holders = collections.Counter(map(_storage_of, filter(_is_fillable, _device_state(optimizer))))
-    for ours, theirs in zip(optimizer.param_groups, saved.get("param_groups", ()), strict=False):
+    for ours, theirs in zip(optimizer.param_groups, saved["param_groups"], strict=False):
         for parameter, number in zip(ours["params"], theirs["params"], strict=False):
             own, state = optimizer.state.get(parameter), saved["state"].get(number)
-            if not isinstance(own, dict) or not isinstance(state, dict):
-                continue
-            for key, host in state.items():
-                live = own.get(key)
-                if _is_fillable(live) and _is_twin(host, live) and holders[_storage_of(live)] == 1:
-                    yield state, key, live
+            if isinstance(own, dict) and isinstance(state, dict):
+                yield from (
+                    (own, state, key) for key in state if _is_twin(state[key], own.get(key))
+                )
 
 
 def _with_torchs_loader(item: Any) -> Any:
@@ -139,20 +135,8 @@ def _is_on_device(value: Any) -> bool:
     return is_a(value, "torch", "Tensor") and value.device.type not in ("cpu", "meta")
 
 
-def _is_fillable(value: Any) -> bool:
-    """Whether it is a plain device tensor that has all of its storage."""
-    torch = sys.modules["torch"]
-    if type(value) is not torch.Tensor or not _is_on_device(value):
-        return False
-    if value.device.type in ("lazy", "xla") or value.layout is not torch.strided:
-        return False
-    return not value.is_inference() and 0 < value.nbytes == value.untyped_storage().nbytes()
-
-
 def _is_twin(host: Any, live: Any) -> bool:
-    is_host = type(host) is type(live) and host.device.type == "cpu"
-    return is_host and (host.shape, host.dtype) == (live.shape, live.dtype)
-
-
-def _storage_of(tensor: Any) -> object:
-    return tensor.device, tensor.untyped_storage().data_ptr()
+    if not (type(host) is type(live) is loaded_class("torch", "Tensor") and _is_on_device(live)):
+        return False
+    is_alike = (host.shape, host.dtype, host.layout) == (live.shape, live.dtype, live.layout)
+    return is_alike and host.device.type == "cpu"

@@ -77,18 +77,13 @@ def _to_tensor(torch: Any, state: bytes) -> Any:
 
 def _accelerator_kinds(torch: Any) -> list[str]:
     """CUDA, which is always stored, and whatever else this torch was built for."""
-    if hasattr(torch, "accelerator"):
-        built = getattr(torch.accelerator.current_accelerator(), "type", "cuda")
-    else:
-        built = "mps" if torch.backends.mps.is_built() else "cuda"
-    return list(dict.fromkeys(["cuda", built]))
+    built = torch.accelerator.current_accelerator() if hasattr(torch, "accelerator") else None
+    return ["cuda"] if built is None or built.type == "cuda" else ["cuda", built.type]
 
 
 def _device_count(module: Any) -> int:
-    """Of the devices that have generators. A module that cannot count them has one at most."""
-    if not hasattr(module, "get_rng_state"):
-        return 0
-    return int(module.device_count() if hasattr(module, "device_count") else module.is_available())
+    """Of the devices that have generators."""
+    return int(module.device_count()) if hasattr(module, "get_rng_state") else 0
 
 
 def _capture_torch(torch: Any) -> dict[str, Any]:

@@ -65,9 +65,8 @@ def describe(live: Any, tree: Any, item_is_known: bool) -> dict[str, Any]:
     if launch.options is None:
         return {"defaults": _defaults(live)} if is_torch_optimizer(live) else {}
     built = [dict(each) for each in launch.options]
-    current = (
-        _options(live, tree) if launch.overridden else []
-    )  # A tensor rate waits for its device.
+    # Reading a tensor rate waits for its device.
+    current = _options(live, tree) if launch.overridden else []
     for (index, key), (former, restored) in launch.overridden.items():
         # Until the program applies its new value, the former one is what this run goes on with.
         if index < len(current) and _same(current[index].get(key), restored):
