@@ -4,14 +4,14 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from .._native import Device, QueuedTransfer
+from .._native import Bytes, Device, QueuedTransfer
 from . import pinned
-from .staged import Staged, slices
+from .staged import Index, Staged, slices
 from .torch_copies import copy_in, copy_out, is_plain
 
 
@@ -59,17 +59,17 @@ class SideStream(Device):
         graph = getattr(torch.get_device_module(self._type), "graph", None)
         return getattr(graph, "default_capture_stream", None) is not None
 
-    def run(self, copy: Any, *arguments: Any) -> None:
+    def run(self, copy: Callable[[Any, Any], None], part: Any, host: Any) -> None:
         """Calls `copy` with this stream as the current one, which thus owns any temporaries."""
         accelerator = torch.accelerator
         if accelerator.current_device_index() != self._index:  # Setting a stream sets the device.
             with accelerator.device_index(self._index):
-                self.run(copy, *arguments)
+                self.run(copy, part, host)
             return
         callers = accelerator.current_stream(self._index)
         accelerator.set_stream(self._stream)
         try:
-            copy(*arguments)
+            copy(part, host)
         finally:
             accelerator.set_stream(callers)
 
@@ -113,9 +113,14 @@ class Streamed(Staged, QueuedTransfer):
     device: SideStream
 
     def __init__(self, tensor: torch.Tensor, device: SideStream) -> None:
-        get, put = functools.partial(copy_out, tensor), functools.partial(copy_in, tensor)
-        Staged.__init__(self, tensor.shape, tensor.itemsize, get, put)
         self.tensor, self.device = tensor, device
+        self.shape, self.itemsize = tensor.shape, tensor.itemsize
+
+    def get(self, index: Index, buffer: Bytes) -> None:  # type: ignore[override]
+        copy_out(self.tensor, index, buffer)
+
+    def put(self, index: Index, buffer: Bytes) -> None:  # type: ignore[override]
+        copy_in(self.tensor, index, buffer)
 
     def enqueue_source(self, offset: int, address: int, length: int) -> bool:
         tensor = _this_thread.stand_ins.get(self, self.tensor)
@@ -132,7 +137,7 @@ class Streamed(Staged, QueuedTransfer):
             return False
         host, at = place
         start, count = offset // self.itemsize, length // self.itemsize
-        if not tensor.is_contiguous() or not is_plain(tensor):
+        if not tensor.is_contiguous() or not is_plain(tensor):  # Each part needs a temporary.
             for index, size in slices(self.shape, self.itemsize, start, start + count):
                 part = tensor[index]
                 self.device.run(copy, part, host[at : at + size].view(part.shape))

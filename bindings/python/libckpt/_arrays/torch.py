@@ -29,7 +29,8 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
 
 # Tied tensors share a transfer, which is how C knows that they are the same memory.
-_transfers: "weakref.WeakValueDictionary[object, Staged]" = weakref.WeakValueDictionary()
+# A WeakValueDictionary would add a millisecond to the stall of a save.
+_transfers: dict[object, weakref.ref[Staged]] = {}
 
 
 def _check_dense(tensor: torch.Tensor) -> None:
@@ -67,18 +68,26 @@ def _staged(tensor: torch.Tensor, device: torch.device) -> Staged:
     return Staged(tensor.shape, tensor.itemsize, get, put)
 
 
+@functools.cache  # The type of a device is slow to get.
+def _has_no_addresses(device: torch.device) -> bool:
+    return device.type in ("lazy", "xla")
+
+
 def _transfer(tensor: torch.Tensor, target: bool) -> Staged:
     """What moves the bytes of `tensor`. Tied tensors get the same one, even if they are empty."""
     device, shape, strides = tensor.device, tensor.shape, tensor.stride()
     layout = list(zip(shape, strides, strict=True)) if target else []
     if target and tensor.numel() and any(size > 1 and not stride for size, stride in layout):
         raise invalid("an expanded tensor cannot be filled")
-    if device.type in ("lazy", "xla"):  # These have no addresses to compare.
+    if _has_no_addresses(device):
         return _staged(tensor, device)
     # Every empty tensor has the address 0.
     place = _address(tensor) or (tensor.untyped_storage()._cdata, tensor.storage_offset())
     key = device, place, tensor.dtype, shape, strides, tensor.is_conj(), tensor.is_neg()
-    staged = _transfers.setdefault(key, _staged(tensor, device))
+    known = _transfers.get(key)
+    if (staged := known() if known else None) is None:
+        staged = _staged(tensor, device)
+        _transfers[key] = weakref.ref(staged, functools.partial(_transfers.pop, key))
     if target and isinstance(place, int):
         staged.span = Span.of(device, place, tensor.itemsize, layout)
     return staged

@@ -1,6 +1,7 @@
 """Dtypes, and where the bytes of one tensor are."""
 
 import ctypes
+import functools
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -141,24 +142,38 @@ def dimensions(values: Sequence[int], ctype: Any = ctypes.c_uint64) -> Any:
     return (ctype * len(values))(*values)
 
 
+@functools.lru_cache(maxsize=1024)
+def _shape(*sizes: int) -> Any:
+    """A model has few shapes, and C only reads them."""
+    return ctypes.cast(dimensions(sizes), ctypes.POINTER(ctypes.c_uint64))
+
+
+@functools.cache
+def _behind_callbacks(device: Device | None) -> structs.Tensor:
+    """What the structs of transfers start as. To set these fields takes long, in a stall."""
+    pointer = device.pointer if device else None
+    return structs.Tensor(flags=constants.TENSOR_TIED, source=_source, sink=_sink, device=pointer)
+
+
 def tensor_struct(name: str, view: View, volatile: bool = False) -> structs.Tensor:
     """A ckpt_tensor, which is valid for as long as `view` is."""
-    tensor = structs.Tensor()
-    tensor.name, tensor.dtype = encode(name), view.dtype
-    tensor.rank, tensor.shape = len(view.shape), dimensions(view.shape)
-    tensor.flags = constants.TENSOR_VOLATILE if volatile else 0
-    if view.strides is not None:
-        tensor.strides = dimensions(view.strides, ctypes.c_int64)
-    if block := view.block:
+    dtype, shape, strides, data, _, block = view
+    if isinstance(data, int):
+        tensor = structs.Tensor()
+        tensor.data = data
+    else:
+        device = data.device if isinstance(data, QueuedTransfer) else None
+        tensor = structs.Tensor.from_buffer_copy(_behind_callbacks(device))
+        tensor.context = id(data)
+    tensor.name, tensor.dtype = encode(name), dtype
+    tensor.rank, tensor.shape = len(shape), _shape(*shape)
+    if volatile:
+        tensor.flags |= constants.TENSOR_VOLATILE
+    if strides is not None:
+        tensor.strides = dimensions(strides, ctypes.c_int64)
+    if block:
         tensor.whole_shape, tensor.start = dimensions(block.whole_shape), dimensions(block.start)
         tensor.flags |= constants.TENSOR_REPLICA if block.replica else 0
-    if isinstance(view.data, int):
-        tensor.data = view.data
-    else:
-        tensor.flags |= constants.TENSOR_TIED
-        tensor.source, tensor.sink, tensor.context = _source, _sink, id(view.data)
-        if isinstance(view.data, QueuedTransfer):
-            tensor.device = view.data.device.pointer
     return tensor
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import re
 import sys
@@ -13,6 +14,7 @@ from .._native import Columns, Dict, View
 from .._native.errors import Error
 from .modules import is_a, loaded_class
 from .optimizers import is_numbered
+from .parameters import memory_of, walk
 from .parts import assumed_parts
 
 _PARAMETER_STATE = re.compile(r"state\.(?P<number>\d+)\.(?!step$)")
@@ -86,12 +88,17 @@ def replacing_state(item: Any, saved: Any) -> Iterator[None]:
 
     The former values wait in the host memory that the saved ones have left, in case it fails.
     """
-    displaced = []
+    displaced, twins = [], list(_twins(item, saved))
+    leaves = (each for _, each in walk(saved) if type(each) is loaded_class("torch", "Tensor"))
+    # Tensors that were stored once share their memory.
+    sharers = collections.Counter(map(memory_of, leaves if twins else ()))
     try:
-        for own, theirs, key in _twins(item, saved):
-            host, device = theirs[key], own[key].device
+        for own, theirs, key in twins:
+            host, device, former = theirs[key], own[key].device, own[key].detach().cpu()
             theirs[key] = host.to(device)
-            displaced.append((own, key, host.copy_(own[key].detach().cpu()), device))
+            if sharers[memory_of(host)] == 1:
+                former = host.copy_(former)
+            displaced.append((own, key, former, device))
             own[key] = theirs[key]
         yield
     except BaseException:
