@@ -62,7 +62,7 @@ def members(stateful: Any) -> Iterator[tuple[Path, Any]]:
         for path, value in level:
             if not path or hasattr(type(value), "state_dict"):
                 yield path, value
-                value = None if is_module(value) else getattr(value, "__dict__", None)
+                value = _attributes(value)
             for key, child in _children(value):
                 child = child.__self__ if inspect.ismethod(child) else child
                 if id(child) not in seen:
@@ -121,6 +121,16 @@ def _is_other_scheduler(value: object) -> bool:
         and any(_SCHEDULER_NAME.search(each.__name__) for each in type(value).__mro__)
         and not any(map(is_torch_scheduler, attributes.values()))
     )
+
+
+def _attributes(stateful: Any) -> Any:
+    """Those to search. An optimizer's own tensors would take a quarter of a save's stall."""
+    if is_module(stateful):
+        return None
+    attributes = getattr(stateful, "__dict__", None)
+    if attributes and is_torch_optimizer(stateful):
+        return {key: value for key, value in attributes.items() if key != "state"}
+    return attributes
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:
