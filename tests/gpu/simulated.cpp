@@ -385,7 +385,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library)
     library.impl("empty.memory_format", empty);
     library.impl("empty_strided", empty_strided);
     library.impl("_copy_from", copy_from);
-    for (auto name : {"as_strided", "view", "_reshape_alias", "view_as_real", "view_as_complex"})
+    for (auto name : {"as_strided", "view", "_reshape_alias", "view_as_real", "view_as_complex",
+                      "set_.source_Storage", "set_.source_Storage_storage_offset"})
         library.impl(name, torch::CppFunction::makeFromBoxedFunction<make_view>());
 }
 

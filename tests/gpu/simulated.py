@@ -44,6 +44,7 @@ def _device_module():
         _is_in_bad_fork=lambda: False,
         device_count=lambda: DEVICES,
         current_device=torch.accelerator.current_device_index,
+        device=lambda where: torch.accelerator.device_index(getattr(where, "index", where)),
         manual_seed_all=manual_seed_all,
         get_rng_state=lambda device: states[device.index].clone(),
         set_rng_state=lambda state, device: states[device.index].copy_(state),

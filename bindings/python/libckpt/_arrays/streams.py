@@ -116,10 +116,10 @@ class Streamed(Staged, QueuedTransfer):
         self.tensor, self.device = tensor, device
         self.shape, self.itemsize = tensor.shape, tensor.itemsize
 
-    def get(self, index: Index, buffer: Bytes) -> None:  # type: ignore[override]
+    def get(self, index: Index, buffer: Bytes) -> None:
         copy_out(self.tensor, index, buffer)
 
-    def put(self, index: Index, buffer: Bytes) -> None:  # type: ignore[override]
+    def put(self, index: Index, buffer: Bytes) -> None:
         copy_in(self.tensor, index, buffer)
 
     def enqueue_source(self, offset: int, address: int, length: int) -> bool:
