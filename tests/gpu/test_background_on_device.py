@@ -27,21 +27,11 @@ def twins(device, **options):
 
 
 def test_a_snapshot_is_whole_when_the_call_returns(run, device):
+    run.save(0, build(device), wait=False)  # It makes the side stream, and pins the memory.
     state, expected = twins(device)
     job = run.save(1, state, wait=False)
-    with accelerator.new_stream(device):
-        train(state)
-    accelerator.synchronize()
+    train(state)
     assert_same(saved(job.result()), expected)
-
-
-class Foreign(torch.optim.AdamW):
-    """Another library's optimizer, which steps on a stream that it does not order."""
-
-    def step(self):
-        with torch.Stream(self.param_groups[0]["params"][0].device):
-            for each in self.param_groups[0]["params"]:
-                each.data.zero_()
 
 
 @pytest.mark.parametrize(
@@ -64,16 +54,6 @@ def test_a_step_on_another_stream_waits_too(run, device):
         job = run.save(1, state, wait=False, copy=False)
         with accelerator.new_stream(device):
             train(state)
-    assert_same(saved(job.result()), expected)
-
-
-def test_the_host_waits_for_an_optimizer_that_may_use_any_stream(run, device):
-    state = build(device, kind=Foreign)
-    expected = values(state)
-    accelerator.delay(device)
-    job = run.save(1, state, wait=False, copy=False)
-    train(state)
-    accelerator.synchronize()
     assert_same(saved(job.result()), expected)
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import accelerator
@@ -42,16 +43,29 @@ def test_neither_the_save_nor_the_step_waits_on_the_host(tmp_path, device, optio
         assert waits.value == 0 and not job.done()
 
 
-def test_a_step_waits_on_the_host_for_tensors_that_are_borrowed_there(tmp_path, device):
+class Foreign(torch.optim.AdamW):
+    """Another library's optimizer, which might step on any stream."""
+
+    def step(self):
+        super().step()
+
+
+@pytest.mark.parametrize("kind, place", [(Foreign, "sim"), (torch.optim.AdamW, "cpu")])
+def test_a_step_waits_on_the_host_if_an_event_is_not_enough(tmp_path, device, kind, place):
     state = build(device)
-    state["model"].second = torch.nn.Parameter(torch.ones(64))
-    state["optimizer"] = torch.optim.AdamW([state["model"].first, state["model"].second])
+    state["model"].second = torch.nn.Parameter(torch.ones(64, device=place))
+    state["optimizer"] = kind([state["model"].first, state["model"].second])
     train(state)
-    expected = values(state)
-    job = libckpt.Run(tmp_path, durable=False).save(1, state, wait=False, copy=False)
-    assert not job._handle.was_awaited
-    train(state)
-    assert job._handle.was_awaited
+    run = libckpt.Run(tmp_path, durable=False)
+    expected, ended = values(state), threading.Event()
+    with accelerator.late_copies(device), pytest.MonkeyPatch.context() as patch:
+        job = run.save(1, state, wait=False, copy=False)
+        wait = job._handle.wait_captured
+        patch.setattr(
+            job._handle, "wait_captured", lambda: (simulated.hold(False), wait(), ended.set())
+        )
+        train(state)
+        assert ended.is_set()
     assert_same(saved(job.result()), expected)
 
 
@@ -59,9 +73,9 @@ def test_a_program_that_has_captured_a_graph_lends_nothing(tmp_path, device, mon
     graph = type("graph", (), {"default_capture_stream": torch.Stream(device)})
     monkeypatch.setattr(torch.sim, "graph", graph, raising=False)
     state = build(device, kind=torch.optim.SGD)
-    expected = values(state)
+    expected, run = values(state), libckpt.Run(tmp_path, durable=False)
     with accelerator.late_copies(device):
-        job = libckpt.Run(tmp_path, durable=False).save(1, state, wait=False, copy=False)
+        job = run.save(1, state, wait=False, copy=False)
         state["model"].first.data.zero_()
     assert_same(saved(job.result()), expected)
 
