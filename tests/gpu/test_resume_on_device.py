@@ -4,6 +4,8 @@ import accelerator
 import libckpt
 import pytest
 import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DeviceMesh, DTensor, Shard
 from training import assert_same, build, train, values
 
 
@@ -134,6 +136,34 @@ def test_state_that_is_no_tensor_or_is_more_exact_comes_back_so(run, device):
     loaded = fresh["optimizer"].state[fresh["model"].weight]
     assert loaded["history"] == own["history"] and loaded["exact"].device == device
     assert_same(loaded["exact"].cpu(), exact)
+
+
+def test_the_blocks_of_dtensors_are_borrowed_and_resumed(run, device, host_bytes):
+    def built(mesh, value):
+        local = torch.full([6, 4], value).to(device)
+        model = torch.nn.ParameterList([DTensor.from_local(local, mesh, [Shard(0)])])
+        return {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
+
+    def step(state):
+        (parameter,) = state["model"]
+        parameter.grad = parameter.detach().clone()
+        state["optimizer"].step()
+        return state["optimizer"].state[parameter]["exp_avg"].to_local()
+
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        with torch.accelerator.device_index(device.index):
+            mesh = DeviceMesh.from_group(dist.group.WORLD, device.type)
+            state, fresh = built(mesh, 1.0), built(mesh, 0.0)
+            step(state)
+            with accelerator.late_copies(device):
+                run.save(1, state, wait=False, copy=False)
+                expected = step(state)
+            run.resume(fresh)
+            assert host_bytes == [4]
+            assert_same(step(fresh).cpu(), expected.cpu())
+    finally:
+        dist.destroy_process_group()
 
 
 def test_the_generators_of_every_device_are_resumed(run, device):
