@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from incremental_support import memory  # noqa: F401
 from store_support import unreliable, url  # noqa: F401
 
 for name in [name for name in os.environ if name.startswith("AWS_")]:

@@ -1,10 +1,11 @@
 """Adds arrays to the dicts of C, and makes arrays from what readers and dicts hold."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from .._native import Columns, Dict, Reader, View
+from .._native.constants import TENSOR_FROZEN
 from .._native.errors import Error
 from .adapter import Adapter
 from .locations import prefix_error, subscript
@@ -22,8 +23,13 @@ def add(
     where: str,
     target: bool,
     volatile: Volatile = None,
+    frozen: Collection[int] = (),
 ) -> None:
-    """Adds one framework's `arrays`, in order. Row-major ones cross into C together."""
+    """Adds one framework's `arrays`, in order. Row-major ones cross into C together.
+
+    `frozen` has the ids of those to mark so.
+    """
+    flags = 0  # Of all that are waiting.
     dtypes: list[int] = []
     shapes: list[tuple[int, ...]] = []
     addresses: list[int] = []
@@ -31,7 +37,8 @@ def add(
 
     def flush(end: int) -> None:
         if count := len(dtypes):
-            to.add_columns(Columns(names[end - count : end], dtypes, shapes, addresses), [*owners])
+            columns = Columns(names[end - count : end], dtypes, shapes, addresses)
+            to.add_columns(columns, [*owners], flags)
             del dtypes[:], shapes[:], addresses[:], owners[:]
 
     for index, array in enumerate(arrays):
@@ -40,6 +47,9 @@ def add(
         except Error as error:
             prefix_error(error, subscript(where, names[index]))
             raise
+        if frozen and (id(array) in frozen) != bool(flags):
+            flush(index)
+            flags ^= TENSOR_FROZEN
         dtype, shape, strides, data, owner, block = view
         flagged = volatile is not None and volatile(view)
         if strides is None and isinstance(data, int) and not flagged and not block:
@@ -49,7 +59,7 @@ def add(
             owners.append(owner)
         else:
             flush(index)
-            to.add(names[index], view, flagged)
+            to.add(names[index], view, flagged, flags)
     flush(len(arrays))
 
 

@@ -71,7 +71,7 @@ class Dict(Handle):
         if not self.pointer:
             raise failure("no_memory", "out of memory")
 
-    def add_columns(self, columns: Columns, owner: object) -> None:
+    def add_columns(self, columns: Columns, owner: object, flags: int = 0) -> None:
         """Adds row-major tensors, whose memory `owner` keeps valid."""
         self.pointer.dependencies.append(owner)
         arrays: dict[str, Any] = {
@@ -82,6 +82,7 @@ class Dict(Handle):
             "data": array(_ADDRESS, columns.addresses),
         }
         batch = structs.Columns(
+            flags=flags,
             count=len(columns.names),
             names_length=len(arrays["names"]),
             shapes_length=len(arrays["shapes"]),
@@ -89,9 +90,11 @@ class Dict(Handle):
         )
         check(lib.ckpt_dict_add_columns, self.pointer, batch)
 
-    def add(self, name: str, view: View, volatile: bool = False) -> None:
+    def add(self, name: str, view: View, volatile: bool = False, flags: int = 0) -> None:
         self.pointer.dependencies.append(view)
-        check(lib.ckpt_dict_add_tensor, self.pointer, tensor_struct(name, view, volatile))
+        tensor = tensor_struct(name, view, volatile)
+        tensor.flags |= flags
+        check(lib.ckpt_dict_add_tensor, self.pointer, tensor)
 
     def count(self) -> int:
         return int(lib.ckpt_dict_count(self.pointer))

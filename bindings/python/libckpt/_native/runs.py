@@ -365,6 +365,7 @@ class Run(Handle):
         fields["export_best"] = settings.export_best and os.fsdecode(settings.export_best)
         fields["remote"] = settings.remote and os.fsdecode(settings.remote)
         fields["keep_local"] = settings.keep_local
+        fields["incremental"] = bool(settings.flags & constants.RUN_INCREMENTAL)
         fields["save_every_steps"] = settings.save_every_steps
         fields["save_every_seconds"] = settings.save_every_seconds
         return {name: value for name, value in fields.items() if value or value == ""}

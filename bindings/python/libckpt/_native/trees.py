@@ -74,7 +74,13 @@ class Tree(Handle):
         self._add_plain()
 
     def add_array(
-        self, kind: int, key: Key, view: View, origin: str | None = None, volatile: bool = False
+        self,
+        kind: int,
+        key: Key,
+        view: View,
+        origin: str | None = None,
+        volatile: bool = False,
+        flags: int = 0,
     ) -> None:
         pointer = self.pointer
         pointer.dependencies.append(view)
@@ -87,11 +93,13 @@ class Tree(Handle):
         if usual:
             tensor = self._tensor
             tensor.dtype, tensor.rank, tensor.data = dtype, rank, data
-            tensor.flags = constants.TENSOR_VOLATILE if volatile else 0
+            tensor.flags = flags | constants.TENSOR_VOLATILE if volatile else flags
             self._shape[:rank] = shape
             self._add_array()
         else:
-            node.tensor = ctypes.pointer(tensor_struct("", view, volatile))
+            tensor = tensor_struct("", view, volatile)
+            tensor.flags |= flags
+            node.tensor = ctypes.pointer(tensor)
             check(lib.ckpt_tree_add, pointer, node)
 
     def flatten(self) -> Dict:

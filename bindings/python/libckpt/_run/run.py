@@ -19,8 +19,10 @@ from .._restore.rules import Keywords
 from .._state import arguments
 from .._state.arguments import Mode, StepChoice
 from .._state.fitting import Earlier, Fitting
+from .._state.frozen import Watcher
 from .._state.groups import group_of
 from .._state.items import Target, items_of, per_rank_items
+from .._state.parameters import Names
 from .._stores import Location, location
 from . import exiting, notebook, preview
 from .background import Background, Job
@@ -60,6 +62,8 @@ class Run(Catalog):
     `save_every_steps` and `save_every_seconds` are for should_save(). Without `durable`, a save
     neither waits for the disk nor prunes; without `verify`, a load ignores checksums. `dedupe`
     writes tied tensors once, `max_shard_size` splits larger items, and `compress` writes .ckptz.
+    With `incremental`, checkpoints share the files that have not changed, and parameters that take
+    no gradients get files of their own.
     `single_writer` declares that no other process changes the run, which allows deleting on a
     filesystem without locks.
 
@@ -108,6 +112,7 @@ class Run(Catalog):
         dedupe: bool = False,
         compress: bool = False,
         max_shard_size: int | str | None = None,
+        incremental: bool = False,
     ) -> None:
         group_of(group)  # An invalid group fails here, not at the first save.
         self._group_option, self._per_rank = group, arguments.names(per_rank)
@@ -142,7 +147,7 @@ class Run(Catalog):
             path,
             self._options,
             policy,
-            flags=self._open_flags,
+            flags=self._open_flags | (c.RUN_INCREMENTAL if incremental else 0),
             prefix=prefix,
             export_best=export_best,
             remote=remote,
@@ -153,6 +158,7 @@ class Run(Catalog):
             ),
         )
         self._path, self._settings = location(self._handle.path), self._handle.describe()
+        self._watcher = Watcher() if self._settings.get("incremental") else None
 
     @classmethod
     def from_env(cls, **defaults: Any) -> Run:
@@ -225,10 +231,18 @@ class Run(Catalog):
                 fitting = Fitting(state, self.rank, self.ranks, per_rank, self._earlier)
                 preview.check_headers(self._handle, choice, fitting, targets, per_rank)
                 if found := self._resume(choice, targets, optional, per_rank, fitting):
+                    self._watch(state)
                     return found
                 tensors = {name: target.flat for name, target in targets.items()}
                 fills = fallbacks.choose(self._handle, tensors)
-            return fallbacks.load(fills, self._handle.group)
+            fallen_back = fallbacks.load(fills, self._handle.group)
+            self._watch(state)
+            return fallen_back
+
+    def _watch(self, state: Mapping[str, Any]) -> None:
+        """So that even the first save can tell which parameters move without gradients."""
+        if self._watcher:
+            self._watcher.look(Names(state))
 
     def _resume(
         self,
@@ -460,7 +474,15 @@ class Run(Catalog):
     def _contents(self, state: Any, metrics: Any, files: Any, copy: bool = True) -> SaveContents:
         group, is_rank_0 = self._handle.group, self.rank == 0
         contents = SaveContents(
-            state, metrics, files, self._weights, self._per_rank, group, self._earlier, copy
+            state,
+            metrics,
+            files,
+            self._weights,
+            self._per_rank,
+            group,
+            self._earlier,
+            copy,
+            self._watcher,
         )
         for name in self._per_rank if is_rank_0 and state else ():
             if name not in state:  # After a typo, every rank would resume with rank 0's.

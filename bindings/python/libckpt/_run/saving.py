@@ -13,6 +13,7 @@ from .._arrays import subscript
 from .._native import constants as c
 from .._native.errors import failure, unsupported
 from .._state import arguments, fitting, nested, pretrained, unsaved
+from .._state.frozen import Watcher, frozen_in
 from .._state.items import items_of, per_rank_items
 from .._state.modules import is_module
 from .._state.parameters import Names
@@ -39,6 +40,7 @@ class SaveContents(_native.State):
         group: _native.Group,
         earlier: fitting.Earlier,
         copy: bool = True,
+        watcher: Watcher | None = None,
     ) -> None:
         super().__init__()
         is_rank_0 = group.rank == 0
@@ -49,6 +51,8 @@ class SaveContents(_native.State):
         items, per_rank_names = items_of(state), per_rank_items(state, per_rank)
         self.borrow_plan = None if copy else BorrowPlan(state)
         names, trees = Names(state), {}
+        # Not `names`, which must wait for the state_dict() of each object.
+        frozen = watcher.look(Names(state)) if watcher else {}
         for name, item in items.items():
             volatile = self.borrow_plan.volatile_in(name, state[name]) if self.borrow_plan else None
             tree, record = fitting.describe(state[name], item.value, names, name in earlier.items)
@@ -58,7 +62,8 @@ class SaveContents(_native.State):
                 tree, record = split(state[name], tree, names, sharers, where)
             trees[name] = tree
             earlier.items.add(name)
-            flat = nested.flatten(tree, where, volatile=volatile)
+            marked = frozen_in(name, state[name], tree, frozen) if frozen else ()
+            flat = nested.flatten(tree, where, volatile=volatile, frozen=marked)
             flat.set_metadata(record)
             self.add(
                 name,
@@ -113,6 +118,12 @@ class SaveContents(_native.State):
                 for file in filter(Path.is_file, sorted(folder.rglob("*"))):
                     self._attach(str(file.relative_to(folder)), file.read_bytes())
         self._attach_exports(None)
+        self.add_from_rank_0(items, group)
+
+    def add_from_rank_0(
+        self, items: dict[str, tuple[_native.Dict, int]], group: _native.Group
+    ) -> None:
+        """Collective. Adds the `items` that rank 0 gives, each with its role."""
         for item, (flat, role) in written_items.share(items, group).items():
             self.add(item, flat, role)
 

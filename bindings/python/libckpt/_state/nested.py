@@ -4,7 +4,7 @@ import collections
 import contextlib
 import enum
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,19 @@ _Fetch = Callable[[Columns, Adapter, Any], list[Any]]
 
 
 def flatten(
-    value: Any, where: str = "state", *, origin: bool = True, volatile: Volatile = None
+    value: Any,
+    where: str = "state",
+    *,
+    origin: bool = True,
+    volatile: Volatile = None,
+    frozen: Collection[int] = (),
 ) -> Dict:
     """A dict to save `value` from, which borrows its arrays. Errors call the value `where`.
 
-    Without `origin`, a flat dict does not record which framework it came from.
+    Without `origin`, a flat dict does not record which framework it came from. `frozen` has the
+    ids of the arrays to mark so.
     """
-    return _flatten(value, where, origin, None, volatile)
+    return _flatten(value, where, origin, None, volatile, frozen)
 
 
 @contextlib.contextmanager
@@ -43,15 +49,20 @@ def targets(value: Any, where: str = "state") -> Iterator[Dict]:
 
 
 def _flatten(
-    value: Any, where: str, origin: bool, filled: list[Any] | None, volatile: Volatile = None
+    value: Any,
+    where: str,
+    origin: bool,
+    filled: list[Any] | None,
+    volatile: Volatile = None,
+    frozen: Collection[int] = (),
 ) -> Dict:
     adapter = _common_adapter(value)
     if adapter is None:
-        builder = _Builder(filled, volatile)
+        builder = _Builder(filled, volatile, frozen)
         builder.add(None, value, where)
         return builder.tree.flatten()
     flat, arrays = Dict(), list(value.values())
-    _arrays.add(flat, adapter, list(value), arrays, where, filled is not None, volatile)
+    _arrays.add(flat, adapter, list(value), arrays, where, filled is not None, volatile, frozen)
     if filled is not None:
         filled += arrays
     if origin and arrays:
@@ -89,9 +100,11 @@ def _packed(values: Any) -> Any:
 class _Builder:
     """Adds values to a tree. If the tree is to be a target, it lists their arrays in `filled`."""
 
-    def __init__(self, filled: list[Any] | None, volatile: Volatile) -> None:
+    def __init__(
+        self, filled: list[Any] | None, volatile: Volatile, frozen: Collection[int]
+    ) -> None:
         self.tree = _native.Tree()
-        self._filled, self._volatile = filled, volatile
+        self._filled, self._volatile, self._frozen = filled, volatile, frozen
         self._ancestors: set[int] = set()
         self._adapters: dict[type, Adapter] = {}  # Of the classes of array met so far.
 
@@ -134,7 +147,8 @@ class _Builder:
     def _array(self, key: Key, value: Any, adapter: Adapter) -> None:
         view = adapter.view(value, self._filled is not None)
         flagged = self._volatile is not None and self._volatile(view)
-        self.tree.add_array(c.NODE_TENSOR, key, view, adapter.ORIGIN, flagged)
+        flags = c.TENSOR_FROZEN if self._frozen and id(value) in self._frozen else 0
+        self.tree.add_array(c.NODE_TENSOR, key, view, adapter.ORIGIN, flagged, flags)
         if self._filled is not None:
             self._filled.append(value)
 

@@ -15,10 +15,14 @@ from ..pretrained import models, peft
 _PADDLE_STATISTICS = "_mean", "_variance", "weight_u", "weight_v"
 
 
+def is_paddle_statistic(name: str) -> bool:
+    return name.rpartition(".")[2] in _PADDLE_STATISTICS
+
+
 def never_in_base(module: Any, parameters: Mapping[str, Any]) -> set[str]:
     """The names of those that another start of the program would not have."""
     if not is_a(module, "torch.nn", "Module"):
-        return {name for name in parameters if name.rpartition(".")[2] in _PADDLE_STATISTICS}
+        return {name for name in parameters if is_paddle_statistic(name)}
     uses = collections.Counter(map(memory_of, parameters.values()))
     found = {id(each) for layer in module.modules() for each in _not_from_base(layer, uses)}
     return {name for name, each in parameters.items() if id(each) in found}
