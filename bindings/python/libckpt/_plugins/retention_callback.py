@@ -69,6 +69,11 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
                 f"RetentionCallback does not take {given[0]}, since only libckpt's own checkpoints "
                 "are uploaded; give it to libckpt.transformers.Trainer instead"
             )
+        if rules.get("incremental"):
+            raise invalid(
+                "RetentionCallback does not take incremental, since it does not write the "
+                "checkpoints; give it to libckpt.transformers.Trainer instead"
+            )
         self._export = None if export is None else local_path(export)
         self._rewind, self._rules = rewind, rules
         self._exported: Checkpoint | None = None

@@ -123,7 +123,7 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
             training = self._ckpt_training or stack.enter_context(
                 Training(self._ckpt_keywords, self.args)
             )
-            training.save(self.state, write)
+            training.save(self.model, self.state, write)
             if self.args.push_to_hub:
                 with training.together("a push"):
                     self._push_from_checkpoint(str(training.path_of(self.state.global_step)))

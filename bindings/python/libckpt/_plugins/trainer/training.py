@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import numbers
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from typing import Any
 from transformers import EarlyStoppingCallback, TrainerState, TrainingArguments
 
 from ..._files.checkpoint import Checkpoint
+from ..._native import Group, local_path, logger
 from ..._native import constants as c
-from ..._native import local_path, logger
 from ..._native.errors import Error, invalid
 from ..._run.run import Run, _IfExists
 from ..._run.saving import SaveContents
@@ -20,7 +21,7 @@ from ..._state.groups import group_of
 from ..._state.modules import unwrap
 from ..._stores import place_of
 from ..trainer_folders import STATE, generator_files, update_export_best
-from . import best, start, weights
+from . import best, frozen_layers, start, weights
 from .options import Ranking, keeping_best, ranking_of, run_options
 from .start import MANIFEST, Start
 from .tiers import Tiers, check_end_is_stored, upload_backlog, warn_of_stock_checkpoints
@@ -33,12 +34,20 @@ class _Run(Run):
     """Declares which of the files in its staged saves are training state."""
 
     training_files: tuple[str, ...] = ()
+    staged: "weakref.ref[SaveContents]"  # Of the save in progress, whose memory it must not keep.
 
     def _contents(self, *arguments: Any, **keywords: Any) -> SaveContents:
         contents = super()._contents(*arguments, **keywords)
         for name in self.training_files:
             contents.attach(name, None, c.ITEM_TRAINING)
+        self.staged = weakref.ref(contents)
         return contents
+
+    def regroup(self, model: Any, folder: Path, group: Group) -> None:
+        """Collective. In an incremental run, has the staged save write the weights in `folder`."""
+        if self._watcher and (contents := self.staged()):
+            items = frozen_layers.take_model(model, folder, self._watcher) if self.rank == 0 else {}
+            contents.add_from_rank_0(items, group)
 
 
 class Training:
@@ -135,7 +144,7 @@ class Training:
     def path_of(self, step: int) -> Path:
         return self._tiers.path_of(step)
 
-    def save(self, state: TrainerState, write: Callable[[Path], None]) -> None:
+    def save(self, model: Any, state: TrainerState, write: Callable[[Path], None]) -> None:
         """Commits what `write` puts into checkpoint-N of the folder that it is given."""
         step, scores = state.global_step, self._scores(state)
         final, again = self.path_of(step), step == self._own_step
@@ -149,10 +158,12 @@ class Training:
             with self.together("a save"):
                 write(folder)
             state.best_model_checkpoint = winner
-            if run.rank == 0:
-                _check_written(folder, final, existed)
-                _lift(folder / final.name)
-                state.save_to_json(str(folder / STATE))
+            with self.together("a save"):
+                if run.rank == 0:
+                    _check_written(folder, final, existed)
+                    _lift(folder / final.name)
+                    state.save_to_json(str(folder / STATE))
+                run.regroup(model, folder, self._group)
         self._own_step, self._to_rewind = step, []
         self._has_saved, self._is_finished = True, False
         if self._has_stock_checkpoints and self._options.get("durable", True):
