@@ -114,6 +114,7 @@ local Report = {}
 ---@field per_rank? string[] The items that each rank has its own of.
 ---@field remote? string The URL of a store that saves are uploaded to.
 ---@field keep_local? integer Of those in the store, only the newest this many stay local.
+---@field incremental? boolean Checkpoints share the files that have not changed.
 
 ---@class ckpt.EnvOptions: ckpt.RunOptions
 ---@field path? string The folder, unless CKPT_DIR is set.
@@ -308,6 +309,11 @@ function RunConstructor.from_env(defaults) end
 ---@field [integer] ckpt.Element
 ---@operator len: integer
 local Tensor = {}
+
+---Has an incremental run store it apart from the tensors that change. It stays writable.
+---@param frozen? boolean False takes the mark off.
+---@return ckpt.Tensor self
+function Tensor:freeze(frozen) end
 
 ---@return ckpt.Dtype
 function Tensor:dtype() end

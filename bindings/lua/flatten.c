@@ -71,6 +71,7 @@ static void add_tensor(struct builder *builder, const struct lk_place *place,
 {
     ckpt_tensor view = *tensor->view;
     view.flags &= CKPT_TENSOR_VOLATILE | CKPT_TENSOR_REPLICA;
+    view.flags |= tensor->frozen ? CKPT_TENSOR_FROZEN : 0;
     ckpt_node node = {.kind = tensor->scalar ? CKPT_NODE_SCALAR : CKPT_NODE_TENSOR,
                       .tensor = &view};
     node.text = *tensor->origin ? tensor->origin : NULL;

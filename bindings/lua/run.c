@@ -21,7 +21,7 @@
 #define RUN_KEYS                                                                                   \
     LK_POLICY_KEYS, "prefix", "weights", "save_every_steps", "save_every_seconds", "durable",      \
         "verify", "dedupe", "max_shard_size", "compress", "single_writer", "group", "per_rank",    \
-        "export_best", "remote", "keep_local"
+        "export_best", "remote", "keep_local", "incremental"
 #define SAVE_KEYS "metrics", "metadata", "files", "if_exists", "rewind", "progress"
 
 static const struct lk_class run_class;
@@ -483,7 +483,7 @@ static void push_description(lua_State *L, const ckpt_run *run)
     if (options->remote && strcmp(options->remote, ckpt_run_path(run)) != 0)
         show_text(L, "remote", options->remote);
     show_amount(L, "keep_local", (double)options->keep_local);
-    lua_pushliteral(L, ")");
+    lua_pushstring(L, options->flags & CKPT_RUN_INCREMENTAL ? ", incremental = true)" : ")");
     lua_concat(L, 2);
 }
 
@@ -491,6 +491,7 @@ static int open_run(lua_State *L, const char *path, int index, uint32_t flags)
 {
     ckpt_policy policy = lk_policy(L, index, false);
     ckpt_options io = lk_io_options(L, index);
+    flags |= lk_option_boolean(L, index, "incremental", false) ? CKPT_RUN_INCREMENTAL : 0;
     ckpt_run_options options = {
         .size = sizeof options,
         .flags = flags,

@@ -43,7 +43,7 @@ static struct lk_tensor *push_view(lua_State *L, int dict, const ckpt_tensor *vi
 {
     dict = lua_absindex(L, dict);
     struct lk_tensor *tensor = lua_newuserdata(L, sizeof *tensor);
-    *tensor = (struct lk_tensor){.view = view};
+    *tensor = (struct lk_tensor){.view = view, .frozen = view->flags & CKPT_TENSOR_FROZEN};
     lua_createtable(L, 1, 0);
     lua_pushvalue(L, dict);
     lua_rawseti(L, -2, 1);
@@ -162,7 +162,8 @@ int lk_tensor(lua_State *L)
 int lk_block(lua_State *L)
 {
     lua_settop(L, 4);
-    ckpt_tensor layout = *lk_tensor_check(L, 1)->view;
+    const struct lk_tensor *part = lk_tensor_check(L, 1);
+    ckpt_tensor layout = *part->view;
     uint32_t whole_rank, start_rank;
     layout.whole_shape = check_dimensions(L, 2, &whole_rank, 0);
     layout.start = check_dimensions(L, 3, &start_rank, 1);
@@ -172,7 +173,7 @@ int lk_block(lua_State *L)
     layout.name = LK_UNNAMED;
     layout.flags &= CKPT_TENSOR_VOLATILE;
     layout.flags |= lk_option_boolean(L, 4, "replica", false) ? CKPT_TENSOR_REPLICA : 0;
-    lk_tensor_from(L, &layout, 1);
+    lk_tensor_from(L, &layout, 1)->frozen = part->frozen;
     return 1;
 }
 
@@ -194,6 +195,17 @@ static int tensor_shape(lua_State *L)
 static int tensor_dtype(lua_State *L)
 {
     lua_pushstring(L, ckpt_dtype_name(lk_tensor_check(L, 1)->view->dtype));
+    return 1;
+}
+
+static int tensor_freeze(lua_State *L)
+{
+    struct lk_tensor *tensor = lk_tensor_check(L, 1);
+    const bool given = !lua_isnoneornil(L, 2);
+    if (given)
+        luaL_checktype(L, 2, LUA_TBOOLEAN);
+    tensor->frozen = !given || lua_toboolean(L, 2);
+    lua_pushvalue(L, 1);
     return 1;
 }
 
@@ -308,8 +320,10 @@ static int tensor_tostring(lua_State *L)
 }
 
 static const luaL_Reg methods[] = {
-    {"bytes", tensor_bytes}, {"dtype", tensor_dtype},     {"get", tensor_get}, {"set", tensor_set},
-    {"shape", tensor_shape}, {"totable", tensor_totable}, {NULL, NULL},
+    {"bytes", tensor_bytes},     {"dtype", tensor_dtype},
+    {"freeze", tensor_freeze},   {"get", tensor_get},
+    {"set", tensor_set},         {"shape", tensor_shape},
+    {"totable", tensor_totable}, {NULL, NULL},
 };
 
 static const luaL_Reg metamethods[] = {

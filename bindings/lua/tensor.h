@@ -10,6 +10,7 @@ struct lk_tensor {
     const ckpt_tensor *view;       /* its strides are in bytes, and NULL if it is row-major */
     char origin[CKPT_ORIGIN_SIZE]; /* what kind of array it was saved from, or "" */
     bool scalar;                   /* it was saved as a typed number */
+    bool frozen;                   /* it is saved with CKPT_TENSOR_FROZEN */
 };
 
 /* Handles of a ckpt_dict. Lua code never sees one. */

@@ -40,6 +40,12 @@ function disk.files(folder)
   return names
 end
 
+-- The path of the file that an index gives a tensor of the item "model".
+function disk.shard_of(checkpoint, tensor)
+  local index = disk.read(checkpoint .. "/model.safetensors.index.json")
+  return checkpoint .. "/" .. index:match('"' .. tensor .. '":%s*"(.-)"')
+end
+
 function disk.read(path)
   local file = assert(io.open(path, "rb"))
   local bytes = file:read("*a")
