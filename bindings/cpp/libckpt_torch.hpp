@@ -48,20 +48,25 @@ struct Generator {
 /**
  * Borrows the parameters and buffers of @p module, under the names of Python's `state_dict()`.
  * Saves read them and loads fill them in place, until `Module::to()` gives the module new memory.
+ * The parameters without `requires_grad` have ::CKPT_TENSOR_FROZEN.
  */
 inline Dict state_dict(const torch::nn::Module &module)
 {
     Dict dict;
     auto views = std::make_shared<detail::libtorch::Views>();
     dict.keep(views);
-    for (const auto &tensors : {module.named_parameters(), module.named_buffers()}) {
-        for (const auto &entry : tensors) {
-            detail::Text name(entry.key());
-            ckpt_tensor tensor = views->describe(entry.key(), entry.value());
-            tensor.name = name;
-            call(ckpt_dict_add_tensor, dict.get(), &tensor);
-        }
-    }
+    auto add = [&](const auto &entry, bool frozen) {
+        detail::Text name(entry.key());
+        ckpt_tensor tensor = views->describe(entry.key(), entry.value());
+        tensor.name = name;
+        if (frozen)
+            tensor.flags |= CKPT_TENSOR_FROZEN;
+        call(ckpt_dict_add_tensor, dict.get(), &tensor);
+    };
+    for (const auto &parameter : module.named_parameters())
+        add(parameter, !parameter.value().requires_grad());
+    for (const auto &buffer : module.named_buffers())
+        add(buffer, false);
     call(ckpt_dict_set_origin, dict.get(), "torch");
     return dict;
 }

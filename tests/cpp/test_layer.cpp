@@ -565,6 +565,33 @@ static void a_checkpoint_has_its_metadata_and_the_scores_of_its_step(void **)
                  std::map<std::string, double>{{"loss", 2}, {"bleu", 3}, {"size", 4}}));
 }
 
+static void frozen_tensors_get_a_shard_of_their_own_and_are_not_believed(void **)
+{
+    Floats trained{0}, contained{1}, pointed{2};
+    uint32_t transferred = 0x40400000;
+    auto source = [&](uint64_t, void *buffer, uint64_t) { std::memcpy(buffer, &transferred, 4); };
+    ckpt::Dict model;
+    model.add("trained", trained);
+    model.add("contained", {1}, contained, CKPT_TENSOR_FROZEN);
+    model.add("pointed", CKPT_F32, {1}, pointed.data(), nullptr, CKPT_TENSOR_FROZEN);
+    model.add("transferred", CKPT_U32, {1}, source, nullptr, CKPT_TENSOR_FROZEN);
+    ckpt::State state;
+    state.add("model", model);
+    ckpt::RunOptions options;
+    options.flags = CKPT_RUN_INCREMENTAL;
+    ckpt::Run run("out", options);
+    run.save(1, state);
+    transferred ^= 1;
+    run.start_save(2, state).wait();
+
+    for (uint32_t step = 1; step <= 2; step++) {
+        ckpt::Checkpoint saved = run.find(step).value();
+        ckpt::Dict last = ckpt::Reader(saved.path() / "model-00002-of-00002.safetensors").load();
+        assert_int_equal(last.size(), 3);
+        assert_int_equal(*last.data<uint32_t>("transferred"), 0x40400000 + step - 1);
+    }
+}
+
 static std::string url_of(const char *name)
 {
     return "file://" + (std::filesystem::current_path() / name).string();
@@ -662,6 +689,7 @@ int main()
         TEST(what_a_dict_keeps_outlives_a_save_without_a_copy),
         TEST(a_background_failure_is_thrown_or_else_logged),
         TEST(two_ranks_save_rows_and_resume_columns),
+        TEST(frozen_tensors_get_a_shard_of_their_own_and_are_not_believed),
         TEST(a_store_gets_the_saves_of_a_run_that_dies),
         TEST(push_and_pull_count_their_copies_and_can_be_cancelled),
         TEST(a_failed_upload_is_thrown_by_the_run_and_not_by_the_job),

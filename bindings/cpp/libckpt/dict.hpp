@@ -155,18 +155,22 @@ public:
         else
             add(name, Shape{std::size(values)}, values);
     }
-    /** Borrows a contiguous container, which must have the elements of @p shape and not move. */
+    /**
+     * Borrows a contiguous container, which must have the elements of @p shape and not move. Here
+     * and below, @p flags are any of ::ckpt_tensor_flag, such as ::CKPT_TENSOR_FROZEN.
+     */
     template <class Values, class = detail::Writable<Values>>
-    void add(std::string_view name, const Shape &shape, Values &values)
+    void add(std::string_view name, const Shape &shape, Values &values, uint32_t flags = 0)
     {
         auto *first = detail::elements(name, shape, values);
-        add(name, dtype_of<std::remove_pointer_t<decltype(first)>>, shape, first);
+        add(name, dtype_of<std::remove_pointer_t<decltype(first)>>, shape, first, nullptr, flags);
     }
     /** Borrows memory, as ckpt_dict_add_tensor() does. Any @p strides are one per dimension. */
     void add(std::string_view name, ckpt_dtype dtype, const Shape &shape, void *data,
-             const int64_t *strides = nullptr)
+             const int64_t *strides = nullptr, uint32_t flags = 0)
     {
         Sized<ckpt_tensor> tensor;
+        tensor.flags = flags;
         tensor.data = data;
         tensor.strides = strides;
         insert(name, dtype, shape, tensor);
@@ -174,13 +178,13 @@ public:
     /** The same, but a pointer to numbers of another size or kind than @p dtype is refused. */
     template <class T, class = detail::Writable<T>, class = std::enable_if_t<std::is_object_v<T>>>
     void add(std::string_view name, ckpt_dtype dtype, const Shape &shape, T *data,
-             const int64_t *strides = nullptr)
+             const int64_t *strides = nullptr, uint32_t flags = 0)
     {
         if (ckpt_dtype_name(dtype) && !detail::can_hold<T>(dtype))
             throw Error(CKPT_INVALID,
                         "tensor \"" + std::string(name) + "\": its pointer's type does not hold " +
                             ckpt_dtype_name(dtype) + "; give its own dtype, or cast it to void *");
-        add(name, dtype, shape, static_cast<void *>(data), strides);
+        add(name, dtype, shape, static_cast<void *>(data), strides, flags);
     }
     /** Borrows a contiguous container as this rank's @p block, with any ::ckpt_tensor_flag. */
     template <class Values, class = detail::Writable<Values>>
@@ -199,9 +203,10 @@ public:
     }
     /** Adds a tensor that saves take from @p source and loads give to @p sink, if not empty. */
     void add(std::string_view name, ckpt_dtype dtype, const Shape &shape, Transfer source,
-             Transfer sink)
+             Transfer sink, uint32_t flags = 0)
     {
         Sized<ckpt_tensor> tensor;
+        tensor.flags = flags;
         tensor.source = source ? detail::transfer<0> : nullptr;
         tensor.sink = sink ? detail::transfer<1> : nullptr;
         auto both = std::make_shared<detail::Transfers>(

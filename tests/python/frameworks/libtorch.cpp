@@ -177,6 +177,25 @@ void count(const std::string &folder)
     run.save(++times, state);
 }
 
+// Saves a module with a frozen layer, of which one bit changes before the third save.
+void freeze(const std::string &folder)
+{
+    Net net;
+    for (at::Tensor &parameter : net.first->parameters())
+        parameter.set_requires_grad(false);
+    ckpt::TorchState live;
+    live.add("model", net);
+    ckpt::RunOptions options;
+    options.flags = CKPT_RUN_INCREMENTAL;
+    ckpt::Run run(folder, options);
+    for (int64_t step = 1; step <= 3; step++) {
+        net.forward(torch::randn({16, 4}));
+        if (step == 3)
+            net.first->weight.view(at::kInt)[-1][-1].bitwise_xor_(1);
+        run.save(step, live.borrow());
+    }
+}
+
 void borrow(const std::string &kind)
 {
     torch::nn::Module module;
@@ -200,6 +219,8 @@ try {
         copy(arguments[2], arguments[3]);
     else if (arguments[1] == "count")
         count(arguments[2]);
+    else if (arguments[1] == "freeze")
+        freeze(arguments[2]);
     else
         borrow(arguments[2]);
 } catch (const ckpt::Error &error) {

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from incremental_support import shard_mates
 from libckpt import Run
 from libckpt.torch import load_file, save_file
 from torch import nn
@@ -98,6 +99,15 @@ def test_an_interrupted_run_resumes_bit_for_bit(cpp, tmp_path, kind):
     assert not cpp("train", kind, tmp_path / "parts", 6, seed=1)
     assert stored(tmp_path / "whole", 6).keys() == {"model", "optimizer", "rng"}
     assert stored(tmp_path / "parts", 6) == stored(tmp_path / "whole", 6)
+
+
+def test_parameters_without_gradients_are_frozen_but_not_believed(cpp, tmp_path):
+    assert not cpp("freeze", tmp_path)
+    saved = Run(tmp_path).checkpoints()
+    assert shard_mates(saved[1], "first.weight") == {"first.weight", "first.bias"}
+    one, two, three = (each.load("model")["first.weight"].view(torch.int32) for each in saved)
+    assert one.equal(two)
+    assert (two ^ three).flatten().tolist() == [0] * 31 + [1]
 
 
 def test_a_resume_passes_over_a_damaged_optimizer(cpp, tmp_path):
