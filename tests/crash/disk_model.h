@@ -4,6 +4,8 @@
  * - A write is durable once its file is synced. Until then it may be kept, lost, torn or garbled.
  * - A change of names is durable once a folder that it touches is synced; syncing a file does
  *   nothing for its name. Until then it is kept or lost, whatever becomes of the other changes.
+ * - A hard link is a change of names, and makes none of its file's writes durable. A reflink is a
+ *   write.
  * - A rename is atomic, and cannot be kept without the rename that put its source there.
  * - A filesystem that refuses to sync folders makes each change of names durable at once.
  *

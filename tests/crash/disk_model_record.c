@@ -92,7 +92,10 @@ static int read_tree(struct disk *disk, const char *path)
 {
     struct stat info;
     disk_require(lstat(path, &info) == 0, path);
-    int node = add_node(disk, &info);
+    int node = node_of(disk, info.st_ino);
+    if (node != NO_NODE) /* another name of a file */
+        return node;
+    node = add_node(disk, &info);
     if (!S_ISDIR(info.st_mode)) {
         read_content(disk, node, path, (size_t)info.st_size);
         return node;

@@ -1,6 +1,7 @@
 /* Lesser filesystems, made by refusing calls on their way to the real one. */
 #include <errno.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "base/checked.h"
 #include "os/calls.h"
@@ -38,6 +39,19 @@ static int no_fallocate(int fd, off_t length)
 static int rename_plainly(const char *from, const char *to, unsigned flags)
 {
     return flags ? refuse(EINVAL) : below.rename(from, to, 0);
+}
+
+int filesystem_clone(int to_fd, int from_fd)
+{
+    char block[4096];
+    for (off_t at = 0;;) {
+        ssize_t got = pread(from_fd, block, sizeof block, at);
+        if (got <= 0)
+            return (int)got;
+        if (pwrite(to_fd, block, (size_t)got, at) != got)
+            return -1;
+        at += got;
+    }
 }
 
 static int no_reflink(int to_fd, int from_fd)

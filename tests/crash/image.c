@@ -39,13 +39,17 @@ static void add_entry(struct image *image, const char *path, bool is_folder)
     *entry = (struct image_entry){.path = mem_string(path)};
     if (!is_folder) {
         static char bytes[1 << 16];
+        struct stat info;
         int fd = open(path, O_RDONLY);
-        ssize_t length = fd < 0 ? -1 : read(fd, bytes, sizeof bytes);
+        require(fd >= 0 && fstat(fd, &info) == 0, path);
+        entry->mode = info.st_mode & 07777;
+        entry->inode = info.st_ino;
+        ssize_t length = read(fd, bytes, sizeof bytes);
         require(length >= 0 && (size_t)length < sizeof bytes && close(fd) == 0, path);
         entry->length = (size_t)length;
         entry->bytes = mem_copy(bytes, entry->length);
     }
-    entry->hash = mix(mix(is_folder, path, strlen(path)), entry->bytes, entry->length);
+    entry->hash = mix(mix(entry->mode, path, strlen(path)), entry->bytes, entry->length);
     image->hash += entry->hash;
 }
 
@@ -78,11 +82,15 @@ static bool holds(const struct image *image, const struct image_entry *entry)
     return false;
 }
 
-static bool make(const struct image_entry *entry)
+static bool make(const struct image *image, const struct image_entry *entry)
 {
     if (!entry->bytes)
         return mkdir(entry->path, 0777) == 0;
-    int fd = open(entry->path, O_WRONLY | O_CREAT | O_EXCL, 0666);
+    for (const struct image_entry *other = image->entries; other < image->entries + image->count;
+         other++)
+        if (other != entry && other->inode == entry->inode && link(other->path, entry->path) == 0)
+            return true;
+    int fd = open(entry->path, O_WRONLY | O_CREAT | O_EXCL, entry->mode);
     return fd >= 0 && write(fd, entry->bytes, entry->length) == (ssize_t)entry->length &&
            close(fd) == 0;
 }
@@ -94,7 +102,7 @@ void image_restore(const struct image *wanted, const struct image *present)
             require(remove(present->entries[i].path) == 0, present->entries[i].path);
     for (size_t i = 0; i < wanted->count; i++)
         if (!holds(present, &wanted->entries[i]))
-            require(make(&wanted->entries[i]), wanted->entries[i].path);
+            require(make(wanted, &wanted->entries[i]), wanted->entries[i].path);
 }
 
 void image_clear(struct image *image)

@@ -3,12 +3,15 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 struct image_entry {
     char *path;
     char *bytes; /* NULL for a folder */
     size_t length;
-    uint64_t hash; /* of the path and the bytes */
+    mode_t mode;
+    ino_t inode;   /* the same for the hard links of a file */
+    uint64_t hash; /* of the path, the mode and the bytes */
 };
 
 struct image {

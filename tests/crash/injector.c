@@ -7,10 +7,10 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "os/calls.h"
+#include "scenarios.h"
 
 enum { LOOKS = FAULT_IO | FAULT_INTERRUPT, GROWS = LOOKS | FAULT_SPACE };
 
@@ -120,17 +120,7 @@ static int faulty_fsync(int fd)
 
 static int faulty_reflink(int to_fd, int from_fd)
 {
-    if (strikes("reflink", GROWS))
-        return -1;
-    char block[4096];
-    for (off_t at = 0;;) {
-        ssize_t got = pread(from_fd, block, sizeof block, at);
-        if (got <= 0)
-            return (int)got;
-        if (pwrite(to_fd, block, (size_t)got, at) != got)
-            return -1;
-        at += got;
-    }
+    return strikes("reflink", GROWS) ? -1 : filesystem_clone(to_fd, from_fd);
 }
 
 static void *faulty_mmap(void *at, size_t length, int protection, int flags, int fd, off_t offset)

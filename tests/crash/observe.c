@@ -86,6 +86,9 @@ static ckpt_status read_checkpoint(const ckpt_checkpoint *checkpoint, struct spe
         metric_of(info, "loss") != specimen_loss(version.text) || info->metadata_count != 1 ||
         strcmp(info->metadata_values[0], version.text) != 0)
         return error_set(err, CKPT_MISMATCH, "%s with another's files or scores", version.text);
+    if (specimen_is_frozen(version.text) &&
+        !observe_text(info->path, "vocab.txt", specimen_vocabulary(version.text).text))
+        return error_set(err, CKPT_MISMATCH, "%s with another's vocabulary", version.text);
     if (metric_of(info, "late") != metric_of(info, "later"))
         return error_set(err, CKPT_MISMATCH, "%s with half of its late scores", version.text);
     *words =

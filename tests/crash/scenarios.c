@@ -14,7 +14,7 @@
 struct manner {
     uint32_t flags;
     int64_t keep_last, max_bytes;
-    bool sharded, compressed, direct, staged;
+    bool sharded, compressed, direct, staged, incremental;
 };
 
 static ckpt_options options_of(struct manner manner)
@@ -33,6 +33,7 @@ static ckpt_status open_run(const char *folder, const char *name, struct manner 
     ckpt_policy policy = {.size = sizeof policy, .keep_last = manner.keep_last};
     policy.max_bytes = manner.max_bytes;
     ckpt_run_options options = {.size = sizeof options, .policy = &policy, .io = &io};
+    options.flags = manner.incremental ? CKPT_RUN_INCREMENTAL : 0;
     return ckpt_run_open(path_in(folder, name).text, &options, run, err);
 }
 
@@ -207,6 +208,32 @@ static void second_step_rewound(const char *folder)
     plant(aside.text);
 }
 
+static void frozen_step_by(const char *folder, struct manner manner)
+{
+    ckpt_error err = ERROR_INIT;
+    manner.incremental = true;
+    plant(folder);
+    must(save(folder, "run", "11a", manner, &err), &err);
+    plant(path_in(folder, "run").text);
+}
+
+static void frozen_step(const char *folder)
+{
+    frozen_step_by(folder, (struct manner){0});
+}
+
+static void frozen_step_staged(const char *folder)
+{
+    frozen_step_by(folder, (struct manner){.staged = true});
+}
+
+static void two_steps_sharing(const char *folder)
+{
+    ckpt_error err = ERROR_INIT;
+    frozen_step(folder);
+    must(save(folder, "run", "12a", (struct manner){.incremental = true}, &err), &err);
+}
+
 static void first_step_exported(const char *folder)
 {
     ckpt_error err = ERROR_INIT;
@@ -299,23 +326,60 @@ static ckpt_status save_second_anew(const char *folder, ckpt_error *err)
     return save(folder, "run", "2b", (struct manner){0}, err);
 }
 
-static ckpt_status save_in_background(const char *folder, ckpt_error *err)
+/* Saves `copied` from a snapshot, and the next step, `borrowed`, without one. */
+static ckpt_status save_two_in_background(const char *folder, const char *copied,
+                                          const char *borrowed, struct manner manner,
+                                          ckpt_error *err)
 {
     ckpt_run *run;
-    TRY(open_run(folder, "run", (struct manner){.keep_last = 1}, &run, err));
+    TRY(open_run(folder, "run", manner, &run, err));
     struct specimen second, third;
-    ckpt_status status = specimen_open(&second, "2a", err);
-    ckpt_status also = specimen_open(&third, "3a", status == CKPT_OK ? err : NULL);
+    int64_t step = specimen_step(copied);
+    ckpt_status status = specimen_open(&second, copied, err);
+    ckpt_status also = specimen_open(&third, borrowed, status == CKPT_OK ? err : NULL);
     if (status == CKPT_OK)
-        status = also == CKPT_OK ? ckpt_run_start_save(run, 2, second.state, 0, NULL, err) : also;
+        status =
+            also == CKPT_OK ? ckpt_run_start_save(run, step, second.state, 0, NULL, err) : also;
     if (status == CKPT_OK)
-        status = ckpt_run_start_save(run, 3, third.state, CKPT_SAVE_NO_COPY, NULL, err);
+        status = ckpt_run_start_save(run, step + 1, third.state, CKPT_SAVE_NO_COPY, NULL, err);
     if (status == CKPT_OK)
         status = ckpt_run_wait(run, err);
     ckpt_run_free(run);
     specimen_close(&second);
     specimen_close(&third);
     return status;
+}
+
+static ckpt_status save_in_background(const char *folder, ckpt_error *err)
+{
+    return save_two_in_background(folder, "2a", "3a", (struct manner){.keep_last = 1}, err);
+}
+
+static ckpt_status share_in_background(const char *folder, ckpt_error *err)
+{
+    struct manner manner = {.keep_last = 1, .incremental = true};
+    return save_two_in_background(folder, "12a", "13b", manner, err);
+}
+
+static ckpt_status share_through_staging(const char *folder, ckpt_error *err)
+{
+    return save(folder, "run", "12a", (struct manner){.staged = true, .incremental = true}, err);
+}
+
+static ckpt_status share_and_prune(const char *folder, ckpt_error *err)
+{
+    return save(folder, "run", "13a", (struct manner){.keep_last = 1, .incremental = true}, err);
+}
+
+static ckpt_status change_what_is_frozen(const char *folder, ckpt_error *err)
+{
+    return save(folder, "run", "12b", (struct manner){.direct = true, .incremental = true}, err);
+}
+
+static ckpt_status overwrite_what_is_shared(const char *folder, ckpt_error *err)
+{
+    struct manner manner = {.flags = CKPT_SAVE_OVERWRITE, .incremental = true};
+    return save(folder, "run", "12b", manner, err);
 }
 
 /* A checkpoint that a prune cannot read is kept, and the plan says so. */
@@ -532,6 +596,24 @@ const struct scenario scenarios[] = {
         GOES(STEP(1), "1a", 0, A_LATER_STEP),
         {STEP(2), "absent", "2a", 0, NULL},
         BECOMES(STEP(3), "absent", "3a", 0)}},
+    {"incremental_staged", frozen_step_staged, share_through_staging, .atomic = true, .facts = {
+        STAYS(STEP(11), "11a"),
+        BECOMES(STEP(12), "absent", "12a", 0)}},
+    {"incremental_change", frozen_step, change_what_is_frozen, .atomic = true, .facts = {
+        STAYS(STEP(11), "11a"),
+        BECOMES(STEP(12), "absent", "12b", 0)}},
+    {"incremental_prune", two_steps_sharing, share_and_prune, .atomic = true, .facts = {
+        GOES(STEP(11), "11a", 0, STEP(13)),
+        GOES(STEP(12), "12a", 0, STEP(13)),
+        BECOMES(STEP(13), "absent", "13a", 0)}},
+    {"incremental_overwrite", two_steps_sharing, overwrite_what_is_shared, .atomic = true,
+     .repeatable = true, .facts = {
+        STAYS(STEP(11), "11a"),
+        BECOMES(STEP(12), "12a", "12b", 0)}},
+    {"incremental_background", frozen_step, share_in_background, .facts = {
+        GOES(STEP(11), "11a", 0, A_LATER_STEP),
+        {STEP(12), "absent", "12a", 0, NULL},
+        BECOMES(STEP(13), "absent", "13b", 0)}},
     {"prune", three_steps, prune, .repeatable = true, .facts = {
         GOES(STEP(1), "1a", PROMISED, NULL),
         GOES(STEP(2), "2a", PROMISED, NULL),

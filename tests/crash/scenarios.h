@@ -60,6 +60,9 @@ struct filesystem {
 extern const struct filesystem filesystems[];
 extern const size_t filesystem_count;
 
+/* Stands in for a reflink, which the real filesystem may lack. It goes past os_calls. */
+int filesystem_clone(int to_fd, int from_fd);
+
 /* Wraps the present entries of os_calls. Unmounting restores the whole table as it was then. */
 void filesystem_mount(const struct filesystem *filesystem);
 void filesystem_unmount(void);

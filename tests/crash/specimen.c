@@ -26,8 +26,26 @@ static int number_of(const char *version)
     return (int)specimen_step(version) * 2 + (version[strspn(version, "0123456789")] == 'b');
 }
 
+static bool is_frozen(int number)
+{
+    return number / 2 >= 10 && number / 2 <= 99;
+}
+
+bool specimen_is_frozen(const char *version)
+{
+    return is_frozen(number_of(version));
+}
+
+struct words specimen_vocabulary(const char *version)
+{
+    return words_of("one\ntwo\nthree %d", number_of(version) % 2);
+}
+
 static float value_of(int number, int tensor, int element)
 {
+    /* From 2^23 on, the lowest bit of a float is worth 1. */
+    if (tensor == 0 && is_frozen(number))
+        return (float)((1 << 23) + 2 * element + (element == SPECIMEN_LENGTH - 1 ? number % 2 : 0));
     return (float)(number * 1000 + tensor * 100 + element);
 }
 
@@ -51,9 +69,19 @@ ckpt_status specimen_open(struct specimen *specimen, const char *version, ckpt_e
     for (int t = 0; t < 3; t++) {
         for (int i = 0; i < SPECIMEN_LENGTH; i++)
             specimen->values[t][i] = value_of(number_of(version), t, i);
-        TRY(ckpt_dict_add(t < 2 ? specimen->model : specimen->optimizer, names[t], CKPT_F32, 1,
-                          (uint64_t[]){SPECIMEN_LENGTH}, specimen->values[t], err));
+        const ckpt_tensor tensor = {.size = sizeof tensor,
+                                    .flags = t == 0 ? CKPT_TENSOR_FROZEN : 0,
+                                    .name = names[t],
+                                    .dtype = CKPT_F32,
+                                    .rank = 1,
+                                    .shape = (uint64_t[]){SPECIMEN_LENGTH},
+                                    .data = specimen->values[t]};
+        TRY(ckpt_dict_add_tensor(t < 2 ? specimen->model : specimen->optimizer, &tensor, err));
     }
+    struct words vocabulary = specimen_vocabulary(version);
+    if (specimen_is_frozen(version))
+        TRY(ckpt_state_attach_bytes(specimen->state, "vocab.txt", vocabulary.text,
+                                    strlen(vocabulary.text), 0, err));
     struct words config = specimen_config(version);
     TRY(ckpt_state_add(specimen->state, "model", specimen->model, 0, err));
     TRY(ckpt_state_add(specimen->state, "optimizer", specimen->optimizer, 0, err));
@@ -72,8 +100,8 @@ void specimen_close(struct specimen *specimen)
 
 struct words specimen_version(const struct specimen *specimen, int tensors)
 {
-    float first = specimen->values[0][0];
-    int number = first >= 0 && first < 1e6F ? (int)first / 1000 : 0;
+    float telling = specimen->values[1][0];
+    int number = telling >= 0 && telling < 1e6F ? (int)telling / 1000 : 0;
     for (int t = 0; t < tensors; t++)
         for (int i = 0; i < SPECIMEN_LENGTH; i++)
             if (specimen->values[t][i] != value_of(number, t, i))

@@ -1,6 +1,7 @@
 /* Tiny states whose every value follows from a version: a step and a generation, such as "3a". */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/path.h"
@@ -32,6 +33,13 @@ void specimen_close(struct specimen *specimen);
 int64_t specimen_step(const char *version);
 double specimen_loss(const char *version);
 struct words specimen_config(const char *version);
+
+/*
+ * The model's first tensor is always marked as frozen. In the steps from 10 to 99 it really is, and
+ * the state has a "vocab.txt" too. The generations of each differ only in one bit near the end.
+ */
+bool specimen_is_frozen(const char *version);
+struct words specimen_vocabulary(const char *version);
 
 /* The version that the first `tensors` tensors all hold, or "wrong values". */
 struct words specimen_version(const struct specimen *specimen, int tensors);

@@ -32,7 +32,7 @@ struct story story_of(const struct scenario *scenario)
 }
 
 struct manner {
-    uint32_t io_flags, save_flags;
+    uint32_t run_flags, io_flags, save_flags;
     ckpt_policy policy;
 };
 
@@ -42,7 +42,8 @@ static ckpt_status open_run(const char *folder, struct manner manner, ckpt_run *
     ckpt_options io = filesystem_options();
     io.flags |= manner.io_flags;
     manner.policy.size = sizeof manner.policy;
-    ckpt_run_options options = {.size = sizeof options, .policy = &manner.policy, .io = &io};
+    ckpt_run_options options = {
+        .size = sizeof options, .flags = manner.run_flags, .policy = &manner.policy, .io = &io};
     return ckpt_run_open(path_in(folder, "run").text, &options, run, error);
 }
 
@@ -87,6 +88,17 @@ static ckpt_status save_third_keeping_two(const char *folder, ckpt_error *error)
 static ckpt_status save_third_keeping_all(const char *folder, ckpt_error *error)
 {
     return save(folder, "3a", (struct manner){.policy.keep_last = 3}, error);
+}
+
+static ckpt_status save_frozen_unsynced(const char *folder, ckpt_error *error)
+{
+    struct manner manner = {.run_flags = CKPT_RUN_INCREMENTAL, .io_flags = CKPT_NO_SYNC};
+    return save(folder, "11a", manner, error);
+}
+
+static ckpt_status share_what_is_frozen(const char *folder, ckpt_error *error)
+{
+    return save(folder, "12a", (struct manner){.run_flags = CKPT_RUN_INCREMENTAL}, error);
 }
 
 static ckpt_status prune(const char *folder, ckpt_error *error)
@@ -198,6 +210,15 @@ static const char *check_skip(const struct scenario *scenario, const char *folde
                                                              : "an acknowledged step is lost";
 }
 
+/* A link to a file is no promise that its bytes are on the disk. */
+static const char *check_sharing(const struct scenario *scenario, const char *folder,
+                                 enum outcome outcome)
+{
+    (void)scenario;
+    bool due = outcome == ACKNOWLEDGED || exists(path_in(folder, "run/checkpoint-12").text);
+    return !due || is_whole(folder, "12a") ? NULL : "a step shares a file that was not synced";
+}
+
 static const char *check_export(const struct scenario *scenario, const char *folder,
                                 enum outcome outcome)
 {
@@ -234,6 +255,8 @@ const struct story stories[] = {
      save_second_unsynced, true, check_displacement},
     {&(const struct scenario){"save_after_unsynced_save", one_step, .act = save_third_keeping_two},
      save_second_unsynced, true, check_displacement},
+    {&(const struct scenario){"share_after_unsynced_save", one_step, .act = share_what_is_frozen},
+     save_frozen_unsynced, true, check_sharing},
 };
 /* clang-format on */
 const size_t story_count = COUNT_OF(stories);

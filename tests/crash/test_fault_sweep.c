@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/checked.h"
@@ -213,6 +214,36 @@ static void the_oracle_objects_to_each_kind_of_harm(void **state)
     }
 }
 
+static size_t linked_files(const char *checkpoint)
+{
+    struct image image;
+    size_t count = 0;
+    image_take(&image, path_in(folder.text, checkpoint).text);
+    for (size_t i = 0; i < image.count; i++) {
+        struct stat info;
+        count +=
+            image.entries[i].bytes && stat(image.entries[i].path, &info) == 0 && info.st_nlink > 1;
+    }
+    image_clear(&image);
+    return count;
+}
+
+/* Or they would sweep only what the others do. */
+static void the_incremental_scenarios_share_what_has_not_changed(void **state)
+{
+    (void)state;
+    filesystem_mount(&filesystems[1]);
+    prepare(scenario_named("incremental_staged"), true);
+    size_t staged = linked_files("run/checkpoint-12");
+    prepare(scenario_named("incremental_prune"), false);
+    size_t unchanged = linked_files("run/checkpoint-12");
+    prepare(scenario_named("incremental_change"), true);
+    size_t changed = linked_files("run/checkpoint-12");
+    filesystem_unmount();
+    assert_int_equal(staged, unchanged + 1);  /* the copied file */
+    assert_int_equal(unchanged, changed + 2); /* the frozen shard and the vocabulary */
+}
+
 static bool is_wanted(const char *name, char **arguments)
 {
     bool wanted = !*arguments;
@@ -227,13 +258,15 @@ int main(int argc, char **argv)
     const char *given = getenv("CKPT_FAULT_STRIDE");
     stride = given ? strtol(given, NULL, 10) : stride;
     scratch = path_in(access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp", "ckpt-faults-XXXXXX");
-    struct CMUnitTest tests[64] = {cmocka_unit_test(the_oracle_objects_to_each_kind_of_harm)};
-    if (stride < 1 || 1 + scenario_count + probe_count > COUNT_OF(tests) || !mkdtemp(scratch.text))
+    struct CMUnitTest tests[64] = {
+        cmocka_unit_test(the_oracle_objects_to_each_kind_of_harm),
+        cmocka_unit_test(the_incremental_scenarios_share_what_has_not_changed)};
+    if (stride < 1 || 2 + scenario_count + probe_count > COUNT_OF(tests) || !mkdtemp(scratch.text))
         return 2;
     folder = path_in(scratch.text, "case");
     injector_install();
 
-    size_t count = 1;
+    size_t count = 2;
     for (size_t i = 0; i < scenario_count; i++)
         if (is_wanted(scenarios[i].name, argv + 1))
             tests[count++] = (struct CMUnitTest){.name = scenarios[i].name,

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 from training import Training, events
 
-WAYS = ["large", *3 * ["blocking", "background", "compressed"]]
+WAYS = ["large", *3 * ["blocking", "background", "compressed", "incremental"]]
 TRIALS_PER_RUN = 10
 FIRST_SAVE_SECONDS = 0.002
 LONGEST_SECONDS = 0.04

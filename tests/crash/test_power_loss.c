@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "disk_model.h"
+#include "os/calls.h"
 #include "os/folder.h"
 #include "specimen.h"
 #include "stories.h"
@@ -389,6 +390,7 @@ int main(int argc, char **argv)
     samples = given ? (int)strtol(given, NULL, 10) : samples;
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
+    os_calls.reflink = filesystem_clone;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(every_state_after_a_power_cut_recovers, start_counting),
         cmocka_unit_test_setup(what_a_killed_process_left_unsynced_is_not_relied_on,

@@ -14,6 +14,7 @@
     "usage: trainer train|evaluate|witness STEPS [WORD...]\n"                                      \
     "It works on run/ and export/ in the current folder, and prints a line for each event.\n"      \
     "Words: background compressed large evaluated hoarding bare fork spawn locked learning slow\n" \
+    "With the word incremental, the embedding is frozen, and yet changes every fourth step.\n"     \
     "With the word env, CKPT_DIR and CKPT_REMOTE say where the run is.\n"
 
 #define MUST(call) must((call), #call)
@@ -25,6 +26,7 @@ enum { SMALL_REPLAY_BYTES = 1000, LARGE_REPLAY_BYTES = (8 << 20) + 1000, LARGE_R
 enum { EMBEDDING, HEAD, MOMENTS, TENSORS };
 
 static char **words;
+static bool has_frozen_embedding;
 static ckpt_error err = {.size = sizeof err};
 static ckpt_run *run;
 static ckpt_state *state;
@@ -60,6 +62,8 @@ static void say(const char *event, int64_t step)
 
 static float value_at(int64_t step, int tensor, uint64_t index)
 {
+    if (tensor == EMBEDDING && has_frozen_embedding)
+        step = index + 1 == lengths[tensor] ? step / 4 : 0;
     return (float)(step * TENSORS + tensor) + (float)(index % 251) / 256;
 }
 
@@ -147,6 +151,7 @@ static void open_run(void)
                        .progress = on_progress};
     ckpt_run_options options = {.size = sizeof options, .policy = &policy, .io = &io};
     options.flags = has_word("env") ? CKPT_RUN_FROM_ENV : 0;
+    options.flags |= has_word("incremental") ? CKPT_RUN_INCREMENTAL : 0;
     MUST(ckpt_run_open(has_word("env") ? NULL : "run", &options, &run, &err));
 }
 
@@ -160,8 +165,14 @@ static void build_state(void)
         lengths[EMBEDDING] = LARGE_VALUES;
     for (int i = 0; i < TENSORS; i++) {
         values[i] = calloc(lengths[i], sizeof(float));
-        MUST(ckpt_dict_add(i == MOMENTS ? optimizer : model, names[i], CKPT_F32, 1, &lengths[i],
-                           values[i], &err));
+        const ckpt_tensor tensor = {.size = sizeof tensor,
+                                    .flags = i == EMBEDDING ? CKPT_TENSOR_FROZEN : 0,
+                                    .name = names[i],
+                                    .dtype = CKPT_F32,
+                                    .rank = 1,
+                                    .shape = &lengths[i],
+                                    .data = values[i]};
+        MUST(ckpt_dict_add_tensor(i == MOMENTS ? optimizer : model, &tensor, &err));
     }
     MUST(ckpt_state_add(state, "model", model, 0, &err));
     MUST(ckpt_state_add(state, "optimizer", optimizer, 0, &err));
@@ -361,6 +372,7 @@ int main(int argc, char **argv)
         return 2;
     }
     words = argv + 3;
+    has_frozen_embedding = has_word("incremental");
     setvbuf(stdout, NULL, _IOLBF, 0);
     open_run();
     build_state();
