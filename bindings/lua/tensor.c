@@ -162,8 +162,7 @@ int lk_tensor(lua_State *L)
 int lk_block(lua_State *L)
 {
     lua_settop(L, 4);
-    const struct lk_tensor *part = lk_tensor_check(L, 1);
-    ckpt_tensor layout = *part->view;
+    ckpt_tensor layout = *lk_tensor_check(L, 1)->view;
     uint32_t whole_rank, start_rank;
     layout.whole_shape = check_dimensions(L, 2, &whole_rank, 0);
     layout.start = check_dimensions(L, 3, &start_rank, 1);
@@ -173,7 +172,7 @@ int lk_block(lua_State *L)
     layout.name = LK_UNNAMED;
     layout.flags &= CKPT_TENSOR_VOLATILE;
     layout.flags |= lk_option_boolean(L, 4, "replica", false) ? CKPT_TENSOR_REPLICA : 0;
-    lk_tensor_from(L, &layout, 1)->frozen = part->frozen;
+    lk_tensor_from(L, &layout, 1);
     return 1;
 }
 

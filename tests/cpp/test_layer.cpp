@@ -586,9 +586,9 @@ static void frozen_tensors_get_a_shard_of_their_own_and_are_not_believed(void **
 
     for (uint32_t step = 1; step <= 2; step++) {
         ckpt::Checkpoint saved = run.find(step).value();
-        ckpt::Dict last = ckpt::Reader(saved.path() / "model-00002-of-00002.safetensors").load();
-        assert_int_equal(last.size(), 3);
-        assert_int_equal(*last.data<uint32_t>("transferred"), 0x40400000 + step - 1);
+        ckpt::Dict frozen = ckpt::Reader(saved.path() / "model-00001-of-00002.safetensors").load();
+        assert_int_equal(frozen.size(), 3);
+        assert_int_equal(*frozen.data<uint32_t>("transferred"), 0x40400000 + step - 1);
     }
 }
 

@@ -561,6 +561,7 @@ static ckpt_status new_compressed(const char *folder, ckpt_error *err)
 #define STAYS(path, content) {path, content, NULL, 0, NULL}
 #define BECOMES(path, before, after, flags) {path, before, after, PROMISED | (flags), NULL}
 #define GOES(path, before, flags, needs) {path, before, "absent", flags, needs}
+#define SHARING .atomic = true, .incremental = true
 #define WITH_STORE .repeatable = true, .has_store = true
 
 const struct scenario scenarios[] = {
@@ -596,21 +597,21 @@ const struct scenario scenarios[] = {
         GOES(STEP(1), "1a", 0, A_LATER_STEP),
         {STEP(2), "absent", "2a", 0, NULL},
         BECOMES(STEP(3), "absent", "3a", 0)}},
-    {"incremental_staged", frozen_step_staged, share_through_staging, .atomic = true, .facts = {
+    {"incremental_staged", frozen_step_staged, share_through_staging, SHARING, .facts = {
         STAYS(STEP(11), "11a"),
         BECOMES(STEP(12), "absent", "12a", 0)}},
-    {"incremental_change", frozen_step, change_what_is_frozen, .atomic = true, .facts = {
+    {"incremental_change", frozen_step, change_what_is_frozen, SHARING, .facts = {
         STAYS(STEP(11), "11a"),
         BECOMES(STEP(12), "absent", "12b", 0)}},
-    {"incremental_prune", two_steps_sharing, share_and_prune, .atomic = true, .facts = {
+    {"incremental_prune", two_steps_sharing, share_and_prune, SHARING, .facts = {
         GOES(STEP(11), "11a", 0, STEP(13)),
         GOES(STEP(12), "12a", 0, STEP(13)),
         BECOMES(STEP(13), "absent", "13a", 0)}},
-    {"incremental_overwrite", two_steps_sharing, overwrite_what_is_shared, .atomic = true,
+    {"incremental_overwrite", two_steps_sharing, overwrite_what_is_shared, SHARING,
      .repeatable = true, .facts = {
         STAYS(STEP(11), "11a"),
         BECOMES(STEP(12), "12a", "12b", 0)}},
-    {"incremental_background", frozen_step, share_in_background, .facts = {
+    {"incremental_background", frozen_step, share_in_background, .incremental = true, .facts = {
         GOES(STEP(11), "11a", 0, A_LATER_STEP),
         {STEP(12), "absent", "12a", 0, NULL},
         BECOMES(STEP(13), "absent", "13b", 0)}},

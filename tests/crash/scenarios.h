@@ -38,6 +38,7 @@ struct scenario {
     bool atomic;          /* a failure other than CKPT_NOT_DURABLE keeps no promise */
     bool repeatable;      /* acting again finishes the job */
     bool has_store;       /* tiers_check judges it */
+    bool incremental;     /* a sample of the faults is thinner, to save time */
     struct fact facts[8]; /* ended by a NULL path */
 };
 

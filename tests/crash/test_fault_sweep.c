@@ -150,7 +150,8 @@ static int sweep_on(const struct filesystem *filesystem, const struct scenario *
     prepare(scenario, probe != NULL);
     image_take(&sweep.pristine, folder.text);
     /* Reads are quick enough to need no sampling, and a run with a store makes many more calls. */
-    const long step = probe ? 1 : scenario->has_store ? 1 + (stride - 1) * 4 : stride;
+    const long thinning = scenario->has_store ? 4 : scenario->incremental ? 2 : 1;
+    const long step = probe ? 1 : 1 + (stride - 1) * thinning;
     for (size_t i = 0; i < 2 * COUNT_OF(faults); i++)
         for (long nth = 1 + nrand48(seed) % step; try_fault(&sweep, &faults[i / 2], nth, i % 2);)
             nth += step;

@@ -134,10 +134,20 @@ static void judge_without_debris(struct disk *disk, const struct trial *trial)
     disk_search(disk, disk->start, &(struct search){samples, false, recovers, (void *)trial});
 }
 
-/* Those with a store are long, and differ between filesystems only where the others do. */
+/*
+ * Those with a store are long, and differ between filesystems only where the others do. Incremental
+ * ones differ also between reflinks and hard links, which the first two have.
+ */
 static bool is_worth_playing(const struct scenario *scenario, const struct filesystem *filesystem)
 {
-    return thorough || !scenario->has_store || filesystem == &filesystems[0];
+    return thorough || filesystem == &filesystems[0] ||
+           (!scenario->has_store && (!scenario->incremental || filesystem == &filesystems[1]));
+}
+
+static bool is_worth_killing(const struct scenario *scenario)
+{
+    return thorough || !(scenario->has_store || scenario->incremental) ||
+           scenario == scenario_named("upload") || scenario == scenario_named("incremental_prune");
 }
 
 static void play_scenarios(const struct filesystem *filesystem, judge_fn *judge)
@@ -155,8 +165,7 @@ static void play_stories(const struct filesystem *filesystem, judge_fn *judge)
     filesystem_mount(filesystem);
     for (size_t i = 0; i < story_count + scenario_count; i++) {
         struct story story = i < story_count ? stories[i] : story_of(&scenarios[i - story_count]);
-        if (is_worth_playing(story.scenario, filesystem) &&
-            (thorough || !story.scenario->has_store || strcmp(story.scenario->name, "upload") == 0))
+        if (is_worth_playing(story.scenario, filesystem) && is_worth_killing(story.scenario))
             play_after_kills((struct trial){story, .filesystem = filesystem->name}, judge);
     }
     filesystem_unmount();

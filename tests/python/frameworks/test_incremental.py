@@ -17,7 +17,7 @@ from ranks import launch
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from trainer_support import assert_same, gpt2, lora, model_in
+from trainer_support import assert_same, gpt2, lora, model_in, mostly_frozen
 
 BASE = {"0.weight", "0.bias", "1.weight", "1.bias"}
 WAYS = {"blocking": {}, "copied": {"wait": False}, "borrowed": {"wait": False, "copy": False}}
@@ -98,8 +98,8 @@ def test_each_checkpoint_is_a_whole_folder(memory, tmp_path):
 
 
 def test_from_pretrained_loads_a_checkpoint_and_an_export(memory):
-    model = gpt2().requires_grad_(False)
-    norm = model.transformer.ln_f.requires_grad_(True)
+    model = mostly_frozen()
+    norm = model.transformer.ln_f
     second, first = save_twice(memory / "run", {"model": model}, lambda: norm.bias.add_(1))
     assert {"transformer.wte.weight", "lm_head.weight"} < shared(second, first)
     shutil.rmtree(first.path)
@@ -141,7 +141,7 @@ def test_a_base_that_is_loaded_late_is_shared_again(memory):
         run.resume(state)
         state["model"].load_state_dict(build(1)["model"].state_dict())
         saved = [run.save(step, state) for step in range(3)]
-    assert shared(saved[2], saved[1]) == BASE
+    assert shared(saved[2], saved[1]) >= BASE == shard_mates(saved[2], "0.weight")
 
 
 def test_wrappers_strides_scales_and_extra_state_are_seen_through(memory):

@@ -24,6 +24,7 @@ from trainer_support import (
     gpt2,
     lora,
     model_in,
+    mostly_frozen,
     rows,
     steps,
     trained,
@@ -205,6 +206,12 @@ def with_transformers_4(root):
     made = trained(root / "improved", settings | {"save_strategy": "best"})
     assert steps(root / "improved") == [4]
     assert_same(made.model, model_in(root / "stock/checkpoint-4"))
+
+    options = {"model": mostly_frozen, "incremental": True}
+    made = trained(root / "frozen", **options)
+    assert (root / "frozen/checkpoint-8/model.safetensors.index.json").exists()
+    assert_same(model_in(root / "frozen/checkpoint-8"), made.model)
+    assert_same(trained(root / "frozen", resume=True, **options).model, made.model)
 
 
 def test_it_works_with_transformers_4(tmp_path):

@@ -22,6 +22,12 @@ def gpt2(positions=8):
     return transformers.GPT2LMHeadModel(config)
 
 
+def mostly_frozen():
+    model = gpt2().requires_grad_(False)
+    model.transformer.ln_f.requires_grad_(True)
+    return model
+
+
 def lora(*names):
     """The last of the adapters is trained."""
     import peft
