@@ -2,6 +2,7 @@ support_include = include_directories('support')
 support = static_library(
   'support',
   'support/crowd_support.c',
+  'support/device_support.c',
   'support/fault_support.c',
   'support/group_support.c',
   'support/run_support.c',
@@ -13,10 +14,10 @@ support = static_library(
 
 # The folders are those of lib/. Each FOLDER/test_NAME.c is one program.
 unit_tests = {
-  'base': ['base', 'log'],
+  'base': ['base', 'crc32', 'log'],
   'os': ['os'],
   'tensor': ['cast', 'columns', 'dict', 'transfer'],
-  'format': ['ckptz', 'header', 'huffman', 'json', 'manifest', 'nested', 'trainer_state'],
+  'format': ['ckptz', 'header', 'huffman', 'inflate', 'json', 'manifest', 'nested', 'trainer_state'],
   'policy': ['retention', 'retention_model', 'rules'],
   'io': ['local', 'odd_mounts', 'pipeline', 'replace', 'sync', 'wait'],
   'store': ['by_url'],
@@ -26,10 +27,10 @@ unit_tests = {
   'state': ['replicas', 'roles', 'state'],
   'checkpoint': ['foreign', 'trainer_layouts'],
   'run': ['cadence', 'cluster', 'history', 'scan'],
-  'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'space'],
+  'retention': ['evaluate', 'long_run', 'plan', 'prune', 'safeguards', 'select', 'shared_space', 'space'],
   'remote': ['outage', 'simulation', 'stale_folder', 'tiers'],
   'open': ['bit_flips', 'environment', 'format', 'verify'],
-  'save': ['background', 'commit', 'crowd', 'group', 'group_faults', 'recorded', 'unchanged'],
+  'save': ['background', 'commit', 'crowd', 'device', 'group', 'group_faults', 'incremental', 'recorded', 'unchanged'],
   'resume': ['fallback', 'fresh_start', 'group_resume', 'overlaps', 'resume'],
   'export': ['average', 'best', 'consolidate', 'convert', 'export', 'parts', 'planned'],
   'sweep': ['sweep', 'sweep_export'],
