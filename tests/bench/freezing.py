@@ -70,23 +70,25 @@ class Saver:
         return {FROZEN: timed(self.run.resume, self.state)}
 
 
-def space_of(folder: Path) -> int:
+def space_of(folder: Path, pattern: str) -> int:
     """Counts a hard link once. It cannot see that reflinks share their blocks."""
-    files = (path.stat() for path in folder.rglob("*") if path.is_file())
+    files = (path.stat() for path in folder.rglob(pattern) if path.is_file())
     return sum({each.st_ino: each.st_blocks * 512 for each in files}.values())
 
 
 def print_space(tuning: Tuning, folder: Path) -> None:
+    """Adam's moments triple what each checkpoint adds, so the model is also shown alone."""
     saver = Saver(libckpt.Run(folder, incremental=True), tuning, tuning.model)
-    saver.save()
-    one = space_of(folder)
-    for _ in range(CHECKPOINTS - 1):
+    for _ in range(CHECKPOINTS):
         saver.save()
-    ratio = space_of(folder) / one
-    print(
-        f"frozen: {CHECKPOINTS} incremental checkpoints take {ratio:.2f}x the {one / 1e6:.0f} MB "
-        f"of one; the target of {SPACE_TARGET}x is {'met' if ratio <= SPACE_TARGET else 'missed'}"
-    )
+    for what, pattern in ("with Adam", "*"), ("the model alone", "model*"):
+        one = space_of(folder / "checkpoint-1", pattern)
+        ratio = space_of(folder, pattern) / one
+        verdict = "met" if ratio <= SPACE_TARGET else "missed"
+        print(
+            f"frozen: {CHECKPOINTS} incremental checkpoints, {what}, take {ratio:.2f}x the "
+            f"{one / 1e6:.0f} MB of one; the target of {SPACE_TARGET}x is {verdict}"
+        )
     shutil.rmtree(folder)
 
 

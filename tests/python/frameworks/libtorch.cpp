@@ -192,7 +192,8 @@ void freeze(const std::string &folder)
         net.forward(torch::randn({16, 4}));
         if (step == 3)
             net.first->weight.view(at::kInt)[-1][-1].bitwise_xor_(1);
-        run.save(step, live.borrow());
+        ckpt::State state = live.borrow();
+        run.save(step, state);
     }
 }
 
