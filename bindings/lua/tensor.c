@@ -43,7 +43,7 @@ static struct lk_tensor *push_view(lua_State *L, int dict, const ckpt_tensor *vi
 {
     dict = lua_absindex(L, dict);
     struct lk_tensor *tensor = lua_newuserdata(L, sizeof *tensor);
-    *tensor = (struct lk_tensor){.view = view};
+    *tensor = (struct lk_tensor){.view = view, .frozen = view->flags & CKPT_TENSOR_FROZEN};
     lua_createtable(L, 1, 0);
     lua_pushvalue(L, dict);
     lua_rawseti(L, -2, 1);
@@ -197,6 +197,17 @@ static int tensor_dtype(lua_State *L)
     return 1;
 }
 
+static int tensor_freeze(lua_State *L)
+{
+    struct lk_tensor *tensor = lk_tensor_check(L, 1);
+    const bool given = !lua_isnoneornil(L, 2);
+    if (given)
+        luaL_checktype(L, 2, LUA_TBOOLEAN);
+    tensor->frozen = !given || lua_toboolean(L, 2);
+    lua_pushvalue(L, 1);
+    return 1;
+}
+
 static int tensor_totable(lua_State *L)
 {
     lk_elements_push(L, lk_tensor_check(L, 1)->view);
@@ -308,8 +319,10 @@ static int tensor_tostring(lua_State *L)
 }
 
 static const luaL_Reg methods[] = {
-    {"bytes", tensor_bytes}, {"dtype", tensor_dtype},     {"get", tensor_get}, {"set", tensor_set},
-    {"shape", tensor_shape}, {"totable", tensor_totable}, {NULL, NULL},
+    {"bytes", tensor_bytes},     {"dtype", tensor_dtype},
+    {"freeze", tensor_freeze},   {"get", tensor_get},
+    {"set", tensor_set},         {"shape", tensor_shape},
+    {"totable", tensor_totable}, {NULL, NULL},
 };
 
 static const luaL_Reg metamethods[] = {

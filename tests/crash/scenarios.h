@@ -38,6 +38,7 @@ struct scenario {
     bool atomic;          /* a failure other than CKPT_NOT_DURABLE keeps no promise */
     bool repeatable;      /* acting again finishes the job */
     bool has_store;       /* tiers_check judges it */
+    bool incremental;     /* a sample of the faults is thinner, to save time */
     struct fact facts[8]; /* ended by a NULL path */
 };
 
@@ -59,6 +60,9 @@ struct filesystem {
 /* "full", "nfs" (basic), "overlay", "cluster" (basic, no links or folder syncs) and "lockless". */
 extern const struct filesystem filesystems[];
 extern const size_t filesystem_count;
+
+/* Stands in for a reflink, which the real filesystem may lack. It goes past os_calls. */
+int filesystem_clone(int to_fd, int from_fd);
 
 /* Wraps the present entries of os_calls. Unmounting restores the whole table as it was then. */
 void filesystem_mount(const struct filesystem *filesystem);
