@@ -6,12 +6,16 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import accelerating
 import chart
 import crowding
+import freezing
 import libckpt
 import safetensors.torch
 import scaling
 import sharding
+import staging
+import torch
 import training
 import uploading
 from averaging import COLD_AVERAGE, SOURCES, WARM_AVERAGE, Averager, write_sources
@@ -92,6 +96,9 @@ SPEED_TARGETS = [
     (COMPRESS["BF16"], CKPTZ_ALONE, ZLIB, 10.0),
     (COMPRESS["F32"], CKPTZ_ALONE, ZLIB, 10.0),
     *((job, CKPTZ, ZIPNN, 1.0) for job in DECOMPRESS.values()),
+    *freezing.SPEED_TARGETS,
+    *staging.SPEED_TARGETS,
+    *accelerating.SPEED_TARGETS,
     *uploading.SPEED_TARGETS,
 ]
 MEMORY_TARGET_MB = 64
@@ -319,9 +326,12 @@ PARTS = {
     "crowd": measure_crowd,
     "stall": measure_stall,
     "loop": measure_loop,
+    "frozen": freezing.measure,
+    "callbacks": staging.measure,
     "scale": measure_scale,
     "compression": measure_compression,
     "remote": measure_remote,
+    "gpu": accelerating.measure,
 }
 
 
@@ -370,7 +380,8 @@ def main() -> None:
     parser.add_argument("--folder", default="build", help="a folder on the disk to measure")
     parser.add_argument("--rounds", type=positive, default=6, help="rounds after the warm-up")
     parser.add_argument("--shrink", type=positive, default=1, help="divide the workloads' sizes")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    usual = [part for part in PARTS if part != "gpu" or torch.accelerator.is_available()]
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=usual, help="the parts to run")
     parser.add_argument("--resume", action="store_true", help="keep the last run's finished parts")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the results")
     sys.stdout.reconfigure(line_buffering=True)  # A run that is killed keeps its tables.

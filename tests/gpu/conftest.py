@@ -17,12 +17,14 @@ def pytest_configure(config):
     if config.getoption("--simulated"):
         simulated.install()
         simulated.counter("scribbles").value = 1
-        collect_ignore.clear()
+        collect_ignore[:] = ["test_cuda_example.py"]  # tests/examples simulates CUDA for it.
     elif not torch.accelerator.is_available():
         raise pytest.UsageError(
             f"torch {torch.__version__} finds no accelerator here, and these tests need one; "
             "add --simulated to run them on the simulated device"
         )
+    elif not torch.version.cuda:
+        collect_ignore.append("test_cuda_example.py")
 
 
 @pytest.fixture
