@@ -10,7 +10,8 @@
  * - **Structs** start with `size`, which the caller sets to the `sizeof` of the struct, and grow
  *   only at the end. A zero field means the default, and a NULL struct means all defaults. A
  *   nonzero field or flag that this version does not know fails with ::CKPT_TOO_NEW. A struct that
- *   the library makes may be longer than yours, so structs never form arrays.
+ *   the library makes may have another size than yours, so structs never form arrays, and you set
+ *   `size` again in a copy.
  * - **Enums** only name constants, and are never a type: the size of one is the compiler's choice.
  *   Later versions may add constants, so expect a value that you do not know. Booleans are
  *   `int32_t`.
@@ -207,9 +208,6 @@ CKPT_CHECKED ckpt_status ckpt_dtype_cast(void *to, ckpt_dtype to_dtype, const vo
  * it. It runs on the thread that made the call, at rising offsets, unless the tensor has
  * ::CKPT_TENSOR_CONCURRENT. With ::CKPT_RUN_INCREMENTAL, a save may start a source again from 0.
  * Any status but ::CKPT_OK fails the call, with the message left in @p err if there is one.
- *
- * If the tensor has a ::ckpt_device, it need only enqueue the transfer, and a snapshot asks for the
- * whole tensor at once.
  */
 typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *buffer,
                                         uint64_t length, ckpt_error *err);
@@ -230,6 +228,9 @@ typedef void (*ckpt_release_fn)(void *context, void *memory, uint64_t bytes);
 /**
  * A queue of transfers, such as a CUDA stream, and the host memory that suits it.
  *
+ * Its `source` and `sink` stand for those of each tensor on it, and get that tensor's `context`.
+ * They need only enqueue the transfer, and a snapshot asks for a whole tensor at once.
+ *
  * The library neither touches nor releases a transfer's buffer until `wait` has returned. Only
  * ckpt_run_start_save() with ::CKPT_SAVE_NO_COPY returns while transfers are pending.
  *
@@ -241,10 +242,12 @@ typedef void (*ckpt_release_fn)(void *context, void *memory, uint64_t bytes);
 typedef struct ckpt_device {
     uint32_t size;             /**< `sizeof(ckpt_device)`. */
     uint32_t flags;            /**< None is defined: 0. */
+    ckpt_transfer_fn source;   /**< Required for saves. */
+    ckpt_transfer_fn sink;     /**< Required for loads. */
     ckpt_wait_fn wait;         /**< NULL if a transfer has ended when its callback returns. */
     ckpt_allocate_fn allocate; /**< Optional. It may run on any thread. */
     ckpt_release_fn release;   /**< Required with `allocate`. It may run on any thread. */
-    void *context;             /**< Passed to all three. */
+    void *context;             /**< Passed to the last three. */
 } ckpt_device;
 
 /** The bits of ckpt_tensor::flags. */
@@ -260,8 +263,9 @@ enum ckpt_tensor_flag {
 };
 
 /**
- * A named tensor, and where its bytes are: at `data`, or behind `source` and `sink`. Strides that
- * step within an element are ::CKPT_INVALID, and so are any but row-major ones with callbacks.
+ * A named tensor, and where its bytes are: at `data`, behind `source` and `sink`, or on `device`.
+ * Strides that step within an element are ::CKPT_INVALID, and so are any but row-major ones with
+ * callbacks.
  *
  * With a `whole_shape` it is a *block*: the part, of this `shape` and at `start`, of a tensor that
  * is split among the ranks of a ::ckpt_group. A run saves blocks, and any load fills one with its
@@ -283,8 +287,8 @@ typedef struct ckpt_tensor {
     uint64_t bytes;              /**< The row-major size. The library sets it and ignores yours. */
     const uint64_t *whole_shape; /**< For a block, `rank` dimensions of the whole; else NULL. */
     const uint64_t *start;       /**< For a block, the index in the whole of its first element. */
-    const ckpt_device *device;   /**< Where `source` and `sink` enqueue. It is borrowed, as `data`
-                                      is. Optional. */
+    const ckpt_device *device;   /**< In place of `data`, `source` and `sink`: the device that moves
+                                      the bytes. It is borrowed, as `data` is. */
 } ckpt_tensor;
 
 /** Tensors by name, in the order they were added, plus string metadata. */
@@ -794,7 +798,7 @@ CKPT_CHECKED ckpt_status ckpt_state_choose_blocks(ckpt_state *state, const char 
 
 /**
  * Sees a @p tensor that a resume is about to allocate. To have it read into memory of your own,
- * such as a device's, clear ::CKPT_TENSOR_OWNED, and set `data` or else `sink`, `context` and
+ * such as a device's, clear ::CKPT_TENSOR_OWNED, and set `data`, or `context` with `sink` or
  * `device`. Any status but ::CKPT_OK fails the resume.
  */
 typedef ckpt_status (*ckpt_place_fn)(void *context, ckpt_tensor *tensor, ckpt_error *err);

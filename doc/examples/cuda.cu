@@ -67,8 +67,9 @@ static void release_pinned(void *, void *memory, uint64_t)
     cudaFreeHost(memory);
 }
 
-static const ckpt_device gpu = {sizeof gpu,     0,      wait_for_copies, allocate_pinned,
-                                release_pinned, nullptr};
+static const ckpt_device gpu = {
+    sizeof gpu, 0, to_host, to_gpu, wait_for_copies, allocate_pinned, release_pinned, nullptr,
+};
 
 // What is enqueued on `later` from now on waits for what `first` has so far. The host does not.
 static void order(cudaStream_t first, cudaStream_t later)
@@ -97,8 +98,6 @@ static void add_item(ckpt_state *state, const char *item, const char *name, floa
     tensor.dtype = CKPT_F32;
     tensor.rank = 1;
     tensor.shape = shape;
-    tensor.source = to_host;
-    tensor.sink = to_gpu;
     tensor.context = values;
     tensor.device = &gpu;
     ckpt_dict *dict = ckpt_dict_new();

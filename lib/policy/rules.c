@@ -236,7 +236,9 @@ static ckpt_status finish(struct policy_draft *draft, ckpt_policy **policy, ckpt
     }
     *policy = &block->policy;
     **policy = draft->rules;
-    (*policy)->size = sizeof(ckpt_policy);
+    /* A program of 1.0 may hand back a copy of its own length, with this size still in it. */
+    (*policy)->size =
+        draft->rules.max_bytes ? sizeof(ckpt_policy) : offsetof(ckpt_policy, max_bytes);
     (*policy)->metric = ranking.metric;
     (*policy)->mode = ranking.mode;
     (*policy)->keep_best = ranking.keep_best;

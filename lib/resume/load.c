@@ -139,6 +139,7 @@ static ckpt_status allocate_tensor(struct source *source, const ckpt_tensor *sto
                                    ckpt_error *err)
 {
     ckpt_tensor tensor = *stored;
+    tensor.size = sizeof tensor;
     tensor.flags = CKPT_TENSOR_OWNED;
     uint64_t start[TENSOR_MAX_RANK] = {0}, shape[TENSOR_MAX_RANK];
     if (source->item->choose) {

@@ -139,7 +139,8 @@ ckpt_status dict_append(ckpt_dict *dict, const ckpt_tensor *tensor, ckpt_error *
 {
     struct contents *contents = &dict->contents;
     ckpt_tensor copy = *tensor;
-    copy.size = sizeof copy;
+    /* A program of 1.0 may hand back a copy of its own length, with this size still in it. */
+    copy.size = copy.device ? sizeof copy : offsetof(ckpt_tensor, device);
     copy.name = arena_string(&contents->arena, tensor->name);
     copy.shape = arena_copy(&contents->arena, tensor->shape, copy.rank * sizeof *copy.shape);
     if (tensor->strides)

@@ -92,20 +92,33 @@ static ckpt_status check_strides_are_bytes(const ckpt_tensor *tensor, ckpt_error
     return CKPT_OK;
 }
 
+/* A copy of one of the library's tensors has them already. */
+static ckpt_status take_device_callbacks(ckpt_tensor *tensor, ckpt_error *err)
+{
+    const ckpt_device *device = tensor->device;
+    TRY(device_check(device, err));
+    if (tensor->data || tensor->flags & CKPT_TENSOR_OWNED)
+        return error_set(err, CKPT_INVALID,
+                         "it has a device, so only that can reach it; put its address in context, "
+                         "not in data, and leave out CKPT_TENSOR_OWNED");
+    if ((tensor->source && tensor->source != device->source) ||
+        (tensor->sink && tensor->sink != device->sink))
+        return error_set(err, CKPT_INVALID, "it has a device, and so no source or sink of its own");
+    tensor->source = device->source;
+    tensor->sink = device->sink;
+    return CKPT_OK;
+}
+
 static ckpt_status locate(ckpt_tensor *tensor, ckpt_error *err)
 {
-    bool on_host = tensor->data || tensor->flags & CKPT_TENSOR_OWNED;
-    if (on_host && tensor->device)
-        return error_set(err, CKPT_INVALID,
-                         "it has a device, so only its callbacks can reach it; put the device's "
-                         "address in context, not in data, and leave out CKPT_TENSOR_OWNED");
     if (tensor->device)
-        TRY(device_check(tensor->device, err));
-    if (on_host)
+        TRY(take_device_callbacks(tensor, err));
+    if (tensor->data || tensor->flags & CKPT_TENSOR_OWNED)
         tensor->source = tensor->sink = NULL;
     else if (tensor->bytes && !tensor->source && !tensor->sink)
         return error_set(err, CKPT_INVALID,
-                         "its data is NULL; give it data, a callback or CKPT_TENSOR_OWNED");
+                         "its data is NULL; give it data, a callback or CKPT_TENSOR_OWNED, or a "
+                         "device and the size of a ckpt_tensor");
     bool zeros = !tensor->data && tensor->flags & CKPT_TENSOR_OWNED;
     if (!tensor->strides || zeros || !tensor->bytes || is_row_major(tensor)) {
         tensor->strides = NULL;

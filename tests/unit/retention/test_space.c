@@ -228,6 +228,20 @@ static void rewound_checkpoints_stay_if_they_are_all_that_is_sound(void **state)
     ckpt_run_free(run);
 }
 
+static void a_copy_of_a_policy_by_a_program_of_1_0_gets_no_budget(void **state)
+{
+    (void)state;
+    ckpt_policy *loaded, copy = {.max_bytes = 1}; /* what lies beyond that program's struct */
+    put_text("policy.json", "{\"keep_last\": 3}");
+    assert_ok(ckpt_policy_load("policy.json", &loaded, &err));
+    memcpy(&copy, loaded, offsetof(ckpt_policy, max_bytes));
+    ckpt_run *run = open_run("run", &copy);
+    save_steps(run, 1, 4);
+    assert_string_equal(steps_of(run), "2 3 4");
+    ckpt_run_free(run);
+    ckpt_policy_free(loaded);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -240,6 +254,7 @@ int main(void)
         TEST(clearing_rewound_checkpoints_makes_room_in_the_budget),
         TEST(a_budget_says_when_rewound_checkpoints_crowd_out_the_others),
         TEST(rewound_checkpoints_stay_if_they_are_all_that_is_sound),
+        TEST(a_copy_of_a_policy_by_a_program_of_1_0_gets_no_budget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -61,8 +61,6 @@ static ckpt_tensor on_device(size_t index, const uint64_t *shape)
                          .dtype = CKPT_I32,
                          .rank = 1,
                          .shape = shape,
-                         .source = simulator_source,
-                         .sink = simulator_sink,
                          .context = &arrays[index],
                          .device = &arrays[index].simulator->device};
 }
@@ -485,6 +483,9 @@ static void mistakes_in_a_device_are_refused(void **unused)
     tensor.data = arrays[1].bytes;
     assert_fails(ckpt_dict_add_tensor(dict, &tensor, &err), CKPT_INVALID, "not in data");
     tensor.data = NULL;
+    tensor.source = simulator_sink;
+    assert_fails(ckpt_dict_add_tensor(dict, &tensor, &err), CKPT_INVALID, "no source or sink");
+    tensor.source = NULL;
     device.size = 16;
     assert_fails(ckpt_dict_add_tensor(dict, &tensor, &err), CKPT_INVALID, "sizeof(ckpt_device)");
     device = gpu.device;
@@ -493,6 +494,28 @@ static void mistakes_in_a_device_are_refused(void **unused)
     device = gpu.device;
     device.release = NULL;
     assert_fails(ckpt_dict_add_tensor(dict, &tensor, &err), CKPT_INVALID, "allocate and release");
+    ckpt_dict_free(dict);
+}
+
+static void a_copy_of_a_dicts_tensor_is_safe_in_a_program_of_any_version(void **unused)
+{
+    (void)unused;
+    arrays[1].simulator = NULL;
+    ckpt_dict *dict = new_dict(0, 0), *copies = ckpt_dict_new();
+    ckpt_tensor copy;
+    memset(&copy, 0xEE, sizeof copy);
+    memcpy(&copy, ckpt_dict_at(dict, 1), offsetof(ckpt_tensor, device));
+    assert_ok(ckpt_dict_add_tensor(copies, &copy, &err));
+    assert_null(ckpt_dict_at(copies, 0)->device);
+
+    copy.name = "moved";
+    copy.data = NULL;
+    copy.device = &gpu.device;
+    assert_fails(ckpt_dict_add_tensor(copies, &copy, &err), CKPT_INVALID, "a device and the size");
+    copy = *ckpt_dict_at(dict, 0);
+    assert_ok(ckpt_dict_add_tensor(copies, &copy, &err));
+    assert_ptr_equal(ckpt_dict_at(copies, 1)->device, &gpu.device);
+    ckpt_dict_free(copies);
     ckpt_dict_free(dict);
 }
 
@@ -516,6 +539,7 @@ int main(void)
         DEVICE_TEST(each_failure_is_reported_and_leaves_nothing_pending),
         DEVICE_TEST(a_cancelled_call_leaves_nothing_pending),
         DEVICE_TEST(a_forked_child_leaves_the_devices_memory_alone),
+        DEVICE_TEST(a_copy_of_a_dicts_tensor_is_safe_in_a_program_of_any_version),
         DEVICE_TEST(mistakes_in_a_device_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

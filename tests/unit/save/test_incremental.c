@@ -263,15 +263,8 @@ static void strided_and_device_tensors_are_compared_by_their_values(void **state
     ckpt_run *run = open_incremental("out", NULL);
     tuning_start_bare(&tuning, size);
     struct array array = {&simulator, (char *)tuning.base, size};
-    ckpt_tensor base = {sizeof base,
-                        CKPT_TENSOR_FROZEN,
-                        "base",
-                        CKPT_U8,
-                        1,
-                        &size,
-                        .source = simulator_source,
-                        .context = &array,
-                        .device = &simulator.device};
+    ckpt_tensor base = {sizeof base,       CKPT_TENSOR_FROZEN,         "base", CKPT_U8, 1, &size,
+                        .context = &array, .device = &simulator.device};
     ckpt_tensor even = {sizeof even, 0, "even", CKPT_U8, 1, &half, &stride, .data = tuning.base};
     assert_ok(ckpt_dict_add_tensor(tuning.model, &base, &err));
     assert_ok(ckpt_dict_add_tensor(add_item("view"), &even, &err));

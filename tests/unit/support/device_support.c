@@ -104,7 +104,8 @@ static void release(void *context, void *memory, uint64_t bytes)
 void simulator_start(struct simulator *simulator)
 {
     *simulator = (struct simulator){
-        .device = {sizeof(ckpt_device), 0, wait_for_copies, allocate, release, simulator},
+        .device = {sizeof(ckpt_device), 0, simulator_source, simulator_sink, wait_for_copies,
+                   allocate, release, simulator},
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .opened = PTHREAD_COND_INITIALIZER,
         .caller = pthread_self(),

@@ -16,9 +16,13 @@ class Device(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        struct = structs.Device(wait=_WAIT, allocate=_ALLOCATE, release=_RELEASE, context=id(self))
-        self.pointer = ctypes.pointer(struct)
         never_freed(self)
+
+    def describe(self, source: Any, sink: Any) -> Any:
+        """A pointer to a new ckpt_device, which moves bytes through these callbacks."""
+        struct = structs.Device(source=source, sink=sink, context=id(self))
+        struct.wait, struct.allocate, struct.release = _WAIT, _ALLOCATE, _RELEASE
+        return never_freed(ctypes.pointer(struct))
 
     @abstractmethod
     def follow_caller(self) -> None:

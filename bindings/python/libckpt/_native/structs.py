@@ -99,6 +99,8 @@ class Options(Sized):
 class Device(Sized):
     _fields_ = [
         ("flags", c_uint32),
+        ("source", TransferFn),
+        ("sink", TransferFn),
         ("wait", WaitFn),
         ("allocate", AllocateFn),
         ("release", ReleaseFn),

@@ -151,8 +151,9 @@ def _shape(*sizes: int) -> Any:
 @functools.cache
 def _behind_callbacks(device: Device | None) -> structs.Tensor:
     """What the structs of transfers start as. To set these fields takes long, in a stall."""
-    pointer = device.pointer if device else None
-    return structs.Tensor(flags=constants.TENSOR_TIED, source=_source, sink=_sink, device=pointer)
+    if device:
+        return structs.Tensor(flags=constants.TENSOR_TIED, device=device.describe(_source, _sink))
+    return structs.Tensor(flags=constants.TENSOR_TIED, source=_source, sink=_sink)
 
 
 def tensor_struct(name: str, view: View, volatile: bool = False) -> structs.Tensor:
