@@ -13,6 +13,8 @@
 #include "io/compare.h"
 #include "io/pipeline.h"
 
+uint64_t share_smallest = SHARE_SMALLEST;
+
 /* With the time, since inodes are used again. Without the device, which each mount numbers anew. */
 static uint64_t key_of_inode(const struct os_info *info)
 {
@@ -33,6 +35,7 @@ struct sharing {
     const char *path;
     struct os_info source_info;
     struct os_file source, link;
+    unsigned mode; /* what the new file would have if it were written */
     bool is_reflink;
 };
 
@@ -54,15 +57,28 @@ static bool may_equal(struct sharing *sharing)
            (!contents->may_equal || contents->may_equal(contents->context, &sharing->source));
 }
 
-static ckpt_status make_link(struct sharing *sharing, bool *linked, ckpt_error *err)
+/* Links to a file that is not read-only are not ours, and someone may write through them. */
+static bool suits_hard_link(const struct sharing *sharing)
+{
+    const struct os_info *old = &sharing->source_info;
+    return !((old->mode ^ sharing->mode) & 0555U) && (old->links == 1 || share_is_read_only(old));
+}
+
+static ckpt_status make_link(struct sharing *sharing, const struct io *io, bool *linked,
+                             ckpt_error *err)
 {
     struct os_file clone;
+    struct os_info fresh;
     TRY(os_create(&clone, sharing->path, err));
     *linked = sharing->is_reflink = os_reflink(&clone, &sharing->source);
     TRY(os_close_written(&clone, err));
+    TRY(os_lstat(sharing->path, &fresh, err));
+    sharing->mode = io->keeps_mode ? io->mode : fresh.mode;
     if (*linked)
         return CKPT_OK;
     TRY(os_remove_file(sharing->path, err));
+    if (!suits_hard_link(sharing))
+        return CKPT_OK;
     /* A prune may have taken the old file. Any other trouble will show in writing a new one. */
     if (os_link(sharing->source.path, sharing->path, linked, NULL) != CKPT_OK)
         *linked = false;
@@ -74,7 +90,7 @@ static ckpt_status keep_link(struct sharing *sharing, const struct os_info *info
                              const struct io *io, struct file_record *record, ckpt_error *err)
 {
     const struct file_record *old = sharing->old.record;
-    TRY(os_set_mode(&sharing->link, info->mode & ~0222U, err));
+    TRY(os_set_mode(&sharing->link, sharing->mode & ~0222U, err));
     if (io_is_durable(io))
         TRY(os_sync(&sharing->link, err));
     char *name = record->name;
@@ -96,7 +112,7 @@ static ckpt_status link_and_compare(struct sharing *sharing, struct io *io,
     struct os_info info;
     bool linked = false, equal = false;
     uint64_t before = io->done;
-    TRY(make_link(sharing, &linked, err));
+    TRY(make_link(sharing, io, &linked, err));
     if (!linked)
         *outcome = SHARE_REFUSED;
     else if (open_regular(&sharing->link, sharing->path, contents->size, &info))
@@ -118,6 +134,9 @@ ckpt_status share_contents(struct old_file old, const struct new_contents *conte
                            enum share_outcome *outcome, ckpt_error *err)
 {
     struct sharing sharing = {.old = old, .contents = contents, .path = path};
+    *outcome = SHARE_REFUSED;
+    if (!share_is_worthwhile(old.record))
+        return CKPT_OK;
     *outcome = SHARE_DIFFERS;
     ckpt_status status =
         may_equal(&sharing) ? link_and_compare(&sharing, io, record, outcome, err) : CKPT_OK;

@@ -6,6 +6,20 @@
 #include "os/file.h"
 #include "os/folder.h"
 
+/*
+ * Other files than tensors' are shared from this size up. The smaller are configurations, which
+ * people and tools rewrite in place, and as root a write to one link would damage every checkpoint.
+ */
+#define SHARE_SMALLEST (1u << 20)
+
+/* SHARE_SMALLEST, unless a test that repeats a save thousands of times has lowered it. */
+extern uint64_t share_smallest;
+
+static inline bool share_is_worthwhile(const struct file_record *file)
+{
+    return file->tensors || file->size >= share_smallest;
+}
+
 /* A file of an earlier checkpoint. */
 struct old_file {
     const char *folder;
@@ -26,7 +40,7 @@ struct new_contents {
 
 enum share_outcome {
     SHARE_DIFFERS, /* or the old file cannot be read */
-    SHARE_REFUSED, /* by the filesystem */
+    SHARE_REFUSED, /* by the filesystem, or as a risk */
     SHARE_DONE,
 };
 

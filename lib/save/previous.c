@@ -148,12 +148,17 @@ static ckpt_status replace_by_link(const struct stage *stage, struct workdir *sc
                                    struct io *io, enum share_outcome *outcome, ckpt_error *err)
 {
     struct path written, link;
+    struct os_info info;
     if (!scratch->path)
         TRY(workdir_open(scratch, &stage->workplace, err));
     TRY(path_join(&written, stage->work.path, record->name, err));
+    TRY(os_lstat(written.text, &info, err));
+    struct io like_written = *io;
+    like_written.keeps_mode = true;
+    like_written.mode = info.mode;
     TRY(path_join(&link, scratch->path, "link", err));
-    TRY(share_copy((struct old_file){stage->previous->info.path, old}, written.text, link.text, io,
-                   record, outcome, err));
+    TRY(share_copy((struct old_file){stage->previous->info.path, old}, written.text, link.text,
+                   &like_written, record, outcome, err));
     if (*outcome != SHARE_DONE)
         return CKPT_OK;
     /* The caller may have linked the old file itself, and then the rename does nothing. */
@@ -165,6 +170,8 @@ static ckpt_status share_written(ckpt_run *run, const struct stage *stage, struc
                                  const struct file_record *old, struct file_record *record,
                                  struct io *io, ckpt_error *err)
 {
+    if (!share_is_worthwhile(old))
+        return CKPT_OK;
     if (is_recorded_alike(old, record)) {
         enum share_outcome outcome;
         TRY(replace_by_link(stage, scratch, old, record, io, &outcome, err));

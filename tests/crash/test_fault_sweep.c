@@ -19,6 +19,7 @@
 #include "base/checked.h"
 #include "image.h"
 #include "injector.h"
+#include "io/share.h"
 #include "oracle.h"
 #include "os/folder.h"
 #include "probes.h"
@@ -255,6 +256,7 @@ static bool is_wanted(const char *name, char **arguments)
 
 int main(int argc, char **argv)
 {
+    share_smallest = 0;
     (void)argc;
     const char *given = getenv("CKPT_FAULT_STRIDE");
     stride = given ? strtol(given, NULL, 10) : stride;

@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "disk_model.h"
+#include "io/share.h"
 #include "os/calls.h"
 #include "os/folder.h"
 #include "specimen.h"
@@ -394,6 +395,7 @@ static int remove_scratch(void **state)
 
 int main(int argc, char **argv)
 {
+    share_smallest = 0;
     const char *given = getenv("CKPT_POWER_SAMPLES");
     thorough = given != NULL;
     samples = given ? (int)strtol(given, NULL, 10) : samples;

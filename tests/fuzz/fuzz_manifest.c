@@ -20,9 +20,12 @@ void fuzz_start(void)
     struct manifest manifest = {"0123456789abcdef0123456789abcdef", .step = 20, .time = 1.75e9};
     CHECK_OK(manifest_set_metric(&manifest, "loss", 0.1, &err));
     CHECK_OK(manifest_set_metric(&manifest, "norm", NAN, &err));
-    add_entry(&manifest, "model", CKPT_ITEM_WEIGHTS, (struct file_record){"m.ckptz", 9, 1, true});
-    add_entry(&manifest, "adam", CKPT_ITEM_TRAINING, (struct file_record){"a.ckptz", 8, 2, true});
-    add_entry(&manifest, "a/b", CKPT_ITEM_WEIGHTS, (struct file_record){"a/b", 7, 3, false});
+    add_entry(&manifest, "model", CKPT_ITEM_WEIGHTS,
+              (struct file_record){"m.ckptz", 9, 1, .tensors = true});
+    add_entry(&manifest, "adam", CKPT_ITEM_TRAINING,
+              (struct file_record){"a.ckptz", 8, 2, .tensors = true});
+    add_entry(&manifest, "a/b", CKPT_ITEM_WEIGHTS,
+              (struct file_record){"a/b", 7, 3, .tensors = false});
     for (int stripped = 0; stripped < 2; stripped++) {
         char *text;
         CHECK_OK(manifest_to_text(&manifest, &text, &err));

@@ -53,7 +53,8 @@ static const ckpt_export_options exported = {sizeof exported, CKPT_BF16, .max_sh
 
 static void seed_marker(void)
 {
-    struct file_record files[] = {{"model.safetensors", 9, 1, true}, {"a/b", 7, 3, false}};
+    struct file_record files[] = {{"model.safetensors", 9, 1, .tensors = true},
+                                  {"a/b", 7, .crc = 3}};
     char *text;
     CHECK_OK(marker_to_text(&checkpoint, "model", &exported, &(struct file_records){files, 2, 2},
                             &text, &err));

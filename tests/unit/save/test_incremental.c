@@ -4,6 +4,7 @@
 #include "fault_support.h"
 #include "group_support.h"
 #include "io/pipeline.h"
+#include "io/share.h"
 #include "read/stored.h"
 #include "store_support.h"
 #include "tensor/dict.h"
@@ -72,12 +73,15 @@ static void frozen_tensors_are_stored_once_and_without_metadata(void **state)
     end(run);
 }
 
+/* The contents of an attached file that is worth sharing. */
+static unsigned char large[SHARE_SMALLEST];
+
 static void the_mark_does_nothing_in_other_runs(void **state)
 {
     (void)state;
     ckpt_run *run = open_run("out", NULL);
     tuning_start(&tuning, BASE_BYTES);
-    assert_ok(ckpt_state_attach_bytes(tuning.state, "a.txt", "a", 1, 0, &err));
+    assert_ok(ckpt_state_attach_bytes(tuning.state, "a.txt", large, sizeof large, 0, &err));
     tune(run, &tuning, 1, 2);
     assert_string_equal(listing("out/checkpoint-2"), "a.txt ckpt.json model.safetensors");
     assert_false(is_linked(1, 2, "a.txt"));
@@ -119,15 +123,14 @@ static void change_unseen(unsigned char *bytes)
 static void equal_checksums_are_no_proof(void **state)
 {
     (void)state;
-    unsigned char text[] = "abcdefgh";
     ckpt_run *run = open_incremental("out", NULL);
     tuning_start(&tuning, BASE_BYTES);
     for (int step = 1; step <= 2; step++) {
         change_unseen(tuning.base + 5000);
-        change_unseen(text);
-        put_file("by_path", text, 8);
+        change_unseen(large);
+        put_file("by_path", large, sizeof large);
         assert_ok(ckpt_state_attach(tuning.state, NULL, "by_path", 0, &err));
-        assert_ok(ckpt_state_attach_bytes(tuning.state, "by_bytes", text, 8, 0, &err));
+        assert_ok(ckpt_state_attach_bytes(tuning.state, "by_bytes", large, sizeof large, 0, &err));
         tune(run, &tuning, step, step);
     }
     char *headers[] = {get_file(file_at(1, BASE_FILE), NULL),
@@ -304,6 +307,7 @@ static void progress_ends_only_when_the_tensors_are_needed_no_more(void **state)
         if (step == 3) {
             assert_int_equal(chmod(file_at(2, "last.safetensors"), 0644), 0);
             flip_bit(file_at(2, "last.safetensors"), 68);
+            assert_int_equal(chmod(file_at(2, "last.safetensors"), 0444), 0);
         }
         last_done = last_total = 0;
         tune(run, &tuning, step, step);
@@ -322,7 +326,7 @@ static void background_saves_share_and_see_a_late_difference(void **state)
     (void)state;
     ckpt_run *run = open_incremental("out", NULL);
     tuning_start(&tuning, LARGE);
-    put_text("notes.txt", "constant");
+    put_file("notes.txt", large, sizeof large);
     assert_ok(ckpt_state_attach(tuning.state, NULL, "notes.txt", 0, &err));
     for (int step = 1; step <= 4; step++) {
         ckpt_job *job = NULL;
@@ -348,20 +352,22 @@ static void attached_files_are_shared_but_never_with_their_sources(void **state)
     ckpt_run *run = open_incremental("out", NULL);
     tuning_start(&tuning, BASE_BYTES);
     assert_int_equal(mkdir("tokenizer", 0777), 0);
-    put_file("tokenizer/words", tuning.base, BASE_BYTES);
-    put_text("tokenizer/count", "1");
+    put_file("tokenizer/words", large, sizeof large);
+    put_file("tokenizer/count", large, sizeof large);
+    assert_ok(ckpt_state_attach_bytes(tuning.state, "table", large, sizeof large, 0, &err));
     assert_ok(ckpt_state_attach(tuning.state, NULL, "tokenizer", 0, &err));
     assert_ok(ckpt_state_attach_bytes(tuning.state, "config.json", "{}", 2, 0, &err));
     tune(run, &tuning, 1, 1);
-    put_text("tokenizer/count", "2");
+    flip_bit("tokenizer/count", 2);
     tune(run, &tuning, 2, 2);
-    assert_true(is_linked(1, 2, "tokenizer/words") && is_linked(1, 2, "config.json"));
+    assert_true(is_linked(1, 2, "tokenizer/words") && is_linked(1, 2, "table"));
+    assert_false(is_linked(1, 2, "config.json")); /* an edit to it must not reach the others */
     assert_false(is_linked(1, 2, "tokenizer/count"));
     assert_int_equal(stat_of("tokenizer/words").st_nlink, 1);
 
     /* The same edit to the old copy and to the source must not inherit the old checksum. */
-    put_text(file_at(2, "tokenizer/count"), "3");
-    put_text("tokenizer/count", "3");
+    flip_bit(file_at(2, "tokenizer/count"), 3);
+    flip_bit("tokenizer/count", 3);
     tune(run, &tuning, 3, 3);
     assert_ok(ckpt_verify("out/checkpoint-3", NULL, NULL, NULL, &err));
     end(run);
@@ -376,7 +382,7 @@ static void commit_staged(ckpt_run *run, int step, uint32_t flags)
     ckpt_options io = {.size = sizeof io, .flags = flags};
     assert_ok(ckpt_dict_save(tuning.model, path, &io, &err));
     snprintf(path, sizeof path, "%s/vocabulary", ckpt_staging_path(staging));
-    put_text(path, "constant");
+    put_file(path, large, sizeof large);
     snprintf(path, sizeof path, "%s/state", ckpt_staging_path(staging));
     put_file(path, &step, sizeof step);
     assert_ok(ckpt_staging_commit(staging, NULL, &err));
@@ -400,6 +406,37 @@ static void what_a_caller_writes_into_a_staging_is_shared(void **state)
     assert_string_equal(listing("out/.ckpt"), "lock");
     assert_ok(ckpt_verify("out", NULL, NULL, NULL, &err));
     end(run);
+}
+
+static void commit_table(ckpt_run *run, int step, mode_t mode, const char *also_at)
+{
+    char path[4200];
+    ckpt_staging *staging = NULL;
+    assert_ok(ckpt_run_begin(run, step, 0, &staging, &err));
+    snprintf(path, sizeof path, "%s/table", ckpt_staging_path(staging));
+    put_file(path, large, sizeof large);
+    assert_int_equal(chmod(path, mode), 0);
+    assert_int_equal(also_at ? link(path, also_at) : 0, 0);
+    assert_ok(ckpt_staging_commit(staging, NULL, &err));
+    ckpt_staging_free(staging);
+}
+
+static void no_link_is_made_to_the_callers_own_file_or_to_other_permissions(void **state)
+{
+    (void)state;
+    ckpt_run *run = open_incremental("out", NULL);
+    commit_table(run, 1, 0644, "mine");
+    commit_table(run, 2, 0644, NULL);
+    commit_table(run, 3, 0700, NULL);
+    commit_table(run, 4, 0700, NULL);
+    assert_false(is_linked(1, 2, "table") || is_linked(2, 3, "table"));
+    assert_int_equal(stat_of("mine").st_mode & 0777, 0644);
+    assert_true(is_linked(3, 4, "table"));
+    assert_int_equal(stat_of(file_at(4, "table")).st_mode & 0777, 0500);
+    os_calls.reflink = imitate_reflink;
+    commit_table(run, 5, 0750, NULL);
+    assert_int_equal(stat_of(file_at(5, "table")).st_mode & 0777, 0550);
+    ckpt_run_free(run);
 }
 
 static void compressed_shards_are_shared_once_written(void **state)
@@ -579,7 +616,7 @@ static void damage_is_found_beside_a_change_and_in_attached_files(void **state)
     (void)state;
     ckpt_run *run = open_incremental("out", NULL);
     tuning_start(&tuning, BASE_BYTES);
-    assert_ok(ckpt_state_attach_bytes(tuning.state, "config.json", "{}", 2, 0, &err));
+    assert_ok(ckpt_state_attach_bytes(tuning.state, "config.json", large, sizeof large, 0, &err));
     tune(run, &tuning, 1, 2);
     damage(2, BASE_FILE);
     tuning.base[0] ^= 1;
@@ -625,7 +662,7 @@ static void strips_and_exports_leave_shared_files_alone(void **state)
     ckpt_run *run = open_incremental("out", POLICY(.keep_training = 1));
     tuning_start(&tuning, BASE_BYTES);
     add_bytes(add_item("optimizer"), "m", tuning.base, BASE_BYTES, 0);
-    assert_ok(ckpt_state_attach_bytes(tuning.state, "config.json", "{}", 2, 0, &err));
+    assert_ok(ckpt_state_attach_bytes(tuning.state, "config.json", large, sizeof large, 0, &err));
     tune(run, &tuning, 1, 3);
     assert_false(exists(file_at(2, "optimizer.safetensors")));
     assert_ok(ckpt_verify("out", NULL, NULL, NULL, &err));
@@ -759,6 +796,7 @@ int main(void)
         LINK_TEST(progress_ends_only_when_the_tensors_are_needed_no_more),
         LINK_TEST(background_saves_share_and_see_a_late_difference),
         LINK_TEST(attached_files_are_shared_but_never_with_their_sources),
+        LINK_TEST(no_link_is_made_to_the_callers_own_file_or_to_other_permissions),
         LINK_TEST(what_a_caller_writes_into_a_staging_is_shared),
         LINK_TEST(compressed_shards_are_shared_once_written),
         LINK_TEST(restarts_overwrites_and_rewinds_find_a_previous_checkpoint),
