@@ -218,7 +218,10 @@ typedef ckpt_status (*ckpt_transfer_fn)(void *context, uint64_t offset, void *bu
  */
 typedef ckpt_status (*ckpt_wait_fn)(void *context, ckpt_error *err);
 
-/** Sets @p memory to @p bytes of host memory, such as pinned memory, aligned as by `malloc`. */
+/**
+ * Sets @p memory to @p bytes of host memory, such as pinned memory, aligned as by `malloc`. A
+ * failure fails the call, so give pageable memory if that will do.
+ */
 typedef ckpt_status (*ckpt_allocate_fn)(void *context, uint64_t bytes, void **memory,
                                         ckpt_error *err);
 

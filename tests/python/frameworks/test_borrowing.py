@@ -47,7 +47,7 @@ class Wrapper:
         self.state_dict, self.load_state_dict = inner.state_dict, inner.load_state_dict
 
 
-@pytest.mark.parametrize("options", [{}, {"foreach": True}, {"fused": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"foreach": True}], ids=str)
 def test_a_step_that_no_hook_holds_back_fails_the_save_and_displaces_nothing(tmp_path, options):
     model = nn.Linear(2, 2)
     optimizer = torch.optim.AdamW(model.parameters(), **options)
@@ -60,6 +60,22 @@ def test_a_step_that_no_hook_holds_back_fails_the_save_and_displaces_nothing(tmp
     with pytest.raises(libckpt.Error, match="step 2 failed: .* was changed in place"):
         job.result()
     assert steps(run) == [1]
+
+
+def test_a_fused_step_of_any_optimizer_waits_since_torch_does_not_count_it(tmp_path, monkeypatch):
+    model, waiting = nn.Linear(2, 2), threading.Event()
+    other = torch.optim.SGD(model.parameters(), 0.1, fused=True)
+    find_change, wait = BorrowPlan.find_change, libckpt._native.Job.wait_captured
+    monkeypatch.setattr(BorrowPlan, "find_change", lambda it: waiting.wait() and find_change(it))
+    monkeypatch.setattr(libckpt._native.Job, "wait_captured", lambda it: waiting.set() or wait(it))
+    before = model.weight.detach().clone()
+    with Run(tmp_path) as run:
+        borrow(run, 1, {"model": model, "optimizer": torch.optim.SGD(model.parameters())})
+        train(model, other)
+        assert waiting.is_set()
+        run.resume({"model": model})
+    assert model.weight.equal(before)
+    assert not sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks
 
 
 def test_an_update_beside_the_optimizer_fails_the_save(tmp_path):

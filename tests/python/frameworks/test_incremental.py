@@ -28,7 +28,8 @@ def build(seed=0):
     torch.manual_seed(seed)
     base = nn.Sequential(nn.Linear(2048, 256), nn.BatchNorm1d(256)).requires_grad_(False)
     model = nn.Sequential(*base, nn.Dropout(), nn.Linear(256, 1))
-    return {"model": model, "optimizer": torch.optim.Adam(model.parameters()), "rng": libckpt.rng}
+    optimizer = torch.optim.Adam(model.parameters())
+    return {"model": model, "optimizer": optimizer, "rng": torch.default_generator}
 
 
 def learn(state):

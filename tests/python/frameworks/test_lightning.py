@@ -75,7 +75,7 @@ def fit(folder, *, epochs=6, plugins=None, callbacks=(), package=pl, resume="las
 
 
 class Fatal(torch.Tensor):
-    def cpu(self):
+    def __getitem__(self, index):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -217,6 +217,27 @@ def test_removing_a_link_spares_its_file(tmp_path):
     assert os.listdir(tmp_path) == ["a.ckpt"]
     with pytest.raises(FileNotFoundError):
         io.load_checkpoint(link)
+
+
+class Transposed(Model):
+    def configure_optimizers(self):
+        for each in self.parameters():
+            each.data = each.data.t().contiguous().t()
+        return torch.optim.AdamW(self.parameters(), 0.1, fused=True)
+
+
+def test_a_fused_optimizer_resumes_in_its_parameters_layout(tmp_path):
+    def train(folder, epochs):
+        model = Transposed()
+        keeper = pl.callbacks.ModelCheckpoint(folder, save_last=True)
+        options = {"plugins": [CheckpointIO()], "callbacks": [keeper], **QUIET}
+        trainer = pl.Trainer(accelerator="cpu", max_epochs=epochs, **options)
+        data = torch.randn(16, 4, generator=torch.Generator().manual_seed(1))
+        trainer.fit(model, torch.utils.data.DataLoader(data, batch_size=8), ckpt_path="last")
+        return model.state_dict()
+
+    train(tmp_path / "a", 1)
+    assert_same(train(tmp_path / "a", 2), train(tmp_path / "b", 2))
 
 
 if __name__ == "__main__":

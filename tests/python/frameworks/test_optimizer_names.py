@@ -537,3 +537,29 @@ def test_a_model_that_the_run_resumed_earlier_gives_the_names(tmp_path):
         run.resume({name: item})
     assert_same_weights(advance(first)["model"], advance(second)["model"])
     assert run.resume({"optimizer": Adam(Net().parameters())})  # That of another model.
+
+
+@pytest.mark.parametrize("used", [False, True])
+@pytest.mark.parametrize("kind", ["AdamW", "SGD", "Adagrad"])
+def test_a_fused_step_finds_its_moments_in_the_parameters_layout(tmp_path, kind, used):
+    def build():
+        model = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        more = {"momentum": 0.9} if kind == "SGD" else {}
+        optimizer = getattr(torch.optim, kind)(model.parameters(), 0.1, fused=True, **more)
+        return {"model": model, "optimizer": optimizer}
+
+    def step(state, seed):
+        torch.manual_seed(seed)
+        state["model"](torch.randn(2, 3, 5, 5)).square().mean().backward()
+        state["optimizer"].step()
+        state["optimizer"].zero_grad()
+
+    first, second = build(), build()
+    step(first, 1)
+    if used:
+        step(second, 9)
+    Run(tmp_path).save(1, first)
+    Run(tmp_path).resume(second)
+    for state in (first, second):
+        step(state, 2)
+    assert_same_weights(first["model"], second["model"])

@@ -19,6 +19,7 @@ from .. import _native
 from .._native import constants as c
 from .._native import logger
 from .._native.errors import Error, failure
+from .._state.optimizers import match_layouts
 from .._stores import Place, Url
 from . import classes
 from .lightning_last import Fit, owner_record, place, replace_damaged, substitutes, temporary_name
@@ -32,6 +33,7 @@ def install() -> None:
     for module in classes.installed_modules(_PACKAGES, "trainer.connectors.checkpoint_connector"):
         _wrap(module, "_CheckpointConnector", "_parse_ckpt_path", _parse_ckpt_path)
         _wrap(module, "_CheckpointConnector", "resume_start", _resume_start)
+        _wrap(module, "_CheckpointConnector", "restore_optimizers", _restore_optimizers)
         _wrap(module, "ModelCheckpoint", "_link_checkpoint", _link_checkpoint)
         _wrap(module, "ModelCheckpoint", "file_exists", _file_exists)
         _wrap(module, "ModelCheckpoint", "_should_remove_checkpoint", _should_remove_checkpoint)
@@ -185,6 +187,13 @@ def _resume_start(
     fit.lineage = (
         Lineage.after(outline.lineage, outline.step) if outline else Lineage.after(None, 0)
     )
+
+
+def _restore_optimizers(original: Any, trainer: Any, _fit: Fit) -> None:
+    """A file keeps no strides, as a pickle does."""
+    original()
+    for optimizer in trainer.optimizers:
+        match_layouts(optimizer)
 
 
 def _try_load(load: _Load, path: Any) -> Error | None:

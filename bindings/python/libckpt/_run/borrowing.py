@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -135,10 +136,19 @@ class StepHook:
             # Another hook may change the parameters as well.
             optimizer._optimizer_step_pre_hooks.move_to_end(hook.id, last=False)
             self._hooks.append(hook)
+        if module := sys.modules.get("torch.optim.optimizer"):
+            self._hooks.append(module.register_optimizer_step_pre_hook(self._before_any_step))
 
     def remove(self) -> None:
         for hook in self._hooks:
             hook.remove()
+
+    def _before_any_step(self, optimizer: Any, *_arguments: object) -> None:
+        """torch does not count the changes of a fused step, so the check would miss them."""
+        plan = self._plan()
+        is_other = plan and not any(optimizer is each for each in plan.optimizers)
+        if is_other and any(group.get("fused") for group in optimizer.param_groups):
+            self._job.wait_captured()
 
     def _before_step(self, optimizer: Any, *_arguments: object) -> None:
         plan = self._plan()

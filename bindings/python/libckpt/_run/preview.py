@@ -19,6 +19,7 @@ from .._state import aliases, nested
 from .._state.fitting import Fitting, Saved
 from .._state.items import Item, Target, module_to_resume
 from .._state.modules import is_module
+from .._state.optimizers import match_layouts
 from .._state.trainable.loading import Header
 
 _this_thread = threading.local()
@@ -101,6 +102,8 @@ def finish(fitting: Fitting, loaded: Mapping[str, Target], step: int) -> list[st
     with aliases.kept(optimizers):
         for target in loaded.values():
             target.finish()
+    for optimizer, _ in optimizers:
+        match_layouts(optimizer)
     return warnings
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -220,6 +221,24 @@ def undo_casts(optimizer: Any, saved: Any) -> None:
                 tensors = all(is_a(each, "torch", "Tensor") for each in (loaded, exact))
                 if tensors and exact.dtype != loaded.dtype == parameter.dtype:
                     state[key] = exact.to(loaded.device)
+
+
+def match_layouts(optimizer: Any) -> None:
+    """Gives loaded moments their parameter's strides, by which a fused step pairs the elements."""
+    for parameter, state in getattr(optimizer, "state", {}).items():
+        if not is_a(parameter, "torch", "Tensor") or not isinstance(state, dict):
+            continue
+        if parameter.is_sparse or parameter.is_contiguous():
+            continue
+        for key in _MOMENTS:
+            moment = state.get(key)
+            if not is_a(moment, "torch", "Tensor") or moment.shape != parameter.shape:
+                continue
+            if moment.layout == parameter.layout and moment.stride() != parameter.stride():
+                blank = sys.modules["torch"].empty_like(
+                    parameter, dtype=moment.dtype, device=moment.device
+                )
+                state[key] = blank.copy_(moment)
 
 
 def paddle_parameters(optimizer: Any, names: Names) -> list[Parameter]:
