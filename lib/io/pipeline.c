@@ -10,6 +10,7 @@
 #include "os/file.h"
 #include "os/process.h"
 
+#define HUGE_PAGE (2u << 20)
 #define MAX_SLOTS (48000000 / PIPELINE_BUFFER)
 
 enum phase { EMPTY, FILL, PACK, DRAIN };
@@ -300,9 +301,11 @@ ckpt_status pipeline_run(const struct pipeline *pipeline, struct io *io, ckpt_er
     const ckpt_device *device = devices_allocator(pipeline->devices);
     if (device)
         return run_in_memory_of(device, pipeline, threads, io, err);
+    /* Only then does the kernel align the map. Small pages at its ends would split requests. */
+    size_t size = round_up(threads * PIPELINE_BUFFER, HUGE_PAGE);
     void *buffers;
-    TRY(os_map_memory(threads * PIPELINE_BUFFER, &buffers, err));
+    TRY(os_map_memory(size, &buffers, err));
     ckpt_status status = run_with(pipeline, threads, buffers, io, err);
-    os_unmap(buffers, threads * PIPELINE_BUFFER);
+    os_unmap(buffers, size);
     return status;
 }
