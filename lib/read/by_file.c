@@ -92,20 +92,15 @@ static uint64_t buffer_origin(const struct file_chunk *chunk)
     return chunk->direct ? chunk->begin - chunk->begin % OS_BLOCK : chunk->begin;
 }
 
-static bool adjoins(const struct file_chunk *chunk, const struct file_chunk *next)
-{
-    return chunk->first->tile->file == next->first->tile->file &&
-           next->begin - chunk->end < OS_BLOCK;
-}
-
 /* Whether one read should bring both `chunk` and `next`. */
 static bool should_join(const struct file_chunk *chunk, const struct file_chunk *next)
 {
-    if (!adjoins(chunk, next))
+    if (chunk->first->tile->file != next->first->tile->file || next->begin - chunk->end >= OS_BLOCK)
         return false;
-    if (chunk->direct || chunk->first->tile->file->compressed ||
-        stored_is_object(chunk->first->tile->file))
-        return next->end - buffer_origin(chunk) <= PIPELINE_CHUNK;
+    if (chunk->direct)
+        return chunk->begin / PIPELINE_CHUNK == (next->end - 1) / PIPELINE_CHUNK;
+    if (chunk->first->tile->file->compressed || stored_is_object(chunk->first->tile->file))
+        return next->end - chunk->begin <= PIPELINE_CHUNK;
     return next->end - chunk->begin <= PIPELINE_STRIDE && next->bytes <= SMALL_TENSOR &&
            chunk->last->tile->tensor->bytes <= SMALL_TENSOR;
 }
@@ -125,19 +120,12 @@ static ckpt_status add_chunk(struct file_plan *job, const struct file_chunk *nex
     return CKPT_OK;
 }
 
-/*
- * How many bytes to take from the start of `next`. A disk is fastest with requests that are all of
- * its largest size, so a direct read first fills up the chunk before it.
- */
-static uint64_t room_for(const struct file_plan *job, const struct file_chunk *next)
+/* The most to take from the start of `next`. A disk is fastest with whole, aligned requests. */
+static uint64_t room_for(const struct file_chunk *next)
 {
     ckpt_dtype dtype = next->first->tile->tensor->dtype;
-    const struct file_chunk *last = job->count ? &job->chunks[job->count - 1] : NULL;
-    uint64_t limit =
-        next->direct && last && adjoins(last, next) ? buffer_origin(last) + PIPELINE_CHUNK : 0;
-    if (limit < next->begin + dtype_unit(dtype))
-        limit = buffer_origin(next) + PIPELINE_CHUNK;
-    return dtype_round_down(dtype, limit - next->begin);
+    uint64_t room = PIPELINE_CHUNK - (next->direct ? next->begin % PIPELINE_CHUNK : 0);
+    return max_u64(dtype_round_down(dtype, room), dtype_unit(dtype));
 }
 
 /* Cuts are counted from the tensor's start: in another tool's file it may be misaligned. */
@@ -153,7 +141,7 @@ static ckpt_status plan_tile(struct file_plan *job, struct tile_read *first, str
     }
     while (chunk.end < end_of(tile)) {
         chunk.begin = chunk.end;
-        chunk.bytes = min_u64(room_for(job, &chunk), end_of(tile) - chunk.begin);
+        chunk.bytes = min_u64(room_for(&chunk), end_of(tile) - chunk.begin);
         chunk.end += chunk.bytes;
         TRY(add_chunk(job, &chunk, err));
     }

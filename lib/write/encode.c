@@ -266,6 +266,8 @@ static ckpt_status fill_file(struct encoding *encoding, struct io *io, struct fi
                              ckpt_error *err)
 {
     struct header_draft *header = &encoding->header;
+    /* Writes that straddle the stripes or large pages below the file take a third longer. */
+    encoding->phase = header->data_start % PIPELINE_CHUNK;
     TRY(output_reserve(encoding->output, header->file_size, err));
     TRY(stream_data(encoding, NULL, write_chunk, io, err));
     record->crc = header_seal(header, encoding->crcs);
