@@ -98,7 +98,8 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> Results:
     model = tuning.model
     plain = Saver(libckpt.Run(scratch / "plain"), tuning, model)
     incremental = Saver(libckpt.Run(scratch / "incremental", incremental=True), tuning, model)
-    partial = Saver(libckpt.Run(scratch / "trainable"), tuning, libckpt.trainable(model))
+    apart = Tuning(arguments.shrink)  # After a load into the base, trainable() checksums it again.
+    partial = Saver(libckpt.Run(scratch / "trainable"), apart, libckpt.trainable(apart.model))
     turns: dict[str, Turn] = {
         PLAIN: plain.save_turn,
         COLD_LOAD: plain.load_turn,
