@@ -33,7 +33,7 @@ def test_closing_during_a_call_lets_it_finish(tmp_path):
     script = """
         class Closer:
             def sink(self, offset, buffer):
-                reader.close(), targets.close(), parts.append(buffer)
+                reader.close(), targets.close(), parts.append(bytes(buffer))
         reader, targets, parts = Reader.open("f", options()), Dict(), []
         before = len(os.listdir("/proc/self/fd"))
         targets.add("x", View(constants.I64, values.shape, None, Closer(), None))
