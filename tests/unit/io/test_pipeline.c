@@ -81,7 +81,7 @@ static struct io io_with(ckpt_options options)
 static ckpt_status run_probe(struct probe *probe, size_t fails_from, struct io *io)
 {
     *probe = (struct probe){.caller = pthread_self(), .fails_from = fails_from};
-    struct pipeline pipeline = {CHUNKS, probe, fill, NULL, drain, ten_bytes, every_kind, false};
+    struct pipeline pipeline = {CHUNKS, probe, fill, NULL, drain, ten_bytes, .serial = every_kind};
     io_expect(io, 10 * CHUNKS);
     ckpt_status status = pipeline_run(&pipeline, io, &err);
     assert_int_equal(probe->faults, 0);
