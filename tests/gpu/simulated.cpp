@@ -17,6 +17,11 @@
 #include <mutex>
 #include <thread>
 
+// The interpreter provides these, also where its headers are not installed.
+extern "C" int PyGILState_Check();
+extern "C" void *PyEval_SaveThread();
+extern "C" void PyEval_RestoreThread(void *state);
+
 namespace
 {
 
@@ -50,8 +55,21 @@ struct Block {
     Queue *queue; // null for pinned memory
 };
 
+// Copying a tensor may take Python's lock, so no thread waits for this one while it holds that.
+struct Mutex : std::recursive_mutex {
+    void lock()
+    {
+        if (try_lock())
+            return;
+        void *python = PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+        std::recursive_mutex::lock();
+        if (python)
+            PyEval_RestoreThread(python);
+    }
+};
+
 struct Machine {
-    std::recursive_mutex mutex;
+    Mutex mutex;
     std::condition_variable_any released;
     std::map<std::pair<int, int64_t>, Queue> queues;
     std::map<char *, Block> blocks;
@@ -61,7 +79,7 @@ struct Machine {
 };
 
 Machine &machine = *new Machine; // Tensors are freed after the static destructors have run.
-using Lock = std::unique_lock<std::recursive_mutex>;
+using Lock = std::unique_lock<Mutex>;
 thread_local c10::DeviceIndex current_device = 0;
 thread_local int64_t current_streams[DEVICES];
 
