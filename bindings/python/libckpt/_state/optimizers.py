@@ -231,7 +231,7 @@ def match_layouts(optimizer: Any) -> None:
         if parameter.is_sparse or parameter.is_contiguous():
             continue
         for key in _MOMENTS:
-            moment = state.get(key)
+            moment: Any = state.get(key)
             if not is_a(moment, "torch", "Tensor") or moment.shape != parameter.shape:
                 continue
             if moment.layout == parameter.layout and moment.stride() != parameter.stride():
