@@ -1,6 +1,10 @@
-"""Totals a folder of JUnit reports. Usage: tally.py FOLDER OTHER_FAILURES."""
+"""Totals a folder of JUnit reports, and names the failures, which a long log would bury.
+
+Usage: tally.py FOLDER OTHER_FAILURES.
+"""
 
 import sys
+import textwrap
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,10 +13,12 @@ def main(folder: str, other_failures: str) -> int:
     passed, failed = 0, int(other_failures)
     for report in Path(folder).glob("*.xml"):
         for case in ElementTree.parse(report).iter("testcase"):
-            outcomes = {child.tag for child in case}
-            if outcomes & {"failure", "error"}:
+            faults = case.findall("failure") + case.findall("error")
+            if faults:
                 failed += 1
-            elif "skipped" not in outcomes:
+                print(f"FAILED in {report.stem}: {case.get('classname')} {case.get('name')}")
+                print(textwrap.indent(faults[0].get("message", "")[:1000], "    "))
+            elif case.find("skipped") is None:
                 passed += 1
     print(f"{passed} passed, {failed} failed")
     return 1 if failed or not passed else 0
