@@ -16,19 +16,15 @@
 #include "io/pipeline.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
+#include "write/extents.h"
 
 /* Two more of the container's chunks still fit a buffer: see chunk_start. */
 #define PACKED_SPAN (PIPELINE_CHUNK - 2 * CKPTZ_CHUNK)
 
 /* Offsets count from the start of the data. */
 struct encoding {
-    const ckpt_tensor *const *tensors; /* in stored order */
-    size_t count;
+    struct extents data;
     bool checksummed;
-    struct header_draft header;
-    uint64_t *starts; /* of each tensor, and then the end of the last */
-    uint32_t *crcs;
-    struct devices devices;
     struct output *output; /* the destination is this, */
     char *memory;          /* or else this */
     /* Chunks are about `span` long, and start `phase` short of a multiple of `grain`. */
@@ -36,21 +32,6 @@ struct encoding {
     struct ckptz_table table; /* of a compressed file, */
     uint64_t stored;          /* and how far that is written */
 };
-
-/* The tensor that holds the byte at `offset`. */
-static size_t tensor_at(const struct encoding *encoding, uint64_t offset)
-{
-    size_t low = 0;
-    size_t high = encoding->count;
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
-        if (encoding->starts[middle] <= offset)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
-}
 
 /*
  * A chunk starts on a grain, which is a block for direct I/O or a chunk of the container. It also
@@ -60,11 +41,11 @@ static size_t tensor_at(const struct encoding *encoding, uint64_t offset)
  */
 static uint64_t chunk_start(const struct encoding *encoding, size_t chunk)
 {
-    uint64_t end = encoding->starts[encoding->count];
+    uint64_t end = extents_end(&encoding->data);
     uint64_t offset = chunk ? (uint64_t)chunk * encoding->span - encoding->phase : 0;
     for (; offset < end; offset += encoding->grain) {
-        size_t i = tensor_at(encoding, offset);
-        if ((offset - encoding->starts[i]) % dtype_unit(encoding->tensors[i]->dtype) == 0)
+        size_t i = extents_find(&encoding->data, offset);
+        if ((offset - encoding->data.starts[i]) % dtype_unit(encoding->data.tensors[i]->dtype) == 0)
             return offset;
     }
     return end;
@@ -79,9 +60,9 @@ static enum pipeline_serial chunk_serial(void *context, size_t chunk)
 {
     const struct encoding *encoding = context;
     uint64_t end = chunk_start(encoding, chunk + 1);
-    for (size_t i = tensor_at(encoding, chunk_start(encoding, chunk)); encoding->starts[i] < end;
-         i++)
-        if (tensor_is_serial(encoding->tensors[i]))
+    for (size_t i = extents_find(&encoding->data, chunk_start(encoding, chunk));
+         encoding->data.starts[i] < end; i++)
+        if (tensor_is_serial(encoding->data.tensors[i]))
             return PIPELINE_SERIAL_FILL;
     return PIPELINE_ANY_THREAD;
 }
@@ -102,10 +83,12 @@ static ckpt_status each_piece(struct encoding *encoding, size_t chunk, void *buf
 {
     uint64_t offset = chunk_start(encoding, chunk);
     uint64_t end = chunk_start(encoding, chunk + 1);
-    char *at = encoding->memory ? encoding->memory + encoding->header.data_start + offset : buffer;
-    for (size_t i = tensor_at(encoding, offset); offset < end; i++) {
-        size_t length = min_u64(end, encoding->starts[i + 1]) - offset;
-        TRY(step(encoding, (struct chunk_piece){i, offset - encoding->starts[i], at, length}, err));
+    char *at =
+        encoding->memory ? encoding->memory + encoding->data.header.data_start + offset : buffer;
+    for (size_t i = extents_find(&encoding->data, offset); offset < end; i++) {
+        size_t length = min_u64(end, encoding->data.starts[i + 1]) - offset;
+        TRY(step(encoding, (struct chunk_piece){i, offset - encoding->data.starts[i], at, length},
+                 err));
         offset += length;
         at += length;
     }
@@ -114,15 +97,13 @@ static ckpt_status each_piece(struct encoding *encoding, size_t chunk, void *buf
 
 static void add_to_crc(struct encoding *encoding, struct chunk_piece piece, uint32_t crc)
 {
-    uint64_t bytes_after = encoding->tensors[piece.index]->bytes - piece.offset - piece.length;
-    __atomic_fetch_xor(&encoding->crcs[piece.index], crc32_contribution(crc, bytes_after),
-                       __ATOMIC_RELAXED);
+    extents_add_crc(&encoding->data, piece.index, piece.offset + piece.length, crc);
 }
 
 /* The checksum is of the copy: were the source to change meanwhile, the file would still load. */
 static ckpt_status copy_piece(struct encoding *encoding, struct chunk_piece piece, ckpt_error *err)
 {
-    const ckpt_tensor *tensor = encoding->tensors[piece.index];
+    const ckpt_tensor *tensor = encoding->data.tensors[piece.index];
     if (tensor_is_serial(tensor))
         return tensor_enqueue_get(tensor, piece.offset, piece.bytes, piece.length, err);
     if (!encoding->checksummed)
@@ -148,7 +129,7 @@ static ckpt_status sum_if_serial(struct encoding *encoding, struct chunk_piece p
                                  ckpt_error *err)
 {
     (void)err;
-    if (encoding->checksummed && tensor_is_serial(encoding->tensors[piece.index]))
+    if (encoding->checksummed && tensor_is_serial(encoding->data.tensors[piece.index]))
         add_to_crc(encoding, piece, crc32_update(0, piece.bytes, piece.length));
     return CKPT_OK;
 }
@@ -172,16 +153,16 @@ static ckpt_status write_chunk(void *context, size_t chunk, void *buffer, ckpt_e
     const struct encoding *encoding = context;
     TRY(finish_chunk(context, chunk, buffer, err));
     size_t length = chunk_bytes(context, chunk);
-    uint64_t offset = encoding->header.data_start + chunk_start(encoding, chunk);
+    uint64_t offset = encoding->data.header.data_start + chunk_start(encoding, chunk);
     return length ? output_write_chunk(encoding->output, buffer, length, offset, err) : CKPT_OK;
 }
 
 /* The position of the first of the container's chunks that is in `chunk` or after it. */
 static size_t first_packed(const struct encoding *encoding, size_t chunk)
 {
-    uint64_t offset = encoding->header.data_start + chunk_start(encoding, chunk);
+    uint64_t offset = encoding->data.header.data_start + chunk_start(encoding, chunk);
     const struct ckptz_table *table = &encoding->table;
-    return offset < encoding->header.file_size ? ckptz_find(table, offset) : table->count;
+    return offset < encoding->data.header.file_size ? ckptz_find(table, offset) : table->count;
 }
 
 static ckpt_status pack_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
@@ -217,37 +198,20 @@ static ckpt_status encoding_init(struct encoding *encoding, const struct header_
                                  ckpt_error *err)
 {
     *encoding = (struct encoding){
-        .tensors = request->tensors,
-        .count = request->count,
-        .checksummed = request->checksummed,
-        .span = PIPELINE_CHUNK,
-        .grain = OS_BLOCK,
-    };
-    TRY(header_draft(request, &encoding->header, err));
-    encoding->starts = mem_zeroed(request->count + 1, sizeof *encoding->starts);
-    encoding->crcs = mem_zeroed(request->count, sizeof *encoding->crcs);
-    if (!encoding->starts || !encoding->crcs)
-        return error_no_memory(err);
-    for (size_t i = 0; i < request->count; i++) {
-        encoding->starts[i + 1] = encoding->starts[i] + request->tensors[i]->bytes;
-        TRY(devices_add(&encoding->devices, request->tensors[i], err));
-    }
-    return CKPT_OK;
+        .checksummed = request->checksummed, .span = PIPELINE_CHUNK, .grain = OS_BLOCK};
+    return extents_init(&encoding->data, request, err);
 }
 
 static void encoding_clear(struct encoding *encoding)
 {
-    header_draft_clear(&encoding->header);
-    mem_free(encoding->starts);
-    mem_free(encoding->crcs);
-    devices_clear(&encoding->devices);
+    extents_clear(&encoding->data);
     ckptz_table_clear(&encoding->table);
 }
 
 static ckpt_status stream_data(struct encoding *encoding, pipeline_step pack, pipeline_step drain,
                                struct io *io, ckpt_error *err)
 {
-    uint64_t bytes = encoding->starts[encoding->count];
+    uint64_t bytes = extents_end(&encoding->data);
     struct pipeline pipeline = {
         .chunks = bytes ? (encoding->phase + bytes - 1) / encoding->span + 1 : 0,
         .context = encoding,
@@ -256,7 +220,7 @@ static ckpt_status stream_data(struct encoding *encoding, pipeline_step pack, pi
         .drain = drain,
         .bytes = chunk_bytes,
         .serial = chunk_serial,
-        .devices = &encoding->devices,
+        .devices = &encoding->data.devices,
         .cpu_bound = !encoding->output,
     };
     return pipeline_run(&pipeline, io, err);
@@ -265,12 +229,12 @@ static ckpt_status stream_data(struct encoding *encoding, pipeline_step pack, pi
 static ckpt_status fill_file(struct encoding *encoding, struct io *io, struct file_record *record,
                              ckpt_error *err)
 {
-    struct header_draft *header = &encoding->header;
+    struct header_draft *header = &encoding->data.header;
     /* Writes that straddle the stripes or large pages below the file take a third longer. */
     encoding->phase = header->data_start % PIPELINE_CHUNK;
     TRY(output_reserve(encoding->output, header->file_size, err));
     TRY(stream_data(encoding, NULL, write_chunk, io, err));
-    record->crc = header_seal(header, encoding->crcs);
+    record->crc = header_seal(header, encoding->data.crcs);
     record->size = header->file_size;
     return os_write(&encoding->output->file, header->bytes, header->data_start, 0, err);
 }
@@ -281,7 +245,7 @@ static ckpt_status write_front(const struct encoding *encoding, ckpt_error *err)
     void *front = mem_zeroed(length, 1);
     if (!front)
         return error_no_memory(err);
-    ckptz_write_front(&encoding->table, encoding->header.bytes, front);
+    ckptz_write_front(&encoding->table, encoding->data.header.bytes, front);
     ckpt_status status = os_write(&encoding->output->file, front, length, 0, err);
     mem_free(front);
     return status;
@@ -290,15 +254,16 @@ static ckpt_status write_front(const struct encoding *encoding, ckpt_error *err)
 static ckpt_status fill_container(struct encoding *encoding, struct io *io,
                                   struct file_record *record, ckpt_error *err)
 {
-    struct header_draft *header = &encoding->header;
-    TRY(ckptz_plan(encoding->tensors, encoding->count, header->data_start, &encoding->table, err));
+    struct header_draft *header = &encoding->data.header;
+    TRY(ckptz_plan(encoding->data.tensors, encoding->data.count, header->data_start,
+                   &encoding->table, err));
     encoding->span = PACKED_SPAN;
     encoding->grain = CKPTZ_CHUNK;
     encoding->phase = header->data_start % CKPTZ_CHUNK;
     encoding->stored = ckptz_front_bytes(&encoding->table);
     output_expect(encoding->output, header->file_size);
     TRY(stream_data(encoding, pack_chunk, append_chunk, io, err));
-    record->crc = header_seal(header, encoding->crcs);
+    record->crc = header_seal(header, encoding->data.crcs);
     record->size = encoding->stored;
     return write_front(encoding, err);
 }
@@ -325,13 +290,13 @@ ckpt_status encode_file(const struct header_request *request, const char *path, 
 static ckpt_status fill_memory(struct encoding *encoding, uint64_t capacity, struct io *io,
                                ckpt_error *err)
 {
-    struct header_draft *header = &encoding->header;
+    struct header_draft *header = &encoding->data.header;
     if (capacity < header->file_size)
         return error_set(err, CKPT_LIMIT,
                          "the dict takes %" PRIu64 " bytes, but the buffer holds %" PRIu64,
                          header->file_size, capacity);
     TRY(stream_data(encoding, NULL, finish_chunk, io, err));
-    (void)header_seal(header, encoding->crcs);
+    (void)header_seal(header, encoding->data.crcs);
     memcpy(encoding->memory, header->bytes, header->data_start);
     return CKPT_OK;
 }
@@ -342,7 +307,7 @@ ckpt_status encode_memory(const struct header_request *request, struct io *io, v
     struct encoding encoding;
     ckpt_status status = encoding_init(&encoding, request, err);
     if (status == CKPT_OK)
-        *length = encoding.header.file_size;
+        *length = encoding.data.header.file_size;
     if (status == CKPT_OK && buffer) {
         encoding.memory = buffer;
         status = fill_memory(&encoding, capacity, io, err);

@@ -1,5 +1,6 @@
 lib_sources += files(
   'encode.c',
+  'extents.c',
   'layout.c',
   'publish.c',
   'reuse.c',

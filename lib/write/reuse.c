@@ -13,34 +13,15 @@
 #include "io/pipeline.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
+#include "write/extents.h"
 
 enum { SAMPLES = 16, SAMPLE_BYTES = 1024 };
 
 /* Offsets count from the start of the data. */
 struct reuse {
-    const ckpt_tensor *const *tensors; /* in stored order */
-    size_t count;
-    struct header_draft header;
+    struct extents data;
     char *old_header;
-    uint64_t *starts; /* of each tensor, and then the end of the last */
-    uint32_t *crcs;
-    bool has_serial;
-    struct devices devices; /* of the serial tensors */
 };
-
-/* The first tensor that ends after `offset`. */
-static size_t first_after(const struct reuse *reuse, uint64_t offset)
-{
-    size_t low = 0, high = reuse->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (reuse->starts[middle + 1] <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
 
 /* A part of one tensor, and what the old file has for it. */
 struct stored_piece {
@@ -54,8 +35,8 @@ struct stored_piece {
 /* Where in a tensor the first element starts that is not before `offset` of the data. */
 static uint64_t next_element(const struct reuse *reuse, size_t index, uint64_t offset)
 {
-    const ckpt_tensor *tensor = reuse->tensors[index];
-    uint64_t inside = offset - min_u64(offset, reuse->starts[index]);
+    const ckpt_tensor *tensor = reuse->data.tensors[index];
+    uint64_t inside = offset - min_u64(offset, reuse->data.starts[index]);
     uint64_t unit = dtype_unit(tensor->dtype);
     return min_u64((inside + unit - 1) / unit * unit, tensor->bytes);
 }
@@ -63,9 +44,9 @@ static uint64_t next_element(const struct reuse *reuse, size_t index, uint64_t o
 static struct stored_piece piece_in(const struct reuse *reuse, size_t index,
                                     struct compared_part part)
 {
-    const ckpt_tensor *tensor = reuse->tensors[index];
+    const ckpt_tensor *tensor = reuse->data.tensors[index];
     uint64_t from = next_element(reuse, index, part.offset);
-    size_t at = reuse->starts[index] + from - part.offset;
+    size_t at = reuse->data.starts[index] + from - part.offset;
     return (struct stored_piece){tensor, from, next_element(reuse, index, part.end) - from,
                                  part.stored + at,
                                  tensor_is_serial(tensor) ? part.fetched + at : NULL};
@@ -74,7 +55,8 @@ static struct stored_piece piece_in(const struct reuse *reuse, size_t index,
 static ckpt_status fetch_serial(void *context, struct compared_part part, ckpt_error *err)
 {
     const struct reuse *reuse = context;
-    for (size_t i = first_after(reuse, part.offset); reuse->starts[i] < part.end; i++) {
+    for (size_t i = extents_find(&reuse->data, part.offset); reuse->data.starts[i] < part.end;
+         i++) {
         struct stored_piece piece = piece_in(reuse, i, part);
         if (piece.fetched)
             TRY(tensor_enqueue_get(piece.tensor, piece.offset, piece.fetched, piece.length, err));
@@ -82,12 +64,11 @@ static ckpt_status fetch_serial(void *context, struct compared_part part, ckpt_e
     return CKPT_OK;
 }
 
-/* Adds to the tensor's `crc`. It is given `scratch` if its bytes are not in memory yet. */
+/* Checksums the piece too. It is given `scratch` if its bytes are not in memory yet. */
 static ckpt_status compare_strides(struct stored_piece piece, char *scratch, size_t stride,
                                    uint32_t *crc, bool *equal, ckpt_error *err)
 {
     const ckpt_tensor *tensor = piece.tensor;
-    uint32_t own = 0;
     for (size_t done = 0; *equal && done < piece.length; done += stride) {
         size_t length = min_u64(stride, piece.length - done);
         const char *ours = scratch;
@@ -96,10 +77,8 @@ static ckpt_status compare_strides(struct stored_piece piece, char *scratch, siz
         else
             ours = (piece.fetched ? piece.fetched : (char *)tensor->data + piece.offset) + done;
         *equal = memcmp(ours, piece.stored + done, length) == 0;
-        own = crc32_update(own, piece.stored + done, length);
+        *crc = crc32_update(*crc, piece.stored + done, length);
     }
-    uint64_t bytes_after = tensor->bytes - piece.offset - piece.length;
-    __atomic_fetch_xor(crc, crc32_contribution(own, bytes_after), __ATOMIC_RELAXED);
     return CKPT_OK;
 }
 
@@ -122,27 +101,39 @@ static ckpt_status check_data(void *context, struct compared_part part, bool *eq
                               ckpt_error *err)
 {
     struct reuse *reuse = context;
-    for (size_t i = first_after(reuse, part.offset); *equal && reuse->starts[i] < part.end; i++) {
+    for (size_t i = extents_find(&reuse->data, part.offset);
+         *equal && reuse->data.starts[i] < part.end; i++) {
         struct stored_piece piece = piece_in(reuse, i, part);
-        if (piece.length)
-            TRY(compare_piece(piece, &reuse->crcs[i], equal, err));
+        if (!piece.length)
+            continue;
+        uint32_t crc = 0;
+        TRY(compare_piece(piece, &crc, equal, err));
+        extents_add_crc(&reuse->data, i, piece.offset + piece.length, crc);
     }
     return CKPT_OK;
+}
+
+static bool has_serial(const struct extents *data)
+{
+    for (size_t i = 0; i < data->count; i++)
+        if (tensor_is_serial(data->tensors[i]))
+            return true;
+    return false;
 }
 
 static ckpt_status compare_file(void *context, struct os_file *file, uint32_t crc, struct io *io,
                                 bool *equal, ckpt_error *err)
 {
     struct reuse *reuse = context;
-    struct header_draft *header = &reuse->header;
+    struct header_draft *header = &reuse->data.header;
     struct expectation data = {.start = header->data_start,
-                               .length = reuse->starts[reuse->count],
+                               .length = extents_end(&reuse->data),
                                .context = reuse,
-                               .fetch = reuse->has_serial ? fetch_serial : NULL,
-                               .devices = &reuse->devices,
+                               .fetch = has_serial(&reuse->data) ? fetch_serial : NULL,
+                               .devices = &reuse->data.devices,
                                .check = check_data};
     TRY(compare_range(file, &data, io, equal, err));
-    *equal = *equal && header_seal(header, reuse->crcs) == crc &&
+    *equal = *equal && header_seal(header, reuse->data.crcs) == crc &&
              os_read(file, reuse->old_header, header->data_start, 0, NULL) == CKPT_OK &&
              memcmp(reuse->old_header, header->bytes, header->data_start) == 0;
     return CKPT_OK;
@@ -151,12 +142,12 @@ static ckpt_status compare_file(void *context, struct os_file *file, uint32_t cr
 /* Sources are left alone: they expect to be read in order. */
 static bool sample_may_equal(const struct reuse *reuse, const struct os_file *file, size_t index)
 {
-    const ckpt_tensor *tensor = reuse->tensors[index];
+    const ckpt_tensor *tensor = reuse->data.tensors[index];
     if (!tensor->data || !tensor->bytes || tensor->flags & CKPT_TENSOR_FROZEN)
         return true;
     char ours[SAMPLE_BYTES], theirs[SAMPLE_BYTES];
     size_t length = min_u64(tensor->bytes, dtype_round_down(tensor->dtype, SAMPLE_BYTES));
-    uint64_t offset = reuse->header.data_start + reuse->starts[index];
+    uint64_t offset = reuse->data.header.data_start + reuse->data.starts[index];
     return tensor_get(tensor, 0, ours, length, NULL) == CKPT_OK &&
            os_read(file, theirs, length, offset, NULL) == CKPT_OK &&
            memcmp(ours, theirs, length) == 0;
@@ -166,51 +157,33 @@ static bool sample_may_equal(const struct reuse *reuse, const struct os_file *fi
 static bool may_equal(void *context, const struct os_file *file)
 {
     struct reuse *reuse = context;
-    if (os_read(file, reuse->old_header, reuse->header.data_start, 0, NULL) != CKPT_OK ||
-        !header_draft_resembles(&reuse->header, reuse->old_header))
+    if (os_read(file, reuse->old_header, reuse->data.header.data_start, 0, NULL) != CKPT_OK ||
+        !header_draft_resembles(&reuse->data.header, reuse->old_header))
         return false;
-    size_t samples = min_u64(SAMPLES, reuse->count);
+    size_t samples = min_u64(SAMPLES, reuse->data.count);
     for (size_t i = samples; i > 0; i--)
-        if (!sample_may_equal(reuse, file, reuse->count * i / samples - 1))
+        if (!sample_may_equal(reuse, file, reuse->data.count * i / samples - 1))
             return false;
     return true;
-}
-
-static ckpt_status prepare(struct reuse *reuse, ckpt_error *err)
-{
-    reuse->old_header = mem_alloc(reuse->header.data_start);
-    reuse->starts = mem_zeroed(reuse->count + 1, sizeof *reuse->starts);
-    reuse->crcs = mem_zeroed(reuse->count, sizeof *reuse->crcs);
-    if (!reuse->old_header || !reuse->starts || !reuse->crcs)
-        return error_no_memory(err);
-    for (size_t i = 0; i < reuse->count; i++) {
-        reuse->starts[i + 1] = reuse->starts[i] + reuse->tensors[i]->bytes;
-        if (!tensor_is_serial(reuse->tensors[i]))
-            continue;
-        reuse->has_serial = true;
-        TRY(devices_add(&reuse->devices, reuse->tensors[i], err));
-    }
-    return CKPT_OK;
 }
 
 ckpt_status reuse_file(struct old_file old, const struct header_request *request, const char *path,
                        struct io *io, struct file_record *record, enum share_outcome *outcome,
                        ckpt_error *err)
 {
-    struct reuse reuse = {.tensors = request->tensors, .count = request->count};
-    TRY(header_draft(request, &reuse.header, err));
-    struct new_contents contents = {.size = reuse.header.file_size,
-                                    .progress = reuse.header.file_size - reuse.header.data_start,
+    struct reuse reuse = {0};
+    const struct header_draft *header = &reuse.data.header;
+    ckpt_status status = extents_init(&reuse.data, request, err);
+    if (status == CKPT_OK && !(reuse.old_header = mem_alloc(header->data_start)))
+        status = error_no_memory(err);
+    struct new_contents contents = {.size = header->file_size,
+                                    .progress = header->file_size - header->data_start,
                                     .context = &reuse,
                                     .may_equal = may_equal,
                                     .compare = compare_file};
-    ckpt_status status = prepare(&reuse, err);
     if (status == CKPT_OK)
         status = share_contents(old, &contents, path, io, record, outcome, err);
-    header_draft_clear(&reuse.header);
     mem_free(reuse.old_header);
-    mem_free(reuse.starts);
-    mem_free(reuse.crcs);
-    devices_clear(&reuse.devices);
+    extents_clear(&reuse.data);
     return status;
 }
