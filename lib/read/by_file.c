@@ -204,25 +204,6 @@ static bool goes_straight(const struct file_chunk *chunk)
     return !chunk->direct && chunk->first == chunk->last && takes_plain_copy(chunk->first);
 }
 
-/*
- * The kernel's copy into a large target is slower than its copy into the CPU's cache and ours from
- * there together, and ours gives the checksum too.
- */
-static ckpt_status fetch_by_strides(struct stored_file *file, char *to, size_t length,
-                                    uint64_t offset, char *buffer, uint32_t *crc, ckpt_error *err)
-{
-    if (file->memory) {
-        *crc = crc32_copy_uncached(0, to, file->memory + offset, length);
-        return CKPT_OK;
-    }
-    for (size_t done = 0; done < length; done += PIPELINE_STRIDE) {
-        size_t part = min_u64(length - done, PIPELINE_STRIDE);
-        TRY(stored_fetch(file, buffer, part, offset + done, false, err));
-        *crc = crc32_copy_uncached(*crc, to + done, buffer, part);
-    }
-    return CKPT_OK;
-}
-
 static ckpt_status read_straight(const struct file_plan *job, const struct file_chunk *chunk,
                                  char *buffer, bool verify, ckpt_error *err)
 {
@@ -234,7 +215,7 @@ static ckpt_status read_straight(const struct file_plan *job, const struct file_
     if (job->small || file->compressed || stored_is_object(file))
         TRY(stored_fetch_summed(file, to, piece.length, chunk->begin, verify ? &crc : NULL, err));
     else
-        TRY(fetch_by_strides(file, to, piece.length, chunk->begin, buffer, &crc, err));
+        TRY(stored_fetch_by_strides(file, to, piece.length, chunk->begin, buffer, &crc, err));
     if (!verify)
         return CKPT_OK;
     return catalog_add_to_crc(&read->running_crc, read->tile, piece.offset, piece.length, crc, err);

@@ -214,6 +214,26 @@ ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t l
     return status;
 }
 
+ckpt_status stored_fetch_by_strides(struct stored_file *file, char *to, size_t length,
+                                    uint64_t offset, char *scratch, uint32_t *crc, ckpt_error *err)
+{
+    if (file->memory) {
+        *crc = crc32_copy_uncached(0, to, file->memory + offset, length);
+        return CKPT_OK;
+    }
+    *crc = 0;
+    struct os_file reopened = {0};
+    ckpt_status status = CKPT_OK;
+    for (size_t done = 0; status == CKPT_OK && done < length; done += PIPELINE_STRIDE) {
+        size_t size = min_u64(length - done, PIPELINE_STRIDE);
+        status = read_through(file, &reopened, scratch, size, offset + done, err);
+        if (status == CKPT_OK)
+            *crc = crc32_copy_uncached(*crc, to + done, scratch, size);
+    }
+    os_close(&reopened);
+    return status;
+}
+
 bool stored_is_cached(struct stored_file *file, uint64_t offset, uint64_t length)
 {
     if (stored_is_object(file))

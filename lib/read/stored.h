@@ -69,3 +69,12 @@ MUST_CHECK ckpt_status stored_fetch(struct stored_file *file, void *buffer, size
 /* Fetches through the page cache and, if `crc` is given, checksums the bytes as they arrive. */
 MUST_CHECK ckpt_status stored_fetch_summed(struct stored_file *file, void *buffer, size_t length,
                                            uint64_t offset, uint32_t *crc, ckpt_error *err);
+
+/*
+ * The same for a large target and a local file that is not compressed, by way of PIPELINE_STRIDE
+ * bytes of `scratch`. The kernel's copy into such a target is slower than its copy into the CPU's
+ * cache and ours from there together, and ours gives the checksum at no further cost.
+ */
+MUST_CHECK ckpt_status stored_fetch_by_strides(struct stored_file *file, char *to, size_t length,
+                                               uint64_t offset, char *scratch, uint32_t *crc,
+                                               ckpt_error *err);
