@@ -14,8 +14,7 @@ static uint64_t bytes_left(const struct retention *retention, size_t index)
     return candidate->bytes - (action == CKPT_ACTION_STRIP ? candidate->training_bytes : 0);
 }
 
-/* Of `bytes`, which count each name of a shared file, what the verdicts so far leave on the disk.
- */
+/* Of `bytes`, which count each name of a shared file, what the verdicts so far leave. */
 static uint64_t without_surplus(const struct retention *retention, uint64_t bytes)
 {
     struct shares *shares = retention->surroundings->shares;
@@ -71,11 +70,15 @@ ckpt_status budget_apply(struct retention *retention, ckpt_error *err)
     retention_sort(retention->sorted, loose);
     for (size_t i = 0; i < loose && total > budget; i++) {
         size_t at = retention->sorted[i].index;
-        sizes -= bytes_left(retention, at);
+        uint64_t bytes = bytes_left(retention, at);
+        sizes -= bytes;
         retention->decisions->at[at].action = CKPT_ACTION_DROP;
         text_clear(&retention->drafts[at].reason);
         text_add(&retention->drafts[at].reason, "over max_bytes");
-        total = without_surplus(retention, sizes);
+        /* A drop frees at most its size. Until that could be enough, the shares need no walk. */
+        total -= min_u64(total, bytes);
+        if (total <= budget || i + 1 == loose)
+            total = without_surplus(retention, sizes);
     }
     if (total <= budget)
         return CKPT_OK;
