@@ -1,6 +1,5 @@
 /* The space that shared files take, as usage, verdicts, budgets and sweeps count it. */
 #include "io/duplicate.h"
-#include "io/walk.h"
 #include "tuning.h"
 
 #define SHARED (4096 + BASE_BYTES)
@@ -19,22 +18,6 @@ static int enter_with_reflinks(void **state)
     int failure = enter_without_reflinks(state);
     os_calls.reflink = imitate_reflink;
     return failure;
-}
-
-static uint64_t sizes_in(const char *folder)
-{
-    struct listing all = {0};
-    assert_ok(walk_list(&all, folder, &err));
-    uint64_t bytes = all.bytes;
-    walk_clear(&all);
-    return bytes;
-}
-
-static ckpt_usage measure(ckpt_run *run)
-{
-    ckpt_usage usage = {.size = sizeof usage};
-    assert_ok(ckpt_run_measure(run, &usage, &err));
-    return usage;
 }
 
 /* Steps 1 to 3 share one base, and 4 and 5 another. */
@@ -80,7 +63,7 @@ static void usage_and_listings_count_a_shared_file_once(void **state)
     (void)state;
     ckpt_run *run = tune_on_two_bases("out");
     assert_int_equal(is_linked(1, 3, BASE_FILE), os_calls.reflink == refuse_reflink);
-    assert_int_equal(measure(run).bytes, sizes_in("out") - 3 * SHARED);
+    assert_int_equal(usage_of(run).bytes, sizes_in("out") - 3 * SHARED);
     ckpt_checkpoint *checkpoint = NULL;
     assert_ok(ckpt_run_find(run, 3, &checkpoint, &err));
     assert_ok(ckpt_checkpoint_pin(checkpoint, 1, &err));
@@ -98,7 +81,7 @@ static void only_the_last_name_of_a_file_frees_it(void **state)
     assert_string_equal(freed_by(run, POLICY(.keep_last = 3), CKPT_PRUNE_DRY_RUN), "00000");
     assert_string_equal(freed_by(run, POLICY(.keep_last = 1), CKPT_PRUNE_DRY_RUN), "00100");
     assert_string_equal(freed_by(run, POLICY(.keep_last = 4), 0), "00000");
-    assert_int_equal(measure(run).bytes, sizes_in("out") - 2 * SHARED);
+    assert_int_equal(usage_of(run).bytes, sizes_in("out") - 2 * SHARED);
     assert_string_equal(freed_by(run, POLICY(.keep_last = 1), 0), "0100");
     end(run);
 }
@@ -120,7 +103,7 @@ static void a_budget_takes_no_more_than_it_must(void **state)
 {
     (void)state;
     ckpt_run *run = tune_on_two_bases("out");
-    int64_t bytes = (int64_t)measure(run).bytes;
+    int64_t bytes = (int64_t)usage_of(run).bytes;
     freed_by(run, POLICY(.max_bytes = bytes), 0);
     assert_string_equal(steps_of(run), "1 2 3 4 5");
     freed_by(run, POLICY(.max_bytes = bytes - 1), 0);
@@ -142,8 +125,8 @@ static void what_a_rewind_has_moved_aside_holds_on_to_its_files(void **state)
     ckpt_run *run = tune_on_two_bases("out");
     tuning.base[1] ^= 1;
     tune_with(run, &tuning, 2, CKPT_SAVE_REWIND | CKPT_SAVE_OVERWRITE);
-    assert_int_equal(measure(run).rewound_bytes / SHARED, 1);
-    assert_int_equal(measure(run).bytes, sizes_in("out") - 2 * SHARED);
+    assert_int_equal(usage_of(run).rewound_bytes / SHARED, 1);
+    assert_int_equal(usage_of(run).bytes, sizes_in("out") - 2 * SHARED);
     assert_string_equal(freed_by(run, POLICY(.keep_last = 1), CKPT_PRUNE_DRY_RUN), "00");
     uint32_t flags = CKPT_PRUNE_DRY_RUN | CKPT_PRUNE_REWOUND;
     assert_string_equal(freed_by(run, POLICY(.keep_last = 1), flags), "00101");
@@ -167,7 +150,7 @@ static void a_copy_of_a_run_shares_nothing(void **state)
     os_calls.link = refuse_link;
     assert_ok(duplicate_folder("out", "copy", &err));
     ckpt_run *run = open_run("copy", NULL);
-    assert_int_equal(measure(run).bytes, sizes_in("copy"));
+    assert_int_equal(usage_of(run).bytes, sizes_in("copy"));
     assert_string_equal(freed_by(run, POLICY(.keep_last = 1), 0), "11110");
     ckpt_run_free(run);
 }

@@ -3,33 +3,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "io/walk.h"
 #include "run_support.h"
 
 #define BY_LOSS .metric = "loss", .mode = CKPT_MIN
-
-static uint64_t bytes_in(const char *folder)
-{
-    struct listing all = {0};
-    assert_ok(walk_list(&all, folder, &err));
-    uint64_t bytes = all.bytes;
-    walk_clear(&all);
-    return bytes;
-}
-
-static ckpt_usage measure(ckpt_run *run)
-{
-    ckpt_usage usage = {.size = sizeof usage};
-    assert_ok(ckpt_run_measure(run, &usage, &err));
-    return usage;
-}
 
 static uint64_t bytes_of_a_checkpoint(void)
 {
     ckpt_run *run = open_run("sample", NULL);
     save_step(run, 1, 1);
     ckpt_run_free(run);
-    return bytes_in("sample/checkpoint-1");
+    return sizes_in("sample/checkpoint-1");
 }
 
 static void pin(ckpt_run *run, int64_t step)
@@ -56,8 +39,8 @@ static void a_budget_counts_all_that_is_in_the_run(void **state)
     save_steps(run, 10, 10);
     assert_string_equal(steps_of(run), "7 8 9 10");
     assert_contains(take_log(), "checkpoint-1 (over max_bytes)");
-    assert_int_equal(measure(run).bytes, bytes_in("out"));
-    assert_true(bytes_in("out") <= (uint64_t)budget);
+    assert_int_equal(usage_of(run).bytes, sizes_in("out"));
+    assert_true(sizes_in("out") <= (uint64_t)budget);
 
     /* The one that is replaced is still on the disk when the save prunes. */
     assert_ok(try_save(run, 10, NO_LOSS, CKPT_SAVE_OVERWRITE));
@@ -172,11 +155,11 @@ static void rewound_checkpoints_are_counted_and_go_only_when_asked(void **state)
     assert_null(ckpt_plan_at(plan, 15));
     assert_null(ckpt_plan_best(plan));
     ckpt_plan_free(plan);
-    ckpt_usage before = measure(run);
+    ckpt_usage before = usage_of(run);
     assert_int_equal(before.rewound_count, 10);
 
     assert_ok(ckpt_run_prune(run, NULL, CKPT_PRUNE_REWOUND, NULL, &err));
-    ckpt_usage after = measure(run);
+    ckpt_usage after = usage_of(run);
     assert_int_equal(after.rewound_count, 1);
     assert_in_range(after.rewound_bytes, 1, before.rewound_bytes / 9);
     assert_int_equal(strlen(listing("out/.ckpt")), strlen("lock rewound-") + 32);
@@ -216,14 +199,14 @@ static void rewound_checkpoints_stay_if_they_are_all_that_is_sound(void **state)
     assert_ok(try_save(run, 1, NO_LOSS, CKPT_SAVE_REWIND));
     flip_bit("out/checkpoint-1/model.safetensors", -1);
     assert_ok(ckpt_run_prune(run, NULL, CKPT_PRUNE_REWOUND, NULL, &err));
-    assert_int_equal(measure(run).rewound_count, 1);
+    assert_int_equal(usage_of(run).rewound_count, 1);
 
     save_steps(run, 1, 1);
     assert_ok(ckpt_run_prune(run, NULL, CKPT_PRUNE_REWOUND, NULL, &err));
-    ckpt_usage usage = measure(run);
+    ckpt_usage usage = usage_of(run);
     assert_int_equal(usage.rewound_count, 0);
     assert_int_equal(usage.damaged_count, 1);
-    assert_in_range(usage.damaged_bytes, 1, usage.bytes - bytes_in("out/checkpoint-1"));
+    assert_in_range(usage.damaged_bytes, 1, usage.bytes - sizes_in("out/checkpoint-1"));
     assert_int_equal(usage.extra_bytes, strlen("mine"));
     ckpt_run_free(run);
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "io/walk.h"
 #include "run/run.h"
 #include "run/scan.h"
 
@@ -161,6 +162,22 @@ const char *steps_of(ckpt_run *run)
     }
     scan_clear(&scan);
     return steps;
+}
+
+ckpt_usage usage_of(ckpt_run *run)
+{
+    ckpt_usage usage = {.size = sizeof usage};
+    assert_ok(ckpt_run_measure(run, &usage, &err));
+    return usage;
+}
+
+uint64_t sizes_in(const char *folder)
+{
+    struct listing all = {0};
+    assert_ok(walk_list(&all, folder, &err));
+    uint64_t bytes = all.bytes;
+    walk_clear(&all);
+    return bytes;
 }
 
 void check_contains(const char *text, const char *words, const char *file, int line)

@@ -53,5 +53,10 @@ int64_t resume_step(ckpt_run *run, int64_t step);
 /* The steps that a scan finds, usable or not: "1 2 5". Valid until the next call. */
 const char *steps_of(ckpt_run *run);
 
+ckpt_usage usage_of(ckpt_run *run);
+
+/* The sizes of all files under `folder`. A shared one counts for each of its names. */
+uint64_t sizes_in(const char *folder);
+
 void check_contains(const char *text, const char *words, const char *file, int line);
 #define assert_contains(text, words) check_contains((text), (words), __FILE__, __LINE__)
