@@ -34,13 +34,6 @@ static struct compared_part part_in(const struct range_check *check, size_t chun
                                   check->expected->fetch ? buffer + PIPELINE_BUFFER / 2 : NULL};
 }
 
-/* Only a failure stops a pipeline. */
-static ckpt_status stop(struct range_check *check, ckpt_error *err)
-{
-    check->differs = true;
-    return error_set(err, CKPT_MISMATCH, "%s differs", check->file->path);
-}
-
 static ckpt_status fetch_chunk(void *context, size_t chunk, void *buffer, ckpt_error *err)
 {
     const struct expectation *expected = ((const struct range_check *)context)->expected;
@@ -57,7 +50,9 @@ static ckpt_status check_chunk(void *context, size_t chunk, void *buffer, ckpt_e
                                 : os_read(check->file, buffer, length, offset, NULL)) == CKPT_OK;
     if (equal)
         TRY(check->expected->check(check->expected->context, part, &equal, err));
-    return equal ? CKPT_OK : stop(check, err);
+    if (!equal)
+        check->differs = true;
+    return CKPT_OK;
 }
 
 static bool should_be_direct(const struct os_file *file, const struct expectation *expected,
@@ -86,11 +81,9 @@ ckpt_status compare_range(struct os_file *file, const struct expectation *expect
         .bytes = chunk_progress,
         .serial = expected->fetch ? always_serial : NULL,
         .devices = expected->devices,
+        .answered = &check.differs,
     };
-    ckpt_error failure = ERROR_INIT;
-    ckpt_status status = pipeline_run(&pipeline, io, &failure);
-    *equal = status == CKPT_OK;
-    if (status == CKPT_OK || (status == CKPT_MISMATCH && check.differs))
-        return CKPT_OK;
-    return error_copy(err, &failure);
+    ckpt_status status = pipeline_run(&pipeline, io, err);
+    *equal = status == CKPT_OK && !check.differs;
+    return status;
 }

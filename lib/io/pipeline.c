@@ -137,8 +137,10 @@ static void run_step(struct scheduler *scheduler, struct slot *slot)
     slot->running = false;
 
     if (status != CKPT_OK) {
-        if (slot->chunk < scheduler->end)
-            stop_at(scheduler, slot->chunk, status, &failure);
+        if (slot->chunk < scheduler->end || scheduler->status == CKPT_OK)
+            stop_at(scheduler, min_u64(slot->chunk, scheduler->end), status, &failure);
+    } else if (pipeline->answered && *pipeline->answered) {
+        scheduler->end = 0;
     } else if (slot->phase == FILL && pipeline->pack) {
         slot->phase = PACK;
     } else if (slot->phase != DRAIN && pipeline->drain) {
