@@ -106,7 +106,7 @@ const struct file_records *stage_old_files(const struct stage *stage, const char
     static const struct file_records none;
     const struct manifest_entry *entry =
         stage->previous ? manifest_find(&stage->previous->manifest, name, is_item) : NULL;
-    return entry ? &entry->files : &none;
+    return entry && !entry->shapes ? &entry->files : &none;
 }
 
 static ckpt_status share_file(const struct stage *stage, const struct state_file *file,

@@ -16,7 +16,8 @@ struct stage {
     const ckpt_checkpoint *previous; /* to share files with while it is written, or NULL */
 };
 
-/* The files that the previous checkpoint has of an entry. There may be none. */
+/* The files of an entry that the previous checkpoint can share. There may be none. Those of a
+ * sharded item are left out, since one cannot be verified alone. */
 const struct file_records *stage_old_files(const struct stage *stage, const char *name,
                                            bool is_item);
 

@@ -284,6 +284,32 @@ static void strided_and_device_tensors_are_compared_by_their_values(void **state
     end(run);
 }
 
+/* The chunks after the one that differs are under way when the comparison ends. */
+static void a_difference_hides_no_failure_of_a_device(void **state)
+{
+    (void)state;
+    static struct simulator simulator;
+    uint64_t size = LARGE;
+    simulator_start(&simulator);
+    ckpt_run *run = open_incremental("out", NULL);
+    tuning_start_bare(&tuning, size);
+    struct array array = {&simulator, (char *)tuning.base, size};
+    ckpt_tensor base = {sizeof base,       CKPT_TENSOR_FROZEN,         "base", CKPT_U8, 1, &size,
+                        .context = &array, .device = &simulator.device};
+    assert_ok(ckpt_dict_add_tensor(tuning.model, &base, &err));
+    tune(run, &tuning, 1, 1);
+    tuning.base[0] ^= 1;
+    for (int call = 1;; call++) {
+        simulator.calls_to_failure = call;
+        ckpt_status status = ckpt_run_save(run, 2, tuning.state, 0, &err);
+        if (simulator.calls_to_failure > 0)
+            break;
+        assert_fails(status, CKPT_IO, "fell off the bus");
+    }
+    assert_holds_tuning(2);
+    end(run);
+}
+
 static uint64_t last_done, last_total;
 static bool went_on_after_the_end;
 
@@ -722,6 +748,53 @@ static void a_group_shares_the_whole_items(void **state)
     tuning_stop(&each[1]);
 }
 
+static ckpt_status save_thrice(struct rank *rank)
+{
+    struct tuning *own = rank->context;
+    ckpt_status status = CKPT_OK;
+    for (int step = 1; step <= 3 && status == CKPT_OK; step++) {
+        own->head[0] = (unsigned char)step;
+        own->base[0] ^= step == 3;
+        status = ckpt_run_save(rank->run, step, own->state, 0, &rank->err);
+    }
+    return status;
+}
+
+static void no_file_of_a_sharded_item_is_shared(void **state)
+{
+    (void)state;
+    struct tuning each[2];
+    uint64_t size = BASE_BYTES, whole = 2 * size, starts_at[] = {0, size};
+    struct ranks *ranks = ranks_new(2);
+    ckpt_dict *blocks[2];
+    ranks_open(ranks, "out", &(ckpt_run_options){.flags = CKPT_RUN_INCREMENTAL});
+    for (int i = 0; i < 2; i++) {
+        tuning_start(&each[i], size);
+        ckpt_tensor block = {sizeof block,
+                             CKPT_TENSOR_FROZEN,
+                             "w",
+                             CKPT_U8,
+                             1,
+                             &size,
+                             .data = each[i].base,
+                             .whole_shape = &whole,
+                             .start = &starts_at[i]};
+        blocks[i] = ckpt_dict_new();
+        assert_ok(ckpt_dict_add_tensor(blocks[i], &block, &err));
+        assert_ok(ckpt_state_add(each[i].state, "split", blocks[i], 0, &err));
+        ranks->at[i].context = &each[i];
+    }
+    assert_ok(ranks_run(ranks, save_thrice));
+    assert_true(is_linked(1, 2, BASE_FILE));
+    assert_false(is_linked(1, 2, "split.rank-00000.safetensors"));
+    assert_ok(ckpt_verify("out", NULL, NULL, NULL, &err));
+    ranks_free(ranks);
+    for (int i = 0; i < 2; i++) {
+        tuning_stop(&each[i]);
+        ckpt_dict_free(blocks[i]);
+    }
+}
+
 static ckpt_run *open_with_store(void)
 {
     ckpt_run_options options = {sizeof options, CKPT_RUN_INCREMENTAL, .remote = url_of("store"),
@@ -793,6 +866,7 @@ int main(void)
         LINK_TEST(whole_items_are_shared_with_or_without_the_mark),
         LINK_TEST(a_source_is_read_in_order_and_again_only_after_a_difference),
         LINK_TEST(strided_and_device_tensors_are_compared_by_their_values),
+        LINK_TEST(a_difference_hides_no_failure_of_a_device),
         LINK_TEST(progress_ends_only_when_the_tensors_are_needed_no_more),
         LINK_TEST(background_saves_share_and_see_a_late_difference),
         LINK_TEST(attached_files_are_shared_but_never_with_their_sources),
@@ -811,6 +885,7 @@ int main(void)
         LINK_TEST(strips_and_exports_leave_shared_files_alone),
         LINK_TEST(a_reader_without_descriptors_outlasts_new_links),
         LINK_TEST(a_group_shares_the_whole_items),
+        LINK_TEST(no_file_of_a_sharded_item_is_shared),
         STORE_TEST(a_store_gets_whole_checkpoints_and_a_download_is_shared),
         LINK_TEST(the_variable_overrides_the_flag),
     };
