@@ -145,6 +145,16 @@ def test_a_base_that_is_loaded_late_is_shared_again(memory):
     assert shared(saved[2], saved[1]) >= BASE == shard_mates(saved[2], "0.weight")
 
 
+def test_one_change_to_a_small_parameter_has_the_base_written_once(memory):
+    state = build()
+    with Run(memory, incremental=True) as run:
+        run.save(0, state)
+        state["model"][0].bias.add_(1)
+        saved = [run.save(step, state) for step in range(1, 4)]
+    assert shared(saved[2], saved[0]) >= BASE - {"0.bias"}
+    assert_same(saved[2].load("model"), state["model"])
+
+
 def test_wrappers_strides_scales_and_extra_state_are_seen_through(memory):
     class Quantised(nn.Linear):
         def _save_to_state_dict(self, destination, prefix, keep_vars):

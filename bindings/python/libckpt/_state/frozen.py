@@ -8,6 +8,7 @@ So a few bytes of each parameter are remembered, and one that has moved is left 
 from __future__ import annotations
 
 import collections
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -25,9 +26,11 @@ class Watcher:
 
     def __init__(self) -> None:
         self._samples: dict[Name, bytes] = {}
+        self._left_out: set[Name] = set()
+        self._wasted = 0  # The elements that were left out, and so written, though they were still.
 
     def look(self, names: Names) -> dict[Name, Any]:
-        """The parameters that take no gradients, and were not seen to change since last time."""
+        """The parameters that take no gradients, but for those that were seen to change."""
         frozen = {
             Name(holder, name): each
             for holder, parameters in names.modules.items()
@@ -37,7 +40,16 @@ class Watcher:
         before, now = self._samples, dict(_samples(frozen))
         self._samples = now
         moved = {name for name, sample in now.items() if before.get(name, sample) != sample}
-        return {name: each for name, each in frozen.items() if name not in moved}
+        self._leave_out(moved, {name: math.prod(frozen[name].shape) for name in now})
+        return {name: each for name, each in frozen.items() if name not in self._left_out}
+
+    def _leave_out(self, moved: set[Name], sizes: Mapping[Name, int]) -> None:
+        """Taking one back has the others written again, so that waits until it would have paid."""
+        still = (self._left_out & sizes.keys()) - moved
+        self._wasted += sum(sizes[name] for name in still)
+        if self._wasted >= sum(sizes[name] for name in sizes.keys() - moved - still):
+            still, self._wasted = set(), 0
+        self._left_out = moved | still
 
 
 def frozen_in(name: str, item: Any, tree: Any, frozen: Mapping[Name, Any]) -> set[int]:
