@@ -1,5 +1,7 @@
 """The accelerator that these tests run on: the real one, or with --simulated, simulated.cpp."""
 
+import signal
+
 import accelerator
 import pytest
 import simulated
@@ -14,6 +16,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if config.getoption("--simulated"):
         simulated.install()
         simulated.counter("scribbles").value = 1
