@@ -15,12 +15,15 @@
      CKPT_SINGLE_WRITER)
 #define SECONDS_BETWEEN_REPORTS 0.05
 
+/* By default. A fast disk needs this many requests in flight, however few the CPUs. */
+#define FEWEST_THREADS 8
+
 static ckpt_status default_threads(uint32_t *threads, ckpt_error *err)
 {
     const char *text = os_variable("CKPT_THREADS");
     if (!text) {
         /* While one thread waits for the disk, another has the CPU. */
-        *threads = 2 * os_cpu_count();
+        *threads = (uint32_t)max_u64(2 * (uint64_t)os_cpu_count(), FEWEST_THREADS);
         return CKPT_OK;
     }
     unsigned long long count = strtoull(text, NULL, 10);

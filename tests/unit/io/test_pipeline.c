@@ -217,6 +217,7 @@ static void variables_give_the_defaults_and_bad_ones_are_named(void **state)
         assert_fails(io_resolve(&resolved, NULL, &err), CKPT_INVALID, "CKPT_THREADS");
     }
     unsetenv("CKPT_THREADS");
+    assert_true(io_with((ckpt_options){0}).options.threads >= 8);
 }
 
 static void sizes_are_read_exactly(void **state)
