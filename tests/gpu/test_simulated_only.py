@@ -92,6 +92,16 @@ def test_all_bytes_go_through_pinned_memory_that_is_pinned_once(tmp_path, device
     assert not pinned.pool._lent
 
 
+def test_files_of_any_sizes_share_one_pinned_block(tmp_path, device, monkeypatch):
+    monkeypatch.setattr(pinned.pool, "_spare", {})
+    large, small = ({"x": torch.ones(count << 20, device=device)} for count in (8, 2))
+    save_file(large, tmp_path / "f", durable=False)
+    pinnings = zeroed("pinnings")
+    for tensors in small, large, small:
+        save_file(tensors, tmp_path / "f", durable=False)
+    assert pinnings.value == 0
+
+
 def test_without_pinned_memory_copies_block_and_are_right(tmp_path, device, monkeypatch, caplog):
     state = build(device, 1100, steps=1)
     expected, _ = values(state), streams.side_stream(device)

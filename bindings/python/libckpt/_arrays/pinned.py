@@ -25,7 +25,7 @@ class _Block:
 
 
 class Pool:
-    """Pinning is slow, so one block is kept for the next call.
+    """Pinning is slow, so the largest block is kept for the next call.
 
     Threads share it without a lock, which a fork or a finalizer could find taken.
     """
@@ -39,15 +39,15 @@ class Pool:
     def allocate(self, size: int) -> int:
         """The address of a block, which is pageable if no more can be pinned."""
         block = self._spare.pop(None, None)
-        if block and not size <= block.size <= 2 * size:
+        if block and block.size < size:
             self._spare[None], block = block, None
         block = block or self._new(size)
         self._lent[block.address] = block
         return block.address
 
     def release(self, address: int) -> None:
-        block = self._lent.pop(address)
-        if block.pinned and block.size <= self._max_spare_bytes:
+        block, spare = self._lent.pop(address), self._spare.get(None)
+        if block.pinned and (spare.size if spare else 0) < block.size <= self._max_spare_bytes:
             self._spare[None] = block
 
     def find(self, address: int, dtype: torch.dtype) -> tuple[torch.Tensor, int] | None:
