@@ -256,20 +256,27 @@ static void a_source_is_read_in_order_and_again_only_after_a_difference(void **s
     end(run);
 }
 
+static struct simulator simulator;
+
+static void start_with_base_on_device(uint64_t size)
+{
+    static struct array array;
+    simulator_start(&simulator);
+    tuning_start_bare(&tuning, size);
+    array = (struct array){&simulator, (char *)tuning.base, size};
+    ckpt_tensor base = {sizeof base,       CKPT_TENSOR_FROZEN,         "base", CKPT_U8, 1, &size,
+                        .context = &array, .device = &simulator.device};
+    assert_ok(ckpt_dict_add_tensor(tuning.model, &base, &err));
+}
+
 static void strided_and_device_tensors_are_compared_by_their_values(void **state)
 {
     (void)state;
-    static struct simulator simulator;
     uint64_t size = BASE_BYTES, half = BASE_BYTES / 2;
     int64_t stride = 2;
-    simulator_start(&simulator);
     ckpt_run *run = open_incremental("out", NULL);
-    tuning_start_bare(&tuning, size);
-    struct array array = {&simulator, (char *)tuning.base, size};
-    ckpt_tensor base = {sizeof base,       CKPT_TENSOR_FROZEN,         "base", CKPT_U8, 1, &size,
-                        .context = &array, .device = &simulator.device};
+    start_with_base_on_device(size);
     ckpt_tensor even = {sizeof even, 0, "even", CKPT_U8, 1, &half, &stride, .data = tuning.base};
-    assert_ok(ckpt_dict_add_tensor(tuning.model, &base, &err));
     assert_ok(ckpt_dict_add_tensor(add_item("view"), &even, &err));
     tune(run, &tuning, 1, 2);
     assert_true(is_linked(1, 2, BASE_FILE));
@@ -288,15 +295,8 @@ static void strided_and_device_tensors_are_compared_by_their_values(void **state
 static void a_difference_hides_no_failure_of_a_device(void **state)
 {
     (void)state;
-    static struct simulator simulator;
-    uint64_t size = LARGE;
-    simulator_start(&simulator);
     ckpt_run *run = open_incremental("out", NULL);
-    tuning_start_bare(&tuning, size);
-    struct array array = {&simulator, (char *)tuning.base, size};
-    ckpt_tensor base = {sizeof base,       CKPT_TENSOR_FROZEN,         "base", CKPT_U8, 1, &size,
-                        .context = &array, .device = &simulator.device};
-    assert_ok(ckpt_dict_add_tensor(tuning.model, &base, &err));
+    start_with_base_on_device(LARGE);
     tune(run, &tuning, 1, 1);
     tuning.base[0] ^= 1;
     for (int call = 1;; call++) {
