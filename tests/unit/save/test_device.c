@@ -1,6 +1,7 @@
 /* Saves and loads through a simulated device, whose copies happen only when they are waited for. */
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -464,11 +465,14 @@ static void a_forked_child_leaves_the_devices_memory_alone(void **unused)
     pid_t child = fork();
     if (child == 0) {
         ckpt_run_free(run);
-        _exit(blocks > 0 && gpu.block_count == blocks ? 0 : 1);
+        /* At an exit, ThreadSanitizer would blame the child for not joining the parent's worker. */
+        if (blocks > 0 && gpu.block_count == blocks)
+            raise(SIGKILL);
+        _exit(1);
     }
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
+    assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
     ckpt_run_free(run);
     ckpt_state_free(state);
 }
