@@ -1,8 +1,8 @@
 """Checkpoints for training: safetensors files, and the folder that they pile up in.
 
 `Run` saves, resumes, ranks and prunes, and `sweep` keeps the best of many runs. For single files,
-`safe_open` and the modules `numpy`, `torch`, `flax` and `paddle` are drop-in replacements for
-those of the safetensors package.
+`safe_open`, `serialize`, `deserialize` and the modules `numpy`, `torch`, `flax` and `paddle` are
+drop-in replacements for those of the safetensors package.
 """
 
 import sys as _sys
@@ -11,6 +11,7 @@ import typing as _typing
 from . import _native
 from ._files.checkpoint import Checkpoint
 from ._files.files import verify
+from ._files.raw import TensorSpec, deserialize, serialize, serialize_file
 from ._files.safe_open import safe_open
 from ._native import Difference, Report, Score
 from ._native import errors as _errors
@@ -45,14 +46,18 @@ __all__ = [
     "Run",
     "SafetensorError",
     "Score",
+    "TensorSpec",
     "Trial",
     "Verdict",
     "average",
     "convert",
+    "deserialize",
     "diff",
     "restore",
     "rng",
     "safe_open",
+    "serialize",
+    "serialize_file",
     "sweep",
     "trainable",
     "verify",

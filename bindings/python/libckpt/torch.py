@@ -4,14 +4,24 @@ from typing import Any
 
 import torch
 
+from ._arrays.torch import dtype_and_shape
 from ._files import files
 from ._files.files import Data, Metadata, save, save_file
-from ._native import Path
-from ._native.errors import failure
+from ._native import Path, parse_dtype
+from ._native.errors import failure, unsupported
 from ._state.duplicates import duplicates
 from ._state.modules import ModuleState, unwrap
 
-__all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model"]
+__all__ = [
+    "load",
+    "load_file",
+    "load_model",
+    "save",
+    "save_file",
+    "save_model",
+    "storage_ptr",
+    "storage_size",
+]
 
 
 def load(data: Data, *, verify: bool = True) -> dict[Any, Any]:
@@ -85,6 +95,30 @@ def load_model(
                 lines.append(f"{kind} key(s) in state_dict: " + ", ".join(f'"{n}"' for n in names))
         raise failure("mismatch", "\n    ".join(lines), builtin=RuntimeError)
     return set(missing), unexpected
+
+
+def storage_ptr(tensor: torch.Tensor) -> int:
+    """The address of the storage that `tensor` shares with its views; 0 if it has no memory."""
+    try:
+        return int(_storage(tensor).data_ptr())
+    except NotImplementedError:  # It is sparse, or otherwise opaque.
+        return 0
+
+
+def storage_size(tensor: torch.Tensor) -> int:
+    """The bytes of the whole storage, of which `tensor` may be a part."""
+    return int(_storage(tensor).nbytes())
+
+
+def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
+    if not isinstance(tensor, torch.Tensor):
+        raise unsupported(f"expected a torch tensor, not {type(tensor).__name__}")
+    return tensor.untyped_storage()
+
+
+def _getdtype(dtype_str: str) -> torch.dtype:
+    """torch.distributed.checkpoint imports this private name from safetensors.torch."""
+    return dtype_and_shape(parse_dtype(dtype_str), [0])[0]
 
 
 def _same_bits(tensor: torch.Tensor, values: torch.Tensor) -> bool:
