@@ -8,13 +8,15 @@ import signal
 import libckpt
 import pytest
 import torch
+import torch._lazy.metrics
+import torch._lazy.ts_backend
 import torch.distributed as dist
 from libckpt._arrays.staged import Staged
 from libckpt.torch import save_file
 from ranks import KILLED, launch
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Replicate, Shard
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 # Four ranks split the 61 words unevenly, and the 6 positions so that the last has none.
@@ -253,3 +255,36 @@ def test_background_saves_hold_the_values_of_their_step(tmp_path):
         state = build(10)
         assert "config.json" in libckpt.Run(tmp_path).resume(state, step).files
         assert values(state) == expected
+
+
+def offloaded(whole, mesh):
+    """As CPUOffloadPolicy makes a parameter; fully_shard() itself refuses the lazy device."""
+    rows = whole[2 * dist.get_rank() :][:2]
+    on_meta = DTensor.from_local(
+        rows.to("meta"), mesh, [Shard(0)], shape=whole.shape, stride=whole.stride()
+    )
+    return DTensor(rows, on_meta._spec, requires_grad=False)
+
+
+def resume_offloaded(folder):
+    torch._lazy.ts_backend.init()
+    mesh = DeviceMesh.from_group(dist.group.WORLD, "lazy")
+    parameter = torch.nn.Parameter(offloaded(torch.zeros(4, 2), mesh))
+    optimizer = torch.optim.SGD([parameter], momentum=0.9)
+    libckpt.Run(folder).resume({"optimizer": optimizer})
+    assert not torch._lazy.metrics.counter_value("CreateLtcTensor")
+    state = optimizer.state[parameter]
+    assert all(each.device_mesh == mesh and each.is_cpu for each in state.values())
+    return {key: (each.shape, each.placements, local(each).tolist()) for key, each in state.items()}
+
+
+def test_offloaded_state_is_resumed_without_a_tensor_on_the_meshs_device(tmp_path):
+    parameter = torch.nn.Parameter(torch.zeros(4, 2))
+    optimizer = torch.optim.SGD([parameter], momentum=0.9)
+    whole = torch.arange(8.0).view(4, 2)
+    optimizer.state[parameter] = {"momentum_buffer": whole, "factor": torch.ones(2)}
+    libckpt.Run(tmp_path).save(1, {"optimizer": optimizer})
+    assert launch(3, resume_offloaded, tmp_path) == [
+        {"momentum_buffer": ((4, 2), (Shard(0),), rows), "factor": ((2,), (Replicate(),), [1, 1])}
+        for rows in ([[0, 1], [2, 3]], [[4, 5], [6, 7]], [])
+    ]

@@ -20,12 +20,15 @@ class Layout(NamedTuple):
     mesh: Any
     placements: Sequence[Any]
     shape: Sequence[int]
+    offloaded: bool = False  # The blocks are on the host, though the mesh is another device's.
 
     @classmethod
     def like(cls, tensor: Any, shape: Sequence[int]) -> "Layout":
         """The layout of `tensor` if it has this `shape`, and otherwise replicated over its mesh."""
         mesh, same = tensor.device_mesh, tuple(tensor.shape) == tuple(shape)
-        return cls(mesh, tensor.placements if same else [Replicate()] * mesh.ndim, tuple(shape))
+        placements = tensor.placements if same else [Replicate()] * mesh.ndim
+        offloaded = mesh.device_type != "cpu" and tensor._local_tensor.is_cpu
+        return cls(mesh, placements, tuple(shape), offloaded)
 
     def local_block(self) -> tuple[list[int], list[int], bool]:
         """The start and shape of this rank's block, and whether another rank saves it."""
@@ -59,9 +62,16 @@ class Layout(NamedTuple):
     def wrap(self, local: Any) -> Any:
         """The DTensor that has `local` for this rank's block."""
         whole = torch.empty(self.shape, device="meta")
-        return DTensor.from_local(
-            local, self.mesh, self.placements, shape=whole.shape, stride=whole.stride()
+        # from_local() moves all but a meta tensor to the mesh's device, which may have no room.
+        given = local.to("meta") if self.offloaded else local
+        result = DTensor.from_local(
+            given, self.mesh, self.placements, shape=whole.shape, stride=whole.stride()
         )
+        if not self.offloaded:
+            return result
+        if self.mesh.get_coordinate() is None:  # torch's form for a rank outside the mesh.
+            local = local.new_empty(0)
+        return DTensor(local, result._spec, requires_grad=False)  # As FSDP2 makes its own.
 
 
 def _chunk(spans: _Spans, index: int, count: int) -> _Spans:
