@@ -149,6 +149,8 @@ static ckpt_status list_contents(ckpt_reader *entry, const ckpt_tree *branch, ck
     if (!tree)
         return error_no_memory(err);
     ckpt_status status = dict_copy_metadata(entry->contents, entry->entry.whole->contents, err);
+    if (status == CKPT_OK) /* The paths in that table start at the root of the whole. */
+        status = ckpt_dict_set_metadata(entry->contents, PLUGIN_CLASSES, NULL, err);
     if (status == CKPT_OK)
         status = dict_set_tree(entry->contents, is_flat(branch) ? NULL : tree, err);
     mem_free(tree);

@@ -14,10 +14,11 @@ from ._files.checkpoint import StrPath
 from ._files.foreign.kinds import recognise
 from ._files.foreign.torch import safe_torch
 from ._native.errors import Error, failure, invalid
-from ._plugins import classes, lightning_hooks
+from ._plugins import lightning_hooks
 from ._plugins.lightning_last import Fit, place
 from ._plugins.lightning_lineage import FIT_ENTRY
-from ._state import nested
+from ._plugins.lightning_packages import fabric_modules
+from ._state import nested, objects
 from ._stores import Place
 
 __all__ = ["CheckpointIO", "load_from_checkpoint"]
@@ -75,7 +76,8 @@ class CheckpointIO:
         with _native.Reader.open(file, _native.options()) as reader:
             saved = nested.read(reader)
         saved.pop(FIT_ENTRY, None)
-        return classes.from_plain(saved, functools.partial(_to_device, map_location))
+        rows = objects.table.rows_of(saved.pop(objects.table.KEY, []))
+        return objects.loaded(_on_devices(saved, map_location), rows, "checkpoint", lenient=False)
 
     def remove_checkpoint(self, path: StrPath) -> None:
         """Deletes a file. A resumed fit may ask for one that is gone already."""
@@ -87,7 +89,7 @@ class CheckpointIO:
         """Does nothing, since no save outlasts its call."""
 
 
-for _plugins in classes.fabric_modules("plugins"):
+for _plugins in fabric_modules("plugins"):
     _plugins.CheckpointIO.register(CheckpointIO)
 lightning_hooks.install()
 
@@ -114,7 +116,8 @@ def _warn_if_once_a_url(folder: Path) -> None:
 
 def _flatten(checkpoint: Mapping[str, Any]) -> _native.Dict:
     try:
-        return nested.flatten(classes.to_plain(checkpoint), "checkpoint")
+        apart = objects.take_apart_alone(checkpoint, "checkpoint")
+        return nested.flatten({**apart.plain, objects.table.KEY: apart.rows}, "checkpoint")
     except Error as error:
         if str(error).startswith('checkpoint["hyper_parameters"]'):
             error.args = (f"{error}, or leave it out with save_hyperparameters(ignore=[...])",)
@@ -134,6 +137,14 @@ def _load_pickle(file: Place, map_location: Any, weights_only: bool) -> Any:
             f"{file}: is a pickle that holds more than weights, and loading it could run code; "
             "if you trust the file, pass weights_only=False",
         ) from error
+
+
+def _on_devices(value: Any, map_location: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _on_devices(each, map_location) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_on_devices(each, map_location) for each in value)
+    return _to_device(map_location, value) if isinstance(value, torch.Tensor) else value
 
 
 def _to_device(map_location: Any, tensor: torch.Tensor) -> torch.Tensor:

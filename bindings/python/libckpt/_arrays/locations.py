@@ -1,6 +1,8 @@
 """Says in an error message where in a state the offending value is."""
 
+import functools
 import json
+from collections.abc import Iterable
 
 from .._native.errors import Error
 
@@ -10,6 +12,10 @@ _quote = json.JSONEncoder(ensure_ascii=False).encode
 def subscript(where: str, key: object) -> str:
     """`where` followed by `[key]`, as Python would write it."""
     return f"{where}[{_quote(key) if isinstance(key, str) else key}]"
+
+
+def place_in(where: str, path: Iterable[object]) -> str:
+    return functools.reduce(subscript, path, where)
 
 
 def prefix_error(error: Error, where: str) -> None:

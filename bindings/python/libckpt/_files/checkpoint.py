@@ -13,7 +13,7 @@ from .. import _native
 from .._native import constants as c
 from .._native.errors import failure
 from .._native.escapes import escaped
-from .._state import arguments, nested
+from .._state import arguments, objects
 from .._state.arguments import Patterns
 from .._stores import Location, Place, Url, location, place_of
 from .downloads import lasting_copy
@@ -126,9 +126,12 @@ class Checkpoint:
         return tuple(self._info.files)
 
     def load(self, item: str) -> Any:
-        """What was saved for `item`, with new arrays of the framework that they came from."""
+        """What was saved for `item`, with new arrays of the framework that they came from.
+
+        An object of a class that is not registered comes as its parts, such as a dict of fields.
+        """
         with self._open_item(item) as reader:
-            return nested.read(reader)
+            return objects.read(reader)
 
     def file(self, name: StrPath) -> Path:
         """The path of an attached file or of ITEM.safetensors, once it passes its checksums.

@@ -8,7 +8,7 @@ from .. import _native
 from .._arrays import is_dtensor, subscript
 from .._native import Dict, Path, Reader
 from .._native.errors import invalid, unsupported
-from .._state import nested
+from .._state import nested, objects
 from .safe_open import adapter_for
 
 State = Mapping[Any, Any]
@@ -28,8 +28,12 @@ def _flatten(tensors: State, metadata: Metadata) -> Dict:
                 f"{subscript('tensors', name)}: this process holds only part of a DTensor; "
                 "save it with a Run, or gather it with full_tensor()"
             )
-    flat = nested.flatten(tensors, "tensors", origin=False)
+    apart = objects.take_apart_alone(tensors, "tensors")
+    flat = nested.flatten(apart.plain, "tensors", origin=False)
     flat.set_metadata(metadata)
+    # A file that 1.0 could write keeps its bytes.
+    if apart.has_odd_keys or not all(each.codec.optional for each in apart.found):
+        flat.set_metadata(apart.metadata())
     return flat
 
 
@@ -62,7 +66,7 @@ def save_file(
 def load(data: Data, framework: str, device: Any, verify: bool) -> dict[Any, Any]:
     adapter = adapter_for(framework, device, "pread")
     with Reader.open_memory(data, _native.options(verify=verify)) as reader:
-        loaded: dict[Any, Any] = nested.read(reader, adapter, device)
+        loaded: dict[Any, Any] = objects.read(reader, adapter, device)
     return loaded
 
 
@@ -74,9 +78,12 @@ def load_file(
         # As in the safetensors package, only torch's tensors stay backed by the file.
         may_map = backend == "mmap" and adapter.ORIGIN == "torch" and device in (None, "cpu")
         if may_map and (mapped := _map_if_better(reader)):
-            loaded: dict[Any, Any] = nested.unflatten(mapped, adapter)
+            rows = objects.table.decode(reader.contents.metadata())
+            loaded: dict[Any, Any] = objects.loaded(
+                nested.unflatten(mapped, adapter), rows, "state"
+            )
         else:
-            loaded = nested.read(reader, adapter, device)
+            loaded = objects.read(reader, adapter, device)
     return loaded
 
 

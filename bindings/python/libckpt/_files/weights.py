@@ -7,10 +7,7 @@ import numpy as np
 from .. import _native
 from .._arrays import adapter_named
 from .._native import Dict, Reader, Rules
-from .._state import nested
-
-# C knows a file of the Lightning plug-in by this entry.
-CLASSES_ENTRY = "libckpt.classes"
+from .._state import nested, objects
 
 
 def weights_of(reader: Reader, names: Iterable[str], rules: Rules) -> Reader:
@@ -28,7 +25,7 @@ def default_entry(keys: Iterable[object]) -> str | None:
     """Of the `keys` of the dicts in a pickle, the one that a file of the plug-in would give."""
     names = [key for key in keys if isinstance(key, str) and key.isidentifier()]
     outline: dict[str, object] = {name: {name: np.zeros(0)} for name in names}
-    outline[CLASSES_ENTRY] = []
+    outline[objects.table.KEY] = []  # C knows a file of the plug-in by this entry.
     options = _native.options()
     with nested.flatten(outline) as flat:
         reader = Reader.open_memory(flat.serialize(options), options)

@@ -21,16 +21,16 @@ from .._native import logger
 from .._native.errors import Error, failure
 from .._state.optimizers import match_layouts
 from .._stores import Place, Url
-from . import classes
 from .lightning_last import Fit, owner_record, place, replace_damaged, substitutes, temporary_name
 from .lightning_lineage import Lineage, read_outline
+from .lightning_packages import installed_modules
 
 _Load = Callable[[Any], None]
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
 def install() -> None:
-    for module in classes.installed_modules(_PACKAGES, "trainer.connectors.checkpoint_connector"):
+    for module in installed_modules(_PACKAGES, "trainer.connectors.checkpoint_connector"):
         _wrap(module, "_CheckpointConnector", "_parse_ckpt_path", _parse_ckpt_path)
         _wrap(module, "_CheckpointConnector", "resume_start", _resume_start)
         _wrap(module, "_CheckpointConnector", "restore_optimizers", _restore_optimizers)

@@ -1,24 +1,29 @@
 """Loading into tensors and modules that exist."""
 
 import dataclasses
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._arrays import adapter_of, subscript
+from .._arrays import adapter_of
 from .._files.sources import Source
 from .._files.weights import weights_of
 from .._native import Path, Reader, Report, Rules
 from .._native.errors import failure, unsupported
-from .._state import nested
+from .._state import nested, objects
 from .._state.arguments import Patterns
-from .._state.modules import ModuleState, is_a, is_module
+from .._state.modules import ModuleState, has_own_loaders, is_a, is_module, owner_of, unwrap
+from .._state.parameters import walk
+from .._state.temporaries import UNKEPT, warn_of_lost
+from .._state.unfilled import Unfilled
 from . import models
 from .files import File, opened
 from .filling import fill, fill_from_supplies
 from .rules import Keywords, Remaps, Renames, build_rules
 from .translation import translate
+from .values import Replace, may_hold_arrays, restore_value
 
 
 def restore(
@@ -35,8 +40,9 @@ def restore(
     cast: bool = True,
     rules: Path | None = None,
     item: str | None = None,
+    device: Any = None,
 ) -> Report:
-    """Fills `target`, a torch or Paddle module or a dict of tensors, in place.
+    """Fills `target`, a model or a dict of tensors, in place. JAX's arrays are replaced in it.
 
     `source` is a file, a model folder, "hf://org/name" or a checkpoint, whose `item` is by default
     the one that export() uses. All names are matched before any tensor is changed. A pattern
@@ -49,7 +55,9 @@ def restore(
         strict: if false, a name on only one side is reported rather than an error.
         cast: if false, another floating-point dtype is an error.
         rules: a JSON file of rules, which these keywords add to.
+        device: where the tensors of a torch module on meta get their memory; by default the CPU.
     """
+    before = dict(target) if sys.getrefcount(target) <= UNKEPT and type(target) is dict else {}
     keywords = Keywords(
         skip=skip,
         only=only,
@@ -61,29 +69,44 @@ def restore(
         cast=cast,
         rules=rules,
     )
-    return restore_with_rules(build_rules(keywords), target, source, item)
-
-
-def can_fill(target: object) -> bool:
-    return is_module(target) or isinstance(target, Mapping)
-
-
-def restore_with_rules(rules: Rules, target: Any, source: Source, item: str | None) -> Report:
+    built = build_rules(keywords)
     if not can_fill(target):
         raise unsupported(f"cannot restore into a {type(target).__name__}; give a module or a dict")
     with opened(source, item, target) as files:
-        return restore_from(files, rules, target)
+        report = restore_from(files, built, target, device)
+    warn_of_lost(before, target, "target")
+    return report
 
 
-def restore_from(files: Sequence[File], rules: Rules, target: Any) -> Report:
+def can_fill(target: object) -> bool:
+    return is_module(target) or may_hold_arrays(target)
+
+
+def restore_from(
+    files: Sequence[File], rules: Rules, target: Any, device: Any, replace: Replace = None
+) -> Report:
     if not is_module(target):
-        require_arrays(target, "target")
-        return fill(target, files[0].reader, rules)
+        return restore_value(target, files[0].reader, rules, replace)
+    unfilled = Unfilled(target)
+    report = _restore_module(files, rules, target, device)
+    unfilled.settle(f"the {type(unwrap(target)).__name__}")
+    return dataclasses.replace(report, unfilled=unfilled.names)
+
+
+def _restore_module(files: Sequence[File], rules: Rules, target: Any, device: Any) -> Report:
     state = ModuleState(target)
+    state.materialise(device)
     files = [file._replace(reader=weights_of(file.reader, state.entries, rules)) for file in files]
     supplies, rules = translate(target, state.entries, files, rules)
+    if supplies is None and not (rules.resize or rules.remap) and has_own_loaders(target):
+        names, _, shapes, *_ = files[0].reader.contents.columns()
+        stored, origins = (
+            dict(zip(names, shapes, strict=True)),
+            rules.match(names, state.entries).origins,
+        )
+        state.leave_to_loaders({name: stored[origin] for name, origin in origins.items()})
     if state.fillable and supplies is None:
-        report = fill(state.entries, files[0].reader, rules)
+        report = fill(_unpacked(state.entries, state), files[0].reader, rules)
     elif supplies is None:
         return _fill_with_placeholders(state, files[0].reader, rules)
     elif state.fillable:
@@ -94,17 +117,29 @@ def restore_from(files: Sequence[File], rules: Rules, target: Any) -> Report:
             f"{files[0].source} needs converting, and the model has lazy parameters or extra "
             "state; use from_pretrained()"
         )
-    state.commit(report.loaded)
+    state.commit(_filled_entries(state, report))
     return report
 
 
-def require_arrays(value: Any, where: str) -> None:
-    """Any other value would silently stay as it is."""
-    if not isinstance(value, Mapping | list | tuple):
-        raise unsupported(f"{where}: a {type(value).__name__} cannot be filled in place")
-    for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
-        if not adapter_of(child):
-            require_arrays(child, subscript(where, key))
+def _unpacked(entries: Mapping[str, Any], state: ModuleState) -> Mapping[str, Any]:
+    """With the tensors within a quantised one in its place, under the names that they are saved by."""
+    if not state.packed:
+        return entries
+    plain = objects.targets_in(entries, "target", by_field=False, lenient=False).plain
+    leaves = (pair for pair in walk(plain) if adapter_of(pair[1]))
+    return {".".join(map(str, path)): leaf for path, leaf in leaves}
+
+
+def _filled_entries(state: ModuleState, report: Report) -> list[str]:
+    if partly := [name for name in report.resized if name in state.blank_names]:
+        raise failure(
+            "mismatch",
+            f'"{partly[0]}" is on the meta device, and a resize or a remap keeps some of its first '
+            "values; initialise it first",
+        )
+    packed = set(state.packed)
+    owners = (owner_of(name, packed) or name for name in report.loaded)
+    return list(dict.fromkeys(owners))
 
 
 def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) -> Report:
@@ -113,6 +148,7 @@ def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) ->
     The saved value is the placeholder for each of those, so that C still accounts for every name.
     """
     saved = nested.read(reader, None if reader.contents.structure()[0] else state.adapter)
+    rows = objects.table.decode(reader.contents.metadata())
     if not isinstance(saved, Mapping):
         raise failure("mismatch", f"the source holds a {type(saved).__name__}, not a module")
     keys = [key for key in saved if isinstance(key, str)]
@@ -122,10 +158,16 @@ def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) ->
         for name, live in state.entries.items()
         if name in origins and name not in fixed
     }
-    unpaired = {name: np.zeros(()) for name in state.entries}
-    report = fill(unpaired | fixed | placeholders, reader, rules)
-    filled = set(report.loaded)
-    state.load({name: value for name, value in fixed.items() if name in filled} | placeholders)
+    unpaired = {name: np.zeros(()) for name in state.entries if name not in fixed}
+    report = fill({**unpaired, **_unpacked(fixed, state), **placeholders}, reader, rules)
+    filled = set(_filled_entries(state, report))
+    marked = objects.marked(dict(saved), rows)
+    whole = {name: marked[origins[name]] for name in placeholders}
+    rebuilt = objects.Rebuilder().copy(whole, state.entries, "target")
+    loaded = {
+        name: each if adapter_of(each) else rebuilt[name] for name, each in placeholders.items()
+    }
+    state.load({name: value for name, value in fixed.items() if name in filled} | loaded)
     return dataclasses.replace(report, loaded=list(dict.fromkeys([*report.loaded, *placeholders])))
 
 

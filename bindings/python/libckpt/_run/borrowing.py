@@ -11,6 +11,7 @@ from .._arrays import is_dtensor, subscript
 from .._native import Job, QueuedTransfer, View
 from .._state.modules import is_a, is_module, loaded_class, unwrap
 from .._state.parameters import version_of
+from .._state.parts import members
 from .fence import Fence
 
 _Memory = tuple[object, tuple[int, ...]]  # An array's address and shape.
@@ -26,7 +27,9 @@ class BorrowPlan:
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         optimizers = [item for item in state.values() if is_a(item, "torch.optim", "Optimizer")]
-        modules = [unwrap(item) for item in state.values() if is_module(item)]
+        modules = [
+            unwrap(each) for item in state.values() for _, each in members(item) if is_module(each)
+        ]
         self.optimizers = list(filter(_runs_step_hooks, optimizers))
         self.storages: list[Any] = []
         self.fence = Fence()

@@ -1,6 +1,8 @@
 """Starting a run that has no checkpoint from the weights of another model."""
 
 import contextlib
+import functools
+import operator
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,10 +18,11 @@ from .._native import Dict, Report, logger
 from .._native import constants as c
 from .._native.errors import Error, invalid
 from .._restore.files import File, fetch, opened
-from .._restore.restore import can_fill, require_arrays, restore_from
+from .._restore.restore import can_fill, restore_from
 from .._restore.rules import Keywords, build_rules
+from .._restore.values import require_arrays
 from .._state.modules import is_module
-from .._state.roles import role_of
+from .._state.roles import role_in
 from .._stores import Location, location, place_of
 from .fingerprint import checksum_of, require_same
 
@@ -47,11 +50,12 @@ class Fallbacks:
         per_rank: set[str],
         item: str | None,
         keywords: Keywords,
+        device: Any,
     ) -> None:
         self._sources = [] if sources is None else source_list(sources)
         self._rules, self._item = build_rules(keywords), item
-        self._state, self._per_rank = state, per_rank
-        roles = {name: role_of(name, weights, each) for name, each in state.items()}
+        self._state, self._per_rank, self._device = state, per_rank, device
+        roles = {name: role_in(name, weights, state) for name in state}
         self._roles = {name: role for name, role in roles.items() if role != c.ITEM_TRAINING}
         models = (state[name] for name, role in roles.items() if role == c.ITEM_WEIGHTS)
         if sources is None and (keywords or item is not None):
@@ -92,6 +96,7 @@ class Fallbacks:
 
         def restore(name: str, item: str | None, *, try_entry: bool = False) -> Report:
             target = self._state[name]
+            replace = functools.partial(operator.setitem, self._state, name)
             with contextlib.ExitStack() as stack:
                 own = _open_foreign_entry(stack, source, name, target) if try_entry else None
                 files = own or stack.enter_context(opened(source, item, target))
@@ -99,7 +104,7 @@ class Fallbacks:
                     rest = files if unseen or files[0].adapter is not None else files[1:]
                     checksums = b" ".join(checksum_of(file.reader) for file in rest)
                     require_same(group, checksums, place_of(source))
-                return restore_from(files, self._rules, target)
+                return restore_from(files, self._rules, target, self._device, replace)
 
         report = restore(model.target, model.item)
         for _, name, item in others:
@@ -120,6 +125,10 @@ class Fallbacks:
 def _why_unfillable(target: Any, name: str) -> str | None:
     """C sees only an item's arrays, so it cannot tell."""
     try:
+        if not can_fill(target):
+            return (
+                f"{subscript('state', name)}: a {type(target).__name__} cannot be filled in place"
+            )
         if not is_module(target):
             require_arrays(target, subscript("state", name))
     except Error as error:

@@ -18,7 +18,7 @@ from .._native.errors import Error, failure
 from .._state import aliases, nested
 from .._state.fitting import Fitting, Saved
 from .._state.items import Item, Target, module_to_resume
-from .._state.modules import is_module
+from .._state.modules import has_own_loaders, is_module
 from .._state.optimizers import match_layouts
 from .._state.trainable.loading import Header
 
@@ -32,10 +32,11 @@ def fit_modules(
     state: Mapping[str, Any],
     items: Mapping[str, Item],
     per_rank: Collection[str],
+    device: Any,
 ) -> dict[str, Item]:
     """Collective. The `items`, each module set to load what trainable() may have left of it."""
     group, modules = run.group, [name for name in items if is_module(state[name])]
-    mine = [name for name in modules if name in per_rank or group.rank == 0]
+    mine = {name: state[name] for name in modules if name in per_rank or group.rank == 0}
     headers = _headers(run, choice, mine, per_rank) if mine else {}
     if group.ranks > 1:
         shared = {name: each for name, each in headers.items() if name not in per_rank}
@@ -47,6 +48,7 @@ def fit_modules(
             state[name],
             headers.get(name),
             _native.Group() if name in per_rank else group,
+            device,
         )
         for name in modules
     }
@@ -99,6 +101,8 @@ def finish(fitting: Fitting, loaded: Mapping[str, Target], step: int) -> list[st
                 f'step {step} has the parameters of "{name}" in another order than the checkpoint '
                 f"that was tried first; resume with step={step}",
             )
+    for target in loaded.values():
+        target.prepare()
     with aliases.kept(optimizers):
         for target in loaded.values():
             target.finish()
@@ -134,14 +138,16 @@ def _find(run: _native.Run, choice: int) -> _native.Checkpoint | None:
 
 
 def _headers(
-    run: _native.Run, choice: int, names: list[str], per_rank: Collection[str]
+    run: _native.Run, choice: int, modules: Mapping[str, Any], per_rank: Collection[str]
 ) -> dict[str, Header]:
     """Those of the first checkpoint in which none is damaged. The resume explains any failure."""
     with _in_silence(), _left_to_the_resume():
         for checkpoint in _in_order_of_trial(run, choice):
             try:
-                stored = _stored_names(checkpoint, names, run.group.rank, per_rank)
-                return {name: _header(checkpoint, item) for name, item in stored.items()}
+                stored = _stored_names(checkpoint, list(modules), run.group.rank, per_rank)
+                return {
+                    name: _header(checkpoint, item, modules[name]) for name, item in stored.items()
+                }
             except Error as error:
                 if error.status != "damaged":
                     raise
@@ -154,9 +160,9 @@ def _in_order_of_trial(run: _native.Run, choice: int) -> Iterator[_native.Checkp
         yield from run.select(c.SELECT_LAST, 2**31 - 1)[1:]
 
 
-def _header(checkpoint: _native.Checkpoint, item: str) -> Header:
+def _header(checkpoint: _native.Checkpoint, item: str, module: Any) -> Header:
     with checkpoint.open_item(item) as reader:
-        return Header.of(reader)
+        return Header.of(reader, has_own_loaders(module))
 
 
 def _stored_names(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -21,8 +22,9 @@ from .._state.arguments import Mode, StepChoice
 from .._state.fitting import Earlier, Fitting
 from .._state.frozen import Watcher
 from .._state.groups import group_of
-from .._state.items import Target, items_of, per_rank_items
+from .._state.items import Item, Target, items_of, per_rank_items
 from .._state.parameters import Names
+from .._state.temporaries import UNKEPT, warn_of_lost
 from .._stores import Location, location
 from . import exiting, notebook, preview
 from .background import Background, Job
@@ -206,6 +208,7 @@ class Run(Catalog):
         fallback: Source | Iterable[Source] | None = None,
         *,
         item: str | None = None,
+        device: Any = None,
         **rules: Unpack[Keywords],
     ) -> Checkpoint | Fallback | None:
         """Loads the newest undamaged checkpoint into `state`; returns None if the run has none.
@@ -213,31 +216,49 @@ class Run(Catalog):
         With `step`, it loads that checkpoint or raises. An item named in `optional` is left alone
         if the checkpoint lacks it. Modules, and the arrays in dicts, are filled in place once all
         of them are known to fit. Dicts gain the saved keys that they lack, and other objects get
-        their saved tree through load_state_dict().
+        their saved tree through load_state_dict(). An item that cannot change, such as a number or
+        a TrainState, is replaced in `state`. A module on meta gets its memory on `device`.
 
         A run without checkpoints loads its weights from the first `fallback` that exists, as
         restore() would with `item` and the other keywords. The result is then a Fallback.
         """
+        before = dict(state) if sys.getrefcount(state) <= UNKEPT and type(state) is dict else {}
         with self._collective("resume()"):
             choice = arguments.step_choice("latest" if step is None else step)
             items, per_rank = items_of(state), per_rank_items(state, self._per_rank)
-            fallbacks = Fallbacks(fallback, state, self._weights, per_rank, item, rules)
+            fallbacks = Fallbacks(fallback, state, self._weights, per_rank, item, rules, device)
             optional = arguments.names(optional)
             if unknown := [name for name in optional if name not in items]:
                 raise invalid(f'optional names "{unknown[0]}", which is not an item of the state')
-            items = preview.fit_modules(self._handle, choice, state, items, per_rank)
-            with contextlib.ExitStack() as stack:
-                targets = {name: stack.enter_context(each.target()) for name, each in items.items()}
-                fitting = Fitting(state, self.rank, self.ranks, per_rank, self._earlier)
-                preview.check_headers(self._handle, choice, fitting, targets, per_rank)
-                if found := self._resume(choice, targets, optional, per_rank, fitting):
-                    self._watch(state)
-                    return found
-                tensors = {name: target.flat for name, target in targets.items()}
-                fills = fallbacks.choose(self._handle, tensors)
-            fallen_back = fallbacks.load(fills, self._handle.group)
+            items = preview.fit_modules(self._handle, choice, state, items, per_rank, device)
+            found, fills = self._resume_or_choose(
+                choice, state, items, optional, per_rank, fallbacks
+            )
+            del items  # With the memory that a model on meta would have got.
+            result = found or fallbacks.load(fills, self._handle.group)
             self._watch(state)
-            return fallen_back
+        warn_of_lost(before, state, "state")
+        return result
+
+    def _resume_or_choose(
+        self,
+        choice: int,
+        state: Mapping[str, Any],
+        items: Mapping[str, Item],
+        optional: list[str],
+        per_rank: set[str],
+        fallbacks: Fallbacks,
+    ) -> tuple[Checkpoint | None, list[_native.Fill]]:
+        with contextlib.ExitStack() as stack:
+            targets = {name: stack.enter_context(each.target()) for name, each in items.items()}
+            for name, target in targets.items():
+                self._earlier.foresight.note(name, target.known)
+            fitting = Fitting(state, self.rank, self.ranks, per_rank, self._earlier)
+            preview.check_headers(self._handle, choice, fitting, targets, per_rank)
+            if found := self._resume(choice, targets, optional, per_rank, fitting):
+                return found, []
+            tensors = {name: target.flat for name, target in targets.items()}
+            return None, fallbacks.choose(self._handle, tensors)
 
     def _watch(self, state: Mapping[str, Any]) -> None:
         """So that even the first save can tell which parameters move without gradients."""
@@ -316,10 +337,10 @@ class Run(Catalog):
     ) -> Checkpoint | Job | None:
         """Commits `state` as checkpoint `step`, whole or not at all, and then prunes.
 
-        `state` maps names to objects with state_dict(), random generators and dicts. `files` lists
-        paths, objects with save_pretrained(), and dicts from names to those or to bytes. `metadata`
-        holds strings to record, such as an experiment's id. Saving below the newest step needs
-        `rewind`, which moves the later ones aside.
+        `state` maps names to models, optimizers, random generators and any other values. `files`
+        lists paths, objects with save_pretrained(), and dicts from names to those or to bytes.
+        `metadata` holds strings to record, such as an experiment's id. Saving below the newest step
+        needs `rewind`, which moves the later ones aside.
 
         Returns the checkpoint, or None if another writer has removed it already.
 

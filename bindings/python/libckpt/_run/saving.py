@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,13 +13,16 @@ from .. import _native
 from .._arrays import subscript
 from .._native import constants as c
 from .._native.errors import failure, unsupported
-from .._state import arguments, fitting, nested, pretrained, unsaved
+from .._state import arguments, fitting, foresight, nested, objects, pretrained, unsaved
 from .._state.frozen import Watcher, frozen_in
-from .._state.items import items_of, per_rank_items
+from .._state.items import Item, is_value, items_of, names_by_field, per_rank_items
 from .._state.modules import is_module
+from .._state.objects import Apart
 from .._state.parameters import Names
-from .._state.roles import role_of, saved_role
+from .._state.roles import role_in, role_of, saved_role
 from .._state.trainable import Trainable, split
+from .._state.weights import encode as encode_training
+from .._state.weights import is_within, training_parts
 from . import written_items
 from .borrowing import BorrowPlan
 
@@ -50,27 +54,23 @@ class SaveContents(_native.State):
             self.set_metric(name, value)
         items, per_rank_names = items_of(state), per_rank_items(state, per_rank)
         self.borrow_plan = None if copy else BorrowPlan(state)
-        names, trees = Names(state), {}
+        names, trees, kept = Names(state), {}, {}
         # Not `names`, which must wait for the state_dict() of each object.
         frozen = watcher.look(Names(state)) if watcher else {}
         for name, item in items.items():
-            volatile = self.borrow_plan.volatile_in(name, state[name]) if self.borrow_plan else None
-            tree, record = fitting.describe(state[name], item.value, names, name in earlier.items)
-            where = subscript("state", name)
-            if isinstance(state[name], Trainable):
-                sharers = _native.Group() if name in per_rank_names else group
-                tree, record = split(state[name], tree, names, sharers, where)
-            trees[name] = tree
-            earlier.items.add(name)
-            marked = frozen_in(name, state[name], tree, frozen) if frozen else ()
-            flat = nested.flatten(tree, where, volatile=volatile, frozen=marked)
-            flat.set_metadata(record)
-            self.add(
-                name,
-                flat,
-                saved_role(name, weights, state)
-                | (c.ITEM_PER_RANK if name in per_rank_names else 0),
+            live, is_own = state[name], name in per_rank_names
+            sharers = _native.Group() if is_own else group
+            trees[name], apart, record = _describe(name, live, item, names, sharers, earlier)
+            volatile = self.borrow_plan.volatile_in(name, live) if self.borrow_plan else None
+            marked = frozen_in(name, live, apart.plain, frozen) if frozen else ()
+            flat = nested.flatten(
+                apart.plain, subscript("state", name), volatile=volatile, frozen=marked
             )
+            if training := training_parts(live, apart.plain):
+                kept[name] = [each for each in flat.names() if not is_within(each, training)]
+            flat.set_metadata(record | encode_training(training))
+            role = saved_role(name, weights, state, apart)
+            self.add(name, flat, role | (c.ITEM_PER_RANK if is_own else 0))
         for label, source in _attachments(files if is_rank_0 else ()):
             self._attach(label, source)
         self.unsaved = None  # A warning, unless the files may have the tensor.
@@ -84,7 +84,7 @@ class SaveContents(_native.State):
         self._written: set[str] = set()  # The items that the savers wrote.
         self._exports = None
         if is_rank_0:
-            self._exports = pretrained.Exports(state, trees, _exported(state, weights))
+            self._exports = pretrained.Exports(state, trees, _exported(state, weights), kept)
 
     @property
     def needs_folder(self) -> bool:
@@ -167,11 +167,34 @@ class SaveContents(_native.State):
         self._attached.add(name)
 
 
+def _describe(
+    name: str, live: Any, item: Item, names: Names, group: _native.Group, earlier: fitting.Earlier
+) -> tuple[Any, Apart, dict[str, str]]:
+    """Collective. The tree of an item, the same with its objects taken apart, and its metadata."""
+    where, is_known = subscript("state", name), name in earlier.items
+    if is_value(live):
+        by_field = names_by_field(live)
+        parts = functools.cache(lambda: objects.take_apart(live, where, by_field=by_field))
+        tree, record = fitting.describe(live, lambda: parts().plain, names, is_known)
+        apart = parts()
+        record |= objects.table.encode([]) if by_field else {}  # It may take the place of a dict.
+    else:
+        tree, record = fitting.describe(live, item.value, names, is_known)
+        if isinstance(live, Trainable):
+            tree, record = split(live, tree, names, group, where)
+        apart = objects.take_apart(tree, where)
+    earlier.items.add(name)
+    earlier.foresight.check(name, live, apart)
+    if group.ranks > 1:
+        foresight.require_own_items(name, apart)
+    return tree, apart, record | apart.metadata()
+
+
 def _exported(state: Mapping[str, Any], weights: Collection[str] | None) -> list[str]:
     """The items that an export is likely to use, and that a config must therefore describe."""
     if "model" in state:
         return ["model"]
-    return [name for name in state if role_of(name, weights) == c.ITEM_WEIGHTS]
+    return [name for name in state if role_in(name, weights, state) == c.ITEM_WEIGHTS]
 
 
 def _attachments(files: Any) -> Iterator[tuple[str | None, Any]]:

@@ -12,7 +12,9 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from .._arrays import subscript
-from . import kinds, lists, optimizers, parameters, settings
+from . import kinds, lists, objects, optimizers, parameters, settings
+from .foresight import Foresight
+from .items import is_value, names_by_field
 from .modules import is_module, plain_parameters, unwrap
 from .optimizers import Matching
 from .parameters import Names, mismatch
@@ -52,6 +54,7 @@ class Earlier:
         self.items: set[str] = set()
         self.modules: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self.warned_of_unsaved = False
+        self.foresight = Foresight()
 
     def models_of(self, parts: list[Any]) -> dict[str, Any]:
         """The modules that were resumed, and that one of these optimizers trains."""
@@ -74,7 +77,7 @@ def describe(
     """The tree of an item, which `state_dict` gives, and its metadata."""
     if is_module(item):
         return state_dict(), {}
-    tree, parts = tree_and_parts(item, state_dict) if is_object(item) else (state_dict(), [])
+    tree, parts = tree_and_parts(item, state_dict)
     metadata = {}
     for part in parts:
         live, own = part.live, part.within(tree)
@@ -111,7 +114,7 @@ class Fitting:
         parts = []
         self._live: dict[str, Callable[[], tuple[Any, list[Part]]]] = {}
         for name, item in state.items():
-            if found := candidates(item) if is_object(item) else []:
+            if found := candidates(item):
                 parts += found
                 for each in found:
                     settings.observe(each)
@@ -244,9 +247,15 @@ class Fitting:
 
 def _look_at(item: Any) -> tuple[Any, list[Part]]:
     try:
+        if is_value(item):
+            return tree_and_parts(item, lambda: _parts_of(item))
         return tree_and_parts(item, item.state_dict)
     except Exception:  # Some objects have no state to show until they are used.
         return None, assumed_parts(item)
+
+
+def _parts_of(item: Any) -> Any:
+    return objects.take_apart(item, "state", by_field=names_by_field(item), abstract=True).plain
 
 
 def _own(part: Part, tree: Any) -> Any:

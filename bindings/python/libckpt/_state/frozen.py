@@ -55,7 +55,8 @@ class Watcher:
 def frozen_in(name: str, item: Any, tree: Any, frozen: Mapping[Name, Any]) -> set[int]:
     """The ids of the arrays in the `tree` of an item that stand for the `frozen` parameters."""
     if is_module(item):
-        return {id(tree[key]) for key in frozen_keys(name, tree, frozen)}
+        keys = frozen_keys(name, tree, frozen)
+        return {id(leaf) for key in keys for _, leaf in walk(tree[key])}
     # Another object names its entries as it likes, but a state_dict() shares the module's memory.
     memories = set(map(_memory, frozen.values()))
     leaves = (leaf for _, leaf in walk(tree) if _is_tensor(leaf))

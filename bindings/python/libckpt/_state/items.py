@@ -7,22 +7,22 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple, Protocol
 
-from .._arrays import subscript
+from .._arrays import prefix_error, subscript
 from .._native import Dict, Group, logger
 from .._native import constants as c
-from .._native.errors import failure, unsupported
-from . import nested, optimizers
-from .devices import like_twins
-from .merge import Merge, Visited
-from .modules import ModuleState, Trainable, is_a, is_module
+from .._native.errors import Error, failure, unsupported
+from . import nested, objects
+from .merge import Merge
+from .modules import ModuleState, Trainable, is_module
+from .objects import Apart, Rebuilder, stateful, table
 from .parameters import walk
 from .placement import Placement, replacing_state
 from .rng import GlobalGenerators, as_generator
 from .shards import Shards, may_be_sharded
 from .trainable import loading
+from .unfilled import Unfilled
 
 _EXAMPLE = '{"model": model, "optimizer": optimizer}'
-_LOAD_ERRORS = (IndexError, KeyError, RuntimeError, TypeError, ValueError)
 
 
 class Target(NamedTuple):
@@ -30,39 +30,62 @@ class Target(NamedTuple):
     flags: int
     finish: Callable[[], None]  # Completes the load.
     shards: Shards | None = None
-    saved: Callable[[], Any] = dict  # The tree of an object, which may be changed before `finish`.
-    claim: Callable[[], None] = lambda: None  # Called for every item before any `finish`.
+    saved: Callable[[], Any] = dict  # The tree of an object, which may be changed before `prepare`.
+    claim: Callable[[], None] = lambda: None  # Called for every item before any `prepare`.
+    prepare: Callable[[], None] = lambda: None  # Called for every item before any `finish`.
     placement: Placement | None = None
+    known: Apart | None = None  # The objects that a resume finds in the item, if it can tell.
 
 
 class Item(Protocol):
     def value(self) -> Any:
-        """The tree to save."""
+        """The tree to save, which may hold objects."""
 
     def target(self) -> contextlib.AbstractContextManager[Target]:
         """What to load into, without touching anything yet."""
 
 
 def items_of(state: Any) -> dict[str, Item]:
-    """The items of `state`. Generators come last, since loading the others may draw from them."""
-    if not isinstance(state, Mapping):
-        raise unsupported(
-            f"a state is a dict of items such as {_EXAMPLE}, not a {type(state).__name__}"
-        )
-    ordered = sorted(state.items(), key=lambda pair: _is_generator(pair[1]))
-    visited: Visited = {}
-    return {name: _item(name, value, visited) for name, value in ordered}
+    """Modules come first, since an optimizer follows its parameters off the meta device.
+
+    Generators come last, since loading the others may draw from them.
+    """
+    if not isinstance(state, Mapping) or hasattr(state, "__dict__") and "_metadata" in vars(state):
+        kind = "state_dict()" if isinstance(state, Mapping) else type(state).__name__
+        raise unsupported(f"a state is a dict of items such as {_EXAMPLE}, not a {kind}")
+    ordered = sorted(state.items(), key=lambda it: _only(it[1], _is_generator) - is_module(it[1]))
+    rebuilder = Rebuilder()
+    return {name: _item(state, name, value, rebuilder) for name, value in ordered}
 
 
 def per_rank_items(state: Mapping[str, Any], per_rank: Collection[str]) -> set[str]:
     """The names of the items that are saved separately for each rank."""
-    own = (name for name, value in state.items() if _is_generator(value) or _is_loader(value))
-    return {*own, *(name for name in state if name in per_rank)}
+    return {name for name, value in state.items() if name in per_rank or _only(value, is_per_rank)}
 
 
-def module_to_resume(item: Item, module: Any, header: loading.Header | None, group: Group) -> Item:
+def is_per_rank(value: object) -> bool:
+    return _is_generator(value) or stateful.is_loader(value)
+
+
+def is_value(item: Any) -> bool:
+    """Whether it is stored as it is, and not through a state_dict() of its own."""
+    return objects.has_own_codec(item) or not (is_module(item) or stateful.is_stateful(item))
+
+
+def names_by_field(item: Any) -> bool:
+    """The other items are those that 1.0 accepted, whose tensors must keep their names."""
+    return is_value(item) and not isinstance(item, Mapping)
+
+
+def module_to_resume(
+    item: Item, module: Any, header: loading.Header | None, group: Group, device: Any
+) -> Item:
     """Collective. The `item` of a `module`, fitted to the `header` of what is stored, if any."""
-    assert isinstance(item, _Module)
+    if not isinstance(item, _Module):
+        return item
+    if header:
+        shapes = {name: shape for name, (_, shape) in header.forms.items()}
+        item.state.leave_to_loaders(shapes, is_whole=not header.metadata)
     if header and header.metadata:
         load = loading.PartialLoad(module, item.state, group, item.where)
         load.check_header(header)
@@ -73,55 +96,84 @@ def module_to_resume(item: Item, module: Any, header: loading.Header | None, gro
             loading.drop_wrappers(module, item.state)
     elif header:
         loading.note_whole_resume(module)
+    with _at(item.where):
+        item.state.materialise(device)
     return item
 
 
-def _is_loader(value: object) -> bool:
-    return is_a(value, "torch.utils.data", "DataLoader") or is_a(value, "torchdata.nodes", "Loader")
+def _only(value: Any, test: Callable[[Any], bool]) -> bool:
+    """Whether `value` passes the test, or is a list or dict of things that do."""
+    if type(value) not in (dict, list, tuple):
+        return test(value)
+    return bool(value) and all(map(test, value.values() if isinstance(value, dict) else value))
 
 
 def _is_generator(value: object) -> bool:
     return isinstance(value, GlobalGenerators) or as_generator(value) is not None
 
 
-def _item(name: str, value: Any, visited: Visited) -> Item:
+def _item(state: Mapping[str, Any], name: str, value: Any, rebuilder: Rebuilder) -> Item:
     if not isinstance(name, str):
         raise unsupported(f"the name of an item must be a str, not {name!r}")
     where = subscript("state", name)
-    if is_module(value):
-        return _Module(value, where)
-    if isinstance(value, Mapping) and not hasattr(type(value), "state_dict"):
-        return _Dict(value, where, visited)
-    stateful = as_generator(value) or value
-    if callable(getattr(stateful, "state_dict", None)):
-        return _Object(stateful, where)
-    raise unsupported(
-        f"{where} is of type {type(value).__name__}, but an item is an object with state_dict(), a "
-        f"random generator or a dict, as in {_EXAMPLE}; put tensors and numbers inside a dict"
+    if is_value(value):
+        return _Value(state, name, rebuilder)
+    return (
+        _Module(value, where, rebuilder) if is_module(value) else _Object(value, where, rebuilder)
     )
 
 
+@contextlib.contextmanager
+def _at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        prefix_error(error, where)
+        raise
+
+
+def _marked(tree: Any, flat: Dict) -> Any:
+    return objects.marked(tree, table.decode(flat.metadata()))
+
+
 class _Module:
-    def __init__(self, module: Any, where: str) -> None:
+    def __init__(self, module: Any, where: str, rebuilder: Rebuilder) -> None:
         self.state, self.where = ModuleState(module), where
+        self._module, self._rebuilder = module, rebuilder
 
     def value(self) -> Any:
         return self.state.entries
 
+    def rebuilt(self, saved: Any) -> Any:
+        return self._rebuilder.copy(saved, self.state.entries, self.where)
+
     @contextlib.contextmanager
     def target(self) -> Iterator[Target]:
-        if self.state.fillable:
-            with nested.targets(self.state.entries, self.where) as flat:
-                yield Target(flat, 0, self.state.commit)
-        else:
-            with Merge(self.state.fixed, self.where) as merge:
-                yield Target(merge.flat, merge.flags, lambda: self._load(merge.saved()))
+        state, unfilled = self.state, Unfilled(self._module)
+
+        def finish(load: Callable[[], None]) -> None:
+            load()
+            unfilled.settle(self.where)
+
+        if state.fillable and not state.packed:
+            with nested.targets(state.entries, self.where) as flat:
+                yield Target(flat, 0, lambda: finish(state.commit))
+            return
+        fixed = objects.targets_in(state.fixed, self.where, by_field=False, lenient=False)
+        with Merge(fixed.plain, self.where) as merge:
+            saved = functools.cache(lambda: self._checked(_marked(merge.saved(), merge.flat)))
+            yield Target(
+                merge.flat, merge.flags, lambda: finish(lambda: self._load(saved())), prepare=saved
+            )
+
+    def _checked(self, saved: Any) -> Any:
+        with _at(self.where):
+            self.state.require_names(saved)
+        return self.rebuilt(saved)
 
     def _load(self, saved: Any) -> None:
-        for names, side in zip(self.state.compare(saved), ("module", "checkpoint"), strict=True):
-            if names:
-                raise failure("mismatch", f'{self.where}: "{names[0]}" is only in the {side}')
-        self.state.load(like_twins(saved, self.state.entries))
+        with _at(self.where):
+            self.state.load(saved)
 
 
 class _PartOfModule:
@@ -140,42 +192,83 @@ class _PartOfModule:
             yield Target(
                 flat,
                 c.ITEM_ALLOCATE,
-                lambda: self._load.load(flat.metadata(), saved()),
+                lambda: self._load.load(flat.metadata(), saved(), self._whole.rebuilt),
                 shards,
                 claim=lambda: self._load.check(flat.metadata(), saved()),
             )
 
 
-class _Dict:
-    def __init__(self, live: Mapping[Any, Any], where: str, visited: Visited) -> None:
-        self._live, self._where, self._visited = live, where, visited
+class _Value:
+    """A dict, or anything else that has no state_dict(). One that cannot change is replaced."""
+
+    def __init__(self, state: Mapping[str, Any], name: str, rebuilder: Rebuilder) -> None:
+        self._state, self._name, self._rebuilder = state, name, rebuilder
+        self._live, self._where = state[name], subscript("state", name)
+        self._is_dict = isinstance(self._live, MutableMapping)
+        self._result: Any = None
+        self._changes: Callable[[], None] = lambda: None
 
     def value(self) -> Any:
         return self._live
 
     @contextlib.contextmanager
     def target(self) -> Iterator[Target]:
-        if not isinstance(self._live, MutableMapping):
-            raise unsupported(f"{self._where} cannot be updated in place; put it inside a dict")
-        for path, value in walk(self._live):
-            if not isinstance(value, Mapping) or not (owner := _state_dict_owner(value)):
-                continue
-            logger.warning(
-                "%s is a state_dict(), so the %s itself is not resumed; give the %s as the item, "
-                "or give {} and hand that to its load_state_dict() afterwards",
-                functools.reduce(subscript, path, self._where),
-                owner,
-                owner,
-            )
-            break
-        with Merge(self._live, self._where) as merge:
+        live, where = self._live, self._where
+        known = objects.targets_in(
+            live, where, by_field=names_by_field(live), lenient=self._is_dict
+        )
+        if not isinstance(self._state, MutableMapping) and not objects.changes_in_place(live):
+            raise unsupported(f"a resume replaces {where}, so the state must be a plain dict")
+        self._rebuilder.learn(known.found)
+        self._warn_of_copies()
+        with Merge(known.plain, where) as merge:
+            saved = functools.cache(lambda: _marked(merge.saved(), merge.flat))
             yield Target(
                 merge.flat,
                 merge.flags,
-                lambda: merge.apply(self._visited),
-                saved=lambda: self._visited[id(self._live)][1],
-                claim=lambda: merge.claim(self._visited),
+                self._finish,
+                saved=saved,
+                claim=lambda: self._claim(saved(), table.KEY in merge.flat.metadata()),
+                prepare=lambda: self._prepare(saved()),
+                known=known,
             )
+
+    def _warn_of_copies(self) -> None:
+        for path, value in walk(self._live) if type(self._live) is not tuple else ():
+            if isinstance(value, dict) and (owner := _state_dict_owner(value)):
+                logger.warning(
+                    "%s is a state_dict(), so the %s itself is not resumed; give the %s as the "
+                    "item, or give {} and hand that to its load_state_dict() afterwards",
+                    functools.reduce(subscript, path, self._where),
+                    owner,
+                    owner,
+                )
+                return
+
+    def _claim(self, saved: Any, has_table: bool) -> None:
+        """A program holds its dicts, so unlike their parts they are not replaced by copies."""
+        if not self._is_dict:
+            return
+        if not isinstance(saved, dict) and not has_table:
+            message = f"{self._where} is a dict, but was saved as a {type(saved).__name__}"
+            raise failure("mismatch", message)
+        if not self._rebuilder.claim(self._live, saved):
+            raise failure(
+                "mismatch",
+                f"{self._where} is the same dict as another item, but they were saved with "
+                "different values; give it a dict of its own, as by a copy",
+            )
+
+    def _prepare(self, saved: Any) -> None:
+        # An empty dict takes the parts of an object, as Checkpoint.load() gives them.
+        lenient = type(self._live) is dict and not self._live and table.is_object(saved)
+        self._result = self._rebuilder.merge(saved, self._live, self._where, lenient=lenient)
+        self._changes = self._rebuilder.take_actions()
+
+    def _finish(self) -> None:
+        self._changes()
+        if self._result is not self._live:
+            self._state[self._name] = self._result  # type: ignore[index]
 
 
 def _state_dict_owner(live: Mapping[Any, Any]) -> str | None:
@@ -190,55 +283,43 @@ def _state_dict_owner(live: Mapping[Any, Any]) -> str | None:
 
 
 class _Object:
-    def __init__(self, stateful: Any, where: str) -> None:
-        self._stateful, self._where = stateful, where
-        loaders = (getattr(stateful, name, None) for name in ("load_state_dict", "set_state_dict"))
-        load = next(filter(callable, loaders), None)
-        if load is None:
-            raise unsupported(f"{where} could never be resumed; give it a load_state_dict()")
-        self._load = load
+    def __init__(self, value: Any, where: str, rebuilder: Rebuilder) -> None:
+        self._value, self._where, self._rebuilder = value, where, rebuilder
+        with _at(where):
+            stateful.loader_of(value)
 
     def value(self) -> Any:
-        return self._stateful.state_dict()
+        return stateful.state_of(self._value)
 
     @contextlib.contextmanager
     def target(self) -> Iterator[Target]:
-        shards = Shards(self._stateful, self._live(), self._where) if may_be_sharded() else None
-        placement = Placement.of(self._stateful)
+        value = self._value
+        shards = (
+            Shards(value, stateful.state_if_any(value), self._where) if may_be_sharded() else None
+        )
+        placement = Placement.of(value)
         with Dict() as flat:
             saved = functools.cache(lambda: _tree_of(flat, shards, placement))
 
             def finish() -> None:
-                with replacing_state(self._stateful, saved()):
-                    self._finish(saved())
+                with replacing_state(value, saved()):
+                    self._finish(saved(), table.KEY in flat.metadata())
 
             yield Target(flat, c.ITEM_ALLOCATE, finish, shards, saved, placement=placement)
 
-    def _live(self) -> Any:
-        try:
-            return self.value()
-        except Exception:  # Some objects have no state to show until they are used.
-            return None
-
-    def _finish(self, saved: Any) -> None:
-        live = self._live()
-        saved = like_twins(saved, live)
-        if is_a(self._stateful, "paddle.optimizer", "Optimizer"):
-            optimizers.name_master_weights(saved)
-        typed = nested.restore_classes(saved, live)
-        try:
-            self._load(typed)
-        except Exception as error:
-            if type(error) not in _LOAD_ERRORS:
-                raise  # The caller may be catching this particular class.
-            message = f"{self._where}: load_state_dict() refuses what was saved: {error}"
-            raise failure("mismatch", message, builtin=type(error)) from error
-        if is_a(self._stateful, "torch.optim", "Optimizer"):
-            optimizers.undo_casts(self._stateful, saved)
+    def _finish(self, saved: Any, has_table: bool) -> None:
+        live = stateful.state_if_any(self._value)
+        if has_table:
+            self._rebuilder.learn_from(live, self._where)
+        typed = self._rebuilder.copy(saved, live, self._where)
+        with _at(self._where):
+            stateful.load_state(self._value, typed)
 
 
 def _tree_of(flat: Dict, shards: Shards | None, placement: Placement | None = None) -> Any:
     if placement:
         convert = shards.wrap if shards else lambda _, array: array
-        return nested.unflatten_through(flat, convert, placement.arrays)
-    return nested.unflatten_through(flat, shards.wrap) if shards else nested.unflatten(flat)
+        tree = nested.unflatten_through(flat, convert, placement.arrays)
+    else:
+        tree = nested.unflatten_through(flat, shards.wrap) if shards else nested.unflatten(flat)
+    return _marked(tree, flat)

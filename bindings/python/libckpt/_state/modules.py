@@ -7,12 +7,14 @@ import inspect
 import sys
 import warnings
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._arrays import Adapter, adapter_named
+from .._arrays import Adapter, adapter_named, is_dtensor
 from .._native.errors import failure
 from .duplicates import duplicates
+from .loaders import paths_with_own_loader
+from .meta import Blanks, is_meta
 
 # Where each wrapper is defined, its class, and the child that it wraps.
 _WRAPPERS = (
@@ -37,7 +39,17 @@ class Trainable:
 
 def is_module(value: object) -> bool:
     """Whether `value` is a torch module or a Paddle layer, or trainable() of one."""
-    return is_a(value, "torch.nn", "Module") or _is_paddle(value) or isinstance(value, Trainable)
+    if is_a(value, "torch.nn", "Module"):
+        # On torch, a Keras model is a module too, whose state_dict() lacks its optimizer.
+        return not (is_a(value, "keras", "Model") and getattr(value, "optimizer", None))
+    return _is_paddle(value) or isinstance(value, Trainable)
+
+
+def is_packed(value: Any) -> bool:
+    """Whether it is a tensor that keeps its values in others, as a quantised one does."""
+    return (
+        hasattr(type(value), "__tensor_flatten__") and not is_dtensor(value) and not value.is_nested
+    )
 
 
 def unwrap(module: Any) -> Any:
@@ -45,6 +57,11 @@ def unwrap(module: Any) -> Any:
     while child := _wrapped_child(module):
         module = getattr(module, child)
     return module
+
+
+def has_own_loaders(module: Any) -> bool:
+    module = unwrap(module)
+    return not _is_paddle(module) and next(paths_with_own_loader(module), None) is not None
 
 
 def plain_parameters(module: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -75,18 +92,72 @@ class ModuleState:
         self._versions = getattr(state, "_metadata", None)
         self._keys = {_plain_name(key, wrapper_paths): key for key in state}
         self.entries: dict[str, Any] = {name: state[key] for name, key in self._keys.items()}
+        self._wrapper_paths = wrapper_paths
+        self._loose: set[str] = set()  # The entries whose shapes are for a loader to judge.
+        self._loaders: dict[str, str] = {}  # The prefix of the keys of each, by that of its names.
+        self._blanks: Blanks | None = None
+        self.blank_names: set[str] = set()
+
+    def leave_to_loaders(
+        self, stored: Mapping[str, Sequence[int]] | None, *, is_whole: bool = False
+    ) -> None:
+        """Lets the layers that load in their own way deal with `stored` shapes that do not fit.
+
+        If those are `is_whole`, the same goes for names. If they are unknown, it goes for buffers.
+        """
+        if _is_paddle(self._module):
+            return
+        paths = paths_with_own_loader(self._module)
+        keys = (
+            "".join(f"{part}." for part in path if part not in OMITTED_CHILDREN) for path in paths
+        )
+        loaders = {_plain_name(key, self._wrapper_paths): key for key in keys}
+        own = {
+            name: tuple(each.shape)
+            for name, each in (self.fixed if loaders else {}).items()
+            if name.startswith((*loaders,)) and not is_packed(each)
+        }
+        if stored is None:
+            self._loose = (
+                own.keys() - {".".join(path) for path, _ in plain_parameters(self._module)}
+                if own
+                else set()
+            )
+            return
+        self._loose = {name for name in own.keys() & stored if tuple(stored[name]) != own[name]}
+        if is_whole and loaders:
+            absent = own.keys() & self.compare(stored)[0]
+            extra = (name for name in stored if not owner_of(name, self.entries))
+            if absent or any(name.startswith((*loaders,)) for name in extra):
+                self._loose, self._loaders = self._loose | absent, loaders
+
+    def materialise(self, device: Any) -> None:
+        """Puts blanks on `device` for the entries on meta. A load gives them to the module."""
+        if on_meta := {name: each for name, each in self.fixed.items() if is_meta(each)}:
+            self._blanks = Blanks(self._module, device)
+            self.entries |= {name: self._blanks.stand_in(each) for name, each in on_meta.items()}
+            self.blank_names = set(on_meta)
 
     @property
     def fixed(self) -> dict[str, Any]:
         """The entries that are tensors whose shape is known before the file is."""
         return {
-            name: value for name, value in self.entries.items() if _has_fixed_shape(name, value)
+            name: value
+            for name, value in self.entries.items()
+            if _has_fixed_shape(name, value) and name not in self._loose
         }
+
+    @property
+    def packed(self) -> list[str]:
+        """The entries that is_packed()."""
+        samples = dict(zip(map(type, self.entries.values()), self.entries.values(), strict=True))
+        kinds = {kind for kind, each in samples.items() if is_packed(each)}
+        return [name for name, each in self.entries.items() if type(each) in kinds] if kinds else []
 
     @property
     def fillable(self) -> bool:
         """Whether every entry is `fixed`."""
-        return len(self.fixed) == len(self.entries)
+        return len(self.fixed) == len(self.entries) and not self._loaders
 
     @property
     def adapter(self) -> Adapter:
@@ -99,6 +170,13 @@ class ModuleState:
         absent = [name for name in self.entries if name not in saved]
         missing = [name for name in absent if tied.get(name, name) not in saved]
         return missing, [name for name in saved if name not in self.entries]
+
+    def require_names(self, saved: Any) -> None:
+        if not isinstance(saved, Mapping):
+            raise failure("mismatch", f"it was saved as a {type(saved).__name__}, not a module")
+        for names, side in zip(self.compare(saved), ("module", "checkpoint"), strict=True):
+            if odd := [name for name in names if not str(name).startswith((*self._loaders,))]:
+                raise failure("mismatch", f'"{odd[0]}" is only in the {side}')
 
     def commit(self, names: Iterable[str] | None = None) -> None:
         """Tells the module that `names` (by default all) of `entries` have been filled.
@@ -115,7 +193,9 @@ class ModuleState:
 
     def load(self, saved: Mapping[str, Any]) -> None:
         """Gives the module those of the `saved` values that it has an entry for."""
-        self._call_loader({name: saved[name] for name in self.entries if name in saved})
+        others = (name for name in saved if str(name).startswith((*self._loaders,)))
+        names = (name for name in (*self.entries, *others) if name in saved)
+        self._call_loader({name: saved[name] for name in names})
 
     def load_part(self, saved: Mapping[str, Any]) -> None:
         """Like load(), where entries are absent on purpose."""
@@ -129,8 +209,30 @@ class ModuleState:
     def _is_lenient(self) -> bool:
         return "strict" in inspect.signature(self._module.load_state_dict).parameters
 
+    def _key(self, name: str) -> str:
+        if name in self._keys:
+            return self._keys[name]
+        prefix = max(filter(name.startswith, self._loaders), key=len)
+        return self._loaders[prefix] + name.removeprefix(prefix)
+
+    def _load_into_torch(self, state: Any, options: Mapping[str, Any]) -> Any:
+        if not self._loose and not self._loaders:
+            return self._module.load_state_dict(state, **options)
+        try:
+            result = self._module.load_state_dict(state, **options)
+        except RuntimeError as error:
+            raise failure("mismatch", str(error)) from error
+        loose = {self._keys[name] for name in self._loose} if self._loaders else set()
+        if missing := [key for key in getattr(result, "missing_keys", ()) if key in loose]:
+            raise failure("mismatch", f'"{missing[0]}" is only in the module')
+        if unexpected := set(getattr(result, "unexpected_keys", ())) - {*self._keys.values()}:
+            raise failure("mismatch", f'"{min(unexpected)}" is only in the checkpoint')
+        return result
+
     def _call_loader(self, values: Mapping[str, Any]) -> None:
-        state: Any = OrderedDict((self._keys[name], value) for name, value in values.items())
+        state: Any = OrderedDict((self._key(name), value) for name, value in values.items())
+        if self._blanks:
+            self._blanks.install(self.entries[name] for name in self.blank_names & values.keys())
         if _is_paddle(self._module):
             # Paddle lists a value of the wrong shape as missing, and goes on.
             missing, refused = self._module.set_state_dict(state)
@@ -139,7 +241,7 @@ class ModuleState:
             # Without the versions, torch's layers take the values for an old layout and convert.
             state._metadata = self._versions
             lenient = {"strict": False} if self._is_lenient() else {}
-            result = self._module.load_state_dict(state, **lenient)
+            result = self._load_into_torch(state, lenient)
             refused = getattr(result, "unexpected_keys", [])
         if refused:
             raise failure(
@@ -195,6 +297,13 @@ def _plain_name(key: str, wrapper_paths: set[tuple[str, ...]]) -> str:
         return key
     parts = tuple(key.split("."))
     return ".".join(part for end, part in enumerate(parts, 1) if parts[:end] not in wrapper_paths)
+
+
+def owner_of(name: str, owners: Container[str]) -> str:
+    """The one that `name` is, or that it names a part of, as in "weight.scale"; else ""."""
+    while name and name not in owners:
+        name = name.rpartition(".")[0]
+    return name
 
 
 def _has_fixed_shape(name: str, value: Any) -> bool:

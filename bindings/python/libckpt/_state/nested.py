@@ -258,20 +258,24 @@ def assemble(nodes: Iterator[Node], arrays: dict[str, Any]) -> tuple[Key, Any]:
 
 
 def restore_classes(value: Any, live: Any) -> Any:
-    """A loaded `value`, with the classes that `live` has in the same places.
-
-    A file names no class, so a Counter, a namedtuple or an IntEnum is stored as its base.
-    """
+    """with_class_of() at every place of a loaded `value`."""
     if isinstance(value, dict) and isinstance(live, dict):
-        items = {key: restore_classes(item, live.get(key)) for key, item in value.items()}
+        value = {key: restore_classes(item, live.get(key)) for key, item in value.items()}
+    elif isinstance(value, list | tuple) and isinstance(live, type(value)):
+        value = type(value)([*map(restore_classes, value, live), *value[len(live) :]])
+    return with_class_of(value, live)
+
+
+def with_class_of(value: Any, live: Any) -> Any:
+    """A Counter, a namedtuple or an IntEnum is stored as its base, and 1.0 wrote no table."""
+    if isinstance(value, dict):
         if type(live) is collections.defaultdict:
-            return collections.defaultdict(live.default_factory, items)
+            return collections.defaultdict(live.default_factory, value)
         known = type(live) in (collections.Counter, collections.OrderedDict)
-        return type(live)(items) if known else items
-    if isinstance(value, list | tuple) and isinstance(live, type(value)):
-        if len(value) == len(live):
-            value = type(value)(map(restore_classes, value, live))
-            value = live._make(value) if hasattr(live, "_make") else value
+        return type(live)(value) if known else value
+    if isinstance(value, tuple) and isinstance(live, tuple):
+        if hasattr(live, "_make") and len(value) == len(live):
+            return live._make(value)
         return type(live)(value) if type(live).__module__ == "torch" else value  # A torch.Size.
     if isinstance(live, enum.Enum) and isinstance(live, type(value)):
         with contextlib.suppress(ValueError):

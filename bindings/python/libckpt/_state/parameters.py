@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._native.errors import Error, failure
 from .modules import is_a, is_module, plain_parameters
-from .parts import Path, candidates, is_object, is_torch_optimizer, members
+from .parts import Path, candidates, is_torch_optimizer, members
 
 _ONE_FIELD = str.maketrans("\t\n", "  ")
 _REBUILD = "build it as before"
@@ -47,7 +47,7 @@ class Names:
         return {
             _joined((item, *path)): {_joined(name): each for name, each in plain_parameters(module)}
             for item, value in self._state.items()
-            for path, module in (members(value) if is_module(value) or is_object(value) else ())
+            for path, module in members(value)
             if is_module(module)
         }
 
@@ -56,7 +56,7 @@ class Names:
 
     def stepped(self) -> Iterator[Any]:
         """The parameters that a torch optimizer has state for."""
-        for item in filter(is_object, self._state.values()):
+        for item in self._state.values():
             for optimizer in filter(is_torch_optimizer, candidates(item)):
                 yield from (
                     each for each, state in getattr(optimizer, "state", {}).items() if state
@@ -78,7 +78,7 @@ class Names:
         """By memory, since a state_dict() holds other tensor objects than its module."""
         found: dict[object, list[Name]] = {}
         for item, value in self._state.items():
-            for path, leaf in walk(value) if isinstance(value, Mapping) else ():
+            for path, leaf in walk(value):
                 if is_a(leaf, "torch", "Tensor") or is_a(leaf, "paddle", "Tensor"):
                     found.setdefault(memory_of(leaf), []).append(
                         Name(_joined([item]), _joined(path))

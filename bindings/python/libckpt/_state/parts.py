@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import operator
@@ -16,6 +17,7 @@ Path = tuple[Any, ...]
 
 # A wrapper is searched this far, so that the search stays out of a data set or a replay buffer.
 _MAX_DEPTH, _MAX_WIDTH = 4, 256
+_CONTAINERS = (dict, list, tuple)
 _SCHEDULER_NAME = re.compile("Schedule|LR")
 
 
@@ -54,15 +56,17 @@ def is_torch_scheduler(value: object) -> bool:
 
 
 def members(stateful: Any) -> Iterator[tuple[Path, Any]]:
-    """`stateful`, and the objects with state_dict() among its attributes, outermost first."""
+    """An item, and the objects with state_dict() that it holds, outermost first."""
     level: list[tuple[Path, Any]] = [((), stateful)]
     seen = {id(stateful)}
     for _ in range(_MAX_DEPTH):
         deeper = []
         for path, value in level:
-            if not path or hasattr(type(value), "state_dict"):
+            if hasattr(type(value), "state_dict") or not (path or isinstance(value, _CONTAINERS)):
                 yield path, value
                 value = _attributes(value)
+            elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+                value = getattr(value, "__dict__", None)
             for key, child in _children(value):
                 child = child.__self__ if inspect.ismethod(child) else child
                 if id(child) not in seen:
@@ -73,7 +77,8 @@ def members(stateful: Any) -> Iterator[tuple[Path, Any]]:
 
 def candidates(stateful: Any) -> list[Any]:
     """Whatever may turn out to be a part of `stateful`, found without its state_dict()."""
-    return [each for _, each in members(stateful) if is_torch_optimizer(each) or _is_one_part(each)]
+    held = () if is_module(stateful) else members(stateful)
+    return [each for _, each in held if is_torch_optimizer(each) or _is_one_part(each)]
 
 
 def tree_and_parts(stateful: Any, state_dict: Callable[[], Any]) -> tuple[Any, list[Part]]:
@@ -134,7 +139,7 @@ def _attributes(stateful: Any) -> Any:
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:
-    if not isinstance(value, dict | list | tuple) or len(value) > _MAX_WIDTH:
+    if not isinstance(value, _CONTAINERS) or len(value) > _MAX_WIDTH:
         return []
     return list(value.items() if isinstance(value, dict) else enumerate(value))
 

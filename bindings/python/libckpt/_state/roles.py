@@ -6,6 +6,8 @@ from typing import Any
 from .. import _native
 from .._native import constants as c
 from .modules import is_a, is_module, unwrap
+from .objects import Apart
+from .weights import holds_weights, is_model
 
 # Those of torch, diffusers, timm, Ultralytics, torch-ema and ema-pytorch.
 _AVERAGE_CLASSES = frozenset(
@@ -33,10 +35,23 @@ def role_of(name: str, weights: Collection[str] | None, item: object = None) -> 
     return role
 
 
-def saved_role(name: str, weights: Collection[str] | None, state: Mapping[str, Any]) -> int:
-    """The same for a save, where keep_training must not take what was trained for its name."""
+def role_in(name: str, weights: Collection[str] | None, state: Mapping[str, Any]) -> int:
+    """The same, but that a TrainState or the like is the model if no item is called so."""
     role = role_of(name, weights, state[name])
-    if role == c.ITEM_TRAINING and weights is None and _is_trained(state[name], state):
+    if role != c.ITEM_TRAINING or weights is not None or not is_model(state[name]):
+        return role
+    is_alone = all(_native.default_role(other) != c.ITEM_WEIGHTS for other in state)
+    return c.ITEM_WEIGHTS if is_alone else role
+
+
+def saved_role(
+    name: str, weights: Collection[str] | None, state: Mapping[str, Any], apart: Apart
+) -> int:
+    """The same for a save, where keep_training must not take what was trained for its name."""
+    role = role_in(name, weights, state)
+    if role != c.ITEM_TRAINING or weights is not None:
+        return role
+    if _is_trained(state[name], state) or any(holds_weights(each.value) for each in apart.found):
         return c.ITEM_AVERAGE  # Weights beside the model's, and never the default item.
     return role
 
@@ -55,7 +70,9 @@ def _is_trained(item: Any, state: Mapping[str, Any]) -> bool:
 def _parameters_of(item: Any) -> list[Any]:
     if is_module(item):
         return list(unwrap(item).parameters())
-    values = item.values() if isinstance(item, dict) else ()
+    values = (
+        item.values() if isinstance(item, dict) else item if type(item) in (list, tuple) else [item]
+    )
     return [each for each in values if is_a(each, "torch", "Tensor") and each.is_leaf]
 
 

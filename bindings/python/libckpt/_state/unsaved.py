@@ -9,7 +9,7 @@ from .._arrays import adapter_of, is_dtensor, subscript
 from .lists import is_trained, shape_of
 from .modules import is_a, is_module
 from .parameters import Names, memory_of, walk
-from .parts import candidates, is_object, is_torch_optimizer
+from .parts import candidates, is_torch_optimizer
 from .settings import as_plain
 
 
@@ -41,7 +41,7 @@ def find(state: Mapping[str, Any], trees: Mapping[str, Any], names: Names) -> st
 
 
 def _trained_by(item: Any) -> Iterator[Any]:
-    for optimizer in filter(is_torch_optimizer, candidates(item) if is_object(item) else ()):
+    for optimizer in filter(is_torch_optimizer, candidates(item)):
         for group in optimizer.param_groups:
             yield from filter(is_trained, group["params"])
 

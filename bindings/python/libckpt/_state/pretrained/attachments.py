@@ -8,17 +8,22 @@ from typing import Any
 from ..._arrays import subscript
 from ..modules import Trainable, is_module, unwrap
 from . import models
-from .plans import Plan, plan_of, refusal_of
+from .plans import Plan, plan_keeping, plan_of, refusal_of
 
 
 class Exports:
     """`trees` are what is stored of the items, and `default` those that an export takes unasked.
 
-    If there are several of those, the user will name one.
+    If there are several of those, the user will name one. `kept` has the weights among the tensors
+    of each item that holds its optimizer too.
     """
 
     def __init__(
-        self, state: Mapping[str, Any], trees: Mapping[str, Any], default: Collection[str]
+        self,
+        state: Mapping[str, Any],
+        trees: Mapping[str, Any],
+        default: Collection[str],
+        kept: Mapping[str, Collection[str]],
     ) -> None:
         self._plans: dict[str, Plan] = {
             name: plan_of(item, trees[name], subscript("state", name))
@@ -29,6 +34,7 @@ class Exports:
             is_other = isinstance(item, Trainable) and name not in self._plans
             if is_other and (refusal := refusal_of(item, trees[name])):
                 self._plans[name] = refusal
+        self._plans |= {name: plan_keeping(names) for name, names in kept.items()}
         # Configs at the top make the checkpoint look like a model, so they must describe it.
         fitting = [self._plans[name].configs for name in default if _is_plain_model(state[name])]
         is_shared = len(fitting) == len(default) and all(each == fitting[0] for each in fitting)

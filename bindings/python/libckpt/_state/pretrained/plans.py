@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ..._native import logger
-from ..modules import Trainable, is_a, plain_parameters, unwrap
+from ..modules import Trainable, is_a, is_packed, plain_parameters, unwrap
 from . import models, peft
 from .configs import configs_of
 from .layout import layout_of
@@ -67,6 +67,11 @@ def plan_of(item: Any, stored: Mapping[str, Any], where: str) -> Plan:
     return planned.plan
 
 
+def plan_keeping(names: Collection[str]) -> Plan:
+    file = WeightsFile({name: name for name in names}, {})
+    return Plan(_members(Layout({"model.safetensors": file}, [])), {})
+
+
 def refusal_of(item: Trainable, stored: Collection[str]) -> Plan | None:
     """For any other module than those, so that a part of it is never exported as the whole."""
     names = (".".join(path) for path, _ in plain_parameters(item))
@@ -111,6 +116,13 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
             f'this item was saved with trainable(), so it lacks the frozen "{frozen[0]}", which '
             f"a {type(model).__name__} needs; resume the model and call save_pretrained(), or save "
             "it without trainable()"
+        )
+        return _Cached(facts, Plan(f'"refusal":{json.dumps(refusal)}', {}), [])
+    if packed := [name for name in entries if name in read and is_packed(entries[name])]:
+        refusal = (
+            f'"{packed[0]}" is a {type(entries[packed[0]]).__name__}, whose parts from_pretrained() '
+            "would not find; resume the model and call save_pretrained(), or convert the item to a "
+            "single file for restore()"
         )
         return _Cached(facts, Plan(f'"refusal":{json.dumps(refusal)}', {}), [])
     warnings += _lost_training(trained, {*read, *ignored}) or _lost_changes(

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._native import Group, logger
 from ..._native.errors import invalid, unsupported
-from ..modules import ModuleState, Trainable, is_a, is_module, plain_parameters, unwrap
+from ..modules import ModuleState, Trainable, is_a, is_module, owner_of, plain_parameters, unwrap
 from ..parameters import Names, memory_of
 from ..pretrained import models, peft
 from . import base, layers
@@ -58,7 +58,7 @@ def _frozen_entries(
     return {
         name: each
         for name, each in entries.items()
-        if name not in history.stored and _owner(name, parameters) in frozen and _is_tensor(each)
+        if name not in history.stored and owner_of(name, parameters) in frozen and _is_tensor(each)
     }
 
 
@@ -126,13 +126,6 @@ def _note_trained(
     names = {name for name, each in parameters.items() if not _is_frozen(each) or id(each) in known}
     history.stored |= names
     history.has_trained |= bool(names)
-
-
-def _owner(name: str, parameters: Mapping[str, Any]) -> str:
-    """The parameter of an entry, or "". bitsandbytes keeps scales as "weight.absmax"."""
-    while name and name not in parameters:
-        name = name.rpartition(".")[0]
-    return name
 
 
 def _size(entries: Iterable[Any]) -> int:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._arrays import prefix_error, subscript
 from ..._native import Group, Reader, dtype_name
 from ..._native.errors import Error, failure
-from ..devices import like_twins
-from ..modules import ModuleState
+from ..modules import ModuleState, is_packed
 from ..parameters import memory_of
 from . import base
 from .checksums import checksum_of, form_of, inner_tensors, view_of
@@ -21,16 +20,17 @@ class Header(NamedTuple):
     """What a stored item says before it is read. It can be sent as JSON."""
 
     metadata: Mapping[str, str]  # The record of the frozen tensors; empty for a whole item.
-    forms: Mapping[str, tuple[str, Sequence[int]]]  # With a record, the dtypes and shapes stored.
+    forms: Mapping[str, tuple[str, Sequence[int]]]  # The stored dtypes and shapes, if needed.
 
     @classmethod
-    def of(cls, reader: Reader) -> Header:
+    def of(cls, reader: Reader, needs_forms: bool) -> Header:
         record = reader.contents.metadata().get(base.KEY)
-        if record is None:
+        if record is None and not needs_forms:
             return cls({}, {})
         listed = reader.contents.columns()
         forms = zip(map(dtype_name, listed.dtypes), listed.shapes, strict=True)
-        return cls({base.KEY: record}, dict(zip(listed.names, forms, strict=True)))
+        metadata = {} if record is None else {base.KEY: record}
+        return cls(metadata, dict(zip(listed.names, forms, strict=True)))
 
 
 def fix_base(module: Any, state: ModuleState, group: Group, has_checkpoint: bool) -> None:
@@ -48,7 +48,7 @@ def note_whole_resume(module: Any) -> None:
 
 
 def drop_wrappers(module: Any, state: ModuleState) -> None:
-    """With nothing to resume, it does not matter that a quantised base cannot be filled."""
+    """With nothing to resume, it does not matter whether a quantised base could be stored."""
     wrappers = {
         name for name, each in frozen_entries(module, state.entries).items() if inner_tensors(each)
     }
@@ -70,7 +70,7 @@ class PartialLoad:
         """Collective."""
         left_out = self._check_base(header.metadata)
         self._check_forms(header.forms)
-        if self._state.fillable:
+        if self._state.fillable and not set(self._state.packed) - left_out.keys():
             self._check_names(header.forms, left_out)
 
     def check(self, metadata: Mapping[str, str], saved: Any) -> None:
@@ -79,20 +79,25 @@ class PartialLoad:
         if not isinstance(saved, Mapping):
             raise self._mismatch(f"it was saved as a {type(saved).__name__}, not a module")
         self._check_names(saved, left_out)
-        fixed = [name for name in self._state.fixed if name in saved]
+        fixed = [name for name in self._plain() if name in saved]
         self._check_forms({name: self._form(name, saved[name]) for name in fixed})
         self._check_ties({name: saved[name] for name in fixed})
 
-    def load(self, metadata: Mapping[str, str], saved: Mapping[str, Any]) -> None:
+    def load(
+        self, metadata: Mapping[str, str], saved: Mapping[str, Any], rebuilt: Callable[[Any], Any]
+    ) -> None:
         history, record = history_of(self._module), base.decode(metadata)
         if record is not None:
             history.base, history.has_trained = record, True
             history.stored.update(saved)
             history.is_base_fixed = history.was_resumed = True
         # The loader copies into the others, wherever they are.
-        entries, fixed = self._state.entries, self._state.fixed
+        fixed = self._plain()
         replaced = {name: each for name, each in saved.items() if name not in fixed}
-        self._state.load_part({**saved, **like_twins(replaced, entries)})
+        self._state.load_part({**saved, **rebuilt(replaced)})
+
+    def _plain(self) -> dict[str, Any]:
+        return {name: each for name, each in self._state.fixed.items() if not is_packed(each)}
 
     def _check_base(self, metadata: Mapping[str, str]) -> Mapping[str, Any]:
         record = base.decode(metadata)
@@ -111,7 +116,7 @@ class PartialLoad:
             raise self._mismatch(f'"{unexpected[0]}" is only in the checkpoint')
 
     def _check_forms(self, forms: Mapping[str, tuple[str, Sequence[int]]]) -> None:
-        for name, live in self._state.fixed.items():
+        for name, live in self._plain().items():
             if name in forms:
                 ours, theirs = (
                     f"{dtype} {list(shape)}"

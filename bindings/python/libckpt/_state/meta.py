@@ -1,0 +1,103 @@
+"""Gives memory to the tensors of a module on torch's meta device, once for all that are tied."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .._arrays import is_dtensor
+from .._native.errors import unsupported
+
+
+def is_meta(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.Tensor) and value.is_meta)
+
+
+def own_tensors(module: Any) -> Iterator[tuple[str, Any, dict[str, Any], str]]:
+    """The full name and layer of each parameter and buffer, with the dict and key that hold it."""
+    for path, layer in module.named_modules():
+        for holder in (layer._parameters, layer._buffers):
+            for key in [key for key, each in holder.items() if each is not None]:
+                yield f"{path}.{key}".lstrip("."), layer, holder, key
+
+
+class Blanks:
+    """A load fills the blanks. The module gets only those that were filled, so never garbage."""
+
+    def __init__(self, module: Any, device: Any) -> None:
+        if any(_is_offloaded(each) for each in module.modules()):
+            raise unsupported(
+                "Accelerate keeps this model's weights elsewhere, and would put them back over the "
+                "loaded ones; load before dispatching it"
+            )
+        self._torch, self._module, self._device = sys.modules["torch"], module, device
+        # By identity, each meta storage, which must be held to keep that, and its real one.
+        self._storages: dict[int, tuple[Any, Any]] = {}
+        self._layouts: dict[int, object] = {}  # Of the meta tensor that each blank stands for.
+
+    def stand_in(self, tensor: Any) -> Any:
+        blank = self._over_memory(tensor, self._device)
+        self._layouts[id(blank)] = _layout(tensor)
+        return blank
+
+    def install(self, filled: Iterable[Any]) -> None:
+        """A parameter stays the same object, for the sake of its ties and of its optimizer."""
+        layouts = {self._layouts.get(id(each)) for each in filled}
+        buffers: dict[int, tuple[Any, Any]] = {}
+        for _, layer, holder, key in own_tensors(self._module):
+            old = holder[key]
+            if not is_meta(old) or _is_lazy(old) or _layout(old) not in layouts:
+                continue
+            new = self._over_memory(old, self._device)
+            if holder is layer._buffers and not isinstance(old, self._torch.nn.Parameter):
+                holder[key] = buffers.setdefault(id(old), (old, new))[1]
+                continue
+            if not _inner_names(old):
+                new = self._torch.Tensor._make_subclass(type(old), new)
+            new.__dict__ = vars(old) | vars(new)
+            self._torch.utils.swap_tensors(old, new.requires_grad_(old.requires_grad))
+
+    def _over_memory(self, tensor: Any, device: Any) -> Any:
+        if names := _inner_names(tensor):
+            if device is None and is_dtensor(tensor):
+                device = tensor.device_mesh.device_type
+            inner = {name: self._over_memory(getattr(tensor, name), device) for name in names}
+            context = tensor.__tensor_flatten__()[1]
+            with self._torch.no_grad():
+                made = type(tensor).__tensor_unflatten__(
+                    inner, context, tensor.shape, tensor.stride()
+                )
+            return made.detach() if made.requires_grad else made
+        if not is_meta(tensor):
+            return tensor
+        storage = tensor.untyped_storage()
+        if storage._cdata not in self._storages:
+            real = self._torch.UntypedStorage(storage.nbytes(), device=device or "cpu")
+            self._storages[storage._cdata] = storage, real
+        real = self._storages[storage._cdata][1]
+        blank = self._torch.empty(0, dtype=tensor.dtype, device=real.device)
+        return blank.set_(real, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def _is_offloaded(layer: Any) -> bool:
+    hook = getattr(layer, "_hf_hook", None)
+    return any(getattr(each, "offload", False) for each in getattr(hook, "hooks", [hook]))
+
+
+def _is_lazy(tensor: Any) -> bool:
+    return bool(sys.modules["torch"].nn.parameter.is_lazy(tensor))
+
+
+def _inner_names(tensor: Any) -> list[str]:
+    return list(tensor.__tensor_flatten__()[0]) if hasattr(tensor, "__tensor_flatten__") else []
+
+
+def _layout(tensor: Any) -> object:
+    if names := _inner_names(tensor):
+        return tuple(_layout(getattr(tensor, name)) for name in names)
+    if not isinstance(tensor, sys.modules["torch"].Tensor):
+        return None
+    place = tensor.untyped_storage()._cdata, tensor.storage_offset()
+    return place, tensor.dtype, tuple(tensor.shape), tensor.stride()

@@ -1,0 +1,285 @@
+"""Puts objects together from a stored tree, with the live value at each place as their twin."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple
+
+from ..._arrays import Adapter, adapter_of, prefix_error, subscript
+from ..._native import Reader, options
+from ..._native.errors import Error, failure
+from .. import nested
+from ..devices import like_twin
+from . import registry, table
+from .apart import Found, targets_in
+from .codec import ABSENT, Action, Codec, Needs, Stored, mismatch, name_of
+from .table import ODD_KEYS, Row
+
+_SCALARS = frozenset((type(None), bool, int, float, str, bytes))
+_BUILD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
+
+
+class _Place(NamedTuple):
+    where: str
+    live: Any
+    in_place: bool  # Whether a live container takes the values, or only shows their classes.
+    lenient: bool  # Whether an object that cannot be made may stay in parts.
+
+    def child(self, key: Any, live: Any) -> _Place:
+        return _Place(subscript(self.where, key), live, self.in_place, self.lenient)
+
+
+def loaded(tree: Any, rows: Iterable[Row] | None, where: str, *, lenient: bool = True) -> Any:
+    """`tree` with the objects that need no live state. If `lenient`, the others stay in parts."""
+    if rows is None:
+        return tree
+    return Rebuilder().copy(table.marked(tree, rows), ABSENT, where, lenient=lenient)
+
+
+def read(reader: Reader, adapter: Adapter | None = None, device: Any = None) -> Any:
+    """nested.read(), with the objects that need no live state."""
+    rows = table.decode(reader.contents.metadata())
+    return loaded(nested.read(reader, adapter, device), rows, "state")
+
+
+class Rebuilder:
+    """For one load. It changes no live object until the actions that it collects are run."""
+
+    def __init__(self) -> None:
+        self.classes: dict[str, set[type]] = {}  # Those of the live state, by name.
+        self._actions: list[tuple[str, Action]] = []
+        # By its identity, each live object with the saved value that it takes.
+        self._claims: dict[int, tuple[Any, Any]] = {}
+
+    def learn(self, found: Iterable[Found]) -> None:
+        for each in found:
+            if each.codec.needs is Needs.CLASS:
+                cls = type(each.value)
+                self.classes.setdefault(registry.class_name(cls), set()).add(cls)
+
+    def learn_from(self, live: Any, where: str) -> None:
+        self.learn(targets_in(live, where, by_field=False, lenient=True).found)
+
+    def claim(self, live: Any, saved: Any) -> bool:
+        """False if `live` is in another place too, where it takes another value."""
+        first = self._claims.setdefault(id(live), (live, saved))[1]
+        return first is saved or _encoded(first) == _encoded(saved)
+
+    def copy(self, saved: Any, live: Any, where: str, *, lenient: bool = False) -> Any:
+        """`saved` in the classes and on the devices of `live`, which keeps its own values."""
+        value = self._value(saved, _Place(where, live, False, lenient))
+        self.take_actions()()
+        return value
+
+    def merge(self, saved: Any, live: Any, where: str, *, lenient: bool = False) -> Any:
+        """What is to be at the place of `live`: that same object, where it can change."""
+        return self._value(saved, _Place(where, live, True, lenient))
+
+    def take_actions(self) -> Callable[[], None]:
+        actions, self._actions = self._actions, []
+
+        def run() -> None:
+            for where, action in actions:
+                with _at(where, ()):
+                    action()
+
+        return run
+
+    def _value(self, saved: Any, place: _Place) -> Any:
+        rows, plain = table.split(saved)
+        return self._object(rows, plain, saved, place)
+
+    def _object(self, rows: list[Row], plain: Any, saved: Any, place: _Place) -> Any:
+        if not rows:
+            codec = _taker(place.live, plain)
+            if codec is None:
+                return self._nested(plain, saved, place)
+            rows = [Row((), registry.label_of(codec, place.live), None)]
+        with _at(place.where):
+            codec = registry.codec_labelled(rows[0].label)
+        if codec and codec.optional:
+            return self._subclass(
+                codec, rows[0], self._object(rows[1:], plain, saved, place), place
+            )
+        name = rows[0].label.partition(":")[2]
+        twin = place.live if codec and _is_twin(place.live, codec, name) else ABSENT
+        cls = type(twin) if twin is not ABSENT else self._class(codec, name)
+        if codec is None or (cls is None and codec.needs is not Needs.NOTHING):
+            if place.lenient:
+                return self._object(rows[1:], plain, saved, place)
+            raise mismatch(f"{place.where}: {self._why_not(codec, name, place.live)}")
+
+        updates = twin is not ABSENT and codec.update and (place.in_place or not codec.build)
+        if updates and not self.claim(twin, saved):
+            if not codec.build:
+                raise mismatch(
+                    f"{place.where} is the same object as one in another place, but they were "
+                    "saved with different values; give it an object of its own"
+                )
+            updates = False
+        keeps = place.in_place and not codec.copies and (updates or not codec.update)
+        inner = place._replace(live=self._parts_of(twin, codec, place), in_place=bool(keeps))
+        stored = Stored(self._object(rows[1:], plain, plain, inner), rows[0].detail, cls, twin)
+        with _at(place.where):
+            if updates and codec.update:
+                self._actions.append((place.where, codec.update(stored)))
+                return twin
+            assert codec.build
+            try:
+                return codec.build(stored)
+            except ImportError:  # Such as a config, on a machine without its library.
+                if place.lenient:
+                    return stored.parts
+                raise
+
+    def _parts_of(self, twin: Any, codec: Codec, place: _Place) -> Any:
+        if twin is ABSENT:
+            return ABSENT
+        with _at(place.where):
+            parts = (codec.pattern or codec.apart)(twin)
+        if codec.targets:
+            self.learn_from(parts, place.where)
+        return parts
+
+    def _subclass(self, codec: Codec, row: Row, value: Any, place: _Place) -> Any:
+        """`value` has the class of a live one if there is any, and else the base class."""
+        name = row.label.partition(":")[2]
+        if _is_twin(place.live, codec, name):
+            cls = type(place.live)
+        else:
+            cls = self._class(codec, name)
+        is_unknown = cls is None and codec.needs is Needs.CLASS
+        if is_unknown or (value is place.live and isinstance(value, MutableMapping)):
+            return value
+        assert codec.build
+        with contextlib.suppress(*_BUILD_ERRORS):  # The class has changed, and 1.0 took the base.
+            return codec.build(Stored(value, row.detail, cls, ABSENT))
+        return value
+
+    def _class(self, codec: Codec | None, name: str) -> type | None:
+        if codec is None or codec.needs is not Needs.CLASS:
+            return None
+        for found in (registry.registered_classes(name), self.classes.get(name, set())):
+            if len(found) == 1:
+                return next(iter(found))
+        return None
+
+    def _why_not(self, codec: Codec | None, name: str, live: Any) -> str:
+        has = "nothing" if live is ABSENT or live is None else f"a {name_of(type(live))}"
+        problem = f"it was saved as a {name}, and the state has {has} there"
+        if codec and codec.needs is Needs.TWIN:
+            return f"{problem}; build one as before, and put it there for the resume"
+        several = "several classes have that name, so " if name in self.classes else ""
+        return f'{problem}; {several}call libckpt.register(cls, name="{name}") with its class'
+
+    def _nested(self, plain: Any, saved: Any, place: _Place) -> Any:
+        live = place.live
+        if isinstance(plain, dict):
+            return self._dict(plain, saved, place)
+        if not isinstance(plain, list | tuple):
+            return plain if live is ABSENT else nested.with_class_of(like_twin(plain, live), live)
+        if not isinstance(live, list | tuple):
+            live = ()
+        in_place = place.in_place and isinstance(plain, list) and isinstance(live, list)
+        if in_place and not self.claim(live, saved):
+            place, in_place = place._replace(in_place=False), False
+        twins = [*live[: len(plain)], *[ABSENT] * (len(plain) - len(live))]
+        values = [
+            each if _is_final(each, twin) else self._value(each, place.child(at, twin))
+            for at, (each, twin) in enumerate(zip(plain, twins, strict=True))
+        ]
+        if in_place:
+            self._actions.append((place.where, lambda: live.__setitem__(slice(None), values)))
+            return live
+        return nested.with_class_of(values if isinstance(plain, list) else tuple(values), live)
+
+    def _dict(self, plain: dict[Any, Any], saved: Any, place: _Place) -> Any:
+        live = place.live if isinstance(place.live, Mapping) else {}
+        in_place = place.in_place and live is place.live and isinstance(live, MutableMapping)
+        if in_place and not self.claim(live, saved):
+            place, in_place = place._replace(in_place=False), False
+        keys = self._odd_keys(plain, place)
+        values = {}
+        for label, each in plain.items():
+            if label != ODD_KEYS:
+                key = keys.get(label, label)
+                twin = live.get(key, ABSENT)
+                is_final = _is_final(each, twin)
+                values[key] = each if is_final else self._value(each, place.child(label, twin))
+        if in_place:
+            self._actions.append((place.where, functools.partial(_set_items, live, values)))
+            return live
+        if place.in_place and not isinstance(live, MutableMapping):
+            with _at(place.where):
+                return type(live)({**live, **values})  # type: ignore[call-arg]
+        return nested.with_class_of(values, live)
+
+    def _odd_keys(self, plain: dict[Any, Any], place: _Place) -> dict[str, Any]:
+        if ODD_KEYS not in plain:
+            return {}
+        at = place.child(ODD_KEYS, ABSENT)._replace(in_place=False)
+        keys = self._value(plain[ODD_KEYS], at)
+        # A key that has stayed in parts cannot be one, so its text stays.
+        return {label: key for label, key in keys.items() if _is_hashable(key)}
+
+
+def _is_hashable(key: Any) -> bool:
+    try:
+        hash(key)
+    except TypeError:
+        return False
+    return True
+
+
+def _is_final(saved: Any, live: Any) -> bool:
+    return type(saved) in _SCALARS and (live is ABSENT or type(live) in _SCALARS)
+
+
+def _set_items(live: MutableMapping[Any, Any], values: Mapping[Any, Any]) -> None:
+    for key, value in values.items():  # A Counter's update() would add.
+        live[key] = value
+
+
+def _is_twin(live: Any, codec: Codec, name: str) -> bool:
+    if live is ABSENT or not codec.matches(live):
+        return False
+    return codec.needs is not Needs.CLASS or registry.class_name(type(live)) == name
+
+
+def _taker(live: Any, plain: Any) -> Codec | None:
+    """The codec of a live object that can take parts which another program or version stored."""
+    if live is ABSENT or type(live) in (dict, list, tuple) or type(live) in _SCALARS:
+        return None
+    if not isinstance(plain, dict) and (not adapter_of(plain) or adapter_of(live)):
+        return None
+    codec = registry.codec_of(live, by_field=False)
+    if codec is None or codec.optional:
+        return None
+    is_variable = codec.label in ("variable", "nnx.Variable")
+    if not isinstance(plain, dict):
+        return codec if is_variable else None
+    return (
+        codec
+        if not is_variable and (codec.needs is Needs.TWIN or codec.label == "DictConfig")
+        else None
+    )
+
+
+@contextlib.contextmanager
+def _at(where: str, caught: tuple[type[Exception], ...] = _BUILD_ERRORS) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        prefix_error(error, where)
+        raise
+    except caught as error:
+        problem = f"{where}: cannot be made from what was saved: {type(error).__name__}: {error}"
+        raise failure("mismatch", problem) from error
+
+
+def _encoded(value: Any) -> bytes:
+    """Equal for equal trees, whatever arrays and NaNs they hold."""
+    with nested.flatten(table.unmarked(value)) as flat:
+        return flat.serialize(options())
