@@ -92,10 +92,9 @@ def test_any_other_metric_fails_before_anything_is_written(tmp_path, value):
     ("state", "advice"),
     [
         ([1], "dict of items"),
-        ({"step": 3}, '"step".*inside a dict'),
-        ({"w": np.ones(2)}, '"w".*inside a dict'),
+        ({"step": object()}, '"step".*register'),
         ({1: {}}, "name"),
-        ({"stats": {"deep": [1, {2}]}}, "stats.*deep"),
+        ({"stats": {"deep": [1, print]}}, "stats.*deep"),
         ({"stats": {"z": np.ones(2, np.complex128)}}, "stats.*z"),
     ],
 )

@@ -75,8 +75,6 @@ def test_named_tuples_and_frozen_mappings_keep_their_types(tmp_path):
     Run(tmp_path).resume({"stats": stats})
     assert stats["moments"].count == stats["moments"].mean[0] == stats["frozen"]["a"] == 1
     assert type(stats["frozen"]) is MappingProxyType
-    with pytest.raises(TypeError, match="stats"):
-        Run(tmp_path).resume({"stats": stats["frozen"]})
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from ._run.catalog import Verdict
 from ._run.fallback import Fallback
 from ._run.run import Run
 from ._run.sweep import Leaderboard, Trial, sweep
+from ._state.objects import register
 from ._state.rng import rng
 from ._state.trainable import trainable
 
@@ -53,6 +54,7 @@ __all__ = [
     "convert",
     "deserialize",
     "diff",
+    "register",
     "restore",
     "rng",
     "safe_open",

@@ -122,7 +122,7 @@ def _restore_module(files: Sequence[File], rules: Rules, target: Any, device: An
 
 
 def _unpacked(entries: Mapping[str, Any], state: ModuleState) -> Mapping[str, Any]:
-    """With the tensors within a quantised one in its place, under the names that they are saved by."""
+    """With the parts of each quantised tensor in its place, named as they are saved."""
     if not state.packed:
         return entries
     plain = objects.targets_in(entries, "target", by_field=False, lenient=False).plain

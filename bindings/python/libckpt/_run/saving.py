@@ -63,8 +63,9 @@ class SaveContents(_native.State):
             trees[name], apart, record = _describe(name, live, item, names, sharers, earlier)
             volatile = self.borrow_plan.volatile_in(name, live) if self.borrow_plan else None
             marked = frozen_in(name, live, apart.plain, frozen) if frozen else ()
+            where, ordered = subscript("state", name), apart.is_ordered
             flat = nested.flatten(
-                apart.plain, subscript("state", name), volatile=volatile, frozen=marked
+                apart.plain, where, volatile=volatile, frozen=marked, in_order=ordered
             )
             if training := training_parts(live, apart.plain):
                 kept[name] = [each for each in flat.names() if not is_within(each, training)]

@@ -63,7 +63,7 @@ class Foresight:
 def require_own_items(name: str, apart: Apart) -> None:
     """For an item that the ranks share. Only a whole item can differ from rank to rank."""
     for each in apart.found:
-        if each.codec.label != "stateful":
+        if each.codec.fills and each.codec.label != "stateful":
             continue
         state = Part(None, each.row.path).within(apart.plain)
         is_sharded = may_be_sharded() and any(is_dtensor(leaf) for _, leaf in walk(state))

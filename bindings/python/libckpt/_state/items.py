@@ -294,9 +294,7 @@ class _Object:
     @contextlib.contextmanager
     def target(self) -> Iterator[Target]:
         value = self._value
-        shards = (
-            Shards(value, stateful.state_if_any(value), self._where) if may_be_sharded() else None
-        )
+        shards = Shards(value, self._parts(), self._where) if may_be_sharded() else None
         placement = Placement.of(value)
         with Dict() as flat:
             saved = functools.cache(lambda: _tree_of(flat, shards, placement))
@@ -306,6 +304,10 @@ class _Object:
                     self._finish(saved(), table.KEY in flat.metadata())
 
             yield Target(flat, c.ITEM_ALLOCATE, finish, shards, saved, placement=placement)
+
+    def _parts(self) -> Any:
+        live = stateful.state_if_any(self._value)
+        return objects.targets_in(live, self._where, by_field=False, lenient=True).plain
 
     def _finish(self, saved: Any, has_table: bool) -> None:
         live = stateful.state_if_any(self._value)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._arrays import is_dtensor
@@ -21,6 +22,23 @@ def own_tensors(module: Any) -> Iterator[tuple[str, Any, dict[str, Any], str]]:
         for holder in (layer._parameters, layer._buffers):
             for key in [key for key, each in holder.items() if each is not None]:
                 yield f"{path}.{key}".lstrip("."), layer, holder, key
+
+
+def beside(context: Any, inner: Mapping[str, Any]) -> Any:
+    """The context of a tensor that wraps the `inner` ones, with their device for any that it names."""
+    if isinstance(context, sys.modules["torch"].device):
+        return next(iter(inner.values())).device
+    if type(context) is dict:
+        return {key: beside(each, inner) for key, each in context.items()}
+    if type(context) in (list, tuple):
+        return type(context)(beside(each, inner) for each in context)
+    if (
+        dataclasses.is_dataclass(context)
+        and hasattr(context, "device")
+        and not isinstance(context, type)
+    ):
+        return dataclasses.replace(context, device=beside(context.device, inner))
+    return context
 
 
 class Blanks:
@@ -64,7 +82,7 @@ class Blanks:
             if device is None and is_dtensor(tensor):
                 device = tensor.device_mesh.device_type
             inner = {name: self._over_memory(getattr(tensor, name), device) for name in names}
-            context = tensor.__tensor_flatten__()[1]
+            context = beside(tensor.__tensor_flatten__()[1], inner)
             with self._torch.no_grad():
                 made = type(tensor).__tensor_unflatten__(
                     inner, context, tensor.shape, tensor.stride()

@@ -90,7 +90,7 @@ class ModuleState:
         state = self._module.state_dict()
         wrapper_paths = _wrapped_paths(self._module)
         self._versions = getattr(state, "_metadata", None)
-        self._keys = {_plain_name(key, wrapper_paths): key for key in state}
+        self._keys: dict[str, str] = {_plain_name(key, wrapper_paths): key for key in state}
         self.entries: dict[str, Any] = {name: state[key] for name, key in self._keys.items()}
         self._wrapper_paths = wrapper_paths
         self._loose: set[str] = set()  # The entries whose shapes are for a loader to judge.
@@ -212,8 +212,8 @@ class ModuleState:
     def _key(self, name: str) -> str:
         if name in self._keys:
             return self._keys[name]
-        prefix = max(filter(name.startswith, self._loaders), key=len)
-        return self._loaders[prefix] + name.removeprefix(prefix)
+        prefix = max((each for each in self._loaders if name.startswith(each)), key=len)
+        return f"{self._loaders[prefix]}{name.removeprefix(prefix)}"
 
     def _load_into_torch(self, state: Any, options: Mapping[str, Any]) -> Any:
         if not self._loose and not self._loaders:

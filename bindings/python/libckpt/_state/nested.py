@@ -28,12 +28,15 @@ def flatten(
     origin: bool = True,
     volatile: Volatile = None,
     frozen: Collection[int] = (),
+    in_order: bool = False,
 ) -> Dict:
     """A dict to save `value` from, which borrows its arrays. Errors call the value `where`.
 
     Without `origin`, a flat dict does not record which framework it came from. `frozen` has the
-    ids of the arrays to mark so.
+    ids of the arrays to mark so. Only `in_order` does a flat dict keep the order of its keys.
     """
+    if in_order:
+        return _flatten_tree(value, where, None, volatile, frozen)
     return _flatten(value, where, origin, None, volatile, frozen)
 
 
@@ -58,9 +61,7 @@ def _flatten(
 ) -> Dict:
     adapter = _common_adapter(value)
     if adapter is None:
-        builder = _Builder(filled, volatile, frozen)
-        builder.add(None, value, where)
-        return builder.tree.flatten()
+        return _flatten_tree(value, where, filled, volatile, frozen)
     flat, arrays = Dict(), list(value.values())
     _arrays.add(flat, adapter, list(value), arrays, where, filled is not None, volatile, frozen)
     if filled is not None:
@@ -68,6 +69,14 @@ def _flatten(
     if origin and arrays:
         flat.set_origin(adapter.ORIGIN)
     return flat
+
+
+def _flatten_tree(
+    value: Any, where: str, filled: list[Any] | None, volatile: Volatile, frozen: Collection[int]
+) -> Dict:
+    builder = _Builder(filled, volatile, frozen)
+    builder.add(None, value, where)
+    return builder.tree.flatten()
 
 
 def _common_adapter(value: Any) -> Adapter | None:

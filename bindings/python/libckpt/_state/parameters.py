@@ -95,7 +95,7 @@ def walk(tree: Any, skipped: Collection[Path] = ()) -> Iterator[tuple[Path, Any]
         if path in skipped:
             continue
         yield path, value
-        if id(value) in seen:
+        if id(value) in seen or is_a(value, "omegaconf", "Container"):  # Reading one may raise.
             continue
         if isinstance(value, Mapping):
             pairs: Iterable[tuple[Any, Any]] = value.items()

@@ -37,8 +37,10 @@ class Part(NamedTuple):
 
 def is_object(item: object) -> bool:
     """Whether an item has state_dict(), and is no module."""
-    owner = type(item) if isinstance(item, Mapping) else item
-    return callable(getattr(owner, "state_dict", None)) and not is_module(item)
+    has_any_attribute = isinstance(item, Mapping) or is_a(item, "flax.nnx", "Rngs")
+    owner = type(item) if has_any_attribute else item
+    is_model = is_module(item) or is_a(item, "keras", "Model")
+    return not is_model and callable(getattr(owner, "state_dict", None))
 
 
 def is_torch_optimizer(value: object) -> bool:

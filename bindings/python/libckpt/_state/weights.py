@@ -16,7 +16,7 @@ _TRAINING = ("opt_state", "step", "dynamic_scale", "key", "rng", "dropout_key", 
 
 def is_train_state(value: Any) -> bool:
     def has(name: str) -> bool:
-        return name in getattr(value, "_fields", ()) or name in getattr(value, "__dict__", ())
+        return name in getattr(type(value), "_fields", ()) or name in getattr(value, "__dict__", ())
 
     return not isinstance(value, Mapping) and has("opt_state") and (has("params") or has("model"))
 

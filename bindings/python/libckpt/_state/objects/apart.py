@@ -41,6 +41,11 @@ class Apart(NamedTuple):
     def rows(self) -> list[Row]:
         return [each.row for each in self.found]
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the order of the keys at the root matters."""
+        return any(not row.path and row.label in ("OrderedDict", "keras") for row in self.rows[:1])
+
     def metadata(self) -> dict[str, str]:
         return table.encode(self.rows) if self.found or self.has_odd_keys else {}
 
@@ -65,9 +70,8 @@ def take_apart_alone(value: Any, where: str) -> Apart:
             remedy = f"call {registry.how_to_register(cls)} before saving and before loading"
             if needs is Needs.TWIN:
                 remedy = "save its state, or save it with a Run"
-            raise unsupported(
-                f"{place_in(where, each.row.path)}: a load could not make a {name_of(cls)}; {remedy}"
-            )
+            place = place_in(where, each.row.path)
+            raise unsupported(f"{place}: a load could not make a {name_of(cls)}; {remedy}")
     return apart._replace(found=found)
 
 
@@ -105,12 +109,12 @@ class _Walk:
 
     def whole(self, value: Any, by_field: bool) -> Apart:
         plain, found = self._value(value, (), _Mode(by_field)), self._found
-        # As a whole item or file, an OrderedDict is a state_dict(), and needs no table.
+        # A module's state_dict() is stored as the module is, without its versions.
         if (
             found
-            and isinstance(value, Mapping)
             and not found[0].row.path
-            and found[0].codec.optional
+            and found[0].row.label == "OrderedDict"
+            and found[0].row.detail
         ):
             del found[0]
         return Apart(plain, found, self._has_odd_keys)
@@ -133,8 +137,7 @@ class _Walk:
             self._ancestors.remove(id(value))
 
     def _object(self, value: Any, codec: Codec, path: Path, mode: _Mode) -> Any:
-        by_identity = codec.needs is Needs.CLASS and type(value).__hash__ is object.__hash__
-        if mode.is_hashed and (codec.needs is Needs.TWIN or by_identity):
+        if mode.is_hashed and _has_identity(value, codec):
             raise self._not_a_key(value, path)
         try:
             parts = (codec.targets or codec.apart if self._for_load else codec.apart)(value)
@@ -217,6 +220,11 @@ class _Walk:
 
     def _at(self, path: Path) -> str:
         return place_in(self._where, path)
+
+
+def _has_identity(value: Any, codec: Codec) -> bool:
+    hashing: object = type(value).__hash__
+    return codec.needs is Needs.TWIN or (codec.needs is Needs.CLASS and hashing is object.__hash__)
 
 
 def _is_odd(key: Any) -> bool:

@@ -11,6 +11,8 @@ from typing import Any
 
 from .codec import ABSENT, Action, Codec, Needs, Stored, mismatch, name_of
 
+_DISALLOW_INSTANTIATION = 1 << 7  # Of a class without any __new__(), such as a lock.
+
 
 def attributes(value: Any) -> dict[str, Any]:
     """All of them, since one that __post_init__() derives would otherwise go stale."""
@@ -38,7 +40,8 @@ def is_named_tuple(value: Any) -> bool:
 
 def has_only_attributes(cls: type) -> bool:
     """Whether they are all of its state. A class in C keeps its own, and makes it in __new__()."""
-    return cls.__new__ is object.__new__  # type: ignore[comparison-overlap]
+    new: object = cls.__new__
+    return new is object.__new__ and not cls.__flags__ & _DISALLOW_INSTANTIATION
 
 
 def field_names(value: Any) -> list[str] | None:

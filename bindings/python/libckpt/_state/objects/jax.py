@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -91,7 +93,9 @@ def _label(key: Any) -> Any:
 
 def _is_program(child: Any) -> bool:
     """A function, such as an activation, which comes from the twin as static fields do."""
-    return callable(child) and not _is_node(child) and not _is_scalar_type(child)
+    is_wrapped = callable(child) and "__wrapped__" in getattr(child, "__dict__", ())  # As by jit.
+    is_function = inspect.isroutine(child) or isinstance(child, functools.partial) or is_wrapped
+    return is_function and not _is_node(child)
 
 
 def _children(node: Any) -> dict[Any, Any]:

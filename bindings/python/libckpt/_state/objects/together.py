@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
@@ -26,6 +26,11 @@ class _Place(NamedTuple):
     live: Any
     in_place: bool  # Whether a live container takes the values, or only shows their classes.
     lenient: bool  # Whether an object that cannot be made may stay in parts.
+    is_parts: bool = False  # The live container was only made to list the parts of an object.
+
+    @property
+    def changes(self) -> bool:
+        return self.in_place and not self.is_parts
 
     def child(self, key: Any, live: Any) -> _Place:
         return _Place(subscript(self.where, key), live, self.in_place, self.lenient)
@@ -50,6 +55,7 @@ class Rebuilder:
     def __init__(self) -> None:
         self.classes: dict[str, set[type]] = {}  # Those of the live state, by name.
         self._actions: list[tuple[str, Action]] = []
+        self._left_in_parts = 0
         # By its identity, each live object with the saved value that it takes.
         self._claims: dict[int, tuple[Any, Any]] = {}
 
@@ -108,6 +114,7 @@ class Rebuilder:
         cls = type(twin) if twin is not ABSENT else self._class(codec, name)
         if codec is None or (cls is None and codec.needs is not Needs.NOTHING):
             if place.lenient:
+                self._left_in_parts += 1
                 return self._object(rows[1:], plain, saved, place)
             raise mismatch(f"{place.where}: {self._why_not(codec, name, place.live)}")
 
@@ -120,8 +127,13 @@ class Rebuilder:
                 )
             updates = False
         keeps = place.in_place and not codec.copies and (updates or not codec.update)
-        inner = place._replace(live=self._parts_of(twin, codec, place), in_place=bool(keeps))
+        inner = _Place(
+            place.where, self._parts_of(twin, codec, place), bool(keeps), place.lenient, True
+        )
+        left_before = self._left_in_parts
         stored = Stored(self._object(rows[1:], plain, plain, inner), rows[0].detail, cls, twin)
+        if self._left_in_parts > left_before and (codec.hashes or codec.needs is Needs.CLASS):
+            return stored.parts  # Its class expects objects there.
         with _at(place.where):
             if updates and codec.update:
                 self._actions.append((place.where, codec.update(stored)))
@@ -146,10 +158,7 @@ class Rebuilder:
     def _subclass(self, codec: Codec, row: Row, value: Any, place: _Place) -> Any:
         """`value` has the class of a live one if there is any, and else the base class."""
         name = row.label.partition(":")[2]
-        if _is_twin(place.live, codec, name):
-            cls = type(place.live)
-        else:
-            cls = self._class(codec, name)
+        cls = type(place.live) if _is_twin(place.live, codec, name) else self._class(codec, name)
         is_unknown = cls is None and codec.needs is Needs.CLASS
         if is_unknown or (value is place.live and isinstance(value, MutableMapping)):
             return value
@@ -182,7 +191,7 @@ class Rebuilder:
             return plain if live is ABSENT else nested.with_class_of(like_twin(plain, live), live)
         if not isinstance(live, list | tuple):
             live = ()
-        in_place = place.in_place and isinstance(plain, list) and isinstance(live, list)
+        in_place = place.changes and isinstance(plain, list) and isinstance(live, list)
         if in_place and not self.claim(live, saved):
             place, in_place = place._replace(in_place=False), False
         twins = [*live[: len(plain)], *[ABSENT] * (len(plain) - len(live))]
@@ -196,8 +205,8 @@ class Rebuilder:
         return nested.with_class_of(values if isinstance(plain, list) else tuple(values), live)
 
     def _dict(self, plain: dict[Any, Any], saved: Any, place: _Place) -> Any:
-        live = place.live if isinstance(place.live, Mapping) else {}
-        in_place = place.in_place and live is place.live and isinstance(live, MutableMapping)
+        live: Any = place.live if isinstance(place.live, Mapping) else {}
+        in_place = place.changes and live is place.live and isinstance(live, MutableMapping)
         if in_place and not self.claim(live, saved):
             place, in_place = place._replace(in_place=False), False
         keys = self._odd_keys(plain, place)
@@ -209,11 +218,12 @@ class Rebuilder:
                 is_final = _is_final(each, twin)
                 values[key] = each if is_final else self._value(each, place.child(label, twin))
         if in_place:
-            self._actions.append((place.where, functools.partial(_set_items, live, values)))
+            in_order = isinstance(live, collections.OrderedDict) and table.is_object(saved)
+            self._actions.append((place.where, lambda: _set_items(live, values, in_order)))
             return live
         if place.in_place and not isinstance(live, MutableMapping):
             with _at(place.where):
-                return type(live)({**live, **values})  # type: ignore[call-arg]
+                return type(live)({**live, **values})
         return nested.with_class_of(values, live)
 
     def _odd_keys(self, plain: dict[Any, Any], place: _Place) -> dict[str, Any]:
@@ -237,9 +247,11 @@ def _is_final(saved: Any, live: Any) -> bool:
     return type(saved) in _SCALARS and (live is ABSENT or type(live) in _SCALARS)
 
 
-def _set_items(live: MutableMapping[Any, Any], values: Mapping[Any, Any]) -> None:
+def _set_items(live: Any, values: Mapping[Any, Any], in_order: bool) -> None:
     for key, value in values.items():  # A Counter's update() would add.
         live[key] = value
+        if in_order:
+            live.move_to_end(key)
 
 
 def _is_twin(live: Any, codec: Codec, name: str) -> bool:
@@ -257,14 +269,13 @@ def _taker(live: Any, plain: Any) -> Codec | None:
     codec = registry.codec_of(live, by_field=False)
     if codec is None or codec.optional:
         return None
-    is_variable = codec.label in ("variable", "nnx.Variable")
+    if codec.label in ("variable", "nnx.Variable"):
+        return None if isinstance(plain, dict) else codec
     if not isinstance(plain, dict):
-        return codec if is_variable else None
-    return (
-        codec
-        if not is_variable and (codec.needs is Needs.TWIN or codec.label == "DictConfig")
-        else None
-    )
+        return None
+    if codec.label in ("dataclass", "frozen", "Namespace"):
+        return codec if plain and plain.keys() <= codec.apart(live).keys() else None
+    return codec if codec.needs is Needs.TWIN or codec.label == "DictConfig" else None
 
 
 @contextlib.contextmanager

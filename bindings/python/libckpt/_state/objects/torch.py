@@ -8,6 +8,7 @@ import re
 import sys
 from typing import Any
 
+from ..meta import beside
 from ..modules import is_packed, loaded_class
 from ..parameters import memory_of
 from .codec import ABSENT, Codec, Needs, Stored, instance_of, mismatch, value_codec
@@ -19,7 +20,7 @@ _CIRCUMSTANCES = re.compile(r"device\([^)]*\)|requires_grad=\w+")
 def allowed_classes() -> list[Any]:
     """Those that the program or its libraries have let torch.load(weights_only=True) make."""
     serialization = sys.modules.get("torch.serialization")
-    allowed = getattr(serialization, "get_safe_globals", list)()
+    allowed: list[Any] = getattr(serialization, "get_safe_globals", list)()
     return [each for each in allowed if isinstance(each, type)]
 
 
@@ -44,7 +45,7 @@ def _outer_tensor(stored: Stored) -> Any:
     own = {} if stored.twin is ABSENT else _inner_parts(stored.twin)
     own_form = own.pop(_FORM, None)
     if not any(memory_of(own[name]) == memory_of(inner[name]) for name in own.keys() & inner):
-        return stored.cls.__tensor_unflatten__(inner, *form)
+        return stored.cls.__tensor_unflatten__(inner, beside(form[0], inner), *form[1:])
     # The twin has been filled in place, and would read its new bytes in its own way.
     ours, theirs = (
         _CIRCUMSTANCES.sub("", repr([sorted(names), *each[:2]]))

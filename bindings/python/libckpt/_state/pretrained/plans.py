@@ -120,9 +120,8 @@ def _planned(item: Any, stored: Mapping[str, Any], earlier: _Cached | None) -> _
         return _Cached(facts, Plan(f'"refusal":{json.dumps(refusal)}', {}), [])
     if packed := [name for name in entries if name in read and is_packed(entries[name])]:
         refusal = (
-            f'"{packed[0]}" is a {type(entries[packed[0]]).__name__}, whose parts from_pretrained() '
-            "would not find; resume the model and call save_pretrained(), or convert the item to a "
-            "single file for restore()"
+            f'"{packed[0]}" is quantised, and from_pretrained() would not find its parts; resume '
+            "the model and call save_pretrained(), or convert the item to a file for restore()"
         )
         return _Cached(facts, Plan(f'"refusal":{json.dumps(refusal)}', {}), [])
     warnings += _lost_training(trained, {*read, *ignored}) or _lost_changes(
