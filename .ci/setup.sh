@@ -40,8 +40,13 @@ present() {
     esac >/dev/null 2>&1
 }
 
-# need PACKAGE...: installs those that are missing.
+# need PACKAGE...: installs those that are missing. Commands that run side by side take turns.
 need() {
+    mkdir -p build
+    { flock 9 && install_missing "$@"; } 9>build/packages.lock
+}
+
+install_missing() {
     local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
     for package; do
         present "$package" || missing+=("$package")

@@ -1,5 +1,6 @@
 """A nested state that Python wrote is the same after Lua has loaded and saved it."""
 
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -43,3 +44,16 @@ def test_a_restore_fills_a_tensor_that_was_a_numpy_scalar(lua):
     assert(model.scale:get() == 2)
     """
     output(lua, "-e", script)
+
+
+def test_lua_reads_the_parts_of_objects(lua):
+    options = argparse.Namespace(rates={0.5: np.full(1, 7.0)}, data=Path("data"))
+    with Run("run") as run:
+        run.save(1, {"options": options, "epoch": 3})
+    script = """
+    local saved = assert(require("ckpt").Checkpoint("run/checkpoint-1"))
+    local options = assert(saved:load("options"))
+    print(options.rates["0.5"]:get(1), options.data, (saved:load("epoch")))
+    """
+    number, *rest = output(lua, "-e", script).split()
+    assert (float(number), rest) == (7, ["data", "3"])

@@ -109,7 +109,8 @@ def keras_model():
 
 def keras(folder):
     model = keras_model()
-    loop(folder, {"model": model}, lambda step: model.train_on_batch(*batch(step)))
+    state = {"model": model, "rng": libckpt.rng}  # On torch, dropout draws from the global one.
+    loop(folder, state, lambda step: model.train_on_batch(*batch(step)))
     return [
         np.asarray(each.numpy()).tobytes() for each in (*model.weights, *model.optimizer.variables)
     ]

@@ -1,9 +1,12 @@
 """The plug-in's files as sources, beside the pickles that the same fit writes without it."""
 
+import dataclasses
 import json
 import os
+import runpy
 import shutil
 import subprocess
+from pathlib import Path
 
 import libckpt
 import libckpt.torch
@@ -253,3 +256,25 @@ def test_a_model_folder_is_verified_despite_a_pickle_in_it(fits, last, tmp_path)
     flip_last_bit(folder / "model.safetensors")
     with pytest.raises(libckpt.Error, match="checksum"):
         libckpt.verify(folder)
+
+
+def test_a_file_of_1_0_loads_with_its_classes():
+    golden = Path(__file__).parents[2] / "golden"
+    expected = runpy.run_path(golden / "lightning_1_0.py")["checkpoint"]()
+    loaded = CheckpointIO().load_checkpoint(golden / "1.0-lightning/classes.ckpt")
+    assert repr(loaded) == repr(expected)
+    assert type(loaded["hyper_parameters"]) is type(expected["hyper_parameters"])
+    assert loaded["state_dict"]._metadata == expected["state_dict"]._metadata
+
+
+def test_a_class_of_the_program_must_be_registered_for_the_save_and_the_load(tmp_path):
+    @dataclasses.dataclass
+    class Recipe:
+        rate: float
+
+    checkpoint, file = {"hyper_parameters": {"recipe": Recipe(0.5)}}, tmp_path / "a.ckpt"
+    with pytest.raises(TypeError, match=r'\["recipe"\]: .*libckpt.register\(Recipe\)'):
+        CheckpointIO().save_checkpoint(checkpoint, file)
+    libckpt.register(Recipe)
+    CheckpointIO().save_checkpoint(checkpoint, file)
+    assert CheckpointIO().load_checkpoint(file) == checkpoint

@@ -44,8 +44,8 @@ def main(folder):
     assert (order.random(), data) == (draw, {"position": run.rank})
     assert not state["model"]["w"].any()
 
-    with pytest.raises(TypeError, match="type set"):
-        run.save(3, state | {"data": {"position": set() if run.rank == 2 else 0}})
+    with pytest.raises(TypeError, match="type object"):
+        run.save(3, state | {"data": {"position": object() if run.rank == 2 else 0}})
     with pytest.raises(ValueError, match="null communicator"):
         libckpt.Run(folder, group=MPI.Intracomm())
     assert "torch" not in sys.modules

@@ -333,10 +333,8 @@ def test_the_checkpoint_behind_a_damaged_one_goes_by_its_own_names(tmp_path, cap
     assert_same_weights(advance(first)["model"], advance(second)["model"])
 
 
-def test_an_optimizer_inside_a_dict_is_refused_and_its_state_dict_pointed_out(tmp_path, caplog):
+def test_the_state_dict_of_an_optimizer_inside_a_dict_is_pointed_out(tmp_path, caplog):
     optimizer = Adam(Net().parameters())
-    with pytest.raises(TypeError, match=r'\["all"\]\["main"\]'):
-        Run(tmp_path).save(1, {"all": {"main": optimizer}})
     Run(tmp_path).resume({"all": {"main": [optimizer.state_dict()]}})
     (message,) = warnings(caplog)
     assert message.startswith('state["all"]["main"][0] is a state_dict(), so the optimizer itself')

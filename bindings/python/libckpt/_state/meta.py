@@ -25,7 +25,7 @@ def own_tensors(module: Any) -> Iterator[tuple[str, Any, dict[str, Any], str]]:
 
 
 def beside(context: Any, inner: Mapping[str, Any]) -> Any:
-    """The context of a tensor that wraps the `inner` ones, with their device for any that it names."""
+    """The context of a tensor that wraps the `inner` ones, with their device for its own."""
     if isinstance(context, sys.modules["torch"].device):
         return next(iter(inner.values())).device
     if type(context) is dict:
