@@ -253,6 +253,7 @@ def with_table(folder, rows):
         ("registered:subprocess.Popen", "mismatch"),
         ("namedtuple:this.s", "mismatch"),
         ("timedelta", "mismatch"),
+        ("enum:random Plain", "mismatch"),
         (3, "damaged"),
     ],
 )

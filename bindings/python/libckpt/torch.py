@@ -10,7 +10,8 @@ from ._files.files import Data, Metadata, save, save_file
 from ._native import Path, parse_dtype
 from ._native.errors import failure, unsupported
 from ._state.duplicates import duplicates
-from ._state.modules import ModuleState, unwrap
+from ._state.module_state import ModuleState
+from ._state.modules import unwrap
 
 __all__ = [
     "load",

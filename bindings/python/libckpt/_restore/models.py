@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._state.duplicates import duplicates
-from .._state.modules import OMITTED_CHILDREN, ModuleState, is_a, plain_parameters, unwrap
+from .._state.module_state import ModuleState
+from .._state.modules import OMITTED_CHILDREN, is_a, plain_parameters, unwrap
 from .._state.pretrained.models import is_averaged, is_diffusers, is_peft, is_pretrained
 
 

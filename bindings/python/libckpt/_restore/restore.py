@@ -14,7 +14,9 @@ from .._native import Path, Reader, Report, Rules
 from .._native.errors import failure, unsupported
 from .._state import nested, objects
 from .._state.arguments import Patterns
-from .._state.modules import ModuleState, has_own_loaders, is_a, is_module, owner_of, unwrap
+from .._state.loaders import own_loaders
+from .._state.module_state import ModuleState
+from .._state.modules import is_a, is_module, owner_of, unwrap
 from .._state.parameters import walk
 from .._state.temporaries import UNKEPT, warn_of_lost
 from .._state.unfilled import Unfilled
@@ -98,12 +100,10 @@ def _restore_module(files: Sequence[File], rules: Rules, target: Any, device: An
     state.materialise(device)
     files = [file._replace(reader=weights_of(file.reader, state.entries, rules)) for file in files]
     supplies, rules = translate(target, state.entries, files, rules)
-    if supplies is None and not (rules.resize or rules.remap) and has_own_loaders(target):
+    if supplies is None and not (rules.resize or rules.remap) and own_loaders(target):
         names, _, shapes, *_ = files[0].reader.contents.columns()
-        stored, origins = (
-            dict(zip(names, shapes, strict=True)),
-            rules.match(names, state.entries).origins,
-        )
+        stored = dict(zip(names, shapes, strict=True))
+        origins = rules.match(names, state.entries).origins
         state.leave_to_loaders({name: stored[origin] for name, origin in origins.items()})
     if state.fillable and supplies is None:
         report = fill(_unpacked(state.entries, state), files[0].reader, rules)
@@ -143,7 +143,7 @@ def _filled_entries(state: ModuleState, report: Report) -> list[str]:
 
 
 def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) -> Report:
-    """For a module with lazy parameters or extra state, which only its own loader can set.
+    """For a module with entries that only its own loader can set, such as lazy parameters.
 
     The saved value is the placeholder for each of those, so that C still accounts for every name.
     """

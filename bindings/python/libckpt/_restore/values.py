@@ -47,9 +47,10 @@ def require_arrays(target: Any, where: str) -> Apart:
 def restore_value(target: Any, reader: Reader, rules: Rules, replace: Replace) -> Report:
     apart = require_arrays(target, "target")
     training = weights.training_parts(target, apart.plain)
-    wanted = (
-        {k: v for k, v in apart.plain.items() if k not in training} if training else apart.plain
-    )
+    wanted, rest = apart.plain, {}
+    if training:
+        rest = {key: wanted[key] for key in training}
+        wanted = {key: each for key, each in wanted.items() if key not in rest}
     if all(each.codec.optional for each in apart.found) and not _has_jax_arrays(wanted):
         return fill(wanted, reader, without_training(rules, reader, wanted))
     with Merge(wanted, "target", copies=bool(rules.resize or rules.remap)) as merge:
@@ -60,11 +61,8 @@ def restore_value(target: Any, reader: Reader, rules: Rules, replace: Replace) -
             )
         report = fill(merge.tree, reader, without_training(rules, reader, wanted))
         tree = _with_arrays(wanted, iter(merge.arrays(set(report.loaded)).values()))
-    if training:
-        tree = {
-            key: tree.get(key) if key in tree else _with_arrays(each, None)
-            for key, each in apart.plain.items()
-        }
+    if rest:
+        tree |= _with_arrays(rest, None)
     rebuilder = objects.Rebuilder()
     rebuilder.learn(apart.found)
     value = rebuilder.merge(objects.marked(tree, apart.rows), target, "target")

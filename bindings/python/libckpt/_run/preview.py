@@ -18,7 +18,8 @@ from .._native.errors import Error, failure
 from .._state import aliases, nested
 from .._state.fitting import Fitting, Saved
 from .._state.items import Item, Target, module_to_resume
-from .._state.modules import has_own_loaders, is_module
+from .._state.loaders import own_loaders
+from .._state.modules import is_module
 from .._state.optimizers import match_layouts
 from .._state.trainable.loading import Header
 
@@ -162,7 +163,7 @@ def _in_order_of_trial(run: _native.Run, choice: int) -> Iterator[_native.Checkp
 
 def _header(checkpoint: _native.Checkpoint, item: str, module: Any) -> Header:
     with checkpoint.open_item(item) as reader:
-        return Header.of(reader, has_own_loaders(module))
+        return Header.of(reader, bool(own_loaders(module)))
 
 
 def _stored_names(

@@ -13,7 +13,8 @@ from .._native import constants as c
 from .._native.errors import Error, failure, unsupported
 from . import nested, objects
 from .merge import Merge
-from .modules import ModuleState, Trainable, is_module
+from .module_state import ModuleState
+from .modules import Trainable, is_module
 from .objects import Apart, Rebuilder, stateful, table
 from .parameters import walk
 from .placement import Placement, replacing_state

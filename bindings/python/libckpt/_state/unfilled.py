@@ -55,17 +55,12 @@ class Unfilled:
             return None
         results = []
         for filler in (0, 1):  # What comes out the same over both has been written whole.
-            trial = copy.copy(layer)
-            trial._buffers = {
-                name: None
-                if each is None
-                else torch.full(each.shape, filler, dtype=each.dtype, device="cpu")
-                for name, each in layer._buffers.items()
-            }
-            trial._parameters, trial._modules = {}, {}
+            trial = _without_tensors(layer)
+            for name, each in layer._buffers.items():
+                blank = None if each is None else torch.empty_like(each, device="cpu")
+                trial._buffers[name] = None if blank is None else blank.fill_(filler)
             try:
                 with torch.random.fork_rng([]), torch.no_grad(), torch.device("cpu"):
-                    _without_tensors(layer, trial)
                     owner._init_weights(trial)
             except Exception:  # It needs more of the layer than a trial has.
                 return None
@@ -81,17 +76,16 @@ def _parameters(module: Any) -> list[Any]:
     return list(module.parameters()) if is_a(module, "torch.nn", "Module") else []
 
 
-def _without_tensors(layer: Any, trial: Any) -> None:
-    """Gives `trial` the parameters and children of `layer` on meta, so that none can be changed."""
-    torch = sys.modules["torch"]
+def _without_tensors(layer: Any) -> Any:
+    """A copy whose parameters are on meta and that has no buffers, so that nothing can change."""
+    torch, trial = sys.modules["torch"], copy.copy(layer)
+    vars(trial).update(_parameters={}, _modules={}, _buffers={})
     for name, each in layer._parameters.items():
         blank = None if each is None else torch.empty(each.shape, dtype=each.dtype, device="meta")
         trial._parameters[name] = None if blank is None else torch.nn.Parameter(blank, False)
     for name, child in layer._modules.items():
-        trial._modules[name] = copy.copy(child)
-        if child is not None:
-            vars(trial._modules[name]).update(_parameters={}, _modules={}, _buffers={})
-            _without_tensors(child, trial._modules[name])
+        trial._modules[name] = None if child is None else _without_tensors(child)
+    return trial
 
 
 def _nearest_pretrained(module: Any, layer: Any) -> Any:

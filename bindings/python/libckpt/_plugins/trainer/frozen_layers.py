@@ -9,7 +9,7 @@ from ..._native import Columns, Dict
 from ..._native import constants as c
 from ..._run import written_items
 from ..._state.frozen import Watcher, frozen_keys
-from ..._state.modules import ModuleState
+from ..._state.module_state import ModuleState
 from ..._state.parameters import Names
 from ..._state.pretrained.layout import layout_of
 from ..._state.pretrained.nodes import names_in

@@ -13,7 +13,8 @@ from ..._restore import adapter_configs
 from ..._restore.files import ADAPTER_CONFIG
 from ..._restore.folder import Folder
 from ..._restore.restore import restore
-from ..._state.modules import ModuleState, is_a, plain_parameters
+from ..._state.module_state import ModuleState
+from ..._state.modules import is_a, plain_parameters
 from ..._state.pretrained import models, peft
 from ..._state.pretrained.layout import layout_of
 from ..._state.pretrained.nodes import Layout, names_read

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import enum
 import types
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 from .codec import ABSENT, Action, Codec, Needs, Stored, mismatch, name_of
@@ -94,7 +94,16 @@ def _update_attributes(stored: Stored) -> Action:
 
 def by_attributes(label: str, matches: Any, *, mutable: bool) -> Codec:
     update = _update_attributes if mutable else None
-    return Codec(label, matches, attributes, with_attributes, update, Needs.CLASS, field_names)
+    return Codec(
+        label,
+        matches,
+        attributes,
+        with_attributes,
+        update,
+        Needs.CLASS,
+        has_only_attributes,
+        field_names,
+    )
 
 
 def _is_plain_dataclass(value: Any) -> bool:
@@ -125,22 +134,29 @@ def _is_frozen_mapping(value: Any) -> bool:
     return isinstance(value, Mapping) and not isinstance(value, MutableMapping)
 
 
-def _from_base(label: str, matches: Any, apart: Any, build: Any) -> Codec:
-    return Codec(label, matches, apart, build, needs=Needs.CLASS, optional=True)
+def derives(base: type) -> Callable[[type], bool]:
+    return lambda cls: issubclass(cls, base)
+
+
+def _from_base(label: str, base: type, matches: Any, apart: Any, build: Any) -> Codec:
+    return Codec(label, matches, apart, build, None, Needs.CLASS, derives(base), optional=True)
 
 
 # In a dict, which 1.0 accepted, a named tuple keeps the numbers that its tensors are named by.
-BY_POSITION = _from_base("tuple", is_named_tuple, tuple, lambda it: it.cls._make(it.parts))
+BY_POSITION = _from_base("tuple", tuple, is_named_tuple, tuple, lambda it: it.cls._make(it.parts))
 BY_FIELD = Codec(
     "namedtuple",
     is_named_tuple,
     lambda value: dict(zip(value._fields, value, strict=True)),
     _named_tuple,
     needs=Needs.CLASS,
+    is_for=derives(tuple),
 )
 BASES = (
-    _from_base("value", _is_mixed_enum, lambda it: it.value, lambda it: it.cls(it.parts)),
-    _from_base("mapping", _is_frozen_mapping, dict, lambda it: it.cls(dict(it.parts))),
+    _from_base(
+        "value", enum.Enum, _is_mixed_enum, lambda it: it.value, lambda it: it.cls(it.parts)
+    ),
+    _from_base("mapping", Mapping, _is_frozen_mapping, dict, lambda it: it.cls(dict(it.parts))),
 )
 CODECS = (
     # By name, since auto() numbers the members anew when one is added.
@@ -150,6 +166,7 @@ CODECS = (
         lambda member: member.value if isinstance(member, enum.Flag) else member.name,
         _member,
         needs=Needs.CLASS,
+        is_for=derives(enum.Enum),
     ),
     by_attributes("frozen", lambda it: _is_plain_dataclass(it) and is_frozen(it), mutable=False),
     by_attributes("dataclass", _is_plain_dataclass, mutable=True),

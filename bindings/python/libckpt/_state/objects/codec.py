@@ -40,6 +40,7 @@ class Codec:
     # Checks that the twin can take the parts, and returns the action that gives them to it.
     update: Callable[[Stored], Action] | None = None
     needs: Needs = Needs.NOTHING
+    is_for: Callable[[type], bool] = lambda _: True  # Whether it may build that class.
     detail: Callable[[Any], Any] = lambda _: None  # JSON, for the table.
     # In place of `apart` for a twin: the parts that show which classes and devices the stored ones
     # get, and those of them that are known before the file is.

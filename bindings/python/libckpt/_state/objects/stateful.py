@@ -7,7 +7,8 @@ from typing import Any
 
 from ..._native.errors import failure, unsupported
 from .. import optimizers
-from ..modules import ModuleState, Trainable, is_a, is_module
+from ..module_state import ModuleState
+from ..modules import Trainable, is_a, is_module
 from ..parts import is_object
 from ..rng import as_generator
 from .codec import ABSENT, Action, Codec, Needs, Stored

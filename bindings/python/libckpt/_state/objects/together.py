@@ -103,48 +103,45 @@ class Rebuilder:
             if codec is None:
                 return self._nested(plain, saved, place)
             rows = [Row((), registry.label_of(codec, place.live), None)]
+        row, *inner = rows
         with _at(place.where):
-            codec = registry.codec_labelled(rows[0].label)
-        if codec and codec.optional:
-            return self._subclass(
-                codec, rows[0], self._object(rows[1:], plain, saved, place), place
-            )
-        name = rows[0].label.partition(":")[2]
+            codec = registry.codec_labelled(row.label)
+        name = row.label.partition(":")[2]
         twin = place.live if codec and _is_twin(place.live, codec, name) else ABSENT
-        cls = type(twin) if twin is not ABSENT else self._class(codec, name)
+        cls = self._class(codec, name) if twin is ABSENT else type(twin)
+        stored = Stored(None, row.detail, cls, twin)
+        if codec and codec.optional:
+            return _as_subclass(self._object(inner, plain, saved, place), codec, stored, place.live)
         if codec is None or (cls is None and codec.needs is not Needs.NOTHING):
-            if place.lenient:
-                self._left_in_parts += 1
-                return self._object(rows[1:], plain, saved, place)
-            raise mismatch(f"{place.where}: {self._why_not(codec, name, place.live)}")
+            if not place.lenient:
+                raise mismatch(f"{place.where}: {self._why_not(codec, name, place.live)}")
+            self._left_in_parts += 1
+            return self._object(inner, plain, saved, place)
 
-        updates = twin is not ABSENT and codec.update and (place.in_place or not codec.build)
-        if updates and not self.claim(twin, saved):
-            if not codec.build:
-                raise mismatch(
-                    f"{place.where} is the same object as one in another place, but they were "
-                    "saved with different values; give it an object of its own"
-                )
-            updates = False
-        keeps = place.in_place and not codec.copies and (updates or not codec.update)
-        inner = _Place(
-            place.where, self._parts_of(twin, codec, place), bool(keeps), place.lenient, True
+        updates = twin is not ABSENT and self._may_update(twin, codec, saved, place)
+        in_place = place.in_place and not codec.copies and (updates or not codec.update)
+        within = _Place(
+            place.where, self._parts_of(twin, codec, place), in_place, place.lenient, True
         )
         left_before = self._left_in_parts
-        stored = Stored(self._object(rows[1:], plain, plain, inner), rows[0].detail, cls, twin)
+        stored = stored._replace(parts=self._object(inner, plain, plain, within))
         if self._left_in_parts > left_before and (codec.hashes or codec.needs is Needs.CLASS):
             return stored.parts  # Its class expects objects there.
         with _at(place.where):
             if updates and codec.update:
                 self._actions.append((place.where, codec.update(stored)))
                 return twin
-            assert codec.build
-            try:
-                return codec.build(stored)
-            except ImportError:  # Such as a config, on a machine without its library.
-                if place.lenient:
-                    return stored.parts
-                raise
+            return _built(codec, stored, place.lenient)
+
+    def _may_update(self, twin: Any, codec: Codec, saved: Any, place: _Place) -> bool:
+        if not codec.update or (codec.build and not place.in_place):
+            return False
+        if not (is_free := self.claim(twin, saved)) and not codec.build:
+            raise mismatch(
+                f"{place.where} is the same object as one in another place, but they were saved "
+                "with different values; give it an object of its own"
+            )
+        return is_free
 
     def _parts_of(self, twin: Any, codec: Codec, place: _Place) -> Any:
         if twin is ABSENT:
@@ -155,24 +152,12 @@ class Rebuilder:
             self.learn_from(parts, place.where)
         return parts
 
-    def _subclass(self, codec: Codec, row: Row, value: Any, place: _Place) -> Any:
-        """`value` has the class of a live one if there is any, and else the base class."""
-        name = row.label.partition(":")[2]
-        cls = type(place.live) if _is_twin(place.live, codec, name) else self._class(codec, name)
-        is_unknown = cls is None and codec.needs is Needs.CLASS
-        if is_unknown or (value is place.live and isinstance(value, MutableMapping)):
-            return value
-        assert codec.build
-        with contextlib.suppress(*_BUILD_ERRORS):  # The class has changed, and 1.0 took the base.
-            return codec.build(Stored(value, row.detail, cls, ABSENT))
-        return value
-
     def _class(self, codec: Codec | None, name: str) -> type | None:
         if codec is None or codec.needs is not Needs.CLASS:
             return None
         for found in (registry.registered_classes(name), self.classes.get(name, set())):
-            if len(found) == 1:
-                return next(iter(found))
+            if len(fitting := list(filter(codec.is_for, found))) == 1:
+                return fitting[0]
         return None
 
     def _why_not(self, codec: Codec | None, name: str, live: Any) -> str:
@@ -180,7 +165,9 @@ class Rebuilder:
         problem = f"it was saved as a {name}, and the state has {has} there"
         if codec and codec.needs is Needs.TWIN:
             return f"{problem}; build one as before, and put it there for the resume"
-        several = "several classes have that name, so " if name in self.classes else ""
+        several = (
+            "several classes have that name, so " if len(self.classes.get(name, ())) > 1 else ""
+        )
         return f'{problem}; {several}call libckpt.register(cls, name="{name}") with its class'
 
     def _nested(self, plain: Any, saved: Any, place: _Place) -> Any:
@@ -233,6 +220,26 @@ class Rebuilder:
         keys = self._value(plain[ODD_KEYS], at)
         # A key that has stayed in parts cannot be one, so its text stays.
         return {label: key for label, key in keys.items() if _is_hashable(key)}
+
+
+def _built(codec: Codec, stored: Stored, lenient: bool) -> Any:
+    assert codec.build
+    try:
+        return codec.build(stored)
+    except ImportError:  # Such as a config, on a machine without its library.
+        if lenient:
+            return stored.parts
+        raise
+
+
+def _as_subclass(value: Any, codec: Codec, stored: Stored, live: Any) -> Any:
+    """`value` has the class of a live one if there is any, and else the base class."""
+    is_unknown = stored.cls is None and codec.needs is Needs.CLASS
+    if is_unknown or (value is live and isinstance(value, MutableMapping)):
+        return value
+    with contextlib.suppress(*_BUILD_ERRORS):  # The class has changed, and 1.0 took the base.
+        return _built(codec, stored._replace(parts=value), lenient=True)
+    return value
 
 
 def _is_hashable(key: Any) -> bool:

@@ -10,7 +10,7 @@ from ..._arrays import is_dtensor
 from ..._native import Group
 from ..._native.errors import Error, failure
 from ..groups import group_of
-from ..modules import ModuleState
+from ..module_state import ModuleState
 from .checksums import Checksum, checksum_of
 from .history import history_of
 

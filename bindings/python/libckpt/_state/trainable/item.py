@@ -11,7 +11,8 @@ from typing import Any
 
 from ..._native import Group, logger
 from ..._native.errors import invalid, unsupported
-from ..modules import ModuleState, Trainable, is_a, is_module, owner_of, plain_parameters, unwrap
+from ..module_state import ModuleState
+from ..modules import Trainable, is_a, is_module, owner_of, plain_parameters, unwrap
 from ..parameters import Names, memory_of
 from ..pretrained import models, peft
 from . import base, layers

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ..._arrays import prefix_error, subscript
 from ..._native import Group, Reader, dtype_name
 from ..._native.errors import Error, failure
-from ..modules import ModuleState, is_packed
+from ..module_state import ModuleState
+from ..modules import is_packed
 from ..parameters import memory_of
 from . import base
 from .checksums import checksum_of, form_of, inner_tensors, view_of
