@@ -13,14 +13,16 @@
 static bool is_quantised(const ckpt_tensor *tensor)
 {
     ckpt_dtype dtype = tensor->dtype;
-    return tensor->rank >= 2 && !cast_supports(dtype) && dtype != CKPT_I64 && dtype != CKPT_BOOL &&
-           dtype != CKPT_C64;
+    bool is_packed = text_ends_with(tensor->name, ".quantized_data"); /* torchao's NF4 is flat */
+    return (tensor->rank >= 2 || is_packed) && !cast_supports(dtype) && dtype != CKPT_I64 &&
+           dtype != CKPT_BOOL && dtype != CKPT_C64;
 }
 
 static bool is_named_as_scale(const char *last)
 {
-    static const char *const words[] = {"scale", "absmax",    "amax",     "zero_point", "zeros",
-                                        "SCB",   "quant_map", "codebook", "biases"};
+    static const char *const words[] = {
+        "scale",     "absmax",   "amax",   "zero_point",          "zeros", "SCB",
+        "quant_map", "codebook", "biases", "quantization_factor", "nf4"};
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (strstr(last, words[i]))
             return true;

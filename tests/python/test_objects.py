@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import enum
+import functools
 import json
 import re
 import subprocess
@@ -154,6 +155,36 @@ def test_a_new_field_keeps_its_value_and_a_lost_one_is_a_mismatch(tmp_path):
         Run(tmp_path).resume({"x": named("Options", renamed=0)()})
 
 
+def test_the_fields_of_a_named_tuple_go_by_name_and_a_cached_property_is_dropped(tmp_path):
+    @dataclasses.dataclass
+    class Area:
+        side: int
+
+        @functools.cached_property
+        def area(self):
+            return self.side**2
+
+    swapped, live = collections.namedtuple("Pair", "count mean"), Area(1)
+    assert live.area == 1
+    saved = {"stats": {"pair": Pair(mean=0.5, count=2)}, "area": Area(3)}
+    pair = resumed(tmp_path, saved, {"stats": {"pair": swapped(0, 0)}, "area": live})["stats"][
+        "pair"
+    ]
+    assert (pair.mean, pair.count, live.area) == (0.5, 2, 9)
+
+
+def test_an_array_that_no_longer_fits_what_the_program_starts_with_warns_once(tmp_path, caplog):
+    run, state = Run(tmp_path), {"stats": {"best": np.zeros(1, np.float16)}}
+    run.resume(state)
+    run.save(1, state)
+    assert not caplog.messages
+    state["stats"]["best"] = 0.5
+    for step in (2, 3):
+        run.save(step, state)
+    [warning] = caplog.messages
+    assert '"best" of state["stats"] was F16 [1] at resume() and is now no tensor' in warning
+
+
 def test_enum_members_go_by_name(tmp_path):
     later = enum.Enum("Stage", "FIRST WARM MAIN")
     assert resumed(tmp_path, {"x": Stage.WARM}, {"x": later.FIRST})["x"] is later.WARM
@@ -165,10 +196,25 @@ def test_an_object_takes_the_dict_that_the_program_used_to_save_for_it(tmp_path)
     assert resumed(tmp_path, {"best": {"loss": 1.0}}, {"best": Best()})["best"] == Best(1.0)
 
 
-def test_one_object_in_two_places_is_split_if_they_were_saved_apart(tmp_path):
+def test_an_object_that_was_saved_in_two_places_is_one_again(tmp_path):
+    def state(losses, current):
+        tasks = list(map(Best, losses))
+        return {"current": tasks[current], "tasks": tasks, "best": {"task": None}}
+
+    saved, fresh = state([3.0, 30.0], 1), state([0.0, 0.0], 0)
+    saved["best"]["task"] = saved["tasks"][0]
+    first, second = fresh["tasks"]
+    assert resumed(tmp_path, saved, fresh) == saved
+    assert fresh["best"]["task"] is fresh["tasks"][0] is first
+    assert fresh["current"] is fresh["tasks"][1] is second
+
+
+@pytest.mark.parametrize("second", [1.0, 2.0])
+def test_one_object_in_two_places_is_split_if_they_were_saved_apart(tmp_path, caplog, second):
     shared = Best()
-    state = resumed(tmp_path, {"a": Best(1.0), "b": Best(2.0)}, {"a": shared, "b": shared})
-    assert state == {"a": Best(1.0), "b": Best(2.0)}
+    state = resumed(tmp_path, {"a": Best(1.0), "b": Best(second)}, {"a": shared, "b": shared})
+    assert state == {"a": Best(1.0), "b": Best(second)} and state["a"] is not state["b"]
+    assert 'state["b"] is the same object as state["a"], but they were saved apart' in caplog.text
     shared = np.random.default_rng()
     pair = [np.random.default_rng(seed) for seed in (1, 2)]
     with pytest.raises(ValueError, match=r'\["x"\]\[1\] is the same object'):
@@ -180,6 +226,10 @@ def test_one_object_in_two_places_is_split_if_they_were_saved_apart(tmp_path):
     [
         (threading.Lock(), r"register\(lock, to_state, from_state\)"),
         (threading.Barrier(1), r"register\(Barrier\)"),
+        (
+            type("Window", (list,), {"__init__": lambda it: setattr(it, "at", 0)})(),
+            "its attributes",
+        ),
         (lambda: 0, "a file names no code"),
         (Best, "a file names no code"),
         ({np.random.default_rng()}, "found by its identity"),

@@ -106,7 +106,12 @@ def test_a_resume_needs_only_the_shapes_and_compiles_nothing_anew(tmp_path):
     [
         ({"layers": 2}, {}, r'"params.layers_1" is only in the checkpoint'),
         ({}, {"layers": 2}, "layers_1"),
-        ({}, {"tx": optax.sgd(0.1)}, r'\["opt_state"\]\[0\]: it was saved as a ScaleByAdamState'),
+        (
+            {},
+            {"tx": optax.sgd(0.1)},
+            r'\["opt_state"\]\[0\]: .* a ScaleByAdamState.*build the optimizer',
+        ),
+        ({}, {"tx": optax.adamw(0.1)}, "is a chain of 3 states, and was saved with 2"),
         ({"tx": optax.sgd(0.1, 0.9)}, {}, r"opt_state\.0"),
     ],
 )
@@ -141,6 +146,62 @@ def test_an_average_that_shares_the_variables_of_its_module_gets_its_own(tmp_pat
     assert (leaves(model), leaves(ema)) == (leaves(module(1)), leaves(module(2)))
 
 
+def test_a_bare_array_resumes_unless_nnx_could_not_set_it(tmp_path):
+    def holder(held):
+        made = module(0)
+        made.held = nnx.data(held)
+        return made
+
+    Run(tmp_path).save(1, {"model": holder([jnp.ones(1)])})
+    Run(tmp_path).resume({"model": (fresh := holder([jnp.zeros(1)]))})
+    assert fresh.held[0].tolist() == [1]
+    with pytest.raises(TypeError, match="keep its arrays in nnx.Variables"):
+        Run(tmp_path).save(2, {"model": holder((jnp.ones(1),))})
+
+
+def test_a_warm_start_renews_an_optimizer_that_copies_the_parameters(tmp_path):
+    source = Run(tmp_path / "first").save(1, {"train": (saved := train_state(1))})
+    state = {"train": train_state(0, tx=optax.contrib.schedule_free_adamw(0.1))}
+    Run(tmp_path / "second").resume(state, fallback=source)
+    assert leaves(state["train"].opt_state.z) == leaves(saved.params)
+
+
+def test_a_warm_start_keeps_the_seeds_of_an_nnx_module(tmp_path):
+    def seeded(seed):
+        return nnx.Sequential(module(seed), nnx.Dropout(0.5, rngs=nnx.Rngs(seed)))
+
+    libckpt.restore(model := seeded(0), Run(tmp_path).save(1, {"model": seeded(1)}))
+    assert list(map(leaves, model.layers)) == [leaves(module(1)), leaves(seeded(0).layers[1])]
+
+
+def test_keep_training_leaves_the_arrays_of_jax_that_may_be_weights(tmp_path):
+    run, it = Run(tmp_path, keep_training=1), trained(1)
+    for step in (1, 2):
+        run.save(
+            step,
+            {"model": it.params, "stats": it.batch_stats, "adam": it.opt_state, "key": it.noise},
+        )
+    assert set(run.checkpoints()[0].items) == {"model", "stats"}
+
+
+def test_the_children_of_a_pytree_follow_the_names_that_it_keeps_beside_them(tmp_path):
+    @jax.tree_util.register_pytree_node_class
+    class Named:
+        def __init__(self, **values):
+            self.values = values
+
+        def tree_flatten(self):
+            return list(self.values.values()), tuple(self.values)
+
+        @classmethod
+        def tree_unflatten(cls, names, values):
+            return cls(**dict(zip(names, values, strict=True)))
+
+    Run(tmp_path).save(1, {"x": Named(a=jnp.array(1), b=jnp.array(2), c=3)})
+    Run(tmp_path).resume(state := {"x": Named(b=jnp.array(0), a=jnp.array(0))})
+    assert state["x"].values == {"a": 1, "b": 2, "c": 3}
+
+
 SHARDED = """
 import sys, jax, jax.numpy as jnp, libckpt, optax
 from flax.training.train_state import TrainState
@@ -165,6 +226,12 @@ for fresh in dict(wanted), jax.tree.map(
         assert ours.dtype == values.dtype and (ours == values).all(), (ours, values)
         assert ours.sharding.is_equivalent_to(place.sharding, ours.ndim), (ours, ours.sharding)
     assert len(fresh["train"].params["w"].devices()) == 4
+
+libckpt.Run(sys.argv[1]).save(2, {"w": jnp.arange(4.0)})
+with jax.set_mesh(jax.make_mesh((4,), "x")):
+    fresh = {"w": jax.eval_shape(lambda: jnp.zeros(4, out_sharding=P("x")))}
+    libckpt.Run(sys.argv[1]).resume(fresh)
+assert fresh["w"].tolist() == [0, 1, 2, 3] and fresh["w"].sharding.shard_shape((4,)) == (1,)
 """
 
 

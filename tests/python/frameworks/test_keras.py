@@ -104,11 +104,87 @@ def test_variables_by_name_are_warm_started_from_a_tensorflow_checkpoint(tmp_pat
     assert model.encoder.kernel.numpy().all() and not model.decoder.kernel.numpy().any()
 
 
+class Players(keras.Model):
+    """Two layers without names, each with an optimizer of its own."""
+
+    def __init__(self, order="ab"):
+        super().__init__()
+        for name in order:
+            setattr(self, name, keras.layers.Dense(2))
+            getattr(self, name).build((1, 2))
+        self.built = True
+        self.for_a, self.for_b = keras.optimizers.Adam(), keras.optimizers.SGD(momentum=0.9)
+
+    def step(self):
+        for layer, optimizer in (self.a, self.for_a), (self.b, self.for_b):
+            optimizer.apply([tf.ones_like(each) for each in layer.weights], layer.weights)
+        return values(self)
+
+
+def test_every_optimizer_of_a_model_is_resumed_and_its_layers_keep_their_places(tmp_path):
+    (original := Players()).step()
+    Run(tmp_path).save(1, {"model": original})
+    Run(tmp_path).resume({"model": (fresh := Players())})
+    assert fresh.step() == original.step()
+    with pytest.raises(ValueError, match='the layer in "b" is now made in another order'):
+        Run(tmp_path).resume({"model": Players("ba")})
+
+
+def test_a_model_with_loss_scaling_resumes(tmp_path):
+    def scaled(seed):
+        model = network(seed, compiled=False)
+        model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam()), "mse")
+        return model
+
+    data = np.ones((2, 3)), np.ones((2, 1))
+    (original := scaled(1)).fit(*data, verbose=0)
+    Run(tmp_path).save(1, {"model": original})
+    Run(tmp_path).resume({"model": (fresh := scaled(0))})
+    for model in original, fresh:
+        model.train_on_batch(*data)
+    assert values(fresh) == values(original)
+
+
+def test_what_adapt_has_found_is_used_or_compared(tmp_path):
+    def adapted(layer, data):
+        layer.adapt(np.array(data))
+        return layer
+
+    def state(numbers, words):
+        scale = adapted(keras.layers.Normalization(axis=None), numbers)
+        return {"scale": scale, "words": adapted(keras.layers.IntegerLookup(), words)}
+
+    Run(tmp_path).save(1, state([1.0, 3.0], [7, 7, 8]))
+    Run(tmp_path).resume(fresh := state([0.0, 9.0], [7, 7, 8]))
+    assert fresh["scale"](np.array([3.0])).numpy().tolist() == [1]
+    with pytest.raises(ValueError, match=r"a vocabulary .* adapt\(\) it as before"):
+        Run(tmp_path).resume(state([1.0, 3.0], [8, 8, 7]))
+
+
+def test_a_module_holds_its_keras_layers_its_generators_and_its_ties(tmp_path):
+    def module(seed):
+        made = Tower(float(seed))
+        made.net, made.noise = network(seed), tf.random.Generator.from_seed(seed)
+        made.tied = made.kernel
+        return made
+
+    saved = Run(tmp_path).save(1, {"model": (original := module(1))})
+    Run(tmp_path).resume({"model": (fresh := module(0))})
+    assert values(fresh.net) == values(original.net)
+    assert fresh.noise.normal(()) == original.noise.normal(())
+    libckpt.restore(other := module(0), saved, only="kernel")
+    assert other.tied.numpy().all()
+
+
 ON_BACKEND = """
-import shutil, sys, killed_loops as loops
+import shutil, sys, killed_loops as loops, libckpt
 expected = loops.keras(sys.argv[1])
 shutil.rmtree(sys.argv[1] + "/checkpoint-9")
 assert loops.keras(sys.argv[1]) == expected
+model = loops.keras_model()
+model.optimizer = None
+libckpt.Run(sys.argv[1]).resume({"model": model})
+assert model.weights[0].numpy().tobytes() == expected[0]
 """
 
 

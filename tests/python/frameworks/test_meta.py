@@ -98,12 +98,13 @@ def test_each_tensor_is_allocated_once(tmp_path):
     assert allocated == sum(each.nbytes for each in model.parameters())
 
 
-def test_what_is_not_loaded_stays_on_meta(tmp_path):
+def test_what_is_not_loaded_stays_on_meta(tmp_path, caplog):
     model, run = on_meta(), Run(tmp_path)
     assert run.resume({"model": model}) is None and model.whole.is_meta
     saved = run.save(1, {"model": Net()})
     libckpt.restore(model, saved, only="head.bias")
     assert [name for name, each in model.named_parameters() if not each.is_meta] == ["head.bias"]
+    assert 'tensors that are still on the meta device ("whole", "view"' in caplog.text
     larger = on_meta(rows=5)
     with pytest.raises(ValueError, match="embed.weight"):
         run.resume({"model": larger})
@@ -116,3 +117,28 @@ def test_a_model_that_accelerate_has_offloaded_is_refused(tmp_path):
     saved = Run(tmp_path).save(1, {"model": torch.nn.Linear(2, 2)})
     with pytest.raises(TypeError, match="load before dispatching it"):
         libckpt.restore(accelerate.cpu_offload(torch.nn.Linear(2, 2), "cpu"), saved)
+
+
+def test_hooks_and_recurrent_layers_leave_meta_with_their_parameters(tmp_path):
+    Run(tmp_path).save(1, {"model": (original := torch.nn.LSTM(2, 2))})
+    model, seen = torch.nn.LSTM(2, 2, device="meta"), []
+    model.bias_hh_l0.register_hook(torch.zeros_like)
+    model.bias_ih_l0.register_post_accumulate_grad_hook(seen.append)
+    Run(tmp_path).resume({"model": model})
+    output = model(torch.ones(1, 2))[0]
+    output.sum().backward()
+    assert torch.equal(output, original(torch.ones(1, 2))[0])
+    assert len(seen) == 1 and model.bias_ih_l0.grad.any() and not model.bias_hh_l0.grad.any()
+
+
+def test_a_tie_that_init_empty_weights_has_broken_warns(tmp_path, caplog):
+    saved = Run(tmp_path).save(1, {"model": (original := llama())})
+    with accelerate.init_empty_weights():
+        model = type(original)(original.config)
+    libckpt.restore(model, saved)
+    assert "untied embeddings" in caplog.text and "tie_weights()" in caplog.text
+
+
+def test_a_list_of_models_on_meta_is_refused_at_the_first_start(tmp_path):
+    with pytest.raises(TypeError, match=r'\["models"\]\[0\]: .* use a ModuleList'):
+        Run(tmp_path).resume({"models": [on_meta()]})

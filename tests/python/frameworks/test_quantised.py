@@ -67,6 +67,23 @@ def test_another_quantisation_is_a_mismatch(tmp_path):
     other[0].weight.reduce_range = True
     with pytest.raises(ValueError, match=r'\["0.weight"\]: .*reduce_range.*quantise it as before'):
         Run(tmp_path).resume({"model": other})
+    with pytest.raises(ValueError, match='"0.weight" is made with .*reduce_range'):
+        libckpt.restore(other, Run(tmp_path).latest())
+
+
+@pytest.mark.parametrize("way", ["int8", "nf4"])
+def test_an_average_and_a_cast_keep_the_parts_of_a_tensor_together(tmp_path, way):
+    sources = [Run(tmp_path).save(step, {"model": quantised(way, step)}) for step in (1, 2)]
+    libckpt.average(sources, tmp_path / "mean.safetensors", dtype=torch.float16)
+    mean, last = map(
+        safetensors.torch.load_file,
+        (tmp_path / "mean.safetensors", sources[1].path / "model.safetensors"),
+    )
+    parts = [name for name in last if name.startswith("0.weight.")]
+    torch.testing.assert_close(
+        [mean[name] for name in parts], [last[name] for name in parts], rtol=0, atol=0
+    )
+    assert len(parts) > 2 and mean["1.weight"].dtype == torch.float16
 
 
 def test_trainable_stores_a_quantised_tensor_that_has_changed(tmp_path):
@@ -106,7 +123,8 @@ def test_the_buffers_of_observers_grow_to_what_was_saved(tmp_path):
     assert resumed[0].weight_fake_quant.scale.shape != model[0].weight_fake_quant.scale.shape
     Run(tmp_path).resume({"model": resumed, "teachers": [listed]})
     libckpt.restore(restored, saved)
-    for each in (resumed, listed, restored):
+    Run(tmp_path).resume({"model": (from_meta := aware(0).to("meta"))})
+    for each in (resumed, listed, restored, from_meta):
         assert_same_state(each, model)
 
 

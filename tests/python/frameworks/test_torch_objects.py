@@ -1,5 +1,7 @@
 """torch's objects within lists and dicts, and the values of torch and OmegaConf in a state."""
 
+import collections
+
 import accelerate
 import pytest
 import torch
@@ -99,3 +101,10 @@ def test_the_text_of_a_config_calls_no_resolver(tmp_path, text):
     Run(tmp_path).resume({"config": (live := OmegaConf.create({"note": ""}))})
     for each in live, saved.load("config"):
         assert each.note == each.notes[0] == original.note and "${oc.env:HOME}" in each.note
+
+
+def test_a_parameter_in_a_deque_stays_the_one_that_is_trained(tmp_path):
+    Run(tmp_path).save(1, {"x": collections.deque([torch.nn.Parameter(torch.ones(1))])})
+    live = torch.nn.Parameter(torch.zeros(1))
+    Run(tmp_path).resume(state := {"x": collections.deque([live])})
+    assert state["x"][0] is live and live.item() == 1

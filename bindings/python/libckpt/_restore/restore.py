@@ -17,12 +17,13 @@ from .._state.arguments import Patterns
 from .._state.loaders import own_loaders
 from .._state.module_state import ModuleState
 from .._state.modules import is_a, is_module, owner_of, unwrap
-from .._state.parameters import walk
+from .._state.objects import keras
 from .._state.temporaries import UNKEPT, warn_of_lost
 from .._state.unfilled import Unfilled
 from . import models
 from .files import File, opened
 from .filling import fill, fill_from_supplies
+from .quantised import check_forms, unpacked
 from .rules import Keywords, Remaps, Renames, build_rules
 from .translation import translate
 from .values import Replace, may_hold_arrays, restore_value
@@ -87,7 +88,10 @@ def can_fill(target: object) -> bool:
 def restore_from(
     files: Sequence[File], rules: Rules, target: Any, device: Any, replace: Replace = None
 ) -> Report:
-    if not is_module(target):
+    is_older = is_a(target, "torch.nn", "Module") and keras.is_layer(target)
+    if not is_module(target) and not (
+        is_older and keras.is_of_a_module(files[0].reader.contents.names())
+    ):
         return restore_value(target, files[0].reader, rules, replace)
     unfilled = Unfilled(target)
     report = _restore_module(files, rules, target, device)
@@ -105,8 +109,12 @@ def _restore_module(files: Sequence[File], rules: Rules, target: Any, device: An
         stored = dict(zip(names, shapes, strict=True))
         origins = rules.match(names, state.entries).origins
         state.leave_to_loaders({name: stored[origin] for name, origin in origins.items()})
+    if state.packed and supplies is None:
+        check_forms({name: state.entries[name] for name in state.packed}, files[0].reader, rules)
     if state.fillable and supplies is None:
-        report = fill(_unpacked(state.entries, state), files[0].reader, rules)
+        report = fill(
+            unpacked(state.entries) if state.packed else state.entries, files[0].reader, rules
+        )
     elif supplies is None:
         return _fill_with_placeholders(state, files[0].reader, rules)
     elif state.fillable:
@@ -119,15 +127,6 @@ def _restore_module(files: Sequence[File], rules: Rules, target: Any, device: An
         )
     state.commit(_filled_entries(state, report))
     return report
-
-
-def _unpacked(entries: Mapping[str, Any], state: ModuleState) -> Mapping[str, Any]:
-    """With the parts of each quantised tensor in its place, named as they are saved."""
-    if not state.packed:
-        return entries
-    plain = objects.targets_in(entries, "target", by_field=False, lenient=False).plain
-    leaves = (pair for pair in walk(plain) if adapter_of(pair[1]))
-    return {".".join(map(str, path)): leaf for path, leaf in leaves}
 
 
 def _filled_entries(state: ModuleState, report: Report) -> list[str]:
@@ -159,7 +158,7 @@ def _fill_with_placeholders(state: ModuleState, reader: Reader, rules: Rules) ->
         if name in origins and name not in fixed
     }
     unpaired = {name: np.zeros(()) for name in state.entries if name not in fixed}
-    report = fill({**unpaired, **_unpacked(fixed, state), **placeholders}, reader, rules)
+    report = fill({**unpaired, **unpacked(fixed), **placeholders}, reader, rules)
     filled = set(_filled_entries(state, report))
     marked = objects.marked(dict(saved), rows)
     whole = {name: marked[origins[name]] for name in placeholders}

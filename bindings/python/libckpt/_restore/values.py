@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .._arrays import place_in
-from .._native import Reader, Report, Rules
+from .._native import Reader, Report, Rules, logger
 from .._native.errors import unsupported
 from .._state import objects, weights
 from .._state.items import is_value, names_by_field
 from .._state.merge import Merge, is_array, is_immutable
-from .._state.modules import is_a
-from .._state.objects import Apart, Needs, registry
+from .._state.modules import is_a, owner_of
+from .._state.objects import Apart, Needs, keras, registry
+from .._state.parameters import walk
 from .filling import fill
 
 Replace = Callable[[Any], None] | None  # Takes the new value of a target that cannot change.
@@ -46,44 +47,46 @@ def require_arrays(target: Any, where: str) -> Apart:
 
 def restore_value(target: Any, reader: Reader, rules: Rules, replace: Replace) -> Report:
     apart = require_arrays(target, "target")
-    training = weights.training_parts(target, apart.plain)
-    wanted, rest = apart.plain, {}
-    if training:
-        rest = {key: wanted[key] for key in training}
-        wanted = {key: each for key, each in wanted.items() if key not in rest}
-    if all(each.codec.optional for each in apart.found) and not _has_jax_arrays(wanted):
-        return fill(wanted, reader, without_training(rules, reader, wanted))
-    with Merge(wanted, "target", copies=bool(rules.resize or rules.remap)) as merge:
+    if all(each.codec.optional for each in apart.found) and not _has_jax_arrays(apart.plain):
+        return fill(apart.plain, reader, _without_training(rules, reader, target, apart))
+    with Merge(apart.plain, "target", copies=bool(rules.resize or rules.remap)) as merge:
         if merge.has_blanks and not (replace or objects.changes_in_place(target)):
             raise unsupported(
                 f"a {type(target).__name__} cannot change; restore into a dict of its arrays, as "
                 'in target = {"params": state.params}, and read them from that'
             )
-        report = fill(merge.tree, reader, without_training(rules, reader, wanted))
-        tree = _with_arrays(wanted, iter(merge.arrays(set(report.loaded)).values()))
-    if rest:
-        tree |= _with_arrays(rest, None)
+        report = fill(merge.tree, reader, _without_training(rules, reader, target, apart))
+        tree = _with_arrays(apart.plain, iter(merge.arrays(set(report.loaded)).values()))
     rebuilder = objects.Rebuilder()
     rebuilder.learn(apart.found)
-    value = rebuilder.merge(objects.marked(tree, apart.rows), target, "target")
+    rows = objects.sharing.rows_by_item({"target": apart})["target"]
+    value = rebuilder.merge(objects.marked(tree, rows), target, "target")
     rebuilder.take_actions()()
     if replace and value is not target:
-        replace(value)
+        has_optimizer = any(owner_of(name, ["opt_state"]) for name in report.loaded)
+        replace(value if has_optimizer else weights.with_fresh_optimizer(value))
+    if keras.is_layer(target) and report.missing and any(map(keras.COUNTER.search, report.loaded)):
+        logger.warning(
+            "Keras numbers the layers that have no name, so some weights may have gone to a "
+            "neighbouring layer; name the layers, or check report.loaded"
+        )
     return report
 
 
-def without_training(rules: Rules, reader: Reader, target: Any) -> Rules:
-    """Skips the optimizer that a stored TrainState holds, unless the target has a place for it."""
-    parts = weights.decode(reader.contents.metadata())
-    names = rules.renamed(reader.contents.names()).values() if parts else ()
-    own = list(map(str, target)) if isinstance(target, Mapping) else []
-    unwanted = [
-        glob.escape(part)
-        for part in parts
-        if any(weights.is_within(name, [part]) for name in names)
-        and not any(weights.is_within(name, [part]) for name in own)
-    ]
-    return rules._replace(skip=[*rules.skip, *unwanted])
+def _without_training(rules: Rules, reader: Reader, target: Any, apart: Apart) -> Rules:
+    """Skips the optimizer that a TrainState holds, unless a plain target or `only` asks for it."""
+    own = weights.training_parts(target, apart) | weights.seeded_streams(apart)
+    stored = set(weights.decode(reader.contents.metadata()))
+    if not own and not stored:
+        return rules
+    wanted = [".".join(map(str, path)) for path, each in walk(apart.plain) if is_array(each)]
+    unwanted = stored - {owner_of(name, stored) for name in wanted}
+    present = {owner_of(name, own) for name in wanted}
+    present |= {
+        owner_of(name, unwanted) for name in rules.renamed(reader.contents.names()).values()
+    }
+    present -= {"", *(owner_of(pattern, present) for pattern in rules.only)}
+    return rules._replace(skip=[*rules.skip, *map(glob.escape, sorted(present))])
 
 
 def _is_holder(codec: Any) -> bool:
@@ -96,11 +99,11 @@ def _has_jax_arrays(tree: Any) -> bool:
     return is_array(tree) and is_immutable(tree) and not is_a(tree, "numpy", "ndarray")
 
 
-def _with_arrays(tree: Any, arrays: Iterator[Any] | None) -> Any:
-    """A copy of its containers, with the next of `arrays`, if given, in place of each array."""
+def _with_arrays(tree: Any, arrays: Iterator[Any]) -> Any:
+    """A copy of its containers, with the next of `arrays` in place of each array."""
     if isinstance(tree, Mapping):
         return {key: _with_arrays(each, arrays) for key, each in tree.items()}
     if isinstance(tree, list | tuple):
         parts = [_with_arrays(each, arrays) for each in tree]
         return parts if isinstance(tree, list) else tuple(parts)
-    return next(arrays) if arrays and is_array(tree) else tree
+    return next(arrays) if is_array(tree) else tree

@@ -252,7 +252,7 @@ class Run(Catalog):
         with contextlib.ExitStack() as stack:
             targets = {name: stack.enter_context(each.target()) for name, each in items.items()}
             for name, target in targets.items():
-                self._earlier.foresight.note(name, target.known)
+                self._earlier.foresight.note(name, target.known, target.flat)
             fitting = Fitting(state, self.rank, self.ranks, per_rank, self._earlier)
             preview.check_headers(self._handle, choice, fitting, targets, per_rank)
             if found := self._resume(choice, targets, optional, per_rank, fitting):

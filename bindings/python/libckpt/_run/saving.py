@@ -16,13 +16,13 @@ from .._native.errors import failure, unsupported
 from .._state import arguments, fitting, foresight, nested, objects, pretrained, unsaved
 from .._state.frozen import Watcher, frozen_in
 from .._state.items import Item, is_value, items_of, names_by_field, per_rank_items
-from .._state.modules import is_module
+from .._state.modules import is_module, owner_of
 from .._state.objects import Apart
 from .._state.parameters import Names
 from .._state.roles import role_in, role_of, saved_role
 from .._state.trainable import Trainable, split
 from .._state.weights import encode as encode_training
-from .._state.weights import is_within, training_parts
+from .._state.weights import training_parts
 from . import written_items
 from .borrowing import BorrowPlan
 
@@ -54,24 +54,29 @@ class SaveContents(_native.State):
             self.set_metric(name, value)
         items, per_rank_names = items_of(state), per_rank_items(state, per_rank)
         self.borrow_plan = None if copy else BorrowPlan(state)
-        names, trees, kept = Names(state), {}, {}
+        names, trees, parts, flats, kept = Names(state), {}, {}, {}, {}
         # Not `names`, which must wait for the state_dict() of each object.
         frozen = watcher.look(Names(state)) if watcher else {}
         for name, item in items.items():
-            live, is_own = state[name], name in per_rank_names
+            live, is_own, where = state[name], name in per_rank_names, subscript("state", name)
             sharers = _native.Group() if is_own else group
             trees[name], apart, record = _describe(name, live, item, names, sharers, earlier)
             volatile = self.borrow_plan.volatile_in(name, live) if self.borrow_plan else None
             marked = frozen_in(name, live, apart.plain, frozen) if frozen else ()
-            where, ordered = subscript("state", name), apart.is_ordered
-            flat = nested.flatten(
-                apart.plain, where, volatile=volatile, frozen=marked, in_order=ordered
+            flat = flats[name] = nested.flatten(
+                apart.plain, where, volatile=volatile, frozen=marked, in_order=apart.is_ordered
             )
-            if training := training_parts(live, apart.plain):
-                kept[name] = [each for each in flat.names() if not is_within(each, training)]
+            if is_value(live):
+                parts[name] = apart
+                earlier.foresight.check_tensors(name, flat)
+            if training := training_parts(live, apart):
+                kept[name] = [each for each in flat.names() if not owner_of(each, training)]
             flat.set_metadata(record | encode_training(training))
             role = saved_role(name, weights, state, apart)
             self.add(name, flat, role | (c.ITEM_PER_RANK if is_own else 0))
+        for name, rows in objects.sharing.rows_by_item(parts).items():
+            if len(rows) > len(parts[name].found):
+                flats[name].set_metadata(objects.table.encode(rows))
         for label, source in _attachments(files if is_rank_0 else ()):
             self._attach(label, source)
         self.unsaved = None  # A warning, unless the files may have the tensor.

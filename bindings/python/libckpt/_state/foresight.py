@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._arrays import is_dtensor, place_in, subscript
-from .._native import logger
+from .._native import Dict, dtype_name, logger
 from .._native.errors import unsupported
 from .items import is_per_rank
 from .objects import Apart, Needs, registry
@@ -22,11 +22,13 @@ class Foresight:
     def __init__(self) -> None:
         self._classes: set[type] = set()
         self._places: dict[str, set[Path]] = {}
+        self._tensors: dict[str, dict[str, tuple[int, list[int]]]] = {}
         self._has_warned = False
 
-    def note(self, name: str, known: Apart | None) -> None:
+    def note(self, name: str, known: Apart | None, targets: Dict) -> None:
         if known is not None and name not in self._places:
             self._places[name] = {each.row.path for each in known.found}
+            self._tensors[name] = _forms(targets)
             self._classes.update(type(each.value) for each in known.found)
 
     def check(self, name: str, item: Any, apart: Apart) -> None:
@@ -39,6 +41,21 @@ class Foresight:
                 self._require_class(name, each)
             elif needs is Needs.TWIN and is_seen and path not in self._places[name]:
                 self._warn_of_twin(name, each)
+
+    def check_tensors(self, name: str, flat: Dict) -> None:
+        """A resume fills the arrays that the program starts with, so they must all be saved."""
+        if not (first := self._tensors.get(name)):
+            return
+        now = _forms(flat)
+        if changed := next((each for each in first if now.get(each) != first[each]), None):
+            del self._tensors[name]
+            logger.warning(
+                'the tensor "%s" of %s was %s at resume() and is now %s, so the next resume will '
+                "fail unless the program starts it like that, or as None",
+                changed,
+                subscript("state", name),
+                *(_shown(each.get(changed)) for each in (first, now)),
+            )
 
     def _require_class(self, name: str, found: Found) -> None:
         cls = type(found.value)
@@ -72,6 +89,15 @@ def require_own_items(name: str, apart: Apart) -> None:
                 f"{_where(name, each)}: each rank has its own state of this "
                 f"{name_of(type(each.value))}; make it an item of its own"
             )
+
+
+def _forms(flat: Dict) -> dict[str, tuple[int, list[int]]]:
+    names, dtypes, shapes, *_ = flat.columns()
+    return dict(zip(names, zip(dtypes, map(list, shapes), strict=True), strict=True))
+
+
+def _shown(form: tuple[int, list[int]] | None) -> str:
+    return f"{dtype_name(form[0])} {form[1]}" if form else "no tensor"
 
 
 def _where(name: str, found: Found) -> str:

@@ -229,7 +229,7 @@ class _Value:
                 merge.flags,
                 self._finish,
                 saved=saved,
-                claim=lambda: self._claim(saved(), table.KEY in merge.flat.metadata()),
+                claim=lambda: self._claim(saved(), known, table.decode(merge.flat.metadata())),
                 prepare=lambda: self._prepare(saved()),
                 known=known,
             )
@@ -246,11 +246,12 @@ class _Value:
                 )
                 return
 
-    def _claim(self, saved: Any, has_table: bool) -> None:
+    def _claim(self, saved: Any, known: Apart, rows: list[table.Row] | None) -> None:
         """A program holds its dicts, so unlike their parts they are not replaced by copies."""
+        self._rebuilder.owners.add(known.found, rows or ())
         if not self._is_dict:
             return
-        if not isinstance(saved, dict) and not has_table:
+        if not isinstance(saved, dict) and rows is None:
             message = f"{self._where} is a dict, but was saved as a {type(saved).__name__}"
             raise failure("mismatch", message)
         if not self._rebuilder.claim(self._live, saved):

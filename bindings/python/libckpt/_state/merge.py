@@ -12,7 +12,8 @@ from .._arrays import adapter_named, adapter_of, prefix_error, subscript
 from .._native import constants as c
 from .._native.errors import Error, invalid
 from . import nested
-from .objects.jax import is_abstract
+from .objects.jax import is_abstract, placement_of
+from .objects.tensorflow import VariableValues
 
 
 class Merge(contextlib.ExitStack):
@@ -26,6 +27,7 @@ class Merge(contextlib.ExitStack):
         super().__init__()
         self._where, self._copies = where, copies
         self._arrays: list[tuple[Any, Any]] = []  # Each live array, and what is filled for it.
+        self._tied: dict[int, Any] = {}
         skeleton = self._skeleton(live, where, 0)
         self.tree = {} if skeleton is None else skeleton
         self.flat = self.enter_context(nested.targets(self.tree, where))
@@ -38,9 +40,11 @@ class Merge(contextlib.ExitStack):
 
     def arrays(self, loaded: Collection[str] | None = None) -> dict[str, Any]:
         """By name and in the order of the tree, what is to be at the place of each live array."""
+        pairs = dict(zip(self._names, self._arrays, strict=True))
+        filled = {id(pair[1]) for name, pair in pairs.items() if loaded is None or name in loaded}
         return {
-            name: _filled(array, target) if loaded is None or name in loaded else array
-            for name, (array, target) in zip(self._names, self._arrays, strict=True)
+            name: _filled(array, target) if id(target) in filled else array
+            for name, (array, target) in pairs.items()
         }
 
     def saved(self) -> Any:
@@ -63,6 +67,8 @@ class Merge(contextlib.ExitStack):
     def _target(self, array: Any, where: str) -> Any:
         try:
             target = self._blank(array) if is_immutable(array) else array
+            if isinstance(array, VariableValues):  # Unlike an immutable array, it may be tied.
+                target = self._tied.setdefault(id(array), target)
         except Error as error:
             prefix_error(error, where)
             raise
@@ -79,6 +85,7 @@ class Merge(contextlib.ExitStack):
             )
         if self._copies:
             raise invalid("it has only a shape, and a resize or a remap keeps some first values")
+        placement_of(array)  # It fails before anything is loaded.
         return np.empty(array.shape, array.dtype)
 
 
@@ -95,5 +102,4 @@ def is_immutable(array: Any) -> bool:
 def _filled(array: Any, target: Any) -> Any:
     if adapter_of(array) is adapter_of(target):
         return target
-    is_placed = is_abstract(array) or array.committed
-    return adapter_named("jax").finish(target, 0, array.sharding if is_placed else None)
+    return adapter_named("jax").finish(target, 0, placement_of(array))

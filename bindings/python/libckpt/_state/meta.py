@@ -10,6 +10,8 @@ from typing import Any
 from .._arrays import is_dtensor
 from .._native.errors import unsupported
 
+_HOOKS = "_backward_hooks", "_post_accumulate_grad_hooks"
+
 
 def is_meta(value: Any) -> bool:
     torch = sys.modules.get("torch")
@@ -64,18 +66,34 @@ class Blanks:
         """A parameter stays the same object, for the sake of its ties and of its optimizer."""
         layouts = {self._layouts.get(id(each)) for each in filled}
         buffers: dict[int, tuple[Any, Any]] = {}
-        for _, layer, holder, key in own_tensors(self._module):
+        recurrent = [each for each in self._module.modules() if "_flat_weight_refs" in vars(each)]
+        for layer in recurrent:  # torch swaps no tensor that has a weak reference.
+            layer._flat_weight_refs = []
+        for name, layer, holder, key in own_tensors(self._module):
             old = holder[key]
             if not is_meta(old) or _is_lazy(old) or _layout(old) not in layouts:
                 continue
             new = self._over_memory(old, self._device)
             if holder is layer._buffers and not isinstance(old, self._torch.nn.Parameter):
                 holder[key] = buffers.setdefault(id(old), (old, new))[1]
-                continue
-            if not _inner_names(old):
-                new = self._torch.Tensor._make_subclass(type(old), new)
-            new.__dict__ = vars(old) | vars(new)
+            else:
+                self._swap(name, old, new)
+        for layer in recurrent:
+            layer._init_flat_weights()
+
+    def _swap(self, name: str, old: Any, new: Any) -> None:
+        if not _inner_names(old):
+            new = self._torch.Tensor._make_subclass(type(old), new)
+        new.__dict__ = vars(old) | vars(new)
+        hooks = {key: getattr(old, key, None) for key in _HOOKS}
+        try:
             self._torch.utils.swap_tensors(old, new.requires_grad_(old.requires_grad))
+        except RuntimeError as error:
+            raise unsupported(
+                f'"{name}" cannot leave the meta device ({error}); call to_empty() first'
+            ) from error
+        for key in filter(hooks.get, hooks):  # Setting them tells autograd of them again.
+            setattr(old, key, hooks[key])
 
     def _over_memory(self, tensor: Any, device: Any) -> Any:
         if names := _inner_names(tensor):

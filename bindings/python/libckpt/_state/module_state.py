@@ -72,7 +72,12 @@ class ModuleState:
 
     def materialise(self, device: Any) -> None:
         """Puts blanks on `device` for the entries on meta. A load gives them to the module."""
-        if on_meta := {name: each for name, each in self.fixed.items() if is_meta(each)}:
+        on_meta = {
+            name: each
+            for name, each in self.entries.items()
+            if is_meta(each) and _has_fixed_shape(name, each)
+        }
+        if on_meta:
             self._blanks = Blanks(self._module, device)
             self.entries |= {name: self._blanks.stand_in(each) for name, each in on_meta.items()}
             self.blank_names = set(on_meta)

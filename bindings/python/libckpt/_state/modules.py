@@ -34,7 +34,7 @@ def is_module(value: object) -> bool:
     """Whether `value` is a torch module or a Paddle layer, or trainable() of one."""
     if is_a(value, "torch.nn", "Module"):
         # On torch, a Keras model is a module too, whose state_dict() lacks its optimizer.
-        return not (is_a(value, "keras", "Model") and getattr(value, "optimizer", None))
+        return not is_a(value, "keras", "Model")
     return is_paddle(value) or isinstance(value, Trainable)
 
 

@@ -7,7 +7,7 @@ from .. import _native
 from .._native import constants as c
 from .modules import is_a, is_module, unwrap
 from .objects import Apart
-from .weights import holds_weights, is_model
+from .weights import has_jax_weights, holds_weights, is_model
 
 # Those of torch, diffusers, timm, Ultralytics, torch-ema and ema-pytorch.
 _AVERAGE_CLASSES = frozenset(
@@ -51,7 +51,8 @@ def saved_role(
     role = role_in(name, weights, state)
     if role != c.ITEM_TRAINING or weights is not None:
         return role
-    if _is_trained(state[name], state) or any(holds_weights(each.value) for each in apart.found):
+    has_weights = any(holds_weights(each.value) for each in apart.found)
+    if has_weights or _is_trained(state[name], state) or has_jax_weights(name, apart):
         return c.ITEM_AVERAGE  # Weights beside the model's, and never the default item.
     return role
 

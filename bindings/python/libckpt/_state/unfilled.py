@@ -1,4 +1,4 @@
-"""The buffers of a torch module that its state_dict() leaves out, so that no file fills them."""
+"""What a load leaves without values in a torch module that was on the meta device."""
 
 from __future__ import annotations
 
@@ -25,9 +25,12 @@ class Unfilled:
             if holder is layer._buffers and key in layer._non_persistent_buffers_set
         }
         self._was_blank = bool(self._buffers) and _was_never_initialised(self._module)
+        self._was_on_meta = any(each.is_meta for each in _parameters(self._module))
+        self._lost_ties = list(_lost_ties(self._module)) if self._was_on_meta else []
 
     @property
     def names(self) -> list[str]:
+        """The buffers that state_dict() leaves out, so that no file fills them."""
         return list(self._buffers)
 
     def settle(self, where: str) -> None:
@@ -45,8 +48,24 @@ class Unfilled:
                 layer._buffers[key] = right.to(device)
             else:
                 on_meta.append(name)
-        _warn(where, on_meta, "they are still on the meta device; compute them as __init__() does")
-        _warn(where, doubtful, "after to_empty() they hold garbage until you compute them again")
+        buffers = f"{where} has buffers that no file fills"
+        _warn(
+            buffers, on_meta, "they are still on the meta device; compute them as __init__() does"
+        )
+        _warn(buffers, doubtful, "after to_empty() they hold garbage until you compute them again")
+        if self._was_on_meta:
+            self._warn_of_rest(where)
+
+    def _warn_of_rest(self, where: str) -> None:
+        left = [
+            name
+            for name, _, holder, key in own_tensors(self._module)
+            if is_meta(holder[key]) and name not in self._buffers
+        ]
+        remedy = "give them memory and initialise them, since torch may compute garbage from them"
+        _warn(f"{where} has tensors that are still on the meta device", left, remedy)
+        remedy = "call its tie_weights() after init_empty_weights(), and before all else"
+        _warn(f"{where} has untied embeddings that its config ties", self._lost_ties, remedy)
 
     def _computed(self, layer: Any, key: str) -> Any:
         """What transformers would make of it in from_pretrained(), or None."""
@@ -98,6 +117,15 @@ def _nearest_pretrained(module: Any, layer: Any) -> Any:
     return holders[-1] if holders else None
 
 
+def _lost_ties(module: Any) -> Iterator[str]:
+    for path, each in module.named_modules():
+        is_pretrained = is_a(each, "transformers.modeling_utils", "PreTrainedModel")
+        if is_pretrained and getattr(each.config, "tie_word_embeddings", False):
+            head = getattr(each.get_output_embeddings(), "weight", None)
+            if is_meta(head) and head is not getattr(each.get_input_embeddings(), "weight", head):
+                yield path or type(each).__name__
+
+
 def _was_never_initialised(module: Any) -> bool:
     """to_empty() makes new parameters, and torch counts the writes of every initialiser."""
     parameters = _parameters(module)
@@ -106,9 +134,9 @@ def _was_never_initialised(module: Any) -> bool:
     )
 
 
-def _warn(where: str, names: list[str], consequence: str) -> None:
+def _warn(problem: str, names: list[str], consequence: str) -> None:
     if names:
         shown = ", ".join(
             [f'"{name}"' for name in names[:_SHOWN]] + ["more"] * (len(names) > _SHOWN)
         )
-        logger.warning("%s has buffers that no file fills (%s); %s", where, shown, consequence)
+        logger.warning("%s (%s); %s", problem, shown, consequence)

@@ -5,7 +5,7 @@ together from the live object at that place, or by a class that the program has 
 table holds only labels to look up, so a file can have nothing imported or called.
 """
 
-from . import registry, stateful, table
+from . import registry, sharing, stateful, table
 from .apart import Apart, take_apart, take_apart_alone, targets_in
 from .codec import Needs
 from .registry import changes_in_place, has_own_codec, register
@@ -23,6 +23,7 @@ __all__ = [
     "read",
     "register",
     "registry",
+    "sharing",
     "stateful",
     "table",
     "take_apart",

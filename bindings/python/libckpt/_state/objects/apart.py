@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import operator
@@ -14,6 +15,7 @@ import numpy as np
 from ..._arrays import adapter_of, place_in, prefix_error
 from ..._native import constants as c
 from ..._native.errors import Error, invalid, unsupported
+from ..modules import is_a
 from ..parts import Path
 from . import classes, registry, table
 from .codec import ABSENT, Codec, Needs, name_of
@@ -44,7 +46,10 @@ class Apart(NamedTuple):
     @property
     def is_ordered(self) -> bool:
         """Whether the order of the keys at the root matters."""
-        return any(not row.path and row.label in ("OrderedDict", "keras") for row in self.rows[:1])
+        return any(
+            not row.path and row.label.startswith(("OrderedDict", "keras", "pytree"))
+            for row in self.rows[:1]
+        )
 
     def metadata(self) -> dict[str, str]:
         return table.encode(self.rows) if self.found or self.has_odd_keys else {}
@@ -102,6 +107,7 @@ class _Walk:
         )
         self._found: list[Found] = []
         self._ancestors: set[int] = set()
+        self._variables: dict[int, Any] = {}
         self._has_odd_keys = False
         self._plain = _SCALARS | {np.ndarray}
         if torch := sys.modules.get("torch"):
@@ -130,6 +136,11 @@ class _Walk:
         try:
             is_builtin = type(value) in (dict, list, tuple)
             codec = None if is_builtin else registry.codec_of(value, mode.by_field)
+            if not is_builtin and _hides_attributes(value, mode):
+                raise unsupported(
+                    f"{self._at(path)}: a {name_of(type(value))} would lose its attributes; call "
+                    f"{registry.how_to_register(type(value))}"
+                )
             if codec is None:
                 return self._nested(value, path, mode)
             return self._object(value, codec, path, mode)
@@ -140,7 +151,7 @@ class _Walk:
         if mode.is_hashed and _has_identity(value, codec):
             raise self._not_a_key(value, path)
         try:
-            parts = (codec.targets or codec.apart if self._for_load else codec.apart)(value)
+            parts = self._parts(value, codec)
             detail = None if self._for_load or is_abstract(value) else codec.detail(value)
         except Error as error:
             prefix_error(error, self._at(path))
@@ -158,6 +169,15 @@ class _Walk:
         )
         return self._nested(value, path, mode) if parts is value else self._value(parts, path, mode)
 
+    def _parts(self, value: Any, codec: Codec) -> Any:
+        if self._for_load and codec.targets:
+            return codec.targets(value)
+        if codec.label != "variable":
+            return codec.apart(value)
+        if id(value) not in self._variables:  # One copy keeps a tie.
+            self._variables[id(value)] = codec.apart(value)
+        return self._variables[id(value)]
+
     def _nested(self, value: Any, path: Path, mode: _Mode) -> Any:
         if isinstance(value, Mapping):
             return self._mapping(value, path, mode)
@@ -171,7 +191,9 @@ class _Walk:
         if adapter_of(value) or (self._abstract and is_abstract(value)):
             if mode.is_hashed:
                 raise self._not_a_key(value, path)
-            return value if mode.fills or not self._for_load else None
+            # An optimizer holds a parameter, wherever that lies.
+            fills = mode.fills or is_a(value, "torch.nn", "Parameter")
+            return value if fills or not self._for_load else None
         if registry.is_nested_state(value):
             return value
         if self._lenient or value is ABSENT:
@@ -220,6 +242,13 @@ class _Walk:
 
     def _at(self, path: Path) -> str:
         return place_in(self._where, path)
+
+
+def _hides_attributes(value: Any, mode: _Mode) -> bool:
+    """Directly within a dict, 1.0 took such a list or tuple for a plain one."""
+    containers = (set, collections.deque, *((list, tuple) if mode.by_field else ()))
+    is_container = isinstance(value, containers) and not registry.has_own_codec(value)
+    return is_container and bool(getattr(value, "__dict__", None))
 
 
 def _has_identity(value: Any, codec: Codec) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import enum
+import functools
 import types
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
@@ -78,18 +79,29 @@ def _set_attributes(value: Any, values: Mapping[str, Any]) -> None:
             vars(value)[name] = each
 
 
+def _is_cached(cls: type, name: str) -> bool:
+    return isinstance(getattr(cls, name, None), functools.cached_property)
+
+
 def with_attributes(stored: Stored) -> Any:
     """A new object, without a call of its __init__(). What was not saved is as in the twin."""
     _check_fields(stored)
     rest = _defaults(stored.cls, stored.parts) if stored.twin is ABSENT else attributes(stored.twin)
     built = object.__new__(stored.cls)
+    rest = {name: each for name, each in rest.items() if not _is_cached(stored.cls, name)}
     _set_attributes(built, rest | stored.parts)
     return built
 
 
 def _update_attributes(stored: Stored) -> Action:
     _check_fields(stored)
-    return lambda: _set_attributes(stored.twin, stored.parts)
+
+    def update() -> None:
+        for name in [name for name in attributes(stored.twin) if _is_cached(stored.cls, name)]:
+            del vars(stored.twin)[name]
+        _set_attributes(stored.twin, stored.parts)
+
+    return update
 
 
 def by_attributes(label: str, matches: Any, *, mutable: bool) -> Codec:
@@ -118,6 +130,13 @@ def _named_tuple(stored: Stored) -> Any:
     return stored.cls._make(values[name] for name in stored.cls._fields)
 
 
+def _numbered_tuple(stored: Stored) -> Any:
+    fields = list(stored.detail or ())
+    if sorted(fields) != sorted(stored.cls._fields):
+        return stored.cls._make(stored.parts)
+    return stored.cls._make(stored.parts[fields.index(name)] for name in stored.cls._fields)
+
+
 def _member(stored: Stored) -> Any:
     if isinstance(stored.parts, int):
         return stored.cls(stored.parts)
@@ -143,7 +162,9 @@ def _from_base(label: str, base: type, matches: Any, apart: Any, build: Any) -> 
 
 
 # In a dict, which 1.0 accepted, a named tuple keeps the numbers that its tensors are named by.
-BY_POSITION = _from_base("tuple", tuple, is_named_tuple, tuple, lambda it: it.cls._make(it.parts))
+BY_POSITION = dataclasses.replace(
+    _from_base("tuple", tuple, is_named_tuple, tuple, _numbered_tuple), detail=lambda it: it._fields
+)
 BY_FIELD = Codec(
     "namedtuple",
     is_named_tuple,

@@ -9,12 +9,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from ..._native.errors import invalid, unsupported
 from ..modules import is_a
 from . import classes
 from .codec import Action, Codec, Needs, Stored, instance_of, mismatch, same, value_codec
 from .standard import dtype_named
 
 _SCALARS = (bool, int, float, str)
+_STATIC = "libckpt.static"  # Beside a node's children: its auxiliary data, such as their names.
 
 
 def _jax() -> Any:
@@ -28,6 +30,24 @@ def _nnx() -> Any:
 def is_abstract(value: object) -> bool:
     """What eval_shape() gives in place of an array."""
     return is_a(value, "jax", "ShapeDtypeStruct")
+
+
+def is_of_optax(value: object) -> bool:
+    if type(value) is tuple:
+        return any(map(is_of_optax, value))
+    return type(value).__module__.startswith("optax.")
+
+
+def placement_of(array: Any) -> Any:
+    """What device_put() takes to give another array the same place, or None for the default."""
+    if not is_abstract(array):
+        return array.sharding if array.committed else None
+    mesh: Any = getattr(array.sharding, "mesh", None)
+    if not is_a(mesh, "jax.sharding", "AbstractMesh"):
+        return array.sharding
+    if _jax().sharding.get_abstract_mesh().empty and not mesh.empty:
+        raise invalid("its sharding names no devices; load it within the same jax.set_mesh()")
+    return None if mesh.empty else array.sharding.spec
 
 
 def is_key(value: Any) -> bool:
@@ -98,14 +118,23 @@ def _is_program(child: Any) -> bool:
     return is_function and not _is_node(child)
 
 
+def _is_plain(static: Any) -> bool:
+    if type(static) in (list, tuple):
+        return all(map(_is_plain, static))
+    return static is None or type(static) in _SCALARS
+
+
 def _children(node: Any) -> dict[Any, Any]:
-    children = {key: child for key, child in _flatten(node)[0].items() if not _is_program(child)}
+    every, treedef = _flatten(node)
+    children = {key: child for key, child in every.items() if not _is_program(child)}
     if not classes.is_dataclass(node) or not children.keys() <= classes.attributes(node).keys():
-        return children
+        static = treedef.node_data()[1]
+        is_stored = static is not None and _is_plain(static) and len(children) == len(every)
+        return children | ({_STATIC: static} if is_stored else {})
     return {
         name: each
         for name, each in classes.attributes(node).items()
-        if name in children or each is None or type(each) in _SCALARS
+        if name in children or _is_plain(each)
     }
 
 
@@ -118,6 +147,8 @@ def _is_tree(value: Any) -> bool:
 
 
 def _tree(stored: Stored) -> Any:
+    if _STATIC in stored.parts:
+        return _with_static(stored.cls, dict(stored.parts))
     children, treedef = _flatten(stored.twin)
     is_dataclass = classes.is_dataclass(stored.twin)
     static = classes.attributes(stored.twin).keys() - children.keys() if is_dataclass else set()
@@ -128,6 +159,13 @@ def _tree(stored: Stored) -> Any:
     for name in static & stored.parts.keys():
         object.__setattr__(tree, name, stored.parts[name])
     return tree
+
+
+def _with_static(cls: type, parts: dict[Any, Any]) -> Any:
+    trees, node = _jax().tree_util, (cls, parts.pop(_STATIC))
+    leaves = [trees.tree_structure(0)] * len(parts)
+    treedef = trees.PyTreeDef.from_node_data_and_children(trees.default_registry, node, leaves)
+    return treedef.unflatten(list(parts.values()))
 
 
 def _check_same_layers(saved: Any, live: Any, path: str = "params") -> None:
@@ -144,7 +182,15 @@ def _is_graph(value: Any) -> bool:
 
 
 def _graph_state(node: Any) -> Any:
-    return _nnx().state(node).raw_mapping
+    state = _nnx().state(node)
+    if bare := state.filter(_nnx().Not(_nnx().Variable)):
+        try:
+            _nnx().update(node, bare)
+        except ValueError as error:
+            raise unsupported(
+                f"nnx could not give it a loaded state ({error}); keep its arrays in nnx.Variables"
+            ) from None
+    return state.raw_mapping
 
 
 def _update_graph(stored: Stored) -> Action:

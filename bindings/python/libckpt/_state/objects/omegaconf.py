@@ -68,7 +68,7 @@ def _assign(config: Any, saved: Any) -> bool:
         pairs = enumerate(saved) if is_list else saved.items()
         for key, value in sorted(pairs, key=lambda pair: pair[0] in derived):
             own = _child(config, key) if key in keys else ABSENT
-            if repr(own) == repr(value):
+            if repr(own) == repr(value) or (key in derived and repr(value) == repr(_MISSING)):
                 continue
             if type(own) is type(value) in (dict, list) and key not in derived:
                 changed |= _assign(config[key], value)

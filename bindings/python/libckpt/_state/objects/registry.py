@@ -13,7 +13,7 @@ import numpy as np
 from ..._arrays import adapter_of
 from ..._native.errors import failure, invalid, unsupported
 from ..modules import loaded_class
-from . import classes, jax, keras, omegaconf, standard, stateful, torch
+from . import classes, jax, keras, omegaconf, standard, stateful, tensorflow, torch
 from .codec import Action, Codec, Needs, Stored, name_of
 
 _Class = TypeVar("_Class", bound=type)
@@ -26,6 +26,7 @@ _CONFIGS = (*omegaconf.CODECS, *jax.MAPPINGS)
 _SUBCLASSES = (*standard.DICTS, *torch.BASES, *classes.BASES)  # Of what nested state holds.
 _OTHERS = (
     *keras.CODECS,
+    *tensorflow.CODECS,
     *stateful.CODECS,
     *standard.CODECS,
     *torch.CODECS,

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..._native.errors import failure, unsupported
 from .. import optimizers
+from ..meta import is_meta
 from ..module_state import ModuleState
 from ..modules import Trainable, is_a, is_module
 from ..parts import is_object
@@ -76,6 +77,13 @@ def _module_state(module: Any) -> ModuleState:
     return state
 
 
+def _fixed_entries(module: Any) -> dict[str, Any]:
+    fixed = _module_state(module).fixed
+    if any(map(is_meta, fixed.values())):
+        raise unsupported("a module on meta must be an item of its own; use a ModuleList")
+    return fixed
+
+
 def _update_module(stored: Stored) -> Action:
     state = _module_state(stored.twin)
     state.require_names(stored.parts)
@@ -89,7 +97,7 @@ CODECS = (
         lambda module: _module_state(module).entries,
         update=_update_module,
         needs=Needs.TWIN,
-        targets=lambda module: _module_state(module).fixed,
+        targets=_fixed_entries,
         copies=True,
     ),
     Codec(

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from typing import Any, NamedTuple
 
 from ..._arrays import Adapter, adapter_of, prefix_error, subscript
-from ..._native import Reader, options
+from ..._native import Reader, logger, options
 from ..._native.errors import Error, failure
 from .. import nested
 from ..devices import like_twin
-from . import registry, table
+from . import jax, registry, sharing, table
 from .apart import Found, targets_in
 from .codec import ABSENT, Action, Codec, Needs, Stored, mismatch, name_of
 from .table import ODD_KEYS, Row
@@ -56,6 +56,9 @@ class Rebuilder:
         self.classes: dict[str, set[type]] = {}  # Those of the live state, by name.
         self._actions: list[tuple[str, Action]] = []
         self._left_in_parts = 0
+        self.owners = sharing.Owners()
+        self._shared: dict[str, Any] = {}  # Those that have been put together, by their marks.
+        self._updated: dict[int, tuple[Any, str]] = {}  # By identity, with the place.
         # By its identity, each live object with the saved value that it takes.
         self._claims: dict[int, tuple[Any, Any]] = {}
 
@@ -104,6 +107,8 @@ class Rebuilder:
                 return self._nested(plain, saved, place)
             rows = [Row((), registry.label_of(codec, place.live), None)]
         row, *inner = rows
+        if row.label == sharing.LABEL:
+            return self._once(str(row.detail), inner, plain, saved, place)
         with _at(place.where):
             codec = registry.codec_labelled(row.label)
         name = row.label.partition(":")[2]
@@ -133,9 +138,26 @@ class Rebuilder:
                 return twin
             return _built(codec, stored, place.lenient)
 
+    def _once(self, mark: str, rows: list[Row], plain: Any, saved: Any, place: _Place) -> Any:
+        if mark not in self._shared:
+            if place.in_place and (owner := self.owners.of(mark)) is not ABSENT:
+                place = place._replace(live=owner)
+            self._shared[mark] = self._object(rows, plain, saved, place)
+        return self._shared[mark]
+
     def _may_update(self, twin: Any, codec: Codec, saved: Any, place: _Place) -> bool:
         if not codec.update or (codec.build and not place.in_place):
             return False
+        if sharing.has_identity(codec) and codec.build:
+            first = self._updated.setdefault(id(twin), (twin, place.where))[1]
+            if first != place.where:
+                logger.warning(
+                    "%s is the same object as %s, but they were saved apart, so it is replaced by "
+                    "a new one; read both from the state after the resume",
+                    place.where,
+                    first,
+                )
+            return first == place.where
         if not (is_free := self.claim(twin, saved)) and not codec.build:
             raise mismatch(
                 f"{place.where} is the same object as one in another place, but they were saved "
@@ -163,6 +185,8 @@ class Rebuilder:
     def _why_not(self, codec: Codec | None, name: str, live: Any) -> str:
         has = "nothing" if live is ABSENT or live is None else f"a {name_of(type(live))}"
         problem = f"it was saved as a {name}, and the state has {has} there"
+        if jax.is_of_optax(live):
+            return f"{problem}; build the optimizer as before"
         if codec and codec.needs is Needs.TWIN:
             return f"{problem}; build one as before, and put it there for the resume"
         several = (
@@ -178,6 +202,11 @@ class Rebuilder:
             return plain if live is ABSENT else nested.with_class_of(like_twin(plain, live), live)
         if not isinstance(live, list | tuple):
             live = ()
+        if len(live) != len(plain) and type(live) is tuple and any(map(jax.is_of_optax, live)):
+            raise mismatch(
+                f"{place.where} is a chain of {len(live)} states, and was saved with {len(plain)}; "
+                "build the optimizer as before"
+            )
         in_place = place.changes and isinstance(plain, list) and isinstance(live, list)
         if in_place and not self.claim(live, saved):
             place, in_place = place._replace(in_place=False), False

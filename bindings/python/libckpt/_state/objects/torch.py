@@ -13,8 +13,9 @@ from ..modules import is_packed, loaded_class
 from ..parameters import memory_of
 from .codec import ABSENT, Codec, Needs, Stored, instance_of, mismatch, value_codec
 
-_FORM = "libckpt.form"  # Beside the inner tensors: all else that makes the outer one.
-_CIRCUMSTANCES = re.compile(r"device\([^)]*\)|requires_grad=\w+")
+FORM = "libckpt.form"  # Beside the inner tensors: all else that makes the outer one.
+_CIRCUMSTANCES = "device", "requires_grad"
+_CIRCUMSTANCES_IN_TEXT = re.compile(r"device\([^)]*\)|requires_grad=\w+")
 
 
 def allowed_classes() -> list[Any]:
@@ -36,19 +37,30 @@ def _dtype(name: str) -> Any:
 def _inner_parts(tensor: Any) -> dict[str, Any]:
     names, context = tensor.__tensor_flatten__()
     form = copy.deepcopy(context), tuple(tensor.shape), tensor.stride()
-    return {name: getattr(tensor, name) for name in names} | {_FORM: form}
+    return {name: getattr(tensor, name) for name in names} | {FORM: form}
+
+
+def comparable(form: Any) -> Any:
+    """The context in a form that has been taken apart, without where the tensor is used."""
+
+    def essence(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: essence(each) for key, each in value.items() if key not in _CIRCUMSTANCES}
+        return list(map(essence, value)) if isinstance(value, list | tuple) else value
+
+    return essence(form[0])
 
 
 def _outer_tensor(stored: Stored) -> Any:
     inner = dict(stored.parts)
-    form = inner.pop(_FORM)
+    form = inner.pop(FORM)
     own = {} if stored.twin is ABSENT else _inner_parts(stored.twin)
-    own_form = own.pop(_FORM, None)
+    own_form = own.pop(FORM, None)
     if not any(memory_of(own[name]) == memory_of(inner[name]) for name in own.keys() & inner):
         return stored.cls.__tensor_unflatten__(inner, beside(form[0], inner), *form[1:])
     # The twin has been filled in place, and would read its new bytes in its own way.
     ours, theirs = (
-        _CIRCUMSTANCES.sub("", repr([sorted(names), *each[:2]]))
+        _CIRCUMSTANCES_IN_TEXT.sub("", repr([sorted(names), *each[:2]]))
         for names, each in ((own, own_form), (inner, form))
     )
     if ours != theirs:
