@@ -9,6 +9,7 @@ from typing import Any
 
 from .._arrays import is_dtensor, subscript
 from .._native import Job, QueuedTransfer, View
+from .._state.items import is_value
 from .._state.modules import is_a, is_module, loaded_class, unwrap
 from .._state.parameters import version_of
 from .._state.parts import members
@@ -27,9 +28,8 @@ class BorrowPlan:
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         optimizers = [item for item in state.values() if is_a(item, "torch.optim", "Optimizer")]
-        modules = [
-            unwrap(each) for item in state.values() for _, each in members(item) if is_module(each)
-        ]
+        held = (each for item in state.values() if is_value(item) for _, each in members(item))
+        modules = [unwrap(each) for each in (*state.values(), *held) if is_module(each)]
         self.optimizers = list(filter(_runs_step_hooks, optimizers))
         self.storages: list[Any] = []
         self.fence = Fence()

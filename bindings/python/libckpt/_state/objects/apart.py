@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import itertools
 import operator
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -201,7 +202,7 @@ class _Walk:
         raise unsupported(f"{self._at(path)}: {_why_refused(value)}")
 
     def _mapping(self, value: Mapping[Any, Any], path: Path, mode: _Mode) -> Any:
-        has_plain_keys = _KEYS.issuperset(map(type, value)) and ODD_KEYS not in value
+        has_plain_keys = _are_plain_keys(value)
         if has_plain_keys and self._holds_nothing(value.values(), mode):
             return value
         labels = {key: key for key in value} if has_plain_keys else self._labels(value, path)
@@ -232,7 +233,12 @@ class _Walk:
     def _holds_nothing(self, values: Any, mode: _Mode) -> bool:
         """Training waits for a save, so the usual containers are not walked."""
         has_usual_arrays = not mode.is_hashed and (mode.fills or not self._for_load)
-        return (self._plain if has_usual_arrays else _SCALARS).issuperset(map(type, values))
+        plain, types = self._plain if has_usual_arrays else _SCALARS, set(map(type, values))
+        if types != {dict}:
+            return plain.issuperset(types)
+        keys = list(itertools.chain.from_iterable(values))  # As in an optimizer's state.
+        inner = itertools.chain.from_iterable(map(dict.values, values))
+        return _are_plain_keys(keys) and plain.issuperset(map(type, inner))
 
     def _not_a_key(self, value: Any, path: Path) -> Error:
         return unsupported(
@@ -254,6 +260,10 @@ def _hides_attributes(value: Any, mode: _Mode) -> bool:
 def _has_identity(value: Any, codec: Codec) -> bool:
     hashing: object = type(value).__hash__
     return codec.needs is Needs.TWIN or (codec.needs is Needs.CLASS and hashing is object.__hash__)
+
+
+def _are_plain_keys(keys: Collection[Any]) -> bool:
+    return _KEYS.issuperset(map(type, keys)) and ODD_KEYS not in keys
 
 
 def _is_odd(key: Any) -> bool:

@@ -183,7 +183,7 @@ def _is_graph(value: Any) -> bool:
 
 def _graph_state(node: Any) -> Any:
     state = _nnx().state(node)
-    if bare := state.filter(_nnx().Not(_nnx().Variable)):
+    if bare := _nnx().filter_state(state, _nnx().Not(_nnx().Variable)):
         try:
             _nnx().update(node, bare)
         except ValueError as error:
