@@ -177,11 +177,9 @@ def test_a_warm_start_keeps_the_seeds_of_an_nnx_module(tmp_path):
 def test_keep_training_leaves_the_arrays_of_jax_that_may_be_weights(tmp_path):
     run, it = Run(tmp_path, keep_training=1), trained(1)
     for step in (1, 2):
-        run.save(
-            step,
-            {"model": it.params, "stats": it.batch_stats, "adam": it.opt_state, "key": it.noise},
-        )
-    assert set(run.checkpoints()[0].items) == {"model", "stats"}
+        weights = {"model": it.params, "stats": it.batch_stats, "critic": (it.params, it.opt_state)}
+        run.save(step, weights | {"adam": it.opt_state, "key": it.noise})
+    assert set(run.checkpoints()[0].items) == {"model", "stats", "critic"}
 
 
 def test_the_children_of_a_pytree_follow_the_names_that_it_keeps_beside_them(tmp_path):

@@ -42,14 +42,10 @@ def holds_weights(value: Any) -> bool:
 
 def has_jax_weights(name: str, apart: Apart) -> bool:
     """Nothing marks a JAX array as trained, so any floats count that are not an optimizer's."""
-    values = [each.value for each in apart.found]
-    if (
-        "jax" not in sys.modules
-        or _OPTIMIZER_NAME.search(name)
-        or any(map(_is_of_optimizer, values))
-    ):
+    if "jax" not in sys.modules or _OPTIMIZER_NAME.search(name):
         return False
-    arrays = (each for _, each in walk(apart.plain) if is_a(each, "jax", "Array"))
+    skipped = {each.row.path for each in apart.found if _is_of_optimizer(each.value)}
+    arrays = (each for _, each in walk(apart.plain, skipped) if is_a(each, "jax", "Array"))
     return any(each.ndim and "float" in each.dtype.name for each in arrays)
 
 

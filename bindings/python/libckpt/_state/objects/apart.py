@@ -47,10 +47,8 @@ class Apart(NamedTuple):
     @property
     def is_ordered(self) -> bool:
         """Whether the order of the keys at the root matters."""
-        return any(
-            not row.path and row.label.startswith(("OrderedDict", "keras", "pytree"))
-            for row in self.rows[:1]
-        )
+        root = _root_row(self.found)
+        return bool(root and root.label.startswith(("OrderedDict", "keras", "pytree")))
 
     def metadata(self) -> dict[str, str]:
         return table.encode(self.rows) if self.found or self.has_odd_keys else {}
@@ -100,12 +98,8 @@ class _Walk:
     def __init__(
         self, where: str, *, abstract: bool, for_load: bool = False, lenient: bool = False
     ) -> None:
-        self._where, self._abstract, self._for_load, self._lenient = (
-            where,
-            abstract,
-            for_load,
-            lenient,
-        )
+        self._where, self._abstract = where, abstract
+        self._for_load, self._lenient = for_load, lenient
         self._found: list[Found] = []
         self._ancestors: set[int] = set()
         self._variables: dict[int, Any] = {}
@@ -117,12 +111,7 @@ class _Walk:
     def whole(self, value: Any, by_field: bool) -> Apart:
         plain, found = self._value(value, (), _Mode(by_field)), self._found
         # A module's state_dict() is stored as the module is, without its versions.
-        if (
-            found
-            and not found[0].row.path
-            and found[0].row.label == "OrderedDict"
-            and found[0].row.detail
-        ):
+        if (root := _root_row(found)) and root.label == "OrderedDict" and root.detail:
             del found[0]
         return Apart(plain, found, self._has_odd_keys)
 
@@ -159,11 +148,9 @@ class _Walk:
             raise
         row = Row(path, registry.label_of(codec, value), detail)
         self._found.append(Found(row, value, codec, mode.is_hidden))
+        has_fields = codec.label == "pytree" or (classes.is_dataclass(value) and not codec.optional)
         mode = _Mode(
-            mode.by_field
-            or codec.label == "pytree"
-            or classes.is_dataclass(value)
-            and not codec.optional,
+            mode.by_field or has_fields,
             mode.is_hidden or codec.targets is not None,
             mode.is_hashed or codec.hashes,
             mode.fills and codec.fills,
@@ -248,6 +235,10 @@ class _Walk:
 
     def _at(self, path: Path) -> str:
         return place_in(self._where, path)
+
+
+def _root_row(found: list[Found]) -> Row | None:
+    return found[0].row if found and not found[0].row.path else None
 
 
 def _hides_attributes(value: Any, mode: _Mode) -> bool:
