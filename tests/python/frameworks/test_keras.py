@@ -67,6 +67,13 @@ def test_another_model_is_a_mismatch_that_changes_nothing(saved, options, proble
     assert values(model) == before
 
 
+def test_an_optimizer_that_has_stepped_cannot_go_back_to_before_it_was_built(tmp_path, trained):
+    Run(tmp_path).save(0, {"net": network(0)})
+    assert Run(tmp_path).resume({"net": network(2)}).step == 0
+    with pytest.raises(ValueError, match="was saved before its first step"):
+        Run(tmp_path).resume({"net": trained})
+
+
 def test_what_has_no_variables_yet_fails_at_the_first_start(tmp_path):
     with pytest.raises(ValueError, match=r'state\["model"\]: .* no weights yet; call its build'):
         Run(tmp_path).resume({"model": keras.Sequential([keras.layers.Dense(1)])})

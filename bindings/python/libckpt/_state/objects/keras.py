@@ -217,8 +217,10 @@ def _optimizer_pairs(
             if list(map(id, own)) != list(map(id, trained)):
                 raise mismatch(f'"{name}" trains other variables; freeze and build it as before')
         variables = optimizer.variables
-        # One that was saved before its first step has only its count and its rate.
-        variables = variables if numbers else variables[: len(saved[name])]
+        if not numbers:  # It was saved before its first step, with only its count and its rate.
+            if int(optimizer.iterations.numpy()):
+                raise mismatch(f'"{name}" was saved before its first step; compile() a new one')
+            variables = variables[: len(saved[name])]
         yield from _ordered_pairs(variables, saved[name].values(), f'"{name}"')
 
 
