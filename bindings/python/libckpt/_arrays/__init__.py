@@ -2,7 +2,7 @@
 
 from .adapter import Adapter, TensorBlock
 from .dicts import Volatile, add, mark_filled, read, wrap
-from .locations import place_in, prefix_error, subscript
+from .locations import errors_at, place_in, prefix_error, subscript
 from .lookup import adapter_named, adapter_of, is_dtensor
 from .overlaps import overlaps_checked
 
@@ -13,6 +13,7 @@ __all__ = [
     "adapter_named",
     "adapter_of",
     "add",
+    "errors_at",
     "is_dtensor",
     "mark_filled",
     "overlaps_checked",

@@ -1,8 +1,9 @@
 """Says in an error message where in a state the offending value is."""
 
+import contextlib
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from .._native.errors import Error
 
@@ -21,3 +22,13 @@ def place_in(where: str, path: Iterable[object]) -> str:
 def prefix_error(error: Error, where: str) -> None:
     """Puts `where` in front of the message of `error`."""
     error.args = (f"{where}: {error}",)
+
+
+@contextlib.contextmanager
+def errors_at(where: str) -> Iterator[None]:
+    """Puts `where` in front of the message of any Error from the block."""
+    try:
+        yield
+    except Error as error:
+        prefix_error(error, where)
+        raise

@@ -4,13 +4,10 @@ Names and times prove nothing, since several fits can share a folder. So each st
 an id, and each file records that id and those of the starts that it was resumed from.
 """
 
-import collections
 import os
 import uuid
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .. import _native
 from .._native.errors import Error
@@ -71,8 +68,7 @@ def read_outline(file: Place) -> Outline | None:
     """None unless `file` has a sound header of ours."""
     try:
         with _native.Reader.open(file, _native.options()) as reader:
-            nodes = _native.unflatten(reader.contents)
-            saved = nested.assemble(iter(nodes), collections.defaultdict(lambda: np.zeros(0)))[1]
+            saved = nested.outline(reader.contents)
     except Error as error:
         if isinstance(file, Url) and error.status in ("io", "cancelled"):
             raise  # It says nothing of the file.

@@ -1,12 +1,8 @@
 """Restores the tensors that wrap others, as quantised ones do, by their parts."""
 
-import collections
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from .. import _native
 from .._arrays import adapter_of
 from .._native import Reader, Rules
 from .._native.errors import failure
@@ -25,11 +21,9 @@ def check_forms(packed: Mapping[str, Any], reader: Reader, rules: Rules) -> None
     """Parts of the same shapes may still mean other values, as 8 bits do in a tensor of 4."""
     if not reader.contents.structure()[0]:
         return
-    nodes = iter(_native.unflatten(reader.contents))
-    outline = nested.assemble(nodes, collections.defaultdict(lambda: np.zeros(0)))[1]
     forms = {
         ".".join(map(str, path)): each[FORM]
-        for path, each in walk(outline)
+        for path, each in walk(nested.outline(reader.contents))
         if isinstance(each, dict) and FORM in each
     }
     origins = rules.match(reader.contents.names(), unpacked(packed)).origins

@@ -7,10 +7,10 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple, Protocol
 
-from .._arrays import prefix_error, subscript
+from .._arrays import errors_at, place_in, subscript
 from .._native import Dict, Group, logger
 from .._native import constants as c
-from .._native.errors import Error, failure, unsupported
+from .._native.errors import failure, unsupported
 from . import nested, objects
 from .merge import Merge
 from .module_state import ModuleState
@@ -97,7 +97,7 @@ def module_to_resume(
             loading.drop_wrappers(module, item.state)
     elif header:
         loading.note_whole_resume(module)
-    with _at(item.where):
+    with errors_at(item.where):
         item.state.materialise(device)
     return item
 
@@ -122,15 +122,6 @@ def _item(state: Mapping[str, Any], name: str, value: Any, rebuilder: Rebuilder)
     return (
         _Module(value, where, rebuilder) if is_module(value) else _Object(value, where, rebuilder)
     )
-
-
-@contextlib.contextmanager
-def _at(where: str) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        prefix_error(error, where)
-        raise
 
 
 def _marked(tree: Any, flat: Dict) -> Any:
@@ -168,12 +159,12 @@ class _Module:
             )
 
     def _checked(self, saved: Any) -> Any:
-        with _at(self.where):
+        with errors_at(self.where):
             self.state.require_names(saved)
         return self.rebuilt(saved)
 
     def _load(self, saved: Any) -> None:
-        with _at(self.where):
+        with errors_at(self.where):
             self.state.load(saved)
 
 
@@ -240,7 +231,7 @@ class _Value:
                 logger.warning(
                     "%s is a state_dict(), so the %s itself is not resumed; give the %s as the "
                     "item, or give {} and hand that to its load_state_dict() afterwards",
-                    functools.reduce(subscript, path, self._where),
+                    place_in(self._where, path),
                     owner,
                     owner,
                 )
@@ -287,7 +278,7 @@ def _state_dict_owner(live: Mapping[Any, Any]) -> str | None:
 class _Object:
     def __init__(self, value: Any, where: str, rebuilder: Rebuilder) -> None:
         self._value, self._where, self._rebuilder = value, where, rebuilder
-        with _at(where):
+        with errors_at(where):
             stateful.loader_of(value)
 
     def value(self) -> Any:
@@ -316,7 +307,7 @@ class _Object:
         if has_table:
             self._rebuilder.learn_from(live, self._where)
         typed = self._rebuilder.copy(saved, live, self._where)
-        with _at(self._where):
+        with errors_at(self._where):
             stateful.load_state(self._value, typed)
 
 

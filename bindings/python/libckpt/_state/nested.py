@@ -246,6 +246,12 @@ def _rebuild(flat: Dict, fetch: _Fetch, adapter: Adapter | None, device: Any) ->
     return assemble(iter(nodes), by_name)[1]
 
 
+def outline(flat: Dict) -> Any:
+    """The stored tree from its header alone, with nothing in its arrays."""
+    nodes = iter(_native.unflatten(flat))
+    return assemble(nodes, collections.defaultdict(lambda: np.zeros(0)))[1]
+
+
 def assemble(nodes: Iterator[Node], arrays: dict[str, Any]) -> tuple[Key, Any]:
     """Takes the next node and its descendants, and returns their key and value."""
     node = next(nodes)

@@ -10,6 +10,7 @@ from typing import Any
 from .._native import logger
 from .meta import is_meta, own_tensors
 from .modules import is_a, unwrap
+from .pretrained import is_pretrained
 
 _SHOWN = 3
 
@@ -108,19 +109,14 @@ def _without_tensors(layer: Any) -> Any:
 
 
 def _nearest_pretrained(module: Any, layer: Any) -> Any:
-    models = (
-        each
-        for each in module.modules()
-        if is_a(each, "transformers.modeling_utils", "PreTrainedModel")
-    )
+    models = filter(is_pretrained, module.modules())
     holders = [each for each in models if any(child is layer for child in each.modules())]
     return holders[-1] if holders else None
 
 
 def _lost_ties(module: Any) -> Iterator[str]:
     for path, each in module.named_modules():
-        is_pretrained = is_a(each, "transformers.modeling_utils", "PreTrainedModel")
-        if is_pretrained and getattr(each.config, "tie_word_embeddings", False):
+        if is_pretrained(each) and getattr(each.config, "tie_word_embeddings", False):
             head = getattr(each.get_output_embeddings(), "weight", None)
             if is_meta(head) and head is not getattr(each.get_input_embeddings(), "weight", head):
                 yield path or type(each).__name__

@@ -19,12 +19,11 @@ from ..._native.errors import Error, invalid, unsupported
 from ..modules import is_a
 from ..parts import Path
 from . import classes, registry, table
-from .codec import ABSENT, Codec, Needs, name_of
+from .codec import ABSENT, SCALARS, Codec, Needs, name_of
 from .jax import is_abstract
 from .stateful import is_loader
 from .table import ODD_KEYS, Row
 
-_SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 _KEYS = frozenset((str, int))
 
 
@@ -104,7 +103,7 @@ class _Walk:
         self._ancestors: set[int] = set()
         self._variables: dict[int, Any] = {}
         self._has_odd_keys = False
-        self._plain = _SCALARS | {np.ndarray}
+        self._plain = SCALARS | {np.ndarray}
         if torch := sys.modules.get("torch"):
             self._plain |= {torch.Tensor, torch.nn.Parameter}
 
@@ -116,7 +115,7 @@ class _Walk:
         return Apart(plain, found, self._has_odd_keys)
 
     def _value(self, value: Any, path: Path, mode: _Mode) -> Any:
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return value
         if id(value) in self._ancestors:
             raise invalid(f"{self._at(path)}: the state contains itself here")
@@ -220,7 +219,7 @@ class _Walk:
     def _holds_nothing(self, values: Any, mode: _Mode) -> bool:
         """Training waits for a save, so the usual containers are not walked."""
         has_usual_arrays = not mode.is_hashed and (mode.fills or not self._for_load)
-        plain, types = self._plain if has_usual_arrays else _SCALARS, set(map(type, values))
+        plain, types = self._plain if has_usual_arrays else SCALARS, set(map(type, values))
         if types != {dict}:
             return plain.issuperset(types)
         keys = list(itertools.chain.from_iterable(values))  # As in an optimizer's state.

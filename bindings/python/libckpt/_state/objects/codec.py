@@ -11,6 +11,7 @@ from ..._native.errors import Error, failure
 from ..modules import is_a
 
 ABSENT: Any = object()  # In place of a live value, where there is none.
+SCALARS = frozenset((type(None), bool, int, float, str, bytes))  # They hold no other value.
 
 Action = Callable[[], object]
 Test = Callable[[Any], bool]

@@ -7,17 +7,16 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
-from ..._arrays import Adapter, adapter_of, prefix_error, subscript
+from ..._arrays import Adapter, adapter_of, errors_at, prefix_error, subscript
 from ..._native import Reader, logger, options
 from ..._native.errors import Error, failure
 from .. import nested
 from ..devices import like_twin
 from . import jax, registry, sharing, table
 from .apart import Found, targets_in
-from .codec import ABSENT, Action, Codec, Needs, Stored, mismatch, name_of
+from .codec import ABSENT, SCALARS, Action, Codec, Needs, Stored, mismatch, name_of
 from .table import ODD_KEYS, Row
 
-_SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 _BUILD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -91,7 +90,7 @@ class Rebuilder:
 
         def run() -> None:
             for where, action in actions:
-                with _at(where, ()):
+                with errors_at(where):
                     action()
 
         return run
@@ -280,7 +279,7 @@ def _is_hashable(key: Any) -> bool:
 
 
 def _is_final(saved: Any, live: Any) -> bool:
-    return type(saved) in _SCALARS and (live is ABSENT or type(live) in _SCALARS)
+    return type(saved) in SCALARS and (live is ABSENT or type(live) in SCALARS)
 
 
 def _set_items(live: Any, values: Mapping[Any, Any], in_order: bool) -> None:
@@ -298,7 +297,7 @@ def _is_twin(live: Any, codec: Codec, name: str) -> bool:
 
 def _taker(live: Any, plain: Any) -> Codec | None:
     """The codec of a live object that can take parts which another program or version stored."""
-    if live is ABSENT or type(live) in (dict, list, tuple) or type(live) in _SCALARS:
+    if live is ABSENT or type(live) in (dict, list, tuple) or type(live) in SCALARS:
         return None
     if not isinstance(plain, dict) and (not adapter_of(plain) or adapter_of(live)):
         return None
@@ -315,13 +314,13 @@ def _taker(live: Any, plain: Any) -> Codec | None:
 
 
 @contextlib.contextmanager
-def _at(where: str, caught: tuple[type[Exception], ...] = _BUILD_ERRORS) -> Iterator[None]:
+def _at(where: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
         prefix_error(error, where)
         raise
-    except caught as error:
+    except _BUILD_ERRORS as error:
         problem = f"{where}: cannot be made from what was saved: {type(error).__name__}: {error}"
         raise failure("mismatch", problem) from error
 
