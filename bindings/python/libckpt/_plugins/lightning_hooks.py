@@ -19,7 +19,7 @@ from .. import _native
 from .._native import constants as c
 from .._native import logger
 from .._native.errors import Error, failure
-from .._state.optimizers import match_layouts
+from .._state.optimizers.matching import match_layouts
 from .._stores import Place, Url
 from .lightning_last import Fit, owner_record, place, replace_damaged, substitutes, temporary_name
 from .lightning_lineage import Lineage, read_outline

@@ -15,12 +15,13 @@ from .. import _arrays, _native
 from .._native import Columns, Reader, logger
 from .._native import constants as c
 from .._native.errors import Error, failure
-from .._state import aliases, nested
-from .._state.fitting import Fitting, Saved
+from .._state import nested
 from .._state.items import Item, Target, module_to_resume
 from .._state.loaders import own_loaders
 from .._state.modules import is_module
-from .._state.optimizers import match_layouts
+from .._state.optimizers import aliases
+from .._state.optimizers.fitting import Fitting, Saved
+from .._state.optimizers.matching import match_layouts
 from .._state.trainable.loading import Header
 
 _this_thread = threading.local()

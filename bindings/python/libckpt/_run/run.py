@@ -19,10 +19,10 @@ from .._native.errors import Error, invalid
 from .._restore.rules import Keywords
 from .._state import arguments
 from .._state.arguments import Mode, StepChoice
-from .._state.fitting import Earlier, Fitting
 from .._state.frozen import Watcher
 from .._state.groups import group_of
 from .._state.items import Item, Target, items_of, per_rank_items
+from .._state.optimizers.fitting import Earlier, Fitting
 from .._state.parameters import Names
 from .._state.temporaries import UNKEPT, warn_of_lost
 from .._stores import Location, location

@@ -13,11 +13,12 @@ from .. import _native
 from .._arrays import subscript
 from .._native import constants as c
 from .._native.errors import failure, unsupported
-from .._state import arguments, fitting, foresight, nested, objects, pretrained, unsaved
+from .._state import arguments, foresight, nested, objects, pretrained
 from .._state.frozen import Watcher, frozen_in
 from .._state.items import Item, is_value, items_of, names_by_field, per_rank_items
 from .._state.modules import is_module, owner_of
 from .._state.objects import Apart
+from .._state.optimizers import fitting, unsaved
 from .._state.parameters import Names
 from .._state.roles import role_in, role_of, saved_role
 from .._state.trainable import Trainable, split

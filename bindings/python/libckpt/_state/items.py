@@ -16,8 +16,8 @@ from .merge import Merge
 from .module_state import ModuleState
 from .modules import Trainable, is_module
 from .objects import Apart, Rebuilder, stateful, table
+from .optimizers.placement import Placement, replacing_state
 from .parameters import walk
-from .placement import Placement, replacing_state
 from .rng import GlobalGenerators, as_generator
 from .shards import Shards, may_be_sharded
 from .trainable import loading

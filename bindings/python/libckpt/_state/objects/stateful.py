@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._native.errors import failure, unsupported
-from .. import optimizers
 from ..meta import is_meta
 from ..module_state import ModuleState
 from ..modules import Trainable, is_a, is_module
+from ..optimizers import matching
 from ..parts import is_object
 from ..rng import as_generator
 from .codec import ABSENT, Action, Codec, Needs, Stored
@@ -53,7 +53,7 @@ def state_if_any(value: Any) -> Any:
 
 def load_state(value: Any, saved: Any) -> None:
     if is_a(value, "paddle.optimizer", "Optimizer"):
-        optimizers.name_master_weights(saved)
+        matching.name_master_weights(saved)
     try:
         loader_of(value)(saved)
     except Exception as error:
@@ -62,7 +62,7 @@ def load_state(value: Any, saved: Any) -> None:
         message = f"load_state_dict() refuses what was saved: {error}"
         raise failure("mismatch", message, builtin=type(error)) from error
     if is_a(value, "torch.optim", "Optimizer"):
-        optimizers.undo_casts(value, saved)
+        matching.undo_casts(value, saved)
 
 
 def _require_loader(value: Any) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .parameters import mismatch
-from .parts import is_torch_optimizer, is_torch_scheduler
+from ..parameters import mismatch
+from ..parts import is_torch_optimizer, is_torch_scheduler
 
 _FRAMEWORKS = "torch.optim.", "paddle.optimizer."
 _BASES = {"object", "ABC", "Generic", "Optimizer", "LRScheduler", "_LRScheduler"}

@@ -14,9 +14,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..modules import is_a
+from ..parts import is_torch_optimizer
 from .kinds import inner_schedulers
-from .modules import is_a
-from .parts import is_torch_optimizer
 
 _Options = dict[str, Any]
 

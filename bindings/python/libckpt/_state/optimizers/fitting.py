@@ -11,14 +11,13 @@ import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from .._arrays import subscript
-from . import kinds, lists, objects, optimizers, parameters, settings
-from .foresight import Foresight
-from .items import is_value, names_by_field
-from .modules import is_module, plain_parameters, unwrap
-from .optimizers import Matching
-from .parameters import Names, mismatch
-from .parts import (
+from ..._arrays import subscript
+from .. import objects, parameters
+from ..foresight import Foresight
+from ..items import is_value, names_by_field
+from ..modules import is_module, plain_parameters, unwrap
+from ..parameters import Names, mismatch
+from ..parts import (
     Part,
     Path,
     assumed_parts,
@@ -28,6 +27,8 @@ from .parts import (
     is_torch_optimizer,
     tree_and_parts,
 )
+from . import kinds, lists, matching, settings
+from .matching import Matching
 
 # The first two are followed by the part's path within the item, if it has one.
 _PARAMETERS, _BUILT, _ORDER = "libckpt.parameters", "libckpt.built", "libckpt.order"
@@ -85,10 +86,10 @@ def describe(
         if is_torch_optimizer(live) and (in_place := settings.rates_in_place(live)):
             record["in_place"] = in_place
         metadata[_key(_BUILT, part)] = json.dumps(record, sort_keys=True)
-        if is_torch_optimizer(live) and optimizers.is_numbered(own):
-            listed = optimizers.torch_parameters(live, names)
+        if is_torch_optimizer(live) and matching.is_numbered(own):
+            listed = matching.torch_parameters(live, names)
         else:
-            listed = optimizers.paddle_parameters(live, names) if is_paddle_optimizer(live) else []
+            listed = matching.paddle_parameters(live, names) if is_paddle_optimizer(live) else []
         if listed:
             metadata[_key(_PARAMETERS, part)] = parameters.encode(listed)
     if names.modules and (order := lists.describe(tree, [part.path for part in parts], names)):
@@ -165,7 +166,7 @@ class Fitting:
 
     def _kept_by_group(self, saved: Mapping[str, Saved], counts: list[int]) -> list[str]:
         found = (
-            (name, optimizers.find_by_group(each.tree(), count, self._fitted_paths(name)))
+            (name, matching.find_by_group(each.tree(), count, self._fitted_paths(name)))
             for count in counts
             for name, each in saved.items()
         )
@@ -179,7 +180,7 @@ class Fitting:
 
     def _fitted_paths(self, name: str) -> list[Path]:
         parts = self._live[name]()[1] if name in self._live else []
-        return [path for part in parts for path in optimizers.fitted_paths(part.live, part.path)]
+        return [path for part in parts for path in matching.fitted_paths(part.live, part.path)]
 
     def _fit_part(
         self,
@@ -201,22 +202,22 @@ class Fitting:
         sources = None
         if is_paddle_optimizer(live):
             if recorded:
-                optimizers.fit_paddle(live, tree, recorded, self._names, where)
+                matching.fit_paddle(live, tree, recorded, self._names, where)
         elif not is_torch_optimizer(live):
             groups = getattr(getattr(live, "optimizer", None), "param_groups", None)
-            matching = matchings.get(id(groups))
-            if matching and matching.regroups and isinstance(tree, dict):
-                optimizers.regroup_scheduler(tree, matching, where)
+            matched = matchings.get(id(groups))
+            if matched and matched.regroups and isinstance(tree, dict):
+                matching.regroup_scheduler(tree, matched, where)
                 was = None  # Its options for each group are in the former order.
-        elif optimizers.is_numbered(tree):
-            matching = optimizers.fit_torch(live, tree, recorded, self._names, where)
-            matchings[id(live.param_groups)], sources = matching, matching.sources
+        elif matching.is_numbered(tree):
+            matched = matching.fit_torch(live, tree, recorded, self._names, where)
+            matchings[id(live.param_groups)], sources = matched, matched.sources
             in_place = (was or {}).get("in_place", ())
             filled = [index for index, source in enumerate(sources) if source in in_place]
             result.optimizers.append((live, filled))
-            if matching.numbers:
+            if matched.numbers:
                 prefix = "".join(f"{key}." for key in (*part.path, "state"))
-                result.numbers.setdefault(name, {})[prefix] = matching.numbers
+                result.numbers.setdefault(name, {})[prefix] = matched.numbers
         if final:
             result.warnings.extend(settings.changes(live, tree, was or {}, sources, where))
 

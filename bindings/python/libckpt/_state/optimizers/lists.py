@@ -7,10 +7,10 @@ import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._arrays import adapter_of, is_dtensor
-from .modules import is_a
-from .parameters import Names, mismatch, walk
-from .parts import Path
+from ..._arrays import adapter_of, is_dtensor
+from ..modules import is_a
+from ..parameters import Names, mismatch, walk
+from ..parts import Path
 
 _Shapes = list[tuple[int, ...]]
 

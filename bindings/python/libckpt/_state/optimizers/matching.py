@@ -7,9 +7,9 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .modules import is_a
-from .parameters import Name, Names, Parameter, mismatch, pair, walk
-from .parts import Path, is_torch_optimizer
+from ..modules import is_a
+from ..parameters import Name, Names, Parameter, mismatch, pair, walk
+from ..parts import Path, is_torch_optimizer
 from .settings import as_plain
 
 _WRAPPER_NAME = re.compile(

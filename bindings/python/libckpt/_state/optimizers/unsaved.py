@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._arrays import adapter_of, is_dtensor, subscript
+from ..._arrays import adapter_of, is_dtensor, subscript
+from ..modules import is_a, is_module
+from ..parameters import Names, memory_of, walk
+from ..parts import candidates, is_torch_optimizer
 from .lists import is_trained, shape_of
-from .modules import is_a, is_module
-from .parameters import Names, memory_of, walk
-from .parts import candidates, is_torch_optimizer
 from .settings import as_plain
 
 

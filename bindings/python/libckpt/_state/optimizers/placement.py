@@ -9,13 +9,13 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._arrays import Adapter, adapter_named, wrap
-from .._native import Columns, Dict, View
-from .._native.errors import Error
-from .modules import is_a, loaded_class
-from .optimizers import is_numbered
-from .parameters import memory_of, walk
-from .parts import assumed_parts
+from ..._arrays import Adapter, adapter_named, wrap
+from ..._native import Columns, Dict, View
+from ..._native.errors import Error
+from ..modules import is_a, loaded_class
+from ..parameters import memory_of, walk
+from ..parts import assumed_parts
+from .matching import is_numbered
 
 _PARAMETER_STATE = re.compile(r"state\.(?P<number>\d+)\.(?!step$)")
 

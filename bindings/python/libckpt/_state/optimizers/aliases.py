@@ -10,7 +10,7 @@ import functools
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from .modules import is_a
+from ..modules import is_a
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""Gives each optimizer and scheduler the saved state of its own parameters."""
