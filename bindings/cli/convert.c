@@ -91,7 +91,8 @@ const struct command convert_command = {
         "Writes the tensors of a file, model folder or checkpoint to DEST, and verifies\n"
         "them on the way. A DEST that ends in .safetensors becomes a file, and one that\n"
         "ends in .ckptz a compressed file. Any other becomes a model folder, with the\n"
-        "configuration and tokenizer files of SRC.\n"
+        "configuration and tokenizer files of SRC. SRC may also be a file of torch, NumPy\n"
+        "or Paddle, of which no code is run.\n"
         "A pattern is a name, a prefix up to a \".\" or \"/\", or a glob of either. Renaming\n"
         "comes first. --skip, --only and --rename can be repeated.\n",
     .examples =

@@ -228,11 +228,27 @@ static uint64_t compressed_size(const char *path)
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) ? (uint64_t)info.st_size : 0;
 }
 
+/* All of a pickle, or only its weights if the rest has what cannot be read, such as sparse tensors.
+ */
+static ckpt_status open_all(const char *path, const ckpt_options *io, ckpt_reader **reader,
+                            ckpt_error *err)
+{
+    int32_t format = CKPT_FORMAT_UNKNOWN;
+    if (ckpt_format_detect(path, &format, NULL) == CKPT_OK &&
+        (format == CKPT_FORMAT_ZIP || format == CKPT_FORMAT_PICKLE ||
+         format == CKPT_FORMAT_TORCH_PICKLE)) {
+        ckpt_status status = ckpt_reader_open_item(path, ".", io, reader, err);
+        if (status != CKPT_WRONG_FORMAT)
+            return status;
+    }
+    return ckpt_reader_open(path, io, reader, err);
+}
+
 static ckpt_status inspect_model(struct call *call, ckpt_error *err)
 {
     const char *path = call->operands[0];
     ckpt_reader *reader = NULL;
-    ckpt_status status = ckpt_reader_open(path, &call->settings.io, &reader, err);
+    ckpt_status status = open_all(path, &call->settings.io, &reader, err);
     if (status != CKPT_OK)
         return status == CKPT_NOT_FOUND ? point_to_ls(path, status, err) : status;
     if (call->json) {
@@ -265,9 +281,11 @@ const struct command inspect_command = {
     .name = "inspect",
     .operands = {"PATH"},
     .summary = "show the tensors of a file, model or checkpoint",
-    .description = "Shows the tensors, the parameter counts by prefix and the metadata of a\n"
-                   "safetensors or .ckptz file, a shard index, a model folder or a checkpoint. It\n"
-                   "reads only headers: `ckpt verify` checks the data.\n",
+    .description =
+        "Shows the tensors, the parameter counts by prefix and the metadata of a\n"
+        "safetensors or .ckptz file, a file of torch, NumPy or Paddle, a shard index, a\n"
+        "model folder or a checkpoint. It reads only headers: `ckpt verify` checks the\n"
+        "data.\n",
     .examples = "  ckpt inspect model.safetensors\n"
                 "  ckpt inspect out/checkpoint-1200 --json\n",
     .run = inspect,

@@ -5,10 +5,11 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/foreign_training.h"
 #include "checkpoint/trainer_weights.h"
+#include "format/foreign/file_names.h"
 #include "format/run/default_item.h"
 #include "format/safetensors/index.h"
 #include "io/plain.h"
-#include "read/locate.h"
+#include "read/formats/formats.h"
 #include "read/parts.h"
 
 ckpt_status checkpoint_find_item(const ckpt_checkpoint *checkpoint, const char *item,
@@ -41,16 +42,6 @@ ckpt_status checkpoint_choose_item(const ckpt_checkpoint *checkpoint, const char
 static ckpt_status check_recognised(const ckpt_checkpoint *checkpoint, ckpt_error *err)
 {
     return checkpoint->recognised ? CKPT_OK : checkpoint_condition(checkpoint, err);
-}
-
-/* If another tool's checkpoint has no item, its files may say why. */
-static ckpt_status check_weights_open(const ckpt_checkpoint *checkpoint, ckpt_error *err)
-{
-    struct path found;
-    if (!checkpoint_is_foreign(checkpoint) || checkpoint->info.item_count)
-        return CKPT_OK;
-    TRY(trainer_weights_explain(checkpoint, err));
-    return locate_model(checkpoint->info.path, &found, err);
 }
 
 ckpt_status checkpoint_open_entry(const ckpt_checkpoint *checkpoint,
@@ -90,6 +81,21 @@ static ckpt_status open_parts(const ckpt_checkpoint *checkpoint, ckpt_reader **r
     return CKPT_OK;
 }
 
+/* Another tool's checkpoint has no item if its weights are not safetensors, or if it has none. */
+static ckpt_status open_imported(const ckpt_checkpoint *checkpoint, const char *item,
+                                 ckpt_reader **reader, ckpt_error *err)
+{
+    const char *path = checkpoint->info.path;
+    TRY(trainer_weights_explain(checkpoint, err));
+    TRY(reader_open_any(path, item, &checkpoint->options, reader, err));
+    if (reader_is_imported(*reader))
+        return CKPT_OK;
+    ckpt_reader_free(*reader);
+    *reader = NULL;
+    return error_set(err, CKPT_NOT_FOUND, "%s has no model; open one of its files by its path",
+                     path);
+}
+
 static ckpt_status open_item(const ckpt_checkpoint *checkpoint, const char *item,
                              ckpt_reader **reader, ckpt_error *err)
 {
@@ -100,14 +106,15 @@ static ckpt_status open_item(const ckpt_checkpoint *checkpoint, const char *item
             return open_parts(checkpoint, reader, err);
         item = NULL;
     }
-    TRY(check_weights_open(checkpoint, err));
-    TRY(checkpoint_choose_item(checkpoint, item, &entry, err));
+    if (!checkpoint_is_foreign(checkpoint) || checkpoint->info.item_count)
+        TRY(checkpoint_choose_item(checkpoint, item, &entry, err));
     struct reader_origin origin = {.whole_folder = checkpoint_is_foreign(checkpoint),
-                                   .item = entry->name,
+                                   .item = entry ? entry->name : NULL,
                                    .release = ckpt_checkpoint_free};
     if (origin.whole_folder && !(origin.folder = mem_string(checkpoint->info.path)))
         return error_no_memory(err);
-    ckpt_status status = checkpoint_open_entry(checkpoint, entry, reader, err);
+    ckpt_status status = entry ? checkpoint_open_entry(checkpoint, entry, reader, err)
+                               : open_imported(checkpoint, item, reader, err);
     if (status != CKPT_OK) {
         mem_free(origin.folder);
         return checkpoint_detect_race(checkpoint, status, err);
@@ -136,7 +143,8 @@ static ckpt_status verify_unrecorded(const char *path, uint64_t size, struct io 
                                      ckpt_error *err)
 {
     TRY(foreign_check_file(path, err));
-    return io_advance(io, size, err);
+    return file_name_is_archive(path) ? imported_verify_archive(path, io, err)
+                                      : io_advance(io, size, err);
 }
 
 ckpt_status checkpoint_verify_plain(const ckpt_checkpoint *checkpoint,

@@ -82,7 +82,7 @@ static ckpt_status check_end(const char *path,
 static ckpt_status open_tensors(const char *path, ckpt_reader **reader, ckpt_error *err)
 {
     ckpt_options options = {.size = sizeof options, .threads = 1, .io_mode = CKPT_IO_BUFFERED};
-    return foreign_as_damage(ckpt_reader_open(path, &options, reader, err), err);
+    return foreign_as_damage(reader_open_own(path, &options, reader, err), err);
 }
 
 ckpt_status foreign_check_file(const char *path, ckpt_error *err)

@@ -66,8 +66,7 @@ static ckpt_status open_file(struct opening *opening, struct companion *companio
     struct path path;
     TRY(path_join(&path, opening->side->folder,
                   side_files_stored_name(opening->side, companion->name), err));
-    ckpt_status status =
-        ckpt_reader_open(path.text, &opening->io->options, &companion->reader, err);
+    ckpt_status status = reader_open_own(path.text, &opening->io->options, &companion->reader, err);
     bool is_unreadable = status == CKPT_WRONG_FORMAT || status == CKPT_DAMAGED ||
                          status == CKPT_NOT_FOUND || status == CKPT_LIMIT;
     if (is_unreadable && !is_model(companion->stem))

@@ -160,7 +160,7 @@ static ckpt_status leave_out_main(struct side_files *side, const struct file_rec
     return CKPT_OK;
 }
 
-/* Python converts a pickle by way of a reader of memory, which has only the name of its folder. */
+/* The pickles that a folder's model was read from are not left behind, and nor is their index. */
 static ckpt_status find_imported(struct side_files *side, ckpt_error *err)
 {
     struct strings *left = &side->left;
@@ -219,7 +219,7 @@ static ckpt_status list_folder(struct side_files *side, const char *destination,
 }
 
 static ckpt_status list_beside(struct side_files *side, const struct file_records *read,
-                               const char *destination, ckpt_error *err)
+                               bool imported, const char *destination, ckpt_error *err)
 {
     struct tensor_name own;
     TRY(name_main(side, read, &own, err));
@@ -228,7 +228,9 @@ static ckpt_status list_beside(struct side_files *side, const struct file_record
     TRY(list_folder(side, destination, err));
     if (!index_tensor_suffix(read->at[0].name))
         TRY(find_imported(side, err));
-    return leave_out_main(side, read, own.stem.text, err);
+    /* A pickle may hold more than was read, so a folder that is converted in place keeps it. */
+    struct file_records none = {0};
+    return leave_out_main(side, imported ? &none : read, own.stem.text, err);
 }
 
 ckpt_status side_files_list(struct side_files *side, const struct reader_origin *origin,
@@ -249,7 +251,7 @@ ckpt_status side_files_list(struct side_files *side, const struct reader_origin 
     struct file_records read = {0};
     ckpt_status status = reader_records(source, &read, err);
     if (status == CKPT_OK)
-        status = list_beside(side, &read, destination, err);
+        status = list_beside(side, &read, reader_is_imported(source), destination, err);
     file_records_clear(&read);
     return status;
 }

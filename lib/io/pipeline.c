@@ -296,7 +296,8 @@ ckpt_status pipeline_run(const struct pipeline *pipeline, struct io *io, ckpt_er
     if (pipeline->chunks == 1)
         return run_single_chunk(pipeline, io, err);
 
-    size_t threads = min_u64(io->options.threads, min_u64(pipeline->chunks, MAX_SLOTS));
+    size_t threads = min_u64(io->options.threads,
+                             min_u64(pipeline->chunks, pipeline->one_thread ? 1 : MAX_SLOTS));
     if (pipeline->cpu_bound)
         threads = min_u64(threads, os_cpu_count());
 

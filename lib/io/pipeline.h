@@ -38,6 +38,8 @@ struct pipeline {
     const struct devices *devices;
     /* The steps never wait for a disk, so more threads than CPUs would not help. */
     bool cpu_bound;
+    /* Each chunk is cheap only right after the one before it. */
+    bool one_thread;
     /* Once a step has set it, no more steps start, and only a failure is reported. May be NULL. */
     const _Atomic bool *answered;
 };

@@ -3,6 +3,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/identify.h"
+#include "format/foreign/model_files.h"
 #include "read/entry.h"
 #include "read/parts.h"
 #include "store/location.h"
@@ -33,14 +34,28 @@ static ckpt_status open_entry(const char *path, const char *item, ckpt_reader **
                      item);
 }
 
-/* `status` says why the folder did not open as one model. */
+/* A lone pickle of any name is less likely to be the model than the parts beside it. */
+static bool is_a_guess(const ckpt_reader *reader)
+{
+    const char *path = reader_path(reader);
+    return reader_is_imported(reader) && model_file_may_be_imported(path) &&
+           !model_file_is_pickled_model(path);
+}
+
+/* `status` says whether the folder has opened as one model. */
 static ckpt_status open_parts(const char *folder, enum path_kind kind, ckpt_status status,
                               const ckpt_options *options, ckpt_reader **reader, ckpt_error *err)
 {
     bool found = false;
-    if (status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT || status == CKPT_INVALID)
-        TRY(parts_recognise(folder, kind == PATH_RUN, &found, err));
-    return found ? parts_open(folder, options, reader, err) : status;
+    ckpt_status looked = CKPT_OK;
+    if (status == CKPT_NOT_FOUND || status == CKPT_WRONG_FORMAT || status == CKPT_INVALID ||
+        (status == CKPT_OK && is_a_guess(*reader)))
+        looked = parts_recognise(folder, kind == PATH_RUN, &found, err);
+    if (looked == CKPT_OK && !found)
+        return status;
+    ckpt_reader_free(*reader);
+    *reader = NULL;
+    return looked == CKPT_OK ? parts_open(folder, options, reader, err) : looked;
 }
 
 static ckpt_status open_any(const char *path, const char *item, const ckpt_options *options,
@@ -56,7 +71,7 @@ static ckpt_status open_any(const char *path, const char *item, const ckpt_optio
         return open_item(path, item, options, reader, err);
 
     /* The Hugging Face Trainer leaves its final model beside its checkpoints. */
-    ckpt_status status = ckpt_reader_open(path, options, reader, err);
+    ckpt_status status = reader_open_any(path, item, options, reader, err);
     if (any_model && (kind == PATH_FOLDER || kind == PATH_RUN))
         status = open_parts(path, kind, status, options, reader, err);
     if (status == CKPT_NOT_FOUND && kind == PATH_RUN)
@@ -65,7 +80,9 @@ static ckpt_status open_any(const char *path, const char *item, const ckpt_optio
             "%s is a run, not one model; name one of its " CHECKPOINT_PREFIX
             "STEP folders (`ckpt ls` lists them), or ask the run for its best or latest",
             path);
-    return status == CKPT_OK && item ? open_entry(path, item, reader, err) : status;
+    return status == CKPT_OK && item && !reader_is_imported(*reader)
+               ? open_entry(path, item, reader, err)
+               : status;
 }
 
 ckpt_status ckpt_reader_open_item(const char *path, const char *item, const ckpt_options *options,

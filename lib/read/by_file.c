@@ -40,7 +40,8 @@ struct file_plan {
     size_t capacity;
     bool verify;
     bool waits_for_disk;
-    bool small; /* its targets fit the CPU's cache, and are best left there */
+    bool sequential; /* it has cut up a tile whose ranges are cheap only in order */
+    bool small;      /* its targets fit the CPU's cache, and are best left there */
     struct devices devices;
 };
 
@@ -86,6 +87,22 @@ static bool is_serial(const struct tile_read *read)
     return read->target && tensor_is_serial(read->target);
 }
 
+static bool fits_exactly(const struct tile_read *read)
+{
+    struct box box = box_of(read->target);
+    return box_equal(read->box, &box);
+}
+
+static bool takes_plain_copy(const struct tile_read *read)
+{
+    return read->target && tensor_is_plain(read->target) && fits_exactly(read);
+}
+
+static bool goes_straight(const struct file_chunk *chunk)
+{
+    return !chunk->direct && chunk->first == chunk->last && takes_plain_copy(chunk->first);
+}
+
 /* The offset in the file that the start of the chunk's buffer stands for. */
 static uint64_t buffer_origin(const struct file_chunk *chunk)
 {
@@ -99,7 +116,7 @@ static bool should_join(const struct file_chunk *chunk, const struct file_chunk 
         return false;
     if (chunk->direct)
         return chunk->begin / PIPELINE_CHUNK == (next->end - 1) / PIPELINE_CHUNK;
-    if (chunk->first->tile->file->compressed || stored_is_object(chunk->first->tile->file))
+    if (!stored_is_local(chunk->first->tile->file, chunk->begin))
         return next->end - chunk->begin <= PIPELINE_CHUNK;
     return next->end - chunk->begin <= PIPELINE_STRIDE && next->bytes <= SMALL_TENSOR &&
            chunk->last->tile->tensor->bytes <= SMALL_TENSOR;
@@ -139,9 +156,13 @@ static ckpt_status plan_tile(struct file_plan *job, struct tile_read *first, str
         if (read->target)
             TRY(devices_add(&job->devices, read->target, err));
     }
+    /* What goes straight to its target needs no buffer, and so can be of any length. */
+    bool whole = tile->traits & STORED_PREFERS_ONE_READ &&
+                 (goes_straight(&chunk) || tile->tensor->bytes <= PIPELINE_CHUNK);
+    job->sequential |= !whole && tile->traits & STORED_SEQUENTIAL;
     while (chunk.end < end_of(tile)) {
         chunk.begin = chunk.end;
-        chunk.bytes = min_u64(room_for(&chunk), end_of(tile) - chunk.begin);
+        chunk.bytes = min_u64(whole ? UINT64_MAX : room_for(&chunk), end_of(tile) - chunk.begin);
         chunk.end += chunk.bytes;
         TRY(add_chunk(job, &chunk, err));
     }
@@ -154,10 +175,11 @@ static ckpt_status plan_file(struct file_plan *job, struct tile_read *first, str
     struct stored_file *file = first->tile->file;
     uint64_t begin = first->tile->offset;
     uint64_t span = end_of(last->tile) - begin;
-    bool cached = span < SMALL_JOB || file->memory ||
-                  (!file->compressed && stored_is_cached(file, begin, span));
-    bool direct =
-        file->direct && (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && !cached));
+    bool plain = stored_is_plain(file, begin);
+    bool cached =
+        span < SMALL_JOB || file->memory || (plain && stored_is_cached(file, begin, span));
+    bool direct = plain && file->direct &&
+                  (io_mode == CKPT_IO_DIRECT || (io_mode == CKPT_IO_AUTO && !cached));
     job->waits_for_disk |= direct || !cached;
     while (first <= last) {
         struct tile_read *last_same = last_of_tile(first, last);
@@ -167,12 +189,18 @@ static ckpt_status plan_file(struct file_plan *job, struct tile_read *first, str
     return CKPT_OK;
 }
 
+static bool are_read_alike(const struct tile *a, const struct tile *b)
+{
+    return a->file == b->file &&
+           stored_is_plain(a->file, a->offset) == stored_is_plain(b->file, b->offset);
+}
+
 static ckpt_status plan(struct file_plan *job, struct tile_read *reads, size_t count,
                         int32_t io_mode, ckpt_error *err)
 {
     size_t first = 0;
     for (size_t i = 0; i < count; i++) {
-        if (i + 1 < count && reads[i + 1].tile->file == reads[i].tile->file)
+        if (i + 1 < count && are_read_alike(reads[i].tile, reads[i + 1].tile))
             continue;
         TRY(plan_file(job, &reads[first], &reads[i], io_mode, err));
         first = i + 1;
@@ -188,22 +216,6 @@ static struct tile_piece piece_of(const struct file_chunk *chunk, const struct t
                                .at = begin - buffer_origin(chunk)};
 }
 
-static bool fits_exactly(const struct tile_read *read)
-{
-    struct box box = box_of(read->target);
-    return box_equal(read->box, &box);
-}
-
-static bool takes_plain_copy(const struct tile_read *read)
-{
-    return read->target && tensor_is_plain(read->target) && fits_exactly(read);
-}
-
-static bool goes_straight(const struct file_chunk *chunk)
-{
-    return !chunk->direct && chunk->first == chunk->last && takes_plain_copy(chunk->first);
-}
-
 static ckpt_status read_straight(const struct file_plan *job, const struct file_chunk *chunk,
                                  char *buffer, bool verify, ckpt_error *err)
 {
@@ -212,7 +224,7 @@ static ckpt_status read_straight(const struct file_plan *job, const struct file_
     struct tile_piece piece = piece_of(chunk, read->tile);
     char *to = (char *)read->target->data + piece.offset;
     uint32_t crc = 0;
-    if (job->small || file->compressed || stored_is_object(file))
+    if (job->small || !stored_is_local(file, chunk->begin))
         TRY(stored_fetch_summed(file, to, piece.length, chunk->begin, verify ? &crc : NULL, err));
     else
         TRY(stored_fetch_by_strides(file, to, piece.length, chunk->begin, buffer, &crc, err));
@@ -341,6 +353,7 @@ static ckpt_status run(struct file_plan *job, struct io *io, ckpt_error *err)
                                 .bytes = chunk_bytes,
                                 .serial = chunk_order,
                                 .devices = &job->devices,
+                                .one_thread = job->sequential,
                                 .cpu_bound = !job->waits_for_disk};
     return pipeline_run(&pipeline, io, err);
 }

@@ -30,7 +30,7 @@ struct fetch {
 
 static bool can_be_direct(const struct tile *tile, uint64_t length)
 {
-    return tile->file->direct && !tile->file->compressed && length > SMALL_READ;
+    return tile->file->direct && stored_is_plain(tile->file, tile->offset) && length > SMALL_READ;
 }
 
 bool by_tensor_should_be_direct(const struct location *location, int32_t io_mode)

@@ -134,10 +134,13 @@ static void fill_tiles(ckpt_reader *reader, const struct file_tensor *entry)
         for (size_t i = 0; i < ckpt_dict_count(file->header.dict); i++, entry++) {
             const struct extent *extent = &file->header.extents[i];
             if (i < file->header.stored)
-                tiles[i] = (struct tile){.tensor = entry->tensor,
-                                         .file = file,
-                                         .offset = extent->offset,
-                                         .crc = extent->crc};
+                tiles[i] = (struct tile){
+                    .tensor = entry->tensor,
+                    .file = file,
+                    .offset = extent->offset,
+                    .crc = extent->crc,
+                    .traits =
+                        (uint8_t)(file->format->describe ? file->format->describe(file, i) : 0)};
             if (entry->location == DICT_ABSENT || entry->tensor->bytes == 0)
                 continue;
             struct location *location = &reader->locations[entry->location];
@@ -373,6 +376,10 @@ ckpt_status catalog_add_to_crc(struct tile_crc *running_crc, struct tile *tile, 
         crc = atomic_exchange(&running_crc->crc, 0);
         atomic_store(&running_crc->bytes, 0);
     }
+    if (tile->traits & STORED_SHARES_CRC) {
+        TRY(tile->file->format->check_shared(tile->file, tile->tensor, err));
+        crc = tile->crc;
+    }
     atomic_store(&tile->verified, crc == tile->crc);
     if (crc != tile->crc)
         return error_set(err, CKPT_DAMAGED, "%s: tensor \"%s\" fails its checksum",
@@ -387,7 +394,7 @@ bool catalog_compare_checksums(const struct location *a, const struct location *
     *equal = true;
     for (size_t i = 0; i < a->part_count; i++) {
         const struct tile *ours = a->parts[i].tile, *theirs = b->parts[i].tile;
-        if (!ours->file->header.checksummed || !theirs->file->header.checksummed)
+        if (!tile_has_crc(ours) || !tile_has_crc(theirs))
             return false;
         *equal &= ours->crc == theirs->crc;
     }

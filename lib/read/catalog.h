@@ -14,8 +14,15 @@ struct tile {
     struct stored_file *file;
     uint64_t offset;
     uint32_t crc;
+    uint8_t traits;       /* any of stored_trait */
     atomic_bool verified; /* all of it has been seen to match `crc` */
 };
+
+/* Whether `crc` is that of its bytes. */
+static inline bool tile_has_crc(const struct tile *tile)
+{
+    return tile->file->header.checksummed && !(tile->traits & STORED_SHARES_CRC);
+}
 
 /* A box of a tensor, and the tile that fills it. The parts of aliases share their tiles. */
 struct part {
@@ -34,6 +41,11 @@ struct location {
     bool checksummed; /* any of them is */
     bool has_gaps;    /* the rest is in files that a partial reader has not opened */
 };
+
+static inline bool location_is_sequential(const struct location *location)
+{
+    return location->part_count && location->parts->tile->traits & STORED_SEQUENTIAL;
+}
 
 /* Which part of its file's nested state a reader shows. All zero is the whole, as opened. */
 struct reader_entry {

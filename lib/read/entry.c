@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "read/catalog.h"
+#include "read/formats/formats.h"
 #include "tensor/dict.h"
 #include "tensor/nodes.h"
 
@@ -31,8 +32,7 @@ static const struct tree_node *find_entry(const ckpt_tree *tree, const char *nam
 
 static struct lightning_state describe_tree(const ckpt_tree *tree)
 {
-    /* Where Lightning and training scripts put the weights, beside the optimizer and the epoch. */
-    static const char *const usual[] = {"state_dict", "model_state_dict", "model"};
+    static const char *const usual[] = {WEIGHTS_ENTRIES};
     struct lightning_state state = {.recognised = true, .step = -1};
     for (size_t i = 0; !state.weights && i < COUNT_OF(usual); i++) {
         const struct tree_node *found = find_entry(tree, usual[i]);
@@ -78,6 +78,10 @@ static ckpt_status read_tree(const ckpt_reader *reader, ckpt_tree **tree, ckpt_e
 
 ckpt_status entry_exists(const ckpt_reader *reader, const char *name, bool *exists, ckpt_error *err)
 {
+    if (reader_is_imported(reader)) {
+        *exists = imported_has_entry(reader->files, name);
+        return CKPT_OK;
+    }
     ckpt_tree *tree = NULL;
     TRY(read_tree(reader->entry.whole ? reader->entry.whole : reader, &tree, err));
     const struct tree_node *found = find_entry(tree, name);

@@ -4,9 +4,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
-
-/* In place of an entry's name: all of the file, even where its weights would be the default. */
-#define ENTRY_ALL "."
+#include "format/foreign/entries.h"
 
 /*
  * Opens the entry `name` of `whole`, which it borrows. Its tensors are named as if it had been

@@ -110,7 +110,7 @@ ckpt_status ckpt_reader_load(const ckpt_reader *reader, ckpt_dict **dict, ckpt_e
 }
 
 /* Points each aligned tensor into a map of its file. Borrowed memory may not outlive the reader,
- * so what lies there is left to be copied, like what is compressed or in several parts. */
+ * so what lies there is left to be copied, like what has to be decoded or is in several parts. */
 static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_error *err)
 {
     ckpt_tensor *tensors = dict_tensors(dict);
@@ -122,7 +122,7 @@ static ckpt_status map_aligned(const ckpt_reader *reader, ckpt_dict *dict, ckpt_
             continue;
         const struct tile *tile = location->parts->tile;
         uint64_t alignment = max_u64(ckpt_dtype_bits(tensors[i].dtype) / 8, 1);
-        if (tile->file->memory || tile->file->compressed || stored_is_object(tile->file) ||
+        if (tile->file->memory || !stored_is_local(tile->file, tile->offset) ||
             tile->offset % alignment)
             continue;
         if (mapped != tile->file) {
@@ -158,5 +158,8 @@ ckpt_status reader_verify(const ckpt_reader *reader, struct io *io, ckpt_error *
         return error_no_memory(err);
     ckpt_status status = route_read(requests, ckpt_dict_count(reader->contents), true, io, err);
     mem_free(requests);
+    for (size_t i = 0; status == CKPT_OK && i < reader->file_count; i++)
+        if (reader->files[i].format->check_rest)
+            status = reader->files[i].format->check_rest(&reader->files[i], io, err);
     return status;
 }

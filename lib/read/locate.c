@@ -11,6 +11,7 @@
 #include "io/vacate.h"
 #include "os/file.h"
 #include "os/folder.h"
+#include "read/locate_imported.h"
 
 #define TENSORFLOW_INDEX_SUFFIX ".index"
 
@@ -111,7 +112,7 @@ static ckpt_status explain_several_models(const char *folder, const struct strin
     return CKPT_INVALID;
 }
 
-static ckpt_status pick_only_model(const char *folder, const struct strings *names,
+static ckpt_status pick_only_model(const char *folder, const struct strings *names, bool imports,
                                    struct path *found, ckpt_error *err)
 {
     const char *only = NULL;
@@ -132,6 +133,10 @@ static ckpt_status pick_only_model(const char *folder, const struct strings *nam
             only = names->at[i];
         }
     }
+    for (size_t i = 0; i < names->count; i++)
+        imports &= !index_tensor_suffix(names->at[i]);
+    if (!only && imports)
+        TRY(locate_imported(folder, names, &only, err));
     return only ? path_join(found, folder, only, err) : explain_no_model(folder, names, err);
 }
 
@@ -149,7 +154,8 @@ static ckpt_status refuse_half_sent(const char *url, ckpt_error *err)
                      "%s: an export to it has not ended; wait for that, or export again", url);
 }
 
-static ckpt_status search_folder(const char *folder, struct path *found, ckpt_error *err)
+static ckpt_status search_folder(const char *folder, bool imports, struct path *found,
+                                 ckpt_error *err)
 {
     static const char *const usual_names[] = {"model" TENSOR_SUFFIX, "model" COMPRESSED_SUFFIX};
     bool deleted = false;
@@ -169,7 +175,7 @@ static ckpt_status search_folder(const char *folder, struct path *found, ckpt_er
     struct strings names = {0};
     ckpt_status status = os_list(folder, &names, err);
     if (status == CKPT_OK)
-        status = pick_only_model(folder, &names, found, err);
+        status = pick_only_model(folder, &names, imports, found, err);
     strings_clear(&names);
     return status;
 }
@@ -188,17 +194,27 @@ static ckpt_status search_absent(const char *name, struct path *found, ckpt_erro
     return CKPT_OK;
 }
 
-ckpt_status locate_model(const char *path, struct path *found, ckpt_error *err)
+static ckpt_status locate(const char *path, bool imports, struct path *found, ckpt_error *err)
 {
     struct path given;
     struct os_info info;
     TRY(path_set(&given, path, err));
     TRY(os_stat(given.text, &info, err));
     if (info.kind == OS_FOLDER)
-        return search_folder(given.text, found, err);
+        return search_folder(given.text, imports, found, err);
     if (info.kind == OS_ABSENT)
         return search_absent(given.text, found, err);
     return path_set(found, given.text, err);
+}
+
+ckpt_status locate_model(const char *path, struct path *found, ckpt_error *err)
+{
+    return locate(path, false, found, err);
+}
+
+ckpt_status locate_any_model(const char *path, struct path *found, ckpt_error *err)
+{
+    return locate(path, true, found, err);
 }
 
 ckpt_status locate_is_present(const char *path, bool *present, ckpt_error *err)

@@ -5,11 +5,13 @@
 
 #include "base/alloc.h"
 #include "format/foreign/detect.h"
+#include "format/foreign/entries.h"
 #include "format/json/json.h"
 #include "format/safetensors/index.h"
 #include "io/replace.h"
 #include "os/folder.h"
 #include "read/catalog.h"
+#include "read/formats/formats.h"
 #include "read/locate.h"
 #include "store/location.h"
 #include "store/objects.h"
@@ -84,21 +86,22 @@ static ckpt_status free_on_failure(ckpt_status status, ckpt_reader **reader)
 }
 
 static ckpt_status open_stored(ckpt_reader *reader, size_t position, const char *path,
-                               ckpt_error *err)
+                               const struct stored_import *import, ckpt_error *err)
 {
     struct stored_file *file = &reader->files[position];
-    TRY(stored_open(file, path, reader->options.io_mode, err));
+    TRY(stored_open(file, path, reader->options.io_mode, import, err));
     unsigned percent = reader->file_count <= FEW_FILES ? PERCENT_FOR_FEW : PERCENT_FOR_MANY;
     return stored_park_if_scarce(file, percent, err);
 }
 
 /* Opens the reader's file at `position`, which is called `name` in `folder`. */
 static ckpt_status open_in_folder(ckpt_reader *reader, size_t position, const char *folder,
-                                  const char *name, ckpt_error *err)
+                                  const char *name, const struct stored_import *import,
+                                  ckpt_error *err)
 {
     struct path path;
     TRY(path_join(&path, folder, name, err));
-    return open_stored(reader, position, path.text, err);
+    return open_stored(reader, position, path.text, import, err);
 }
 
 /* Given the `status` of opening `file`. */
@@ -121,13 +124,14 @@ ckpt_status reader_open_header(struct stored_file *file, const char *folder,
 {
     struct path path;
     TRY(path_join(&path, folder, record->name, err));
-    return check_recorded(file, record, stored_open(file, path.text, CKPT_IO_BUFFERED, err), err);
+    return check_recorded(file, record, stored_open(file, path.text, CKPT_IO_BUFFERED, NULL, err),
+                          err);
 }
 
 static ckpt_status open_recorded_file(ckpt_reader *reader, size_t position, const char *folder,
                                       const struct file_record *record, ckpt_error *err)
 {
-    ckpt_status status = open_in_folder(reader, position, folder, record->name, err);
+    ckpt_status status = open_in_folder(reader, position, folder, record->name, NULL, err);
     return check_recorded(&reader->files[position], record, status, err);
 }
 
@@ -184,10 +188,21 @@ ckpt_status reader_open_partial(const char *folder, const struct file_records *f
     return free_on_failure(status, reader);
 }
 
+/* What a call asks to open, besides the path. */
+struct reader_request {
+    const ckpt_options *resolved;
+    const struct stored_import *import; /* NULL for libckpt's own formats alone */
+    ckpt_status (*locate)(const char *path, struct path *found, ckpt_error *err);
+};
+
 static ckpt_status open_shard(ckpt_reader *reader, size_t position, const struct file_record *shard,
-                              const char *index_path, ckpt_error *err)
+                              const char *index_path, const struct stored_import *import,
+                              ckpt_error *err)
 {
-    ckpt_status status = open_in_folder(reader, position, reader->path, shard->name, err);
+    struct stored_import all = import ? *import : (struct stored_import){0};
+    all.item = ENTRY_ALL;
+    ckpt_status status =
+        open_in_folder(reader, position, reader->path, shard->name, import ? &all : NULL, err);
     if (status == CKPT_NOT_FOUND)
         return error_prepend(err, CKPT_DAMAGED, "%s: a shard is missing: ", index_path);
     TRY(status);
@@ -200,15 +215,16 @@ static ckpt_status open_shard(ckpt_reader *reader, size_t position, const struct
 }
 
 static ckpt_status open_shards(const struct index *index, const char *path,
-                               const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
+                               const struct reader_request *request, ckpt_reader **reader,
+                               ckpt_error *err)
 {
     struct path folder;
     if (index->shards.count == 0)
         return error_set(err, CKPT_DAMAGED, "%s: names no shard", path);
     TRY(path_parent(&folder, path, err));
-    TRY(start(folder.text, index->shards.count, resolved, reader, err));
+    TRY(start(folder.text, index->shards.count, request->resolved, reader, err));
     for (size_t i = 0; i < index->shards.count; i++)
-        TRY(open_shard(*reader, i, &index->shards.at[i], path, err));
+        TRY(open_shard(*reader, i, &index->shards.at[i], path, request->import, err));
     TRY(catalog_build(*reader, err));
     for (size_t i = 0; i < index->entry_count; i++) {
         const struct index_entry *entry = &index->entries[i];
@@ -220,8 +236,8 @@ static ckpt_status open_shards(const struct index *index, const char *path,
     return CKPT_OK;
 }
 
-static ckpt_status open_index(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
-                              ckpt_error *err)
+static ckpt_status open_index(const char *path, const struct reader_request *request,
+                              ckpt_reader **reader, ckpt_error *err)
 {
     char *text = NULL;
     size_t length = 0;
@@ -233,16 +249,16 @@ static ckpt_status open_index(const char *path, const ckpt_options *resolved, ck
         other ? detect_refuse(path, other, err) : index_parse(text, length, path, &index, err);
     mem_free(text);
     if (status == CKPT_OK)
-        status = open_shards(&index, path, resolved, reader, err);
+        status = open_shards(&index, path, request, reader, err);
     index_clear(&index);
     return status;
 }
 
-static ckpt_status open_file(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
-                             ckpt_error *err)
+static ckpt_status open_file(const char *path, const struct reader_request *request,
+                             ckpt_reader **reader, ckpt_error *err)
 {
-    TRY(start(path, 1, resolved, reader, err));
-    ckpt_status status = open_stored(*reader, 0, path, err);
+    TRY(start(path, 1, request->resolved, reader, err));
+    ckpt_status status = open_stored(*reader, 0, path, request->import, err);
     if ((status == CKPT_DAMAGED || status == CKPT_LIMIT) && detect_is_tensorflow(path))
         return detect_refuse(path, detect_by_name(path), err);
     TRY(status);
@@ -250,11 +266,12 @@ static ckpt_status open_file(const char *path, const ckpt_options *resolved, ckp
 }
 
 /* Whether `path` has come to mean something else than the file `found` as it was `then`. */
-static bool was_replaced(const char *path, const char *found, const struct os_info *then)
+static bool was_replaced(const char *path, const struct reader_request *request, const char *found,
+                         const struct os_info *then)
 {
     struct path current;
     struct os_info now;
-    if (locate_model(path, &current, NULL) != CKPT_OK || os_stat(found, &now, NULL) != CKPT_OK)
+    if (request->locate(path, &current, NULL) != CKPT_OK || os_stat(found, &now, NULL) != CKPT_OK)
         return false;
     return strcmp(current.text, found) != 0 || now.kind != then->kind || now.inode != then->inode ||
            now.modified_ns != then->modified_ns;
@@ -279,23 +296,25 @@ static ckpt_status record_origin(ckpt_reader *reader, const char *path, const ch
     return set_origin_folder(reader, folder.text, strcmp(given.text, folder.text) == 0, err);
 }
 
-static ckpt_status try_open(const char *path, const ckpt_options *resolved, ckpt_reader **reader,
-                            bool *again, ckpt_error *err)
+static ckpt_status try_open(const char *path, const struct reader_request *request,
+                            ckpt_reader **reader, bool *again, ckpt_error *err)
 {
     struct path found;
     struct os_info info;
     *again = false;
-    TRY(locate_model(path, &found, err));
+    TRY(request->locate(path, &found, err));
     TRY(os_stat(found.text, &info, err));
     bool sharded = index_is_name(found.text);
-    ckpt_status status = sharded ? open_index(found.text, resolved, reader, err)
-                                 : open_file(found.text, resolved, reader, err);
+    ckpt_status status = sharded ? open_index(found.text, request, reader, err)
+                                 : open_file(found.text, request, reader, err);
     if (status == CKPT_OK)
         status = record_origin(*reader, path, found.text, err);
-    /* Shards that opened may still be of two saves, unless checksums have ruled that out. */
-    bool doubtful = status == CKPT_OK ? sharded && !ckpt_reader_has_checksums(*reader)
+    /* Shards that opened may still be of two saves, unless the index's checksums have ruled that
+     * out. */
+    bool doubtful = status == CKPT_OK ? sharded && (!ckpt_reader_has_checksums(*reader) ||
+                                                    reader_is_imported(*reader))
                                       : status == CKPT_NOT_FOUND || status == CKPT_DAMAGED;
-    *again = doubtful && was_replaced(path, found.text, &info);
+    *again = doubtful && was_replaced(path, request, found.text, &info);
     if (*again)
         status =
             error_set(err, CKPT_IO, "%s: keeps being replaced while it is opened; try again", path);
@@ -321,10 +340,10 @@ static ckpt_status find_pending(const char *path, struct path *actual, bool *fou
                  : path_join(actual, stand_in.pending.text, path_name(given.text), err);
 }
 
-static ckpt_status try_open_anywhere(const char *path, const ckpt_options *resolved,
+static ckpt_status try_open_anywhere(const char *path, const struct reader_request *request,
                                      ckpt_reader **reader, bool *again, ckpt_error *err)
 {
-    ckpt_status status = try_open(path, resolved, reader, again, err);
+    ckpt_status status = try_open(path, request, reader, again, err);
     if (status != CKPT_NOT_FOUND)
         return status;
     /* What the first look misses is pending at the second, or else back by the third. */
@@ -332,8 +351,49 @@ static ckpt_status try_open_anywhere(const char *path, const ckpt_options *resol
     bool found;
     TRY(find_pending(path, &actual, &found, err));
     if (found)
-        status = try_open(actual.text, resolved, reader, again, err);
-    return status == CKPT_NOT_FOUND ? try_open(path, resolved, reader, again, err) : status;
+        status = try_open(actual.text, request, reader, again, err);
+    return status == CKPT_NOT_FOUND ? try_open(path, request, reader, again, err) : status;
+}
+
+static ckpt_status open_path(const char *path, const ckpt_options *options,
+                             struct reader_request request, ckpt_reader **reader, ckpt_error *err)
+{
+    struct reading reading;
+    struct stored_import import;
+    *reader = NULL;
+    TRY(reading_begin(&reading, path, options, err));
+    request.resolved = &reading.io.options;
+    if (request.import) {
+        import = *request.import;
+        import.resolved = request.resolved;
+        request.import = &import;
+    }
+    ckpt_status status = CKPT_OK;
+    bool again = true;
+    for (int attempt = 0; again && attempt < OPEN_ATTEMPTS; attempt++)
+        status = try_open_anywhere(reading.path.text, &request, reader, &again, err);
+    reading_end(&reading);
+    return status;
+}
+
+ckpt_status reader_open_own(const char *path, const ckpt_options *options, ckpt_reader **reader,
+                            ckpt_error *err)
+{
+    return open_path(path, options, (struct reader_request){.locate = locate_model}, reader, err);
+}
+
+ckpt_status reader_open_any(const char *path, const char *item, const ckpt_options *options,
+                            ckpt_reader **reader, ckpt_error *err)
+{
+    struct stored_import import = {.format = &imported_format, .item = item};
+    struct reader_request request = {.import = &import, .locate = locate_any_model};
+    TRY(open_path(path, options, request, reader, err));
+    if ((*reader)->file_count == 1 || !reader_is_imported(*reader) || !item ||
+        strcmp(item, ENTRY_ALL) == 0)
+        return CKPT_OK;
+    return free_on_failure(
+        error_set(err, CKPT_MISMATCH, "%s: is in shards, and has no entry \"%s\"", path, item),
+        reader);
 }
 
 ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt_reader **reader,
@@ -342,21 +402,15 @@ ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options, ckpt
     REQUIRE(reader);
     *reader = NULL;
     REQUIRE(path);
-    struct reading reading;
-    TRY(reading_begin(&reading, path, options, err));
-    ckpt_status status = CKPT_OK;
-    bool again = true;
-    for (int attempt = 0; again && attempt < OPEN_ATTEMPTS; attempt++)
-        status = try_open_anywhere(reading.path.text, &reading.io.options, reader, &again, err);
-    reading_end(&reading);
-    return status;
+    return reader_open_any(path, NULL, options, reader, err);
 }
 
 static ckpt_status open_memory(const void *bytes, uint64_t length, const char *path,
                                const ckpt_options *resolved, ckpt_reader **reader, ckpt_error *err)
 {
     TRY(start(path ? path : MEMORY_NAME, 1, resolved, reader, err));
-    TRY(stored_open_memory((*reader)->files, (*reader)->path, bytes, length, err));
+    TRY(stored_open_memory((*reader)->files, (*reader)->path, bytes, length,
+                           &(struct stored_import){&imported_format, NULL, resolved}, err));
     struct os_info info = {.kind = OS_ABSENT};
     if (path && location_check(path, NULL) == CKPT_OK) /* else it is only a name */
         TRY(os_stat(path, &info, err));
@@ -397,6 +451,7 @@ const struct reader_origin *reader_origin(const ckpt_reader *reader)
 
 void reader_set_origin(ckpt_reader *reader, const struct reader_origin *origin)
 {
+    mem_free(reader->origin.folder);
     reader->origin = *origin;
 }
 
@@ -415,17 +470,23 @@ uint64_t reader_bytes(const ckpt_reader *reader)
     if (reader->entry.whole)
         return reader->entry.bytes;
     uint64_t bytes = 0;
-    for (size_t i = 0; i < reader->file_count; i++) {
-        const struct stored_file *file = &reader->files[i];
-        bytes += (file->compressed ? file->table.file_size : file->size) - file->header.data_start;
-    }
+    for (size_t i = 0; i < reader->file_count; i++)
+        bytes += reader->files[i].data_bytes;
     return bytes;
 }
 
 bool reader_is_compressed(const ckpt_reader *reader)
 {
     for (size_t i = 0; i < reader->file_count; i++)
-        if (reader->files[i].compressed)
+        if (stored_is_compressed(&reader->files[i]))
+            return true;
+    return false;
+}
+
+bool reader_is_imported(const ckpt_reader *reader)
+{
+    for (size_t i = 0; i < reader->file_count; i++)
+        if (reader->files[i].imported)
             return true;
     return false;
 }

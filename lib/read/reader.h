@@ -4,6 +4,15 @@
 #include "format/run/record.h"
 #include "io/call.h"
 
+/* As ckpt_reader_open, where the file must have one of the formats that libckpt writes. */
+MUST_CHECK ckpt_status reader_open_own(const char *path, const ckpt_options *options,
+                                       ckpt_reader **reader, ckpt_error *err);
+
+/* As ckpt_reader_open. If the file is imported, it takes the entry `item` (optional) of it. */
+MUST_CHECK ckpt_status reader_open_any(const char *path, const char *item,
+                                       const ckpt_options *options, ckpt_reader **reader,
+                                       ckpt_error *err);
+
 /*
  * Opens the tensor files among `files`, in `folder`, as one reader. A file that is missing, or is
  * not the one recorded, is CKPT_DAMAGED. The blocks in ranks' files are joined into whole tensors,
@@ -39,7 +48,7 @@ struct reader_origin {
 
 const struct reader_origin *reader_origin(const ckpt_reader *reader);
 
-/* Only for a reader that has no origin yet, and is not shared. */
+/* Only for a reader that is not shared, and has no origin but a folder. */
 void reader_set_origin(ckpt_reader *reader, const struct reader_origin *origin);
 
 /* The resolved options that it was opened with. */
@@ -53,6 +62,9 @@ uint64_t reader_bytes(const ckpt_reader *reader);
 
 /* Whether any of its files is a .ckptz, whatever its name. */
 bool reader_is_compressed(const ckpt_reader *reader);
+
+/* Whether any of them is in a format of torch, NumPy or Paddle. */
+bool reader_is_imported(const ckpt_reader *reader);
 
 /* Whether its tensors are put together from blocks, so that no one file is a copy of them. */
 bool reader_joins_blocks(const ckpt_reader *reader);
@@ -84,8 +96,8 @@ MUST_CHECK ckpt_status reader_verify(const ckpt_reader *reader, struct io *io, c
 
 /*
  * Makes a dict of all that `reader` holds, aliases expanded, for the writer to stream in bounded
- * memory. Its sources are concurrent and verify: read each byte once, and the call that completes a
- * bad tensor gives CKPT_DAMAGED. One that has passed may be read again, at random. Free the dict
- * before the reader.
+ * memory. Its sources are concurrent where that is faster, and verify: read each byte once, and the
+ * call that completes a bad tensor gives CKPT_DAMAGED. One that has passed may be read again, at
+ * random. Free the dict before the reader.
  */
 MUST_CHECK ckpt_status reader_stream(const ckpt_reader *reader, ckpt_dict **dict, ckpt_error *err);

@@ -161,15 +161,19 @@ static ckpt_status read_both_ways(struct routes *routes, const struct read_reque
                                     : add_tile_reads(routes, request, err));
     if (routes->read_count)
         TRY(by_file_read(routes->reads, routes->read_count, verify, io, err));
-    for (size_t i = 0; i < routes->range_count; i++)
+    bool sequential = false;
+    for (size_t i = 0; i < routes->range_count; i++) {
         TRY(devices_add(&routes->devices, routes->ranges[i].target, err));
+        sequential |= location_is_sequential(routes->ranges[i].box_read.location);
+    }
     struct pipeline pipeline = {.chunks = routes->range_count,
                                 .context = routes->ranges,
                                 .fill = fetch_range,
                                 .drain = put_range,
                                 .bytes = range_bytes,
                                 .serial = range_order,
-                                .devices = &routes->devices};
+                                .devices = &routes->devices,
+                                .one_thread = sequential};
     return pipeline_run(&pipeline, io, err);
 }
 

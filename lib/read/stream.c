@@ -35,7 +35,8 @@ static ckpt_status attach_streams(const ckpt_reader *reader, ckpt_dict *dict, ck
             .box = box_of(location->tensor),
             .running_crcs = running_crcs + (location->parts - reader->parts),
             .direct = by_tensor_should_be_direct(location, reader->options.io_mode)};
-        tensors[i].flags |= CKPT_TENSOR_CONCURRENT;
+        if (!location_is_sequential(location))
+            tensors[i].flags |= CKPT_TENSOR_CONCURRENT;
         tensors[i].source = read_stream;
         tensors[i].context = &streams[i];
     }

@@ -287,11 +287,13 @@ static ckpt_status open_item(const struct warm_start *start, struct pairing *pai
 {
     const ckpt_fallback *fallback = &start->chosen->fallback;
     const char *item = pairing->item;
+    ckpt_options options = start->io.options;
+    if (fallback->fill) /* which opens it again, and would repeat any warning */
+        options.log = NULL;
     ckpt_status status =
         fallback->checkpoint
             ? ckpt_checkpoint_open_item(fallback->checkpoint, item, &pairing->reader, err)
-            : ckpt_reader_open_item(fallback->path, item, &start->io.options, &pairing->reader,
-                                    err);
+            : ckpt_reader_open_item(fallback->path, item, &options, &pairing->reader, err);
     ckpt_reader *weights = NULL;
     if (status == CKPT_OK)
         status = ckpt_reader_open_weights(pairing->reader, pairing->target->dict, fallback->rules,
@@ -317,10 +319,13 @@ static ckpt_status add_pairing(struct warm_start *start, struct state_item *targ
                is_per_rank(target) ? "further ranks take" : "it is not per-rank here, and takes");
     struct pairing *pairing = &start->pairings[start->pairing_count++];
     *pairing = (struct pairing){.target = target, .item = item};
-    /* A Lightning checkpoint may have a copy of the model, such as an average, under its name. */
+    /* A checkpoint in one file may have a copy of the model, such as an average, under its name. */
+    const struct pairing *model = start->pairings;
+    bool is_imported = model->reader && !model->item && reader_is_imported(model->reader);
     bool has_entry = false;
-    if (start->pairings[0].whole)
-        TRY(entry_exists(start->pairings[0].whole, target->name, &has_entry, err));
+    if (model->whole || is_imported)
+        TRY(entry_exists(is_imported ? model->reader : model->whole, target->name, &has_entry,
+                         err));
     if (has_entry)
         pairing->item = target->name;
     return open_item(start, pairing, err);

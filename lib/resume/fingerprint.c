@@ -41,7 +41,7 @@ ckpt_status fingerprint_add(struct fingerprint *print, const char *target,
         uint32_t crc = add_text(label, shape_text(tensor).text);
         TRY(add_samples(location, &crc, err));
         print->samples += crc;
-        if (location->part_count == 1 && location->checksummed) {
+        if (location->part_count == 1 && tile_has_crc(location->parts->tile)) {
             print->checksummed += label;
             print->checksums += crc32_update(label, &location->parts->tile->crc, sizeof crc);
         }

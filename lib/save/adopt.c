@@ -108,7 +108,7 @@ static ckpt_status adopt_item(struct adoption *adoption, const char *file, const
                        err));
 
     ckpt_reader *reader;
-    TRY(ckpt_reader_open(path.text, &adoption->io->options, &reader, err));
+    TRY(reader_open_own(path.text, &adoption->io->options, &reader, err));
     struct file_records unchecked = {0};
     bool sound = ckpt_reader_has_checksums(reader);
     ckpt_status status =

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "read/stored.h"
+#include "read/formats/formats.h"
 #include "tensor/dict.h"
 
 struct comparison {
@@ -50,7 +50,7 @@ static ckpt_status open_in(struct stored_file *file, struct path *path, const ch
                            const char *name)
 {
     TRY(path_join(path, folder, name, NULL));
-    return stored_open(file, path->text, CKPT_IO_BUFFERED, NULL);
+    return stored_open(file, path->text, CKPT_IO_BUFFERED, NULL, NULL);
 }
 
 static ckpt_status compare_tensor_files(struct comparison *comparison, const char *name,

@@ -161,6 +161,9 @@ static ckpt_status replace_with_mean(struct average *average, const ckpt_reader 
     };
     averaged->elements = stored->bytes / dtype_unit(averaged->mean.from);
     tensor->bytes = stored->bytes / dtype_unit(stored->dtype) * dtype_unit(tensor->dtype);
+    for (size_t i = 0; i < average->rows; i++)
+        if (tensor_is_serial(ckpt_dict_find(average->inputs[i], tensor->name)))
+            tensor->flags &= ~(uint32_t)CKPT_TENSOR_CONCURRENT;
     tensor->source = read_averaged;
     tensor->context = averaged;
     return CKPT_OK;

@@ -1,4 +1,4 @@
-"""`python -m libckpt convert`: `ckpt convert`, for other frameworks' files and hf:// too."""
+"""`python -m libckpt convert`: `ckpt convert`, for TensorFlow's checkpoints and hf:// too."""
 
 import argparse
 import json
@@ -15,9 +15,9 @@ from ._restore.transforms import convert
 _FAILED, _USAGE = 1, 2
 
 _DESCRIPTION = """\
-Like `ckpt convert`, but SRC may also be hf://ORG/NAME, a pytorch_model.bin or its
-folder, a .pt, a Lightning .ckpt, an .npz, a Paddle .pdparams or a TensorFlow
-checkpoint. No code from the file is run."""
+Like `ckpt convert`, which reads safetensors and the files of torch, NumPy and
+Paddle, but SRC may also be hf://ORG/NAME or a TensorFlow checkpoint. No code
+from the file is run."""
 _EXAMPLES = """\
 examples:
   python -m libckpt convert old-model new-model --dtype bf16

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,13 @@ import torch
 
 from . import _native
 from ._files.checkpoint import StrPath
-from ._files.foreign.kinds import recognise
-from ._files.foreign.torch import safe_torch
-from ._native.errors import Error, failure, invalid
+from ._native.errors import Error, invalid
 from ._plugins import lightning_hooks
 from ._plugins.lightning_last import Fit, place
 from ._plugins.lightning_lineage import FIT_ENTRY
 from ._plugins.lightning_packages import fabric_modules
+from ._plugins.lightning_pickles import is_pickle, load_pickle
 from ._state import nested, objects
-from ._stores import Place
 
 __all__ = ["CheckpointIO", "load_from_checkpoint"]
 
@@ -71,8 +68,8 @@ class CheckpointIO:
         A file from torch.save() is read too, and can run code only if `weights_only` is False.
         """
         file = place(path)
-        if recognise(file):
-            return _load_pickle(file, map_location or "cpu", weights_only is not False)
+        if is_pickle(file):
+            return load_pickle(file, map_location or "cpu", weights_only is not False)
         with _native.Reader.open(file, _native.options()) as reader:
             saved = nested.read(reader)
         saved.pop(FIT_ENTRY, None)
@@ -122,21 +119,6 @@ def _flatten(checkpoint: Mapping[str, Any]) -> _native.Dict:
         if str(error).startswith('checkpoint["hyper_parameters"]'):
             error.args = (f"{error}, or leave it out with save_hyperparameters(ignore=[...])",)
         raise
-
-
-def _load_pickle(file: Place, map_location: Any, weights_only: bool) -> Any:
-    loader = safe_torch(file) if weights_only else torch
-    try:
-        with file.open("rb") as stream:
-            return loader.load(stream, map_location, weights_only=weights_only)
-    except pickle.UnpicklingError as error:
-        if not weights_only:
-            raise
-        raise failure(
-            "wrong_format",
-            f"{file}: is a pickle that holds more than weights, and loading it could run code; "
-            "if you trust the file, pass weights_only=False",
-        ) from error
 
 
 def _on_devices(value: Any, map_location: Any) -> Any:

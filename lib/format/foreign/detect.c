@@ -13,13 +13,25 @@
 #define TORCH_MAGIC                                                                                \
     "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19" /* the first value that it pickles                  \
                                                 */
+/* Further on, it belongs to a tensor in an ordinary pickle. */
+#define TORCH_MAGIC_WITHIN 32
+#define TAR_MAGIC_AT 257
 #define TF_INDEX_FOOTER "\x57\xfb\x80\x8b\x24\x75\x47\xdb"
 
-#define CONVERT "; convert it to safetensors first"
-#define IMPORT "; convert it with `python -m libckpt convert SRC DEST`"
+#define IMPORT "; convert that file with `ckpt convert SRC DEST`"
+#define UNREAD ", which libckpt does not read; "
 #define TORCH "a torch pickle" IMPORT
 #define NPZ "a NumPy .npz archive" IMPORT
-#define TENSORFLOW "a TensorFlow checkpoint" IMPORT
+#define TENSORFLOW "a TensorFlow checkpoint; convert it with `python -m libckpt convert SRC DEST`"
+#define GGUF                                                                                       \
+    "a GGUF file" UNREAD "transformers loads it with from_pretrained(FOLDER, gguf_file=NAME), "    \
+    "and save_pretrained then writes safetensors"
+#define HDF5                                                                                       \
+    "an HDF5 file" UNREAD                                                                          \
+    "load it with Keras or h5py, and save its arrays with libckpt.numpy.save_file"
+#define TAR                                                                                        \
+    "a tar archive; unpack it, and name a file in it. If the earliest torch.save wrote it, load "  \
+    "it with torch and save it again"
 #define LFS_POINTER "a Git LFS pointer, not the file itself; run `git lfs pull` in its repository"
 #define HTML "an HTML page; the download probably failed, so check its address and your access"
 
@@ -56,9 +68,10 @@ static const struct signature {
     {"\x80\4", "", TORCH, CKPT_FORMAT_PICKLE, true},
     {"\x80\5", "", TORCH, CKPT_FORMAT_PICKLE, true},
     {"model_checkpoint_path:", "", TENSORFLOW, CKPT_FORMAT_TF_STATE, false},
-    {"GGUF", "", "a GGUF file" CONVERT, CKPT_FORMAT_GGUF, false},
-    {"\x93NUMPY", "", "a NumPy .npy file" CONVERT, CKPT_FORMAT_NPY, false},
-    {"\x89HDF\r\n", "", "an HDF5 file" CONVERT, CKPT_FORMAT_HDF5, false},
+    {"GGUF", "", GGUF, CKPT_FORMAT_GGUF, false},
+    {"\x93NUMPY", "", "a NumPy .npy file" IMPORT, CKPT_FORMAT_NPY, false},
+    {"\x89HDF\r\n", "", HDF5, CKPT_FORMAT_HDF5, false},
+    {"\x1f\x8b\x08", "", "compressed with gzip; unpack it first", CKPT_FORMAT_UNKNOWN, false},
 };
 
 static bool starts_with(const char *bytes, size_t length, const char *prefix)
@@ -119,7 +132,10 @@ static const struct signature *find_signature(const char *bytes, size_t length)
 {
     for (const struct signature *at = signatures; at < signatures + COUNT_OF(signatures); at++)
         if (starts_with(bytes, length, at->starts) &&
-            memmem(bytes, length, at->contains, strlen(at->contains)))
+            memmem(bytes,
+                   at->format == CKPT_FORMAT_TORCH_PICKLE ? min_u64(length, TORCH_MAGIC_WITHIN)
+                                                          : length,
+                   at->contains, strlen(at->contains)))
             return at;
     return NULL;
 }
@@ -127,6 +143,9 @@ static const struct signature *find_signature(const char *bytes, size_t length)
 const char *detect_by_contents(const char *path, const char *bytes, size_t length)
 {
     const struct signature *found = find_signature(bytes, length);
+    if (!found && length > TAR_MAGIC_AT &&
+        starts_with(bytes + TAR_MAGIC_AT, length - TAR_MAGIC_AT, "ustar"))
+        return TAR;
     if (found)
         return found->shared && find_name(path) ? detect_by_name(path) : found->what;
     return !memchr(bytes, '\0', length) && detect_first_character(bytes, length) == '<' ? HTML

@@ -14,6 +14,13 @@ char detect_first_character(const char *bytes, size_t length);
  */
 int32_t detect_format(const char *head, size_t length, const char tail[DETECT_TAIL_BYTES]);
 
+/* Whether it is another tool's format that a reader opens. */
+static inline bool detect_is_imported(int32_t format)
+{
+    return format == CKPT_FORMAT_ZIP || format == CKPT_FORMAT_PICKLE ||
+           format == CKPT_FORMAT_TORCH_PICKLE || format == CKPT_FORMAT_NPY;
+}
+
 /* What a file that starts with `bytes` is, or NULL. Its `path` tells look-alikes apart. */
 const char *detect_by_contents(const char *path, const char *bytes, size_t length);
 

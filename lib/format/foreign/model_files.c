@@ -122,6 +122,22 @@ bool model_file_is_pickled_model(const char *name)
                    "*pytorch_model*.bin.index*.json");
 }
 
+bool model_file_may_be_imported(const char *name)
+{
+    return MATCHES(name, "*.pdparams", "*.pt", "*.pth", "*.bin", "*.ckpt", "*.npz",
+                   "*.bin.index.json", "*.bin.index.*.json") &&
+           !MATCHES(name, ".*", "*optim*", "*sched*", "*scaler*", "*sampler*", "*rng_state*",
+                    "*training_args*", "*-[0-9]*-of-[0-9]*.*", "*_rank[0-9]*", "opt[_.]*",
+                    "*[_.]opt[_.]*");
+}
+
+bool model_file_rules_out_guess(const char *name)
+{
+    bool is_step = text_starts_with(name, "checkpoint-") && name[strlen("checkpoint-")] &&
+                   !name[strlen("checkpoint-") + strspn(name + strlen("checkpoint-"), DIGITS)];
+    return is_step || MATCHES(name, ".ckpt", "ckpt.json", "model_index.json", "checkpoint");
+}
+
 bool model_file_is_weights(const char *name)
 {
     return index_tensor_suffix(name) || detect_by_name(name) ||

@@ -9,7 +9,7 @@ from .._native import Path, Reader
 from .._native.errors import failure, unsupported
 from . import hub
 from .checkpoint import Checkpoint
-from .foreign.reader import open_reader
+from .tensorflow import open_reader
 
 Source = Path | Checkpoint
 
@@ -26,9 +26,9 @@ def open_source(source: Source, item: str | None, *, side_files: bool = False) -
     # With its other files, a source need not have a main model: a pipeline has none.
     native_item = "/" if item is None and side_files else item
     if isinstance(source, Checkpoint):
-        # Another tool's checkpoint has no item if its weights are pickled.
-        pickled = source.layout != "libckpt" and not source.items and not source._info.problem
-        return (open_reader(source.path, item) if pickled else None) or source._open_item(
+        # Another tool's checkpoint has no item if its weights are TensorFlow's.
+        itemless = source.layout != "libckpt" and not source.items and not source._info.problem
+        return (open_reader(source.path, item) if itemless else None) or source._open_item(
             native_item
         )
     path, options = os.fsdecode(_native.encode_path(source)), _native.options()

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native
-from .._native import constants as c
 from .._native import logger
 from .._native.errors import Error, failure
 from .._state.optimizers.matching import match_layouts
@@ -24,6 +23,7 @@ from .._stores import Place, Url
 from .lightning_last import Fit, owner_record, place, replace_damaged, substitutes, temporary_name
 from .lightning_lineage import Lineage, read_outline
 from .lightning_packages import installed_modules
+from .lightning_pickles import is_pickle
 
 _Load = Callable[[Any], None]
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -204,14 +204,10 @@ def _try_load(load: _Load, path: Any) -> Error | None:
         file = place(path)
         if error.status == "not_found" and isinstance(file, Path) and _is_dangling(file):
             return failure("damaged", f"{file}: is a link to {file.readlink()}, which is gone")
-        if error.status not in ("damaged", "wrong_format", "limit") or _is_pickle(file):
+        if error.status not in ("damaged", "wrong_format", "limit") or is_pickle(file):
             raise
         return error
     return None
-
-
-def _is_pickle(file: Place) -> bool:
-    return _native.detect_format(file) in (c.FORMAT_ZIP, c.FORMAT_TORCH_PICKLE)
 
 
 def _on_any_rank(trainer: Any, holds: bool) -> bool:

@@ -13,6 +13,7 @@ from .. import _native
 from .._native.errors import Error
 from .._state import nested
 from .._stores import Place, Url
+from .lightning_pickles import is_pickle
 
 FIT_ENTRY = "libckpt.fit"
 
@@ -67,6 +68,8 @@ class Outline(NamedTuple):
 def read_outline(file: Place) -> Outline | None:
     """None unless `file` has a sound header of ours."""
     try:
+        if is_pickle(file):
+            return None
         with _native.Reader.open(file, _native.options()) as reader:
             saved = nested.outline(reader.contents)
     except Error as error:

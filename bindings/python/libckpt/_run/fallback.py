@@ -12,8 +12,8 @@ from .. import _native
 from .._arrays import subscript
 from .._files import hub
 from .._files.checkpoint import Checkpoint, stored_place
-from .._files.foreign.kinds import recognise
 from .._files.sources import Source, source_list
+from .._files.tensorflow import recognise
 from .._native import Dict, Report, logger
 from .._native import constants as c
 from .._native.errors import Error, invalid
@@ -92,13 +92,13 @@ class Fallbacks:
         given = self._sources[model.candidate]
         source = fetch(given, self._state[model.target])
         # C has compared the ranks' copies of all that it could read.
-        unseen = group.ranks > 1 and (source is not given or _is_foreign(source))
+        unseen = group.ranks > 1 and (source is not given or _is_tensorflow(source))
 
         def restore(name: str, item: str | None, *, try_entry: bool = False) -> Report:
             target = self._state[name]
             replace = functools.partial(operator.setitem, self._state, name)
             with contextlib.ExitStack() as stack:
-                own = _open_foreign_entry(stack, source, name, target) if try_entry else None
+                own = _open_scope(stack, source, name, target) if try_entry else None
                 files = own or stack.enter_context(opened(source, item, target))
                 if group.ranks > 1 and self._per_rank.isdisjoint((name, model.target)):
                     rest = files if unseen or files[0].adapter is not None else files[1:]
@@ -136,16 +136,16 @@ def _why_unfillable(target: Any, name: str) -> str | None:
     return None
 
 
-def _is_foreign(source: Source) -> bool:
+def _is_tensorflow(source: Source) -> bool:
     return recognise(stored_place(source)) is not None
 
 
-def _open_foreign_entry(
+def _open_scope(
     stack: contextlib.ExitStack, source: Source, name: str, target: Any
 ) -> list[File] | None:
-    """The top-level entry `name` of another framework's file, if it is one and has that."""
+    """The top-level scope `name` of a TensorFlow checkpoint, if it is one and has that."""
     try:
-        return stack.enter_context(opened(source, name, target)) if _is_foreign(source) else None
+        return stack.enter_context(opened(source, name, target)) if _is_tensorflow(source) else None
     except Error as error:
         if error.status != "mismatch":
             raise

@@ -1,0 +1,9 @@
+/* Finding the model in a folder that has only other tools' files. */
+#pragma once
+
+#include "base/path.h"
+#include "base/text.h"
+
+/* Sets `name` to one of the `names` in `folder`, or to NULL. Several models are CKPT_INVALID. */
+MUST_CHECK ckpt_status locate_imported(const char *folder, const struct strings *names,
+                                       const char **name, ckpt_error *err);
