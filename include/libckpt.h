@@ -262,7 +262,8 @@ enum ckpt_tensor_flag {
     CKPT_TENSOR_REPLICA = 16,   /**< A block that another rank saves: this one only loads it. */
     /** It is not expected to change, so a run with ::CKPT_RUN_INCREMENTAL stores it apart from
      *  those that are. It is still compared at each save. */
-    CKPT_TENSOR_FROZEN = 32
+    CKPT_TENSOR_FROZEN = 32,
+    CKPT_TENSOR_READ_ONLY = 64 /**< It can be saved, but a load into it is ::CKPT_INVALID. */
 };
 
 /**
@@ -314,6 +315,19 @@ CKPT_CHECKED ckpt_status ckpt_dict_add(ckpt_dict *dict, const char *name, ckpt_d
 /** Like ckpt_dict_add(), for a tensor that is strided, owned by the dict or behind callbacks. */
 CKPT_CHECKED ckpt_status ckpt_dict_add_tensor(ckpt_dict *dict, const ckpt_tensor *tensor,
                                               ckpt_error *err);
+
+/**
+ * Points the tensor @p name at a new @p address, which it borrows, even if it was owned. That
+ * replaces its `data`, or its `context` if it has callbacks or a device. Nothing is copied or
+ * freed, and its dtype, shape and strides stay. States that have @p dict see the change. Copies of
+ * the tensor do not: those in trees, in other dicts, and in a save with ::CKPT_SAVE_NO_COPY, which
+ * reads the old memory until ckpt_job_wait_captured().
+ *
+ * Tied tensors do not follow. When a tensor first moves, the others of @p dict that were added at
+ * its address can be neither saved nor loaded until each is rebound too, if only to where it is.
+ */
+CKPT_CHECKED ckpt_status ckpt_dict_rebind(ckpt_dict *dict, const char *name, void *address,
+                                          ckpt_error *err);
 
 /** The number of tensors in @p dict. */
 CKPT_API uint64_t ckpt_dict_count(const ckpt_dict *dict);

@@ -9,6 +9,7 @@
 #include "tensor/arena.h"
 #include "tensor/block.h"
 #include "tensor/names.h"
+#include "tensor/tied.h"
 #include "tensor/transfer.h"
 
 #define OWNED_ALIGNMENT 64
@@ -31,6 +32,7 @@ struct contents {
     ckpt_tensor *tensors;
     size_t count, capacity;
     struct names names;
+    struct names rebound; /* of the tensors that ckpt_dict_rebind has placed */
     struct metadata_entry *pairs;
     size_t pair_count, pair_capacity;
     struct names keys;
@@ -71,6 +73,7 @@ void ckpt_dict_free(ckpt_dict *dict)
         mem_free(contents->pairs[i].value);
     arena_clear(&contents->arena);
     names_clear(&contents->names);
+    names_clear(&contents->rebound);
     names_clear(&contents->keys);
     mem_free(contents->tensors);
     mem_free(contents->pairs);
@@ -202,6 +205,53 @@ ckpt_status ckpt_dict_add(ckpt_dict *dict, const char *name, ckpt_dtype dtype, u
                           .shape = shape,
                           .data = data};
     return ckpt_dict_add_tensor(dict, &tensor, err);
+}
+
+static bool was_rebound(const struct contents *contents, const ckpt_tensor *tensor)
+{
+    return names_find(&contents->rebound, tensor->name) != NAME_ABSENT;
+}
+
+/*
+ * Moving the others along would be a guess, since tensors may share a placeholder. Only addresses
+ * that were given when adding are compared: later ones also meet by chance, halfway through a swap
+ * of two buffers, or when an allocator hands out what was just freed.
+ */
+static void leave_sharers_behind(struct contents *contents, const ckpt_tensor *moving)
+{
+    uintptr_t memory = tensor_memory(moving);
+    for (size_t i = 0; memory && i < contents->count; i++) {
+        ckpt_tensor *other = &contents->tensors[i];
+        if (tensor_memory(other) == memory && !was_rebound(contents, other))
+            other->flags |= TENSOR_IS_LEFT_BEHIND;
+    }
+}
+
+ckpt_status ckpt_dict_rebind(ckpt_dict *dict, const char *name, void *address, ckpt_error *err)
+{
+    REQUIRE(dict);
+    REQUIRE(name);
+    struct contents *contents = &dict->contents;
+    size_t index = dict_index(dict, name);
+    if (index == DICT_ABSENT)
+        return error_set(err, CKPT_NOT_FOUND, "there is no tensor \"%s\" to rebind", name);
+    ckpt_tensor *tensor = &contents->tensors[index];
+    if (!address && tensor->bytes)
+        return error_set(err, CKPT_INVALID, "tensor \"%s\": its new address is NULL", name);
+    bool by_context = tensor->source || tensor->sink;
+    void **place = by_context ? &tensor->context : &tensor->data;
+    bool is_left_behind = tensor->flags & TENSOR_IS_LEFT_BEHIND;
+    if (*place == address && !is_left_behind)
+        return CKPT_OK;
+    if (!was_rebound(contents, tensor)) {
+        TRY(names_reserve(&contents->rebound, contents->rebound.count + 1, err));
+        names_set(&contents->rebound, tensor->name, index);
+        if (!is_left_behind)
+            leave_sharers_behind(contents, tensor);
+    }
+    *place = address;
+    tensor->flags &= ~(CKPT_TENSOR_OWNED | TENSOR_IS_LEFT_BEHIND);
+    return CKPT_OK;
 }
 
 uint64_t ckpt_dict_count(const ckpt_dict *dict)

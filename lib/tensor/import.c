@@ -142,7 +142,8 @@ ckpt_status tensor_import(ckpt_tensor *ours, const ckpt_tensor *theirs, ckpt_err
     ours->size = sizeof *ours;
     TRY(sized_check_flags(ours->flags,
                           CKPT_TENSOR_OWNED | CKPT_TENSOR_CONCURRENT | CKPT_TENSOR_TIED |
-                              CKPT_TENSOR_VOLATILE | CKPT_TENSOR_REPLICA | CKPT_TENSOR_FROZEN,
+                              CKPT_TENSOR_VOLATILE | CKPT_TENSOR_REPLICA | CKPT_TENSOR_FROZEN |
+                              CKPT_TENSOR_READ_ONLY,
                           "ckpt_tensor", err));
     TRY(check_name(ours->name, err));
     ckpt_status status = measure(ours, err);

@@ -222,8 +222,18 @@ ckpt_status tensor_put(const ckpt_tensor *tensor, uint64_t offset, const void *b
     return complete(tensor, tensor_enqueue_put(tensor, offset, buffer, length, err), err);
 }
 
+static ckpt_status check_not_left_behind(const ckpt_tensor *tensor, ckpt_error *err)
+{
+    if (tensor->flags & TENSOR_IS_LEFT_BEHIND)
+        return error_set(err, CKPT_INVALID,
+                         "tensor \"%s\" shared its memory with one that has moved; rebind it too",
+                         tensor->name);
+    return CKPT_OK;
+}
+
 ckpt_status tensor_check_source(const ckpt_tensor *tensor, ckpt_error *err)
 {
+    TRY(check_not_left_behind(tensor, err));
     if (tensor->bytes && !tensor->data && !tensor->source)
         return error_set(err, CKPT_INVALID,
                          "tensor \"%s\" has neither data nor a source to save from", tensor->name);
@@ -249,6 +259,10 @@ static bool may_overlap(const ckpt_tensor *tensor)
 
 ckpt_status tensor_check_target(const ckpt_tensor *tensor, ckpt_error *err)
 {
+    TRY(check_not_left_behind(tensor, err));
+    if (tensor->bytes && tensor->flags & CKPT_TENSOR_READ_ONLY)
+        return error_set(err, CKPT_INVALID, "tensor \"%s\" is read-only; load into a writable one",
+                         tensor->name);
     if (tensor->bytes && !tensor->data && !tensor->sink)
         return error_set(err, CKPT_INVALID,
                          "tensor \"%s\" has neither data nor a sink to load into", tensor->name);

@@ -12,6 +12,10 @@
 /* The most that one call of a ckpt_transfer_fn is given, unless it has a device. */
 #define TRANSFER_MAX (4u << 20)
 
+/* A flag of the library's own: ckpt_dict_rebind moved another tensor away from this one's memory,
+ * which may be gone. */
+#define TENSOR_IS_LEFT_BEHIND (1u << 29)
+
 MUST_CHECK ckpt_status tensor_get(const ckpt_tensor *tensor, uint64_t offset, void *buffer,
                                   size_t length, ckpt_error *err);
 MUST_CHECK ckpt_status tensor_put(const ckpt_tensor *tensor, uint64_t offset, const void *buffer,
@@ -27,7 +31,8 @@ MUST_CHECK ckpt_status tensor_enqueue_put(const ckpt_tensor *tensor, uint64_t of
                                           const void *buffer, size_t length, ckpt_error *err);
 
 /* Refuse, before any work starts, a tensor that cannot be saved from, or loaded into: one with no
- * callback for that direction, or a target whose elements overlap (a zero stride). */
+ * callback for that direction, one that is left behind, or a target that is read-only or whose
+ * elements overlap (a zero stride). */
 MUST_CHECK ckpt_status tensor_check_source(const ckpt_tensor *tensor, ckpt_error *err);
 MUST_CHECK ckpt_status tensor_check_target(const ckpt_tensor *tensor, ckpt_error *err);
 

@@ -41,6 +41,7 @@ template <class T, class Use> constexpr bool refuses_temporaries(Use)
 #define IT std::forward<decltype(x)>(x)
 static_assert(refuses_temporaries<Floats>(USE(ckpt::Dict().add("x", IT))));
 static_assert(refuses_temporaries<Floats>(USE(ckpt::Dict().add("x", {1}, IT))));
+static_assert(refuses_temporaries<Floats>(USE(ckpt::Dict().rebind("x", IT))));
 static_assert(refuses_temporaries<double>(USE(ckpt::Dict().add("x", IT))));
 static_assert(refuses_temporaries<ckpt::Dict>(USE(IT.template data<float>("x"))));
 static_assert(refuses_temporaries<ckpt::Dict>(USE(IT.get())));
@@ -100,6 +101,32 @@ static void tensors_and_metadata_survive_a_file(void **)
     assert_true(loaded.data<float>("transposed")[1] == 4);
     assert_true(loaded.data<float>("copy")[1] == 10);
     assert_true(loaded.metadata().at("format") == "pt");
+}
+
+static void a_tensor_follows_a_container_that_fits_it(void **)
+{
+    Floats old{1, 2}, moved{3, 4}, longer(3);
+    std::vector<int32_t> integers(2);
+    int64_t backwards[] = {-4};
+    ckpt::Dict dict;
+    dict.add("w", old);
+    dict.add("reversed", CKPT_F32, {2}, &old[1], backwards);
+    dict.add(
+        "streamed", CKPT_U8, {0}, [](uint64_t, void *, uint64_t) {}, nullptr);
+    auto refusal = [&](const char *name, auto &to) {
+        return thrown_by([&] { dict.rebind(name, to); }).status();
+    };
+    void *address = moved.data();
+    assert_int_equal(refusal("absent", moved), CKPT_NOT_FOUND);
+    assert_int_equal(refusal("w", longer), CKPT_MISMATCH);
+    assert_int_equal(refusal("w", integers), CKPT_MISMATCH);
+    assert_int_equal(refusal("reversed", moved), CKPT_INVALID);
+    assert_int_equal(refusal("streamed", address), CKPT_INVALID);
+    dict.rebind("w", moved);
+    dict.rebind("reversed", &moved[1]);
+    dict.save("a.safetensors");
+    ckpt::Dict loaded = ckpt::Reader("a.safetensors").load();
+    assert_true(loaded.data<float>("w")[0] == 3 && loaded.data<float>("reversed")[0] == 4);
 }
 
 static void a_nul_does_not_cut_a_name_short(void **)
@@ -668,6 +695,7 @@ int main()
 {
     const CMUnitTest tests[] = {
         TEST(tensors_and_metadata_survive_a_file),
+        TEST(a_tensor_follows_a_container_that_fits_it),
         TEST(a_nul_does_not_cut_a_name_short),
         TEST(a_wrong_count_or_element_type_is_refused),
         TEST(an_error_has_the_status_errno_and_message),

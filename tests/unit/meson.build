@@ -16,7 +16,7 @@ support = static_library(
 unit_tests = {
   'base': ['base', 'crc32', 'log'],
   'os': ['os'],
-  'tensor': ['cast', 'columns', 'dict', 'transfer'],
+  'tensor': ['cast', 'columns', 'dict', 'rebind', 'transfer'],
   'format': ['ckptz', 'header', 'huffman', 'inflate', 'json', 'manifest', 'nested', 'placement', 'trainer_state'],
   'policy': ['retention', 'retention_model', 'rules'],
   'io': ['local', 'odd_mounts', 'pipeline', 'replace', 'sync', 'wait'],

@@ -226,12 +226,38 @@ public:
         insert(name, dtype_of<Element>, shape, tensor);
     }
 
+    /** ckpt_dict_rebind(), to a contiguous container of the tensor's size and element type. */
+    template <class Values, class = detail::Writable<Values>,
+              class = decltype(std::data(std::declval<Values &>()))>
+    void rebind(std::string_view name, Values &values)
+    {
+        using Element = std::remove_pointer_t<decltype(std::data(values))>;
+        const ckpt_tensor &tensor = at(name);
+        if (tensor.strides || tensor.source || tensor.sink)
+            throw Error(CKPT_INVALID, "tensor \"" + std::string(name) +
+                                          "\" is not row-major in host memory, as a container is");
+        uint64_t bytes = std::size(values) * sizeof(Element);
+        if (bytes != tensor.bytes || !detail::can_hold<Element>(tensor.dtype))
+            throw Error(CKPT_MISMATCH, "tensor \"" + std::string(name) + "\" is " +
+                                           std::to_string(tensor.bytes) + " bytes of " +
+                                           ckpt_dtype_name(tensor.dtype) +
+                                           ", and the container has another size or type");
+        rebind(name, static_cast<void *>(std::data(values)));
+    }
+    /** ckpt_dict_rebind(). A tensor that was added with a Transfer has no address to change. */
+    void rebind(std::string_view name, void *address)
+    {
+        const ckpt_tensor &tensor = at(name);
+        if (tensor.source == detail::transfer<0> || tensor.sink == detail::transfer<1>)
+            throw Error(CKPT_INVALID, "tensor \"" + std::string(name) +
+                                          "\" has no address: only its transfers reach it");
+        call(ckpt_dict_rebind, get(), detail::Text(name), address);
+    }
+
     /** The ckpt_tensor::data of @p name, whose dtype must be that of @p T unless that is `void`. */
     template <class T = void> T *data(std::string_view name) const &
     {
-        const ckpt_tensor *tensor = ckpt_dict_find(get(), detail::Text(name));
-        if (!tensor)
-            throw Error(CKPT_NOT_FOUND, "there is no tensor \"" + std::string(name) + '"');
+        const ckpt_tensor *tensor = &at(name);
         if constexpr (!std::is_void_v<T>) {
             if (ckpt_dtype wanted = dtype_of<std::remove_const_t<T>>; tensor->dtype != wanted)
                 throw Error(CKPT_MISMATCH, "tensor \"" + std::string(name) + "\" is " +
@@ -254,6 +280,13 @@ public:
     }
 
 private:
+    const ckpt_tensor &at(std::string_view name) const
+    {
+        const ckpt_tensor *tensor = ckpt_dict_find(get(), detail::Text(name));
+        if (!tensor)
+            throw Error(CKPT_NOT_FOUND, "there is no tensor \"" + std::string(name) + '"');
+        return *tensor;
+    }
     void insert(std::string_view name, ckpt_dtype dtype, const Shape &shape, ckpt_tensor tensor)
     {
         detail::Text encoded(name);

@@ -299,9 +299,34 @@ static void a_failed_allocation_adds_nothing(void **state)
     }
 }
 
+static void a_read_only_tensor_is_saved_but_never_loaded_into(void **state)
+{
+    (void)state;
+    static const float constant = 3;
+    float other = 1;
+    ckpt_dict *dict = ckpt_dict_new();
+    ckpt_tensor tensor = {sizeof tensor, CKPT_TENSOR_READ_ONLY, "b", CKPT_F32,
+                          .data = (void *)&constant};
+    assert_ok(ckpt_dict_add(dict, "a", CKPT_F32, 0, NULL, &other, &err));
+    assert_ok(ckpt_dict_add_tensor(dict, &tensor, &err));
+    assert_ok(ckpt_dict_save(dict, "a.safetensors", NULL, &err));
+    other = 2;
+    ckpt_reader *reader;
+    assert_ok(ckpt_reader_open("a.safetensors", NULL, &reader, &err));
+    assert_fails(ckpt_reader_read(reader, dict, &err), CKPT_INVALID, "\"b\" is read-only");
+    assert_fails(ckpt_reader_read_slice(reader, &tensor, NULL, NULL, &err), CKPT_INVALID,
+                 "\"b\" is read-only");
+    assert_fails(ckpt_reader_restore(reader, dict, NULL, NULL, &err), CKPT_INVALID,
+                 "\"b\" is read-only");
+    assert_true(other == 2);
+    ckpt_reader_free(reader);
+    ckpt_dict_free(dict);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(a_read_only_tensor_is_saved_but_never_loaded_into),
         cmocka_unit_test(dtypes_parse_as_people_type_them),
         cmocka_unit_test(long_shapes_are_cut_short),
         cmocka_unit_test(many_tensors_keep_their_order_and_names),

@@ -41,6 +41,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ckpt_dict_free": (None, _handle),
     "ckpt_dict_add": _fallible(_handle, _text, c_int32, c_uint32, _sizes, c_void_p),
     "ckpt_dict_add_tensor": _fallible(_handle, _tensor),
+    "ckpt_dict_rebind": _fallible(_handle, _text, c_void_p),
     "ckpt_dict_count": (c_uint64, _handle),
     "ckpt_dict_at": (_tensor, _handle, c_uint64),
     "ckpt_dict_find": (_tensor, _handle, _text),
