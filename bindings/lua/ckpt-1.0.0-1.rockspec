@@ -5,7 +5,7 @@ version = "1.0.0-1"
 source = { url = "." }
 description = { summary = "Training checkpoints: safetensors files, and the folder they pile up in" }
 supported_platforms = { "linux" }
-dependencies = { "lua >= 5.1, ~= 5.2, ~= 5.3, < 5.5" } -- 5.1 stands for LuaJIT.
+dependencies = { "lua >= 5.1" } -- 5.1 stands for LuaJIT. rock.sh refuses the others, and says why.
 build = {
   type = "command",
   build_command = [[if [ -d bindings/lua ]; then cd bindings/lua; fi

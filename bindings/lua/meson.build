@@ -35,13 +35,21 @@ lua_sources = files(
 lua_include = include_directories('.')
 install_headers('libckpt_lua.h')
 
-# By interpreter, '5.4' or 'jit': the module, and what a host needs to link it in.
+# By interpreter, '5.3', '5.4' or 'jit': the module, and what a host needs to link it in.
 lua_modules = {}
 lua_host_deps = {}
-foreach flavor, interpreter : {
-  '5.4': dependency('lua5.4', 'lua-5.4', 'lua', version: ['>= 5.4', '< 5.5'], required: false),
-  'jit': dependency('luajit', version: '>= 2.1', required: false),
+foreach flavor, lookup : {
+  '5.3': {'names': ['lua5.3', 'lua-5.3', 'lua'], 'version': ['>= 5.3', '< 5.4']},
+  '5.4': {'names': ['lua5.4', 'lua-5.4', 'lua'], 'version': ['>= 5.4', '< 5.5']},
+  'jit': {'names': ['luajit'], 'version': '>= 2.1'},
 }
+  # One name at a time: given several, meson would take "lua" for the version that it found first.
+  foreach name : lookup['names']
+    interpreter = dependency(name, version: lookup['version'], required: false)
+    if interpreter.found()
+      break
+    endif
+  endforeach
   if interpreter.found()
     # A module takes Lua's symbols from the program that loads it.
     lua_headers = interpreter.as_system().partial_dependency(compile_args: true, includes: true)
@@ -68,10 +76,10 @@ foreach flavor, interpreter : {
       'install': true,
       'install_dir': get_option('libdir') / 'lua' / (flavor == 'jit' ? '5.1' : flavor),
     }
-    # Both modules are ckpt.so, so each needs a folder.
+    # All the modules are ckpt.so, so each needs a folder.
     subdir(flavor)
   endif
 endforeach
 if lua_modules.keys().length() == 0
-  error('the Lua module needs Lua 5.4 or LuaJIT: install liblua5.4-dev or libluajit-5.1-dev')
+  error('the Lua module needs Lua 5.3, Lua 5.4 or LuaJIT: install liblua5.4-dev, for example')
 endif

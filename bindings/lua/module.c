@@ -18,6 +18,10 @@ static const luaL_Reg value_functions[] = {
 
 int luaopen_ckpt(lua_State *L)
 {
+#if LK_LUAJIT
+    if (!luaL_testudata)
+        return luaL_error(L, "ckpt needs Lua 5.3, Lua 5.4 or LuaJIT, but this is Lua 5.1");
+#endif
     lua_newtable(L);
     lk_set_functions(L, value_functions);
     lk_set_functions(L, lk_file_functions);

@@ -4,7 +4,7 @@ local refusals = require "refusals"
 local fails, raises = refusals.fails, refusals.raises
 
 local here = debug.getinfo(1, "S").source:match("^@(.*)/")
-local interpreter = jit and "luajit" or "lua5.4"
+local interpreter = jit and "luajit" or "lua" .. _VERSION:sub(-3)
 
 local WHOLE = { { 1, -1 }, { 2, -2 }, { 3, -3 }, { 4, -4 }, { 5, -5 }, { 6, -6 } }
 

@@ -98,7 +98,7 @@ describe("a run", function()
     it("lets the environment override its defaults", function()
       local defaults = '{ path = "default", keep_last = 2, keep_every = 9 }'
       local script = ('print(require("ckpt").Run.from_env(%s))'):format(defaults)
-      local interpreter = rawget(_G, "jit") and "luajit" or "lua5.4"
+      local interpreter = rawget(_G, "jit") and "luajit" or "lua" .. _VERSION:sub(-3)
       local command = "CKPT_DIR='%s' CKPT_KEEP_LAST=5 %s -e '%s'"
       local pipe = assert(io.popen(command:format(path, interpreter, script)))
       assert.equal(('ckpt.Run("%s", keep_last = 5, keep_every = 9)'):format(path), pipe:read("*l"))

@@ -1,10 +1,11 @@
 """`luarocks make` installs a module that needs nothing more from the checkout."""
 
+import subprocess
 from pathlib import Path
 
 import libckpt
 import pytest
-from programs import ROOT, output
+from programs import BUILD, ROOT, output
 
 PROGRAM = """
     local ckpt = require "ckpt"
@@ -16,10 +17,11 @@ PROGRAM = """
 @pytest.mark.parametrize(
     "lua, version, folder, rockspec",
     [
+        ("lua5.3", "5.3", "bindings/lua", []),
         ("lua5.4", "5.4", "bindings/lua", []),
         ("luajit", "5.1", ".", [f"bindings/lua/ckpt-{libckpt.__version__}-1.rockspec"]),
     ],
-    ids=["lua5.4", "luajit"],
+    ids=["lua5.3", "lua5.4", "luajit"],
 )
 def test_the_rock_installs_and_saves_a_run(lua, version, folder, rockspec, monkeypatch):
     tree = Path("rock tree").resolve()
@@ -30,3 +32,24 @@ def test_the_rock_installs_and_saves_a_run(lua, version, folder, rockspec, monke
     monkeypatch.setenv("LUA_CPATH", output(*luarocks, "path", "--lr-cpath").strip())
     assert output(lua, "-e", PROGRAM) == libckpt.__version__
     assert libckpt.Run("out").latest().load("model")["w"].tolist() == [1, 2]
+
+
+def refusal(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode != 0
+    return result.stderr
+
+
+@pytest.mark.parametrize("version", ["5.1", "5.2"])
+def test_the_rock_refuses_another_lua(version, tmp_path, monkeypatch):
+    monkeypatch.setenv("PKG_CONFIG_LIBDIR", str(tmp_path))  # Or "5.1" would stand for LuaJIT.
+    monkeypatch.delenv("PKG_CONFIG_PATH", raising=False)
+    command = ["luarocks", "--lua-version", version, "--tree", tmp_path, "make"]
+    message = refusal(*command, cwd=ROOT / "bindings/lua")
+    assert f"ckpt needs Lua 5.3, Lua 5.4 or LuaJIT, but this is Lua {version}" in message
+    assert not list(tmp_path.rglob("ckpt.so"))
+
+
+def test_lua_5_1_is_told_that_the_module_of_luajit_is_not_for_it(monkeypatch):
+    monkeypatch.setenv("LUA_CPATH", f"{BUILD}/bindings/lua/jit/?.so")
+    assert "or LuaJIT, but this is Lua 5.1" in refusal("lua5.1", "-l", "ckpt", "-e", "")
