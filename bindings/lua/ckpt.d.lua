@@ -334,6 +334,20 @@ function Tensor:get(...) end
 ---@param ... ckpt.Element An index for each dimension, and then the value.
 function Tensor:set(...) end
 
+---Sets every element. It first waits for any save that borrows the memory.
+---@param value ckpt.Element
+---@return ckpt.Tensor self
+function Tensor:fill(value) end
+
+---Sets the elements to those of `source`, which may overlap them. It waits as `fill` does.
+---@param source ckpt.Tensor Of the same dtype and shape.
+---@return ckpt.Tensor self
+function Tensor:copy(source) end
+
+---The address of a tensor without strides, for `ffi.cast`. It does not keep the tensor alive.
+---@return lightuserdata
+function Tensor:pointer() end
+
 ---@class ckpt.File
 local File = {}
 

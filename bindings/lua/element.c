@@ -50,6 +50,27 @@ char *lk_element_at(const ckpt_tensor *view, uint64_t position)
     return address;
 }
 
+struct span {
+    uintptr_t start, end;
+};
+
+static struct span span_of(const ckpt_tensor *view)
+{
+    const uint64_t run = view->strides ? ckpt_dtype_bits(view->dtype) / CHAR_BIT : view->bytes;
+    struct span span = {(uintptr_t)view->data, (uintptr_t)view->data + run};
+    for (uint32_t axis = 0; view->strides && axis < view->rank; axis++) {
+        uintptr_t *edge = view->strides[axis] < 0 ? &span.start : &span.end;
+        *edge += (view->shape[axis] - 1) * (uint64_t)view->strides[axis];
+    }
+    return span;
+}
+
+bool lk_may_overlap(const ckpt_tensor *a, const ckpt_tensor *b)
+{
+    const struct span first = span_of(a), second = span_of(b);
+    return a->bytes && b->bytes && first.start < second.end && second.start < first.end;
+}
+
 /* The signed value of the low `bits` of `word`. */
 static int64_t extend_sign(uint64_t word, uint32_t bits)
 {
@@ -112,6 +133,19 @@ void lk_element_pop(lua_State *L, const ckpt_tensor *view, uint64_t position)
                 value, ckpt_dtype_name(view->dtype));
     }
     memcpy(lk_element_at(view, position), &word, ckpt_dtype_bits(view->dtype) / CHAR_BIT);
+    lua_pop(L, 1);
+}
+
+void lk_element_pop_to_all(lua_State *L, const ckpt_tensor *view)
+{
+    uint64_t word = 0;
+    if (!encode(L, view->dtype, &word))
+        lk_fail(L, CKPT_INVALID, "%s does not fit %s", describe(L, -1),
+                ckpt_dtype_name(view->dtype));
+    const size_t unit = ckpt_dtype_bits(view->dtype) / CHAR_BIT;
+    const uint64_t count = lk_element_count(view);
+    for (uint64_t position = 0; position < count; position++)
+        memcpy(lk_element_at(view, position), &word, unit);
     lua_pop(L, 1);
 }
 

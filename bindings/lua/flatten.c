@@ -70,7 +70,7 @@ static void add_tensor(struct builder *builder, const struct lk_place *place,
                        const struct lk_tensor *tensor)
 {
     ckpt_tensor view = *tensor->view;
-    view.flags &= CKPT_TENSOR_VOLATILE | CKPT_TENSOR_REPLICA;
+    view.flags &= CKPT_TENSOR_VOLATILE | CKPT_TENSOR_REPLICA | CKPT_TENSOR_READ_ONLY;
     view.flags |= tensor->frozen ? CKPT_TENSOR_FROZEN : 0;
     ckpt_node node = {.kind = tensor->scalar ? CKPT_NODE_SCALAR : CKPT_NODE_TENSOR,
                       .tensor = &view};

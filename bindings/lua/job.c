@@ -1,20 +1,10 @@
-/* A save in the background, and the tensors that it borrows. */
+/* A save in the background. */
 #include "job.h"
 
+#include "borrowing.h"
 #include "checkpoint.h"
 #include "fields.h"
 #include "integer.h"
-
-/*
- * What a call held and used, kept for a save that reads it later. The run and the Job both refer to
- * its handle. That is newer than all it holds, and Lua finalizes the newest first, so it waits for
- * the capture before the finalizer of a wrapped tensor's owner can free the memory.
- */
-struct borrowing {
-    ckpt_job *const *job;
-    size_t count;
-    struct lk_resource *used[];
-};
 
 static const struct lk_class job_class;
 
@@ -23,60 +13,21 @@ static void release_save(void *job)
     ckpt_job_free(job);
 }
 
-static void release_borrowing(void *pointer)
-{
-    struct borrowing *borrowing = pointer;
-    if (*borrowing->job)
-        ckpt_job_wait_captured(*borrowing->job);
-    while (borrowing->count)
-        lk_resource_leave(borrowing->used[--borrowing->count]);
-}
-
 static const struct lk_class save_class = {.name = "ckpt.save", .release = release_save};
-static const struct lk_class borrowing_class = {.name = "ckpt.borrowing",
-                                                .release = release_borrowing};
 
-/* The run is left out, so that closing it frees it. */
-static void push_borrowing(lua_State *L, const struct lk_resource *run, ckpt_job *const *job)
+/* The finalizer may be one of lua_close, which would not finalize a new handle. Lua 5.3 and
+ * LuaJIT only say that the collector is stopped, as it is in any finalizer. */
+static bool may_be_finalizing(lua_State *L)
 {
-    lk_push_held(L);
-    const int held = lua_gettop(L), slots = (int)lua_rawlen(L, held);
-    struct borrowing *borrowing =
-        lk_scratch_array(L, 1, sizeof *borrowing + slots * sizeof(void *));
-    struct borrowing **handle = lk_handle_new(L, &borrowing_class);
-    lua_pushvalue(L, held);
-    lk_set_field(L, -2, "_held");
-    borrowing->job = job;
-    for (int slot = 1; slot <= slots; slot++) {
-        lua_rawgeti(L, held, slot);
-        struct lk_resource *resource = lua_islightuserdata(L, -1) ? lua_touserdata(L, -1) : NULL;
-        if (resource && resource != run) {
-            resource->users++;
-            borrowing->used[borrowing->count++] = resource;
-        }
-        lua_pop(L, 1);
-    }
-    *handle = borrowing;
-    lua_remove(L, held);
-}
-
-void lk_end_borrowing(lua_State *L, int holder)
-{
-    lk_push_field(L, holder, "_borrowing");
-    if (!lua_isnil(L, -1)) {
-        lk_resource_close(lua_touserdata(L, -1));
-        lua_pushnil(L);
-        lk_set_field(L, -2, "_held");
-    }
-    lua_pop(L, 1);
+    const int running = lua_gc(L, LUA_GCISRUNNING, 0);
+    return running < 0 || (running == 0 && LUA_VERSION_NUM < 504);
 }
 
 /* All that can raise comes first, so that no save starts without holding its tensors. */
 void lk_start_job(lua_State *L, int run, int64_t step, ckpt_state *state, uint32_t flags)
 {
     const struct lk_resource *resource = lua_touserdata(L, run);
-    /* Lua is in a finalizer, perhaps of lua_close, which would not finalize a new handle. */
-    if (lua_gc(L, LUA_GCISRUNNING, 0) < 0)
+    if (may_be_finalizing(L))
         flags &= ~(uint32_t)CKPT_SAVE_NO_COPY;
     lk_end_borrowing(L, run);
     *(int64_t *)lk_object_new(L, &job_class, sizeof step) = step;
@@ -85,7 +36,7 @@ void lk_start_job(lua_State *L, int run, int64_t step, ckpt_state *state, uint32
     ckpt_job **job = lk_handle_new(L, &save_class);
     lk_set_field(L, -2, "_save");
     if (flags & CKPT_SAVE_NO_COPY) {
-        push_borrowing(L, resource, job);
+        lk_push_borrowing(L, resource, job);
         lua_pushvalue(L, -1);
         lk_set_field(L, run, "_borrowing");
         lk_set_field(L, -2, "_borrowing");

@@ -1,5 +1,6 @@
 lua_sources = files(
   'arguments.c',
+  'borrowing.c',
   'call.c',
   'callbacks.c',
   'checkpoint.c',

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "arguments.h"
+#include "borrowing.h"
 #include "callbacks.h"
 #include "checkpoint.h"
 #include "escape.h"

@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "arguments.h"
+#include "borrowing.h"
 #include "element.h"
 #include "integer.h"
+#include "libckpt_lua.h"
 #include "options.h"
 #include "text.h"
 
@@ -37,6 +39,28 @@ struct lk_tensor *lk_tensor_check(lua_State *L, int index)
 {
     luaL_checkudata(L, index, tensor_class.name);
     return lk_tensor_test(L, index);
+}
+
+/* A host calls this outside any call of ours, so it holds nothing. */
+const ckpt_tensor *ckpt_lua_to_tensor(lua_State *L, int index)
+{
+    luaL_checkstack(L, 2, NULL);
+    const struct lk_tensor *tensor = luaL_testudata(L, index, tensor_class.name);
+    if (!tensor)
+        return NULL;
+    lua_getuservalue(L, index);
+    lua_rawgeti(L, -1, 1);
+    const struct lk_resource *storage = lua_touserdata(L, -1);
+    lua_pop(L, 2);
+    return storage->closed ? NULL : tensor->view;
+}
+
+static const ckpt_tensor *check_writable(lua_State *L)
+{
+    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    if (view->flags & CKPT_TENSOR_READ_ONLY)
+        lk_fail(L, CKPT_INVALID, "the tensor is read-only");
+    return view;
 }
 
 static struct lk_tensor *push_view(lua_State *L, int dict, const ckpt_tensor *view)
@@ -170,7 +194,7 @@ int lk_block(lua_State *L)
                   whole_rank == layout.rank ? 3 : 2, "one number for each dimension expected");
     lk_options_check(L, 4, (const char *[]){"replica", NULL});
     layout.name = LK_UNNAMED;
-    layout.flags &= CKPT_TENSOR_VOLATILE;
+    layout.flags &= CKPT_TENSOR_VOLATILE | CKPT_TENSOR_READ_ONLY;
     layout.flags |= lk_option_boolean(L, 4, "replica", false) ? CKPT_TENSOR_REPLICA : 0;
     lk_tensor_from(L, &layout, 1);
     return 1;
@@ -262,7 +286,7 @@ static int tensor_get(lua_State *L)
 
 static int tensor_set(lua_State *L)
 {
-    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    const ckpt_tensor *view = check_writable(L);
     lk_element_pop(L, view, check_position(L, view, lua_gettop(L) - 2));
     return 0;
 }
@@ -304,9 +328,8 @@ static int tensor_equals(lua_State *L)
     return 1;
 }
 
-static int tensor_tostring(lua_State *L)
+static const char *push_description(lua_State *L, const ckpt_tensor *view)
 {
-    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
     lua_pushfstring(L, "ckpt.tensor(\"%s\", {", ckpt_dtype_name(view->dtype));
     for (uint32_t axis = 0; axis < view->rank; axis++) {
         lua_pushstring(L, axis ? ", " : "");
@@ -315,14 +338,75 @@ static int tensor_tostring(lua_State *L)
     }
     lua_pushliteral(L, "})");
     lua_concat(L, 2);
+    return lua_tostring(L, -1);
+}
+
+static int tensor_tostring(lua_State *L)
+{
+    push_description(L, lk_tensor_check(L, 1)->view);
+    return 1;
+}
+
+static int tensor_fill(lua_State *L)
+{
+    lua_settop(L, 2);
+    const ckpt_tensor *view = check_writable(L);
+    lk_wait_for_borrowers(L, view);
+    lk_element_pop_to_all(L, view);
+    return 1;
+}
+
+/* Sets the elements of a strided `view` from row-major `bytes` that lie elsewhere. */
+static void scatter(const ckpt_tensor *view, const char *bytes)
+{
+    const size_t unit = ckpt_dtype_bits(view->dtype) / CHAR_BIT;
+    const uint64_t count = lk_element_count(view);
+    for (uint64_t i = 0; i < count; i++)
+        memcpy(lk_element_at(view, i), bytes + i * unit, unit);
+}
+
+static int tensor_copy(lua_State *L)
+{
+    const ckpt_tensor *to = check_writable(L), *from = lk_tensor_check(L, 2)->view;
+    if (to->dtype != from->dtype || !same_shape(to, from))
+        lk_fail(L, CKPT_INVALID, "cannot copy %s into %s: the dtypes and shapes must be the same",
+                push_description(L, from), push_description(L, to));
+    const char *bytes = row_major(L, from);
+    if (to->strides && !from->strides && lk_may_overlap(to, from))
+        bytes = memcpy(lk_scratch_array(L, from->bytes, 1), bytes, from->bytes);
+    lk_wait_for_borrowers(L, to);
+    if (to->strides)
+        scatter(to, bytes);
+    else if (to->bytes)
+        memmove(to->data, bytes, to->bytes);
+    /* Strides such as 0 put several elements in one place, which keeps only the last. */
+    if (to->strides && memcmp(row_major(L, to), bytes, to->bytes) != 0)
+        lk_fail(L, CKPT_INVALID, "the tensor's elements overlap, so it cannot hold these values");
+    lua_settop(L, 1);
+    return 1;
+}
+
+static int tensor_pointer(lua_State *L)
+{
+    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    if (view->strides)
+        lk_fail(L, CKPT_INVALID, "the tensor has strides; copy it into a new one, or use get");
+    lua_pushlightuserdata(L, view->data);
     return 1;
 }
 
 static const luaL_Reg methods[] = {
-    {"bytes", tensor_bytes},     {"dtype", tensor_dtype},
-    {"freeze", tensor_freeze},   {"get", tensor_get},
-    {"set", tensor_set},         {"shape", tensor_shape},
-    {"totable", tensor_totable}, {NULL, NULL},
+    {"bytes", tensor_bytes},
+    {"copy", tensor_copy},
+    {"dtype", tensor_dtype},
+    {"fill", tensor_fill},
+    {"freeze", tensor_freeze},
+    {"get", tensor_get},
+    {"pointer", tensor_pointer},
+    {"set", tensor_set},
+    {"shape", tensor_shape},
+    {"totable", tensor_totable},
+    {NULL, NULL},
 };
 
 static const luaL_Reg metamethods[] = {
@@ -330,4 +414,4 @@ static const luaL_Reg metamethods[] = {
     {"__newindex", tensor_set}, {"__tostring", tensor_tostring}, {NULL, NULL},
 };
 
-static const struct lk_class tensor_class = {"ckpt.tensor", NULL, methods, metamethods};
+static const struct lk_class tensor_class = {LK_TENSOR_CLASS, NULL, methods, metamethods};

@@ -6,6 +6,8 @@
 /* The name in a layout, which only messages show. */
 #define LK_UNNAMED "new"
 
+#define LK_TENSOR_CLASS "ckpt.tensor"
+
 struct lk_tensor {
     const ckpt_tensor *view;       /* its strides are in bytes, and NULL if it is row-major */
     char origin[CKPT_ORIGIN_SIZE]; /* what kind of array it was saved from, or "" */

@@ -24,6 +24,23 @@ static const char saving[] = PRELUDE
     "  own = ckpt.tensor('U8', {size}, ('a'):rep(size))}\n"
     "assert(run:save(1, {model = model}, {wait = false, copy = false}))\n";
 
+/* A save that starts as Lua closes gets no finalizer of its own that could wait for it. */
+static const char saving_late[] = PRELUDE
+    "os.execute('rm -rf ' .. folder)\n"
+    "local run = assert(ckpt.Run(folder, {durable = false}))\n"
+    "local lent = ckpt.wrap(pointer, 'U8', {size})\n"
+    "local function save()\n"
+    "  assert(run:save(1, {model = {lent = lent, own = lent}}, {wait = false, copy = false}))\n"
+    "end\n"
+    "local function finalized(by)\n"
+    "  if not jit then return setmetatable({}, {__gc = by}) end\n"
+    "  local proxy = newproxy(true)\n"
+    "  getmetatable(proxy).__gc = by\n"
+    "  return proxy\n"
+    "end\n"
+    "last = finalized(function() free(pointer) end)\n"
+    "first = finalized(save)\n";
+
 static const char checking[] = PRELUDE
     "local run = assert(ckpt.Run(folder))\n"
     "local saved = assert(run:latest())\n"
@@ -61,5 +78,7 @@ static bool run_and_close(const char *script)
 
 int main(void)
 {
-    return run_and_close(saving) && run_and_close(checking) ? EXIT_SUCCESS : EXIT_FAILURE;
+    const bool passed = run_and_close(saving) && run_and_close(checking) &&
+                        run_and_close(saving_late) && run_and_close(checking);
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

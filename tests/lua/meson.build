@@ -1,5 +1,9 @@
 busted = find_program('busted', required: get_option('tests'))
 foreach version, module : lua_modules
+  # Sanitizers would find nothing with 5.3 that they do not with 5.4, which runs the same code.
+  if version == '5.3' and '5.4' in lua_modules and get_option('b_sanitize') != 'none'
+    continue
+  endif
   environment = {
     'LUA_CPATH': meson.project_build_root() / 'bindings/lua' / version / '?.so;;',
     'LUA_PATH': meson.current_source_dir() / '?.lua;;',
@@ -29,6 +33,8 @@ foreach version, module : lua_modules
   test('host_survives_each_failed_allocation-' + version, host, suite: 'lua', timeout: 120)
   closing = executable('closing-' + version, 'closing.c', dependencies: lua_host_deps[version])
   test('closing_lua_finishes_a_save-' + version, closing, suite: 'lua', timeout: 120)
+  reaching = executable('reaching-' + version, 'reaching.c', dependencies: lua_host_deps[version])
+  test('host_reaches_the_memory_of_tensors-' + version, reaching, suite: 'lua')
 endforeach
 
 executable('start', 'handover/start.c', dependencies: libckpt_dep)

@@ -7,7 +7,7 @@ describe("ckpt.wrap", function()
     raises("userdata", ckpt.wrap, ckpt.tensor("U8", { 1 }), "U8", { 1 })
   end)
 
-  -- On Lua 5.4 only a host has memory to wrap: see host.c.
+  -- Without the FFI, the memory comes from a host or a tensor: see host.c and memory_spec.lua.
   if not jit then return end
   local ffi = require "ffi"
 
