@@ -78,7 +78,7 @@ enum ckpt_status_code {
     CKPT_IO = 10,          /**< Any other failure of the system: see ckpt_error::os_error. */
     CKPT_CANCELLED = 11,   /**< The progress callback asked to stop. */
     CKPT_NOT_DURABLE = 12, /**< Published and visible, but not known to survive a power cut. */
-    CKPT_WRONG_FORMAT = 13 /**< Another kind of file, such as a pickle or a Git LFS pointer. */
+    CKPT_WRONG_FORMAT = 13 /**< Another kind of file, such as GGUF or a Git LFS pointer. */
 };
 
 /** A short constant name for @p status, such as "not_found"; "unknown" for any other number. */
@@ -502,6 +502,10 @@ typedef struct ckpt_reader ckpt_reader;
  * Opens a safetensors file, a shard index or a model folder. The name that a sharded model was
  * saved under opens it too. The reader keeps reading the same bytes if the files are replaced. A
  * folder of ranks' files is ::CKPT_INVALID: ckpt_reader_open_item() joins those.
+ *
+ * It also opens the files of `torch.save`, NumPy and `paddle.save`, and runs none of their code.
+ * Such a file stands for its entry "state_dict", "model_state_dict" or "model", if it has one.
+ * Nested keys are joined with dots, and what is not a tensor is left out, with a warning.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_open(const char *path, const ckpt_options *options,
                                           ckpt_reader **reader, ckpt_error *err);
@@ -517,8 +521,9 @@ CKPT_CHECKED ckpt_status ckpt_reader_open_memory(const void *bytes, uint64_t len
 
 /**
  * Like ckpt_reader_open(), but if @p path is a checkpoint it opens its @p item, as
- * ckpt_checkpoint_open_item() does. The items of a file with nested state are its top-level
- * entries, and "." is all of it. Naming an item of anything else gives ::CKPT_INVALID.
+ * ckpt_checkpoint_open_item() does. The items of a pickle, or of a file with nested state, are its
+ * top-level entries, and "." is all of it. Naming an item of any other safetensors file gives
+ * ::CKPT_INVALID.
  *
  * The item "/" is for ckpt_reader_convert() and ckpt_average(). It is as NULL, except that a folder
  * of several models, such as a diffusers pipeline, gives a reader without tensors that stands for
@@ -565,14 +570,14 @@ CKPT_CHECKED ckpt_status ckpt_reader_read_slice(const ckpt_reader *reader,
 
 /**
  * Like ckpt_reader_load(), but @p dict points into a private map of the files: nothing is copied
- * but tensors that are misaligned or in several blocks, and writes to it never reach the disk.
- * Checksums are checked first. As with any map, truncating the file in place afterwards raises
- * `SIGBUS`; libckpt never does that.
+ * but tensors that are misaligned, in several blocks or not stored as they are, and writes to it
+ * never reach the disk. Checksums are checked first. As with any map, truncating the file in place
+ * afterwards raises `SIGBUS`; libckpt never does that.
  */
 CKPT_CHECKED ckpt_status ckpt_reader_map(const ckpt_reader *reader, ckpt_dict **dict,
                                          ckpt_error *err);
 
-/** What the bytes of a file say that it is. Only the first two can be opened by a reader. */
+/** What the bytes of a file say that it is. A reader opens all but TensorFlow's, GGUF and HDF5. */
 enum ckpt_format {
     CKPT_FORMAT_UNKNOWN = 0,      /**< None of those below. */
     CKPT_FORMAT_SAFETENSORS = 1,  /**< A safetensors file. */
