@@ -6,12 +6,16 @@ fuzz_targets = {
   'header': 30000,
   'index': 30000,
   'manifest': 20000,
+  'npy': 20000,
+  'pickle': 30000,
   'plan': 30000,
   'policy': 30000,
   'rules': 30000,
   'small': 30000,
+  'torch': 20000,
   'trainer': 30000,
   'tree': 30000,
+  'zip': 20000,
 }
 if curl.found()
   fuzz_targets += {'s3': 200000}
@@ -24,7 +28,7 @@ endforeach
 
 # Only ./dev fuzz can link them. Other builds compile them, for the warnings and clang-tidy.
 if '-fsanitize=fuzzer-no-link' not in get_option('c_args')
-  static_library('fuzz', 'fuzz.c', 'mutate_json.c', fuzz_sources, dependencies: internal_dep)
+  static_library('fuzz', 'fuzz.c', 'mutate_json.c', fuzz_sources, c_args: samples, dependencies: internal_dep)
   subdir_done()
 endif
 
@@ -40,7 +44,8 @@ foreach name, runs : fuzz_targets
     'fuzz_' + name,
     'fuzz_' + name + '.c',
     'fuzz.c',
-    objects: name in ['ckptz', 's3'] ? [] : mutator.extract_objects('mutate_json.c'),
+    objects: name in ['ckptz', 'npy', 'pickle', 's3', 'torch', 'zip'] ? [] : mutator.extract_objects('mutate_json.c'),
+    c_args: samples,
     dependencies: internal_dep,
     # Clang 14's ASan can crash at start in a program that is loaded at a very random address.
     link_args: ['-fsanitize=fuzzer', '-no-pie'],
