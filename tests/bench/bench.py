@@ -10,6 +10,7 @@ import accelerating
 import chart
 import crowding
 import freezing
+import importing
 import libckpt
 import safetensors.torch
 import scaling
@@ -97,6 +98,7 @@ SPEED_TARGETS = [
     (COMPRESS["F32"], CKPTZ_ALONE, ZLIB, 10.0),
     *((job, CKPTZ, ZIPNN, 1.0) for job in DECOMPRESS.values()),
     *freezing.SPEED_TARGETS,
+    *importing.SPEED_TARGETS,
     *staging.SPEED_TARGETS,
     *accelerating.SPEED_TARGETS,
     *uploading.SPEED_TARGETS,
@@ -320,6 +322,7 @@ def measure_remote(arguments: argparse.Namespace, scratch: Path) -> Results:
 PARTS = {
     "files": measure_files,
     "many": measure_many,
+    "imported": importing.measure,
     "average": measure_average,
     "sweep": measure_sweep,
     "ranks": measure_ranks,

@@ -20,6 +20,13 @@ describe("files:", function()
   end)
 
   describe("saving and loading", function()
+    it("reads what torch.save wrote", function()
+      local samples = debug.getinfo(1, "S").source:match("^@(.*)/") .. "/../samples/files/"
+      local expected = assert(ckpt.load_file(samples .. "torch_model.safetensors"))
+      local loaded = assert(ckpt.load_file(samples .. "zip.pt"))
+      assert.same(expected.part:totable(), loaded.part:totable())
+    end)
+
     it("gives back tensors and nested values", function()
       local tensors = { w = vector(1, 2), more = { rate = 0.5, names = { "a" } } }
       assert.is_true(ckpt.save_file(tensors, path))

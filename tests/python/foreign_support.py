@@ -31,3 +31,25 @@ def refused(source, status, message, **rules):
     assert caught.value.status == status
     assert str(source) in str(caught.value)
     return caught.value
+
+
+def dotted(value, kind, keys=()):
+    """The arrays of this `kind` inside `value`, under the names that libckpt is to give them."""
+    if isinstance(value, kind):
+        return {".".join(keys): value}
+    if not isinstance(value, dict | list | tuple):
+        return {}
+    children = value.items() if isinstance(value, dict) else enumerate(value)
+    found = (dotted(child, kind, (*keys, str(key))) for key, child in children)
+    return {name: array for each in found for name, array in each.items()}
+
+
+def assert_same(ours, theirs):
+    """In names, dtypes, shapes and bits, whatever order and byte order `theirs` have."""
+    assert ours.keys() == theirs.keys()
+    for name, array in theirs.items():
+        native = (
+            array.astype(array.dtype.newbyteorder("=")) if array.dtype.byteorder == ">" else array
+        )
+        assert (ours[name].dtype, ours[name].shape) == (native.dtype, native.shape), name
+        assert ours[name].tobytes() == native.tobytes(), name

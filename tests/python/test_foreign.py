@@ -3,7 +3,6 @@
 import json
 import pickle
 import sys
-import zipfile
 
 import libckpt
 import numpy as np
@@ -32,9 +31,10 @@ def test_a_mismatch_names_the_foreign_file(tmp_path):
         libckpt.restore({"other": np.ones(2)}, tmp_path / "m.npz")
 
 
-def test_an_npz_of_objects_is_refused_unrun(tmp_path):
-    np.savez(tmp_path / "m.npz", w=np.array([Touch(tmp_path / "marker")]))
-    refused(tmp_path / "m.npz", "wrong_format", "Python objects")
+def test_the_objects_of_an_npz_are_left_out_unrun(tmp_path, caplog):
+    np.savez(tmp_path / "m.npz", args=np.array([Touch(tmp_path / "marker")]), **ARRAYS)
+    np.testing.assert_equal(converted(tmp_path / "m.npz"), ARRAYS)
+    assert "not a tensor of numbers: args" in caplog.text
     assert not (tmp_path / "marker").exists()
 
 
@@ -42,7 +42,7 @@ def test_a_changed_byte_of_an_npz_is_damage(tmp_path):
     path = tmp_path / "m.npz"
     np.savez(path, w=np.frombuffer(b"abcdefgh", np.uint8))
     path.write_bytes(path.read_bytes().replace(b"abcdefgh", b"abcdEfgh"))
-    refused(path, "damaged", "CRC")
+    refused(path, "damaged", '"w" fails its checksum')
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
@@ -53,7 +53,7 @@ def test_uint16_is_not_bf16_in_a_pickle_that_paddle_did_not_write(tmp_path, prot
 
 def test_a_pickled_array_of_objects_is_refused(tmp_path):
     (tmp_path / "m.pdparams").write_bytes(pickle.dumps({"w": np.array([None])}, 4))
-    refused(tmp_path / "m.pdparams", "wrong_format", "an array of the dtype O")
+    refused(tmp_path / "m.pdparams", "wrong_format", "holds no tensors, but only w")
 
 
 def test_safetensors_whose_header_length_starts_like_a_pickle_is_not_one(tmp_path):
@@ -63,13 +63,9 @@ def test_safetensors_whose_header_length_starts_like_a_pickle_is_not_one(tmp_pat
 
 
 def test_a_missing_framework_is_named(tmp_path, monkeypatch):
-    with zipfile.ZipFile(tmp_path / "m.pt", "w") as archive:
-        archive.writestr("m/data.pkl", pickle.dumps({}, 2))
     (tmp_path / "checkpoint").write_text('model_checkpoint_path: "ckpt-1"\n')
-    for package, source in [("torch", tmp_path / "m.pt"), ("tensorflow", tmp_path)]:
-        monkeypatch.setitem(sys.modules, package, None)
-        error = refused(source, "wrong_format", f"pip install -U {package}")
-        assert isinstance(error, ImportError)
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    assert isinstance(refused(tmp_path, "wrong_format", "pip install -U tensorflow"), ImportError)
 
 
 def plain_run(folder, *names):

@@ -38,7 +38,9 @@ def make_torch():
     torch.save(state, HERE / "no_crc.pt")
     read = torch.load(HERE / "zip.pt", weights_only=False)
     for entry in ("model", "ema"):
-        plain = {key: value.resolve_conj().contiguous().clone() for key, value in read[entry].items()}
+        plain = {
+            key: value.resolve_conj().contiguous().clone() for key, value in read[entry].items()
+        }
         safetensors.torch.save_file(plain, HERE / f"torch_{entry}.safetensors")
 
 

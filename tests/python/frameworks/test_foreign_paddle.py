@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import paddle
 import pytest
-from foreign_support import Touch, converted, refused
+from foreign_support import Touch, assert_same, converted, dotted
 
 
 def arrays(layer):
@@ -47,8 +47,42 @@ def test_an_array_that_was_split_is_joined(tmp_path, monkeypatch):
     np.testing.assert_equal(converted(tmp_path / "m.pdparams"), {"w": values})
 
 
-def test_a_pickle_that_would_run_code_is_refused_unrun(tmp_path):
+def test_a_pickle_that_would_run_code_is_read_unrun(tmp_path, caplog):
     marker, path = tmp_path / "marker", tmp_path / "m.pdparams"
     paddle.save({"w": paddle.ones([2]), "extra": Touch(marker)}, str(path))
-    refused(path, "wrong_format", "builtins.exec.* could run code")
+    np.testing.assert_equal(converted(path), {"w": np.ones(2)})
+    assert "extra (builtins.exec)" in caplog.text
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4])
+def test_every_dtype_and_a_nested_state_read_as_paddle_reads_them(tmp_path, protocol):
+    paddle.seed(0)
+    layer = paddle.nn.Linear(4, 3)
+    optimizer = paddle.optimizer.Adam(parameters=layer.parameters())
+    layer(paddle.randn([2, 4])).sum().backward()
+    optimizer.step()
+    dtypes = [
+        "bool",
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "float32",
+        "float64",
+        "complex64",
+    ]
+    typed = {dtype: (paddle.rand([2, 3]) * 100).astype(dtype) for dtype in dtypes}
+    saved = {"net": layer.state_dict(), "adam": optimizer.state_dict(), "all": [typed]}
+    paddle.save(saved, str(tmp_path / "m.pdopt"), protocol=protocol)
+    theirs = paddle.load(str(tmp_path / "m.pdopt"), return_numpy=True)
+    assert_same(converted(tmp_path / "m.pdopt"), dotted(theirs, np.ndarray))
+
+
+def test_a_tensor_of_a_static_graph_is_read_without_eval(tmp_path):
+    values = paddle.arange(6, dtype="float32").reshape([2, 3])
+    paddle.save({"nested": [values.get_tensor()]}, str(tmp_path / "m.pdparams"))
+    assert b"eval" in (tmp_path / "m.pdparams").read_bytes()
+    assert_same(converted(tmp_path / "m.pdparams"), {"nested.0": values.numpy()})

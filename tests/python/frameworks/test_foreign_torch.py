@@ -13,6 +13,7 @@ import pytest
 import torch
 import transformers
 from foreign_support import Touch, converted, refused
+from libckpt.lightning import CheckpointIO
 from libckpt.torch import load_file
 
 both_formats = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "legacy"])
@@ -47,7 +48,7 @@ def test_views_ties_and_narrow_dtypes_keep_their_values(tmp_path, zipped):
     torch.testing.assert_close(load_file(tmp_path / "m.safetensors"), saved, rtol=0, atol=0)
 
 
-def test_an_archive_that_was_compressed_afterwards_is_not_mapped(tmp_path):
+def test_an_archive_that_was_compressed_afterwards_is_read(tmp_path):
     saved = network(0)
     torch.save(saved.state_dict(), tmp_path / "m.pt")
     with (
@@ -78,9 +79,11 @@ def test_nested_tensors_get_dotted_names_and_the_rest_is_warned_of(tmp_path, cap
     ("saved", "message"),
     [
         ({"a.b": torch.ones(1), "a": {"b": torch.ones(1)}}, 'two tensors named "a.b"'),
-        (torch.ones(1), "without a name"),
         ({"epoch": 1}, "no tensors"),
         ({"s": torch.eye(2).to_sparse()}, '"s": .*to_dense'),
+        ({"q": torch.ones(1, dtype=torch.complex128)}, '"q": .*no dtype for torch.complex128'),
+        ({"m": torch.ones(1, device="meta")}, '"m": .*no values'),
+        ({"model": {"depth": 2}, "net": {"w": torch.ones(1)}}, "no tensors .found: model, net"),
         (network(0), "torch.nn.modules.container.Sequential.* could run code"),
     ],
 )
@@ -90,21 +93,21 @@ def test_what_is_no_set_of_named_tensors_is_refused(tmp_path, saved, message):
 
 
 @both_formats
-def test_a_pickle_that_would_run_code_is_refused_unrun(tmp_path, monkeypatch, zipped):
-    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+def test_a_pickle_that_would_run_code_is_read_unrun(tmp_path, zipped):
     marker, path = tmp_path / "marker", tmp_path / "m.pt"
     saved = {"state_dict": network(0).state_dict(), "extra": Touch(marker)}
     torch.save(saved, path, _use_new_zipfile_serialization=zipped)
-    refused(path, "wrong_format", "could run code; if you trust the file")
+    assert_restores(network(0), path)
     assert not marker.exists()
     torch.load(path, weights_only=False)
     assert marker.exists()
 
 
-def test_a_torch_whose_safe_mode_is_not_safe_is_refused(tmp_path, monkeypatch):
+def test_the_plug_in_refuses_a_torch_whose_safe_mode_is_not_safe(tmp_path, monkeypatch):
     torch.save(network(0).state_dict(), tmp_path / "m.pt")
     monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
-    refused(tmp_path / "m.pt", "wrong_format", "needs torch, 2.10 or later")
+    with pytest.raises(ImportError, match="needs torch, 2.10 or later"):
+        CheckpointIO().load_checkpoint(tmp_path / "m.pt")
 
 
 @both_formats
@@ -141,7 +144,6 @@ def test_a_lightning_checkpoint_is_read_despite_its_hyper_parameters(tmp_path):
         accelerator="cpu", max_epochs=1, logger=False, callbacks=[keeper, stopper]
     )
     trainer.fit(model, torch.utils.data.DataLoader(torch.randn(8, 4), batch_size=4))
-    allowed = set(torch.serialization.get_safe_globals())
 
     fresh = network(1)
     with libckpt.Run(tmp_path / "run") as run:
@@ -149,7 +151,6 @@ def test_a_lightning_checkpoint_is_read_despite_its_hyper_parameters(tmp_path):
     assert not found.resumed
     torch.testing.assert_close(fresh.state_dict(), model.net.state_dict(), rtol=0, atol=0)
     assert "0.state.0.exp_avg" in converted(tmp_path / "last.ckpt", item="optimizer_states")
-    assert set(torch.serialization.get_safe_globals()) == allowed
 
 
 def old_model_folder(folder, sharded):
@@ -195,10 +196,10 @@ def test_a_shard_must_be_a_file_in_the_folder_of_its_index(tmp_path, name):
     shard, index = "pytorch_model-00002-of-00002.bin", tmp_path / "old/pytorch_model.bin.index.json"
     shutil.move(tmp_path / "old" / shard, tmp_path / "outside.bin")
     index.write_text(index.read_text().replace(shard, name.format(tmp_path)))
-    refused(tmp_path / "old", "damaged", "is not a file in its folder")
+    refused(tmp_path / "old", "damaged", "outside the index's folder|a shard is missing")
 
 
 def test_a_shard_must_hold_what_its_index_lists(tmp_path):
     old_model_folder(tmp_path / "old", sharded=True)
     shutil.copy(*sorted((tmp_path / "old").glob("*.bin")))
-    refused(tmp_path / "old/pytorch_model.bin.index.json", "damaged", "disagrees with")
+    refused(tmp_path / "old", "damaged", "is in both")

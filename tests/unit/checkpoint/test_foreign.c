@@ -18,7 +18,8 @@
     ", \"best_model_checkpoint\": \"C:\\\\old\\\\checkpoint-" #named                               \
     "\", \"best_metric\": " #score ","
 
-static const char zip[64] = {'P', 'K', 3, 4, [42] = 'P', 'K', 5, 6};
+/* An archive without members, whose empty directory starts at its end record. */
+static const char zip[64] = {'P', 'K', 3, 4, [42] = 'P', 'K', 5, 6, [58] = 42};
 
 /* Valid until the next call. */
 static const char *inside(int64_t step, const char *name)
@@ -226,7 +227,7 @@ static void weights_are_whole_in_any_of_their_forms(void **state)
     ckpt_reader *reader;
     ckpt_checkpoint *pickled = find(3);
     assert_fails(ckpt_checkpoint_open_item(pickled, NULL, &reader, &err), CKPT_WRONG_FORMAT,
-                 "pickle");
+                 "pytorch_model-1.bin: this is a zip archive that neither");
     ckpt_checkpoint_free(pickled);
     assert_int_equal(unlink(inside(2, "a.safetensors")), 0);
     assert_int_equal(facts(2).condition, CKPT_DAMAGED);

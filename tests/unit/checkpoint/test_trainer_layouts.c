@@ -41,7 +41,7 @@ static const char *inside(int64_t step, const char *name)
 
 static void put_one(int64_t step, const char *name, int64_t value)
 {
-    const char zip[64] = {'P', 'K', 3, 4, (char)value, [42] = 'P', 'K', 5, 6};
+    const char zip[64] = {'P', 'K', 3, 4, (char)value, [42] = 'P', 'K', 5, 6, [58] = 42};
     struct path folder;
     assert_ok(path_parent(&folder, inside(step, name), &err));
     assert_ok(os_make_dirs(folder.text, false, &err));

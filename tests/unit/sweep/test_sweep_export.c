@@ -169,14 +169,14 @@ static void an_adapter_keeps_its_name(void **state)
                         MARKER_NAME " adapter_config.json adapter_model.safetensors");
 }
 
-static void pickled_weights_are_copied_as_they_are(void **state)
+static void pickled_weights_are_copied_unread(void **state)
 {
     (void)state;
     make_trainer_checkpoint("run-0", 1, 0.5, 1);
     assert_int_equal(unlink(FIRST "/" MODEL), 0);
     put_text(FIRST "/pytorch_model.bin", "weights");
-    assert_fails(export_first(OPTIONS(.dtype = CKPT_BF16)), CKPT_WRONG_FORMAT, "only be copied");
-    assert_fails(export_first(OPTIONS(.max_shard_size = 9)), CKPT_WRONG_FORMAT, "only be copied");
+    assert_fails(export_first(OPTIONS(.dtype = CKPT_BF16)), CKPT_DAMAGED, "only 7 bytes");
+    assert_fails(export_first(OPTIONS(.max_shard_size = 9)), CKPT_DAMAGED, "only 7 bytes");
     assert_int_equal(outcome_of(NULL), CKPT_EXPORT_WRITTEN);
     assert_int_equal(outcome_of(NULL), CKPT_EXPORT_UNCHANGED);
     assert_string_equal(listing("root/best"), MARKER_NAME " config.json pytorch_model.bin");
@@ -194,7 +194,7 @@ int main(void)
         SWEEP_TEST(training_state_is_left_out),
         SWEEP_TEST(a_conversion_excludes_too),
         SWEEP_TEST(an_adapter_keeps_its_name),
-        SWEEP_TEST(pickled_weights_are_copied_as_they_are),
+        SWEEP_TEST(pickled_weights_are_copied_unread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
