@@ -105,8 +105,8 @@ static ckpt_status check_other_members(const struct stored_file *file, struct io
                                        ckpt_error *err)
 {
     const struct zip *zip = &file->imported->parsed.zip;
-    for (const struct zip_member *member = zip->members; member < zip->members + zip->count;
-         member++) {
+    for (size_t i = 0; i < zip->count; i++) {
+        const struct zip_member *member = &zip->members[i];
         if (member->storage && member->storage->users)
             continue;
         io_expect(io, member->stored_size);
