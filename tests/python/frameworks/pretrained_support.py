@@ -133,7 +133,8 @@ def assert_same_folder(actual, expected):
 
 
 def run_under_transformers_4(*arguments, cwd=None):
-    paths = os.environ["TRANSFORMERS_4"], Path(libckpt.__file__).parents[1], Path(__file__).parent
+    here = Path(__file__).parent
+    paths = os.environ["TRANSFORMERS_4"], Path(libckpt.__file__).parents[1], here, here / "startup"
     # That version would import TensorFlow, and refuse its Keras.
     changes = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "USE_TF": "0", "USE_FLAX": "0"}
     subprocess.run([sys.executable, *arguments], check=True, cwd=cwd, env=os.environ | changes)
