@@ -40,14 +40,18 @@ present() {
     esac >/dev/null 2>&1
 }
 
-# need PACKAGE...: installs those that are missing. Commands that run side by side take turns.
-need() {
+# in_turn NAME COMMAND...: waits for any other ./dev that holds this lock. macOS has no flock.
+in_turn() {
     mkdir -p build
-    { flock 9 && install_missing "$@"; } 9>build/packages.lock
+    {
+        ! command -v flock >/dev/null || flock 9
+        "${@:2}" 9>&-
+    } 9>"build/$1.lock"
 }
 
-install_missing() {
-    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+# need PACKAGE...: installs those that are missing.
+need() {
+    local package missing=()
     for package; do
         present "$package" || missing+=("$package")
     done
@@ -56,14 +60,24 @@ install_missing() {
         say "install your system's equivalents of these Debian packages: ${missing[*]}" >&2
         return 1
     fi
+    in_turn packages apt_install "${missing[@]}"
+}
+
+apt_install() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
     ((EUID == 0)) || apt=(sudo "${apt[@]}")
-    say "installing with apt-get: ${missing[*]}"
+    say "installing with apt-get: $*"
     "${apt[@]}" update || say "some package lists could not be updated; trying those at hand"
-    quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+    quietly "${apt[@]}" install --yes --no-install-recommends "$@"
 }
 
 # use_venv NAME: puts the packages of .ci/requirements/NAME.txt first on PATH.
 use_venv() {
+    in_turn "venv-$1" make_venv "$1"
+    PATH=$PWD/build/venv-$1/bin:$PATH
+}
+
+make_venv() {
     local venv=$PWD/build/venv-$1 requirements=.ci/requirements/$1.txt
     if ! cmp -s "$requirements" "$venv/requirements.txt"; then
         say "installing $requirements into build/venv-$1"
@@ -71,7 +85,6 @@ use_venv() {
         quietly "$venv/bin/pip" install -r "$requirements"
         cp "$requirements" "$venv/requirements.txt"
     fi
-    PATH=$venv/bin:$PATH
 }
 
 # install_overlay NAME: puts just the packages of .ci/requirements/NAME.txt into build/NAME, which
