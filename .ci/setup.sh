@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # What the commands of ./dev are made of: system packages, venvs, build folders and steps.
 
+# What `./dev test all` runs, and .ci/run too.
+# shellcheck disable=SC2034
+test_parts=(faults sanitizers frameworks remote portability)
+
 say() {
     echo "dev: $*"
 }
