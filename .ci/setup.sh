@@ -85,7 +85,7 @@ make_venv() {
     local venv=$PWD/build/venv-$1 requirements=.ci/requirements/$1.txt
     if ! cmp -s "$requirements" "$venv/requirements.txt"; then
         say "installing $requirements into build/venv-$1"
-        python3 -m venv --clear "$venv"
+        "${DEV_PYTHON:-python3}" -m venv --clear "$venv"
         quietly "$venv/bin/pip" install -r "$requirements"
         cp "$requirements" "$venv/requirements.txt"
     fi
