@@ -30,8 +30,9 @@ present() {
     libcmocka-dev) pkg-config --exists cmocka ;;
     libcurl3-gnutls) python3 -c 'import ctypes; ctypes.CDLL("libcurl-gnutls.so.4")' ;;
     libcurl4-openssl-dev) pkg-config --exists libcurl ;;
+    libdlpack-dev) cc -E -include dlpack/dlpack.h -xc /dev/null ;;
     libjansson-dev) pkg-config --exists jansson ;;
-    liblua5.4-dev) pkg-config --exists lua5.4 ;;
+    liblua5.[1-4]*-dev) pkg-config --exists "${1:3:6}" ;;
     libluajit-5.1-dev) pkg-config --exists luajit ;;
     libopenmpi-dev) pkg-config --exists ompi-c ;;
     locales) test -f /usr/share/i18n/locales/ps_AF ;;
