@@ -21,6 +21,7 @@ install_subdir(
 shared_library(
   'ckpt',
   kwargs: shared_linking,
+  name_suffix: 'so', # on macOS too, so that the package looks for one name
   install: true,
   install_dir: site_packages / 'libckpt',
   install_tag: 'python-runtime',
