@@ -5,6 +5,10 @@
 #ifndef LIBCKPT_HANDLE_HPP
 #define LIBCKPT_HANDLE_HPP
 
+#if defined(__GNUC__) && !defined(__cpp_exceptions) && !defined(__EXCEPTIONS)
+#error "libckpt.hpp reports failures by exceptions; with -fno-exceptions, use the C API, libckpt.h"
+#endif
+
 #include <libckpt.h>
 
 #include <exception>
