@@ -93,7 +93,14 @@ else
   libckpt_static = static_library('ckpt', localized, install: true)
 endif
 abi_version = '1.0.0'
-libckpt_shared = shared_library('ckpt', kwargs: shared_linking, version: abi_version, install: true)
+can_share = '-static' not in get_option('c_link_args')
+libckpt_shared = shared_library(
+  'ckpt',
+  kwargs: shared_linking,
+  version: abi_version,
+  build_by_default: can_share,
+  install: can_share,
+)
 
 # The public API alone. It is static, so that what links it runs from any prefix.
 libckpt_dep = declare_dependency(

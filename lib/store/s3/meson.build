@@ -2,6 +2,7 @@ curl = dependency(
   'libcurl',
   version: '>= 7.62',
   required: get_option('s3'),
+  static: false,
   not_found_message: 's3:// needs the headers of libcurl: install libcurl4-openssl-dev (Debian, ' +
     'Ubuntu), or libcurl-devel (Fedora, RHEL)',
 )
