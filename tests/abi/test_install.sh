@@ -68,12 +68,23 @@ consumer_works() {
     reports_its_versions ./consumer
 }
 
+# has_only_what_it_calls PROGRAM: consumer.c opens no run.
+has_only_what_it_calls() {
+    [[ $(nm "$1") == *ckpt_version* && $(nm "$1") != *ckpt_run_open* ]]
+}
+
+static_flags_drop_what_is_unused() {
+    consumer_works static "${c[@]}"
+    has_only_what_it_calls consumer
+}
+
 # The package is used where --destdir put it, which is not where it was configured to be.
 cmake_finds_the_moved_package() {
     cmake -S "$here/cmake" -B cmake -G Ninja -DCMAKE_PREFIX_PATH="$prefix" -DVERSION="$version"
     cmake --build cmake
     reports_its_versions cmake/shared
     reports_its_versions cmake/static
+    has_only_what_it_calls cmake/static
     [[ $(readelf -d cmake/shared) == *libckpt.so.1* && $(readelf -d cmake/static) != *libckpt* ]]
 }
 
@@ -136,6 +147,7 @@ for linkage in shared static; do
     check consumer_works $linkage "${c[@]}"
     check consumer_works $linkage "${cxx[@]}"
 done
+check static_flags_drop_what_is_unused
 check cmake_finds_the_moved_package
 check works_as_a_meson_subproject
 [[ -z ${5:-} ]] || check command_runs_without_a_library_path

@@ -6,8 +6,8 @@ static ckpt_status refuse(void *context, const ckpt_store_request *request, ckpt
 {
     (void)context;
     return error_set(err, CKPT_INVALID,
-                     "%s: this libckpt was built without S3; build it with -Ds3=enabled, which "
-                     "needs the headers of libcurl",
+                     "%s: this libckpt was built without S3; build it with -Ds3=enabled (for "
+                     "CMake and libckpt.c, CKPT_S3), which needs the headers of libcurl",
                      request->url);
 }
 
