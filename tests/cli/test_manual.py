@@ -118,6 +118,7 @@ def test_no_block_is_of_a_kind_that_no_test_runs():
     singly = {
         "README.md": ["diff"],
         "doc/guides/cpp.md": ["cmake", "meson"],
+        "doc/guides/vendoring.md": ["cmake", "cmake", "meson"],
         "doc/internals/format-files.md": ["json"] * 3,
         "doc/internals/format-runs.md": ["json"] * 4,
         "doc/reference/restoring.md": ["json"],
