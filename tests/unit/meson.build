@@ -16,12 +16,12 @@ support = static_library(
 unit_tests = {
   'base': ['base', 'crc32', 'log'],
   'os': ['os'],
-  'tensor': ['cast', 'columns', 'dict', 'transfer'],
-  'format': ['ckptz', 'header', 'huffman', 'inflate', 'json', 'manifest', 'nested', 'placement', 'trainer_state'],
+  'tensor': ['cast', 'columns', 'dict', 'rebind', 'transfer'],
+  'format': ['array', 'ckptz', 'header', 'huffman', 'inflate', 'json', 'manifest', 'nested', 'placement', 'trainer_state'],
   'policy': ['retention', 'retention_model', 'rules'],
   'io': ['local', 'odd_mounts', 'pipeline', 'replace', 'sync', 'wait'],
   'store': ['by_url'],
-  'read': ['descriptors', 'locate', 'rank_files', 'reader', 'slice', 'stream'],
+  'read': ['descriptors', 'imported', 'locate', 'rank_files', 'reader', 'slice', 'stream'],
   'write': ['blocks', 'compress', 'encode', 'save', 'shards'],
   'transform': ['diff', 'match_names', 'restore', 'restore_blocks', 'restore_names', 'restore_shapes'],
   'state': ['replicas', 'roles', 'state'],
@@ -42,6 +42,7 @@ foreach folder, names : unit_tests
     program = executable(
       'test_' + name,
       folder / 'test_' + name + '.c',
+      c_args: samples,
       include_directories: support_include,
       link_with: support,
       dependencies: [internal_dep, cmocka],
