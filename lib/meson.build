@@ -111,7 +111,7 @@ libckpt_dep = declare_dependency(
 )
 
 install_headers('../include/libckpt.h')
-install_headers('../include/libckpt/store.h', subdir: 'libckpt')
+install_headers('../include/libckpt/dlpack.h', '../include/libckpt/store.h', subdir: 'libckpt')
 import('pkgconfig').generate(
   libckpt_shared,
   name: 'libckpt',
