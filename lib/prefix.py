@@ -14,7 +14,6 @@ LIBRARY = Path(__file__).resolve().parent
 DECLARATIONS = (
     r"^(?!static|typedef|extern)(?:\w.*?[ *])??([a-z]\w*)\(",
     r"^[A-Z].*[\w*]\n +([a-z]\w*)\(",
-    r"^extern [^\n(\[;]*[ *](\w+)[\[;]",
     r"^extern [^\n(]*\(\*(\w+)\)",
     r"^} (\w+);",
 )
@@ -23,6 +22,8 @@ DECLARATIONS = (
 def main(output: Path) -> None:
     text = "".join(header.read_text("utf-8") for header in LIBRARY.rglob("*.h"))
     names = {name for pattern in DECLARATIONS for name in re.findall(pattern, text, re.MULTILINE)}
+    for variables in re.findall(r"^extern [^({;]*;", text, re.MULTILINE):
+        names.update(re.findall(r"[ *]([a-z]\w*)[\[,;]", variables))
     lines = "".join(f"#define {name} ckpt_internal_{name}\n" for name in sorted(names))
     # A new time on this file would have everything compiled again.
     if not output.exists() or output.read_text() != lines:

@@ -8,14 +8,17 @@ function(_libckpt_write_prefix_header lib output)
   set(declarations
     "\n([A-Za-z_][^\n]*[ *])?${name}[(]"
     "\n[A-Z][^\n]*[a-z_*]\n +${name}[(]"
-    "\nextern [^\n(=]*[ *]${name}="
     "\nextern [^\n(]*[(][*]${name}[)]"
     "\n} ${name}=")
   set(found "")
   foreach(header IN LISTS headers)
     file(READ "${header}" text)
     # These three have a meaning in a list.
-    string(REGEX REPLACE "[][;]" "=" text "${text}")
+    string(REGEX REPLACE "[][]" "," text "${text}")
+    string(REPLACE ";" "=" text "${text}")
+    string(REGEX MATCHALL "\nextern [^({=]*=" statements "${text}")
+    string(REGEX MATCHALL "[ *]${name}[,=]" variables "${statements}")
+    list(APPEND found ${variables})
     foreach(declaration IN LISTS declarations)
       string(REGEX MATCHALL "${declaration}" lines "${text}")
       list(APPEND found ${lines})
