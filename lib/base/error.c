@@ -83,7 +83,7 @@ void error_fill_from_os(ckpt_error *err, int os_error, const char *format, ...)
 {
     if (!err)
         return;
-    /* Where strerror is not constant it is per thread, on glibc and musl alike. */
+    /* Where strerror is not constant it is per thread, on glibc, musl and macOS alike. */
     char cause[128];
     snprintf(cause, sizeof cause, ": %s",
              os_error == ENOSPC ? "no space left on device" : strerror(os_error));

@@ -8,6 +8,7 @@
 #include <time.h>
 
 enum { OS_RENAME_NOREPLACE = 1, OS_RENAME_EXCHANGE = 2 };
+enum os_advice { OS_HUGE_PAGES, OS_WIPE_ON_FORK };
 
 /* Each entry behaves as the call that it is named for: -1, NULL or MAP_FAILED, and errno. */
 struct os_calls {
@@ -39,7 +40,7 @@ struct os_calls {
     int (*closedir)(DIR *dir);
     void *(*mmap)(void *address, size_t length, int protection, int flags, int fd, off_t offset);
     int (*munmap)(void *address, size_t length);
-    int (*madvise)(void *address, size_t length, int advice);
+    int (*madvise)(void *address, size_t length, enum os_advice advice);
     int (*mincore)(void *address, size_t length, unsigned char *resident);
     int (*getentropy)(void *buffer, size_t length);
     int (*clock_gettime)(clockid_t clock, struct timespec *time);

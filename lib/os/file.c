@@ -9,7 +9,11 @@
 #include "base/checked.h"
 #include "os/calls.h"
 #include "os/objects.h"
+#include "os/platform.h"
 #include "os/retry.h"
+
+/* macOS refuses a transfer of 2 GiB or more, which Linux only cuts short. */
+enum { LONGEST_TRANSFER = 1 << 30 };
 
 const struct os_objects *_Atomic os_objects;
 
@@ -31,9 +35,10 @@ static ckpt_status check_regular(struct os_file *file, ckpt_error *err)
     if (!S_ISREG(info.st_mode))
         return refuse_special(file->path, err);
     file->size = (uint64_t)info.st_size;
-    file->identity = (struct os_identity){
-        info.st_dev,          info.st_ino,         file->size,          info.st_mtim.tv_sec,
-        info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    struct timespec modified = STAT_MODIFIED(info), changed = STAT_CHANGED(info);
+    file->identity =
+        (struct os_identity){info.st_dev,      info.st_ino,    file->size,     modified.tv_sec,
+                             modified.tv_nsec, changed.tv_sec, changed.tv_nsec};
     return CKPT_OK;
 }
 
@@ -104,8 +109,8 @@ ckpt_status os_open_or_create(struct os_file *file, const char *path, ckpt_error
 
 bool os_enable_direct(struct os_file *file, bool writing)
 {
-    int flags = (writing ? O_WRONLY : O_RDONLY) | O_DIRECT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-    int fd = file->version ? -1 : RETRY(os_calls.open(file->path, flags, 0));
+    int flags = (writing ? O_WRONLY : O_RDONLY) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+    int fd = file->version ? -1 : RETRY(platform_open_direct(file->path, flags));
     if (fd < 0)
         return false;
     /* The name may have been given to another file since the first open. */
@@ -175,8 +180,9 @@ ckpt_status os_read(const struct os_file *file, void *buffer, size_t length, uin
     if (file->version && length)
         return os_objects->read(file, buffer, length, offset, err);
     for (size_t done = 0; done < length;) {
-        ssize_t got = RETRY(
-            os_calls.pread(file->fd, (char *)buffer + done, length - done, (off_t)(offset + done)));
+        size_t part = min_u64(length - done, LONGEST_TRANSFER);
+        ssize_t got =
+            RETRY(os_calls.pread(file->fd, (char *)buffer + done, part, (off_t)(offset + done)));
         if (got < 0)
             return transfer_failed(file, "read", errno, err);
         if (got == 0)
@@ -191,8 +197,9 @@ ckpt_status os_write(const struct os_file *file, const void *buffer, size_t leng
                      ckpt_error *err)
 {
     for (size_t done = 0; done < length;) {
-        ssize_t put = RETRY(os_calls.pwrite(file->fd, (const char *)buffer + done, length - done,
-                                            (off_t)(offset + done)));
+        size_t part = min_u64(length - done, LONGEST_TRANSFER);
+        ssize_t put = RETRY(
+            os_calls.pwrite(file->fd, (const char *)buffer + done, part, (off_t)(offset + done)));
         if (put <= 0)
             return transfer_failed(file, "write", put < 0 ? errno : EIO, err);
         done += (size_t)put;

@@ -91,7 +91,7 @@ MUST_CHECK ckpt_status os_map(const struct os_file *file, void **address, ckpt_e
 /* Zeroed, page-aligned memory, in huge pages where there are any. */
 MUST_CHECK ckpt_status os_map_memory(size_t length, void **address, ckpt_error *err);
 
-/* A forked child gets zeros in place of such memory, so writing to it later copies no pages. */
+/* A hint that a forked child may get zeros for such memory, so that no write copies its pages. */
 void os_hide_from_forks(void *address, size_t length);
 
 void os_unmap(void *address, size_t length);

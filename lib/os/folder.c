@@ -8,6 +8,7 @@
 #include "os/calls.h"
 #include "os/file.h"
 #include "os/objects.h"
+#include "os/platform.h"
 #include "os/retry.h"
 
 _Static_assert(sizeof(struct path) >= PATH_MAX, "realpath needs PATH_MAX bytes");
@@ -45,8 +46,8 @@ static ckpt_status stat_with(int (*call)(const char *, struct stat *), const cha
         .device = found.st_dev,
         .inode = found.st_ino,
         .links = found.st_nlink,
-        .modified_ns = nanoseconds(found.st_mtim),
-        .changed_ns = nanoseconds(found.st_ctim),
+        .modified_ns = nanoseconds(STAT_MODIFIED(found)),
+        .changed_ns = nanoseconds(STAT_CHANGED(found)),
     };
     return CKPT_OK;
 }

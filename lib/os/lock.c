@@ -14,6 +14,7 @@
 #include "os/calls.h"
 #include "os/file.h"
 #include "os/folder.h"
+#include "os/platform.h"
 #include "os/retry.h"
 
 struct os_lock {
@@ -199,4 +200,9 @@ ckpt_status os_lock_try(const char *path, struct os_lock **lock, enum os_lock_re
                         ckpt_error *err)
 {
     return acquire(path, LOCK_EX | LOCK_NB, lock, result, err);
+}
+
+long os_lock_holder(const char *path)
+{
+    return platform_lock_holder(path);
 }

@@ -4,9 +4,10 @@
 #include "base/checked.h"
 #include "os/calls.h"
 #include "os/file.h"
+#include "os/platform.h"
 #include "os/process.h"
 
-/* A multiple of every page size that Linux uses. */
+/* A multiple of every page size in use. */
 enum { LARGEST_PAGE = 65536, CACHE_SAMPLES = 16 };
 
 static bool seems_resident(const struct os_file *file, uint64_t offset, uint64_t length)
@@ -48,9 +49,8 @@ bool os_is_cached(const struct os_file *file, uint64_t offset, uint64_t length)
 
 ckpt_status os_map(const struct os_file *file, void **address, ckpt_error *err)
 {
-    /* Without MAP_NORESERVE, a writable map of a model larger than RAM is refused. */
-    void *pages = os_calls.mmap(NULL, file->size, PROT_READ | PROT_WRITE,
-                                MAP_PRIVATE | MAP_NORESERVE, file->fd, 0);
+    void *pages =
+        os_calls.mmap(NULL, file->size, PROT_READ | PROT_WRITE, platform_private_map, file->fd, 0);
     *address = pages == MAP_FAILED ? NULL : pages;
     return *address ? CKPT_OK : error_from_os(err, errno, "%s: cannot map it", file->path);
 }
@@ -62,13 +62,13 @@ ckpt_status os_map_memory(size_t length, void **address, ckpt_error *err)
     *address = pages == MAP_FAILED ? NULL : pages;
     if (!*address)
         return error_set(err, CKPT_NO_MEMORY, "out of memory for %zu bytes", length);
-    os_calls.madvise(pages, length, MADV_HUGEPAGE);
+    os_calls.madvise(pages, length, OS_HUGE_PAGES);
     return CKPT_OK;
 }
 
 void os_hide_from_forks(void *address, size_t length)
 {
-    os_calls.madvise(address, length, MADV_WIPEONFORK);
+    os_calls.madvise(address, length, OS_WIPE_ON_FORK);
 }
 
 void os_unmap(void *address, size_t length)

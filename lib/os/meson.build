@@ -3,9 +3,11 @@ lib_sources += files(
   'file.c',
   'folder.c',
   'guard.c',
-  'holder.c',
+  'linux.c',
   'lock.c',
+  'macos.c',
   'map.c',
   'monitor.c',
+  'posix.c',
   'process.c',
 )

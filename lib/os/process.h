@@ -10,7 +10,7 @@
 bool os_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 void os_thread_join(pthread_t thread);
 
-/* The CPUs that the process may use, by its affinity and its cgroup's quota. At least 1. */
+/* The CPUs that the process may use, on Linux by its affinity and its cgroup. At least 1. */
 unsigned os_cpu_count(void);
 
 long os_process_id(void);

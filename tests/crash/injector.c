@@ -63,7 +63,8 @@ FAULTY(int, unlink, -1, LOOKS, (const char *path), path)
 FAULTY(int, link, -1, GROWS, (const char *from, const char *to), from, to)
 FAULTY(int, rename, -1, GROWS, (const char *from, const char *to, unsigned how), from, to, how)
 FAULTY(struct dirent *, readdir, NULL, LOOKS, (DIR * dir), dir)
-FAULTY(int, madvise, -1, FAULT_MEMORY, (void *at, size_t length, int advice), at, length, advice)
+FAULTY(int, madvise, -1, FAULT_MEMORY, (void *at, size_t length, enum os_advice how), at, length,
+       how)
 FAULTY(int, mincore, -1, FAULT_MEMORY, (void *at, size_t length, unsigned char *in), at, length, in)
 FAULTY(int, thread_create, EAGAIN, FAULT_MEMORY,
        (pthread_t * thread, void *(*run)(void *), void *argument), thread, run, argument)
