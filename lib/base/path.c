@@ -59,6 +59,11 @@ const char *path_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+bool path_is_absolute(const char *path)
+{
+    return path[0] == '/';
+}
+
 bool path_is_url(const char *path)
 {
     size_t first = strcspn(path, "/");

@@ -26,6 +26,9 @@ MUST_CHECK ckpt_status path_parent(struct path *path, const char *of, ckpt_error
 /* The last component of a path that has no trailing slash. */
 const char *path_name(const char *path);
 
+/* Whether it starts at the root. */
+bool path_is_absolute(const char *path);
+
 /* Whether it starts with a scheme and "://". fsspec's chains, as in "a::b://", count as one. */
 bool path_is_url(const char *path);
 

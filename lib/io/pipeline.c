@@ -27,8 +27,8 @@ struct slot {
 struct scheduler {
     const struct pipeline *pipeline;
     size_t slot_count;
-    pthread_mutex_t mutex; /* guards all that follows */
-    pthread_cond_t changed;
+    os_mutex mutex; /* guards all that follows */
+    os_condition changed;
     struct slot slots[MAX_SLOTS];
     size_t next;         /* the first chunk that has not had a slot */
     size_t end;          /* chunks from here on are not wanted; a failure lowers it */
@@ -65,7 +65,7 @@ static void refill_slots(struct scheduler *scheduler)
         slot->serial = pipeline->serial ? pipeline->serial(pipeline->context, slot->chunk)
                                         : PIPELINE_ANY_THREAD;
     }
-    pthread_cond_broadcast(&scheduler->changed);
+    os_condition_wake(&scheduler->changed);
 }
 
 static bool is_finished(const struct scheduler *scheduler)
@@ -129,11 +129,11 @@ static void run_step(struct scheduler *scheduler, struct slot *slot)
     const struct devices *pending = slot->enqueued ? pipeline->devices : NULL;
     slot->enqueued = is_at_serial_step(slot);
     slot->running = true;
-    pthread_mutex_unlock(&scheduler->mutex);
+    os_mutex_unlock(&scheduler->mutex);
     ckpt_status status = devices_wait(pending, CKPT_OK, &failure);
     if (status == CKPT_OK)
         status = step(pipeline->context, slot->chunk, slot->buffer, &failure);
-    pthread_mutex_lock(&scheduler->mutex);
+    os_mutex_lock(&scheduler->mutex);
     slot->running = false;
 
     if (status != CKPT_OK) {
@@ -158,18 +158,18 @@ static void run_or_wait(struct scheduler *scheduler, struct slot *slot)
     if (slot)
         run_step(scheduler, slot);
     else
-        pthread_cond_wait(&scheduler->changed, &scheduler->mutex);
+        os_condition_wait(&scheduler->changed, &scheduler->mutex);
 }
 
 /* Only the calling thread may ask the callback, so a worker hears its answer the next time. */
 static bool ask_caller(void *context)
 {
     struct scheduler *scheduler = context;
-    pthread_mutex_lock(&scheduler->mutex);
+    os_mutex_lock(&scheduler->mutex);
     bool cancelled = scheduler->status == CKPT_CANCELLED;
     scheduler->asked = true;
-    pthread_cond_broadcast(&scheduler->changed);
-    pthread_mutex_unlock(&scheduler->mutex);
+    os_condition_wake(&scheduler->changed);
+    os_mutex_unlock(&scheduler->mutex);
     return cancelled;
 }
 
@@ -177,9 +177,9 @@ static void answer_workers(struct scheduler *scheduler)
 {
     ckpt_error failure = ERROR_INIT;
     scheduler->asked = false;
-    pthread_mutex_unlock(&scheduler->mutex);
+    os_mutex_unlock(&scheduler->mutex);
     bool cancelled = watch_is_cancelled();
-    pthread_mutex_lock(&scheduler->mutex);
+    os_mutex_lock(&scheduler->mutex);
     if (!cancelled)
         return;
     stop_at(scheduler, 0, error_set(&failure, CKPT_CANCELLED, "cancelled by the progress callback"),
@@ -192,10 +192,10 @@ static void *run_worker(void *argument)
     struct scheduler *scheduler = argument;
     struct watch watch = {.is_cancelled = ask_caller, .context = scheduler};
     watch_begin(&watch);
-    pthread_mutex_lock(&scheduler->mutex);
+    os_mutex_lock(&scheduler->mutex);
     while (!is_finished(scheduler))
         run_or_wait(scheduler, next_shared_step(scheduler, false));
-    pthread_mutex_unlock(&scheduler->mutex);
+    os_mutex_unlock(&scheduler->mutex);
     watch_end(&watch);
     return NULL;
 }
@@ -206,9 +206,9 @@ static void report_progress(struct scheduler *scheduler, struct io *io)
     ckpt_error failure = ERROR_INIT;
 
     scheduler->unreported = 0;
-    pthread_mutex_unlock(&scheduler->mutex);
+    os_mutex_unlock(&scheduler->mutex);
     ckpt_status status = io_advance(io, bytes, &failure);
-    pthread_mutex_lock(&scheduler->mutex);
+    os_mutex_lock(&scheduler->mutex);
     if (status != CKPT_OK) {
         stop_at(scheduler, 0, status, &failure);
         refill_slots(scheduler);
@@ -220,7 +220,7 @@ static void run_caller(struct scheduler *scheduler, bool has_workers, struct io 
 {
     /* Were it to wait for the disk between serial steps, the workers would run out of work. */
     bool avoid_serial = has_workers && !scheduler->pipeline->cpu_bound;
-    pthread_mutex_lock(&scheduler->mutex);
+    os_mutex_lock(&scheduler->mutex);
     for (;;) {
         if (scheduler->asked)
             answer_workers(scheduler);
@@ -231,7 +231,7 @@ static void run_caller(struct scheduler *scheduler, bool has_workers, struct io 
         struct slot *slot = next_serial_step(scheduler);
         run_or_wait(scheduler, slot ? slot : next_shared_step(scheduler, avoid_serial));
     }
-    pthread_mutex_unlock(&scheduler->mutex);
+    os_mutex_unlock(&scheduler->mutex);
 }
 
 static ckpt_status run_with(const struct pipeline *pipeline, size_t threads, char *buffers,
@@ -240,15 +240,15 @@ static ckpt_status run_with(const struct pipeline *pipeline, size_t threads, cha
     struct scheduler scheduler = {
         .pipeline = pipeline,
         .slot_count = threads,
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
+        .mutex = OS_MUTEX_INIT,
+        .changed = OS_CONDITION_INIT,
         .end = pipeline->chunks,
     };
     for (size_t i = 0; i < threads; i++)
         scheduler.slots[i].buffer = buffers + i * PIPELINE_BUFFER;
     refill_slots(&scheduler);
 
-    pthread_t workers[MAX_SLOTS];
+    os_thread workers[MAX_SLOTS];
     size_t started = 0;
     while (started + 1 < threads && os_thread_start(&workers[started], run_worker, &scheduler))
         started++;
@@ -259,8 +259,8 @@ static ckpt_status run_with(const struct pipeline *pipeline, size_t threads, cha
     for (size_t i = 0; i < started; i++)
         os_thread_join(workers[i]);
 
-    pthread_cond_destroy(&scheduler.changed);
-    pthread_mutex_destroy(&scheduler.mutex);
+    os_condition_destroy(&scheduler.changed);
+    os_mutex_destroy(&scheduler.mutex);
     if (scheduler.status != CKPT_OK)
         (void)error_copy(err, &scheduler.failure);
     return devices_wait(pipeline->devices, scheduler.status, err);

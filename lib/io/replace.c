@@ -290,7 +290,7 @@ static ckpt_status follow_links(struct path *path, enum os_kind *kind, ckpt_erro
         TRY(os_read_symlink(&target, path->text, err));
         TRY(path_parent(&parent, path->text, err));
         TRY(path_join(&parent, parent.text, target.text, err));
-        TRY(path_set(path, target.text[0] == '/' ? target.text : parent.text, err));
+        TRY(path_set(path, path_is_absolute(target.text) ? target.text : parent.text, err));
     }
 }
 

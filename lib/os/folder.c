@@ -65,7 +65,7 @@ ckpt_status os_lstat(const char *path, struct os_info *info, ckpt_error *err)
 ckpt_status os_absolute(struct path *absolute, const char *path, ckpt_error *err)
 {
     TRY(path_set(absolute, path, err));
-    if (absolute->text[0] == '/' || os_is_object_path(path))
+    if (path_is_absolute(absolute->text) || os_is_object_path(path))
         return CKPT_OK;
     struct path here;
     if (!os_calls.getcwd(here.text, sizeof here.text))

@@ -10,4 +10,5 @@ lib_sources += files(
   'monitor.c',
   'posix.c',
   'process.c',
+  'thread.c',
 )

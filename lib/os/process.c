@@ -1,7 +1,6 @@
-/* Threads, CPUs, clocks, randomness and variables. */
+/* CPUs, clocks, randomness and variables. */
 #include "os/process.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,22 +8,6 @@
 #include "os/calls.h"
 #include "os/platform.h"
 #include "os/retry.h"
-
-bool os_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = os_calls.thread_create(thread, run, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure == 0;
-}
-
-void os_thread_join(pthread_t thread)
-{
-    pthread_join(thread, NULL);
-}
 
 unsigned os_cpu_count(void)
 {

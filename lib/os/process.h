@@ -1,14 +1,8 @@
 /* What the process has around it: threads, CPUs, clocks, randomness and variables. */
 #pragma once
 
-#include <pthread.h>
-#include <stdbool.h>
-
 #include "base/error.h"
-
-/* Starts a thread with every signal blocked. False if it cannot: then do the work without it. */
-bool os_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
-void os_thread_join(pthread_t thread);
+#include "os/thread.h"
 
 /* The CPUs that the process may use, on Linux by its affinity and its cgroup. At least 1. */
 unsigned os_cpu_count(void);

@@ -24,7 +24,7 @@ struct uploader {
 
     /* The monitor guards the rest. */
     long process;
-    pthread_t thread;
+    os_thread thread;
     bool has_thread; /* to be joined */
     bool busy;
     uint64_t requests; /* counts the wakes */
@@ -142,7 +142,7 @@ static uint64_t request(struct uploader *uploader)
     enter(uploader);
     uint64_t ticket = ++uploader->requests;
     bool starts = !uploader->busy, joins = starts && uploader->has_thread, started = true;
-    pthread_t finished = uploader->thread;
+    os_thread finished = uploader->thread;
     uploader->busy = true;
     uploader->given_up = false;
     if (starts)

@@ -43,7 +43,7 @@ static ckpt_status follow(struct links *links, const char *symlink, ckpt_error *
 {
     struct path target, so_far;
     TRY(os_read_symlink(&target, symlink, err));
-    TRY(path_parent(&so_far, target.text[0] == '/' ? "/" : symlink, err));
+    TRY(path_parent(&so_far, path_is_absolute(target.text) ? "/" : symlink, err));
     char *rest;
     for (char *name = strtok_r(target.text, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
         TRY(path_join(&so_far, so_far.text, name, err));

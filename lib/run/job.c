@@ -29,7 +29,7 @@ ckpt_job *job_new(ckpt_run *run, int64_t step, uint32_t flags)
                           .flags = flags,
                           .check_result = ERROR_INIT,
                           .result = ERROR_INIT,
-                          .thread = pthread_self()};
+                          .thread = os_thread_self()};
     return job;
 }
 
@@ -77,7 +77,7 @@ bool job_is_pending(const ckpt_job *job)
 
 bool job_can_be_awaited(const ckpt_job *job)
 {
-    return !pthread_equal(job->thread, pthread_self()) && !run_lock_is_held_by_thread();
+    return !os_thread_is_self(job->thread) && !run_lock_is_held_by_thread();
 }
 
 ckpt_status job_report_failure(ckpt_job *job, ckpt_error *err)

@@ -26,7 +26,7 @@ struct ckpt_job {
     ckpt_error result;
 
     /* The monitor guards the rest. */
-    pthread_t thread; /* the one that is at work on it */
+    os_thread thread; /* the one that is at work on it */
     bool has_worker;  /* `thread` is ours to join */
     bool captured;
     bool stuck; /* it waits for a lock or a store, and no waiter has passed on its last report */

@@ -64,7 +64,7 @@ static void *work(void *argument)
 
 static void launch(ckpt_job *job)
 {
-    pthread_t worker;
+    os_thread worker;
     os_monitor_enter(); /* so that the job cannot end before its thread is known */
     job->captured = !job->borrows && !job->pending.count;
     bool started = job->has_worker =

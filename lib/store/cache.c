@@ -19,9 +19,9 @@ ckpt_status cache_root(struct path *folder, ckpt_error *err)
         return error_prepend(err, CKPT_INVALID, "CKPT_CACHE: ");
     if (own)
         return os_absolute(folder, own, err);
-    if (shared && shared[0] == '/')
+    if (shared && path_is_absolute(shared))
         return path_join(folder, shared, "libckpt", err);
-    if (home && home[0] == '/')
+    if (home && path_is_absolute(home))
         return path_join(folder, home, ".cache/libckpt", err);
     return error_set(err, CKPT_INVALID, "a URL needs a local folder to work in; set CKPT_CACHE");
 }

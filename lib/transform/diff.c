@@ -1,11 +1,11 @@
 /* Comparing two readers, name by name. A chunk is a range of the elements of one name. */
 #include <math.h>
-#include <pthread.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "io/pipeline.h"
+#include "os/thread.h"
 #include "read/reader.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
@@ -35,7 +35,7 @@ struct diff {
     struct tensor_pair *pairs;
     size_t count;
     size_t chunks;
-    pthread_mutex_t mutex; /* guards the findings */
+    os_mutex mutex; /* guards the findings */
 };
 
 /* One side's part of a pipeline's buffer. A complex element takes two of the values. */
@@ -187,13 +187,13 @@ static ckpt_status examine_chunk(void *context, size_t chunk, void *buffer, ckpt
         TRY(examine_piece(pair, at, buffer, &stats, err));
 
     struct diff_stats *all = &pair->stats;
-    pthread_mutex_lock(&diff->mutex);
+    os_mutex_lock(&diff->mutex);
     all->largest = stats.largest > all->largest ? stats.largest : all->largest;
     all->differing += stats.differing;
     all->nans[BEFORE] += stats.nans[BEFORE];
     all->nans[AFTER] += stats.nans[AFTER];
     all->bytes_differ |= stats.bytes_differ;
-    pthread_mutex_unlock(&diff->mutex);
+    os_mutex_unlock(&diff->mutex);
     return CKPT_OK;
 }
 
@@ -259,7 +259,7 @@ static const ckpt_tensor *without_data(const ckpt_reader *reader, const ckpt_ten
 static ckpt_status compare(const ckpt_reader *before, const ckpt_reader *after,
                            ckpt_difference_fn each, void *context, ckpt_error *err)
 {
-    struct diff diff = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    struct diff diff = {.mutex = OS_MUTEX_INIT};
     ckpt_status status = examine(&diff, before, after, err);
     for (size_t i = 0; status == CKPT_OK && i < diff.count; i++) {
         const struct tensor_pair *pair = &diff.pairs[i];
@@ -275,7 +275,7 @@ static ckpt_status compare(const ckpt_reader *before, const ckpt_reader *after,
         };
         each(context, &difference);
     }
-    pthread_mutex_destroy(&diff.mutex);
+    os_mutex_destroy(&diff.mutex);
     mem_free(diff.pairs);
     ckpt_dict_free(diff.streams[BEFORE]);
     ckpt_dict_free(diff.streams[AFTER]);

@@ -1,23 +1,23 @@
 /* libcurl, loaded on first use, so that a program that uses no bucket does not need it. */
 #include "store/s3/libcurl.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "os/guard.h"
+#include "os/library.h"
+#include "os/thread.h"
 
 struct libcurl libcurl;
 
 static bool is_loaded;
 static char problem[256];
 
-/* ISO C has no cast from what dlsym returns to a pointer to a function. */
+/* ISO C has no cast from a pointer to an object to a pointer to a function. */
 static bool find(void *library, const char *name, void *pointer)
 {
-    void *symbol = dlsym(library, name);
+    void *symbol = os_library_find(library, name);
     if (symbol)
         memcpy(pointer, (const void *)&symbol, sizeof symbol);
     return symbol;
@@ -31,16 +31,16 @@ static bool find_all(void *library)
 
 static void load(void)
 {
-    const char *names[] = {"libcurl.so.4", "libcurl-gnutls.so.4"};
+    const char *names[] = {OS_LIBRARY_FILE("curl", "4"), OS_LIBRARY_FILE("curl-gnutls", "4")};
     for (size_t i = 0; i < COUNT_OF(names) && !is_loaded; i++) {
-        void *library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
+        void *library = os_library_open(names[i]);
         is_loaded =
             library && find_all(library) && libcurl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
         if (is_loaded) {
             /* Since 7.66. Unlike multi_wait, it also waits while there is no socket. */
             find(library, "curl_multi_poll", (void *)&libcurl.multi_wait);
         } else if (!*problem) {
-            const char *said = dlerror();
+            const char *said = os_library_failure();
             snprintf(problem, sizeof problem, "%s", said ? said : "it fails to start");
         }
     }
@@ -48,9 +48,9 @@ static void load(void)
 
 ckpt_status libcurl_load(ckpt_error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static os_once once = OS_ONCE_INIT;
     struct os_guard guard = os_guard_begin();
-    pthread_once(&once, load);
+    os_call_once(&once, load);
     os_guard_end(guard);
     if (is_loaded)
         return CKPT_OK;

@@ -28,7 +28,7 @@ struct sender {
     struct upload *upload;
     void *buffer;
     size_t part, length;
-    pthread_t thread;
+    os_thread thread;
     bool has_thread;
     atomic_bool is_busy;
     ckpt_error failure;
