@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "base/error.h"
 
@@ -39,6 +40,19 @@ void strings_clear(struct strings *list);
 
 bool text_starts_with(const char *string, const char *prefix);
 bool text_ends_with(const char *string, const char *suffix);
+
+/* Neither POSIX nor macOS has memrchr. */
+#if !defined(__linux__) || defined(CKPT_OS_POSIX)
+static inline const void *text_last_byte(const void *bytes, int byte, size_t length)
+{
+    for (const unsigned char *at = bytes; length > 0; length--)
+        if (at[length - 1] == (unsigned char)byte)
+            return at + length - 1;
+    return NULL;
+}
+#undef memrchr
+#define memrchr text_last_byte
+#endif
 
 /* Not strcasecmp, since in a Turkish locale "GIB" would differ from "GiB". */
 bool text_equals_in_any_case(const char *a, const char *b);
