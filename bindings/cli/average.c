@@ -39,8 +39,13 @@ static ckpt_status read_weights(const char *list, struct sources *sources, ckpt_
     size_t given = 0;
     ckpt_status status = CKPT_OK;
     sources->weights = or_exit(calloc(sources->count, sizeof(double)));
-    for (; status == CKPT_OK && rest; given++)
-        status = read_score(strsep(&rest, ","), &sources->weights[given % sources->count], err);
+    for (; status == CKPT_OK && rest; given++) {
+        char *comma = strchr(rest, ',');
+        if (comma)
+            *comma = '\0';
+        status = read_score(rest, &sources->weights[given % sources->count], err);
+        rest = comma ? comma + 1 : NULL;
+    }
     free(copy);
     if (status != CKPT_OK)
         return fail(err, status, "--weights takes numbers with commas between them, not \"%s\"",

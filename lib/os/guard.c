@@ -67,7 +67,7 @@ void os_guard_end(struct os_guard guard)
 {
     if (!guard.was_blocked) {
         sigset_t sigpipe = only_sigpipe();
-#ifndef __APPLE__ /* which lacks the call, and where libcurl sets SO_NOSIGPIPE on each socket */
+#ifndef __APPLE__ /* which lacks the call, and where os_open_socket prevents the signal */
         sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
 #endif
         pthread_sigmask(SIG_UNBLOCK, &sigpipe, NULL);

@@ -10,5 +10,6 @@ lib_sources += files(
   'monitor.c',
   'posix.c',
   'process.c',
+  'socket.c',
   'thread.c',
 )

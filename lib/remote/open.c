@@ -146,7 +146,7 @@ static ckpt_status exchange_scores(ckpt_run *run, struct io *io, ckpt_error *err
     return CKPT_OK;
 }
 
-static ckpt_status wait(ckpt_run *run, ckpt_error *err)
+static ckpt_status wait_for_uploads(ckpt_run *run, ckpt_error *err)
 {
     struct io io = io_start(&run->options);
     TRY(take_missing_token(run, &io, err));
@@ -179,7 +179,7 @@ static const struct tier_calls calls = {
     .measure = measure,
     .spare = spare_for_store,
     .prune = prune_tiers,
-    .wait = wait,
+    .wait = wait_for_uploads,
     .destroy = destroy,
 };
 

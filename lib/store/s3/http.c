@@ -5,6 +5,7 @@
 
 #include "os/guard.h"
 #include "os/process.h"
+#include "os/socket.h"
 #include "store/s3/pool.h"
 
 #define BUFFER_BYTES (512L << 10)
@@ -72,7 +73,7 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 {
     (void)context;
     (void)purpose;
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    return os_open_socket(address->family, address->socktype, address->protocol);
 }
 
 static bool add_header(struct transfer *transfer, const char *line)
