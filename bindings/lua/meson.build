@@ -62,6 +62,7 @@ foreach flavor, interpreter : {
     }
     lua_module_arguments = {
       'name_prefix': '',
+      'name_suffix': 'so', # on macOS too
       'link_whole': lua_archive,
       'dependencies': libckpt_dep,
       'link_args': '-Wl,--exclude-libs,libckpt.a',

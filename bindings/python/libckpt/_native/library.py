@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -178,8 +179,9 @@ def _check_version(library: ctypes.CDLL, path: str) -> None:
 
 
 def _load() -> ctypes.CDLL:
+    file = "libckpt.dylib" if sys.platform == "darwin" else "libckpt.so"
     path = os.environ.get("CKPT_LIBRARY") or os.path.join(
-        os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "libckpt.so"
+        os.path.dirname(os.path.dirname(os.path.abspath(__file__))), file
     )
     try:
         library = ctypes.CDLL(path)
@@ -190,7 +192,7 @@ def _load() -> ctypes.CDLL:
     except (OSError, AttributeError) as error:
         raise ImportError(
             f"cannot load the libckpt C library ({error}); "
-            f"reinstall the package, or set CKPT_LIBRARY to a libckpt.so of version {VERSION}",
+            f"reinstall the package, or set CKPT_LIBRARY to a {file} of version {VERSION}",
             path=path,
         ) from None
     return library
