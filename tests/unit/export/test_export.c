@@ -535,7 +535,7 @@ static int renames_left;
 
 static int die_at_a_rename(const char *from, const char *to, unsigned flags)
 {
-    if (flags == OS_RENAME_EXCHANGE) {
+    if (flags == OS_RENAME_EXCHANGE || (flags && !LINUX_LAYER)) {
         errno = EINVAL;
         return -1;
     }

@@ -127,7 +127,7 @@ static void the_old_folder_stays_until_the_exchange_is_durable(void **state)
 {
     (void)state;
     start_with_old();
-    fail_change(3, false);
+    fail_change(LINUX_LAYER ? 3 : 10, false); /* the last sync, after one rename or seven tries */
     assert_fails(replace(), CKPT_NOT_DURABLE, "power cut");
     stop_failing();
     assert_true(exists(only_match("home", ".x-work-", "/file")));

@@ -57,7 +57,7 @@ static void assert_warned_once_of(const char *lock)
     char holder[64];
     snprintf(holder, sizeof holder, "waiting for process %d to release ", getpid());
     const char *warnings = take_warnings();
-    assert_contains(warnings, holder);
+    assert_contains(warnings, LINUX_LAYER ? holder : "waiting for another process to release ");
     assert_contains(warnings, lock);
     assert_string_equal(strchr(warnings, '\n'), "\n");
 }

@@ -2,11 +2,14 @@
 #include "support.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +18,7 @@
 #include "os/folder.h"
 #include "os/lock.h"
 #include "os/process.h"
+#include "os/socket.h"
 
 static ssize_t stuttering_pwrite(int fd, const void *buffer, size_t length, off_t offset)
 {
@@ -34,6 +38,40 @@ static void interrupted_and_short_writes_are_finished(void **state)
     char *text = get_file("f", NULL);
     assert_string_equal(text, "0123456789");
     free(text);
+}
+
+static uint64_t transferred;
+
+static ssize_t pwrite_as_on_macos(int fd, const void *buffer, size_t length, off_t offset)
+{
+    (void)fd, (void)buffer;
+    errno = EINVAL;
+    if (length > INT_MAX || (uint64_t)offset != transferred)
+        return -1;
+    transferred += length;
+    return (ssize_t)length;
+}
+
+static ssize_t pread_as_on_macos(int fd, void *buffer, size_t length, off_t offset)
+{
+    return pwrite_as_on_macos(fd, buffer, length, offset);
+}
+
+static void a_transfer_of_2_gib_goes_in_parts(void **state)
+{
+    (void)state;
+    struct os_file file;
+    size_t length = (size_t)INT_MAX + 5;
+    void *untouched = mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(untouched != MAP_FAILED);
+    os_calls.pwrite = pwrite_as_on_macos;
+    os_calls.pread = pread_as_on_macos;
+    assert_ok(os_create(&file, "f", &err));
+    assert_ok(os_write(&file, untouched, length, 0, &err));
+    assert_ok(os_read(&file, untouched, length, length, &err));
+    assert_int_equal(transferred, 2 * length);
+    os_close(&file);
+    munmap(untouched, length);
 }
 
 static void reading_past_the_end_is_damage(void **state)
@@ -101,6 +139,39 @@ static void rename_new_keeps_the_target_without_kernel_help(void **state)
     assert_int_equal(size_of("b"), 2);
 }
 
+static void the_real_renames_never_replace_a_file(void **state)
+{
+    (void)state;
+    bool swapped;
+    put_text("a", "1");
+    put_text("b", "22");
+    assert_fails(os_rename_new("a", "b", &err), CKPT_EXISTS, "cannot rename a to b");
+    assert_ok(os_exchange("a", "b", &swapped, &err));
+    assert_int_equal(swapped, LINUX_LAYER);
+    assert_int_equal(size_of(swapped ? "b" : "a"), 1);
+    assert_int_equal(size_of(swapped ? "a" : "b"), 2);
+}
+
+static void a_hard_link_to_a_symlink_is_a_symlink(void **state)
+{
+    (void)state;
+    bool linked;
+    struct os_info info;
+    put_text("f", "x");
+    assert_int_equal(symlink("f", "a"), 0);
+    assert_ok(os_link("a", "b", &linked, &err));
+    assert_ok(os_lstat("b", &info, &err));
+    assert_int_equal(info.kind, OS_SYMLINK);
+}
+
+static void a_socket_is_closed_on_exec(void **state)
+{
+    (void)state;
+    int fd = os_open_socket(AF_UNIX, SOCK_STREAM, 0);
+    assert_int_equal(fcntl(fd, F_GETFD), FD_CLOEXEC);
+    close(fd);
+}
+
 static enum os_lock_result try_lock(void)
 {
     struct os_lock *lock;
@@ -151,7 +222,7 @@ static void lock_dies_with_its_owner_though_a_child_lives(void **state)
     assert_int_equal(after, OS_LOCK_HELD);
 }
 
-static void cpu_count_follows_affinity(void **state)
+static void cpu_count_follows_affinity_on_linux(void **state)
 {
     (void)state;
     cpu_set_t before;
@@ -162,21 +233,25 @@ static void cpu_count_follows_affinity(void **state)
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
     unsigned count = os_cpu_count();
     sched_setaffinity(0, sizeof before, &before);
-    assert_int_equal(count, 1);
+    assert_int_equal(count, LINUX_LAYER ? 1 : sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(interrupted_and_short_writes_are_finished),
+        TEST(a_transfer_of_2_gib_goes_in_parts),
         TEST(reading_past_the_end_is_damage),
         TEST(fifo_is_refused_without_hanging),
         TEST(direct_io_is_not_enabled_on_a_replaced_file),
         TEST(removing_a_tree_never_follows_symlinks),
         TEST(rename_new_keeps_the_target_without_kernel_help),
+        TEST(the_real_renames_never_replace_a_file),
+        TEST(a_hard_link_to_a_symlink_is_a_symlink),
+        TEST(a_socket_is_closed_on_exec),
         TEST(lock_excludes_its_own_process),
         TEST(lock_dies_with_its_owner_though_a_child_lives),
-        TEST(cpu_count_follows_affinity),
+        TEST(cpu_count_follows_affinity_on_linux),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

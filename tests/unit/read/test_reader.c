@@ -70,6 +70,15 @@ static ssize_t every_read_would_wait(int fd, void *buffer, size_t length, off_t 
     return -1;
 }
 
+/* Without direct I/O, a cold file is read tensor by tensor, as a warm one is. */
+static void assert_read_as_a_cold_file(void)
+{
+    if (LINUX_LAYER)
+        assert_in_range(meter()->reads, 4, 12);
+    else
+        assert_true(meter()->reads > 12);
+}
+
 /* mincore hides what is cached of another user's file. */
 static void cold_file_of_another_user_is_read_in_whole_chunks(void **state)
 {
@@ -81,7 +90,7 @@ static void cold_file_of_another_user_is_read_in_whole_chunks(void **state)
     os_calls.pread_cached = every_read_would_wait;
     reset_meter();
     assert_holds(PATH, OPTIONS(.io_mode = CKPT_IO_AUTO), saved);
-    assert_in_range(meter()->reads, 4, 12);
+    assert_read_as_a_cold_file();
     ckpt_dict_free(saved);
 }
 
@@ -92,7 +101,7 @@ static void cold_file_is_read_in_whole_chunks(void **state)
     os_calls.mincore = nothing_is_cached;
     reset_meter();
     assert_holds(PATH, OPTIONS(.io_mode = CKPT_IO_AUTO), saved);
-    assert_in_range(meter()->reads, 4, 12);
+    assert_read_as_a_cold_file();
     ckpt_dict_free(saved);
 }
 

@@ -11,6 +11,13 @@
 
 #include "libckpt.h"
 
+/* False on the POSIX layer, which has no direct I/O, rename flags, affinity or list of locks. */
+#if defined(__linux__) && !defined(CKPT_OS_POSIX)
+#define LINUX_LAYER true
+#else
+#define LINUX_LAYER false
+#endif
+
 /* The error that tests pass to the library, and that the two assertions below look at. */
 extern ckpt_error err;
 

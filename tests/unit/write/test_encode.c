@@ -134,7 +134,7 @@ static void refused_direct_io_falls_back(void **state)
         ckpt_dict_save(dict, "f", OPTIONS(.io_mode = CKPT_IO_AUTO, .flags = CKPT_NO_SYNC), &err));
     assert_int_equal(direct_writes, 0);
     assert_ok(ckpt_dict_save(dict, "f", OPTIONS(.io_mode = CKPT_IO_AUTO), &err));
-    assert_true(direct_writes > 0);
+    assert_int_equal(direct_writes > 0, LINUX_LAYER);
     assert_serializes_as(dict, "f");
     ckpt_dict_free(dict);
 }
