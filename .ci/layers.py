@@ -2,6 +2,7 @@
 
 The order is that of the tables in doc/development.md, so that the page cannot go out of date. A
 folder may use only itself and those listed before it, and no files may use each other in a cycle.
+Only lib/base and lib/os may use the system's own headers, or its threads.
 """
 
 import ast
@@ -16,6 +17,12 @@ from pathlib import Path
 PAGE = Path("doc/development.md")
 LIBRARY = Path("lib")
 PACKAGE = Path("bindings/python/libckpt")
+
+# Those of ISO C, the compiler and the dependencies, and two of POSIX that only compare strings.
+PORTABLE_HEADER = re.compile(
+    r"(assert|ctype|errno|float|inttypes|limits|locale|math|std\w+|string|time"
+    r"|\w+intrin|arm_neon|cpuid|curl/curl|jansson|zlib|fnmatch|strings)\.h"
+)
 
 # For each file, the files that it uses, each with one name that it takes from there.
 Uses = dict[Path, dict[Path, str]]
@@ -100,8 +107,19 @@ def cycle_faults(uses: Mapping[Path, Mapping[Path, str]]) -> Iterator[str]:
         yield f"a cycle: {files[0]} uses " + ", which uses ".join(steps)
 
 
+def system_faults() -> Iterator[str]:
+    """The headers of lib/os bring in pthread.h, so its names are looked for too."""
+    pattern = re.compile(r"^#\s*include <([^>]+)>|\b((?:pthread|PTHREAD)_\w+)", re.MULTILINE)
+    for file in sorted(LIBRARY.rglob("*.[ch]")):
+        if file.relative_to(LIBRARY).parts[0] in ("base", "os"):
+            continue
+        for header, name in pattern.findall(file.read_text()):
+            if not PORTABLE_HEADER.fullmatch(header):
+                yield f"{file} uses {header or name}, which is for lib/base and lib/os alone"
+
+
 def main(build: str) -> int:
-    faults: list[str] = []
+    faults = list(system_faults())
     for uses, root in (includes(), LIBRARY), (calls(Path(build)), LIBRARY), (imports(), PACKAGE):
         faults += [*order_faults(uses, root), *cycle_faults(uses)]
     for fault in dict.fromkeys(faults):

@@ -10,9 +10,11 @@ import pytest
 SCRIPT = Path(__file__).resolve().parents[2] / ".ci/layers.py"
 PACKAGE = "bindings/python/libckpt"
 SOUND = {
-    "doc/development.md": "| `lib/low/` |\n| `lib/high/` |\n"
+    "doc/development.md": "| `lib/os/` |\n| `lib/low/` |\n| `lib/high/` |\n"
     "| `libckpt/_low/` |\n| `libckpt/_high/` |\n",
-    "lib/low/a.c": "int a(void) { return 1; }",
+    "lib/os/calls.h": "#include <pthread.h>\npthread_t start(void);",
+    "lib/os/calls.c": "#include <unistd.h>",
+    "lib/low/a.c": "#include <stdint.h>\nint a(void) { return 1; }",
     "lib/low/b.c": "int a(void); int b(void) { return a(); }",
     "lib/high/c.h": "int c(void);",
     "lib/high/c.c": '#include "high/c.h"\nint b(void); int c(void) { return b(); }',
@@ -49,6 +51,8 @@ def test_folders_in_order_pass(tmp_path):
         ("lib/low/d.h", '#include "../high/c.h"', "lib/low/d.h uses ../high/c.h"),
         ("lib/low/d.c", "int c(void); int d(void) { return c(); }", "lib/low/d.c uses c from"),
         ("lib/low/a.c", "int b(void); int a(void) { return b(); }", "a cycle: lib/low/"),
+        ("lib/low/d.h", "#include <unistd.h>", "lib/low/d.h uses unistd.h, which is for"),
+        ("lib/low/d.h", '#include "os/calls.h"\npthread_t d;', "lib/low/d.h uses pthread_t"),
         ("lib/new/d.c", "int d;", "lib/new must both exist and have a row"),
         (f"{PACKAGE}/_low/d.py", "def late():\n from .._high import c", "_low/d.py uses c from"),
         (f"{PACKAGE}/_low/d.py", "import libckpt._high.c", "_low/d.py uses libckpt._high.c"),
