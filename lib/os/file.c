@@ -110,7 +110,7 @@ ckpt_status os_open_or_create(struct os_file *file, const char *path, ckpt_error
 bool os_enable_direct(struct os_file *file, bool writing)
 {
     int flags = (writing ? O_WRONLY : O_RDONLY) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-    int fd = file->version ? -1 : RETRY(platform_open_direct(file->path, flags));
+    int fd = file->version ? -1 : RETRY(platform_open_direct(&os_calls, file->path, flags));
     if (fd < 0)
         return false;
     /* The name may have been given to another file since the first open. */

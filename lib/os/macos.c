@@ -10,13 +10,13 @@
 
 #include "os/retry.h"
 
-int platform_open_direct(const char *path, int flags)
+int platform_open_direct(const struct os_calls *calls, const char *path, int flags)
 {
-    int fd = os_calls.open(path, flags, 0);
+    int fd = calls->open(path, flags, 0);
     if (fd < 0 || fcntl(fd, F_NOCACHE, 1) != -1)
         return fd;
     int failure = errno;
-    os_calls.close(fd);
+    calls->close(fd);
     errno = failure;
     return -1;
 }

@@ -4,6 +4,7 @@ lib_sources += files(
   'folder.c',
   'guard.c',
   'linux.c',
+  'linux_proc.c',
   'lock.c',
   'macos.c',
   'map.c',

@@ -1,5 +1,5 @@
 /*
- * What each platform supplies. linux.c is one layer and posix.c another, of which macos.c replaces
+ * What each platform supplies. linux*.c is one layer and posix.c another, of which macos.c replaces
  * a part. All are compiled, and those of other platforms are empty. CKPT_OS_POSIX forces posix.c.
  */
 #pragma once
@@ -37,8 +37,8 @@ int platform_rename(const char *from, const char *to, unsigned flags);
 int platform_madvise(void *address, size_t length, enum os_advice advice);
 int platform_mincore(void *address, size_t length, unsigned char *resident);
 
-/* Like os_calls.open, for a descriptor whose transfers bypass the page cache. */
-int platform_open_direct(const char *path, int flags);
+/* Like calls->open, for a descriptor whose transfers bypass the page cache. */
+int platform_open_direct(const struct os_calls *calls, const char *path, int flags);
 
 /* The flags of mmap for a private map that is seldom written, and may be larger than RAM. */
 extern const int platform_private_map;

@@ -61,9 +61,9 @@ long platform_lock_holder(const char *path)
 
 #ifndef OS_MACOS
 
-int platform_open_direct(const char *path, int flags)
+int platform_open_direct(const struct os_calls *calls, const char *path, int flags)
 {
-    (void)path, (void)flags;
+    (void)calls, (void)path, (void)flags;
     return not_in_posix();
 }
 
