@@ -97,8 +97,7 @@ run_port() {
     read -ra suites <<<"$2"
     say "building in build/$1"
     configure "$1" -Dauto_features=disabled -Dtests=enabled -Dbuildtype=plain "${@:3}" &&
-        MALLOC_PERTURB_=0 meson_tests "$1" "${suites[@]/#/--suite=}" --timeout-multiplier=3 \
-            --wrapper="env --chdir=${SCRATCH:-$PWD/build/$1}"
+        MALLOC_PERTURB_=0 meson_tests "$1" "${suites[@]/#/--suite=}" --timeout-multiplier=3
 }
 
 # in_memory COMMAND...: has its tests work on tmpfs if that has room, since most wait for the disk.
@@ -109,7 +108,7 @@ in_memory() {
         return
     fi
     folder=$(mktemp -d /dev/shm/ckpt-port-XXXXXX) || return
-    SCRATCH=$folder "$@" || status=1
+    CKPT_SCRATCH=$folder "$@" || status=1
     rm -rf "$folder"
     return $status
 }

@@ -34,8 +34,10 @@ int enter_scratch(void **state)
     umask(022);
     if (!*home.text && !getcwd(home.text, sizeof home.text))
         return -1;
-    /* In the build folder, since a temporary filesystem may lack direct I/O. */
-    if (path_join(&scratch, home.text, "scratch-XXXXXX", NULL) != CKPT_OK || !mkdtemp(scratch.text))
+    /* By default in the build folder, since a temporary filesystem may lack direct I/O. */
+    const char *given = getenv("CKPT_SCRATCH");
+    if (path_join(&scratch, given ? given : home.text, "scratch-XXXXXX", NULL) != CKPT_OK ||
+        !mkdtemp(scratch.text))
         return -1;
     return chdir(scratch.text);
 }
