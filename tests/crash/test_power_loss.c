@@ -183,14 +183,17 @@ static void every_state_after_a_power_cut_recovers(void **state)
 {
     (void)state;
     for (size_t i = 0; i < filesystem_count; i++)
-        play_scenarios(&filesystems[i], thorough || i == 0 ? judge_closely : judge_without_debris);
+        if (LINUX_LAYER || i != 1) /* the POSIX layer itself refuses all that NFS does */
+            play_scenarios(&filesystems[i],
+                           thorough || i == 0 ? judge_closely : judge_without_debris);
     report("one power cut");
 }
 
 static void what_a_killed_process_left_unsynced_is_not_relied_on(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < (thorough ? filesystem_count : 3); i++)
+    size_t usual = LINUX_LAYER ? 3 : 1;
+    for (size_t i = 0; i < (thorough ? filesystem_count : usual); i++)
         play_stories(&filesystems[i], judge_without_debris);
     report("a kill, the next process, and a power cut");
 }
@@ -401,7 +404,8 @@ int main(int argc, char **argv)
     samples = given ? (int)strtol(given, NULL, 10) : samples;
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
-    os_calls.reflink = filesystem_clone;
+    if (LINUX_LAYER)
+        os_calls.reflink = filesystem_clone;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(every_state_after_a_power_cut_recovers, start_counting),
         cmocka_unit_test_setup(what_a_killed_process_left_unsynced_is_not_relied_on,
