@@ -53,6 +53,7 @@ test(
     dependencies: [internal_dep, cmocka],
   ),
   suite: ['crash', 'exhaustive', 'power'],
+  priority: 1, # the longest starts first
   protocol: 'tap',
   env: exhaustive_env,
   timeout: 1800,
