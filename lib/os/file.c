@@ -131,7 +131,7 @@ bool os_is_within_fd_limit(const struct os_file *file, unsigned percent)
     uint64_t highest = (uint64_t)(file->direct_fd > file->fd ? file->direct_fd : file->fd);
     struct rlimit limit;
     return file->version || getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
-           highest * 100 / percent < limit.rlim_cur;
+           highest * 100 / percent < (uint64_t)limit.rlim_cur;
 }
 
 /* Returns an errno. An interrupted close has still released its descriptor. */
