@@ -3,7 +3,7 @@
 
 # What `./dev test all` runs, and .ci/run too.
 # shellcheck disable=SC2034
-test_parts=(faults sanitizers frameworks remote portability)
+test_parts=(faults sanitizers frameworks remote portability vendoring)
 
 say() {
     echo "dev: $*"
@@ -22,6 +22,7 @@ present() {
     dpkg-dev) command -v dpkg-source || ! command -v dpkg ;;
     gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) [[ -f $(aarch64-linux-gnu-gcc -print-file-name=libc.a) ]] ;;
+    llvm) command -v llvm-ar ;;
     musl-tools) command -v musl-gcc ;;
     qemu-user) command -v qemu-aarch64 ;;
     ninja-build) command -v ninja ;;

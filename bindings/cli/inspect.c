@@ -240,6 +240,10 @@ static ckpt_status open_all(const char *path, const ckpt_options *io, ckpt_reade
         ckpt_status status = ckpt_reader_open_item(path, ".", io, reader, err);
         if (status != CKPT_WRONG_FORMAT)
             return status;
+        ckpt_error whole = *err;
+        TRY(ckpt_reader_open(path, io, reader, err));
+        complain("warning: only its weights are shown, since %s", whole.message);
+        return CKPT_OK;
     }
     return ckpt_reader_open(path, io, reader, err);
 }

@@ -74,7 +74,7 @@ foreach flavor, lookup : {
       'name_suffix': 'so', # on macOS too
       'link_whole': lua_archive,
       'dependencies': libckpt_dep,
-      'link_args': '-Wl,--exclude-libs,libckpt.a',
+      'link_args': cc.get_supported_link_arguments('-Wl,--exclude-libs,libckpt.a'),
       'install': true,
       'install_dir': get_option('libdir') / 'lua' / (flavor == 'jit' ? '5.1' : flavor),
     }

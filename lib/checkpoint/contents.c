@@ -87,7 +87,11 @@ static ckpt_status open_imported(const ckpt_checkpoint *checkpoint, const char *
 {
     const char *path = checkpoint->info.path;
     TRY(trainer_weights_explain(checkpoint, err));
-    TRY(reader_open_any(path, item, &checkpoint->options, reader, err));
+    ckpt_status status = reader_open_any(path, item, &checkpoint->options, reader, err);
+    /* That is the item's name where the weights are safetensors. */
+    if (status == CKPT_MISMATCH && item && strcmp(item, MODEL_STEM) == 0)
+        status = reader_open_any(path, NULL, &checkpoint->options, reader, err);
+    TRY(status);
     if (reader_is_imported(*reader))
         return CKPT_OK;
     ckpt_reader_free(*reader);

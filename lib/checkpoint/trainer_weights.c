@@ -22,7 +22,7 @@ static const struct engine {
     const char *advice;
 } engines[] = {
     {"pytorch_model_fsdp.bin",
-     "FSDP's format; convert its pytorch_model_fsdp.bin with `python -m libckpt convert SRC DEST`"},
+     "FSDP's format; convert its pytorch_model_fsdp.bin with `ckpt convert SRC DEST`"},
     {FSDP_WEIGHTS, "FSDP's format; gather them with `accelerate merge-weights`, or load them with "
                    "FSDP and save the model"},
     {DEEPSPEED_MODEL, "DeepSpeed's format; gather them with its zero_to_fp32.py"},

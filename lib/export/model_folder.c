@@ -249,8 +249,10 @@ static ckpt_status write_file(struct export_job *job, ckpt_error *err)
                          "%s has no one model to make %s of; name one of its files or subfolders, "
                          "or write to a folder",
                          reader_path(request->source), request->destination);
-    if (!path_is_url(request->destination)) /* which its save checks */
+    if (!path_is_url(request->destination)) { /* which its save checks */
         TRY(destination_check_file(request->destination, err));
+        TRY(entry_refuse_overwrite(request->source, request->destination, err));
+    }
     TRY(name_other_weights(job, err));
     struct weights weights = {.tensors = request->tensors, .source = request->source};
     TRY(weights_write(&weights, &job->to, err));

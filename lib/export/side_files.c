@@ -8,6 +8,7 @@
 #include "checkpoint/checkpoint.h"
 #include "export/belongings.h"
 #include "format/foreign/detect.h"
+#include "format/foreign/file_names.h"
 #include "format/foreign/model_config.h"
 #include "format/foreign/model_files.h"
 #include "format/json/json.h"
@@ -17,6 +18,7 @@
 #include "io/plain.h"
 #include "io/walk.h"
 #include "os/file.h"
+#include "read/formats/formats.h"
 #include "transform/pattern.h"
 
 /* What a line of the log has room for, with some to spare. */
@@ -160,8 +162,21 @@ static ckpt_status leave_out_main(struct side_files *side, const struct file_rec
     return CKPT_OK;
 }
 
-/* The pickles that a folder's model was read from are not left behind, and nor is their index. */
-static ckpt_status find_imported(struct side_files *side, ckpt_error *err)
+/* Whether it is one of the pickles that were `read`, or the index of those. */
+static bool was_read(const char *name, const struct file_records *read)
+{
+    const char *first = read->at[0].name, *index = strstr(name, ".index.");
+    size_t stem = strcspn(name, ".");
+    return file_records_contain(read, name) ||
+           (index && strncmp(first, name, stem) == 0 && strstr(first + stem, "-of-"));
+}
+
+/*
+ * What the model was made from is not left behind. Without the files that were `read`, as for a
+ * reader of memory, that is a guess.
+ */
+static ckpt_status find_imported(struct side_files *side, const struct file_records *read,
+                                 ckpt_error *err)
 {
     struct strings *left = &side->left;
     size_t kept = 0;
@@ -171,8 +186,9 @@ static ckpt_status find_imported(struct side_files *side, ckpt_error *err)
     ckpt_status status = CKPT_OK;
     for (size_t i = 0; i < left->count; i++) {
         char *name = left->at[i];
-        bool is_source =
-            has_usual ? model_file_is_pickled_model(name) : detect_by_name(name) != NULL;
+        bool is_source = read        ? was_read(name, read)
+                         : has_usual ? model_file_is_pickled_model(name)
+                                     : detect_by_name(name) != NULL;
         if (strchr(name, '/') || !is_source) {
             left->at[kept++] = name;
             continue;
@@ -227,7 +243,7 @@ static ckpt_status list_beside(struct side_files *side, const struct file_record
         return CKPT_OK;
     TRY(list_folder(side, destination, err));
     if (!index_tensor_suffix(read->at[0].name))
-        TRY(find_imported(side, err));
+        TRY(find_imported(side, imported ? read : NULL, err));
     /* A pickle may hold more than was read, so a folder that is converted in place keeps it. */
     struct file_records none = {0};
     return leave_out_main(side, imported ? &none : read, own.stem.text, err);
@@ -320,6 +336,16 @@ static ckpt_status copy_config(struct filling *filling, const char *from, const 
     return io_advance(&filling->io, seen->size, err);
 }
 
+static ckpt_status verify_archive(const char *from, const char *copy, const struct filling *filling,
+                                  ckpt_error *err)
+{
+    struct io silent = io_without_progress(&filling->io);
+    ckpt_status status = imported_verify_archive(copy, &silent, err);
+    if (status != CKPT_DAMAGED)
+        return status;
+    return error_prepend(err, status, "%s is damaged, as its copy shows: ", from);
+}
+
 static ckpt_status copy_file(const struct side_files *side, const struct file_record *file,
                              struct filling *filling, ckpt_error *err)
 {
@@ -335,6 +361,8 @@ static ckpt_status copy_file(const struct side_files *side, const struct file_re
     TRY(status);
     if (side->recorded && (seen.size != file->size || seen.crc != file->crc))
         return error_set(err, CKPT_DAMAGED, "%s fails its checksum", from.text);
+    if (!side->recorded && file_name_is_archive(file->name))
+        TRY(verify_archive(from.text, to.text, filling, err));
     if (filling->dtype && model_file_is_weights(file->name) && !model_file_is_text(file->name) &&
         !model_file_is_training(file->name, false))
         TRY(filling_warn(filling,

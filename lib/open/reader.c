@@ -72,6 +72,9 @@ static ckpt_status open_any(const char *path, const char *item, const ckpt_optio
 
     /* The Hugging Face Trainer leaves its final model beside its checkpoints. */
     ckpt_status status = reader_open_any(path, item, options, reader, err);
+    if (status == CKPT_MISMATCH && item && kind == PATH_FOLDER &&
+        checkpoint_step_of(path_name(path)) >= 0 && strcmp(item, MODEL_STEM) == 0)
+        status = reader_open_any(path, NULL, options, reader, err);
     if (any_model && (kind == PATH_FOLDER || kind == PATH_RUN))
         status = open_parts(path, kind, status, options, reader, err);
     if (status == CKPT_NOT_FOUND && kind == PATH_RUN)

@@ -3,6 +3,7 @@
 
 #include "checkpoint/identify.h"
 #include "export/destination.h"
+#include "format/foreign/entries.h"
 #include "format/foreign/model_files.h"
 #include "os/folder.h"
 #include "read/locate.h"
@@ -61,6 +62,10 @@ static ckpt_status verify_model(struct verification *job, const char *path, ckpt
     ckpt_finding finding = {.path = path};
     ckpt_reader *reader = NULL;
     finding.status = ckpt_reader_open(path, &job->io.options, &reader, &problem);
+    /* What a pickle has under the usual name of weights may be something else. */
+    if (finding.status == CKPT_WRONG_FORMAT &&
+        reader_open_any(path, ENTRY_ALL, &job->io.options, &reader, NULL) == CKPT_OK)
+        finding.status = CKPT_OK;
     if (finding.status == CKPT_OK)
         finding.status = check_reader(job, reader, &finding, &problem);
     ckpt_reader_free(reader);

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "os/folder.h"
 #include "read/catalog.h"
 #include "read/formats/formats.h"
 #include "tensor/dict.h"
@@ -78,16 +79,39 @@ static ckpt_status read_tree(const ckpt_reader *reader, ckpt_tree **tree, ckpt_e
 
 ckpt_status entry_exists(const ckpt_reader *reader, const char *name, bool *exists, ckpt_error *err)
 {
-    if (reader_is_imported(reader)) {
-        *exists = imported_has_entry(reader->files, name);
-        return CKPT_OK;
-    }
     ckpt_tree *tree = NULL;
     TRY(read_tree(reader->entry.whole ? reader->entry.whole : reader, &tree, err));
     const struct tree_node *found = find_entry(tree, name);
     *exists = found && found->node.kind == CKPT_NODE_DICT;
     ckpt_tree_free(tree);
     return CKPT_OK;
+}
+
+void entry_warn_of_passed_over(const ckpt_reader *reader, const char *verb)
+{
+    const char *others = imported_passed_over(reader->files);
+    struct io io = io_start(&reader->options);
+    if (others)
+        io_log(&io, CKPT_LOG_WARNING,
+               "%s: only its weights are %s (left out: %s); the item \"" ENTRY_ALL
+               "\" is all of it",
+               reader->path, verb, others);
+}
+
+ckpt_status entry_refuse_overwrite(const ckpt_reader *reader, const char *destination,
+                                   ckpt_error *err)
+{
+    struct os_info from, to;
+    if (!imported_is_partial(reader->files))
+        return CKPT_OK;
+    TRY(os_stat(reader->path, &from, err));
+    TRY(os_stat(destination, &to, err));
+    if (to.kind != OS_FILE || from.kind != OS_FILE || !os_is_same_file(&from, &to))
+        return CKPT_OK;
+    return error_set(
+        err, CKPT_INVALID,
+        "%s holds more than was read from it, which would be lost; write to another name",
+        destination);
 }
 
 ckpt_status entry_list(const ckpt_reader *reader, const char *except, char **names, ckpt_error *err)

@@ -37,6 +37,14 @@ MUST_CHECK ckpt_status entry_describe(const ckpt_reader *reader, struct lightnin
 MUST_CHECK ckpt_status entry_exists(const ckpt_reader *reader, const char *name, bool *exists,
                                     ckpt_error *err);
 
+/* If an imported file has stood for its weights alone, says that only those are, say, "compared".
+ */
+void entry_warn_of_passed_over(const ckpt_reader *reader, const char *verb);
+
+/* Refuses a `destination` that is the imported file itself, unless all of it was read. */
+MUST_CHECK ckpt_status entry_refuse_overwrite(const ckpt_reader *reader, const char *destination,
+                                              ckpt_error *err);
+
 /* Gives the names of the entries of `reader` but `except` (optional), for a message. */
 MUST_CHECK ckpt_status entry_list(const ckpt_reader *reader, const char *except, char **names,
                                   ckpt_error *err);

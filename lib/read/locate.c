@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "format/foreign/detect.h"
 #include "format/foreign/model_files.h"
+#include "format/foreign/trainer_state.h"
 #include "format/run/marker.h"
 #include "format/safetensors/index.h"
 #include "io/vacate.h"
@@ -92,6 +93,10 @@ static ckpt_status explain_no_model(const char *folder, const struct strings *na
                              folder, name);
     }
     const char *foreign = detect_likeliest_weights(names);
+    if (foreign && !detect_is_tensorflow(foreign) && strstr(foreign, "-of-"))
+        return error_set(err, CKPT_WRONG_FORMAT,
+                         "%s: holds the shard %s; name its index, without which it is no model",
+                         folder, foreign);
     if (foreign)
         return error_set(err, CKPT_WRONG_FORMAT, "%s: holds only %s, %s", folder, foreign,
                          detect_by_name(foreign));
@@ -122,6 +127,10 @@ static ckpt_status pick_only_model(const char *folder, const struct strings *nam
                              "%s: holds the files of ranks, such as %s, and none of them is a "
                              "model; open the folder as a checkpoint, or export it",
                              folder, names->at[i]);
+    /* Safetensors beside Trainer's pickled model are something else, such as a value head. */
+    if (imports && strings_contain(names, TRAINER_STATE_NAME) && locate_usual_import(names) &&
+        !strings_contain(names, "adapter_model" TENSOR_SUFFIX))
+        return path_join(found, folder, locate_usual_import(names), err);
     /* As in from_pretrained, a variant gives way to the model itself. */
     static const model_test tests[] = {is_model, is_variant};
     for (size_t t = 0; t < COUNT_OF(tests) && !only; t++) {

@@ -10,14 +10,16 @@
 #include "os/file.h"
 #include "os/folder.h"
 
-/* Programs give their own formats the same endings, as llm.c does with ".bin". */
-static ckpt_status has_imported_format(const char *folder, const char *name, bool *has,
-                                       ckpt_error *err)
+/*
+ * Whether opening it would read it or say what it is. Programs give their own formats the same
+ * endings, as llm.c does with ".bin".
+ */
+static ckpt_status is_recognised(const char *folder, const char *name, bool *has, ckpt_error *err)
 {
     struct path path;
     struct os_info info;
     struct os_file file = {0};
-    char head[HEADER_PROBE_BYTES], no_tail[DETECT_TAIL_BYTES] = {0};
+    char head[HEADER_PROBE_BYTES];
     TRY(path_join(&path, folder, name, err));
     TRY(os_stat(path.text, &info, err));
     *has = info.kind == OS_FILE && text_ends_with(name, ".json");
@@ -27,7 +29,7 @@ static ckpt_status has_imported_format(const char *folder, const char *name, boo
     size_t length = min_u64(file.size, sizeof head);
     ckpt_status status = os_read(&file, head, length, 0, err);
     os_close(&file);
-    *has = status == CKPT_OK && detect_is_imported(detect_format(head, length, no_tail));
+    *has = status == CKPT_OK && detect_by_contents(name, head, length);
     return status;
 }
 
@@ -60,19 +62,24 @@ static ckpt_status find_only(const char *folder, const struct strings *names, co
     }
     bool is_imported = false;
     if (count == 1)
-        TRY(has_imported_format(folder, *name, &is_imported, err));
+        TRY(is_recognised(folder, *name, &is_imported, err));
     *name = is_imported ? *name : NULL;
     return count > 1 ? CKPT_INVALID : CKPT_OK;
+}
+
+const char *locate_usual_import(const struct strings *names)
+{
+    static const char *const usual[] = {"pytorch_model.bin", "pytorch_model.bin.index.json",
+                                        "model_state.pdparams", "model_state.pdparams.index.json"};
+    for (size_t i = 0; i < COUNT_OF(usual); i++)
+        if (strings_contain(names, usual[i]))
+            return usual[i];
+    return NULL;
 }
 
 ckpt_status locate_imported(const char *folder, const struct strings *names, const char **name,
                             ckpt_error *err)
 {
-    static const char *const usual[] = {"pytorch_model.bin", "pytorch_model.bin.index.json",
-                                        "model_state.pdparams"};
-    *name = NULL;
-    for (size_t i = 0; i < COUNT_OF(usual) && !*name; i++)
-        if (strings_contain(names, usual[i]))
-            *name = usual[i];
+    *name = locate_usual_import(names);
     return *name ? CKPT_OK : find_only(folder, names, name, err);
 }

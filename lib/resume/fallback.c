@@ -306,6 +306,28 @@ static ckpt_status open_item(const struct warm_start *start, struct pairing *pai
     return fallback->fill && status != CKPT_NO_MEMORY ? CKPT_OK : status;
 }
 
+/* Scripts keep an average in many forms, and only a plain copy of the model can be restored. */
+static ckpt_status find_imported_copy(const struct warm_start *start, const char *name, bool *found,
+                                      ckpt_error *err)
+{
+    const ckpt_reader *model = start->pairings->reader;
+    ckpt_reader *entry;
+    ckpt_options quiet = start->io.options;
+    quiet.log = NULL;
+    ckpt_status status = reader_open_any(reader_path(model), name, &quiet, &entry, err);
+    *found = status == CKPT_OK &&
+             have_same_shapes(ckpt_reader_contents(entry), ckpt_reader_contents(model));
+    ckpt_reader_free(entry);
+    if (status != CKPT_OK && status != CKPT_WRONG_FORMAT)
+        return status == CKPT_MISMATCH ? CKPT_OK : status;
+    if (!*found)
+        io_log(&start->io, CKPT_LOG_WARNING,
+               "the entry \"%s\" of %s does not have the model's names and shapes, so \"%s\" takes "
+               "the model's weights",
+               name, reader_path(model), name);
+    return CKPT_OK;
+}
+
 static ckpt_status add_pairing(struct warm_start *start, struct state_item *target,
                                const char *item, ckpt_error *err)
 {
@@ -321,11 +343,11 @@ static ckpt_status add_pairing(struct warm_start *start, struct state_item *targ
     *pairing = (struct pairing){.target = target, .item = item};
     /* A checkpoint in one file may have a copy of the model, such as an average, under its name. */
     const struct pairing *model = start->pairings;
-    bool is_imported = model->reader && !model->item && reader_is_imported(model->reader);
     bool has_entry = false;
-    if (model->whole || is_imported)
-        TRY(entry_exists(is_imported ? model->reader : model->whole, target->name, &has_entry,
-                         err));
+    if (model->whole)
+        TRY(entry_exists(model->whole, target->name, &has_entry, err));
+    else if (model->reader && !model->item && reader_is_imported(model->reader))
+        TRY(find_imported_copy(start, target->name, &has_entry, err));
     if (has_entry)
         pairing->item = target->name;
     return open_item(start, pairing, err);

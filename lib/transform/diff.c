@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "io/pipeline.h"
 #include "os/thread.h"
+#include "read/entry.h"
 #include "read/reader.h"
 #include "tensor/dtype.h"
 #include "tensor/transfer.h"
@@ -236,8 +237,14 @@ static ckpt_status examine(struct diff *diff, const ckpt_reader *before, const c
     TRY(reader_stream(before, &diff->streams[BEFORE], err));
     TRY(reader_stream(after, &diff->streams[AFTER], err));
     TRY(pair_names(diff, &io, err));
+    entry_warn_of_passed_over(before, "compared");
+    entry_warn_of_passed_over(after, "compared");
     struct pipeline pipeline = {
         .chunks = diff->chunks, .context = diff, .fill = examine_chunk, .bytes = chunk_bytes};
+    for (size_t i = 0; i < diff->count; i++)
+        for (int side = 0; side < SIDES; side++)
+            pipeline.one_thread |=
+                diff->pairs[i].sides[side] && tensor_is_serial(diff->pairs[i].sides[side]);
     return pipeline_run(&pipeline, &io, err);
 }
 

@@ -1,9 +1,6 @@
 """ckpt convert, and what every command says of other frameworks' files."""
 
-import io
 import json
-import pickle
-import zipfile
 
 import libckpt
 import numpy as np
@@ -171,40 +168,16 @@ def test_damage_leaves_the_destination_as_it_was(model):
     assert snapshot(model) == before
 
 
-def zipped(member):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(member, b"")
-    return buffer.getvalue()
-
-
-TORCH = zipped("archive/data.pkl")
-SHARDS = {
-    "pytorch_model-00001-of-00001.bin": TORCH,
-    "pytorch_model.bin.index.json": b'{"weight_map": {"w": "pytorch_model-00001-of-00001.bin"}}',
-}
 TENSORFLOW = {"checkpoint-1.index": bytes(range(99)), "checkpoint-1.data-00000-of-00001": bytes(99)}
 
 
 @pytest.mark.parametrize("command", ["inspect", "verify", "convert"])
-@pytest.mark.parametrize(
-    ("files", "name", "words"),
-    [
-        ({"pytorch_model.bin": TORCH, "optimizer.pt": TORCH}, ".", "pytorch_model.bin"),
-        (SHARDS, ".", "torch"),
-        (SHARDS, "pytorch_model.bin.index.json", "torch"),
-        ({"a.pt": TORCH}, "a.pt", "torch"),
-        ({"a.ckpt": TORCH}, "a.ckpt", "Lightning"),
-        ({"a.npz": zipped("w.npy")}, "a.npz", "NumPy"),
-        ({"a.pdparams": pickle.dumps({}, 4)}, "a.pdparams", "Paddle"),
-        *[(TENSORFLOW, name, "TensorFlow") for name in [*TENSORFLOW, "checkpoint-1", "."]],
-    ],
-)
-def test_other_frameworks_files_point_to_python(command, files, name, words, tmp_path, out):
-    for path, data in files.items():
+@pytest.mark.parametrize("name", [*TENSORFLOW, "checkpoint-1", "."])
+def test_tensorflows_files_point_to_python(command, name, tmp_path, out):
+    for path, data in TENSORFLOW.items():
         (tmp_path / path).write_bytes(data)
     message = ckpt(command, tmp_path / name, *[out] * (command == "convert"), status=1)
-    assert words in (message.stdout + message.stderr).replace(str(tmp_path), "")
+    assert "TensorFlow" in message.stdout + message.stderr
     assert "python -m libckpt convert SRC DEST" in message.stdout + message.stderr
 
 

@@ -203,8 +203,8 @@ BAD = {
     "duplicate": (raw(b'{"a":%s,"a":%s}' % (ONE, ONE), b"x"), "damaged", "duplicate"),
     "Git LFS": (LFS_POINTER, "wrong_format", "Git LFS"),
     "HTML": (b"<!DOCTYPE html>\n<html><body>401</body></html>", "wrong_format", "HTML"),
-    "torch zip": (zipped_pickle(), "wrong_format", "pickle"),
-    "old torch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "wrong_format", "pickle"),
+    "torch zip": (zipped_pickle(), "wrong_format", "holds no tensors"),
+    "old torch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "damaged", "cut off"),
     "GGUF": (b"GGUF" + struct.pack("<IQQ", 3, 0, 0), "wrong_format", "GGUF"),
 }
 

@@ -68,6 +68,17 @@ def test_a_missing_framework_is_named(tmp_path, monkeypatch):
     assert isinstance(refused(tmp_path, "wrong_format", "pip install -U tensorflow"), ImportError)
 
 
+def test_a_fallback_gives_a_copy_of_the_model_the_entry_of_its_name(tmp_path, caplog):
+    one, two = ({"w": np.full(2, value, "f4")} for value in (1, 2))
+    for number, (entry, expected) in enumerate([(two, 2), ({"module": two}, 1), ({}, 1), (3, 1)]):
+        (tmp_path / "m.pkl").write_bytes(pickle.dumps({"model": one, "ema": entry}))
+        state = {name: {"w": np.zeros(2, "f4")} for name in ("model", "ema")}
+        caplog.clear()
+        libckpt.Run(tmp_path / f"run{number}").resume(state, fallback=tmp_path / "m.pkl")
+        assert (state["model"]["w"][0], state["ema"]["w"][0]) == (1, expected)
+        assert ("takes the model's weights" in caplog.text) == (expected == 1)
+
+
 def plain_run(folder, *names):
     """Each file holds its position in `names`."""
     (folder / "epoch_3").mkdir()

@@ -98,6 +98,7 @@ def test_containers_and_keys_give_pythons_names_and_objects_are_inert(tmp_path, 
         "default": collections.defaultdict(list, a=[one]),
         "count": collections.Counter(a=one),
     }
+    saved["pair"] = ("tokens", np.ones(2, "u2"))  # Which is not Paddle's bfloat16.
     saved["many"] = {str(number): np.full(1, number) for number in range(1500)}
     (tmp_path / "m.pkl").write_bytes(pickle.dumps(saved, protocol))
     assert_same(load_file(tmp_path / "m.pkl"), dotted(saved, np.ndarray))
@@ -135,6 +136,15 @@ def test_a_file_of_several_dumps_warns_of_the_later_ones(tmp_path, dump, caplog)
         dump(file, np.zeros(2))
     assert_same(load_file(tmp_path / "both"), {"state": np.ones(2)})
     assert "what follows the first" in caplog.text
+
+
+def test_a_pickle_of_python_2_is_read(tmp_path):
+    """Its strings are bytes, as are its keys, and its OrderedDict takes a list of pairs."""
+    array = pickle.dumps(np.arange(3, dtype="u1"), 3)[2:-1].replace(b"C\3\0\1\2", b"U\3\0\1\2")
+    pairs = b"]((U\2w\xe9" + array + b"l(I1099511627776\n" + array + b"le"
+    (tmp_path / "m.pkl").write_bytes(b"\x80\2ccollections\nOrderedDict\n" + pairs + b"\x85R.")
+    theirs = pickle.loads((tmp_path / "m.pkl").read_bytes(), encoding="latin1")
+    assert_same(load_file(tmp_path / "m.pkl"), dotted(theirs, np.ndarray))
 
 
 def test_an_archive_past_the_limits_of_32_bits_is_read(tmp_path, monkeypatch):

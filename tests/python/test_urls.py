@@ -84,7 +84,7 @@ def test_exports_conversions_and_averages_go_from_url_to_url(stored):
     assert load_file(f"{out}/half.safetensors")["w"].dtype == np.float16
 
 
-def test_another_frameworks_file_is_downloaded_and_then_deleted(url, tmp_path, monkeypatch):
+def test_another_frameworks_file_is_read_without_a_copy(url, tmp_path, monkeypatch):
     (tmp_path / "model").mkdir()
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
@@ -93,7 +93,7 @@ def test_another_frameworks_file_is_downloaded_and_then_deleted(url, tmp_path, m
     assert values(f"{url}/model.npz") == values(url) == [7] * 4
     np.savez(tmp_path / "model/model.npz", w=np.array([print]))
     upload(tmp_path / "model", url)
-    with pytest.raises(ValueError, match="could run code") as caught:
+    with pytest.raises(ValueError, match="holds no tensors") as caught:
         values(f"{url}/model.npz")
     assert str(caught.value).startswith(f"{url}/model.npz: ") and not os.listdir(scratch)
 

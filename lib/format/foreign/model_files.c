@@ -135,7 +135,8 @@ bool model_file_rules_out_guess(const char *name)
 {
     bool is_step = text_starts_with(name, "checkpoint-") && name[strlen("checkpoint-")] &&
                    !name[strlen("checkpoint-") + strspn(name + strlen("checkpoint-"), DIGITS)];
-    return is_step || MATCHES(name, ".ckpt", "ckpt.json", "model_index.json", "checkpoint");
+    return is_step || MATCHES(name, ".ckpt", "ckpt.json", "model_index.json", "checkpoint",
+                              "tf_model.h5", "flax_model.msgpack");
 }
 
 bool model_file_is_weights(const char *name)

@@ -52,5 +52,5 @@ const char *model_file_foreign_suffix(const char *name);
 /* Whether a model in torch's, NumPy's or Paddle's format may well be called so. */
 bool model_file_may_be_imported(const char *name);
 
-/* Whether it shows its folder to be a run, a checkpoint, a pipeline or TensorFlow's. */
+/* Whether it shows its folder to be a run, a checkpoint, a pipeline, or TensorFlow's or flax's. */
 bool model_file_rules_out_guess(const char *name);

@@ -19,7 +19,8 @@ struct held_range {
 void array_cache_clear(struct array_cache *cache)
 {
     cursor_free(atomic_exchange(&cache->cursor, NULL));
-    mem_free(atomic_exchange(&cache->held, NULL));
+    for (size_t i = 0; i < ARRAY_HELD_SLOTS; i++)
+        mem_free(atomic_exchange(&cache->held[i], NULL));
 }
 
 /* If these overflow, so does the size, which array_measure refuses. */
@@ -240,13 +241,14 @@ static void apply_flags(const struct array *array, char *bytes, size_t length)
 ckpt_status array_read(const struct array *array, struct array_cache *cache, void *buffer,
                        size_t length, uint64_t offset, ckpt_error *err)
 {
+    struct held_range *_Atomic *slot = &cache->held[array->storage->slot];
     struct array_reading job = {array, atomic_exchange(&cache->cursor, NULL),
-                                atomic_exchange(&cache->held, NULL)};
+                                atomic_exchange(slot, NULL)};
     ckpt_status status = read_elements(&job, buffer, length, offset, err);
     if (job.cursor)
         cursor_free(atomic_exchange(&cache->cursor, job.cursor));
     if (job.held)
-        mem_free(atomic_exchange(&cache->held, job.held));
+        mem_free(atomic_exchange(slot, job.held));
     if (status == CKPT_OK)
         apply_flags(array, buffer, length);
     return status;

@@ -27,10 +27,13 @@ struct array_axes {
 /* Gives `array` the strides of Fortran's order. */
 void array_set_column_major(struct array *array, struct array_axes *axes);
 
+/* An optimizer's views may take turns among a few flat buffers. The first slot is for all else. */
+#define ARRAY_HELD_SLOTS 4
+
 /* What one read of an array leaves for the next. A file's threads share one. Start from {0}. */
 struct array_cache {
     struct cursor *_Atomic cursor;
-    struct held_range *_Atomic held;
+    struct held_range *_Atomic held[ARRAY_HELD_SLOTS];
 };
 
 void array_cache_clear(struct array_cache *cache);

@@ -135,12 +135,15 @@ static int by_place(const void *a, const void *b)
 /* Of those that are one view, the first by name is stored. Gives how many are stored. */
 static size_t put_aliases_last(struct arrays *arrays)
 {
-    size_t stored = 0;
+    size_t stored = 0, shared = 0;
     qsort(arrays->at, arrays->count, sizeof *arrays->at, by_place);
     for (struct array *array = arrays->at; array < arrays->at + arrays->count; array++) {
         array->is_alias = stored && array->tensor.bytes && compare_views(array - 1, array) == 0;
         stored += !array->is_alias;
-        array->storage->users += !array->is_alias && array->tensor.bytes;
+        struct storage *storage = array->storage;
+        if (!array->is_alias && array->tensor.bytes && ++storage->users == 2 &&
+            storage->encoding != STORAGE_RAW)
+            storage->slot = 1 + shared++ % (ARRAY_HELD_SLOTS - 1);
     }
     if (stored < arrays->count)
         qsort(arrays->at, arrays->count, sizeof *arrays->at, by_place);

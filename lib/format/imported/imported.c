@@ -82,6 +82,6 @@ void imported_clear(struct imported *file)
     zip_clear(&file->zip);
     mem_free((void *)file->inflated.memory);
     arrays_clear(&file->arrays);
-    strings_clear(&file->entries);
+    text_clear(&file->passed_over.text);
     text_clear(&file->keys.text);
 }

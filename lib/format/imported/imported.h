@@ -14,9 +14,9 @@ struct imported {
     struct zip zip;        /* without members unless it is an archive */
     struct input inflated; /* a pickle that the archive has compressed */
     struct arrays arrays;
-    struct strings entries; /* the top-level keys whose values are dicts */
-    struct sample keys;     /* of all the top-level keys */
-    const char *entry;      /* the one taken, unless it is all */
+    struct sample keys;        /* of all the top-level keys */
+    struct sample passed_over; /* of those of the other entries that may hold tensors */
+    const char *entry;         /* the one taken, unless it is all */
 };
 
 /*

@@ -24,6 +24,7 @@ struct machine {
     uint64_t buffer_at, buffer_end;
     struct value_list stack, memo; /* a mark is NULL on the stack */
     size_t memoised;
+    bool has_protocol; /* it has named one, as all from 2 on do */
     struct text name;
 };
 
@@ -168,6 +169,7 @@ static ckpt_status extend(struct machine *machine, struct pickle_value *containe
 
 STEP(check_protocol)
 {
+    machine->has_protocol = true;
     if (operand > HIGHEST_PROTOCOL)
         return error_set(machine->err, CKPT_WRONG_FORMAT,
                          "its pickle has protocol %" PRIu64 ", and only those up to %d are known",
@@ -259,12 +261,11 @@ STEP(push_string)
     const unsigned char *bytes;
     TRY(take(machine, operand, &bytes));
     machine->name.length = 0;
-    for (const unsigned char *end = bytes + operand, *nul; bytes < end; bytes = nul + 1) {
-        nul = memchr(bytes, '\0', (size_t)(end - bytes));
-        text_add_bytes(&machine->name, bytes, (size_t)((nul ? nul : end) - bytes));
-        if (!nul)
-            break;
-        text_add(&machine->name, "\xc0\x80");
+    bool is_latin1 = opcode->kind == PICKLE_OLD_STRING && machine->pickle->latin1;
+    for (size_t i = 0; i < operand; i++) {
+        const unsigned char pair[] = {0xc0 | bytes[i] >> 6, 0x80 | (bytes[i] & 0x3f)};
+        bool takes_two = !bytes[i] || (is_latin1 && bytes[i] >= 0x80);
+        text_add_bytes(&machine->name, takes_two ? pair : &bytes[i], 1 + takes_two);
     }
     return push_with_name(machine, value);
 }
@@ -481,6 +482,10 @@ static ckpt_status run(struct machine *machine)
         machine->opcode_at = machine->position;
         TRY(take_number(machine, 1, &code));
         const struct opcode *opcode = &opcodes[code];
+        if (!opcode->run && !machine->has_protocol && code && strchr("FLPSVgip", (int)code))
+            return error_set(
+                machine->err, CKPT_WRONG_FORMAT,
+                "its pickle has protocol 0 or 1; load it, and save it with the default");
         if (!opcode->run)
             return refuse(machine, "an opcode is unknown");
         TRY(take_number(machine, opcode->width, &operand));

@@ -47,6 +47,7 @@ struct pickle_value {
 
 /* Start from {0}. Values may be shared, and may contain themselves. */
 struct pickle {
+    bool latin1; /* the caller may set it: Python 2's strings are Latin-1, and not UTF-8 */
     const struct input *input;
     struct pickle_value *root;
     uint64_t end;        /* in the input */

@@ -187,8 +187,10 @@ static ckpt_status visit(struct state_walk *walk, struct pickle_value *value)
 {
     struct array array = {0};
     struct children children;
+    /* Others have pairs of a name and an array too, but only Paddle makes them by a call. */
+    bool unwraps = may_be_paddles(walk) && (walk->by_paddle || pickle_is(value, PICKLE_OBJECT));
     value = without_tuple_call(value);
-    const struct pickle_value *wrapped = may_be_paddles(walk) ? paddle_unwrap(value) : NULL;
+    const struct pickle_value *wrapped = unwraps ? paddle_unwrap(value) : NULL;
     ckpt_status status;
     if (torch_is_tensor(value))
         status = torch_read_tensor(walk->pickled, value, &array, &walk->axes, walk->err);
@@ -210,32 +212,41 @@ static struct pickle_value *find_entry(const struct children *root, const char *
     return NULL;
 }
 
-static ckpt_status list_entries(struct imported *file, const struct children *root, ckpt_error *err)
+static bool is_keyed(struct pickle_value *value)
 {
-    for (size_t i = 0; root->keyed && i < min_u64(root->count, ARRAYS_MAX_COUNT); i++) {
-        const char *key = pickle_text(key_at(root, i));
-        struct pickle_value *child = child_at(root, i);
-        struct children children;
-        if (key)
-            sample_add(&file->keys, key, NULL);
-        if (key && strlen(key) <= UINT8_MAX && child && find_children(child, &children) &&
-            children.keyed)
-            TRY(strings_add(&file->entries, key, err));
+    struct children children;
+    return value && find_children(value, &children) && children.keyed;
+}
+
+/* A whole module counts, so that it is refused, and the optimizer beside it not taken instead. */
+static const char *find_weights(const struct children *root)
+{
+    static const char *const usual[] = {WEIGHTS_ENTRIES};
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        struct pickle_value *entry = find_entry(root, usual[i]);
+        if (is_keyed(entry) ||
+            (pickle_is(entry, PICKLE_OBJECT) && pickle_find(entry->state, "_modules")))
+            return usual[i];
     }
-    return CKPT_OK;
+    return NULL;
 }
 
 static ckpt_status choose_entry(struct imported *file, struct pickle_value **chosen,
                                 ckpt_error *err)
 {
-    static const char *const usual[] = {WEIGHTS_ENTRIES};
-    struct children root;
+    struct children root, children;
     find_children(*chosen, &root);
-    TRY(list_entries(file, &root, err));
-    const char *name = file->item;
-    for (size_t i = 0; !name && i < COUNT_OF(usual); i++)
-        if (strings_contain(&file->entries, usual[i]))
-            name = usual[i];
+    const char *name = file->item ? file->item : find_weights(&root);
+    for (size_t i = 0; root.keyed && i < root.count; i++) {
+        const char *key = pickle_text(key_at(&root, i));
+        struct pickle_value *child = child_at(&root, i);
+        if (key)
+            sample_add(&file->keys, key, NULL);
+        if (key && child && name && strcmp(key, name) != 0 && strcmp(name, ENTRY_ALL) != 0 &&
+            (find_children(child, &children) ? children.count > 0
+                                             : pickle_is(child, PICKLE_OBJECT)))
+            sample_add(&file->passed_over, key, NULL);
+    }
     if (!name || strcmp(name, ENTRY_ALL) == 0)
         return CKPT_OK;
     if (!(*chosen = find_entry(&root, name)))
@@ -277,7 +288,7 @@ ckpt_status pickled_list(struct imported *file, const struct pickled *pickled, c
 
 ckpt_status pickled_parse_file(struct imported *file, ckpt_error *err)
 {
-    struct pickle pickle = {0};
+    struct pickle pickle = {.latin1 = true}; /* as Paddle loads it */
     ckpt_status status = pickle_parse(&file->input, 0, file->input.size, &pickle, err);
     if (status == CKPT_OK)
         status =

@@ -21,7 +21,8 @@ struct storage {
     uint64_t size;                /* once decoded */
     enum storage_encoding encoding;
     const struct storage *parts;
-    size_t users; /* the arrays that are views of it */
+    size_t users;  /* the arrays that are views of it */
+    unsigned slot; /* where an array_cache holds it */
 
     const char *member; /* the name in its zip archive, if that has a `crc` for it */
     uint32_t crc;

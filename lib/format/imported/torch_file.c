@@ -153,6 +153,8 @@ static ckpt_status place_storages(struct imported *file, struct torch_pickles *p
     uint64_t offset = pickles->keys.end;
     for (size_t i = 0; i < keys->count; i++)
         TRY(place_storage(&file->input, pickles, pickle_text(keys->items[i]), &offset, err));
+    if (offset < file->input.size)
+        sample_add(&file->arrays.left_out, "what follows the first save", NULL);
     return CKPT_OK;
 }
 

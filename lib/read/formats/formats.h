@@ -40,8 +40,12 @@ static inline ckpt_status stored_name_failure(const struct stored_file *file, ck
     return is_named ? status : error_prepend(err, status, "%s: ", file->path);
 }
 
-/* Whether an imported file has a top-level entry `name` that is a dict. */
-bool imported_has_entry(const struct stored_file *file, const char *name);
+/* If an imported file stands for its weights, and has other entries that may hold tensors: their
+ * names, for a message. Else NULL. */
+const char *imported_passed_over(const struct stored_file *file);
+
+/* Whether it is imported, and holds more than its header shows. */
+bool imported_is_partial(const struct stored_file *file);
 
 /* Checks the CRC of every member, if `path` is a zip archive. It adds the file's size to `io`. */
 MUST_CHECK ckpt_status imported_verify_archive(const char *path, struct io *io, ckpt_error *err);

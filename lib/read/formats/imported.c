@@ -8,6 +8,7 @@
 struct imported_file {
     struct imported parsed;
     struct array_cache cache;
+    const char *passed_over; /* only if no item was asked for */
 };
 
 static ckpt_status read_input(void *file, void *buffer, size_t length, uint64_t offset,
@@ -50,6 +51,8 @@ static ckpt_status open_imported(struct stored_file *file, const struct stored_o
                             err));
     file->plain_end = file->size + 1;
     file->data_bytes = parsed->arrays.bytes;
+    if (!parsed->item && parsed->passed_over.count)
+        file->imported->passed_over = sample_finish(&parsed->passed_over);
     log_choices(file, opening->import->resolved);
     return CKPT_OK;
 }
@@ -135,9 +138,15 @@ const struct stored_format imported_format = {
     .close = close_imported,
 };
 
-bool imported_has_entry(const struct stored_file *file, const char *name)
+const char *imported_passed_over(const struct stored_file *file)
 {
-    return file->imported && strings_contain(&file->imported->parsed.entries, name);
+    return file->imported ? file->imported->passed_over : NULL;
+}
+
+bool imported_is_partial(const struct stored_file *file)
+{
+    return file->imported &&
+           (file->imported->parsed.entry || file->imported->parsed.arrays.left_out.count);
 }
 
 static ckpt_status verify_archive(struct stored_file *file, const struct input *input,

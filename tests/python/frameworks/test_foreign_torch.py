@@ -84,6 +84,7 @@ def test_nested_tensors_get_dotted_names_and_the_rest_is_warned_of(tmp_path, cap
         ({"q": torch.ones(1, dtype=torch.complex128)}, '"q": .*no dtype for torch.complex128'),
         ({"m": torch.ones(1, device="meta")}, '"m": .*no values'),
         ({"model": {"depth": 2}, "net": {"w": torch.ones(1)}}, "no tensors .found: model, net"),
+        ({"model": network(0), "adam": [torch.ones(1)]}, "that entry is a whole torch.nn"),
         (network(0), "torch.nn.modules.container.Sequential.* could run code"),
     ],
 )

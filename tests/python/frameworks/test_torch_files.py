@@ -163,6 +163,8 @@ def test_other_files_of_torch_get_advice(tmp_path):
     refused(tmp_path / "__0_0.distcp", "wrong_format", "dcp_to_torch_save")
     (tmp_path / "m.pkl").write_bytes(pickle.dumps(saved))
     refused(tmp_path / "m.pkl", "wrong_format", '"a": .*pickled without torch.save')
+    torch.save(saved, tmp_path / "m.pt", pickle_protocol=0)
+    refused(tmp_path / "m.pt", "wrong_format", "protocol 0")
     torch.save({"model": saved, "int8": {"q": quantised}}, tmp_path / "m.pt")
     refused(tmp_path / "m.pt", "wrong_format", '"q": .*dequantize', item="int8")
     assert load_file(tmp_path / "m.pt").keys() == saved.keys()

@@ -208,7 +208,7 @@ static void an_adapters_files_are_weights_whatever_its_name(void **state)
 static void an_export_of_an_engines_weights_says_how_to_gather_them(void **state)
 {
     (void)state;
-    static const char *const cases[][2] = {{FSDP_FULL, "libckpt convert"},
+    static const char *const cases[][2] = {{FSDP_FULL, "`ckpt convert"},
                                            {FSDP_SHARDED, "merge-weights"},
                                            {"config.json " ZERO_3, "zero_to_fp32.py"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -5,7 +5,7 @@
 
 #include "base/checked.h"
 #include "base/crc32.h"
-#include "format/imported/array.h"
+#include "format/imported/arrays.h"
 #include "support.h"
 
 struct fixture {
@@ -197,6 +197,38 @@ static void reading_in_small_pieces_takes_few_passes(void **state)
     assert_true(passes[0] == 1 && passes[1] <= 2);
 }
 
+static void views_that_take_turns_among_storages_decode_each_once(void **state)
+{
+    (void)state;
+    enum { STORAGES = 3, VIEWS = 50, VIEW = 1000 };
+    struct arrays arrays = {0};
+    struct header header = {0};
+    struct fixture *fixtures[STORAGES];
+    for (int s = 0; s < STORAGES; s++) {
+        fixtures[s] = make_fixture(VIEWS * VIEW + s, STORAGE_DEFLATED);
+        fixtures[s]->storage.users = 0;
+        for (int v = 0; v < VIEWS; v++) {
+            struct array array = {
+                .tensor = {.dtype = CKPT_U8, .rank = 1, .shape = &(uint64_t){VIEW}},
+                .storage = &fixtures[s]->storage,
+                .start = v * VIEW};
+            assert_ok(
+                arrays_add(&arrays, (char[]){(char)('A' + v), (char)('0' + s), 0}, array, &err));
+        }
+    }
+    assert_ok(arrays_to_header(&arrays, &fixtures[0]->input, &header, &err));
+    for (const struct array *array = arrays.at; array < arrays.at + arrays.count; array++) {
+        const struct fixture *own = array->storage->input->context;
+        check_range(fixtures[0], array, own->plain + array->start, 0, VIEW);
+    }
+    for (int s = 0; s < STORAGES; s++) {
+        assert_true(fixtures[s]->bytes_read <= fixtures[s]->input.size);
+        free_fixture(fixtures[s]);
+    }
+    header_clear(&header);
+    arrays_clear(&arrays);
+}
+
 static void text_must_end_where_its_array_does(void **state)
 {
     (void)state;
@@ -247,6 +279,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_range_of_any_view_has_its_elements),
         cmocka_unit_test(reading_in_small_pieces_takes_few_passes),
+        cmocka_unit_test(views_that_take_turns_among_storages_decode_each_once),
         cmocka_unit_test(text_must_end_where_its_array_does),
         cmocka_unit_test(threads_that_share_a_check_each_learn_its_result),
     };

@@ -264,7 +264,7 @@ static void a_folder_stands_for_its_one_model(void **state)
     ckpt_dict_free(torch);
 }
 
-static void a_fallback_gives_an_average_the_entry_of_its_name(void **state)
+static void a_fallback_passes_over_an_entry_that_is_no_copy_of_the_model(void **state)
 {
     (void)state;
     ckpt_dict *weights = load_expected("torch_model"), *average = load_expected("torch_ema");
@@ -273,12 +273,15 @@ static void a_fallback_gives_an_average_the_entry_of_its_name(void **state)
     ckpt_run *run;
     assert_ok(ckpt_state_add(items, "model", model, 0, &err));
     assert_ok(ckpt_state_add(items, "ema", ema, 0, &err));
-    assert_ok(ckpt_run_open("run", NULL, &run, &err));
+    ckpt_run_options logged = {sizeof logged, .io = OPTIONS(.log = record_warning)};
+    last()->warnings[0] = '\0';
+    assert_ok(ckpt_run_open("run", &logged, &run, &err));
     ckpt_fallback fallback = {sizeof fallback, .path = sample_path("zip.pt"),
                               .rules = RULES(.only = LIST("w"))};
     assert_ok(ckpt_run_fall_back(run, items, &fallback, NULL, NULL, &err));
     assert_memory_equal(ckpt_dict_at(model, 0)->data, ckpt_dict_find(weights, "w")->data, 48);
-    assert_true(same_tensors(average, ema));
+    assert_true(same_tensors(model, ema));
+    assert_non_null(strstr(last()->warnings, "so \"ema\" takes the model's weights"));
     ckpt_run_free(run);
     ckpt_state_free(items);
     ckpt_dict_free(ema);
@@ -346,7 +349,7 @@ int main(void)
         TEST(verifying_checks_the_entries_that_a_load_does_not_read),
         TEST(a_slice_of_a_view_checks_its_storage_unless_told_not_to),
         TEST(a_folder_stands_for_its_one_model),
-        TEST(a_fallback_gives_an_average_the_entry_of_its_name),
+        TEST(a_fallback_passes_over_an_entry_that_is_no_copy_of_the_model),
         TEST(trainers_pickled_weights_open_and_are_cast_or_else_copied),
         TEST(a_pickle_under_the_name_of_safetensors_is_no_item_of_a_checkpoint),
     };
