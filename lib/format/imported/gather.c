@@ -15,7 +15,9 @@
 enum {
     WINDOW = 256 << 10,
     WIDE_GAP = 4 << 10, /* from here, another read costs less than reading the gap */
-    MOST_AXES = 64,     /* without those of length one, more would overflow the size */
+    BAND_ROWS = 32,     /* so that a transpose fills whole cache lines of the buffer */
+    MOST_BAND = 4 << 20,
+    MOST_AXES = 64, /* without those of length one, more would overflow the size */
 };
 
 struct gather_axis {
@@ -30,6 +32,7 @@ struct gather_box {
     int64_t from[MOST_AXES], to[MOST_AXES];
     uint64_t spans[MOST_AXES + 1]; /* in the storage, of one index of all the axes before */
     uint32_t dense;                /* the axes from this one on fit a window, without wide gaps */
+    uint32_t gapless;              /* and those from this one on lie back to back */
 };
 
 struct gathering {
@@ -38,7 +41,7 @@ struct gathering {
     struct gather_box box;
     ckpt_tensor target; /* the box's place in the buffer */
     char *window, *packed;
-    size_t room, packed_length;
+    size_t capacity, room, packed_length;
     uint64_t put; /* bytes of `target` */
 };
 
@@ -71,7 +74,7 @@ static bool leaves_wide_gaps(const struct gather_box *box, uint32_t d)
 static void arrange(struct gather_box *box, struct gather_axis *axes, uint32_t rank, size_t element)
 {
     qsort(axes, rank, sizeof *axes, by_falling_stride);
-    box->rank = box->dense = rank;
+    box->rank = box->dense = box->gapless = rank;
     box->spans[rank] = element;
     for (uint32_t d = rank; d-- > 0;) {
         box->shape[d] = axes[d].count;
@@ -80,14 +83,27 @@ static void arrange(struct gather_box *box, struct gather_axis *axes, uint32_t r
         box->spans[d] = box->spans[d + 1] + (axes[d].count - 1) * axes[d].from;
         if (box->dense == d + 1 && box->spans[d] <= WINDOW && !leaves_wide_gaps(box, d))
             box->dense = d;
+        if (box->gapless == d + 1 && axes[d].from == box->spans[d + 1])
+            box->gapless = d;
     }
+}
+
+static void arrange_all(struct gather_box *box, const struct array *array)
+{
+    struct gather_axis axes[MOST_AXES];
+    arrange(box, axes, list_axes(&array->tensor, axes), dtype_unit(array->tensor.dtype));
+}
+
+/* The bytes of the values along its last axis. */
+static uint64_t row_bytes(const struct gather_box *box)
+{
+    return box->rank ? box->shape[box->rank - 1] * box->spans[box->rank] : box->spans[0];
 }
 
 bool gather_is_one_pass(const struct array *array)
 {
-    struct gather_axis axes[MOST_AXES];
     struct gather_box box;
-    arrange(&box, axes, list_axes(&array->tensor, axes), dtype_unit(array->tensor.dtype));
+    arrange_all(&box, array);
     for (uint32_t d = 0; d < box.rank; d++)
         if ((uint64_t)box.from[d] < box.spans[d + 1])
             return false;
@@ -117,10 +133,16 @@ static ckpt_status take_window(struct gathering *job, uint32_t d, uint64_t count
     for (uint32_t i = 1; i < view.rank; i++)
         view.bytes *= shape[i] = box->shape[d + i];
     size_t span = (count - 1) * (uint64_t)box->from[d] + box->spans[d + 1];
-    TRY(storage_read(job->array->storage, job->cursor, job->window, span, offset, err));
+    if (d + 1 >= box->gapless && (count == 1 || (uint64_t)box->from[d] == box->spans[d + 1]))
+        view.data = NULL;
+    else
+        TRY(storage_read(job->array->storage, job->cursor, job->window, span, offset, err));
     for (uint64_t done = 0; done < view.bytes;) {
         size_t length = min_u64(view.bytes - done, job->room - job->packed_length);
-        TRY(tensor_get(&view, done, job->packed + job->packed_length, length, err));
+        char *to = job->packed + job->packed_length;
+        TRY(view.data
+                ? tensor_get(&view, done, to, length, err)
+                : storage_read(job->array->storage, job->cursor, to, length, offset + done, err));
         job->packed_length += length;
         done += length;
         if (job->packed_length == job->room)
@@ -168,6 +190,8 @@ static ckpt_status take_box(struct gathering *job, char *buffer, size_t length, 
                                 .strides = job->box.to,
                                 .data = buffer,
                                 .bytes = *taken};
+    uint64_t row = row_bytes(&job->box);
+    job->room = row > job->capacity ? job->capacity : job->capacity - job->capacity % row;
     job->put = 0;
     TRY(take_axis(job, 0, start, err));
     return flush(job, err);
@@ -176,9 +200,13 @@ static ckpt_status take_box(struct gathering *job, char *buffer, size_t length, 
 ckpt_status gather(const struct array *array, struct cursor **cursor, char *buffer, size_t length,
                    uint64_t offset, ckpt_error *err)
 {
-    struct gathering job = {.array = array, .cursor = cursor, .room = min_u64(length, WINDOW)};
+    struct gathering job = {.array = array, .cursor = cursor};
+    arrange_all(&job.box, array);
+    uint64_t row = row_bytes(&job.box);
+    job.capacity =
+        min_u64(length, max_u64(WINDOW, BAND_ROWS * min_u64(row, MOST_BAND / BAND_ROWS)));
     job.window = mem_alloc(min_u64(array->span, WINDOW));
-    job.packed = mem_alloc(job.room);
+    job.packed = mem_alloc(job.capacity);
     ckpt_status status = job.window && job.packed ? CKPT_OK : error_no_memory(err);
     for (size_t done = 0, taken = 0; status == CKPT_OK && done < length; done += taken)
         status = take_box(&job, buffer + done, length - done, offset + done, &taken, err);
