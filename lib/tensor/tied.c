@@ -10,15 +10,6 @@
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
-uintptr_t tensor_memory(const ckpt_tensor *tensor)
-{
-    if (tensor->data && tensor->bytes)
-        return (uintptr_t)tensor->data;
-    /* A rank that holds none of two tied tensors must see them as the other ranks do. */
-    bool can_tie = tensor->bytes || tensor_is_block(tensor);
-    return can_tie && tensor->flags & CKPT_TENSOR_TIED ? (uintptr_t)tensor->context : 0;
-}
-
 int tensor_compare_views(const ckpt_tensor *a, const ckpt_tensor *b)
 {
     int order = ORDER(tensor_memory(a), tensor_memory(b));

@@ -44,7 +44,7 @@ void cursor_free(struct cursor *cursor)
 
 static bool is_in(const struct cursor *cursor, const struct storage *storage)
 {
-    return cursor && cursor->input == storage->input && cursor->offset == storage->offset;
+    return cursor->input == storage->input && cursor->offset == storage->offset;
 }
 
 bool cursor_is_past(const struct cursor *cursor, const struct storage *storage, uint64_t offset)
@@ -53,7 +53,7 @@ bool cursor_is_past(const struct cursor *cursor, const struct storage *storage, 
         for (storage = storage->parts; offset >= storage->size; storage++)
             offset -= storage->size;
     }
-    return is_in(cursor, storage) && cursor->position > offset;
+    return cursor && is_in(cursor, storage) && cursor->position > offset;
 }
 
 static ckpt_status start_cursor(const struct storage *storage, struct cursor **made,
@@ -147,7 +147,7 @@ static ckpt_status decode(const struct storage *storage, struct cursor *cursor, 
 static ckpt_status read_encoded(const struct storage *storage, struct cursor **cursor, char *buffer,
                                 size_t length, uint64_t offset, ckpt_error *err)
 {
-    if (!is_in(*cursor, storage) || (*cursor)->position > offset)
+    if (!*cursor || !is_in(*cursor, storage) || (*cursor)->position > offset)
         TRY(start_cursor(storage, cursor, err));
     char skipped[LEAST_READ];
     while ((*cursor)->position < offset)

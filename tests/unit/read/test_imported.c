@@ -24,10 +24,6 @@ static const struct sample_file {
     {"protocol_4.pdparams", "paddle", false},
 };
 
-#define EACH_SAMPLE(sample)                                                                        \
-    for (const struct sample_file *sample = samples; (sample) < samples + COUNT_OF(samples);       \
-         (sample)++)
-
 static const char *sample_path(const char *name)
 {
     static char path[4096];
@@ -56,8 +52,8 @@ static ckpt_dict *load_expected(const char *name)
 static void each_sample_has_the_values_that_its_framework_reads(void **state)
 {
     (void)state;
-    EACH_SAMPLE(sample)
-    {
+    for (const struct sample_file *sample = samples; sample < samples + COUNT_OF(samples);
+         sample++) {
         ckpt_dict *expected = load_expected(sample->expected), *zeros = zeros_like(expected), *map;
         copy_sample(sample->name, "file");
         assert_holds("file", NULL, expected);
@@ -94,8 +90,8 @@ static ckpt_status load_and_compare(const char *bytes, size_t length, const ckpt
 static void a_file_that_is_cut_off_anywhere_is_damaged(void **state)
 {
     (void)state;
-    EACH_SAMPLE(sample)
-    {
+    for (const struct sample_file *sample = samples; sample < samples + COUNT_OF(samples);
+         sample++) {
         size_t size;
         char *bytes = get_file(sample_path(sample->name), &size);
         for (size_t length = 0; length < size; length++)
@@ -107,8 +103,8 @@ static void a_file_that_is_cut_off_anywhere_is_damaged(void **state)
 static void a_flipped_bit_in_an_archive_never_gives_a_wrong_value(void **state)
 {
     (void)state;
-    EACH_SAMPLE(sample)
-    {
+    for (const struct sample_file *sample = samples; sample < samples + COUNT_OF(samples);
+         sample++) {
         size_t size, noticed = 0;
         unsigned char *bytes = (unsigned char *)get_file(sample_path(sample->name), &size);
         ckpt_dict *expected = load_expected(sample->expected);
@@ -165,8 +161,8 @@ static void a_failed_allocation_or_read_is_reported_as_that(void **state)
 {
     (void)state;
     reset_meter();
-    EACH_SAMPLE(sample)
-    {
+    for (const struct sample_file *sample = samples; sample < samples + COUNT_OF(samples);
+         sample++) {
         ckpt_dict *expected = load_expected(sample->expected);
         fail_each_in_turn(sample_path(sample->name), expected, CKPT_NO_MEMORY);
         fail_each_in_turn(sample_path(sample->name), expected, CKPT_IO);
