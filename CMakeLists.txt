@@ -37,8 +37,9 @@ add_library(ckpt-objects OBJECT ${sources})
 target_include_directories(ckpt-objects BEFORE PRIVATE include lib)
 target_include_directories(ckpt-objects SYSTEM PRIVATE ${includes})
 target_compile_definitions(ckpt-objects PRIVATE _GNU_SOURCE _FILE_OFFSET_BITS=64)
+# A trainer's -Ofast would lose the NaNs that tell of a diverged run.
 target_compile_options(ckpt-objects PRIVATE
-  -pthread -ffunction-sections -fdata-sections "-include${prefix_header}")
+  -fno-fast-math -pthread -ffunction-sections -fdata-sections "-include${prefix_header}")
 set_target_properties(ckpt-objects PROPERTIES
   C_STANDARD 11
   C_EXTENSIONS OFF
@@ -53,6 +54,7 @@ add_library(ckpt-shared SHARED $<TARGET_OBJECTS:ckpt-objects>)
 file(STRINGS lib/meson.build abi_version REGEX "^abi_version = ")
 string(REGEX MATCH "([0-9]+)[0-9.]+" abi_version "${abi_version}")
 set_target_properties(ckpt-shared PROPERTIES VERSION ${abi_version} SOVERSION ${CMAKE_MATCH_1})
+target_link_options(ckpt-shared PRIVATE -fno-fast-math)
 if(NOT APPLE)
   target_link_options(ckpt-shared PRIVATE "LINKER:--version-script=${lib}/libckpt.map")
   set_target_properties(ckpt-shared PROPERTIES LINK_DEPENDS "${lib}/libckpt.map")

@@ -319,12 +319,13 @@ CKPT_CHECKED ckpt_status ckpt_dict_add_tensor(ckpt_dict *dict, const ckpt_tensor
 /**
  * Points the tensor @p name at a new @p address, which it borrows, even if it was owned. That
  * replaces its `data`, or its `context` if it has callbacks or a device. Nothing is copied or
- * freed, and its dtype, shape and strides stay. States that have @p dict see the change. Copies of
- * the tensor do not: those in trees, in other dicts, and in a save with ::CKPT_SAVE_NO_COPY, which
- * reads the old memory until ckpt_job_wait_captured().
+ * freed, and its dtype, shape and strides stay; an owned one is row-major. States that have @p dict
+ * see the change. Copies of the tensor do not: those in trees, in other dicts, and in a save with
+ * ::CKPT_SAVE_NO_COPY, which reads the old memory until ckpt_job_wait_captured().
  *
- * Tied tensors do not follow. When a tensor first moves, the others of @p dict that were added at
- * its address can be neither saved nor loaded until each is rebound too, if only to where it is.
+ * Tied tensors do not follow. When a tensor moves, the others of @p dict that have had its address
+ * all along can be neither saved nor loaded until each is rebound too, if only to where it is.
+ * Nothing tells of a tensor elsewhere in the same allocation, so rebind each of those.
  */
 CKPT_CHECKED ckpt_status ckpt_dict_rebind(ckpt_dict *dict, const char *name, void *address,
                                           ckpt_error *err);

@@ -53,8 +53,9 @@ endif
 internal = static_library(
   'ckpt-internal',
   lib_sources,
-  # objcopy cannot make a symbol local in the compiler's intermediate code.
-  c_args: ['-fno-lto', '-ffunction-sections', '-fdata-sections'],
+  # objcopy cannot make a symbol local in the compiler's intermediate code. And a trainer's -Ofast
+  # would lose the NaNs that tell of a diverged run.
+  c_args: ['-fno-lto', '-fno-fast-math', '-ffunction-sections', '-fdata-sections'],
   include_directories: lib_include,
   dependencies: [lib_dependencies, curl_headers, prefix_dep],
   gnu_symbol_visibility: 'hidden',

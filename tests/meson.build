@@ -4,7 +4,7 @@
 exhaustive_env = ['CMOCKA_MESSAGE_OUTPUT=TAP', 'MALLOC_PERTURB_=0']
 
 # Where the files are that torch, NumPy and Paddle have written for the C tests.
-samples = '-DSAMPLES="@0@"'.format(meson.current_source_dir() / 'samples' / 'files')
+samples = '-DSAMPLE_FOLDER="@0@"'.format(meson.current_source_dir() / 'samples' / 'files')
 
 subdir('unit')
 subdir('crash')

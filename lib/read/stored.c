@@ -151,6 +151,12 @@ ckpt_status stored_map(struct stored_file *file, void **address, ckpt_error *err
     return status;
 }
 
+ckpt_status stored_name_failure(const struct stored_file *file, ckpt_status status, ckpt_error *err)
+{
+    bool is_named = status == CKPT_OK || status == CKPT_IO || status == CKPT_NO_MEMORY;
+    return is_named ? status : error_prepend(err, status, "%s: ", file->path);
+}
+
 ckpt_status stored_explain_absence(const char *path, ckpt_status status, ckpt_error *err)
 {
     struct os_info info;

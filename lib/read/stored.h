@@ -102,6 +102,10 @@ MUST_CHECK ckpt_status stored_map(struct stored_file *file, void **address, ckpt
 /* Passes on the `status` of opening `path`, with a better message for a dangling symlink. */
 ckpt_status stored_explain_absence(const char *path, ckpt_status status, ckpt_error *err);
 
+/* Passes on the `status` of a step whose messages do not name the file. */
+ckpt_status stored_name_failure(const struct stored_file *file, ckpt_status status,
+                                ckpt_error *err);
+
 /* Reads bytes as they are stored. */
 MUST_CHECK ckpt_status stored_read(struct stored_file *file, void *buffer, size_t length,
                                    uint64_t offset, ckpt_error *err);

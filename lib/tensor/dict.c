@@ -32,7 +32,7 @@ struct contents {
     ckpt_tensor *tensors;
     size_t count, capacity;
     struct names names;
-    struct names rebound; /* of the tensors that ckpt_dict_rebind has placed */
+    struct names loners; /* the tensors that ckpt_dict_rebind has moved, and found no sharers of */
     struct metadata_entry *pairs;
     size_t pair_count, pair_capacity;
     struct names keys;
@@ -73,7 +73,7 @@ void ckpt_dict_free(ckpt_dict *dict)
         mem_free(contents->pairs[i].value);
     arena_clear(&contents->arena);
     names_clear(&contents->names);
-    names_clear(&contents->rebound);
+    names_clear(&contents->loners);
     names_clear(&contents->keys);
     mem_free(contents->tensors);
     mem_free(contents->pairs);
@@ -207,24 +207,28 @@ ckpt_status ckpt_dict_add(ckpt_dict *dict, const char *name, ckpt_dtype dtype, u
     return ckpt_dict_add_tensor(dict, &tensor, err);
 }
 
-static bool was_rebound(const struct contents *contents, const ckpt_tensor *tensor)
+static bool has_moved_alone(const struct contents *contents, const ckpt_tensor *tensor)
 {
-    return names_find(&contents->rebound, tensor->name) != NAME_ABSENT;
+    return names_find(&contents->loners, tensor->name) != NAME_ABSENT;
 }
 
 /*
- * Moving the others along would be a guess, since tensors may share a placeholder. Only addresses
- * that were given when adding are compared: later ones also meet by chance, halfway through a swap
- * of two buffers, or when an allocator hands out what was just freed.
+ * Moving the others along would be a guess, since tensors may share a placeholder. Those that have
+ * moved alone are not compared: they also meet by chance, halfway through a swap of two buffers, or
+ * when an allocator hands out what was just freed. False if there are none.
  */
-static void leave_sharers_behind(struct contents *contents, const ckpt_tensor *moving)
+static bool leave_sharers_behind(struct contents *contents, const ckpt_tensor *moving)
 {
     uintptr_t memory = tensor_memory(moving);
+    bool any = false;
     for (size_t i = 0; memory && i < contents->count; i++) {
         ckpt_tensor *other = &contents->tensors[i];
-        if (tensor_memory(other) == memory && !was_rebound(contents, other))
-            other->flags |= TENSOR_IS_LEFT_BEHIND;
+        if (other == moving || tensor_memory(other) != memory || has_moved_alone(contents, other))
+            continue;
+        other->flags |= TENSOR_IS_LEFT_BEHIND;
+        any = true;
     }
+    return any;
 }
 
 ckpt_status ckpt_dict_rebind(ckpt_dict *dict, const char *name, void *address, ckpt_error *err)
@@ -243,11 +247,10 @@ ckpt_status ckpt_dict_rebind(ckpt_dict *dict, const char *name, void *address, c
     bool is_left_behind = tensor->flags & TENSOR_IS_LEFT_BEHIND;
     if (*place == address && !is_left_behind)
         return CKPT_OK;
-    if (!was_rebound(contents, tensor)) {
-        TRY(names_reserve(&contents->rebound, contents->rebound.count + 1, err));
-        names_set(&contents->rebound, tensor->name, index);
-        if (!is_left_behind)
-            leave_sharers_behind(contents, tensor);
+    if (!is_left_behind && !has_moved_alone(contents, tensor)) {
+        TRY(names_reserve(&contents->loners, contents->loners.count + 1, err));
+        if (!leave_sharers_behind(contents, tensor))
+            names_set(&contents->loners, tensor->name, index);
     }
     *place = address;
     tensor->flags &= ~(CKPT_TENSOR_OWNED | TENSOR_IS_LEFT_BEHIND);

@@ -15,7 +15,7 @@
 static inline void seed_sample(const char *name)
 {
     char path[4096], bytes[4096];
-    snprintf(path, sizeof path, SAMPLES "/%s", name);
+    snprintf(path, sizeof path, SAMPLE_FOLDER "/%s", name);
     FILE *file = fopen(path, "rb");
     CHECK(file);
     size_t size = fread(bytes, 1, sizeof bytes, file);

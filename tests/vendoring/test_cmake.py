@@ -9,10 +9,12 @@ import pytest
 from manual import ROOT
 from parent import recipe, run, symbols
 
+# The library refuses to compile with fast math, so each build shows that it is spared that.
 HEAD = """
 cmake_minimum_required(VERSION 3.25)
 project(parent C)
 set(CMAKE_C_STANDARD 99)
+add_compile_options(-ffast-math)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_executable(loop loop.c)
 """
@@ -78,7 +80,7 @@ def test_what_is_unused_is_dropped(plain):
 def test_the_parent_gets_the_public_headers_and_no_flags(plain):
     flags = parent.flags_of_loop(plain)
     assert "libckpt/include" in flags and "bindings/cpp" in flags and "-std=gnu99" in flags
-    assert not re.search(r' -[DfO]|-include|libckpt/lib[" /]', flags)
+    assert not re.search(r' -[DfO]|-include|libckpt/lib[" /]', flags.replace(" -ffast-math", ""))
 
 
 def test_fetch_content_builds_the_loop_with_ipo(fetched_with_ipo):

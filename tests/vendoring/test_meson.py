@@ -7,7 +7,7 @@ import pytest
 from parent import recipe, run, symbols
 
 SAVE = "executable('save', 'save_one_file.c', dependencies: libckpt)\n"
-OPTIONS = "--force-fallback-for=libckpt", "-Db_lto=true", "-Doptimization=0"
+OPTIONS = "--force-fallback-for=libckpt", "-Db_lto=true", "-Doptimization=0", "-Dc_args=-ffast-math"
 
 
 # Intermediate code would break a prelinked object differently with and without debug information.

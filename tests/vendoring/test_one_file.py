@@ -93,6 +93,14 @@ def test_it_builds_the_loop_and_exports_only_the_public_functions(compiler, proj
     parent.check_static(project / "a.out")
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_fast_math_is_refused_with_advice_that_works(compiler, project):
+    check = compiler, "-std=c99", "-fsyntax-only", "libckpt.c", "-Ofast"
+    with pytest.raises(AssertionError, match="add -fno-fast-math"):
+        run(*check, cwd=project)
+    run(*check, "-fno-fast-math", cwd=project)
+
+
 def test_a_macro_adds_s3_and_sections_let_the_linker_drop_the_rest(project):
     sections = "-ffunction-sections", "-fdata-sections"
     run("clang", *STRICT, *sections, "-DCKPT_S3", "-c", "libckpt.c", cwd=project)

@@ -1,11 +1,13 @@
 /* The keys of a pickled dict as text. */
 #include "format/imported/pickle_key.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+/* Enough for any double to read back. */
+#define MOST_DIGITS 17
 
 /* Python gives the fewest digits that read back as the same number, and a dot in every locale. */
 static void spell_float(struct text *out, double number)
@@ -14,7 +16,7 @@ static void spell_float(struct text *out, double number)
     int decimals = 0;
     do
         snprintf(text, sizeof text, "%.*e", decimals, number);
-    while (strtod(text, NULL) != number && ++decimals < DBL_DECIMAL_DIG);
+    while (strtod(text, NULL) != number && ++decimals < MOST_DIGITS);
     int exponent = isfinite(number) ? (int)strtol(strrchr(text, 'e') + 1, NULL, 10) : INT16_MAX;
     if (exponent >= -4 && exponent < 16)
         snprintf(text, sizeof text, "%.*f", decimals > exponent ? decimals - exponent : 1, number);

@@ -32,14 +32,6 @@ MUST_CHECK ckpt_status stored_open_memory(struct stored_file *file, const char *
                                           const void *bytes, uint64_t length,
                                           const struct stored_import *import, ckpt_error *err);
 
-/* Passes on the `status` of a step whose messages do not name the file. */
-static inline ckpt_status stored_name_failure(const struct stored_file *file, ckpt_status status,
-                                              ckpt_error *err)
-{
-    bool is_named = status == CKPT_OK || status == CKPT_IO || status == CKPT_NO_MEMORY;
-    return is_named ? status : error_prepend(err, status, "%s: ", file->path);
-}
-
 /* If an imported file stands for its weights, and has other entries that may hold tensors: their
  * names, for a message. Else NULL. */
 const char *imported_passed_over(const struct stored_file *file);

@@ -27,7 +27,7 @@ static const struct sample_file {
 static const char *sample_path(const char *name)
 {
     static char path[4096];
-    (void)snprintf(path, sizeof path, SAMPLES "/%s%s", name,
+    (void)snprintf(path, sizeof path, SAMPLE_FOLDER "/%s%s", name,
                    strchr(name, '.') ? "" : ".safetensors");
     return path;
 }

@@ -5,7 +5,7 @@
 #include "group_support.h"
 #include "io/pipeline.h"
 #include "io/share.h"
-#include "read/stored.h"
+#include "read/formats/formats.h"
 #include "store_support.h"
 #include "tensor/dict.h"
 #include "tuning.h"
@@ -711,7 +711,7 @@ static void a_reader_without_descriptors_outlasts_new_links(void **state)
     tuning_start(&tuning, BASE_BYTES);
     tune(run, &tuning, 1, 1);
     struct stored_file file = {0};
-    assert_ok(stored_open(&file, file_at(1, BASE_FILE), CKPT_IO_BUFFERED, &err));
+    assert_ok(stored_open(&file, file_at(1, BASE_FILE), CKPT_IO_BUFFERED, NULL, &err));
     file.parked_at = mem_string(file.path);
     file.disk.identity.changed_s--; /* the save may come within one tick of the clock */
     tune(run, &tuning, 2, 2);

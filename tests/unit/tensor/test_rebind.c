@@ -84,6 +84,11 @@ static void a_tied_tensor_is_refused_until_it_is_rebound_too(void **state)
     rebind("kept", &old);
     assert_true(saved("head") == 2 && saved("kept") == 1);
     assert_int_equal(ckpt_dict_find(dict, "head")->flags, 0);
+    float again = 3;
+    rebind("head", &again);
+    assert_fails(save(), CKPT_INVALID, "\"embedding\" shared its memory");
+    rebind("embedding", &again);
+    assert_true(saved("embedding") == 3 && saved("kept") == 1);
 }
 
 static void two_buffers_can_be_swapped_again_and_again(void **state)
