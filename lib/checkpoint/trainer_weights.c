@@ -109,6 +109,8 @@ ckpt_status trainer_weights_explain(const ckpt_checkpoint *checkpoint, ckpt_erro
 {
     const ckpt_checkpoint_info *info = &checkpoint->info;
     const char *inner = NULL;
+    if (checkpoint->engine_advice == engines[0].advice) /* an ordinary file of torch.save */
+        return CKPT_OK;
     TRY(trainer_weights_check_portable(checkpoint, err));
     for (uint32_t i = 0; info->layout == CKPT_LAYOUT_TRAINER && i < info->file_count; i++) {
         for (size_t usual = 0; usual < COUNT_OF(usual_weights); usual++) {

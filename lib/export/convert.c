@@ -4,7 +4,6 @@
 #include "base/alloc.h"
 #include "export/model_folder.h"
 #include "format/safetensors/index.h"
-#include "read/entry.h"
 #include "read/reader.h"
 #include "store/location.h"
 #include "tensor/dict.h"
@@ -131,7 +130,6 @@ ckpt_status ckpt_reader_convert(const ckpt_reader *reader, const char *destinati
     REQUIRE(reader);
     REQUIRE_LOCATION(destination);
     ckpt_reader *weights = NULL;
-    entry_warn_of_passed_over(reader, "converted");
     TRY(weights_open_by_rules(reader, rules, is_repacking(reader, destination), &weights, err));
     ckpt_status status = weights ? weights_warn_of_rest(reader, destination, err) : CKPT_OK;
     if (status == CKPT_OK)

@@ -42,8 +42,7 @@ ckpt_status export_choose_item(const ckpt_checkpoint *checkpoint,
         status == CKPT_WRONG_FORMAT || status == CKPT_INVALID)
         return error_set(err, CKPT_WRONG_FORMAT,
                          "the weights in %s are not one model that libckpt reads, so they can only "
-                         "be copied; leave "
-                         "out the dtype and the shard size",
+                         "be copied; leave out the dtype and the shard size",
                          checkpoint->info.path);
     return status;
 }

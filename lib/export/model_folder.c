@@ -303,6 +303,7 @@ ckpt_status model_folder_export(const struct export_request *request, ckpt_error
 {
     const struct reader_origin *origin = reader_origin(request->source);
     struct export_job job = {.request = request, .origin = origin};
+    entry_warn_of_passed_over(request->source, "written");
     if (origin->checkpoint && request->verbatim) {
         job.checkpoint = origin->checkpoint;
         if (origin->item)

@@ -48,6 +48,7 @@ def test_diff_and_convert_name_the_entries_that_they_pass_over():
         in ckpt("diff", "a.pt", "b.pt").stderr
     )
     ckpt("diff", "a.pt", "b.pt", "--item", ".", status=1)
+    assert "(left out: head)" in ckpt("average", "a.pt", "b.pt", "-o", "mean").stderr
     assert "(left out: head)" in ckpt("convert", "a.pt", "a.safetensors").stderr
     assert ckpt("convert", "a.pt", "a.safetensors", "--item", "model").stderr == ""
 

@@ -245,7 +245,7 @@ def test_verify_checks_each_file_of_a_folder(fits, tmp_path):
         "epoch=2.ckpt": "ok",
         "last.ckpt": "ok",
         "last-v1.ckpt": "damaged",
-        "old.ckpt": "unreadable",
+        "old.ckpt": "ok",
     }
 
 
