@@ -28,18 +28,9 @@ static void release_borrowing(void *pointer)
 static const struct lk_class borrowing_class = {.name = "ckpt.borrowing",
                                                 .release = release_borrowing};
 
-static void make_weak_set(lua_State *L)
-{
-    lua_newtable(L);
-    lua_newtable(L);
-    lua_pushliteral(L, "k");
-    lua_setfield(L, -2, "__mode");
-    lua_setmetatable(L, -2);
-}
-
 static void push_all_borrowings(lua_State *L)
 {
-    lk_push_singleton(L, "ckpt.borrowings", make_weak_set);
+    lk_push_singleton(L, "ckpt.borrowings", lk_push_weak_set);
 }
 
 /* The run is left out, so that closing it frees it. */

@@ -81,10 +81,65 @@ void lk_push_singleton(lua_State *L, const char *key, void (*make)(lua_State *))
     lua_setfield(L, LUA_REGISTRYINDEX, key);
 }
 
+void lk_push_weak_set(lua_State *L)
+{
+    lua_newtable(L);
+    lua_newtable(L);
+    lua_pushliteral(L, "k");
+    lua_setfield(L, -2, "__mode");
+    lua_setmetatable(L, -2);
+}
+
+/* Lua 5.3 and LuaJIT only say that the collector is stopped, as it is in any finalizer. */
+bool lk_may_be_finalizing(lua_State *L)
+{
+    const int running = lua_gc(L, LUA_GCISRUNNING, 0);
+    return running < 0 || (running == 0 && LUA_VERSION_NUM < 504);
+}
+
+static int close_late_handles(lua_State *L)
+{
+    lua_getuservalue(L, 1);
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+        lk_resource_close(lua_touserdata(L, -2));
+    return 0;
+}
+
+static void make_late_handles(lua_State *L)
+{
+    lua_newuserdata(L, 1);
+    lk_push_weak_set(L);
+    lua_setuservalue(L, -2);
+    lua_newtable(L);
+    lua_pushcfunction(L, close_late_handles);
+    lua_setfield(L, -2, "__gc");
+    lua_setmetatable(L, -2);
+}
+
+/*
+ * lua_close finalizes nothing that a finalizer makes. So such a handle goes into the set of an
+ * object that is older than the first handle, and so is finalized after the finalizers that use
+ * one.
+ */
+static void push_late_handles(lua_State *L)
+{
+    lk_push_singleton(L, "ckpt.late_handles", make_late_handles);
+    lua_getuservalue(L, -1);
+    lua_remove(L, -2);
+}
+
 void *lk_handle_new(lua_State *L, const struct lk_class *class)
 {
+    luaL_checkstack(L, LUA_MINSTACK / 2, NULL);
+    push_late_handles(L);
     struct lk_resource *resource = lua_newuserdata(L, sizeof *resource);
     *resource = (struct lk_resource){.release = class->release};
+    if (lk_may_be_finalizing(L)) {
+        lua_pushvalue(L, -1);
+        lua_pushboolean(L, true);
+        lua_rawset(L, -4);
+    }
+    lua_remove(L, -2);
     lk_push_metatable(L, class);
     lua_setmetatable(L, -2);
     lua_newtable(L);

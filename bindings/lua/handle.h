@@ -13,6 +13,12 @@ struct lk_class {
 /* Pushes the registry's value at `key`, which `make` pushes the first time. */
 void lk_push_singleton(lua_State *L, const char *key, void (*make)(lua_State *));
 
+/* Pushes a new table whose keys are weak. */
+void lk_push_weak_set(lua_State *L);
+
+/* Whether this may be a finalizer, perhaps of lua_close, which would not finalize a new object. */
+bool lk_may_be_finalizing(lua_State *L);
+
 /* Pushes the metatable of `class`, which is made on first use. Without `release`, the class is
  * not one of handles, and gets only the functions that it lists. */
 void lk_push_metatable(lua_State *L, const struct lk_class *class);

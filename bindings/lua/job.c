@@ -15,19 +15,11 @@ static void release_save(void *job)
 
 static const struct lk_class save_class = {.name = "ckpt.save", .release = release_save};
 
-/* The finalizer may be one of lua_close, which would not finalize a new handle. Lua 5.3 and
- * LuaJIT only say that the collector is stopped, as it is in any finalizer. */
-static bool may_be_finalizing(lua_State *L)
-{
-    const int running = lua_gc(L, LUA_GCISRUNNING, 0);
-    return running < 0 || (running == 0 && LUA_VERSION_NUM < 504);
-}
-
 /* All that can raise comes first, so that no save starts without holding its tensors. */
 void lk_start_job(lua_State *L, int run, int64_t step, ckpt_state *state, uint32_t flags)
 {
     const struct lk_resource *resource = lua_touserdata(L, run);
-    if (may_be_finalizing(L))
+    if (lk_may_be_finalizing(L))
         flags &= ~(uint32_t)CKPT_SAVE_NO_COPY;
     lk_end_borrowing(L, run);
     *(int64_t *)lk_object_new(L, &job_class, sizeof step) = step;
