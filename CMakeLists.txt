@@ -37,9 +37,11 @@ add_library(ckpt-objects OBJECT ${sources})
 target_include_directories(ckpt-objects BEFORE PRIVATE include lib)
 target_include_directories(ckpt-objects SYSTEM PRIVATE ${includes})
 target_compile_definitions(ckpt-objects PRIVATE _GNU_SOURCE _FILE_OFFSET_BITS=64)
-# A trainer's -Ofast would lose the NaNs that tell of a diverged run.
+# A trainer's -Ofast would lose the NaNs that tell of a diverged run. Without the first
+# flag, clang warns of the second.
 target_compile_options(ckpt-objects PRIVATE
-  -fno-fast-math -pthread -ffunction-sections -fdata-sections "-include${prefix_header}")
+  -ffp-contract=off -fno-fast-math -pthread -ffunction-sections -fdata-sections
+  "-include${prefix_header}")
 set_target_properties(ckpt-objects PROPERTIES
   C_STANDARD 11
   C_EXTENSIONS OFF

@@ -54,8 +54,9 @@ internal = static_library(
   'ckpt-internal',
   lib_sources,
   # objcopy cannot make a symbol local in the compiler's intermediate code. And a trainer's -Ofast
-  # would lose the NaNs that tell of a diverged run.
-  c_args: ['-fno-lto', '-fno-fast-math', '-ffunction-sections', '-fdata-sections'],
+  # would lose the NaNs that tell of a diverged run; clang warns of that flag unless it follows
+  # -ffp-contract.
+  c_args: ['-fno-lto', '-ffp-contract=off', '-fno-fast-math', '-ffunction-sections', '-fdata-sections'],
   include_directories: lib_include,
   dependencies: [lib_dependencies, curl_headers, prefix_dep],
   gnu_symbol_visibility: 'hidden',

@@ -20,8 +20,9 @@ enum { KERNEL_NOT_SUPPORTED = 524 };
 static inline bool is_unsupported(int os_error)
 {
     /* ENOTSUP and EOPNOTSUPP are one number on Linux, and two on macOS. */
-    return os_error == ENOTSUP || os_error == EINVAL || os_error == ENOSYS ||
-           os_error == EOPNOTSUPP || os_error == KERNEL_NOT_SUPPORTED;
+    bool on_a_file = os_error == ENOTSUP;
+    return on_a_file || os_error == EINVAL || os_error == ENOSYS || os_error == EOPNOTSUPP ||
+           os_error == KERNEL_NOT_SUPPORTED;
 }
 
 /* For a call that can be done without: SMB, FUSE and sandboxes refuse as if for lack of a right. */
