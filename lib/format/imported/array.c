@@ -75,9 +75,10 @@ ckpt_status array_measure(struct array *array, ckpt_error *err)
     return CKPT_OK;
 }
 
-bool array_fills_storage(const struct array *array)
+bool array_has_own_crc(const struct array *array)
 {
-    return !array->tensor.strides && !array->flags && array->start == array->storage->prefix &&
+    return array->storage->member && !array->tensor.strides && !array->flags &&
+           array->start == array->storage->prefix &&
            array->start + array->span == array->storage->size;
 }
 

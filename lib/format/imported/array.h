@@ -47,8 +47,8 @@ static inline bool array_is_plain(const struct array *array)
     return array->storage->encoding == STORAGE_RAW && !array->tensor.strides && !array->flags;
 }
 
-/* Whether its storage's CRC is also a CRC of its row-major bytes, but for the prefix. */
-bool array_fills_storage(const struct array *array);
+/* Whether its storage has a CRC that is also one of its row-major bytes, but for the prefix. */
+bool array_has_own_crc(const struct array *array);
 
 /* Whether one read of all of it costs less than several of its ranges. */
 bool array_prefers_one_read(const struct array *array);

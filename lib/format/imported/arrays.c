@@ -11,8 +11,8 @@
 
 enum { SAMPLE_NAMES = 8, SAMPLE_NAME_BYTES = 80 };
 
-/* A view with a stride of 0 can be of any size. This much covers all that deflate can pack. */
-#define MOST_EXPANSION 1032
+/* A view with a stride of 0 can be of any size. It may take this much more than deflate can pack.
+ */
 #define FREE_EXPANSION (1ULL << 30)
 
 /* Between made-up offsets, so that no read takes in two arrays. */
@@ -171,7 +171,7 @@ static ckpt_status list_tensor(const struct array *array, ckpt_dict *dict, ckpt_
 static ckpt_status place_stored(struct arrays *arrays, const struct input *file,
                                 struct header *header, ckpt_error *err)
 {
-    uint64_t limit = FREE_EXPANSION + MOST_EXPANSION * file->size, made_up = file->size;
+    uint64_t limit = FREE_EXPANSION + STORAGE_MOST_DEFLATION * file->size, made_up = file->size;
     for (size_t i = 0; i < header->stored; i++) {
         const struct array *array = &arrays->at[i];
         const struct storage *storage = array->storage;
@@ -184,7 +184,7 @@ static ckpt_status place_stored(struct arrays *arrays, const struct input *file,
         struct extent *extent = &header->extents[i];
         *extent =
             (struct extent){.offset = storage->offset + array->start, .stored_as = (uint32_t)i};
-        if (storage->member && array_fills_storage(array))
+        if (array_has_own_crc(array))
             extent->crc = storage->crc ^ crc32_contribution(storage->prefix_crc, bytes);
         if (!array->in_place) {
             extent->offset = round_up(made_up, MADE_UP_GAP) + MADE_UP_GAP;

@@ -8,6 +8,9 @@
 /* What threads share the check of a CRC by. */
 #define STORAGE_PIECE (4u << 20)
 
+/* Deflate packs no tighter than this. */
+#define STORAGE_MOST_DEFLATION 1032
+
 enum storage_encoding {
     STORAGE_RAW,
     STORAGE_DEFLATED,

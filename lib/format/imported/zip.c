@@ -10,9 +10,6 @@ enum { LOCAL_HEADER = 30, DIRECTORY_ENTRY = 46, END = 22, END64 = 56, END64_LOCA
 
 enum { METHOD_STORED = 0, METHOD_DEFLATED = 8, FLAG_ENCRYPTED = 1, EXTRA_ZIP64 = 1 };
 
-/* Deflate packs no tighter than this. */
-#define MOST_DEFLATION 1032
-
 struct zip_directory {
     uint64_t offset, size, count;
     uint64_t end; /* where the records after it start */
@@ -214,7 +211,7 @@ static ckpt_status describe(const struct zip *zip, const struct zip_member *memb
             err, CKPT_WRONG_FORMAT,
             "its member %s is %s; unpack the archive, and zip it again without that", member->name,
             member->flags & FLAG_ENCRYPTED ? "encrypted" : "compressed, but not with deflate");
-    bool fits = deflated ? member->size / MOST_DEFLATION <= member->stored_size
+    bool fits = deflated ? member->size / STORAGE_MOST_DEFLATION <= member->stored_size
                          : member->size == member->stored_size;
     return fits ? CKPT_OK : refuse_member(member, err);
 }

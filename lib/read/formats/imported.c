@@ -73,6 +73,14 @@ static const struct array *array_at(const struct stored_file *file, size_t posit
     return &file->imported->parsed.arrays.at[position];
 }
 
+static ckpt_status name_damage(const struct stored_file *file, const ckpt_tensor *tensor,
+                               ckpt_status status, ckpt_error *err)
+{
+    if (status != CKPT_DAMAGED)
+        return status;
+    return error_prepend(err, status, "%s: tensor \"%s\": ", file->path, tensor->name);
+}
+
 static ckpt_status decode_array(struct stored_file *file, void *buffer, size_t length,
                                 uint64_t offset, ckpt_error *err)
 {
@@ -80,16 +88,13 @@ static ckpt_status decode_array(struct stored_file *file, void *buffer, size_t l
     const struct array *array = array_at(file, position);
     ckpt_status status = array_read(array, &file->imported->cache, buffer, length,
                                     offset - file->header.extents[position].offset, err);
-    if (status != CKPT_DAMAGED)
-        return status;
-    return error_prepend(err, status, "%s: tensor \"%s\": ", file->path, array->tensor.name);
+    return name_damage(file, &array->tensor, status, err);
 }
 
 static unsigned describe_array(const struct stored_file *file, size_t position)
 {
     const struct array *array = array_at(file, position);
-    bool has_own_crc = array->storage->member && array_fills_storage(array);
-    return (has_own_crc ? 0 : STORED_SHARES_CRC) |
+    return (array_has_own_crc(array) ? 0 : STORED_SHARES_CRC) |
            (array_prefers_one_read(array) ? STORED_PREFERS_ONE_READ : 0) |
            (array_is_sequential(array) ? STORED_SEQUENTIAL : 0);
 }
@@ -98,10 +103,7 @@ static ckpt_status check_storage(const struct stored_file *file, const ckpt_tens
                                  ckpt_error *err)
 {
     size_t position = (size_t)(tensor - ckpt_dict_at(file->header.dict, 0));
-    ckpt_status status = storage_check(array_at(file, position)->storage, err);
-    if (status != CKPT_DAMAGED)
-        return status;
-    return error_prepend(err, status, "%s: tensor \"%s\": ", file->path, tensor->name);
+    return name_damage(file, tensor, storage_check(array_at(file, position)->storage, err), err);
 }
 
 static ckpt_status check_other_members(const struct stored_file *file, struct io *io,
