@@ -51,7 +51,7 @@ extern "C" {
  *  @{ */
 
 #define CKPT_VERSION_MAJOR 1 /**< Major version of this header. */
-#define CKPT_VERSION_MINOR 0 /**< Minor version of this header. */
+#define CKPT_VERSION_MINOR 1 /**< Minor version of this header. */
 #define CKPT_VERSION_PATCH 0 /**< Patch version of this header. */
 
 /** The version of the library in use, as "major.minor.patch". */

@@ -94,7 +94,7 @@ else
   )
   libckpt_static = static_library('ckpt', localized, install: true)
 endif
-abi_version = '1.0.0'
+abi_version = '1.1.0'
 can_share = '-static' not in get_option('c_link_args')
 libckpt_shared = shared_library(
   'ckpt',

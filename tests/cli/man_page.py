@@ -54,7 +54,7 @@ retention.md and sweeps.md the rules of deletion,
 remote.md and stores.md the URLs,
 and restoring.md the patterns."""
 
-DATE = "2026-12-25"
+DATE = "2027-01-01"
 
 
 def ask(*arguments):

@@ -1,7 +1,7 @@
 -- For `luarocks make` in a checkout: in this folder, or at the top with this file's path.
 rockspec_format = "3.0"
 package = "ckpt"
-version = "1.0.0-1"
+version = "1.1.0-1"
 source = { url = "." }
 description = { summary = "Training checkpoints: safetensors files, and the folder they pile up in" }
 supported_platforms = { "linux" }
