@@ -69,7 +69,8 @@ static ckpt_status configure(ckpt_run *run, const ckpt_run_options *given, bool 
     TRY(join_group(run, err));
     *mode_alone = policy.mode && !policy.metric;
     TRY(rules_merge(&policy, NULL, &run->policy, err));
-    settings->size = sizeof *settings;
+    /* A program of 1.0 may hand back a copy of its own length, with this size still in it. */
+    settings->size = offsetof(ckpt_run_options, export_best);
     settings->policy = run->policy;
     settings->io = &run->options;
     return CKPT_OK;
@@ -121,6 +122,8 @@ static ckpt_status locate(ckpt_run *run, const char *path, ckpt_error *err)
         return error_no_memory(err);
     run->is_cache = path_is_url(path) && !run->prefix;
     settings->remote = url.text[0] ? url.text : NULL; /* until the tier has its own copy */
+    if (settings->remote || settings->export_best)
+        settings->size = sizeof *settings;
     ckpt_status status = remote_open(run, err);
     if (status != CKPT_OK)
         settings->remote = NULL;

@@ -96,6 +96,29 @@ static void another_metric_does_not_inherit_the_callers_direction(void **state)
     assert_fails(open_run(NULL, CKPT_RUN_FROM_ENV), CKPT_INVALID, "set CKPT_MODE");
 }
 
+static void a_copy_of_the_options_opens_the_same_run_whatever_its_length(void **state)
+{
+    (void)state;
+    ckpt_run *again;
+    ckpt_run_options copy;
+    memset(&copy, 0xEE, sizeof copy); /* what lies beyond the struct of a program of 1.0 */
+    assert_ok(open_run("out", 0));
+    memcpy(&copy, ckpt_run_describe(run), offsetof(ckpt_run_options, export_best));
+    assert_ok(ckpt_run_open("out", &copy, &again, &err));
+    assert_int_equal(ckpt_run_describe(again)->save_every_steps, 10);
+    assert_null(ckpt_run_describe(again)->export_best);
+    ckpt_run_free(again);
+
+    copy = (ckpt_run_options){sizeof copy, .policy = copy.policy, .export_best = "best"};
+    ckpt_run *exporting;
+    assert_ok(ckpt_run_open("out", &copy, &exporting, &err));
+    copy = *ckpt_run_describe(exporting);
+    assert_ok(ckpt_run_open("out", &copy, &again, &err));
+    ckpt_run_free(exporting);
+    assert_true(text_ends_with(ckpt_run_describe(again)->export_best, "/best"));
+    ckpt_run_free(again);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -104,6 +127,7 @@ int main(void)
         TEST(without_the_flag_the_environment_is_ignored),
         TEST(a_bad_value_names_its_variable),
         TEST(another_metric_does_not_inherit_the_callers_direction),
+        TEST(a_copy_of_the_options_opens_the_same_run_whatever_its_length),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
