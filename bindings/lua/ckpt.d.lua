@@ -112,6 +112,7 @@ local Report = {}
 ---@field single_writer? boolean No other process writes there: deleting needs no locks.
 ---@field group? ckpt.Group
 ---@field per_rank? string[] The items that each rank has its own of.
+---@field export_best? string A folder to keep an export of the best checkpoint in.
 ---@field remote? string The URL of a store that saves are uploaded to.
 ---@field keep_local? integer Of those in the store, only the newest this many stay local.
 ---@field incremental? boolean Checkpoints share the files that have not changed.
