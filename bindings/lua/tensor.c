@@ -35,7 +35,7 @@ struct lk_tensor *lk_tensor_test(lua_State *L, int index)
     return tensor;
 }
 
-struct lk_tensor *lk_tensor_check(lua_State *L, int index)
+static struct lk_tensor *check_tensor(lua_State *L, int index)
 {
     luaL_checkudata(L, index, tensor_class.name);
     return lk_tensor_test(L, index);
@@ -57,7 +57,7 @@ const ckpt_tensor *ckpt_lua_to_tensor(lua_State *L, int index)
 
 static const ckpt_tensor *check_writable(lua_State *L)
 {
-    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    const ckpt_tensor *view = check_tensor(L, 1)->view;
     if (view->flags & CKPT_TENSOR_READ_ONLY)
         lk_fail(L, CKPT_INVALID, "the tensor is read-only");
     return view;
@@ -186,7 +186,7 @@ int lk_tensor(lua_State *L)
 int lk_block(lua_State *L)
 {
     lua_settop(L, 4);
-    ckpt_tensor layout = *lk_tensor_check(L, 1)->view;
+    ckpt_tensor layout = *check_tensor(L, 1)->view;
     uint32_t whole_rank, start_rank;
     layout.whole_shape = check_dimensions(L, 2, &whole_rank, 0);
     layout.start = check_dimensions(L, 3, &start_rank, 1);
@@ -211,19 +211,19 @@ void lk_push_shape(lua_State *L, const ckpt_tensor *view)
 
 static int tensor_shape(lua_State *L)
 {
-    lk_push_shape(L, lk_tensor_check(L, 1)->view);
+    lk_push_shape(L, check_tensor(L, 1)->view);
     return 1;
 }
 
 static int tensor_dtype(lua_State *L)
 {
-    lua_pushstring(L, ckpt_dtype_name(lk_tensor_check(L, 1)->view->dtype));
+    lua_pushstring(L, ckpt_dtype_name(check_tensor(L, 1)->view->dtype));
     return 1;
 }
 
 static int tensor_freeze(lua_State *L)
 {
-    struct lk_tensor *tensor = lk_tensor_check(L, 1);
+    struct lk_tensor *tensor = check_tensor(L, 1);
     const bool given = !lua_isnoneornil(L, 2);
     if (given)
         luaL_checktype(L, 2, LUA_TBOOLEAN);
@@ -234,7 +234,7 @@ static int tensor_freeze(lua_State *L)
 
 static int tensor_totable(lua_State *L)
 {
-    lk_elements_push(L, lk_tensor_check(L, 1)->view);
+    lk_elements_push(L, check_tensor(L, 1)->view);
     return 1;
 }
 
@@ -255,7 +255,7 @@ static const char *row_major(lua_State *L, const ckpt_tensor *view)
 
 static int tensor_bytes(lua_State *L)
 {
-    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    const ckpt_tensor *view = check_tensor(L, 1)->view;
     lua_pushlstring(L, row_major(L, view), view->bytes);
     return 1;
 }
@@ -279,7 +279,7 @@ static uint64_t check_position(lua_State *L, const ckpt_tensor *view, int count)
 
 static int tensor_get(lua_State *L)
 {
-    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    const ckpt_tensor *view = check_tensor(L, 1)->view;
     lk_element_push(L, view, check_position(L, view, lua_gettop(L) - 1));
     return 1;
 }
@@ -294,7 +294,7 @@ static int tensor_set(lua_State *L)
 /* As with a sequence, there is nil at any other key, which is where ipairs stops. */
 static int tensor_index(lua_State *L)
 {
-    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    const ckpt_tensor *view = check_tensor(L, 1)->view;
     int64_t index = 0;
     if (!lk_to_int64(L, 2, &index))
         return 0;
@@ -306,7 +306,7 @@ static int tensor_index(lua_State *L)
 
 static int tensor_length(lua_State *L)
 {
-    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    const ckpt_tensor *view = check_tensor(L, 1)->view;
     lk_push_uint64(L, view->rank ? view->shape[0] : 0);
     return 1;
 }
@@ -343,7 +343,7 @@ static const char *push_description(lua_State *L, const ckpt_tensor *view)
 
 static int tensor_tostring(lua_State *L)
 {
-    push_description(L, lk_tensor_check(L, 1)->view);
+    push_description(L, check_tensor(L, 1)->view);
     return 1;
 }
 
@@ -367,7 +367,7 @@ static void scatter(const ckpt_tensor *view, const char *bytes)
 
 static int tensor_copy(lua_State *L)
 {
-    const ckpt_tensor *to = check_writable(L), *from = lk_tensor_check(L, 2)->view;
+    const ckpt_tensor *to = check_writable(L), *from = check_tensor(L, 2)->view;
     if (to->dtype != from->dtype || !same_shape(to, from))
         lk_fail(L, CKPT_INVALID, "cannot copy %s into %s: the dtypes and shapes must be the same",
                 push_description(L, from), push_description(L, to));
@@ -388,7 +388,7 @@ static int tensor_copy(lua_State *L)
 
 static int tensor_pointer(lua_State *L)
 {
-    const ckpt_tensor *view = lk_tensor_check(L, 1)->view;
+    const ckpt_tensor *view = check_tensor(L, 1)->view;
     if (view->strides)
         lk_fail(L, CKPT_INVALID, "the tensor has strides; copy it into a new one, or use get");
     lua_pushlightuserdata(L, view->data);

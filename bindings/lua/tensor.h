@@ -20,7 +20,6 @@ extern const struct lk_class lk_dict_class;
 
 /* The tensor at `index`, whose memory lasts until the call ends; NULL for any other value. */
 struct lk_tensor *lk_tensor_test(lua_State *L, int index);
-struct lk_tensor *lk_tensor_check(lua_State *L, int index);
 
 /* Pushes `view`, which was loaded into the dict handle at `dict`. That dict must not change again.
  * Where two names share their bytes, the later gets a copy. */

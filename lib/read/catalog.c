@@ -285,7 +285,8 @@ ckpt_status catalog_check_opened(const struct location *location, const struct b
                      location->file->path, location->tensor->name);
 }
 
-bool catalog_is_cut_alike(const struct location *a, const struct location *b)
+/* Whether two tensors of one shape are cut into the same boxes, in the same order. */
+static bool is_cut_alike(const struct location *a, const struct location *b)
 {
     if (a->part_count != b->part_count)
         return false;
@@ -389,7 +390,7 @@ ckpt_status catalog_add_to_crc(struct tile_crc *running_crc, struct tile *tile, 
 
 bool catalog_compare_checksums(const struct location *a, const struct location *b, bool *equal)
 {
-    if (!catalog_is_cut_alike(a, b))
+    if (!is_cut_alike(a, b))
         return false;
     *equal = true;
     for (size_t i = 0; i < a->part_count; i++) {

@@ -107,9 +107,6 @@ MUST_CHECK ckpt_status catalog_check_dtype(const struct location *location,
 MUST_CHECK ckpt_status catalog_check_opened(const struct location *location, const struct box *box,
                                             ckpt_error *err);
 
-/* Whether two tensors of one shape are cut into the same boxes, in the same order. */
-bool catalog_is_cut_alike(const struct location *a, const struct location *b);
-
 /* Sets `equal` for two tensors of one shape. False if their checksums cannot tell. */
 bool catalog_compare_checksums(const struct location *a, const struct location *b, bool *equal);
 

@@ -91,7 +91,8 @@ bool model_file_parse(const char *name, struct tensor_name *parsed)
     return *own != '\0';
 }
 
-size_t model_file_base_length(const char *stem)
+/* The length of `stem` without a variant, such as ".fp16". */
+static size_t base_length(const char *stem)
 {
     const char *dot = strchr(path_name(stem), '.');
     bool has_variants = model_file_is_librarys(stem) || MATCHES(stem, "model.*");
@@ -101,7 +102,7 @@ size_t model_file_base_length(const char *stem)
 ckpt_status model_file_index_name(struct path *name, const char *stem, const char *suffix,
                                   ckpt_error *err)
 {
-    size_t base = model_file_base_length(stem);
+    size_t base = base_length(stem);
     return path_format(name, err, "%.*s%s.index%s.json", (int)base, stem, suffix, stem + base);
 }
 
@@ -191,7 +192,7 @@ bool model_file_is_second_copy(const struct strings *names, const char *name)
         return false;
     if (strcmp(parsed.stem.text, "consolidated") == 0)
         return model_file_is_among(names, "model");
-    char *variant = parsed.stem.text + model_file_base_length(parsed.stem.text);
+    char *variant = parsed.stem.text + base_length(parsed.stem.text);
     if (!*variant)
         return false;
     *variant = '\0';

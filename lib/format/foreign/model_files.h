@@ -14,9 +14,6 @@ struct tensor_name {
 /* False for any other file. */
 bool model_file_parse(const char *name, struct tensor_name *parsed);
 
-/* The length of `stem` without a variant, such as ".fp16". */
-size_t model_file_base_length(const char *stem);
-
 /* The index that transformers and diffusers look for: a variant's goes after ".index". */
 MUST_CHECK ckpt_status model_file_index_name(struct path *name, const char *stem,
                                              const char *suffix, ckpt_error *err);

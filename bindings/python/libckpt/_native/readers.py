@@ -81,10 +81,6 @@ class Reader(Handle):
         pointer = self.pointer
         return Dict(Pointer(lib.ckpt_reader_contents(pointer), pointer))
 
-    @property
-    def has_checksums(self) -> bool:
-        return bool(lib.ckpt_reader_has_checksums(self.pointer))
-
     def load(self) -> Dict:
         loaded = DictPointer()
         call("loading", lib.ckpt_reader_load, self.pointer, loaded)
