@@ -320,21 +320,21 @@ def measure_remote(arguments: argparse.Namespace, scratch: Path) -> Results:
 
 
 PARTS = {
-    "files": measure_files,
-    "many": measure_many,
-    "imported": importing.measure,
-    "average": measure_average,
-    "sweep": measure_sweep,
-    "ranks": measure_ranks,
-    "crowd": measure_crowd,
-    "stall": measure_stall,
-    "loop": measure_loop,
-    "frozen": freezing.measure,
-    "callbacks": staging.measure,
-    "scale": measure_scale,
-    "compression": measure_compression,
-    "remote": measure_remote,
-    "gpu": accelerating.measure,
+    "files": measure_files,  # A durable save, cold and warm loads, a save into a run, an export.
+    "many": measure_many,  # A file of 100,000 small tensors.
+    "imported": importing.measure,  # .pt and .npz files.
+    "average": measure_average,  # The mean of eight checkpoints.
+    "sweep": measure_sweep,  # A dry run over 100 and 1,000 runs.
+    "ranks": measure_ranks,  # Two gloo processes, which share each tensor by rows.
+    "crowd": measure_crowd,  # Up to 1,024 simulated ranks.
+    "stall": measure_stall,  # How long a background save holds its caller.
+    "loop": measure_loop,  # The slowdown of a training loop, in each way of saving.
+    "frozen": freezing.measure,  # A model that is 99% frozen.
+    "callbacks": staging.measure,  # The CPU time of tensors that are not in host memory.
+    "scale": measure_scale,  # Ten times the bytes or tensors, and 10,000 checkpoints.
+    "compression": measure_compression,  # Sizes and speeds on GPT-2's weights.
+    "remote": measure_remote,  # Transfers to and from MinIO, and a loop that uploads.
+    "gpu": accelerating.measure,  # It runs by default if there is an accelerator.
 }
 
 

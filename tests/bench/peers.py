@@ -14,6 +14,8 @@ logging.getLogger("runai_model_streamer").setLevel(logging.WARNING)
 
 
 class Tensorizer(InProcess):
+    """With its defaults, it has eight readers and checks no hashes."""
+
     def write(self, folder: Path) -> None:
         serializer = TensorSerializer(folder / "model.tensors")
         serializer.write_state_dict(self.tensors)
