@@ -147,7 +147,8 @@ const struct command score_command = {
     .summary = "record scores for a checkpoint",
     .description =
         "Records scores for a checkpoint, in place of any that have the same names. The\n"
-        "next prune ranks by them. VALUE is a number, nan, inf or -inf.\n" STEP_HELP,
+        "next prune ranks by them. VALUE is a number, nan, inf or -inf. All are recorded,\n"
+        "or none.\n" STEP_HELP,
     .examples = "  ckpt score out 1200 val_loss=0.31 accuracy=0.92\n",
     .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_REMOTE, OPTION_EXPORT_BEST},
     .activity = "exporting",

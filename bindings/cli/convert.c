@@ -94,7 +94,7 @@ const struct command convert_command = {
         "configuration and tokenizer files of SRC. SRC may also be a file of torch, NumPy\n"
         "or Paddle, of which no code is run.\n"
         "A pattern is a name, a prefix up to a \".\" or \"/\", or a glob of either. Renaming\n"
-        "comes first. --skip, --only and --rename can be repeated.\n",
+        "comes first. --skip, --only, --rename and --exclude can be repeated.\n",
     .examples =
         "  ckpt convert model.safetensors small --dtype bf16 --max-shard-size 2GB\n"
         "  ckpt convert model.safetensors model.ckptz\n"

@@ -269,7 +269,8 @@ const struct command diff_command = {
     .description =
         "Lists the tensors that were added, removed or changed from A to B, with their\n"
         "largest difference; any tensor that holds NaNs; and the metadata that differs.\n"
-        "It verifies both on the way. The exit status is 1 if they differ.\n",
+        "It verifies both on the way. The exit status is 1 if a tensor, the metadata or a\n"
+        "value of a nested state differs.\n",
     .examples = "  ckpt diff out/checkpoint-1200 out/checkpoint-1200/model.safetensors\n"
                 "  ckpt diff model.safetensors model.safetensors --json\n",
     .options = {OPTION_ITEM, OPTION_THREADS, OPTION_IO},

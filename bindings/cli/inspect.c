@@ -289,7 +289,8 @@ const struct command inspect_command = {
         "Shows the tensors, the parameter counts by prefix and the metadata of a\n"
         "safetensors or .ckptz file, a file of torch, NumPy or Paddle, a shard index, a\n"
         "model folder or a checkpoint. It reads only headers: `ckpt verify` checks the\n"
-        "data.\n",
+        "data. Every stored name counts, including buffers and tied copies. Except with\n"
+        "--json, long metadata is cut short, and only rank 0's per-rank items are shown.\n",
     .examples = "  ckpt inspect model.safetensors\n"
                 "  ckpt inspect out/checkpoint-1200 --json\n",
     .run = inspect,

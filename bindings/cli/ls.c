@@ -261,7 +261,9 @@ const struct command ls_command = {
         "that the policy keeps each one, or would let it go. A * marks the best. The plot\n"
         "includes the scores of deleted checkpoints. In a run with a store, WHERE is\n"
         "local, store or both. If checkpoints share files, ADDS is the part of SIZE that\n"
-        "no earlier one has.\n",
+        "no earlier one has.\n"
+        "There is room for four metrics. Trainer's timings, epoch, learning_rate and the\n"
+        "like are left out, unless --metric names one.\n",
     .examples = "  ckpt ls out\n"
                 "  ckpt ls out --metric accuracy --mode max\n",
     .options = {OPTION_METRIC, OPTION_MODE, OPTION_PREFIX, OPTION_REMOTE},

@@ -74,7 +74,9 @@ const struct command sweep_command = {
         "keeps the K best checkpoints (default: 4) and the pinned, and deletes the rest,\n"
         "once the export is made and verified. Runs that may still be training are left\n"
         "alone. --mode without --metric ranks by Trainer's best_metric. T is a duration\n"
-        "such as 90s, 10m or 2h; 0 turns --min-age or --skip-last off.\n",
+        "such as 90s, 10m or 2h; 0 turns --min-age or --skip-last off.\n"
+        "The exit status is 1 if the export fails, or a run cannot be read or ranked.\n"
+        "Live, diverged and unscored runs are not failures.\n",
     .examples = "  ckpt sweep search --metric eval_loss --mode min --dry-run\n"
                 "  ckpt sweep search --mode min --keep-best 2 --export release --final\n",
     .options = {OPTION_METRIC, OPTION_MODE, OPTION_KEEP_BEST, OPTION_PER_RUN, OPTION_SKIP_LAST,

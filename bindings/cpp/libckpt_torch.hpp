@@ -74,14 +74,17 @@ inline Dict state_dict(const torch::nn::Module &module)
 /** The LibTorch objects that a checkpoint holds. They must outlive it. */
 class TorchState {
 public:
-    /** Adds a module as the item @p name. A resume fills it in place. */
+    /** Adds a module as the item @p name. A resume fills it in place, whatever its strides. */
     void add(std::string_view name, torch::nn::Module &module)
     {
         items_.push_back({std::string(name),
                           [&module](const Names &) { return state_dict(module); }, nullptr,
                           &module});
     }
-    /** Adds an optimizer. A resume replaces its groups' options, and its state, matched by name. */
+    /**
+     * Adds an optimizer, which may be new. A resume replaces its groups' options, and its state,
+     * matched by name. It warns if the constructor's learning rate has changed.
+     */
     void add(std::string_view name, torch::optim::Adam &optimizer)
     {
         add_optimizer<torch::optim::AdamOptions, torch::optim::AdamParamState>(name, optimizer);
@@ -112,7 +115,11 @@ public:
         return state;
     }
 
-    /** Run::resume() for these objects, and for any @p others. */
+    /**
+     * Run::resume() for these objects, and for any @p others. Names, dtypes and shapes are checked
+     * before anything is changed. But if a bad checksum sends it to an older checkpoint, the
+     * modules are filled before that one's optimizer is checked.
+     */
     std::optional<Checkpoint> resume(Run &run, int64_t step = CKPT_LATEST, State others = {})
     {
         Names names = parameter_names();

@@ -11,7 +11,8 @@
 ---@alias ckpt.Scores table<string, number>
 ---@alias ckpt.Element number|boolean|ckpt.Integer|ffi.cdata*
 
----Items by name: tables, or objects with `state_dict` and `load_state_dict` methods.
+---Items by name: tables, or objects with `state_dict` and `load_state_dict` methods. The latter
+---is given all that was saved.
 ---@alias ckpt.State table<string, table|userdata>
 
 ---An integer that no Lua number holds. It has `tostring` and `==`.
@@ -121,13 +122,15 @@ local Report = {}
 
 ---@class ckpt.ResumeOptions: ckpt.RestoreOptions
 ---@field fallback? ckpt.Source|ckpt.Source[] Weights for a fresh run, under the rules of a restore.
+---The items that it fills may hold only tensors.
 ---@field step? ckpt.Step
 ---@field optional? string[] The items that may be absent.
 
 ---@class ckpt.SaveOptions: ckpt.Options
 ---@field metrics? ckpt.Scores
 ---@field metadata? table<string, string> Strings to record, such as an experiment's id.
----@field files? table<integer|string, string|{bytes: string}> Paths, or contents, to attach.
+---@field files? table<integer|string, string|{bytes: string}> Paths, or contents, to attach:
+---`{ "path", name = "path", name = { bytes = "contents" } }`.
 ---@field if_exists? "error"|"skip"|"overwrite"
 ---@field rewind? boolean Allows a step below the newest.
 
@@ -198,6 +201,8 @@ local ckpt = {}
 function ckpt.tensor(dtype, shape, data) end
 
 ---Makes a tensor of memory that something else owns. Strides and the offset count elements.
+---The memory must be as large as the shape says, and an FFI type such as `double` must fit the
+---dtype. The tensor keeps `owner` alive.
 ---@param pointer lightuserdata|userdata|ffi.cdata*
 ---@param dtype ckpt.Dtype
 ---@param shape integer[]
@@ -224,6 +229,7 @@ function ckpt.integer(digits) end
 ---@return T
 function ckpt.mark(container, kind) end
 
+---Without a logger, warnings go to standard error.
 ---@param logger? fun(level: "info"|"warning", message: string)
 function ckpt.set_logger(logger) end
 
@@ -254,7 +260,7 @@ function ckpt.load(bytes, options) end
 ---@return boolean?, string? message, ckpt.Code? code
 function ckpt.verify(path, options) end
 
----Fills the tensors of `target` in place.
+---Fills the tensors of `target` in place. A mismatch gives no report.
 ---@param target table|userdata
 ---@param source ckpt.Source
 ---@param options? ckpt.RestoreOptions
@@ -304,7 +310,9 @@ local RunConstructor = {}
 ---@return ckpt.Run?, string? message, ckpt.Code? code
 function RunConstructor.from_env(defaults) end
 
----Indices start at 1. One of rank 1 can be indexed like a list.
+---Indices start at 1. One of rank 1 can be indexed like a list. A float is rounded to F16 or BF16
+---by way of F32. Each loaded tensor has its own elements, but the tensors of one load are freed
+---together, when the last is collected.
 ---@class ckpt.Tensor
 ---@field [integer] ckpt.Element
 ---@operator len: integer
@@ -493,7 +501,8 @@ function Run:close() end
 ---@class ckpt.Job
 local Job = {}
 
----Waits for the save. It gives true if the run is closed or the checkpoint is gone.
+---Waits for the save, and gives a failure each time that it is called. On success it gives true
+---if the run is closed or the checkpoint is gone.
 ---@return ckpt.Checkpoint|true?, string? message, ckpt.Code? code
 function Job:result() end
 

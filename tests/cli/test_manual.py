@@ -117,7 +117,7 @@ def test_no_block_is_of_a_kind_that_no_test_runs():
     run = {"c", "cpp", "lua", "python", "sh", "console", "cron", "text", ""}
     singly = {
         "README.md": ["diff"],
-        "doc/guides/cpp.md": ["cmake", "meson"],
+        "doc/guides/cpp.md": ["cmake"],
         "doc/guides/vendoring.md": ["cmake", "cmake", "meson"],
         "doc/internals/format-files.md": ["json"] * 3,
         "doc/internals/format-runs.md": ["json"] * 4,

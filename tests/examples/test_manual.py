@@ -107,9 +107,9 @@ def test_cmake_builds_a_program(shell, tmp_path):
 
 def test_meson_builds_a_program(shell, tmp_path):
     (tmp_path / "meson.build").write_text(
-        "project('p', 'cpp')\n" + only_block("doc/guides/cpp.md", "meson")
+        "project('p', 'c')\n" + only_block("doc/guides/vendoring.md", "meson")
     )
-    shutil.copy(QUICK_TO_COMPILE, tmp_path / "loop.cpp")
+    shutil.copy(QUICK_TO_COMPILE, tmp_path / "loop.c")
     shell("meson setup b; ninja -C b; b/loop")
 
 

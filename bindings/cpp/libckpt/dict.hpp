@@ -27,7 +27,10 @@ struct Block {
 /** A ::ckpt_transfer_fn, which runs on the calling thread. Throwing fails the call. */
 using Transfer = std::function<void(uint64_t offset, void *buffer, uint64_t length)>;
 
-/** The dtype of the element type @p T. Specialize it for a half-precision type of your own. */
+/**
+ * The dtype of the element type @p T. Plain `char` is U8 on every platform. Specialize it for a
+ * half-precision type of your own.
+ */
 template <class T>
 inline constexpr ckpt_dtype dtype_of = [] {
     if constexpr (std::is_same_v<T, bool>)

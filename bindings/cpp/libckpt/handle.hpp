@@ -43,7 +43,10 @@ private:
     int os_error_;
 };
 
-/** A struct of the C API, all defaults, with its `size` set. */
+/**
+ * A struct of the C API, all defaults, with its `size` set. Its `const char *` fields are read when
+ * it is passed to a call.
+ */
 template <class Struct> struct Sized : Struct {
     Sized() : Struct() { this->size = sizeof(Struct); }
 };
@@ -172,7 +175,8 @@ struct Owner {
 
 /**
  * Calls a C @p function with these @p arguments and a ::ckpt_error. It throws the first exception
- * that a closure threw meanwhile, or else an Error if the function failed.
+ * that a closure threw meanwhile, or else an Error if the function failed. In a C function that is
+ * called directly, a closure's exception is lost, and a call that it stops gives ::CKPT_CANCELLED.
  */
 template <class Function, class... Arguments> void call(Function function, Arguments &&...arguments)
 {

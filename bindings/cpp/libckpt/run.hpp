@@ -208,7 +208,8 @@ public:
 
 /**
  * A save in the background: a ::ckpt_job. It keeps its state alive, and its destructor waits until
- * that is captured. The rest of the save goes on without it.
+ * that is captured. The rest of the save goes on without it. So discarding the job of a save with a
+ * snapshot costs nothing.
  */
 class Job : public Handle<ckpt_job> {
 public:
@@ -218,7 +219,7 @@ public:
     bool done() const noexcept { return ckpt_job_is_done(get()) != 0; }
     /** ckpt_job_wait_captured(). */
     void wait_captured() const noexcept { ckpt_job_wait_captured(get()); }
-    /** ckpt_job_wait(). */
+    /** ckpt_job_wait(). Only Run::wait() also waits for the uploads. */
     void wait() const { call(ckpt_job_wait, get()); }
 };
 
