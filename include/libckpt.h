@@ -25,6 +25,7 @@
  *   any pointer. A call that changes a dict, state, staging or evaluation needs exclusive access.
  * - **Paths** of files, model folders, checkpoints and runs may be URLs, such as `s3://bucket/key`
  *   (see libckpt/store.h). Any other must be local. One that starts with `~/` is ::CKPT_INVALID.
+ *   A store's object that is replaced while it is read gives ::CKPT_IO.
  *
  * The library never exits or installs signal handlers, and prints only in ckpt_log_stderr().
  */
@@ -131,9 +132,12 @@ enum ckpt_option_flag {
     CKPT_DEDUPE = 8,      /**< Write tensors that are the same memory once, with aliases. */
     CKPT_COMPRESS = 16,   /**< Write `.ckptz` rather than safetensors. A path that ends in ".ckptz"
                              needs no flag, and an export ignores it. */
-    /** Declares that no other process changes these folders meanwhile, which allows deleting on a
-     *  filesystem without locks, and writing a run to a store without conditions. The variable
-     *  `CKPT_SINGLE_WRITER=1` says the same. */
+    /**
+     * Declares that no other process changes these folders meanwhile, which allows deleting on a
+     * filesystem without locks, and writing a run to a store without conditions. The variable
+     * `CKPT_SINGLE_WRITER=1` says the same. The process may use many threads and handles, and
+     * others may read. Where locks work, it changes nothing in a folder.
+     */
     CKPT_SINGLE_WRITER = 32
 };
 
@@ -771,7 +775,8 @@ typedef struct ckpt_state ckpt_state;
 /**
  * The role of an item or file, and how an item is resumed. Without a role, an item whose name
  * starts with "model", or is "adapter_model" or "diffusion_pytorch_model", is weights, one named
- * like "ema" or "swa" is an average, and any other is training state; a file is weights.
+ * like "ema" or "swa" is an average, and any other is training state; a file is weights. An
+ * average needs the whole word, unlike "schema", and no word such as "optimizer" beside it.
  */
 enum ckpt_item_flag {
     CKPT_ITEM_WEIGHTS = 1,   /**< Needed to use the model. */
@@ -798,8 +803,9 @@ CKPT_API void ckpt_state_free(ckpt_state *state);
 
 /**
  * Adds the item @p name, stored as `name.safetensors`, with any of ::ckpt_item_flag. The state
- * shares @p dict with the caller, and sees tensors that are added to it later. A name may not end
- * in `.rank-` and a number.
+ * shares @p dict with the caller, and sees tensors that are added to it later. A name is 1 to 200
+ * bytes. It may not hold a slash or a control character, start with a dot, or end like
+ * `-00001-of-00002` or `.rank-3`.
  */
 CKPT_CHECKED ckpt_status ckpt_state_add(ckpt_state *state, const char *name, ckpt_dict *dict,
                                         uint32_t flags, ckpt_error *err);
@@ -856,6 +862,10 @@ CKPT_CHECKED ckpt_status ckpt_state_set_check(ckpt_state *state, ckpt_check_fn c
  * Makes each save copy the file or folder at @p path into the checkpoint, as the relative path
  * @p name (NULL: the last component of @p path). A NULL @p path only gives the role in @p flags to
  * something that the caller writes into a ::ckpt_staging. Attaching a name again replaces it.
+ *
+ * @p path is made absolute now. A folder is copied without its empty folders, and without the run
+ * itself. @p name must stay inside the checkpoint, and may not be `ckpt.json` or that of an item's
+ * file, compressed or plain.
  */
 CKPT_CHECKED ckpt_status ckpt_state_attach(ckpt_state *state, const char *name, const char *path,
                                            uint32_t flags, ckpt_error *err);
@@ -953,7 +963,10 @@ CKPT_API void ckpt_policy_free(ckpt_policy *policy);
 /** @defgroup checkpoints Checkpoints
  *  @{ */
 
-/** One checkpoint as it was when the handle was made. The handle outlives its run. */
+/**
+ * One checkpoint as it was when the handle was made. The handle outlives its run. It still works
+ * once ckpt_run_options::keep_local has left the checkpoint to the store.
+ */
 typedef struct ckpt_checkpoint ckpt_checkpoint;
 
 /** What wrote a checkpoint. libckpt changes those of other tools only to strip Trainer's. */
@@ -1055,6 +1068,8 @@ typedef struct ckpt_export_options {
  * - ::CKPT_WRONG_FORMAT for a cast or shards of weights that are not safetensors;
  * - ::CKPT_TOO_NEW if a later libckpt wrote the checkpoint or the earlier export;
  * - ::CKPT_NOT_DURABLE if the export is in place but could not be synced.
+ *
+ * An export to a URL is not atomic, and is refused if it would replace a file of its owner's.
  */
 CKPT_CHECKED ckpt_status ckpt_checkpoint_export(const ckpt_checkpoint *checkpoint,
                                                 const char *destination,
@@ -1140,13 +1155,18 @@ enum ckpt_run_flag {
      * named for: `CKPT_SAVE_EVERY_STEPS`, `CKPT_SAVE_EVERY_SECONDS`, `CKPT_KEEP_LAST`,
      * `CKPT_KEEP_BEST`, `CKPT_KEEP_EVERY`, `CKPT_KEEP_HOURS`, `CKPT_KEEP_TRAINING`,
      * `CKPT_UNSCORED`, `CKPT_METRIC`, `CKPT_MODE`, `CKPT_MAX_BYTES`, `CKPT_EXPORT_BEST`,
-     * `CKPT_REMOTE`, `CKPT_KEEP_LOCAL` and `CKPT_INCREMENTAL` (1 or 0).
+     * `CKPT_REMOTE`, `CKPT_KEEP_LOCAL` and `CKPT_INCREMENTAL` (1 or 0). A bad value is
+     * ::CKPT_INVALID.
      */
     CKPT_RUN_FROM_ENV = 1,
     /**
      * A file that equals one of the previous checkpoint, byte for byte, is shared with it by a
      * reflink or a hard link, and is read-only. Tensors with ::CKPT_TENSOR_FROZEN get shards of
      * their own. A source may be asked for its bytes again, from offset 0.
+     *
+     * The item "adapter_model" is not split, since peft wants it whole. Staged and compressed files
+     * are shared once written, which saves only space. Attached files under 1 MiB are not shared,
+     * since those are often edited in place, and an export is never a hard link.
      */
     CKPT_RUN_INCREMENTAL = 2
 };
@@ -1169,6 +1189,8 @@ typedef ckpt_status (*ckpt_allgather_fn)(void *context, const void *mine, void *
  * Each rank saves its blocks and its ::CKPT_ITEM_PER_RANK items; all else is taken from rank 0. Any
  * one process may make the other calls. Only a NULL run or staging, or a failed allgather, fails a
  * call on one rank alone; after the latter, open the run again.
+ *
+ * A per-rank item that the ranks saved before it had that flag goes to all of them, with a warning.
  */
 typedef struct ckpt_group {
     uint32_t size;               /**< `sizeof(ckpt_group)`. */
@@ -1197,7 +1219,8 @@ typedef struct ckpt_run_options {
     const char *export_best; /**< A folder to keep an export of the best checkpoint in. Saves,
                                   scores and prunes through this handle and its checkpoints rewrite
                                   it when the best changes. A failure is a warning. It needs a
-                                metric, the run's own or the stored one. Optional. */
+                                  metric, the run's own or the stored one. Scores from elsewhere
+                                  count at a later save or wait. Optional. */
     const char *remote;      /**< The URL of a store that saves are uploaded to, behind the caller.
                                   The run's checkpoints are then those of both places. Optional. */
     int64_t keep_local;      /**< Keep local copies of only this many of the newest, and of those
@@ -1205,10 +1228,12 @@ typedef struct ckpt_run_options {
 } ckpt_run_options;
 
 /**
- * Opens the run at @p path. Nothing is written: the first save makes the folder.
+ * Opens the run at @p path. Nothing is written: the first save makes the folder. A file, a single
+ * checkpoint or a model folder is refused, since it would look like an empty run.
  *
  * A @p path that is a URL becomes ckpt_run_options::remote, and the folder is a cache under
- * `CKPT_CACHE`. A save then succeeds only once the store has it.
+ * `CKPT_CACHE`. A save then succeeds only once the store has it. The cache is not synced, and gives
+ * way if the store has lost the run or holds another.
  */
 CKPT_CHECKED ckpt_status ckpt_run_open(const char *path, const ckpt_run_options *options,
                                        ckpt_run **run, ckpt_error *err);
@@ -1232,6 +1257,11 @@ CKPT_API const ckpt_run_options *ckpt_run_describe(const ckpt_run *run);
  * ::CKPT_LATEST falls back past damaged checkpoints, with a warning, and fails if all are damaged.
  * On a run without any checkpoint it succeeds, touches nothing and sets @p found to NULL. Any other
  * @p step loads that checkpoint or fails. A required item that is not stored is ::CKPT_MISMATCH.
+ *
+ * A dict that is filled in place keeps its own metadata; if it is also optional, it is read twice,
+ * to verify and then to fill it. ::CKPT_ITEM_ALLOCATE and ::CKPT_ITEM_GROW give a dict the stored
+ * tensors, metadata and tree only once everything has loaded. With the latter, all of the dict's
+ * own tensors must be stored.
  */
 CKPT_CHECKED ckpt_status ckpt_run_resume(ckpt_run *run, int64_t step, ckpt_state *state,
                                          ckpt_checkpoint **found, ckpt_error *err);
@@ -1324,7 +1354,8 @@ enum ckpt_save_flag {
 /**
  * Commits @p state as checkpoint @p step, whole or not at all, and then prunes. @p flags are any of
  * ::ckpt_save_flag; without them, a step at or below the newest gives ::CKPT_EXISTS. A prune that
- * fails is only a warning.
+ * fails is only a warning. A symlink or a file with the step's name fails the save, and is left
+ * alone. A lasting condition, such as a missing metric, gives a warning once, not at every save.
  */
 CKPT_CHECKED ckpt_status ckpt_run_save(ckpt_run *run, int64_t step, ckpt_state *state,
                                        uint32_t flags, ckpt_error *err);
@@ -1346,6 +1377,15 @@ typedef struct ckpt_job ckpt_job;
  * Calls on @p run that look at its checkpoints wait for the save. Its log lines are logged by the
  * next call that waits, and it reports no progress. While it is stuck on a lock, the progress
  * callback of a call that waits for it may cancel it. @p job is optional.
+ *
+ * A callback that runs during the snapshot, or under a run's lock, may call libckpt, but those
+ * calls do not wait for the save. If it frees another run whose save needs that lock, the lock's
+ * holder waits for that save instead, and logs its failure. A tensor's `source` must not call the
+ * run from the background.
+ *
+ * After a fork, the save and its buffer belong to the parent. In the child, waits return at once,
+ * the job gives ::CKPT_INVALID if it had not ended, and new saves work. If no thread can be
+ * started, this call makes the whole save.
  */
 CKPT_CHECKED ckpt_status ckpt_run_start_save(ckpt_run *run, int64_t step, ckpt_state *state,
                                              uint32_t flags, ckpt_job **job, ckpt_error *err);
@@ -1358,7 +1398,8 @@ CKPT_CHECKED ckpt_status ckpt_run_wait(ckpt_run *run, ckpt_error *err);
 
 /**
  * Uploads the checkpoints that ckpt_run_options::remote lacks, with the local scores and pins, and
- * deletes nothing. It sets @p copied (optional) to their number.
+ * deletes nothing. It sets @p copied (optional) to their number. It passes over those that are
+ * damaged or another tool's, and then fails.
  */
 CKPT_CHECKED ckpt_status ckpt_run_push(ckpt_run *run, uint64_t *copied, ckpt_error *err);
 
@@ -1397,6 +1438,10 @@ CKPT_API const char *ckpt_staging_path(const ckpt_staging *staging);
  * Writes @p state (optional) beside the caller's files, and commits them all. Of the caller's
  * files, each `NAME.safetensors` becomes an item and the others become attached files. It can be
  * tried only once for each staging.
+ *
+ * An item's file may also be a `NAME.ckptz`, or an index with its shards. With checksums, it is
+ * verified and kept as it is; else it is rewritten with them, and compressed if the run compresses.
+ * Symlinks and special files are refused.
  */
 CKPT_CHECKED ckpt_status ckpt_staging_commit(ckpt_staging *staging, ckpt_state *state,
                                              ckpt_error *err);
@@ -1529,6 +1574,7 @@ CKPT_API const ckpt_checkpoint *ckpt_evaluation_next(ckpt_evaluation *evaluation
  * Any other @p status is returned as it is, and @p err is left alone. But a failure other than
  * ::CKPT_CANCELLED, the caller's or the recording's, gives ::CKPT_OK if the checkpoint has been
  * deleted or saved again. @p recorded (optional) is set to 1 only if the scores were recorded.
+ * Scores that lack the metric give a warning, and the next evaluation has that checkpoint again.
  */
 CKPT_CHECKED ckpt_status ckpt_evaluation_record(ckpt_evaluation *evaluation, ckpt_status status,
                                                 const char *const *names, const double *values,
@@ -1646,6 +1692,9 @@ typedef struct ckpt_leaderboard {
  * libckpt's or Trainer's, and deletes the rest. First it verifies those that stay, makes the
  * export, and records every score in a ledger under `.ckpt/`; if either of the last two fails, it
  * deletes nothing. Free @p leaderboard (optional) with ckpt_leaderboard_free().
+ *
+ * Sweeps of one root run one at a time. A @p root that is a run and holds no others is refused, and
+ * so is a mode under which a run's "best_metric" would have got worse over time.
  */
 CKPT_CHECKED ckpt_status ckpt_sweep(const char *root, const ckpt_sweep_options *options,
                                     ckpt_leaderboard **leaderboard, ckpt_error *err);
