@@ -30,6 +30,9 @@ class CheckpointIO:
     A fit that resumes from a damaged last.ckpt falls back on its newest sound checkpoint. With
     `keep_previous`, the one before the last is kept for that, unless the last has a copy. In a
     store, a second copy of the last is kept instead.
+
+    A mapping, tuple or number of a class that is not registered comes back as its base class.
+    ModelCheckpoint still names and deletes the files.
     """
 
     _keep_previous = True

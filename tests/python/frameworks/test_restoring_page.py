@@ -51,7 +51,9 @@ def test_the_shell_commands_succeed(folder):
     programs = [Path(os.environ["CKPT"]).resolve().parent, Path(sys.executable).parent]
     path = os.pathsep.join([*map(str, programs), os.environ["PATH"]])
     output("sh", "-ec", only_block("sh"), cwd=folder, env=os.environ | {"PATH": path})
-    assert not libckpt.diff(folder / "de-en/checkpoint-9000", folder / "german.safetensors")
+    german = torch.load(folder / "german.pt")
+    encoder = {name: each.bfloat16() for name, each in german.items() if name.startswith("encoder")}
+    torch.testing.assert_close(load_file(folder / "encoder.safetensors"), encoder, rtol=0, atol=0)
 
 
 def test_the_c_program_starts_from_pretrained_weights_and_then_resumes(folder):

@@ -1,4 +1,7 @@
-"""Downloads the weights of "hf://org/name@revision" into the cache of huggingface_hub."""
+"""Downloads the weights of "hf://org/name@revision" into the cache of huggingface_hub.
+
+As a fallback, it is downloaded only when its turn comes.
+"""
 
 import importlib
 import json

@@ -57,6 +57,10 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
     `rules` are the keywords of Run. With a `mode`, `metric` is by default `metric_for_best_model`.
     The checkpoint that Trainer considers its best is always kept, as is the exported one. To start
     at a step below a whole checkpoint, pass `rewind`, which moves the later ones aside.
+
+    A half-written later step is moved to .ckpt/damaged-ID/ when training starts, except in a
+    hyper-parameter search. The rules are stored as by a save, and the export is also updated when
+    training ends.
     """
 
     __module__ = "libckpt.transformers"

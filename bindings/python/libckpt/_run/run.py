@@ -339,8 +339,9 @@ class Run(Catalog):
 
         `state` maps names to models, optimizers, random generators and any other values. `files`
         lists paths, objects with save_pretrained(), and dicts from names to those or to bytes.
-        `metadata` holds strings to record, such as an experiment's id. Saving below the newest step
-        needs `rewind`, which moves the later ones aside.
+        Each of the `metrics` is a number, a NumPy scalar or a tensor of one element. `metadata`
+        holds strings to record, such as an experiment's id. `if_exists` is "error", "skip" or
+        "overwrite". Saving below the newest step needs `rewind`, which moves the later ones aside.
 
         Returns the checkpoint, or None if another writer has removed it already.
 

@@ -42,7 +42,8 @@ def as_generator(value: object) -> Generator | None:
 class GlobalGenerators:
     """The global generators of Python and NumPy, and of torch and Paddle if they are imported.
 
-    Put `libckpt.rng` in a state. An accelerator's are included once torch has initialised it.
+    Put `libckpt.rng` in a state. An accelerator's are included once torch has initialised it,
+    and a resume initialises it to restore them.
     """
 
     def state_dict(self) -> dict[str, Any]:

@@ -54,7 +54,11 @@ def _is_of_optimizer(value: Any) -> bool:
 
 
 def training_parts(value: Any, apart: Apart) -> set[str]:
-    """The names within an item, or their prefixes, that an export and a restore leave out."""
+    """The names within an item, or their prefixes, that an export and a restore leave out.
+
+    Of an object with `params` and `opt_state`, those are `opt_state`, `step`, `dynamic_scale` and
+    the random keys. Of a Keras model, they are the optimizers, metrics and seeds.
+    """
     if keras.is_layer(value):
         return set(keras.TRAINING)
     if is_train_state(value) and isinstance(apart.plain, Mapping):

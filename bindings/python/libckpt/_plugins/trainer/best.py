@@ -1,4 +1,8 @@
-"""Which of a run's checkpoints is Trainer's best model."""
+"""Which of a run's checkpoints is Trainer's best model.
+
+If the recorded best is gone, `best_metric` and `best_global_step` become those of the best that is
+left. After a resume by URL, `best_model_checkpoint` may be a URL until it is loaded.
+"""
 
 import os
 import re

@@ -92,6 +92,8 @@ def clear_the_way(tiers: Tiers, step: int, start: Start, rewind: bool) -> list[i
     """Moves aside the checkpoints from `step` on, which would otherwise fail a later save.
 
     Only a save can do that in a store. The result is the steps that wait there for one.
+
+    Training makes an extra save for them after its first step.
     """
     _refuse_links(tiers.folder, step)
     later = [each for each in tiers.checkpoints() if each.step >= step]

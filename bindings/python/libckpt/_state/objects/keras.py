@@ -3,6 +3,8 @@
 The tree is Keras' state tree, but for what would make a resume fail. The weights lie at the top
 by their paths, since freezing a layer moves its own from one of Keras' groups to another. Other
 variables go by their order, since their names depend on what built them, and when.
+
+The running values of metrics are not resumed if those are not built yet.
 """
 
 from __future__ import annotations

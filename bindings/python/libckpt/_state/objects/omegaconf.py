@@ -2,6 +2,9 @@
 
 They are stored resolved, and their text comes back as text: an interpolation calls a resolver,
 which a file must not be able to choose.
+
+What cannot be resolved is stored as "???". A live config keeps each interpolation that gives the
+saved value.
 """
 
 from __future__ import annotations

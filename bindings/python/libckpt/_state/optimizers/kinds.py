@@ -1,4 +1,7 @@
-"""Whether saved state is that of the same kind of optimizer or scheduler as the live one."""
+"""Whether saved state is that of the same kind of optimizer or scheduler as the live one.
+
+A subclass, a wrapper and a class that has moved count as the same kind.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Where the state of a torch optimizer on an accelerator lies while it is being resumed."""
+"""Where the state of a torch optimizer on an accelerator lies while it is being resumed.
+
+With state there already, or a loader of its own, it is read whole into host memory instead. Under
+FSDP2's CPUOffloadPolicy it stays on the host.
+"""
 
 from __future__ import annotations
 

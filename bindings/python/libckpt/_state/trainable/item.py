@@ -1,6 +1,8 @@
 """Marks a module of which a save holds only a part, and chooses that part.
 
 A tensor is left out only while it is frozen and has the value that the program started with.
+
+A DTensor that is split by another dimension than its first is always stored.
 """
 
 from __future__ import annotations
