@@ -12,7 +12,7 @@ import libckpt
 import numpy as np
 import safetensors.numpy
 from libckpt.numpy import save_file
-from support import BY_LOSS, floats, flip_last_bit, make_run, make_trainer_run
+from support import BY_LOSS, flip_last_bit, floats, make_run, make_trainer_run
 
 LIST = Path(__file__).with_name("public_fields.txt")
 
@@ -127,7 +127,9 @@ def survey(program, calls, commands):
             if path:
                 found[words[0], path].add(kind)
     # A float that is whole is printed without a point.
-    return {key: kinds - {"integer"} if "number" in kinds else kinds for key, kinds in found.items()}
+    return {
+        key: kinds - {"integer"} if "number" in kinds else kinds for key, kinds in found.items()
+    }
 
 
 def lines_of(fields):
