@@ -6,6 +6,8 @@ import pytest
 from incremental_support import memory  # noqa: F401
 from store_support import unreliable, url  # noqa: F401
 
+pytest.register_assert_rewrite("combination_support")
+
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
 os.environ |= {
