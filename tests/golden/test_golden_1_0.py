@@ -1,7 +1,6 @@
 """What libckpt 1.0 wrote opens, with the same values, in every later version."""
 
 import ctypes
-import hashlib
 import json
 import math
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 from contents_1_0 import state, weights
+from golden_support import check_sums, exactly, models, resumed
 from libckpt import Run
 from libckpt._native.library import lib
 from libckpt.numpy import load_file
@@ -24,33 +24,8 @@ pytestmark = pytest.mark.usefixtures("golden")
 SHA256_OF_SUMS = "37b5fad2b0d185e217c85f645eb694ab1c0b27f69cca7fedab808691537e46a0"
 
 
-def exactly(value):
-    """A form that is equal only for the same types and the same bits."""
-    if isinstance(value, np.ndarray | np.generic):
-        return type(value), value.dtype, value.shape, value.tobytes()
-    if isinstance(value, dict):
-        return {key: exactly(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(exactly, value))
-    return repr(value)
-
-
-def resumed(run, *step):
-    target = state(0)
-    found = run.resume(target, *step)
-    assert exactly(target) == exactly(state(found.step))
-    return found.step
-
-
-def models(folder):
-    return exactly({each.step: each.load("model") for each in Run(folder).checkpoints()})
-
-
-def test_the_files_are_those_that_were_released(digests):
-    sums = Path("SHA256SUMS").read_bytes()
-    assert hashlib.sha256(sums).hexdigest() == SHA256_OF_SUMS
-    listed = {name: digest for digest, name in map(str.split, sums.decode().splitlines())}
-    assert digests() == listed | {"SHA256SUMS": SHA256_OF_SUMS}
+def test_the_files_are_those_that_were_released(golden):
+    check_sums(golden, SHA256_OF_SUMS)
 
 
 def test_all_pass_their_checksums_and_reading_changes_nothing(golden, digests):
