@@ -11,6 +11,8 @@
 #include "os/file.h"
 #include "os/folder.h"
 
+#define WAITING "waiting-"
+
 enum { MAX_LINKS = 40 };
 
 static ckpt_status sync_parent(const char *path, ckpt_error *err)
@@ -36,9 +38,19 @@ static ckpt_status try_rename(const char *from, const char *to, bool *moved, ckp
     return *moved || vacate_is_needed(status, &failure) ? CKPT_OK : error_copy(err, &failure);
 }
 
+/* libckpt 1.0 does not know the mark, and would discard a "pending-" folder beside it. */
+static ckpt_status begin_in_place(const char **pending, const char *waiting, const char *target,
+                                  ckpt_error *err)
+{
+    TRY(os_rename_new(*pending, waiting, err));
+    *pending = waiting;
+    TRY(sync_parent(waiting, err));
+    return vacate_begin(target, err);
+}
+
 /* An exchange made of three renames, which are taken back if one of them fails. */
-static ckpt_status exchange_in_steps(struct workdir *work, const char *pending, const char *target,
-                                     ckpt_error *err)
+static ckpt_status exchange_in_steps(struct workdir *work, const char *pending, const char *waiting,
+                                     const char *target, ckpt_error *err)
 {
     TRY(os_rename_new(work->path, pending, err));
     bool moved = false;
@@ -46,7 +58,7 @@ static ckpt_status exchange_in_steps(struct workdir *work, const char *pending, 
     if (status == CKPT_OK)
         status = try_rename(target, work->path, &moved, err);
     if (status == CKPT_OK && !moved)
-        status = vacate_begin(target, err);
+        status = begin_in_place(&pending, waiting, target, err);
     if (status == CKPT_OK && !moved) /* there is no way back now */
         return vacate_finish(target, err) == CKPT_OK &&
                        os_rename_new(pending, target, err) == CKPT_OK
@@ -73,9 +85,10 @@ static ckpt_status exchange(const struct workplace *workplace, struct workdir *w
     TRY(os_exchange(work->path, target, &swapped, err));
     if (swapped)
         return CKPT_OK;
-    struct path pending;
+    struct path pending, waiting;
     TRY(workplace_path(&pending, workplace, REPLACE_PENDING, name, err));
-    return exchange_in_steps(work, pending.text, target, err);
+    TRY(workplace_path(&waiting, workplace, WAITING, name, err));
+    return exchange_in_steps(work, pending.text, waiting.text, target, err);
 }
 
 ckpt_status replace_publish(const struct workplace *workplace, struct workdir *work,
@@ -186,14 +199,32 @@ static bool is_pending(const struct os_info *info)
     return info->kind == OS_FOLDER || (info->kind == OS_FILE && info->size == 0);
 }
 
+/* It looks in the order in which a writer renames. */
+static ckpt_status find_pending(const struct workplace *workplace, const char *name,
+                                struct path *pending, struct os_info *info, ckpt_error *err)
+{
+    TRY(workplace_path(pending, workplace, REPLACE_PENDING, name, err));
+    TRY(os_lstat(pending->text, info, err));
+    if (info->kind != OS_ABSENT)
+        return CKPT_OK;
+    TRY(workplace_path(pending, workplace, WAITING, name, err));
+    return os_lstat(pending->text, info, err);
+}
+
+ckpt_status replace_list_unfinished(const struct workplace *workplace, struct strings *names,
+                                    ckpt_error *err)
+{
+    TRY(workplace_list(workplace, REPLACE_PENDING, names, err));
+    return workplace_list(workplace, WAITING, names, err);
+}
+
 ckpt_status replace_finish_one(const struct workplace *workplace, const char *name, ckpt_error *err)
 {
     struct path pending, target;
     struct os_info replacement, replaced;
     bool vacant;
-    TRY(workplace_path(&pending, workplace, REPLACE_PENDING, name, err));
+    TRY(find_pending(workplace, name, &pending, &replacement, err));
     TRY(path_join(&target, workplace->folder, name, err));
-    TRY(os_lstat(pending.text, &replacement, err));
     TRY(os_lstat(target.text, &replaced, err));
     if (!is_pending(&replacement) || !path_stays_inside(name))
         return CKPT_OK;
@@ -213,7 +244,7 @@ ckpt_status replace_finish_one(const struct workplace *workplace, const char *na
 ckpt_status replace_finish(const struct workplace *workplace, ckpt_error *err)
 {
     struct strings names = {0};
-    ckpt_status status = workplace_list(workplace, REPLACE_PENDING, &names, err);
+    ckpt_status status = replace_list_unfinished(workplace, &names, err);
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++)
         status = replace_finish_one(workplace, names.at[i], err);
     strings_clear(&names);
@@ -237,11 +268,12 @@ static ckpt_status list_pending(const struct workplace *workplace, struct string
                                 ckpt_error *err)
 {
     struct strings all = {0};
-    ckpt_status status = workplace_list(workplace, REPLACE_PENDING, &all, err);
+    ckpt_status status = replace_list_unfinished(workplace, &all, err);
     for (size_t i = 0; status == CKPT_OK && i < all.count; i++) {
         struct path path;
+        struct os_info info;
         bool vacant = false;
-        status = workplace_path(&path, workplace, REPLACE_PENDING, all.at[i], err);
+        status = find_pending(workplace, all.at[i], &path, &info, err);
         if (status == CKPT_OK)
             status = vacate_is_vacant(path.text, &vacant, err);
         if (status == CKPT_OK && !vacant)
@@ -268,8 +300,7 @@ ckpt_status replace_locate(const struct workplace *workplace, const char *name, 
     struct os_info info;
     bool vacant = false;
     TRY(path_join(path, workplace->folder, name, err));
-    TRY(workplace_path(&pending, workplace, REPLACE_PENDING, name, err));
-    TRY(os_lstat(pending.text, &info, err));
+    TRY(find_pending(workplace, name, &pending, &info, err));
     if (is_pending(&info))
         TRY(vacate_is_vacant(path->text, &vacant, err));
     if (vacant)
@@ -324,9 +355,8 @@ ckpt_status replace_find_stand_in(const char *path, struct stand_in *stand_in, c
     struct os_info info;
     TRY(path_parent(&parent, stand_in->absent.text, err));
     TRY(replace_prefix_beside(&prefix, name, err));
-    TRY(path_format(&stand_in->pending, err, "%s/%s" REPLACE_PENDING "%s", parent.text, prefix.text,
-                    name));
-    TRY(os_lstat(stand_in->pending.text, &info, err));
+    struct workplace beside = {.folder = parent.text, .prefix = prefix.text};
+    TRY(find_pending(&beside, name, &stand_in->pending, &info, err));
     stand_in->unfinished = info.kind == OS_FOLDER;
     return stand_in->unfinished ? vacate_is_vacant(stand_in->absent.text, &stand_in->found, err)
                                 : CKPT_OK;

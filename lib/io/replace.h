@@ -4,7 +4,8 @@
  * Where two names cannot be exchanged atomically, the replacement is first renamed to the hidden
  * name "pending-NAME". That name is the whole record of the intent: a pending folder stands for
  * NAME while NAME is vacant (see vacate.h), and for nothing otherwise. An empty file of that name
- * records in the same way that NAME is being deleted in place.
+ * records in the same way that NAME is being deleted in place. Before such a deletion makes room
+ * for a pending folder, that is renamed to "waiting-NAME", which means the same.
  *
  * A writer does: workdir_open, fill it, take a lock that keeps other writers out, replace_finish,
  * look at what is there, replace_publish, unlock, workdir_close, workdir_reap.
@@ -57,6 +58,10 @@ MUST_CHECK ckpt_status replace_finish_one(const struct workplace *workplace, con
                                           ckpt_error *err);
 
 /* The calls below are for readers: they take no lock and write nothing. */
+
+/* The names that have a pending folder or file. */
+MUST_CHECK ckpt_status replace_list_unfinished(const struct workplace *workplace,
+                                               struct strings *names, ckpt_error *err);
 
 /* Like os_list on the workplace's folder, with the names that are being replaced among them. */
 MUST_CHECK ckpt_status replace_list(const struct workplace *workplace, struct strings *names,

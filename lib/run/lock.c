@@ -41,7 +41,7 @@ ckpt_status run_finish_pending(const char *root, const struct io *io, ckpt_error
 {
     struct run_lock lock = {.workplace = {.folder = root, .prefix = RUN_PRIVATE "/"}};
     struct strings names = {0};
-    ckpt_status status = workplace_list(&lock.workplace, REPLACE_PENDING, &names, err);
+    ckpt_status status = replace_list_unfinished(&lock.workplace, &names, err);
     if (status == CKPT_OK && names.count) {
         status = run_lock(&lock, root, io, err);
         run_unlock(&lock);

@@ -168,7 +168,7 @@ static ckpt_status finish(const struct run_lock *lock, const char *name, const s
 ckpt_status rewind_finish(const struct run_lock *lock, const struct io *io, ckpt_error *err)
 {
     struct strings names = {0};
-    ckpt_status status = workplace_list(&lock->workplace, REPLACE_PENDING, &names, err);
+    ckpt_status status = replace_list_unfinished(&lock->workplace, &names, err);
     /* A folder that the rewind was to move may be half replaced by its copy. */
     for (size_t i = 0; status == CKPT_OK && i < names.count; i++)
         if (rewind_step_of(names.at[i]) < 0)

@@ -70,6 +70,19 @@ static bool is_vacant(const char *folder)
     return vacant;
 }
 
+/* Without an exchange, a folder has one of these names between two renames. */
+static struct path pending_in(const char *folder, const char *prefix, const char *name)
+{
+    struct path path = path_in(folder, words_of("%spending-%s", prefix, name).text);
+    return is_vacant(path.text) ? path_in(folder, words_of("%swaiting-%s", prefix, name).text)
+                                : path;
+}
+
+static struct path pending_export(const struct inquiry *inquiry, const struct fact *fact)
+{
+    return pending_in(inquiry->folder, words_of(".%s.ckpt-", fact->path).text, fact->path);
+}
+
 static struct words observe(const struct inquiry *inquiry, const struct fact *fact)
 {
     if (step_of(fact))
@@ -79,9 +92,7 @@ static struct words observe(const struct inquiry *inquiry, const struct fact *fa
         return observe_model(path.text);
     if (!is_vacant(path.text))
         return observe_export(path.text);
-    /* Without an exchange, an export waits under this name between two renames. */
-    struct words pending = words_of(".%s.ckpt-pending-%s", fact->path, fact->path);
-    return observe_export(path_in(inquiry->folder, pending.text).text);
+    return observe_export(pending_export(inquiry, fact).text);
 }
 
 static bool is_usable(const struct inquiry *inquiry, size_t index)
@@ -120,7 +131,7 @@ static bool is_aside(const struct inquiry *inquiry, const struct fact *fact, boo
         if (!visitor && text_starts_with(name, "pending-rewind-")) {
             struct path path = path_in(inquiry->folder, fact->path);
             if (is_vacant(path.text))
-                path = path_in(hidden.text, words_of("pending-%s", path_name(fact->path)).text);
+                path = pending_in(hidden.text, "", path_name(fact->path));
             found = same(observe_model(path.text).text, fact->before);
         }
     }
@@ -151,10 +162,9 @@ static ckpt_status check_fact(struct inquiry *inquiry, size_t index, enum outcom
 /* They go on into the new export, wherever that is for now. */
 static bool export_has_visitors(const struct inquiry *inquiry, const struct fact *fact)
 {
-    struct words pending = words_of(".%s.ckpt-pending-%s", fact->path, fact->path);
     struct path path = path_in(inquiry->folder, fact->path);
     if (is_vacant(path.text))
-        path = path_in(inquiry->folder, pending.text);
+        path = pending_export(inquiry, fact);
     return observe_text(path.text, FOREIGN_NAME, FOREIGN_TEXT) &&
            observe_text(path.text, "more/" FOREIGN_NAME, FOREIGN_TEXT);
 }
@@ -294,7 +304,8 @@ static ckpt_status check_next_saves(struct inquiry *inquiry)
 
 static bool is_debris(const char *name)
 {
-    return strstr(name, "work-") || strstr(name, "pending-") || strstr(name, "ckpt-lock") ||
+    return strstr(name, "work-") || strstr(name, "pending-") || strstr(name, "waiting-") ||
+           strstr(name, "ckpt-lock") ||
            (text_starts_with(name, ".ckpt-") && !same(name, ".ckpt-export.json")) ||
            (text_starts_with(name, "ckpt-") && !text_ends_with(name, ".json"));
 }

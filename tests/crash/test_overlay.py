@@ -85,7 +85,7 @@ def play(operation):
         words = operation(run)
     assert [words in each for each in warnings] == [True] if words else not warnings, warnings
     assert libckpt.verify("run") and libckpt.verify("release")
-    signs = "work-", "pending-", "deleted"
+    signs = "work-", "pending-", "waiting-", "deleted"
     assert not [each for each in Path().rglob("*") if any(sign in each.name for sign in signs)]
 
 

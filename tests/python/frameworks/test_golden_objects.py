@@ -1,30 +1,26 @@
 """The golden files of 1.1 that need a framework open in every later version."""
 
-import importlib
-from pathlib import Path
-
+import contents_1_1 as contents
 import jax
 import libckpt
 import pytest
 import safetensors.torch
 import torch
+from golden_support import unpack
 from libckpt import Run
 from libckpt.lightning import CheckpointIO
 
 
-@pytest.fixture
-def contents(tmp_path, monkeypatch):
-    """What the files hold. A copy of them is the current folder."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "golden")
-    monkeypatch.chdir(importlib.import_module("golden_support").unpack("1.1", tmp_path))
-    return importlib.import_module("contents_1_1")
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(unpack("1.1", tmp_path))
 
 
 def assert_same(found, expected):
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
-def test_a_model_of_shared_files_resumes_and_goes_on(contents):
+def test_a_model_of_shared_files_resumes_and_goes_on():
     model = contents.network(0)
     with Run("incremental", incremental=True, keep_last=1) as run:
         assert run.resume({"model": model}).step == 2
@@ -33,7 +29,7 @@ def test_a_model_of_shared_files_resumes_and_goes_on(contents):
 
 
 @pytest.mark.parametrize("backwards", [False, True])
-def test_what_trains_resumes_by_name(contents, backwards):
+def test_what_trains_resumes_by_name(backwards):
     live, saved = contents.training(0, backwards), contents.training(3)
     lists = contents.shadows(live["model"])
     Run("trainable").resume(live | {"model": libckpt.trainable(live["model"]), "lists": lists})
@@ -44,14 +40,14 @@ def test_what_trains_resumes_by_name(contents, backwards):
         assert_same(live["optimizer"].state[each]["momentum_buffer"], each.detach() * 2)
 
 
-def test_another_frozen_base_is_still_noticed(contents):
+def test_another_frozen_base_is_still_noticed():
     model = contents.network(0)
     model[0].weight.data += 1
     with pytest.raises(libckpt.Error, match="0.weight"):
         Run("trainable").resume({"model": libckpt.trainable(model)})
 
 
-def test_the_objects_of_frameworks_resume(contents):
+def test_the_objects_of_frameworks_resume():
     state = {"model": contents.weights(0), "things": contents.of_frameworks(0)}
     Run("framework-objects").resume(state)
     found = state["things"]
@@ -63,12 +59,12 @@ def test_the_objects_of_frameworks_resume(contents):
     assert (found["config"].rate, found["config"].twin) == (1, 1)
 
 
-def test_a_stored_plan_exports_what_save_pretrained_wrote(contents):
+def test_a_stored_plan_exports_what_save_pretrained_wrote():
     found = safetensors.torch.load_file(Run("planned").export("out", step=1) / "model.safetensors")
     assert_same(found, safetensors.torch.load_file("save_pretrained.safetensors"))
 
 
-def test_a_checkpoint_of_lightning_loads(contents):
+def test_a_checkpoint_of_lightning_loads():
     found = CheckpointIO().load_checkpoint("lightning.ckpt")
     expected = contents.network(1).state_dict(prefix="network.")
     assert_same(dict(found["state_dict"]), dict(expected))
