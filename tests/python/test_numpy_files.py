@@ -176,12 +176,13 @@ def tar_of_nothing():
     [
         (archive_of("notes.txt", "x"), "unpack it, and name a file in it"),
         (archive_of("w.npy", "x", zipfile.ZIP_BZIP2), "not with deflate"),
-        (gzip.compress(pickle.dumps({})), "gzip; unpack it"),
+        (gzip.compress(pickle.dumps({}), mtime=1 << 30), "gzip; unpack it"),
+        (gzip.compress(pickle.dumps({}), mtime=0), "gzip; unpack it"),
         (tar_of_nothing(), "a tar archive"),
         (b"GGUF\3\0\0\0" + bytes(16), "GGUF.*gguf_file=NAME"),
         (pickle.dumps(np.ones(2), 5, buffer_callback=lambda _: None), "out of band"),
     ],
-    ids=["zip", "bzip2", "gzip", "tar", "gguf", "buffers"],
+    ids=["zip", "bzip2", "gzip", "gzip -n", "tar", "gguf", "buffers"],
 )
 def test_what_is_recognised_but_not_read_gets_advice(tmp_path, content, advice):
     (tmp_path / "model").write_bytes(content)

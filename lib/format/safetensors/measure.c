@@ -43,6 +43,13 @@ static ckpt_status explain_length(const char *path, const char *bytes, size_t le
                      claimed);
 }
 
+/* Without a name and a time, as from `gzip -n`, it starts like a length. Its level comes next. */
+static bool is_bare_gzip(const char *bytes, size_t length)
+{
+    return length > HEADER_PREFIX_BYTES && memcmp(bytes, "\x1f\x8b\x08\0\0\0\0\0", 8) == 0 &&
+           (unsigned char)bytes[HEADER_PREFIX_BYTES] <= 4;
+}
+
 static ckpt_status measure(const char *path, const char *bytes, size_t length, uint64_t file_size,
                            uint64_t *data_start, ckpt_error *err)
 {
@@ -51,8 +58,9 @@ static ckpt_status measure(const char *path, const char *bytes, size_t length, u
     uint64_t claimed = 0;
     for (size_t i = min_u64(length, HEADER_PREFIX_BYTES); i-- > 0;)
         claimed = claimed << 8 | (unsigned char)bytes[i];
-    /* The first bytes of each other kind of file read as a length that is out of range. */
-    if (length < HEADER_PREFIX_BYTES || claimed == 0 || claimed > HEADER_MAX_BYTES)
+    /* The first bytes of any other kind of file read as a length that is out of range. */
+    if (length < HEADER_PREFIX_BYTES || claimed == 0 || claimed > HEADER_MAX_BYTES ||
+        is_bare_gzip(bytes, length))
         return explain_length(path, bytes, length, claimed, file_size, err);
     *data_start = HEADER_PREFIX_BYTES + claimed;
     if (*data_start > file_size)
