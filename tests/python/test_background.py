@@ -119,7 +119,8 @@ def script(folder, body):
             run.save(1, {"model": {"w": numpy.ones(1 << 22)}}, wait=False, copy=False)
     """
     (folder / "script.py").write_text(textwrap.dedent(start) + body)
-    command = [sys.executable, folder / "script.py"]
+    # From 3.12, Python warns of any fork beside a thread.
+    command = [sys.executable, "-Wignore:This process:DeprecationWarning", folder / "script.py"]
     environment = {**os.environ, "PYTHONPATH": str(Path(libckpt.__file__).parents[1])}
     options = {"capture_output": True, "text": True, "check": True, "timeout": 60}
     return subprocess.run(command, cwd=folder, env=environment, **options).stderr

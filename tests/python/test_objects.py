@@ -76,7 +76,9 @@ def test_a_frozen_mapping_is_replaced_unless_the_state_is_frozen_too(tmp_path):
 def test_a_replaced_item_warns_if_the_program_has_not_kept_the_dict(tmp_path, caplog):
     resumed(tmp_path, {"epoch": 3, "stats": {"n": 1}}, {"epoch": 0})
     Run(tmp_path).resume({"stats": {}})
-    assert not caplog.messages
+    kept = {"epoch": 0}
+    Run(tmp_path).resume(kept)
+    assert kept == {"epoch": 3} and not caplog.messages
     Run(tmp_path).resume({"epoch": 0})
     assert re.match(r'state\["epoch"\] cannot change.*in a variable', caplog.messages[0])
 

@@ -18,7 +18,7 @@ from .._state.loaders import own_loaders
 from .._state.module_state import ModuleState
 from .._state.modules import is_a, is_module, owner_of, unwrap
 from .._state.objects import keras
-from .._state.temporaries import UNKEPT, warn_of_lost
+from .._state.temporaries import copy_if_unkept, warn_of_lost
 from .._state.unfilled import Unfilled
 from . import models
 from .files import File, opened
@@ -60,7 +60,7 @@ def restore(
         rules: a JSON file of rules, which these keywords add to.
         device: where the tensors of a torch module on meta get their memory; by default the CPU.
     """
-    before = dict(target) if sys.getrefcount(target) <= UNKEPT and type(target) is dict else {}
+    before = copy_if_unkept(sys.getrefcount(target), target)
     keywords = Keywords(
         skip=skip,
         only=only,

@@ -24,7 +24,7 @@ from .._state.groups import group_of
 from .._state.items import Item, Target, items_of, per_rank_items
 from .._state.optimizers.fitting import Earlier, Fitting
 from .._state.parameters import Names
-from .._state.temporaries import UNKEPT, warn_of_lost
+from .._state.temporaries import copy_if_unkept, warn_of_lost
 from .._stores import Location, location
 from . import exiting, notebook, preview
 from .background import Background, Job
@@ -222,7 +222,7 @@ class Run(Catalog):
         A run without checkpoints loads its weights from the first `fallback` that exists, as
         restore() would with `item` and the other keywords. The result is then a Fallback.
         """
-        before = dict(state) if sys.getrefcount(state) <= UNKEPT and type(state) is dict else {}
+        before = copy_if_unkept(sys.getrefcount(state), state)
         with self._collective("resume()"):
             choice = arguments.step_choice("latest" if step is None else step)
             items, per_rank = items_of(state), per_rank_items(state, self._per_rank)
