@@ -3,7 +3,7 @@
 
 # What `./dev test all` runs, and .ci/run too.
 # shellcheck disable=SC2034
-test_parts=(faults sanitizers frameworks remote portability vendoring)
+test_parts=(faults sanitizers frameworks remote portability vendoring versions)
 
 say() {
     echo "dev: $*"

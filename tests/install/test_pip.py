@@ -100,6 +100,14 @@ def test_wheel_loads_its_own_copy_of_jansson(from_wheel):
         assert {Path(path).parent.name for path in paths} == {"libckpt.libs"}
 
 
+def test_wheel_has_the_licence_of_each_library_that_it_bundles(from_wheel):
+    (packages,) = from_wheel.folder.glob("lib/*/site-packages")
+    bundled = {path.name.split("-")[0] for path in packages.glob("libckpt.libs/*")}
+    texts = {path.stem: path.read_text() for path in packages.glob("libckpt-*/licenses/*")}
+    assert texts.keys() == bundled
+    assert "Permission is hereby granted" in texts["libjansson"]
+
+
 def test_import_loads_no_framework_even_where_they_are_installed(from_wheel):
     frameworks = {"jax", "paddle", "safetensors", "torch", "transformers"}
     within_reach = os.pathsep.join(str(Path(find_spec(m).origin).parents[1]) for m in frameworks)
