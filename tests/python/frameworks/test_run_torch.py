@@ -156,6 +156,14 @@ def test_tensors_serve_as_steps_metrics_and_dtypes(tmp_path):
     assert load_file(release / "model.safetensors")["0.weight"].dtype == torch.bfloat16
 
 
+def test_generators_are_saved_where_torch_raises_for_lack_of_an_accelerator(monkeypatch):
+    def as_in_torch_2_6():
+        raise RuntimeError("Cannot access accelerator device when none is available.")
+
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", as_in_torch_2_6)
+    assert libckpt.rng.state_dict()["torch"]["cpu"] == bytes(torch.get_rng_state().numpy())
+
+
 def test_generators_of_absent_devices_are_a_warning(caplog):
     state = libckpt.rng.state_dict()
     state["torch"]["cuda"] = [bytes(16)] * (torch.cuda.device_count() + 1)

@@ -78,7 +78,10 @@ def _to_tensor(torch: Any, state: bytes) -> Any:
 
 def _accelerator_kinds(torch: Any) -> list[str]:
     """CUDA, which is always stored, and whatever else this torch was built for."""
-    built = torch.accelerator.current_accelerator() if hasattr(torch, "accelerator") else None
+    try:
+        built = torch.accelerator.current_accelerator()
+    except (AttributeError, RuntimeError):  # It came with torch 2.6, which raises if it has none.
+        built = None
     return ["cuda"] if built is None or built.type == "cuda" else ["cuda", built.type]
 
 
