@@ -21,7 +21,7 @@ elif [[ $version != 5.[134] ]]; then
     refuse "this is Lua $version; choose another with --lua-version"
 fi
 
-meson setup $build -Dauto_features=disabled -Ds3=auto -Dbuildtype=release
+meson setup $build -Dbuildtype=release -Dauto_features=auto -D{cli,cpp,docs,examples,tests}=disabled
 ninja -C $build lib/libckpt.a
 libckpt=$(pkg-config --static --libs $build/meson-uninstalled/libckpt-uninstalled.pc)
 

@@ -33,6 +33,10 @@ def test_the_rock_installs_and_saves_a_run(lua, version, folder, rockspec, monke
     assert output(lua, "-e", PROGRAM) == libckpt.__version__
     assert libckpt.Run("out").latest().load("model")["w"].tolist() == [1, 2]
 
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "no URL")  # Only a build with S3 looks at it.
+    program = 'print(select(2, require("ckpt").load_file("s3://bucket/model.safetensors")))'
+    assert "AWS_ENDPOINT_URL holds a space" in output(lua, "-e", program)
+
 
 def refusal(*command, **options):
     result = subprocess.run(command, capture_output=True, text=True, **options)
