@@ -103,6 +103,19 @@ def test_a_plain_adapter_has_no_further_file(tmp_path):
     assert names == ["adapter_model.safetensors"]
 
 
+@pytest.mark.parametrize("base, warned", [("./first/", 0), ("second", 1)])
+def test_a_resume_onto_another_base_model_warns(tmp_path, monkeypatch, caplog, base, warned):
+    def on(folder):
+        gpt2().save_pretrained(folder)
+        config = peft.LoraConfig(r=2, target_modules=["c_attn"])
+        return lambda: peft.get_peft_model(model_in(folder), config)
+
+    monkeypatch.chdir(tmp_path)
+    trained("out", {"max_steps": 2}, model=on("first"))
+    trained("out", model=on(base), resume=True)
+    assert sum("base model 'first', and is now on" in each for each in warnings(caplog)) == warned
+
+
 @pytest.mark.parametrize("change", [{"target_modules": ["c_fc"]}, {"lora_alpha": 64}], ids=str)
 def test_another_adapter_is_not_resumed(tmp_path, change):
     def other():

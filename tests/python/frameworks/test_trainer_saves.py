@@ -363,3 +363,18 @@ def test_the_classes_pickle_by_their_public_names():
     for each in (Trainer, CheckpointMixin, RetentionCallback):
         assert b"libckpt.transformers" in pickle.dumps(each)
         assert pickle.loads(pickle.dumps(each)) is each
+
+
+@pytest.mark.parametrize("keyword", ["remote", "export_best"])
+def test_a_training_that_will_never_save_says_so(tmp_path, caplog, keyword):
+    place = {"remote": f"file://{tmp_path}/store", "export_best": tmp_path / "best"}[keyword]
+    trained(tmp_path / "out", BY_ERROR | {"save_strategy": "no"}, **{keyword: place})
+    assert [each for each in warnings(caplog) if each.startswith('save_strategy is "no"')]
+
+
+@pytest.mark.parametrize("metric, exported", [("eval_error", True), ("eval_eror", False)])
+def test_a_training_that_has_exported_nothing_says_so(tmp_path, caplog, metric, exported):
+    best = tmp_path / "best"
+    trained(tmp_path / "out", BY_ERROR, metric=metric, mode="min", export_best=best)
+    assert best.exists() == exported
+    assert any("nothing was exported" in each for each in warnings(caplog)) != exported

@@ -157,6 +157,7 @@ class CheckpointMixin(_Host):  # type: ignore[misc]
     def _ckpt_load(self, theirs: Any, checkpoint: str, *arguments: Any, **keywords: Any) -> None:
         is_stock = theirs.__func__ is getattr(transformers.Trainer, theirs.__name__, None)
         with weights.uncompiled(self), _replaced(self, "_ckpt_loading", checkpoint):
+            weights.warn_of_another_base(self.model, Path(checkpoint))
             if is_stock and weights.has_unusual_adapters(self.model):
                 restore(self.model, checkpoint)
             else:

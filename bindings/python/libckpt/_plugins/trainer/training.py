@@ -106,6 +106,11 @@ class Training:
             self._to_rewind = self._on_rank_0(
                 lambda: start.clear_the_way(tiers, step, self._start, rewind)
             )
+        elif self._group.rank == 0 and (tiers.remote or self._options.get("export_best")):
+            logger.warning(
+                'save_strategy is "no", so nothing that is trained now will be uploaded or '
+                "exported; choose another, or give save_every_steps"
+            )
         self._has_stock_checkpoints = self._on_rank_0(
             lambda: any(each.layout == "trainer" for each in tiers.checkpoints())
         )
@@ -213,8 +218,10 @@ class Training:
             # A resume through the shared handle would need all ranks.
             with Run(self._tiers.folder, group=False, **self._opened_with) as alone:
                 upload_backlog(alone)
-        if self._options.get("export_best"):
+        if export := self._opened_with.get("export_best"):
             update_export_best(run)
+            if self._has_saved and not export.exists():
+                logger.warning("nothing was exported to %s, since no checkpoint has ranked", export)
         if self._tiers.remote and self._has_stock_checkpoints:
             check_end_is_stored(run)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._files.files import save_file
 from ..._files.safe_open import safe_open
+from ..._native import logger
 from ..._native.errors import failure
 from ..._restore import adapter_configs
 from ..._restore.files import ADAPTER_CONFIG
@@ -42,11 +43,29 @@ def has_unusual_adapters(model: Any) -> bool:
     return _is_adapted(model) and (not models.is_peft(model) or len(model.peft_config) > 1)
 
 
-def check_adapters(model: Any, checkpoint: Path) -> None:
-    """PEFT would load the tensors that fit, and training would go on from untrained ones."""
+def _adapters(model: Any, checkpoint: Path) -> Iterator[tuple[str, Any, Any]]:
+    """The name of each, its config, and the JSON of the stored one."""
     for name, config in model.peft_config.items() if _is_adapted(model) else ():
         folder = Folder(checkpoint if name == "default" else checkpoint / name)
-        stored = folder.json(ADAPTER_CONFIG)
+        yield name, config, folder.json(ADAPTER_CONFIG)
+
+
+def warn_of_another_base(model: Any, checkpoint: Path) -> None:
+    """Only its name is stored, and that may change with the machine."""
+    for name, config, stored in _adapters(model, checkpoint):
+        theirs = stored.get("base_model_name_or_path") if isinstance(stored, dict) else None
+        ours = config.base_model_name_or_path
+        if theirs and ours and Path(str(theirs)).resolve() != Path(ours).resolve():
+            logger.warning(
+                '%s: the adapter "%s" was trained on the base model %r, and is now on %r; unless '
+                "those have the same weights, its results will be wrong",
+                *(checkpoint, name, theirs, ours),
+            )
+
+
+def check_adapters(model: Any, checkpoint: Path) -> None:
+    """PEFT would load the tensors that fit, and training would go on from untrained ones."""
+    for name, config, stored in _adapters(model, checkpoint):
         if stored and (problem := adapter_configs.difference_in_training(stored, config, name)):
             raise failure(
                 "mismatch",
