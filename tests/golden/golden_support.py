@@ -7,7 +7,10 @@ from pathlib import Path
 
 import numpy as np
 from contents_1_0 import state
+from contents_1_1 import HERE
 from libckpt import Run
+
+STORES = {"adopted-store", "long-store", "rewound-store", "store"}
 
 
 def unpack(release, folder):
@@ -25,6 +28,11 @@ def unpack(release, folder):
         for name in lost["read-only"]:
             (copy / name).chmod(0o444)
     return copy
+
+
+def place_of(name):
+    """What opens this entry of the current folder: a store needs its URL."""
+    return f"{HERE}/{name}" if name in STORES else name
 
 
 def digests_of(folder):

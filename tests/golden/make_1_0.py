@@ -101,9 +101,9 @@ def save_as_rank(rank, scratch):
     dist.destroy_process_group()
 
 
-def make_ranks(scratch):
+def make_ranks(scratch, save=save_as_rank):
     spawn = multiprocessing.get_context("spawn")
-    ranks = [spawn.Process(target=save_as_rank, args=(rank, scratch)) for rank in range(2)]
+    ranks = [spawn.Process(target=save, args=(rank, scratch)) for rank in range(2)]
     for rank in ranks:
         rank.start()
     for rank in ranks:

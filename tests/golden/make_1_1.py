@@ -7,7 +7,6 @@ does with new data also call them, with today's library.
 import collections
 import fractions
 import json
-import multiprocessing
 import os
 import shutil
 import subprocess
@@ -22,7 +21,7 @@ from contents_1_0 import compressible, state, weights
 from contents_1_1 import HERE
 from libckpt import Run
 from libckpt.numpy import save_file
-from make_1_0 import finish
+from make_1_0 import finish, make_ranks
 
 # Compressed files have no padding, which keeps the folder small.
 SMALL = {"compress": True}
@@ -268,14 +267,8 @@ def save_as_rank(rank, scratch):
 
 
 def ranks():
-    spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch:
-        processes = [spawn.Process(target=save_as_rank, args=(rank, scratch)) for rank in range(2)]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join()
-            assert process.exitcode == 0
+        make_ranks(scratch, save_as_rank)
 
 
 def lightning():

@@ -11,7 +11,7 @@ import libckpt
 import pytest
 from contents_1_0 import compressible, state, weights
 from contents_1_1 import HERE
-from golden_support import check_sums, exactly, models, resumed
+from golden_support import check_sums, exactly, models, place_of, resumed
 from libckpt import Run
 from libckpt.numpy import load_file
 from run_support import steps
@@ -21,7 +21,6 @@ pytestmark = pytest.mark.usefixtures("golden")
 RELEASE = "1.1"
 # Never update this: files that were made anew would prove nothing about those that users have.
 SHA256_OF_SUMS = "69711d120cd21af4f9eb0e921602f0b214ab659bc77bbf12bd131b7680737d3e"
-STORES = {"store", "rewound-store", "adopted-store", "long-store"}
 
 
 def at(*numbers):
@@ -40,7 +39,7 @@ def test_all_pass_their_checksums_and_reading_changes_nothing(golden, digests):
     before = digests()
     others = {"SHA256SUMS", "NOT_IN_GIT.json", "interrupted-export", "save_pretrained.safetensors"}
     for name in {path.name for path in golden.iterdir()} - others:
-        assert libckpt.verify(f"{HERE}/{name}" if name in STORES else name) is True, name
+        assert libckpt.verify(place_of(name)) is True, name
     assert digests() == before
 
 

@@ -10,12 +10,11 @@ import libckpt
 import pytest
 import survey
 from contents_1_0 import compressible, weights
-from golden_support import digests_of, exactly, models, unpack
+from golden_support import STORES, digests_of, exactly, models, place_of, unpack
 from libckpt.numpy import load_file
 
 GOLDEN = Path(__file__).parents[1] / "golden/1.1"
 RUNS = sorted(path.parent.name for path in GOLDEN.glob("*/.ckpt"))
-STORES = ["adopted-store", "long-store", "rewound-store", "store"]
 WITH_CLASSES = ["framework-objects", "objects"]
 
 # What a prune to the newest checkpoint deletes, by the rules that it was asked to follow.
@@ -48,7 +47,7 @@ def test_it_reads_what_this_version_reads_or_leaves_a_checkpoint_out(old_python)
     old_python(survey.__file__, "found", *runs)
     left_out = set()
     for name, theirs in pickle.loads(Path("found").read_bytes()).items():
-        ours = survey.survey(f"{contents.HERE}/{name}" if name in STORES else name)
+        ours = survey.survey(place_of(name))
         assert survey.REFUSED not in ours.values()
         read = {key: value for key, value in theirs.items() if value != survey.REFUSED}
         assert read == {key: ours[key] for key in read}, name
@@ -103,7 +102,7 @@ def test_its_prune_deletes_only_whole_checkpoints_that_its_rules_drop(old_ckpt, 
     gone = {path for path in before if after.get(path) != before[path]}
     gone = {path for path in gone if not path.endswith((".lock", "history.jsonl"))}
     assert gone == {path for path in before if path.split("/")[0] in PRUNED.get(name, ())}
-    assert libckpt.verify(f"{contents.HERE}/{name}" if name in STORES else name)
+    assert libckpt.verify(place_of(name))
 
 
 def test_a_crashed_overwrite_in_an_overlay_outlives_its_save(old_python):
