@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import errno
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from .escapes import escaped_lines
@@ -62,6 +63,23 @@ def failure(
     error = _instance(builtin, arguments)
     error.status = status
     return error
+
+
+class Excusing:
+    """Its block ends without an error if `excuse` returns true for that.
+
+    From Python 3.12, a contextmanager() that swallows an error leaves a cycle, which keeps its
+    callers' tensors until the next collection.
+    """
+
+    def __init__(self, excuse: Callable[[Exception], bool]) -> None:
+        self._excuse = excuse
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        return isinstance(error, Exception) and self._excuse(error)
 
 
 def invalid(message: str) -> Error:

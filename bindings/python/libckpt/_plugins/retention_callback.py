@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from transformers import TrainerCallback, TrainerState, TrainingArguments
 from .._files.checkpoint import Checkpoint, StrPath
 from .._native import constants as c
 from .._native import local_path, logger, sync
-from .._native.errors import Error, failure, invalid
+from .._native.errors import Error, Excusing, failure, invalid
 from .._run.run import Run
 from .trainer_folders import (
     STATE,
@@ -200,12 +199,12 @@ class RetentionCallback(TrainerCallback):  # type: ignore[misc,unused-ignore]
             self._exported = best
 
 
-@contextlib.contextmanager
-def _warn_on_failure(job: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
+def _warn_on_failure(job: str) -> Excusing:
+    def warn(error: Exception) -> bool:
         logger.warning("%s failed, and is tried again after the next save: %s", job, error)
+        return True
+
+    return Excusing(warn)
 
 
 def _prune(run: Run, protected: set[str]) -> None:

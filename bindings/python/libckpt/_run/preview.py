@@ -14,7 +14,7 @@ import numpy as np
 from .. import _arrays, _native
 from .._native import Columns, Reader, logger
 from .._native import constants as c
-from .._native.errors import Error, failure
+from .._native.errors import Error, Excusing, failure
 from .._state import nested
 from .._state.items import Item, Target, module_to_resume
 from .._state.loaders import own_loaders
@@ -123,14 +123,9 @@ def _in_silence() -> Iterator[None]:
         _this_thread.looking = False
 
 
-@contextlib.contextmanager
-def _left_to_the_resume() -> Iterator[None]:
+def _left_to_the_resume() -> Excusing:
     """It passes over the checkpoint, or explains it. But a store may be back by then."""
-    try:
-        yield
-    except Error as error:
-        if error.status in ("io", "cancelled"):
-            raise
+    return Excusing(lambda it: isinstance(it, Error) and it.status not in ("io", "cancelled"))
 
 
 def _find(run: _native.Run, choice: int) -> _native.Checkpoint | None:

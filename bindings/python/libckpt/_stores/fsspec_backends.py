@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 from .. import _native
-from .._native.errors import failure, invalid
+from .._native.errors import Excusing, failure, invalid
 from .._native.stores import Object, Request
 from .fsspec_failures import http_status, is_absence
 
@@ -142,14 +142,13 @@ class Backend:
                 for each in self._objects(url, f"{path}/{name}", deep):
                     yield each._replace(name=f"{name}/{each.name}")
 
-    @contextlib.contextmanager
-    def _unless_absent(self, url: str, path: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if not is_absence(error):
-                raise
-            self._check_bucket(url, path)
+    def _unless_absent(self, url: str, path: str) -> Excusing:
+        def is_absent(error: Exception) -> bool:
+            if absent := isinstance(error, OSError) and is_absence(error):
+                self._check_bucket(url, path)
+            return absent
+
+        return Excusing(is_absent)
 
     def _check_bucket(self, url: str, path: str) -> None:
         """It has none."""
