@@ -9,6 +9,7 @@ import torch
 
 # These count and break things that only the simulated device lets them.
 collect_ignore = ["test_simulated_only.py"]
+collect_ignore_glob = ["test_cuda_*.py"]
 
 
 def pytest_addoption(parser):
@@ -20,14 +21,14 @@ def pytest_configure(config):
     if config.getoption("--simulated"):
         simulated.install()
         simulated.counter("scribbles").value = 1
-        collect_ignore[:] = ["test_cuda_example.py"]  # tests/examples simulates CUDA for it.
+        collect_ignore.clear()
     elif not torch.accelerator.is_available():
         raise pytest.UsageError(
             f"torch {torch.__version__} finds no accelerator here, and these tests need one; "
             "add --simulated to run them on the simulated device"
         )
-    elif not torch.version.cuda:
-        collect_ignore.append("test_cuda_example.py")
+    if torch.version.cuda and not simulated.is_installed():
+        collect_ignore_glob.clear()
 
 
 @pytest.fixture

@@ -59,6 +59,7 @@ def test_a_step_on_another_stream_waits_too(run, device):
 
 def test_a_change_before_the_step_fails_the_save(run, device):
     state = build(device, steps=1)
+    torch.ones(1, device=device).clamp_(-0.1, 0.1)  # CUDA waits for all streams to load a kernel.
     with accelerator.late_copies(device), torch.no_grad():
         job = run.save(1, state, wait=False, copy=False)
         state["model"].first.clamp_(-0.1, 0.1)

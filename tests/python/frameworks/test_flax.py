@@ -234,5 +234,6 @@ assert fresh["w"].tolist() == [0, 1, 2, 3] and fresh["w"].sharding.shard_shape((
 
 
 def test_arrays_keep_their_dtypes_and_take_the_shardings_of_the_live_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "4")
     subprocess.run([sys.executable, "-c", SHARDED, tmp_path], check=True)
