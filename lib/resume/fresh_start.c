@@ -139,9 +139,10 @@ static bool search_run(struct search *search, const char *root)
 
 /*
  * A save makes nothing but a work folder before it takes the lock to commit. So the lock counts
- * too, unless a work folder shows that the commit may have been cut short.
+ * too, unless a work folder shows that the commit may have been cut short. Once that is cleared, a
+ * first save that never ended looks like a lost run without scores or rules, which matters more.
  */
-static bool has_committed(const ckpt_run *run)
+static bool may_have_committed(const ckpt_run *run)
 {
     struct path path;
     struct strings names = {0};
@@ -178,9 +179,9 @@ static void warn_of_loss(ckpt_run *run, const struct io *io)
                run->path, step);
     else
         io_log(io, CKPT_LOG_WARNING,
-               "%s has no checkpoint, but has been in use before, so training starts afresh; put "
-               "the checkpoints back to resume, or move its " RUN_PRIVATE
-               " folder away if that is meant",
+               "%s has no checkpoint, but has been in use before, so training starts afresh; if "
+               "any save has succeeded, put the checkpoints back to resume, or move "
+               "its " RUN_PRIVATE " folder away if that is meant",
                run->path);
 }
 
@@ -189,7 +190,7 @@ void fresh_start_warn(ckpt_run *run, const struct io *io)
     if (!io->options.log || run->warned_of_fresh_start)
         return;
     struct search search = {.listings_left = MAX_LISTINGS};
-    bool lost = has_committed(run);
+    bool lost = may_have_committed(run);
     if ((!lost && !search_run(&search, run->path)) ||
         atomic_exchange(&run->warned_of_fresh_start, true))
         return;

@@ -1,6 +1,7 @@
 """SIGKILL for a trainer that saves at every step."""
 
 import fcntl
+import mmap
 import random
 import shutil
 import signal
@@ -19,12 +20,13 @@ FOR_EVER = 10**9
 
 def kill_after(training, seconds):
     """Says what the trainer was doing."""
+    warning = training.due_warning()
     with training.start("train", FOR_EVER) as trainer:
         output = trainer.stdout.readline()
         time.sleep(seconds)
         trainer.kill()
         output += trainer.stdout.read()
-        assert (trainer.wait(), trainer.stderr.read()) == (-signal.SIGKILL, "")
+        assert (trainer.wait(), trainer.stderr.read()) == (-signal.SIGKILL, warning)
     training.note(output)
     said = events(output)
     for begun, ended in [("saving", "saved"), ("scoring", "scored"), ("exporting", "exported")]:
@@ -58,6 +60,29 @@ def test_a_kill_at_any_moment_loses_nothing(tmp_path, memory, pytestconfig, caps
                 print(f"\n{trial + 1} trials:", *(f"{n} {k};" for k, n in counts.most_common()))
     assert counts["saving"] > counts["kills"] / 2
     assert counts["left debris"] > counts["kills"] / 4
+
+
+def test_a_torn_line_of_the_history_loses_no_score(memory):
+    training, history = Training(memory, "blocking"), memory / "run/.ckpt/history.jsonl"
+    training.train(1)
+    with history.open("ab") as file:
+        file.write(b'{"checksum":"'.ljust(mmap.PAGESIZE - file.tell(), b"0"))
+    for _ in range(2):
+        assert training.torn_warning()
+        training.check()
+        training.train(10)
+
+
+def test_a_run_goes_on_from_a_lock_alone(memory):
+    """Left by a kill in the first commit, and another just after its work folder was cleared."""
+    training = Training(memory, "blocking")
+    (memory / "run/.ckpt").mkdir()
+    (memory / "run/.ckpt/lock").touch()
+    assert training.due_warning()
+    training.check()
+    kill_after(training, 0)
+    training.train(1)
+    training.check_tidy()
 
 
 def test_the_checks_notice_what_is_lost(memory):

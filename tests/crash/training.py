@@ -1,6 +1,7 @@
 """A folder that trainer.c works in, what it has acknowledged there, and what must then hold."""
 
 import json
+import mmap
 import os
 import subprocess
 from collections import defaultdict
@@ -69,8 +70,33 @@ class Training:
         return result
 
     def train(self, steps, *words):
+        warning = self.due_warning()
         result = self.try_to_train(steps, *words)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, warning)
+
+    def due_warning(self):
+        """A lock alone may be all that is left of a lost run, so a start must say so."""
+        private = [path.name for path in self.folder.glob("run/.ckpt/[!.]*")]
+        if private != ["lock"] or any(self.folder.glob("run/checkpoint-*/ckpt.json")):
+            return ""
+        return (
+            f"warning: {self.folder.resolve()}/run has no checkpoint, but has been in use before, "
+            "so training starts afresh; if any save has succeeded, put the checkpoints back to "
+            "resume, or move its .ckpt folder away if that is meant\n"
+        )
+
+    def torn_warning(self):
+        """A kill can stop a write between two pages, and whoever reads the history is told."""
+        path, torn, offset = self.folder.resolve() / "run/.ckpt/history.jsonl", 0, 0
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            torn += not line.endswith(b"}}") and (offset + len(line)) % mmap.PAGESIZE == 0
+            offset += len(line) + 1
+        if not torn:
+            return ""
+        return (
+            f"warning: {path}: {torn} of its lines are torn or fail their checksums, so scores of "
+            "deleted checkpoints may be missing\n"
+        )
 
     def last(self, *kinds):
         return max((step for kind in kinds for step in self.said[kind]), default=0)
@@ -96,7 +122,7 @@ class Training:
         """Asserts what holds after any fault. The witness verifies and compares all it reports."""
         exported = self.exported_step()
         result = self.run(TRAINER, "witness", exported, *self.words)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, self.due_warning() + self.torn_warning())
         seen = events(result.stdout)
         (newest,) = seen["resumed"]
         assert self.last("saved", "resumed") <= newest <= self.last("saving")

@@ -50,7 +50,7 @@ static void so_does_a_run_that_had_no_scores(void **state)
 {
     (void)state;
     lose_a_run(NULL, NO_LOSS);
-    assert_contains(warnings_of_a_start(), "has been in use before");
+    assert_contains(warnings_of_a_start(), "in use before, so training starts afresh; if any save");
     lose_a_run(POLICY(.keep_last = 1), NO_LOSS);
     put_inside(".ckpt/work-0123/model.safetensors");
     assert_contains(warnings_of_a_start(), "has been in use before");
