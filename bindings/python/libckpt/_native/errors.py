@@ -68,8 +68,8 @@ def failure(
 class Excusing:
     """Its block ends without an error if `excuse` returns true for that.
 
-    From Python 3.12, a contextmanager() that swallows an error leaves a cycle, which keeps its
-    callers' tensors until the next collection.
+    On Python 3.12 and 3.13, a contextmanager() that swallows an error leaves a cycle, which keeps
+    its callers' tensors until the next collection.
     """
 
     def __init__(self, excuse: Callable[[Exception], bool]) -> None:
